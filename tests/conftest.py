@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import re
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -10,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from support import BINARY, REPO, isolation
+from support import BINARY, REPO, isolation, manual
 from support.aws import Cloud, Ec2Node
 from support.loop import Loop, detach_loops_under, remove_surplus_devices
 from support.node import Node
@@ -122,6 +123,14 @@ def aws(scratch: Path, request: pytest.FixtureRequest) -> Iterator[Cloud]:
     finally:
         for node in nodes:
             node.destroy()
+    assert cloud.unfired_rules() == [], "a fault that never fired proves nothing"
+    assert undocumented_actions(cloud) == set(), "docs/iam.md must name every action that volinit calls"
+
+
+def undocumented_actions(cloud: Cloud) -> set[str]:
+    calls = [call for call in cloud.log if call.service in ("ec2", "autoscaling")]
+    own = {call.action for call in calls if call.request.headers.get("User-Agent", "").startswith("volinit/")}
+    return own - set(re.findall(r"\w+", manual.read("docs/iam.md")))
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ import botocore.session
 import pytest
 from moto.iam.policy_validation import IAMPolicyDocumentValidator
 
-from support import REPO
 from support.aws import ZONE_B, Cloud, Ec2Node, Volume
 from support.aws.iam import Enforcer
 from support.node import Node
@@ -266,10 +265,3 @@ def test_bad_input_is_refused(machine: Node) -> None:
     machine.run("iam-policy").expect(2, "no volume is configured")
     machine.run("iam-policy", *VOLUME, "--provider", "local").expect(2, "only AWS")
     machine.run("iam-policy", *VOLUME, "--region", "*").expect(2, "not an AWS region")
-
-
-def test_the_manual_names_the_action_of_every_call_in_the_source() -> None:
-    source = "".join(file.read_text() for file in (REPO / "src/cloud/aws").rglob("*.rs"))
-    actions = set(re.findall(r'(?:ec2\(|Query::new\(AUTO_SCALING, )"(\w+)"', source))
-    assert "AttachVolume" in actions
-    assert actions - set(re.findall(r"\w+", (REPO / "docs/iam.md").read_text())) == set()

@@ -63,8 +63,9 @@ def test_tags_set_no_variable_outside_their_prefix(aws: Cloud, node: Ec2Node) ->
 
 def test_it_inherits_no_descriptor_and_no_changed_signal(aws: Cloud, node: Ec2Node) -> None:
     aws.add_volume(TAGS)
-    script = "ls /proc/$$/fd; grep -E '^(Sig(Blk|Ign)|Umask)' /proc/$$/status"
-    assert node.run(*UP, "--", "sh", "-c", script).ok().stdout.strip() == node.sh(script)
+    # Each program looks at itself. A shell would not do: it blocks every signal while it forks.
+    for command in (["ls", "/proc/self/fd"], ["grep", "-E", "^(Sig(Blk|Ign)|Umask)", "/proc/self/status"]):
+        assert node.run(*UP, "--", *command).ok().stdout == node.spawn(*command).wait().ok().stdout
 
 
 def test_it_is_not_started_when_the_mount_fails(aws: Cloud, node: Ec2Node) -> None:

@@ -1,4 +1,4 @@
-"""docs/reference.md against `--help`, the source and real output."""
+"""docs/reference.md against `--help` and real output. tests/reference.rs checks its keys."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from typing import Any
 
 from support import REPO, manual
 from support.aws import ZONE_B, Cloud, Ec2Node
-from support.usual import TAGS, VOLUME
+from support.usual import BRIEFLY, TAGS, UP, VOLUME
 
 PAGE = "docs/reference.md"
 MARK = "-k reference -->\n"
@@ -18,10 +18,6 @@ EXPLAINED = ("-h, --help", "[NAME]...", "<ID>")
 
 def quoted(heading: str) -> set[str]:
     return set(re.findall(r"`([^`\n]+)`", manual.section(PAGE, heading)))
-
-
-def source(path: str) -> str:
-    return (REPO / "src" / path).read_text().split("#[cfg(test)]")[0]
 
 
 def table(rows: dict[str, str]) -> str:
@@ -65,28 +61,51 @@ def test_the_commands_and_flags_are_those_of_help() -> None:
     assert manual.read(PAGE) == current, "run: VOLINIT_UPDATE_DOCS=1 scripts/test tests/docs -k reference"
 
 
-def test_every_key_is_a_flag_or_is_explained() -> None:
-    keys = set(re.findall(r'name: "(.*)"', source("config/volume_settings.rs") + source("config/globals.rs")))
-    flags = {flag.removeprefix("--") for flag in manual.helps("up")[0].flags}
-    assert keys - flags == set(
-        re.findall(r"^\| `([a-z-]+)` \|", manual.section(PAGE, "The config file"), re.M)
-    )
+def test_the_exit_codes(aws: Cloud, node: Ec2Node) -> None:
+    def code(*args: str) -> int:
+        return node.run(*args, *BRIEFLY).code
 
+    def up(tag: str, *args: str) -> int:
+        return code("up", "--tag", tag, "--mount", f"/mnt/{tag}", *args)
 
-def test_the_exit_codes() -> None:
-    codes = re.findall(r"^    \w+ = (\d+),", source("error.rs"), re.M)
-    assert re.findall(r"^\| (\d+) \|", manual.section(PAGE, "Exit codes"), re.M) == ["0", *codes]
+    aws.add_volume({"held": ""}, attached_to=aws.add_instance())
+    for tag in ("blank", "two", "two", "sound"):
+        aws.add_volume({tag: ""})
+    aws.add_volume(TAGS)
+    aws.on("DeleteVolume").error("OperationNotPermitted")
+    seen = [
+        node.run(*UP).code,
+        code("status", "--tag", "sound"),
+        code("up"),
+        up("missing"),
+        up("held"),
+        code("volume", "delete", aws.add_volume().id),
+        node.run("up", "--tag", "blank", "--mount", "/mnt/blank", "--format", "never").code,
+        node.run("up", "--tag", "sound", "--mount", "/mnt/sound", "--mount-options", "nonsense").code,
+        up("two"),
+        node.run(*UP, "--", "/etc/passwd").code,
+        node.run(*UP, "--", "/missing").code,
+    ]
+    codes = [str(code) for code in seen]
+    assert re.findall(r"^\| (\d+) \|", manual.section(PAGE, "Exit codes"), re.M) == codes
     headings = re.findall(r"^## Exit (.*?):", manual.read("docs/troubleshooting.md"), re.M)
-    assert re.findall(r"\d+", " ".join(headings)) == codes
+    assert re.findall(r"\d+", " ".join(headings)) == codes[1:]
 
 
-def test_the_checks() -> None:
-    names = set(re.findall(r'Self::\w+ => "(.*)"', source("steps/check/findings.rs")))
-    assert "mount-point" in names and names <= quoted("check")
+def test_the_checks(aws: Cloud, node: Ec2Node) -> None:
+    aws.add_volume(TAGS)
+    findings = node.run("check", *VOLUME, "--owner", "root", "--json").ok().json
+    listed = re.findall(r"^\| `([a-z-]+)` \|", manual.section(PAGE, "check"), re.M)
+    assert {finding["check"] for finding in findings} == set(listed)
 
 
-def test_the_hand_off_variables() -> None:
-    names = {f"VOLINIT_{name}" for name in re.findall(r'\("([A-Z_]+)", ', source("boot/handoff.rs"))}
+def test_the_hand_off_variables(aws: Cloud, node: Ec2Node) -> None:
+    kops = {"KubernetesCluster": "prod", "k8s.io/role/master": "1"}
+    node.instance.tags |= kops
+    aws.add_volume(kops | {"k8s.io/etcd/main": "a/a", "k8s.io/master/id": "1"})
+    environment = node.run("up", "--kops", "--", "env").ok().stdout
+    # Each also comes with the volume's name, and each tag has one.
+    names = set(re.findall(r"^VOLINIT_(?!MAIN_|TAG_)\w+", environment, re.M)) - node.env.keys()
     shown = {name for name in quoted("Hand-off") if re.fullmatch(r"VOLINIT_\w+", name)}
     assert shown == names | {"VOLINIT_TAG_KEY", "VOLINIT_DATA_MOUNT"}
 

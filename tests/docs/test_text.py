@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support import REPO, manual
+from support import BINARY, REPO, manual
 
 
 def anchors(page: str) -> set[str]:
@@ -39,10 +39,10 @@ def test_commands_in_running_text_have_real_words_and_flags(page: str) -> None:
 
 
 def test_the_messages_in_troubleshooting_are_the_products() -> None:
-    source = "".join(file.read_text().split("#[cfg(test)]")[0] for file in (REPO / "src").rglob("*.rs"))
-    source = re.sub(r"\\\n *", "", re.sub(r"^ *//.*", "", source, flags=re.M))
+    binary = BINARY.read_bytes()
     first_cells = re.findall(r"^\| (`.*?`)(?:, naming .*?)? \|", manual.read("docs/troubleshooting.md"), re.M)
     messages = re.findall(r"`(.*?)`", " ".join(first_cells))
-    patterns = {text: re.escape(text).replace("…", r'\{[^"\n]*\}') for text in messages}
     assert len(messages) > 50
-    assert [text for text, pattern in patterns.items() if not re.search(pattern, source)] == []
+    # The binary holds the fixed text on either side of each value.
+    pieces = [piece for message in messages for piece in message.split("…")]
+    assert [piece for piece in pieces if piece.encode() not in binary] == []

@@ -24,6 +24,7 @@ def cloud(users: tuple[Client, Client], scratch: Path) -> Iterator[Cloud]:
     yield cloud
     hypervisor.stop()
     cloud.close()
+    assert cloud.proxy.unfired_rules() == [], "a fault that never fired proves nothing"
 
 
 @pytest.fixture

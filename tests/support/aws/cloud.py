@@ -259,6 +259,9 @@ class Cloud:
         self._rules.append(Rule(self, pattern, times, skip, instance))
         return self._rules[-1]
 
+    def unfired_rules(self) -> list[str]:
+        return [str(rule) for rule in self._rules if rule.must_fire and not rule.hits]
+
     def allow_only(self, *actions: str) -> None:
         """Limits the instances' role. An action without a service is EC2's."""
         self.role.allowed = [name if ":" in name else f"ec2:{name}" for name in actions]

@@ -37,6 +37,15 @@ class Rule:
         self._released = threading.Event()
         self.effect: Effect | None = None
         self.hits = 0
+        self.must_fire = True
+
+    def __str__(self) -> str:
+        return self._pattern
+
+    def may_stay_unused(self) -> Rule:
+        """For a rule that is no fault, or that the scenario need not reach. Others must fire."""
+        self.must_fire = False
+        return self
 
     def claims(self, call: Call) -> bool:
         if not self.effect or not matches(call, self._pattern) or self._instance not in (None, call.instance):

@@ -37,6 +37,7 @@ class Rule:
     pattern: str
     fault: Fault
     times: int
+    hits: int = 0
 
 
 def lose_reply(forward: Callable[[], Reply]) -> Reply:
@@ -74,6 +75,9 @@ class Proxy:
     def calls(self, pattern: str = "") -> list[str]:
         return [line for line in self._log if re.match(pattern, line)]
 
+    def unfired_rules(self) -> list[str]:
+        return [rule.pattern for rule in self._rules if not rule.hits]
+
     def close(self) -> None:
         for server in self._servers:
             server.stop()
@@ -85,6 +89,7 @@ class Proxy:
             rule = next((rule for rule in self._rules if rule.times and re.match(rule.pattern, line)), None)
             if rule:
                 rule.times -= 1
+                rule.hits += 1
         if rule:
             return rule.fault(lambda: self._forward(request, scheme))
         return self._forward(request, scheme)
