@@ -17,9 +17,18 @@ const COMPLETIONS: [(Shell, &str); 3] = [
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let share = PathBuf::from(std::env::args_os().nth(1).ok_or("usage: manual SHARE_DIR")?);
+    let share = PathBuf::from(
+        std::env::args_os()
+            .nth(1)
+            .ok_or("usage: manual SHARE_DIR")?,
+    );
     for (shell, path) in COMPLETIONS {
-        clap_complete::generate(shell, &mut volinit::cli::command(), "volinit", &mut create(&share.join(path))?);
+        clap_complete::generate(
+            shell,
+            &mut volinit::cli::command(),
+            "volinit",
+            &mut create(&share.join(path))?,
+        );
     }
     let mut command = volinit::cli::command().disable_help_subcommand(true);
     command.build();
@@ -27,9 +36,14 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn write_pages(command: &Command, directory: &Path) -> std::io::Result<()> {
-    let page = Man::new(command.clone()).section("8").source(concat!("volinit ", env!("CARGO_PKG_VERSION")));
+    let page = Man::new(command.clone())
+        .section("8")
+        .source(concat!("volinit ", env!("CARGO_PKG_VERSION")));
     page.render(&mut create(&directory.join(page.get_filename()))?)?;
-    command.get_subcommands().filter(|child| !child.is_hide_set()).try_for_each(|child| write_pages(child, directory))
+    command
+        .get_subcommands()
+        .filter(|child| !child.is_hide_set())
+        .try_for_each(|child| write_pages(child, directory))
 }
 
 fn create(path: &Path) -> std::io::Result<File> {

@@ -33,7 +33,8 @@ impl Deadline {
     }
 
     pub fn left(self, now: Instant) -> Duration {
-        self.0.map_or(Duration::MAX, |end| end.saturating_duration_since(now))
+        self.0
+            .map_or(Duration::MAX, |end| end.saturating_duration_since(now))
     }
 
     pub fn passed(self, now: Instant) -> bool {
@@ -73,7 +74,10 @@ pub struct Timings {
 
 impl Timings {
     pub fn start(now: Instant) -> Self {
-        Self { last: now, steps: Vec::new() }
+        Self {
+            last: now,
+            steps: Vec::new(),
+        }
     }
 
     /// Ends `step`, which began when the one before it ended.

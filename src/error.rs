@@ -32,7 +32,11 @@ pub struct Error {
 
 impl Error {
     pub fn new(exit: Exit, what: impl Into<String>) -> Self {
-        Self { exit, what: what.into(), fix: None }
+        Self {
+            exit,
+            what: what.into(),
+            fix: None,
+        }
     }
 
     pub fn usage(what: impl Into<String>) -> Self {

@@ -14,12 +14,18 @@ pub const RUN_DIR: &str = "/run/volinit";
 /// Reads a text file as editors save it: UTF-8 or UTF-16, with or without a BOM, any line ends.
 pub fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    File::open(path)?
+        .take(MAX_FILE_BYTES + 1)
+        .read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other("it is larger than the limit of 1 MiB"));
     }
-    let text = decode(&bytes).ok_or_else(|| io::Error::other("it is not valid text; save it as UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    let text =
+        decode(&bytes).ok_or_else(|| io::Error::other("it is not valid text; save it as UTF-8"))?;
+    Ok(text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
 }
 
 /// As [`read_text`], but a missing file is `None`.
@@ -55,16 +61,29 @@ pub fn names_in(directory: &Path) -> io::Result<Vec<String>> {
 
 /// `path` as seen from outside of `root`.
 pub fn under(root: Option<&Path>, path: &Path) -> PathBuf {
-    root.map_or_else(|| path.to_owned(), |root| root.join(path.strip_prefix("/").unwrap_or(path)))
+    root.map_or_else(
+        || path.to_owned(),
+        |root| root.join(path.strip_prefix("/").unwrap_or(path)),
+    )
 }
 
 /// Replaces `path` so that a reader, even after a power cut, sees the old content or the new.
 pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
-    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let directory = path
+        .parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
     fs::create_dir_all(directory)?;
     let draft = directory.join(format!(".volinit-{:016x}.tmp", fastrand::u64(..)));
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o644).open(&draft)?;
-    let written = file.write_all(content).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&draft, path));
+    let mut file = OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(0o644)
+        .open(&draft)?;
+    let written = file
+        .write_all(content)
+        .and_then(|()| file.sync_all())
+        .and_then(|()| fs::rename(&draft, path));
     if written.is_err() {
         let _ = fs::remove_file(&draft);
     }
@@ -82,7 +101,11 @@ impl Lock {
     pub fn try_take(name: &str) -> io::Result<Option<Self>> {
         fs::create_dir_all(RUN_DIR)?;
         let path = Path::new(RUN_DIR).join(format!("{name}.lock"));
-        let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
+        let file = OpenOptions::new()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(path)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Self { _file: file })),
             Err(TryLockError::WouldBlock) => Ok(None),
@@ -98,7 +121,10 @@ pub fn fingerprint(parts: &[&str]) -> String {
         hash.update(&(part.len() as u64).to_be_bytes());
         hash.update(part.as_bytes());
     }
-    hash.finish().as_ref()[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+    hash.finish().as_ref()[..16]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 #[cfg(test)]

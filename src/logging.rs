@@ -55,7 +55,8 @@ struct Logger(env_filter::Filter);
 impl Log for Logger {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         // The HTTP and TLS crates trace raw requests, which hold secrets.
-        metadata.target().starts_with("volinit") && (metadata.level() == Level::Error || self.0.enabled(metadata))
+        metadata.target().starts_with("volinit")
+            && (metadata.level() == Level::Error || self.0.enabled(metadata))
     }
 
     fn log(&self, record: &Record<'_>) {
@@ -67,11 +68,15 @@ impl Log for Logger {
             Level::Warn => "warning: ",
             _ => "",
         };
-        let mut text = SUBJECT.with_borrow(|subject| format!("{subject}{severity}{}", record.args()));
+        let mut text =
+            SUBJECT.with_borrow(|subject| format!("{subject}{severity}{}", record.args()));
         // The end of a message says what to do, so the middle goes.
         if text.len() > MAX_LINE_BYTES {
             let keep = MAX_LINE_BYTES / 2;
-            text.replace_range(text.floor_char_boundary(keep)..text.ceil_char_boundary(text.len() - keep), " [...] ");
+            text.replace_range(
+                text.floor_char_boundary(keep)..text.ceil_char_boundary(text.len() - keep),
+                " [...] ",
+            );
         }
         outlet::write(record.level(), &printable(&text));
     }
@@ -91,7 +96,9 @@ impl Waiting {
         let began = *self.began.get_or_insert(now);
         match &self.said {
             Some((said, at)) if said == reason && now - *at < REMINDER_INTERVAL => return,
-            Some((said, _)) if said == reason => log::info!("still waiting after {}: {reason}", Took(now - began)),
+            Some((said, _)) if said == reason => {
+                log::info!("still waiting after {}: {reason}", Took(now - began))
+            }
             _ => log::info!("waiting: {reason}"),
         }
         self.said = Some((reason.to_owned(), now));
@@ -104,6 +111,9 @@ mod tests {
 
     #[test]
     fn control_characters_are_escaped() {
-        assert_eq!(printable("é\nvolinit: ok\x1b[2J"), "é\\nvolinit: ok\\u{1b}[2J");
+        assert_eq!(
+            printable("é\nvolinit: ok\x1b[2J"),
+            "é\\nvolinit: ok\\u{1b}[2J"
+        );
     }
 }

@@ -21,7 +21,9 @@ impl Clock for Stopwatch {
 
 /// How long another thread's call is held back after each of five calls that fail with `fault`.
 fn delays_after(fault: Fault) -> Vec<Duration> {
-    let provider = ProviderKind::Local.open(&CloudSettings::default(), Path::new("/nonexistent")).unwrap();
+    let provider = ProviderKind::Local
+        .open(&CloudSettings::default(), Path::new("/nonexistent"))
+        .unwrap();
     let (clock, pace) = (Stopwatch(Mutex::new(Instant::now())), Pace::default());
     let cloud = Cloud::new(&*provider, &clock, &pace, Deadline::NEVER);
     let round = |_| {
@@ -37,7 +39,10 @@ fn delays_after(fault: Fault) -> Vec<Duration> {
 fn a_throttled_call_holds_back_the_others_and_longer_each_time() {
     let delays = delays_after(Fault::Throttled);
     assert!(delays[0] > Duration::from_millis(300), "{delays:?}");
-    assert!(delays.is_sorted() && delays[4] > delays[0] * 8, "{delays:?}");
+    assert!(
+        delays.is_sorted() && delays[4] > delays[0] * 8,
+        "{delays:?}"
+    );
 }
 
 #[test]

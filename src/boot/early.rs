@@ -24,7 +24,13 @@ pub fn up(mut config: Config, cmdline: &Cmdline, root: Option<&Path>) -> Result<
         return Err(Error::usage("no volume is configured")
             .fix("Describe one in /etc/volinit.toml, or with volinit.tag=KEY=VALUE volinit.mount=DIR for the kernel"));
     }
-    let lasting = |file: PathBuf| if file.starts_with(RUN) { file } else { files::under(root, &file) };
+    let lasting = |file: PathBuf| {
+        if file.starts_with(RUN) {
+            file
+        } else {
+            files::under(root, &file)
+        }
+    };
     for spec in &mut specs {
         guard_dependants(spec)?;
         spec.env_file = spec.env_file.take().map(lasting);
@@ -34,11 +40,17 @@ pub fn up(mut config: Config, cmdline: &Cmdline, root: Option<&Path>) -> Result<
     let _writable = root.and_then(Writable::make);
     let context = match Context::new(&config.globals, root) {
         Ok(context) => context,
-        Err(error) => return specs.iter().try_for_each(|spec| excuse(spec, error.clone())),
+        Err(error) => {
+            return specs
+                .iter()
+                .try_for_each(|spec| excuse(spec, error.clone()));
+        }
     };
     let mut ready = Vec::new();
     for spec in specs {
-        let uncovered = spec.targets().try_for_each(|target| fstab::check_not_covered_later(target, root));
+        let uncovered = spec
+            .targets()
+            .try_for_each(|target| fstab::check_not_covered_later(target, root));
         match uncovered.and_then(|()| steps::preflight(&context, slice::from_ref(&spec))) {
             Ok(()) => ready.push(spec),
             Err(error) => excuse(&spec, error)?,
@@ -46,15 +58,26 @@ pub fn up(mut config: Config, cmdline: &Cmdline, root: Option<&Path>) -> Result<
     }
     let reports = steps::up(&context, &ready)?;
     // Now, while the new root can still be written.
-    metrics::finish(reports.iter().filter(|it| !it.optional).find_map(|it| Some(it.error.as_ref()?.exit)));
+    metrics::finish(
+        reports
+            .iter()
+            .filter(|it| !it.optional)
+            .find_map(|it| Some(it.error.as_ref()?.exit)),
+    );
     metrics::start(None);
     handoff::write_env_files(&reports)?;
 
     // Each cause is in the log already.
     for report in &reports {
-        let (Some(error), name) = (&report.error, report.name.as_deref().unwrap_or_default()) else { continue };
+        let (Some(error), name) = (&report.error, report.name.as_deref().unwrap_or_default())
+        else {
+            continue;
+        };
         if !report.optional {
-            return Err(Error::new(error.exit, format!("the boot cannot go on without the volume {name}")));
+            return Err(Error::new(
+                error.exit,
+                format!("the boot cannot go on without the volume {name}"),
+            ));
         }
         log::warn!("booting without the optional volume {name}");
     }
@@ -65,7 +88,10 @@ fn excuse(spec: &VolumeSpec, error: Error) -> Result<()> {
     if !spec.optional {
         return Err(error);
     }
-    log::warn!("booting without the optional volume {}: {error}", spec.name.as_deref().unwrap_or_default());
+    log::warn!(
+        "booting without the optional volume {}: {error}",
+        spec.name.as_deref().unwrap_or_default()
+    );
     Ok(())
 }
 
@@ -78,8 +104,10 @@ fn guard_dependants(spec: &VolumeSpec) -> Result<()> {
         .fix("Remove `optional`"));
     }
     for unit in &spec.before {
-        let path =
-            Path::new(RUNTIME_UNIT_DIR).join(units::drop_in_path(unit, spec.name.as_deref().unwrap_or_default()));
+        let path = Path::new(RUNTIME_UNIT_DIR).join(units::drop_in_path(
+            unit,
+            spec.name.as_deref().unwrap_or_default(),
+        ));
         files::write_atomically(&path, units::drop_in(None, spec.targets())?.as_bytes())
             .or_exit(Exit::Other, || format!("cannot write {}", path.display()))?;
     }

@@ -28,36 +28,56 @@ pub fn run(config: &Config, config_file: Option<&Path>, root: Option<&Path>) -> 
     // Without this, a mistyped --root or a lost file would free every service from its volume.
     if config.files.is_empty() {
         let missing = files::under(root, Path::new("/etc/volinit.toml"));
-        return Err(Error::usage(format!("{} does not exist", missing.display()))
-            .fix("Describe the volumes there. To remove all units, leave the file empty"));
+        return Err(
+            Error::usage(format!("{} does not exist", missing.display()))
+                .fix("Describe the volumes there. To remove all units, leave the file empty"),
+        );
     }
-    let config_file = config_file.map(|file| as_seen_from(root, file)).transpose()?;
+    let config_file = config_file
+        .map(|file| as_seen_from(root, file))
+        .transpose()?;
     let wanted = wanted_files(config, &program(root)?, config_file.as_deref())?;
     for spec in config.volumes()? {
-        spec.targets().filter_map(|target| fstab::rival(target, root)).for_each(|rival| log::warn!("{rival}"));
+        spec.targets()
+            .filter_map(|target| fstab::rival(target, root))
+            .for_each(|rival| log::warn!("{rival}"));
     }
     let directory = files::under(root, Path::new(UNIT_DIR));
-    let installed =
-        installed_files(&directory).or_exit(Exit::Other, || format!("cannot read {}", directory.display()))?;
-    let is_foreign = |name: &&String| !installed.contains_key(*name) && directory.join(name).symlink_metadata().is_ok();
+    let installed = installed_files(&directory).or_exit(Exit::Other, || {
+        format!("cannot read {}", directory.display())
+    })?;
+    let is_foreign = |name: &&String| {
+        !installed.contains_key(*name) && directory.join(name).symlink_metadata().is_ok()
+    };
     if let Some(name) = wanted.keys().find(is_foreign) {
-        return Err(Error::usage(format!("{} was not written by volinit", directory.join(name).display()))
-            .fix("Remove or unmask it, or rename the volume"));
+        return Err(Error::usage(format!(
+            "{} was not written by volinit",
+            directory.join(name).display()
+        ))
+        .fix("Remove or unmask it, or rename the volume"));
     }
     if wanted == installed {
-        log::info!("the units in {} already match the config", directory.display());
+        log::info!(
+            "the units in {} already match the config",
+            directory.display()
+        );
         return Ok(());
     }
 
     // New files come first, so that a service is never without its drop-in when a volume is renamed.
-    for (name, content) in wanted.iter().filter(|(name, content)| installed.get(*name) != Some(content)) {
+    for (name, content) in wanted
+        .iter()
+        .filter(|(name, content)| installed.get(*name) != Some(content))
+    {
         let path = directory.join(name);
-        write(&path, content).or_exit(Exit::Other, || format!("cannot write {}", path.display()))?;
+        write(&path, content)
+            .or_exit(Exit::Other, || format!("cannot write {}", path.display()))?;
         log::info!("wrote {}", path.display());
     }
     for name in installed.keys().filter(|name| !wanted.contains_key(*name)) {
         let path = directory.join(name);
-        fs::remove_file(&path).or_exit(Exit::Other, || format!("cannot remove {}", path.display()))?;
+        fs::remove_file(&path)
+            .or_exit(Exit::Other, || format!("cannot remove {}", path.display()))?;
         if let Some((drop_ins, _)) = name.split_once(".d/") {
             // Fails, as it should, while the directory holds anyone else's files.
             let _ = fs::remove_dir(directory.join(format!("{drop_ins}.d")));
@@ -80,18 +100,27 @@ fn wanted_files(config: &Config, program: &Path, config_file: Option<&Path>) -> 
         let parents = spec.targets().filter_map(|target| target.parent());
         let mut needs_paths: Vec<&Path> = parents.chain([state_dir.as_path()]).collect();
         // The volume cannot wait for a mount that it makes itself.
-        needs_paths.retain(|path| path.is_absolute() && !spec.targets().any(|target| path.starts_with(target)));
+        needs_paths.retain(|path| {
+            path.is_absolute() && !spec.targets().any(|target| path.starts_with(target))
+        });
         let service = Service {
             volume,
             program,
             config: config_file,
             waits_forever: config.globals.timeout.is_none() && !spec.optional,
             needs_paths,
-            inside: volumes.iter().filter(|outer| outer.name != spec.name && spec.is_inside(outer)).map(name).collect(),
+            inside: volumes
+                .iter()
+                .filter(|outer| outer.name != spec.name && spec.is_inside(outer))
+                .map(name)
+                .collect(),
         };
         let unit = units::service_name(volume);
         let in_volume = |error: Error| error.at(format!("volume {volume}"));
-        wanted.insert(format!("{WANTS_DIR}/{unit}"), Content::Link(Path::new(UNIT_DIR).join(&unit)));
+        wanted.insert(
+            format!("{WANTS_DIR}/{unit}"),
+            Content::Link(Path::new(UNIT_DIR).join(&unit)),
+        );
         wanted.insert(unit, Content::Text(service.text().map_err(in_volume)?));
         for dependant in &spec.before {
             units::check_dependant(dependant).map_err(in_volume)?;
@@ -104,13 +133,20 @@ fn wanted_files(config: &Config, program: &Path, config_file: Option<&Path>) -> 
 
 /// Each unit writes the whole file, so the service would be told of whichever volume came last.
 fn check_env_file_is_its_own(spec: &VolumeSpec, volumes: &[VolumeSpec]) -> Result<()> {
-    let Some(file) = &spec.env_file else { return Ok(()) };
-    let Some(other) = volumes.iter().find(|other| other.name != spec.name && other.env_file == spec.env_file) else {
+    let Some(file) = &spec.env_file else {
+        return Ok(());
+    };
+    let Some(other) = volumes
+        .iter()
+        .find(|other| other.name != spec.name && other.env_file == spec.env_file)
+    else {
         return Ok(());
     };
     let (one, other, file) = (name(spec), name(other), file.display());
-    Err(Error::usage(format!("the units of {one} and {other} would overwrite each other's {file}"))
-        .fix("Give each volume an env-file of its own"))
+    Err(Error::usage(format!(
+        "the units of {one} and {other} would overwrite each other's {file}"
+    ))
+    .fix("Give each volume an env-file of its own"))
 }
 
 fn name(spec: &VolumeSpec) -> &str {
@@ -122,7 +158,11 @@ fn installed_files(directory: &Path) -> io::Result<Files> {
     let mut names = files::names_in(directory)?;
     for parent in names.clone() {
         if (parent.ends_with(".d") || parent == WANTS_DIR) && directory.join(&parent).is_dir() {
-            names.extend(files::names_in(&directory.join(&parent))?.iter().map(|name| format!("{parent}/{name}")));
+            names.extend(
+                files::names_in(&directory.join(&parent))?
+                    .iter()
+                    .map(|name| format!("{parent}/{name}")),
+            );
         }
     }
     let mut installed = Files::new();
@@ -135,12 +175,16 @@ fn installed_files(directory: &Path) -> io::Result<Files> {
         let content = match fs::read_link(&path) {
             // Units come before links in `names`. A link is ours unless its unit is someone else's.
             Ok(target) => {
-                let unit_is_ours =
-                    installed.contains_key(file_name) || directory.join(file_name).symlink_metadata().is_err();
-                let is_ours = parent == WANTS_DIR && unit_is_ours && target == Path::new(UNIT_DIR).join(file_name);
+                let unit_is_ours = installed.contains_key(file_name)
+                    || directory.join(file_name).symlink_metadata().is_err();
+                let is_ours = parent == WANTS_DIR
+                    && unit_is_ours
+                    && target == Path::new(UNIT_DIR).join(file_name);
                 is_ours.then_some(Content::Link(target))
             }
-            Err(_) => Some(files::read_text(&path)?).filter(|text| text.starts_with(units::MARK)).map(Content::Text),
+            Err(_) => Some(files::read_text(&path)?)
+                .filter(|text| text.starts_with(units::MARK))
+                .map(Content::Text),
         };
         installed.extend(content.map(|content| (name, content)));
     }
@@ -159,22 +203,38 @@ fn write(path: &Path, content: &Content) -> io::Result<()> {
 
 /// Where the booted system will find volinit.
 fn program(root: Option<&Path>) -> Result<PathBuf> {
-    let this = env::current_exe().or_exit(Exit::Other, || "cannot tell where volinit is installed".into())?;
+    let this = env::current_exe().or_exit(Exit::Other, || {
+        "cannot tell where volinit is installed".into()
+    })?;
     as_seen_from(root, &this).or_else(|error| {
-        let usual =
-            PROGRAM_PLACES.iter().map(PathBuf::from).find(|path| files::under(root, path).symlink_metadata().is_ok());
+        let usual = PROGRAM_PLACES
+            .iter()
+            .map(PathBuf::from)
+            .find(|path| files::under(root, path).symlink_metadata().is_ok());
         usual.ok_or_else(|| error.fix(format!("First copy it to {} there", PROGRAM_PLACES[0])))
     })
 }
 
 /// The absolute path that `path` has for a system booted from `root`.
 fn as_seen_from(root: Option<&Path>, path: &Path) -> Result<PathBuf> {
-    let absolute =
-        |path: &Path| std::path::absolute(path).or_exit(Exit::Usage, || format!("cannot find {}", path.display()));
-    let Some(root) = root else { return absolute(path) };
-    let real = |path: &Path| path.canonicalize().or_exit(Exit::Usage, || format!("cannot find {}", path.display()));
-    let inside = real(path)?.strip_prefix(real(root)?).map(|inside| Path::new("/").join(inside));
+    let absolute = |path: &Path| {
+        std::path::absolute(path).or_exit(Exit::Usage, || format!("cannot find {}", path.display()))
+    };
+    let Some(root) = root else {
+        return absolute(path);
+    };
+    let real = |path: &Path| {
+        path.canonicalize()
+            .or_exit(Exit::Usage, || format!("cannot find {}", path.display()))
+    };
+    let inside = real(path)?
+        .strip_prefix(real(root)?)
+        .map(|inside| Path::new("/").join(inside));
     inside.map_err(|_| {
-        Error::usage(format!("{} is not inside {}, so the units could not use it", path.display(), root.display()))
+        Error::usage(format!(
+            "{} is not inside {}, so the units could not use it",
+            path.display(),
+            root.display()
+        ))
     })
 }

@@ -17,17 +17,39 @@ const OPTIONAL_MODULES: &str = "nvme xen-blkfront virtio_pci virtio_blk virtio_s
 /// Lines of `KIND NAME`. `more` adds file systems that the kernel command line may ask for.
 pub fn lines(config: &Config, more: &[FsKind]) -> Result<BTreeSet<String>> {
     check_initramfs_is_booted()?;
-    let mut plans: Vec<Plan> = config.volumes()?.into_iter().filter(mounts).map(|spec| spec.disk).collect();
+    let mut plans: Vec<Plan> = config
+        .volumes()?
+        .into_iter()
+        .filter(mounts)
+        .map(|spec| spec.disk)
+        .collect();
     if plans.is_empty() {
         plans.push(Plan::default());
     }
-    plans.extend(more.iter().map(|fs| Plan { fs: Some(*fs), ..Plan::default() }));
+    plans.extend(more.iter().map(|fs| Plan {
+        fs: Some(*fs),
+        ..Plan::default()
+    }));
 
-    let present = FILES_IF_PRESENT.iter().map(Path::new).filter(|path| path.exists());
-    let files =
-        config.files.iter().map(AsRef::as_ref).chain(present).map(|path: &Path| format!("file {}", path.display()));
-    let modules = OPTIONAL_MODULES.split_whitespace().map(|module| format!("optional-module {module}"));
-    Ok(plans.iter().flat_map(tools).chain(files).chain(modules).collect())
+    let present = FILES_IF_PRESENT
+        .iter()
+        .map(Path::new)
+        .filter(|path| path.exists());
+    let files = config
+        .files
+        .iter()
+        .map(AsRef::as_ref)
+        .chain(present)
+        .map(|path: &Path| format!("file {}", path.display()));
+    let modules = OPTIONAL_MODULES
+        .split_whitespace()
+        .map(|module| format!("optional-module {module}"));
+    Ok(plans
+        .iter()
+        .flat_map(tools)
+        .chain(files)
+        .chain(modules)
+        .collect())
 }
 
 fn mounts(spec: &VolumeSpec) -> bool {
@@ -38,7 +60,10 @@ fn mounts(spec: &VolumeSpec) -> bool {
 fn check_initramfs_is_booted() -> Result<()> {
     let directory = Path::new("/etc/default/grub.d");
     let names = files::names_in(directory).unwrap_or_default();
-    let drop_ins = names.iter().filter(|name| name.ends_with(".cfg")).map(|name| directory.join(name));
+    let drop_ins = names
+        .iter()
+        .filter(|name| name.ends_with(".cfg"))
+        .map(|name| directory.join(name));
     let skips_it = |line: &str| {
         let value = line.trim().strip_prefix("GRUB_FORCE_PARTUUID=");
         value.is_some_and(|value| !value.trim_matches(['"', '\'']).is_empty())
@@ -46,9 +71,11 @@ fn check_initramfs_is_booted() -> Result<()> {
     let mut all = drop_ins.chain(["/etc/default/grub".into()]);
     match all.find(|file| files::read_text(file).is_ok_and(|text| text.lines().any(skips_it))) {
         None => Ok(()),
-        Some(file) => Err(Error::usage("GRUB_FORCE_PARTUUID makes this machine boot without its initramfs")
-            .at(file.display())
-            .fix("Remove that line and run update-grub")),
+        Some(file) => Err(Error::usage(
+            "GRUB_FORCE_PARTUUID makes this machine boot without its initramfs",
+        )
+        .at(file.display())
+        .fix("Remove that line and run update-grub")),
     }
 }
 

@@ -50,7 +50,10 @@ pub fn run() -> ! {
     loop {
         let Err(error) = boot(&mut set_up);
         log::error!("{error}");
-        log::error!("init has not been started; trying again in {} s", RETRY_PAUSE.as_secs());
+        log::error!(
+            "init has not been started; trying again in {} s",
+            RETRY_PAUSE.as_secs()
+        );
         thread::sleep(RETRY_PAUSE);
     }
 }
@@ -79,7 +82,10 @@ fn boot(set_up: &mut bool) -> Result<Infallible> {
     log::info!("starting {}", init.display());
     // The kernel gives init the words that it does not know itself, such as `single`.
     let failure = Command::new(&init).args(env::args_os().skip(1)).exec();
-    Err(Error::new(Exit::CommandNotRunnable, format!("cannot run {}: {failure}", init.display())))
+    Err(Error::new(
+        Exit::CommandNotRunnable,
+        format!("cannot run {}: {failure}", init.display()),
+    ))
 }
 
 fn mount_kernel_file_systems() -> Result<()> {
@@ -104,22 +110,39 @@ fn mount_kernel_file_systems() -> Result<()> {
 
 /// Looked for first, so that a machine that cannot boot claims no volume.
 fn real_init(named: Option<&Path>) -> Result<PathBuf> {
-    let identity =
-        |path: &Path| fs::metadata(path).ok().filter(fs::Metadata::is_file).map(|file| (file.dev(), file.ino()));
+    let identity = |path: &Path| {
+        fs::metadata(path)
+            .ok()
+            .filter(fs::Metadata::is_file)
+            .map(|file| (file.dev(), file.ino()))
+    };
     let volinit = identity(Path::new("/proc/self/exe"));
     let candidates = named.map_or_else(|| USUAL_INITS.map(Path::new).to_vec(), |path| vec![path]);
-    let found = candidates.iter().find(|path| identity(path).is_some_and(|file| Some(file) != volinit));
+    let found = candidates
+        .iter()
+        .find(|path| identity(path).is_some_and(|file| Some(file) != volinit));
     found.map(PathBuf::from).ok_or_else(|| {
-        let tried: Vec<_> = candidates.iter().map(|path| path.to_string_lossy()).collect();
-        Error::usage(format!("there is no init other than volinit at {}", tried.join(" or ")))
-            .fix("Name it with volinit.init=PATH on the kernel command line")
+        let tried: Vec<_> = candidates
+            .iter()
+            .map(|path| path.to_string_lossy())
+            .collect();
+        Error::usage(format!(
+            "there is no init other than volinit at {}",
+            tried.join(" or ")
+        ))
+        .fix("Name it with volinit.init=PATH on the kernel command line")
     })
 }
 
 fn run_setup(program: &Path) -> Result<()> {
-    let status = Command::new(program).status().or_exit(Exit::Other, || format!("cannot run {}", program.display()))?;
+    let status = Command::new(program)
+        .status()
+        .or_exit(Exit::Other, || format!("cannot run {}", program.display()))?;
     match status.success() {
         true => Ok(()),
-        false => Err(Error::new(Exit::Other, format!("volinit.setup={} failed with {status}", program.display()))),
+        false => Err(Error::new(
+            Exit::Other,
+            format!("volinit.setup={} failed with {status}", program.display()),
+        )),
     }
 }

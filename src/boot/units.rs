@@ -7,7 +7,8 @@ use crate::error::{Error, Result};
 
 /// Marks a file as volinit's to rewrite or remove. Installed files depend on these words.
 pub const MARK: &str = "# Written by volinit";
-const HEADER: &str = "# Written by volinit (format 1). Edits are lost; add a drop-in of your own instead.\n";
+const HEADER: &str =
+    "# Written by volinit (format 1). Edits are lost; add a drop-in of your own instead.\n";
 
 /// Units that the volume's unit itself follows, directly or not.
 const EARLY_UNITS: [&str; 20] = [
@@ -50,7 +51,8 @@ pub fn service_name(volume: &str) -> String {
 }
 
 pub fn could_be_ours(file_name: &str) -> bool {
-    file_name.starts_with("volinit-") && (file_name.ends_with(".service") || file_name.ends_with(".conf"))
+    file_name.starts_with("volinit-")
+        && (file_name.ends_with(".service") || file_name.ends_with(".conf"))
 }
 
 pub fn drop_in_path(unit: &str, volume: &str) -> String {
@@ -67,7 +69,11 @@ impl Service<'_> {
             let _ = write!(volinit, " --config {}", quoted(config)?.replace('$', "$$"));
         }
         // A oneshot that fails leaves its dependants failed for good, so it had better wait.
-        let timeout = if self.waits_forever { " --timeout never" } else { "" };
+        let timeout = if self.waits_forever {
+            " --timeout never"
+        } else {
+            ""
+        };
         let mut order = String::new();
         for path in &self.needs_paths {
             let _ = writeln!(order, "RequiresMountsFor={}", quoted(path)?);
@@ -101,8 +107,14 @@ WantedBy=multi-user.target
 }
 
 /// Makes a unit require and follow the unit of `volume`, if given, and assert each mount point.
-pub fn drop_in<'a>(volume: Option<&str>, mounts: impl Iterator<Item = &'a PathBuf>) -> Result<String> {
-    let mut text = format!("{HEADER}[Unit]\n{}", volume.map(dependency_on).unwrap_or_default());
+pub fn drop_in<'a>(
+    volume: Option<&str>,
+    mounts: impl Iterator<Item = &'a PathBuf>,
+) -> Result<String> {
+    let mut text = format!(
+        "{HEADER}[Unit]\n{}",
+        volume.map(dependency_on).unwrap_or_default()
+    );
     for mount in mounts {
         let _ = writeln!(text, "AssertPathIsMountPoint={}", unquoted(mount)?);
     }
@@ -115,16 +127,25 @@ fn dependency_on(volume: &str) -> String {
 
 /// Refuses a `before` unit that systemd would not know, or that would close an ordering cycle.
 pub fn check_dependant(unit: &str) -> Result<()> {
-    let refuse = |why: &str, fix: &str| Err(Error::usage(format!("before: {unit:?} {why}")).fix(fix));
+    let refuse =
+        |why: &str, fix: &str| Err(Error::usage(format!("before: {unit:?} {why}")).fix(fix));
     let valid = |stem: &str| {
         stem.starts_with(|first: char| first.is_ascii_alphanumeric())
-            && stem.chars().all(|c| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c))
+            && stem
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c))
     };
-    let stem = unit.strip_suffix(".service").or_else(|| unit.strip_suffix(".target"));
+    let stem = unit
+        .strip_suffix(".service")
+        .or_else(|| unit.strip_suffix(".target"));
     if !stem.is_some_and(valid) || unit.len() > 250 {
-        return refuse("is not the name of a service or target", "Give the whole name, such as \"etcd.service\"");
+        return refuse(
+            "is not the name of a service or target",
+            "Give the whole name, such as \"etcd.service\"",
+        );
     }
-    if EARLY_UNITS.contains(&unit) || unit.starts_with("volinit-") || is_early_systemd_service(unit) {
+    if EARLY_UNITS.contains(&unit) || unit.starts_with("volinit-") || is_early_systemd_service(unit)
+    {
         return refuse(
             "cannot wait for a volume: it starts before volinit's units, or is one of them",
             "Mount the volume from the initramfs if it is needed that early",
@@ -134,7 +155,9 @@ pub fn check_dependant(unit: &str) -> Result<()> {
 }
 
 fn is_early_systemd_service(unit: &str) -> bool {
-    unit.starts_with("systemd-") && !unit.starts_with("systemd-nspawn@") && unit != "systemd-user-sessions.service"
+    unit.starts_with("systemd-")
+        && !unit.starts_with("systemd-nspawn@")
+        && unit != "systemd-user-sessions.service"
 }
 
 /// A path as the whole of a setting that knows no quoting.
@@ -150,10 +173,16 @@ fn unquoted(path: &Path) -> Result<String> {
 /// A path as one word of a list or a command.
 fn quoted(path: &Path) -> Result<String> {
     let text = unquoted(path)?;
-    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
+    if text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
+    {
         return Ok(text);
     }
-    Ok(format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")))
+    Ok(format!(
+        "\"{}\"",
+        text.replace('\\', "\\\\").replace('"', "\\\"")
+    ))
 }
 
 #[cfg(test)]
@@ -163,7 +192,10 @@ mod tests {
     #[test]
     fn a_path_stays_text() {
         assert_eq!(quoted(Path::new("/srv/data")).unwrap(), "/srv/data");
-        assert_eq!(quoted(Path::new(r#"/a b/%n"\x"#)).unwrap(), r#""/a b/%%n\"\\x""#);
+        assert_eq!(
+            quoted(Path::new(r#"/a b/%n"\x"#)).unwrap(),
+            r#""/a b/%%n\"\\x""#
+        );
         for path in ["/a\nExecStart=/bin/sh", "/a\\", "/a "] {
             assert!(unquoted(Path::new(path)).is_err(), "{path:?}");
         }
@@ -171,10 +203,22 @@ mod tests {
 
     #[test]
     fn only_late_services_and_targets_can_wait() {
-        for unit in ["etcd.service", "postgresql@15-main.service", "postgresql@.service", "app.target"] {
+        for unit in [
+            "etcd.service",
+            "postgresql@15-main.service",
+            "postgresql@.service",
+            "app.target",
+        ] {
             assert_eq!(check_dependant(unit), Ok(()));
         }
-        for unit in ["etcd", "../a.service", "a b.service", "a.socket", "local-fs.target", "systemd-journald.service"] {
+        for unit in [
+            "etcd",
+            "../a.service",
+            "a b.service",
+            "a.socket",
+            "local-fs.target",
+            "systemd-journald.service",
+        ] {
             assert!(check_dependant(unit).is_err(), "{unit}");
         }
     }

@@ -26,18 +26,28 @@ impl Writable {
             (StatVfsMountFlags::NOEXEC, MountFlags::NOEXEC),
             (StatVfsMountFlags::SYNCHRONOUS, MountFlags::SYNCHRONOUS),
         ];
-        let flags = kept.into_iter().filter(|(shown, _)| state.contains(*shown)).map(|(_, flag)| flag).collect();
+        let flags = kept
+            .into_iter()
+            .filter(|(shown, _)| state.contains(*shown))
+            .map(|(_, flag)| flag)
+            .collect();
         mount_remount(root, flags, "")
             .inspect_err(|cause| log::info!("{} stays read-only: {cause}", root.display()))
             .ok()?;
-        Some(Self { root: root.to_owned(), flags })
+        Some(Self {
+            root: root.to_owned(),
+            flags,
+        })
     }
 }
 
 impl Drop for Writable {
     fn drop(&mut self) {
         if let Err(cause) = mount_remount(&self.root, self.flags | MountFlags::RDONLY, "") {
-            log::warn!("cannot make {} read-only again: {cause}", self.root.display());
+            log::warn!(
+                "cannot make {} read-only again: {cause}",
+                self.root.display()
+            );
         }
     }
 }

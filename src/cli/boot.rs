@@ -21,8 +21,12 @@ pub struct Install {
 impl Install {
     pub fn run(&self, config: &Config, config_file: Option<&Path>, flags: &[Entry]) -> Result<()> {
         if let Some(flag) = flags.first() {
-            return Err(Error::usage(format!("the units would not get --{}", flag.key))
-                .fix(format!("Put {} = \"{}\" at the top of the config file instead", flag.key, flag.value)));
+            return Err(
+                Error::usage(format!("the units would not get --{}", flag.key)).fix(format!(
+                    "Put {} = \"{}\" at the top of the config file instead",
+                    flag.key, flag.value
+                )),
+            );
         }
         install::run(config, config_file, self.root.as_deref())
     }
@@ -49,7 +53,11 @@ impl Initramfs {
         match self {
             Self::Needs { more } => {
                 let lines = Vec::from_iter(needs::lines(&config, more)?);
-                Output { quiet: false, ..output }.print(&lines.as_slice().into(), &lines.join("\n"));
+                Output {
+                    quiet: false,
+                    ..output
+                }
+                .print(&lines.as_slice().into(), &lines.join("\n"));
                 Ok(())
             }
             Self::Up { root } => early::up(config, &Cmdline::read()?, Some(root)),

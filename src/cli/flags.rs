@@ -47,22 +47,35 @@ pub struct Flags<S> {
 
 fn arguments<S: FlagSet>() -> impl Iterator<Item = Arg> {
     let groups = S::GROUPS.iter().filter(|group| group.has_flags);
-    let settings = groups.flat_map(|group| group.settings.iter().map(|setting| (group.heading, setting)));
-    let chosen = settings.filter(|(_, setting)| S::ONLY.is_empty() || S::ONLY.contains(&setting.name));
+    let settings = groups.flat_map(|group| {
+        group
+            .settings
+            .iter()
+            .map(|setting| (group.heading, setting))
+    });
+    let chosen =
+        settings.filter(|(_, setting)| S::ONLY.is_empty() || S::ONLY.contains(&setting.name));
     chosen.map(|(heading, setting)| {
-        argument(setting.name, setting.takes).help(setting.help).help_heading(heading).global(S::GLOBAL)
+        argument(setting.name, setting.takes)
+            .help(setting.help)
+            .help_heading(heading)
+            .global(S::GLOBAL)
     })
 }
 
 fn argument(name: &'static str, takes: Takes) -> Arg {
     let argument = Arg::new(name).long(name);
     match takes {
-        Takes::Nothing => argument.action(ArgAction::Set).num_args(0).default_missing_value("true"),
+        Takes::Nothing => argument
+            .action(ArgAction::Set)
+            .num_args(0)
+            .default_missing_value("true"),
         Takes::One(value) => argument.value_name(value),
         // mkfs's own options start with a dash.
-        Takes::Many(value) => {
-            argument.value_name(value).action(ArgAction::Append).allow_hyphen_values(name == "mkfs-arg")
-        }
+        Takes::Many(value) => argument
+            .value_name(value)
+            .action(ArgAction::Append)
+            .allow_hyphen_values(name == "mkfs-arg"),
     }
 }
 
@@ -82,9 +95,16 @@ impl<S: FlagSet> FromArgMatches for Flags<S> {
         for argument in arguments::<S>() {
             let key = argument.get_id().as_str();
             let values = matches.get_many::<String>(key).into_iter().flatten();
-            entries.extend(values.map(|value| Entry { key: key.into(), value: value.clone(), place: None }));
+            entries.extend(values.map(|value| Entry {
+                key: key.into(),
+                value: value.clone(),
+                place: None,
+            }));
         }
-        Ok(Self { entries, set: PhantomData })
+        Ok(Self {
+            entries,
+            set: PhantomData,
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -6,8 +6,15 @@ use crate::config::Config;
 use crate::steps;
 
 pub fn check(volumes: &Volumes, config: &Config, output: Output) -> Outcome {
-    let findings = steps::check(&config.globals, &config.select(&volumes.names, &volumes.flags.entries)?)?;
-    Output { quiet: false, ..output }.print(&findings.to_json(), &findings.to_text(output.quiet));
+    let findings = steps::check(
+        &config.globals,
+        &config.select(&volumes.names, &volumes.flags.entries)?,
+    )?;
+    Output {
+        quiet: false,
+        ..output
+    }
+    .print(&findings.to_json(), &findings.to_text(output.quiet));
     Ok(findings.failure())
 }
 
@@ -28,9 +35,16 @@ pub struct IamPolicy {
 impl IamPolicy {
     pub fn run(&self, config: &Config) -> Outcome {
         let specs = config.select(&self.volumes.names, &self.volumes.flags.entries)?;
-        let extras = steps::iam_policy::Extras { detach: self.allow_detach, keys: &self.allow_key };
+        let extras = steps::iam_policy::Extras {
+            detach: self.allow_detach,
+            keys: &self.allow_key,
+        };
         let policy = steps::iam_policy::iam_policy(&config.globals, &specs, &extras)?;
-        Output { json: false, quiet: false }.print(&serde_json::Value::Null, &policy);
+        Output {
+            json: false,
+            quiet: false,
+        }
+        .print(&serde_json::Value::Null, &policy);
         Ok(None)
     }
 }

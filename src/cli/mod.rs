@@ -134,11 +134,18 @@ pub fn names_a_command() -> bool {
 
 /// Never exits by itself, since PID 1 may be the caller.
 pub fn main() -> ExitCode {
-    let cli = match command().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
+    let cli = match command()
+        .try_get_matches()
+        .and_then(|matches| Cli::from_arg_matches(&matches))
+    {
         Ok(cli) => cli,
         Err(message) => {
             let _ = message.print();
-            return if message.use_stderr() { ExitCode::from(Exit::Usage as u8) } else { ExitCode::SUCCESS };
+            return if message.use_stderr() {
+                ExitCode::from(Exit::Usage as u8)
+            } else {
+                ExitCode::SUCCESS
+            };
         }
     };
     if matches!(cli.command, Command::Initramfs(boot::Initramfs::Up { .. })) {
@@ -180,14 +187,21 @@ impl Cli {
         }
         config.set_globals(&self.globals.entries)?;
         metrics::start(config.globals.metrics_file.as_deref());
-        let output = Output { json: self.json, quiet: self.quiet };
+        let output = Output {
+            json: self.json,
+            quiet: self.quiet,
+        };
         match &self.command {
             Command::Up(up) => up.run(&config, output),
             Command::Down(down) => down.run(&config, output),
             Command::Status(volumes) => {
                 let specs = config.select(&volumes.names, &volumes.flags.entries)?;
                 let reports = steps::status(&Context::new(&config.globals, None)?, &specs)?;
-                Output { quiet: false, ..output }.reports(&reports, Shape::Other);
+                Output {
+                    quiet: false,
+                    ..output
+                }
+                .reports(&reports, Shape::Other);
                 Ok(first_failure(&reports))
             }
             Command::Check(volumes) => inspect::check(volumes, &config, output),
@@ -196,9 +210,9 @@ impl Cli {
             Command::Format(format) => format.run(&config, output),
             Command::Volume(command) => command.run(&config.globals, output),
             Command::Group(command) => command.run(&config.globals, output),
-            Command::Install(install) => {
-                install.run(&config, self.config.as_deref(), &self.globals.entries).map(|()| None)
-            }
+            Command::Install(install) => install
+                .run(&config, self.config.as_deref(), &self.globals.entries)
+                .map(|()| None),
             Command::Initramfs(initramfs) => initramfs.run(config, output).map(|()| None),
         }
     }
@@ -216,7 +230,11 @@ impl Up {
         let reports = steps::up(&context, &specs)?;
         let written = handoff::write_env_files(&reports);
         // The command's own output should not start with ours.
-        Output { quiet: output.quiet || !self.command.is_empty(), ..output }.reports(&reports, Shape::Up);
+        Output {
+            quiet: output.quiet || !self.command.is_empty(),
+            ..output
+        }
+        .reports(&reports, Shape::Up);
         written?;
         match (first_failure(&reports), self.command.split_first()) {
             (None, Some((program, arguments))) => {
@@ -235,7 +253,9 @@ impl Down {
         let only_a_directory = names.is_empty() && described.selector.is_empty();
         let context = || Context::new(&config.globals, None);
         let reports = match described.disk.mount.as_deref() {
-            Some(directory) if only_a_directory && config.mounted_at(Some(directory))?.is_none() => {
+            Some(directory)
+                if only_a_directory && config.mounted_at(Some(directory))?.is_none() =>
+            {
                 steps::down_directory(&context()?, directory, self.keep_attached)?
             }
             _ => {
@@ -251,12 +271,14 @@ impl Down {
 impl Format {
     fn run(&self, config: &Config, output: Output) -> Outcome {
         let spec = config::from_flags(&self.flags.entries)?;
-        let id =
-            spec.selector.id.as_deref().ok_or_else(|| Error::usage("format needs --id, to name the volume exactly"))?;
+        let id = spec
+            .selector
+            .id
+            .as_deref()
+            .ok_or_else(|| Error::usage("format needs --id, to name the volume exactly"))?;
         if !self.erase {
-            return Err(
-                Error::usage(format!("format destroys everything on {id}")).fix("Add --erase if that is what you want")
-            );
+            return Err(Error::usage(format!("format destroys everything on {id}"))
+                .fix("Add --erase if that is what you want"));
         }
         spec.disk.validate()?;
         let report = steps::format(Context::new(&config.globals, None).ok().as_ref(), id, &spec)?;

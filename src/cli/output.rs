@@ -27,15 +27,30 @@ impl Output {
     }
 
     pub fn reports(self, reports: &[Report], shape: Shape) {
-        let has_news = |report: &&Report| report.error.is_none() || (shape == Shape::Other && report.volume.is_some());
-        let lines: Vec<_> = reports.iter().filter(has_news).map(|report| report.to_line(shape)).collect();
-        self.print(&reports.iter().map(|report| report.to_json(shape)).collect(), &lines.join("\n"));
+        let has_news = |report: &&Report| {
+            report.error.is_none() || (shape == Shape::Other && report.volume.is_some())
+        };
+        let lines: Vec<_> = reports
+            .iter()
+            .filter(has_news)
+            .map(|report| report.to_line(shape))
+            .collect();
+        self.print(
+            &reports.iter().map(|report| report.to_json(shape)).collect(),
+            &lines.join("\n"),
+        );
     }
 }
 
 /// The exit code of the first failure, which is in the log already.
 pub fn first_failure(reports: &[Report]) -> Option<Exit> {
-    let exits = || reports.iter().filter_map(|report| Some(report.error.as_ref()?.exit));
+    let exits = || {
+        reports
+            .iter()
+            .filter_map(|report| Some(report.error.as_ref()?.exit))
+    };
     // A volume that only waited for another fails with the general code.
-    exits().find(|exit| *exit != Exit::Other).or_else(|| exits().next())
+    exits()
+        .find(|exit| *exit != Exit::Other)
+        .or_else(|| exits().next())
 }

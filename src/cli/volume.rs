@@ -155,13 +155,25 @@ pub fn name(text: &str) -> Result<String, String> {
 
 /// These commands also run outside the cloud, where a region can tell which one is meant.
 fn context(globals: &Globals) -> Result<Context> {
-    let provider = globals.provider.map_or_else(|| ProviderKind::detect_from_afar(&globals.cloud), Ok)?;
-    Context::new(&Globals { provider: Some(provider), ..globals.clone() }, None)
+    let provider = globals
+        .provider
+        .map_or_else(|| ProviderKind::detect_from_afar(&globals.cloud), Ok)?;
+    Context::new(
+        &Globals {
+            provider: Some(provider),
+            ..globals.clone()
+        },
+        None,
+    )
 }
 
 /// The result is what these commands are run for, so `-q` does not hide it.
 fn print(output: Output, shown: &Shown) -> Outcome {
-    Output { quiet: false, ..output }.print(&shown.json, &shown.text);
+    Output {
+        quiet: false,
+        ..output
+    }
+    .print(&shown.json, &shown.text);
     Ok(None)
 }
 
@@ -172,14 +184,24 @@ impl VolumeCommand {
         let shown = match self {
             Self::List { ids, tag, instance } => volume::list(asking, ids, tag, instance),
             Self::Show { volume, instance } => volume::show(asking, &volume.id, instance),
-            Self::Create { tag, zone, format, options } => {
-                volume::create(cloud, &new_volume(tag, format.is_some(), options)?, zone.zone.as_deref())
-            }
+            Self::Create {
+                tag,
+                zone,
+                format,
+                options,
+            } => volume::create(
+                cloud,
+                &new_volume(tag, format.is_some(), options)?,
+                zone.zone.as_deref(),
+            ),
             Self::Delete(volume) => volume::delete(cloud, &volume.id),
-            Self::Attach(Holder { volume, instance }) => volume::attach(cloud, &volume.id, instance.as_deref()),
-            Self::Detach { holder: Holder { volume, instance }, force } => {
-                volume::detach(&context, &volume.id, instance.as_deref(), *force)
+            Self::Attach(Holder { volume, instance }) => {
+                volume::attach(cloud, &volume.id, instance.as_deref())
             }
+            Self::Detach {
+                holder: Holder { volume, instance },
+                force,
+            } => volume::detach(&context, &volume.id, instance.as_deref(), *force),
             Self::Resize { volume, size } => volume::resize(&context, &volume.id, *size),
             Self::Snapshot { volume, no_wait } => volume::snapshot(cloud, &volume.id, !no_wait),
             Self::Move { volume, zone } => volume::move_to(cloud, &volume.id, zone.zone.as_deref()),
@@ -188,21 +210,38 @@ impl VolumeCommand {
     }
 }
 
-fn new_volume(tags: &[TagFilter], format_tagged: bool, options: &Flags<OfANewVolume>) -> Result<VolumeSpec> {
-    let mut spec = VolumeSpec { create: true, ..config::from_flags(&options.entries)? };
-    let is_reserved = |key: &str| key.starts_with("volinit:") || key.to_lowercase().starts_with("aws:");
+fn new_volume(
+    tags: &[TagFilter],
+    format_tagged: bool,
+    options: &Flags<OfANewVolume>,
+) -> Result<VolumeSpec> {
+    let mut spec = VolumeSpec {
+        create: true,
+        ..config::from_flags(&options.entries)?
+    };
+    let is_reserved =
+        |key: &str| key.starts_with("volinit:") || key.to_lowercase().starts_with("aws:");
     if let Some(TagFilter { key, .. }) = tags.iter().find(|tag| is_reserved(&tag.key)) {
-        let fix = if key == FORMAT_TAG.0 { "Give --format tagged instead" } else { "Use another key" };
+        let fix = if key == FORMAT_TAG.0 {
+            "Give --format tagged instead"
+        } else {
+            "Use another key"
+        };
         return Err(Error::usage(format!("the tag {key} is reserved")).fix(fix));
     }
     if tags.len() > config::setting::MAX_REPEATS {
-        return Err(Error::usage(format!("--tag takes at most {} values", config::setting::MAX_REPEATS)));
+        return Err(Error::usage(format!(
+            "--tag takes at most {} values",
+            config::setting::MAX_REPEATS
+        )));
     }
     spec.selector.tags = tags.to_vec();
     spec.validate()?;
     if format_tagged {
         if spec.options.from_snapshot.is_some() || spec.options.from_volume.is_some() {
-            return Err(Error::usage("a restored or copied volume is never formatted").fix("Drop --format"));
+            return Err(
+                Error::usage("a restored or copied volume is never formatted").fix("Drop --format"),
+            );
         }
         spec.disk.format = FormatPolicy::Tagged;
     }
@@ -213,10 +252,13 @@ impl GroupCommand {
     pub fn run(&self, globals: &Globals, output: Output) -> Outcome {
         let context = context(globals)?;
         let shown = match self {
-            Self::Show(GroupName { group }) => group::show(context.asking(globals), group.as_deref()),
-            Self::Resize { group: GroupName { group }, size } => {
-                group::resize(context.cloud(), group.as_deref(), *size)
+            Self::Show(GroupName { group }) => {
+                group::show(context.asking(globals), group.as_deref())
             }
+            Self::Resize {
+                group: GroupName { group },
+                size,
+            } => group::resize(context.cloud(), group.as_deref(), *size),
         };
         print(output, &shown?)
     }

@@ -14,7 +14,10 @@ struct Slot<T> {
 
 impl<T> Default for Cached<T> {
     fn default() -> Self {
-        Self(Mutex::new(Slot { value: None, failure: None }))
+        Self(Mutex::new(Slot {
+            value: None,
+            failure: None,
+        }))
     }
 }
 

@@ -46,8 +46,19 @@ struct Details {
 impl CloudError {
     /// `action` is what was tried, in the cloud's name for it where it has one.
     pub fn new(fault: Fault, action: impl Into<String>, message: impl Display) -> Self {
-        let message = message.to_string().chars().take(MAX_MESSAGE_CHARS).collect();
-        Self(Box::new(Details { fault, action: action.into(), message, code: None, request_id: None, fix: None }))
+        let message = message
+            .to_string()
+            .chars()
+            .take(MAX_MESSAGE_CHARS)
+            .collect();
+        Self(Box::new(Details {
+            fault,
+            action: action.into(),
+            message,
+            code: None,
+            request_id: None,
+            fix: None,
+        }))
     }
 
     #[must_use]
@@ -110,7 +121,9 @@ impl From<CloudError> for Error {
         let error = Self::new(exit, cause.to_string());
         match (cause.0.fix, cause.0.fault) {
             (Some(fix), _) => error.fix(fix),
-            (None, Fault::Transient | Fault::Throttled) => error.fix("This may pass: run it again, or raise --timeout"),
+            (None, Fault::Transient | Fault::Throttled) => {
+                error.fix("This may pass: run it again, or raise --timeout")
+            }
             (None, _) => error,
         }
     }

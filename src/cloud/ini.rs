@@ -25,8 +25,10 @@ pub enum Dialect {
 
 /// `None` if the file does not exist.
 pub fn read(path: &Path, dialect: Dialect) -> Result<Option<Ini>> {
-    let text = files::read_text_if_present(path).or_exit(Exit::Usage, || format!("cannot read {}", path.display()))?;
-    text.map(|text| parse(&text, dialect).map_err(|error| error.at(path.display()))).transpose()
+    let text = files::read_text_if_present(path)
+        .or_exit(Exit::Usage, || format!("cannot read {}", path.display()))?;
+    text.map(|text| parse(&text, dialect).map_err(|error| error.at(path.display())))
+        .transpose()
 }
 
 pub fn parse(text: &str, dialect: Dialect) -> Result<Ini> {
@@ -44,20 +46,39 @@ pub fn parse(text: &str, dialect: Dialect) -> Result<Ini> {
         if let Some(rest) = line.strip_prefix('[') {
             sections += 1;
             if sections > MAX_SECTIONS {
-                return Err(bad(&format!("is past the limit of {MAX_SECTIONS} sections")));
+                return Err(bad(&format!(
+                    "is past the limit of {MAX_SECTIONS} sections"
+                )));
             }
-            let (name, _) = rest.split_once(']').ok_or_else(|| bad("lacks its closing ]"))?;
+            let (name, _) = rest
+                .split_once(']')
+                .ok_or_else(|| bad("lacks its closing ]"))?;
             let name = name.split_whitespace().collect::<Vec<_>>().join(" ");
-            section = Some(ini.entry(if dialect == Dialect::Gcfg { name.to_lowercase() } else { name }).or_default());
+            section = Some(
+                ini.entry(if dialect == Dialect::Gcfg {
+                    name.to_lowercase()
+                } else {
+                    name
+                })
+                .or_default(),
+            );
             outer = None;
             continue;
         }
-        let section = section.as_mut().ok_or_else(|| bad("comes before any [section]"))?;
+        let section = section
+            .as_mut()
+            .ok_or_else(|| bad("comes before any [section]"))?;
         let (key, value) = match dialect {
-            Dialect::Aws => line.split_once(['=', ':']).map(|(key, value)| (key, aws_value(key, value).to_owned())),
+            Dialect::Aws => line
+                .split_once(['=', ':'])
+                .map(|(key, value)| (key, aws_value(key, value).to_owned())),
             Dialect::Gcfg => match line.split_once('=') {
-                Some((key, value)) => Some((key, unquote(value).ok_or_else(|| bad("has an unclosed quote"))?)),
-                None => Some((without_comment(line), "true".to_owned())).filter(|(key, _)| !key.contains([' ', ':'])),
+                Some((key, value)) => Some((
+                    key,
+                    unquote(value).ok_or_else(|| bad("has an unclosed quote"))?,
+                )),
+                None => Some((without_comment(line), "true".to_owned()))
+                    .filter(|(key, _)| !key.contains([' ', ':'])),
             },
         }
         .ok_or_else(|| bad("is not of the form key = value"))?;
@@ -70,9 +91,12 @@ pub fn parse(text: &str, dialect: Dialect) -> Result<Ini> {
             )));
         }
         match &outer {
-            Some((name, depth)) if indent > *depth => section.insert(format!("{name}.{key}"), value),
+            Some((name, depth)) if indent > *depth => {
+                section.insert(format!("{name}.{key}"), value)
+            }
             _ => {
-                outer = (dialect == Dialect::Aws && value.is_empty()).then(|| (key.clone(), indent));
+                outer =
+                    (dialect == Dialect::Aws && value.is_empty()).then(|| (key.clone(), indent));
                 section.insert(key, value)
             }
         };
@@ -83,13 +107,24 @@ pub fn parse(text: &str, dialect: Dialect) -> Result<Ini> {
 /// No key, region or ARN has quotes around it, so they can go. In a command line they keep words together.
 fn aws_value<'a>(key: &str, value: &'a str) -> &'a str {
     let value = without_comment(value);
-    let inside = |quote| value.strip_prefix(quote)?.strip_suffix(quote).filter(|inside| !inside.contains(quote));
+    let inside = |quote| {
+        value
+            .strip_prefix(quote)?
+            .strip_suffix(quote)
+            .filter(|inside| !inside.contains(quote))
+    };
     let is_command = key.trim().eq_ignore_ascii_case("credential_process");
-    inside('"').or_else(|| inside('\'')).filter(|_| !is_command).unwrap_or(value)
+    inside('"')
+        .or_else(|| inside('\''))
+        .filter(|_| !is_command)
+        .unwrap_or(value)
 }
 
 fn without_comment(value: &str) -> &str {
-    let end = [" #", " ;", "\t#", "\t;"].iter().filter_map(|mark| value.find(mark)).min();
+    let end = [" #", " ;", "\t#", "\t;"]
+        .iter()
+        .filter_map(|mark| value.find(mark))
+        .min();
     value[..end.unwrap_or(value.len())].trim()
 }
 
@@ -123,8 +158,7 @@ mod tests {
 
     #[test]
     fn aws_files_nest_and_keep_values_as_written() {
-        let text =
-            "[ profile  a ] # x\nRegion = r ; why\nsecret=a#b=\n[services s]\nec2 =\n  endpoint_url = http://h:1\n";
+        let text = "[ profile  a ] # x\nRegion = r ; why\nsecret=a#b=\n[services s]\nec2 =\n  endpoint_url = http://h:1\n";
         let ini = parse(text, Dialect::Aws).unwrap();
         assert_eq!(ini["profile a"]["region"], "r");
         assert_eq!(ini["profile a"]["secret"], "a#b=");
@@ -133,7 +167,8 @@ mod tests {
 
     #[test]
     fn aws_values_lose_their_quotes_unless_they_are_commands() {
-        let text = "[a]\nregion = \"r\" # why\nsecret = 's'\ncredential_process = \"/my tools/keys\"\n";
+        let text =
+            "[a]\nregion = \"r\" # why\nsecret = 's'\ncredential_process = \"/my tools/keys\"\n";
         let ini = parse(text, Dialect::Aws).unwrap();
         assert_eq!([&ini["a"]["region"], &ini["a"]["secret"]], ["r", "s"]);
         assert_eq!(ini["a"]["credential_process"], "\"/my tools/keys\"");
@@ -141,14 +176,20 @@ mod tests {
 
     #[test]
     fn gcfg_values_are_unquoted() {
-        let ini = parse("[Global]\nPassword = \" a#\\\"b \" ; why\nuse-clouds\n", Dialect::Gcfg).unwrap();
+        let ini = parse(
+            "[Global]\nPassword = \" a#\\\"b \" ; why\nuse-clouds\n",
+            Dialect::Gcfg,
+        )
+        .unwrap();
         assert_eq!(ini["global"]["password"], " a#\"b ");
         assert_eq!(ini["global"]["use-clouds"], "true");
     }
 
     #[test]
     fn a_bad_line_is_named_but_not_shown() {
-        let error = parse("[a]\nhunter2\n", Dialect::Aws).unwrap_err().to_string();
+        let error = parse("[a]\nhunter2\n", Dialect::Aws)
+            .unwrap_err()
+            .to_string();
         assert_eq!(error, "line 2 is not of the form key = value");
     }
 }

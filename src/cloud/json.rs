@@ -28,7 +28,10 @@ pub fn excess(text: &str) -> Option<String> {
         (containers, MAX_CONTAINERS, "lists and objects"),
         (longest, MAX_STRING_BYTES, "bytes in one string"),
     ];
-    limits.iter().find(|(count, limit, _)| count > limit).map(|(_, limit, unit)| format!("{limit} {unit}"))
+    limits
+        .iter()
+        .find(|(count, limit, _)| count > limit)
+        .map(|(_, limit, unit)| format!("{limit} {unit}"))
 }
 
 #[cfg(test)]
@@ -37,9 +40,15 @@ mod tests {
 
     #[test]
     fn structure_counts_and_text_does_not() {
-        assert_eq!(excess(&format!("[{}0]", "0,".repeat(MAX_VALUES + 1))).unwrap(), "100000 values");
+        assert_eq!(
+            excess(&format!("[{}0]", "0,".repeat(MAX_VALUES + 1))).unwrap(),
+            "100000 values"
+        );
         assert!(excess(&format!(r#"["\\", {}0]"#, "{},".repeat(MAX_CONTAINERS))).is_some());
-        assert_eq!(excess(&format!(r#"["\"{}"]"#, "{".repeat(MAX_CONTAINERS * 2))), None);
+        assert_eq!(
+            excess(&format!(r#"["\"{}"]"#, "{".repeat(MAX_CONTAINERS * 2))),
+            None
+        );
         assert!(excess(&format!(r#"["{}"]"#, "a".repeat(MAX_STRING_BYTES + 1))).is_some());
     }
 }

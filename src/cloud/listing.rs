@@ -20,7 +20,10 @@ pub struct Listing<T> {
 
 impl<T> Default for Listing<T> {
     fn default() -> Self {
-        Self { items: Vec::new(), bytes: 0 }
+        Self {
+            items: Vec::new(),
+            bytes: 0,
+        }
     }
 }
 
@@ -29,8 +32,12 @@ impl<T: Listed> Listing<T> {
         for item in page {
             self.bytes += BYTES_PER_ITEM + item.weight();
             if self.bytes > MAX_BYTES {
-                let what = format!("after {} items, the list is past the limit of 32 MiB", self.items.len());
-                return Err(CloudError::new(Fault::Rejected, action, what).with_fix("Narrow it with more tags"));
+                let what = format!(
+                    "after {} items, the list is past the limit of 32 MiB",
+                    self.items.len()
+                );
+                return Err(CloudError::new(Fault::Rejected, action, what)
+                    .with_fix("Narrow it with more tags"));
             }
             self.items.push(item);
         }
@@ -39,27 +46,45 @@ impl<T: Listed> Listing<T> {
 }
 
 fn weigh(tags: &Tags, texts: &[&String], optional: &[&Option<String>]) -> usize {
-    let texts = texts.iter().copied().chain(optional.iter().copied().flatten()).map(String::len);
-    tags.iter().map(|(key, value)| BYTES_PER_PART + key.len() + value.len()).chain(texts).sum()
+    let texts = texts
+        .iter()
+        .copied()
+        .chain(optional.iter().copied().flatten())
+        .map(String::len);
+    tags.iter()
+        .map(|(key, value)| BYTES_PER_PART + key.len() + value.len())
+        .chain(texts)
+        .sum()
 }
 
 impl Listed for Volume {
     fn weight(&self) -> usize {
         let optional = [&self.name, &self.volume_type, &self.kms_key, &self.source];
-        let attachments =
-            self.attachments.iter().map(|it| BYTES_PER_PART + weigh(&Tags::new(), &[&it.instance], &[&it.device]));
-        weigh(&self.tags, &[&self.id, &self.zone, &self.status], &optional) + attachments.sum::<usize>()
+        let attachments = self
+            .attachments
+            .iter()
+            .map(|it| BYTES_PER_PART + weigh(&Tags::new(), &[&it.instance], &[&it.device]));
+        weigh(&self.tags, &[&self.id, &self.zone, &self.status], &optional)
+            + attachments.sum::<usize>()
     }
 }
 
 impl Listed for Instance {
     fn weight(&self) -> usize {
-        weigh(&self.tags, &[&self.id, &self.name, &self.zone, &self.state], &[&self.private_ip, &self.public_ip])
+        weigh(
+            &self.tags,
+            &[&self.id, &self.name, &self.zone, &self.state],
+            &[&self.private_ip, &self.public_ip],
+        )
     }
 }
 
 impl Listed for Snapshot {
     fn weight(&self) -> usize {
-        weigh(&self.tags, &[&self.id, &self.volume_id, &self.status], &[&self.progress])
+        weigh(
+            &self.tags,
+            &[&self.id, &self.volume_id, &self.status],
+            &[&self.progress],
+        )
     }
 }

@@ -38,5 +38,8 @@ pub struct CloudSettings {
 
 /// An environment variable, trimmed. Empty counts as unset.
 pub fn env(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var(name)
+        .ok()
+        .map(|value| value.trim().to_owned())
+        .filter(|value| !value.is_empty())
 }

@@ -11,7 +11,10 @@ pub type Tags = BTreeMap<String, String>;
 
 /// Whether `id` can stand in a path or a URL as it is. Every cloud's IDs can.
 pub fn is_plain_id(id: &str) -> bool {
-    (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    (1..=64).contains(&id.len())
+        && id
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
 
 /// The machine that volinit runs on.
@@ -37,7 +40,9 @@ pub struct Instance {
 impl Instance {
     /// Whether `name` is its ID or its node name, with or without the domain.
     pub fn answers_to(&self, name: &str) -> bool {
-        self.id.eq_ignore_ascii_case(name) || self.name == name || self.name.split('.').next() == Some(name)
+        self.id.eq_ignore_ascii_case(name)
+            || self.name == name
+            || self.name.split('.').next() == Some(name)
     }
 }
 
@@ -70,9 +75,16 @@ pub struct TagLimits {
 impl TagLimits {
     /// Refuses a tag that no volume of this cloud can have.
     pub fn check(self, tags: &[TagFilter]) -> Result<()> {
-        match tags.iter().find(|tag| tag.key.chars().count() > self.key_chars) {
-            Some(tag) => Err(Error::usage(format!("the tag key {} is too long", tag.key))
-                .fix(format!("This cloud's limit is {} characters", self.key_chars))),
+        match tags
+            .iter()
+            .find(|tag| tag.key.chars().count() > self.key_chars)
+        {
+            Some(tag) => Err(
+                Error::usage(format!("the tag key {} is too long", tag.key)).fix(format!(
+                    "This cloud's limit is {} characters",
+                    self.key_chars
+                )),
+            ),
             None => Ok(()),
         }
     }
@@ -96,11 +108,15 @@ pub struct TagFilter {
 
 impl TagFilter {
     pub fn equals(key: impl Into<String>, value: impl Into<String>) -> Self {
-        Self { key: key.into(), value: Some(value.into()) }
+        Self {
+            key: key.into(),
+            value: Some(value.into()),
+        }
     }
 
     pub fn matches(&self, tags: &Tags) -> bool {
-        tags.get(&self.key).is_some_and(|found| self.value.as_ref().is_none_or(|wanted| wanted == found))
+        tags.get(&self.key)
+            .is_some_and(|found| self.value.as_ref().is_none_or(|wanted| wanted == found))
     }
 
     pub fn all_match(filters: &[Self], tags: &Tags) -> bool {
@@ -177,11 +193,16 @@ pub struct Volume {
 
 impl Volume {
     pub fn attachment_to(&self, instance: &str) -> Option<&Attachment> {
-        self.attachments.iter().find(|attachment| attachment.instance == instance)
+        self.attachments
+            .iter()
+            .find(|attachment| attachment.instance == instance)
     }
 
     pub fn holders(&self) -> Vec<&str> {
-        let named = self.attachments.iter().map(|attachment| attachment.instance.as_str());
+        let named = self
+            .attachments
+            .iter()
+            .map(|attachment| attachment.instance.as_str());
         named.filter(|instance| !instance.is_empty()).collect()
     }
 }

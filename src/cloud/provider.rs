@@ -1,8 +1,8 @@
 //! The one interface to a cloud.
 
 use super::{
-    Among, Change, CloudError, CloudResult, DeviceHint, Fault, Group, Instance, InstanceQuery, NewVolume, Node, Page,
-    SignIn, Snapshot, TagFilter, TagLimits, Tags, Volume, VolumeOptions,
+    Among, Change, CloudError, CloudResult, DeviceHint, Fault, Group, Instance, InstanceQuery,
+    NewVolume, Node, Page, SignIn, Snapshot, TagFilter, TagLimits, Tags, Volume, VolumeOptions,
 };
 use crate::clock::Deadline;
 
@@ -27,7 +27,11 @@ pub trait Provider: Send + Sync {
 
     /// Succeeds if `change` would be allowed, and does not make it. Only where [`SignIn::rehearses`].
     fn rehearse(&self, _change: Change<'_>, _by: Deadline) -> CloudResult<()> {
-        Err(CloudError::new(Fault::Usage, "dry run", "this provider has none"))
+        Err(CloudError::new(
+            Fault::Usage,
+            "dry run",
+            "this provider has none",
+        ))
     }
 
     fn region(&self, by: Deadline) -> CloudResult<Option<String>>;
@@ -55,7 +59,10 @@ pub trait Provider: Send + Sync {
     /// The first page of [`Self::volumes`]. A cloud that can answer [`Among::All`] only in part must
     /// also narrow the list as `among` says.
     fn first_page(&self, tags: &[TagFilter], _among: Among<'_>, by: Deadline) -> CloudResult<Page> {
-        Ok(Page { volumes: self.volumes(tags, by)?, complete: true })
+        Ok(Page {
+            volumes: self.volumes(tags, by)?,
+            complete: true,
+        })
     }
 
     fn volume(&self, id: &str, by: Deadline) -> CloudResult<Option<Volume>>;
@@ -108,12 +115,20 @@ pub trait Provider: Send + Sync {
     fn resize(&self, volume: &str, size_gib: u64, by: Deadline) -> CloudResult<()>;
 
     /// Why a resize to this size failed, where the volume's state does not show that it did.
-    fn resize_failure(&self, _volume: &str, _size_gib: u64, _by: Deadline) -> CloudResult<Option<String>> {
+    fn resize_failure(
+        &self,
+        _volume: &str,
+        _size_gib: u64,
+        _by: Deadline,
+    ) -> CloudResult<Option<String>> {
         Ok(None)
     }
 
     fn tag_limits(&self) -> TagLimits {
-        TagLimits { count: usize::MAX, key_chars: 255 }
+        TagLimits {
+            count: usize::MAX,
+            key_chars: 255,
+        }
     }
 
     /// Adds or overwrites these tags, and leaves the others.

@@ -31,13 +31,18 @@ impl Pace {
         let recent = hold.filter(|hold| now < hold.until + LONGEST_THROTTLED_PAUSE);
         let streak = recent.map_or(0, |hold| hold.streak + u32::from(now >= hold.until));
         let pause = backoff(FIRST_THROTTLED_PAUSE, LONGEST_THROTTLED_PAUSE, streak);
-        *hold = Some(Hold { until: now + pause, streak });
+        *hold = Some(Hold {
+            until: now + pause,
+            streak,
+        });
         pause
     }
 
     fn delay(&self, now: Instant) -> Duration {
         let hold = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        hold.map_or(Duration::ZERO, |hold| hold.until.saturating_duration_since(now))
+        hold.map_or(Duration::ZERO, |hold| {
+            hold.until.saturating_duration_since(now)
+        })
     }
 }
 
@@ -53,32 +58,56 @@ pub struct Cloud<'a> {
 }
 
 impl<'a> Cloud<'a> {
-    pub fn new(provider: &'a dyn Provider, clock: &'a dyn Clock, pace: &'a Pace, deadline: Deadline) -> Self {
-        Self { provider, clock, deadline, pace, denial_grace: DENIAL_GRACE, retry_transient: true }
+    pub fn new(
+        provider: &'a dyn Provider,
+        clock: &'a dyn Clock,
+        pace: &'a Pace,
+        deadline: Deadline,
+    ) -> Self {
+        Self {
+            provider,
+            clock,
+            deadline,
+            pace,
+            denial_grace: DENIAL_GRACE,
+            retry_transient: true,
+        }
     }
 
     /// Gives up after `limit`, or at the deadline if that comes first.
     #[must_use]
     pub fn within(self, limit: Duration) -> Self {
-        Self { deadline: self.deadline.within(self.now(), limit), ..self }
+        Self {
+            deadline: self.deadline.within(self.now(), limit),
+            ..self
+        }
     }
 
     /// Has `limit` of its own, for cleaning up after the deadline.
     #[must_use]
     pub fn overtime(self, limit: Duration) -> Self {
-        Self { deadline: Deadline::after(self.now(), limit), ..self }
+        Self {
+            deadline: Deadline::after(self.now(), limit),
+            ..self
+        }
     }
 
     /// For a right that the user need not have granted: a denial is final at once.
     #[must_use]
     pub fn if_allowed(self) -> Self {
-        Self { denial_grace: Duration::ZERO, ..self }
+        Self {
+            denial_grace: Duration::ZERO,
+            ..self
+        }
     }
 
     /// For a call that must not be repeated blindly: only one that surely had no effect is retried.
     #[must_use]
     pub fn at_most_once(self) -> Self {
-        Self { retry_transient: false, ..self }
+        Self {
+            retry_transient: false,
+            ..self
+        }
     }
 
     pub fn now(&self) -> Instant {
@@ -97,26 +126,38 @@ impl<'a> Cloud<'a> {
     }
 
     /// Makes one attempt at a call whose answer can wait, unless calls are being held back.
-    pub fn glance<T>(&self, attempt: impl FnMut(&dyn Provider, Deadline) -> CloudResult<T>) -> Option<T> {
+    pub fn glance<T>(
+        &self,
+        attempt: impl FnMut(&dyn Provider, Deadline) -> CloudResult<T>,
+    ) -> Option<T> {
         let free_to_call = self.pace.delay(self.now()).is_zero();
         let answer = free_to_call.then(|| self.within(Duration::ZERO).call(attempt))?;
         answer.inspect_err(|error| log::debug!("{error}")).ok()
     }
 
     /// Makes a call, and repeats it while its fault may pass and time remains.
-    pub fn call<T>(&self, mut attempt: impl FnMut(&dyn Provider, Deadline) -> CloudResult<T>) -> CloudResult<T> {
+    pub fn call<T>(
+        &self,
+        mut attempt: impl FnMut(&dyn Provider, Deadline) -> CloudResult<T>,
+    ) -> CloudResult<T> {
         let mut waiting = Waiting::default();
         let mut first_denial = None;
         let mut failures = 0;
         loop {
-            self.clock.sleep(self.pace.delay(self.now()).min(self.deadline.left(self.now())));
+            self.clock.sleep(
+                self.pace
+                    .delay(self.now())
+                    .min(self.deadline.left(self.now())),
+            );
             let error = match attempt(self.provider, self.deadline) {
                 Err(error) => error,
                 done => return done,
             };
             let now = self.now();
             let pause = match error.fault() {
-                Fault::Transient if self.retry_transient => backoff(FIRST_PAUSE, LONGEST_PAUSE, failures),
+                Fault::Transient if self.retry_transient => {
+                    backoff(FIRST_PAUSE, LONGEST_PAUSE, failures)
+                }
                 Fault::Throttled => self.pace.throttled(now),
                 Fault::Denied if now - *first_denial.get_or_insert(now) < self.denial_grace => {
                     backoff(FIRST_THROTTLED_PAUSE, LONGEST_PAUSE, failures)

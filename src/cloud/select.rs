@@ -24,15 +24,23 @@ const NAMES: &[(&str, ProviderKind)] = &[
 ];
 
 fn choices() -> String {
-    NAMES.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
+    NAMES
+        .iter()
+        .map(|(name, _)| *name)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 impl FromStr for ProviderKind {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let known = NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
-        known.map(|(_, kind)| *kind).ok_or_else(|| format!("use one of {}", choices()))
+        let known = NAMES
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(text));
+        known
+            .map(|(_, kind)| *kind)
+            .ok_or_else(|| format!("use one of {}", choices()))
     }
 }
 
@@ -48,8 +56,10 @@ impl ProviderKind {
             return Ok(Self::OpenStack);
         }
         let vendor = dmi::field("sys_vendor").unwrap_or_else(|| "unknown".into());
-        Err(Error::usage(format!("cannot tell which cloud this machine is in (its DMI vendor is {vendor})"))
-            .fix(format!("Give --provider, as one of {}", choices())))
+        Err(Error::usage(format!(
+            "cannot tell which cloud this machine is in (its DMI vendor is {vendor})"
+        ))
+        .fix(format!("Give --provider, as one of {}", choices())))
     }
 
     /// For commands that also run outside the cloud: there, a region in AWS's style is enough.

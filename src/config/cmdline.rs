@@ -27,14 +27,19 @@ pub struct Cmdline {
 impl Cmdline {
     pub fn read() -> Result<Self> {
         Self::parse(
-            &files::read_text(Path::new("/proc/cmdline")).or_exit(Exit::Usage, || format!("cannot read {PLACE}"))?,
+            &files::read_text(Path::new("/proc/cmdline"))
+                .or_exit(Exit::Usage, || format!("cannot read {PLACE}"))?,
         )
     }
 
     pub fn parse(text: &str) -> Result<Self> {
         let mut cmdline = Self::default();
         for (key, value) in settings(text).map_err(|error| error.at(PLACE))? {
-            let entry = Entry { key, value, place: Some(PLACE.into()) };
+            let entry = Entry {
+                key,
+                value,
+                place: Some(PLACE.into()),
+            };
             match entry.key.as_str() {
                 "init" | "setup" if !entry.value.starts_with('/') => {
                     return Err(entry.error("needs the absolute path of a program"));
@@ -54,7 +59,11 @@ impl Cmdline {
         if self.volume.is_empty() {
             return Ok(());
         }
-        config.add_volume(Table { name: VOLUME_NAME.into(), place: PLACE.into(), entries: self.volume.clone() })
+        config.add_volume(Table {
+            name: VOLUME_NAME.into(),
+            place: PLACE.into(),
+            entries: self.volume.clone(),
+        })
     }
 }
 
@@ -68,16 +77,21 @@ fn settings(cmdline: &str) -> Result<Vec<(String, String)>> {
             continue;
         }
         if word.matches('"').count() % 2 == 1 {
-            return Err(Error::usage(format!("a quote is not closed in {word:?}")).fix("Add the missing \""));
+            return Err(Error::usage(format!("a quote is not closed in {word:?}"))
+                .fix("Add the missing \""));
         }
-        let Some(setting) = unquote(word).strip_prefix(PREFIX) else { continue };
+        let Some(setting) = unquote(word).strip_prefix(PREFIX) else {
+            continue;
+        };
         let (key, value) = setting.split_once('=').unwrap_or((setting, "true"));
         settings.push((key.replace('_', "-"), unquote(value).to_owned()));
     }
     // A lost tag would select more volumes than was meant.
     if cmdline.len() == KERNEL_LIMIT && !settings.is_empty() {
-        return Err(Error::usage(format!("it fills the kernel's {KERNEL_LIMIT} bytes, so its end may be lost"))
-            .fix("Shorten it, or move the settings to /etc/volinit.toml"));
+        return Err(Error::usage(format!(
+            "it fills the kernel's {KERNEL_LIMIT} bytes, so its end may be lost"
+        ))
+        .fix("Shorten it, or move the settings to /etc/volinit.toml"));
     }
     Ok(settings)
 }
@@ -92,7 +106,9 @@ fn words(cmdline: &str) -> impl Iterator<Item = &str> {
 }
 
 fn unquote(text: &str) -> &str {
-    text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text)
+    text.strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'))
+        .unwrap_or(text)
 }
 
 #[cfg(test)]
@@ -100,7 +116,11 @@ mod tests {
     use super::*;
 
     fn parsed(cmdline: &str) -> Vec<String> {
-        settings(cmdline).unwrap().into_iter().map(|(key, value)| format!("{key}: {value}")).collect()
+        settings(cmdline)
+            .unwrap()
+            .into_iter()
+            .map(|(key, value)| format!("{key}: {value}"))
+            .collect()
     }
 
     #[test]
@@ -113,31 +133,49 @@ mod tests {
     fn config(file: &str, cmdline: &str) -> Result<Config> {
         let mut config = Config::default();
         config.add_text("file", file)?;
-        Cmdline::parse(cmdline)?.add_to(&mut config).map(|()| config)
+        Cmdline::parse(cmdline)?
+            .add_to(&mut config)
+            .map(|()| config)
     }
 
     #[test]
     fn it_means_what_the_file_would() {
         let file = "timeout = '5s'\n[volume.cmdline]\ntag = ['a=b', 'c']\nmount = '/m'\ngrow = false\noptional = true";
-        let line =
-            "volinit.timeout=5s volinit.tag=a=b volinit.tag=c volinit.mount=/m volinit.grow=false volinit.optional";
-        let (from_file, from_line) = (config(file, "").unwrap(), config("timeout = '1h'", line).unwrap());
+        let line = "volinit.timeout=5s volinit.tag=a=b volinit.tag=c volinit.mount=/m volinit.grow=false volinit.optional";
+        let (from_file, from_line) = (
+            config(file, "").unwrap(),
+            config("timeout = '1h'", line).unwrap(),
+        );
         assert_eq!(from_line.globals, from_file.globals);
         assert_eq!(from_line.volumes(), from_file.volumes());
-        assert_eq!(config("", "volinit.timeout=5s volinit.init=/bin/sh").unwrap().volumes(), Ok(vec![]));
+        assert_eq!(
+            config("", "volinit.timeout=5s volinit.init=/bin/sh")
+                .unwrap()
+                .volumes(),
+            Ok(vec![])
+        );
     }
 
     #[test]
     fn a_mistake_names_the_place_and_the_fix() {
         let error = config("", "volinit.mout=/m").unwrap_err().to_string();
-        assert_eq!(error, "the kernel command line: mout is not a known key. Did you mean mount?");
+        assert_eq!(
+            error,
+            "the kernel command line: mout is not a known key. Did you mean mount?"
+        );
         assert!(config("", "volinit.init").is_err());
     }
 
     #[test]
     fn quotes_work_as_for_the_kernel_and_as_grub_rewrites_them() {
-        assert_eq!(parsed(r#"volinit.tag="Name=a b" "volinit.tag=Name=a b""#), ["tag: Name=a b"; 2]);
-        assert_eq!(parsed(r#"volinit.mount-options=context="a,b""#), [r#"mount-options: context="a,b""#]);
+        assert_eq!(
+            parsed(r#"volinit.tag="Name=a b" "volinit.tag=Name=a b""#),
+            ["tag: Name=a b"; 2]
+        );
+        assert_eq!(
+            parsed(r#"volinit.mount-options=context="a,b""#),
+            [r#"mount-options: context="a,b""#]
+        );
     }
 
     #[test]

@@ -31,23 +31,35 @@ struct Source<'a> {
     line_starts: Vec<usize>,
 }
 
-type Pair<'t, 'i> = (&'t Spanned<std::borrow::Cow<'i, str>>, &'t Spanned<DeValue<'i>>);
+type Pair<'t, 'i> = (
+    &'t Spanned<std::borrow::Cow<'i, str>>,
+    &'t Spanned<DeValue<'i>>,
+);
 
 pub fn parse(name: &str, text: &str) -> Result<Document> {
     check_size(text).map_err(|error| error.at(name))?;
-    let source = Source { name, line_starts: text.match_indices('\n').map(|(at, _)| at + 1).collect() };
+    let source = Source {
+        name,
+        line_starts: text.match_indices('\n').map(|(at, _)| at + 1).collect(),
+    };
     let root = DeTable::parse(text).map_err(|cause| {
-        let place = cause.span().map_or_else(|| name.to_owned(), |span| source.place(span.start));
-        Error::usage(format!("{place}: {}", cause.message().trim()))
-            .fix(syntax_advice(text, cause.span().map_or(0, |span| span.start)))
+        let place = cause
+            .span()
+            .map_or_else(|| name.to_owned(), |span| source.place(span.start));
+        Error::usage(format!("{place}: {}", cause.message().trim())).fix(syntax_advice(
+            text,
+            cause.span().map_or(0, |span| span.start),
+        ))
     })?;
     let mut document = Document::default();
     for pair @ (key, value) in in_file_order(root.get_ref()) {
         let place = source.place(key.span().start);
         match (key.get_ref().as_ref(), value.get_ref()) {
             ("volume", DeValue::Table(volumes)) => {
-                document.volumes =
-                    in_file_order(volumes).into_iter().map(|pair| source.table(pair)).collect::<Result<_>>()?;
+                document.volumes = in_file_order(volumes)
+                    .into_iter()
+                    .map(|pair| source.table(pair))
+                    .collect::<Result<_>>()?;
             }
             (name, value) if name == "volume" || value.is_table() || is_volume_key(name) => {
                 return Err(Error::usage(format!("{place}: {name} is out of place"))
@@ -61,14 +73,23 @@ pub fn parse(name: &str, text: &str) -> Result<Document> {
 
 /// Text pasted from a web page has faults that the eye misses.
 fn syntax_advice(text: &str, offset: usize) -> String {
-    let start = text[..text.floor_char_boundary(offset)].rfind('\n').map_or(0, |newline| newline + 1);
+    let start = text[..text.floor_char_boundary(offset)]
+        .rfind('\n')
+        .map_or(0, |newline| newline + 1);
     let line = text[start..].lines().next().unwrap_or_default();
-    let is_unseen =
-        |it: &char| !it.is_ascii() && it.is_whitespace() || matches!(it, '\u{200b}'..='\u{200f}' | '\u{feff}');
+    let is_unseen = |it: &char| {
+        !it.is_ascii() && it.is_whitespace() || matches!(it, '\u{200b}'..='\u{200f}' | '\u{feff}')
+    };
     match line.chars().find(is_unseen) {
-        Some(unseen) => format!("The line has the invisible character U+{:04X}; type it again", u32::from(unseen)),
+        Some(unseen) => format!(
+            "The line has the invisible character U+{:04X}; type it again",
+            u32::from(unseen)
+        ),
         None if line.trim_start().starts_with("```") => "Remove the ``` lines".into(),
-        None => "The file is TOML: key = \"value\" lines, with straight quotes, under [volume.NAME]".into(),
+        None => {
+            "The file is TOML: key = \"value\" lines, with straight quotes, under [volume.NAME]"
+                .into()
+        }
     }
 }
 
@@ -76,11 +97,14 @@ fn check_size(text: &str) -> Result<()> {
     let mut tables = 0;
     for (count, token) in toml_parser::Source::new(text).lex().enumerate() {
         let kind = token.kind();
-        tables +=
-            usize::from(matches!(kind, TokenKind::Dot | TokenKind::LeftCurlyBracket | TokenKind::LeftSquareBracket));
+        tables += usize::from(matches!(
+            kind,
+            TokenKind::Dot | TokenKind::LeftCurlyBracket | TokenKind::LeftSquareBracket
+        ));
         if tables > MAX_TABLES || count > MAX_TOKENS {
-            let what =
-                format!("it has more than the limit of {MAX_TOKENS} tokens, or of {MAX_TABLES} tables and lists");
+            let what = format!(
+                "it has more than the limit of {MAX_TOKENS} tokens, or of {MAX_TABLES} tables and lists"
+            );
             return Err(Error::usage(what).fix("Check that this is volinit's config"));
         }
     }
@@ -99,44 +123,64 @@ fn in_file_order<'t, 'i>(table: &'t DeTable<'i>) -> Vec<Pair<'t, 'i>> {
 
 impl Source<'_> {
     fn place(&self, offset: usize) -> String {
-        format!("{} line {}", self.name, self.line_starts.partition_point(|start| *start <= offset) + 1)
+        format!(
+            "{} line {}",
+            self.name,
+            self.line_starts.partition_point(|start| *start <= offset) + 1
+        )
     }
 
     fn table(&self, (name, value): Pair<'_, '_>) -> Result<Table> {
         let place = self.place(name.span().start);
         let Some(table) = value.get_ref().as_table() else {
-            return Err(
-                Error::usage(format!("{place}: the volume has no name")).fix("Write its heading like [volume.etcd]")
-            );
+            return Err(Error::usage(format!("{place}: the volume has no name"))
+                .fix("Write its heading like [volume.etcd]"));
         };
-        let name = values::volume_name(name.get_ref()).map_err(|why| Error::usage(why).at(&place))?;
+        let name =
+            values::volume_name(name.get_ref()).map_err(|why| Error::usage(why).at(&place))?;
         let mut entries = Vec::new();
         for pair in in_file_order(table) {
             entries.extend(self.entries(pair)?);
         }
-        match entries.iter().find(|entry| setting::find(globals::GROUPS, &entry.key).is_some()) {
-            Some(entry) => {
-                Err(entry.error("holds for all volumes").fix("Move it to the top of the file, above any heading"))
-            }
-            None => Ok(Table { name, place, entries }),
+        match entries
+            .iter()
+            .find(|entry| setting::find(globals::GROUPS, &entry.key).is_some())
+        {
+            Some(entry) => Err(entry
+                .error("holds for all volumes")
+                .fix("Move it to the top of the file, above any heading")),
+            None => Ok(Table {
+                name,
+                place,
+                entries,
+            }),
         }
     }
 
     fn entries(&self, (key, value): Pair<'_, '_>) -> Result<Vec<Entry>> {
-        let blank =
-            Entry { key: key.get_ref().to_string(), value: String::new(), place: Some(self.place(key.span().start)) };
-        let known = is_volume_key(&blank.key) || setting::find(globals::GROUPS, &blank.key).is_some();
+        let blank = Entry {
+            key: key.get_ref().to_string(),
+            value: String::new(),
+            place: Some(self.place(key.span().start)),
+        };
+        let known =
+            is_volume_key(&blank.key) || setting::find(globals::GROUPS, &blank.key).is_some();
         // An unknown key is reported, with a suggestion, when the entries are applied.
         if !known {
             return Ok(vec![blank]);
         }
-        let items = value.get_ref().as_array().map_or(std::slice::from_ref(value), |array| array.as_ref());
+        let items = value
+            .get_ref()
+            .as_array()
+            .map_or(std::slice::from_ref(value), |array| array.as_ref());
         let entry = |item: &Spanned<DeValue<'_>>| {
             let value = match item.get_ref() {
                 DeValue::String(text) => text.to_string(),
                 DeValue::Boolean(on) => on.to_string(),
                 DeValue::Float(number) => number.as_str().to_owned(),
-                DeValue::Integer(number) if number.radix() == 10 || (number.radix() == 8 && blank.key == "mode") => {
+                DeValue::Integer(number)
+                    if number.radix() == 10 || (number.radix() == 8 && blank.key == "mode") =>
+                {
                     number.as_str().to_owned()
                 }
                 _ => {
@@ -145,9 +189,16 @@ impl Source<'_> {
                         .fix("Write a \"string\", or a list of them"));
                 }
             };
-            Ok(Entry { value, ..blank.clone() })
+            Ok(Entry {
+                value,
+                ..blank.clone()
+            })
         };
         // One more than any setting takes is enough to have the excess reported.
-        items.iter().take(setting::MAX_REPEATS + 1).map(entry).collect()
+        items
+            .iter()
+            .take(setting::MAX_REPEATS + 1)
+            .map(entry)
+            .collect()
     }
 }

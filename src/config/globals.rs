@@ -27,7 +27,9 @@ impl Globals {
     }
 
     pub fn state_dir(&self) -> PathBuf {
-        self.state_dir.clone().unwrap_or_else(|| DEFAULT_STATE_DIR.into())
+        self.state_dir
+            .clone()
+            .unwrap_or_else(|| DEFAULT_STATE_DIR.into())
     }
 }
 
@@ -87,7 +89,9 @@ pub const GROUPS: &[&Group<Globals>] = &[&Group {
             name: "k8s-cloud-config",
             takes: One("FILE"),
             help: "Take the cloud's settings from Kubernetes' cloud config",
-            apply: |globals, text| set(&mut globals.cloud.k8s_cloud_config, Ok(PathBuf::from(text))),
+            apply: |globals, text| {
+                set(&mut globals.cloud.k8s_cloud_config, Ok(PathBuf::from(text)))
+            },
         },
     ],
 }];

@@ -65,41 +65,67 @@ pub fn all<T>(groups: &[&Group<T>]) -> impl Iterator<Item = &'static Setting<T>>
 
 /// The setting that `key` names, and whether it names its opposite: `grow` for `no-grow`.
 pub fn find<T>(groups: &[&Group<T>], key: &str) -> Option<(&'static Setting<T>, bool)> {
-    let exact = all(groups).find(|setting| setting.name == key).map(|setting| (setting, false));
+    let exact = all(groups)
+        .find(|setting| setting.name == key)
+        .map(|setting| (setting, false));
     exact.or_else(|| {
-        all(groups).find(|setting| setting.name.strip_prefix("no-") == Some(key)).map(|setting| (setting, true))
+        all(groups)
+            .find(|setting| setting.name.strip_prefix("no-") == Some(key))
+            .map(|setting| (setting, true))
     })
 }
 
 pub fn unknown<T>(groups: &[&Group<T>], entry: &Entry) -> Error {
     let typed: String = entry.key.to_lowercase().chars().take(64).collect();
     let keys = all(groups).map(|setting| setting.name.trim_start_matches("no-"));
-    let nearest = keys.max_by(|a, b| strsim::jaro_winkler(&typed, a).total_cmp(&strsim::jaro_winkler(&typed, b)));
-    entry.error("is not a known key").fix(format!("Did you mean {}?", nearest.unwrap_or_default()))
+    let nearest = keys
+        .max_by(|a, b| strsim::jaro_winkler(&typed, a).total_cmp(&strsim::jaro_winkler(&typed, b)));
+    entry
+        .error("is not a known key")
+        .fix(format!("Did you mean {}?", nearest.unwrap_or_default()))
 }
 
 /// Applies `entries` to `target`. A key among `overrides` replaces all of its values in `entries`.
-pub fn apply<T>(groups: &[&Group<T>], target: &mut T, entries: &[Entry], overrides: &[Entry]) -> Result<()> {
+pub fn apply<T>(
+    groups: &[&Group<T>],
+    target: &mut T,
+    entries: &[Entry],
+    overrides: &[Entry],
+) -> Result<()> {
     let name = |entry: &Entry| find(groups, &entry.key).map(|(setting, _)| setting.name);
     let replaced: Vec<_> = overrides.iter().filter_map(name).collect();
-    let kept = entries.iter().filter(|entry| name(entry).is_none_or(|name| !replaced.contains(&name)));
+    let kept = entries
+        .iter()
+        .filter(|entry| name(entry).is_none_or(|name| !replaced.contains(&name)));
     let mut seen = Vec::new();
     for entry in kept.chain(overrides) {
         let (setting, opposite) = find(groups, &entry.key).ok_or_else(|| unknown(groups, entry))?;
-        match (setting.takes, seen.iter().filter(|name| **name == setting.name).count()) {
-            (Takes::Many(_), MAX_REPEATS) => return Err(entry.error(format!("takes at most {MAX_REPEATS} values"))),
-            (Takes::One(_) | Takes::Nothing, 1) => return Err(entry.error("takes one value, and was given more")),
+        match (
+            setting.takes,
+            seen.iter().filter(|name| **name == setting.name).count(),
+        ) {
+            (Takes::Many(_), MAX_REPEATS) => {
+                return Err(entry.error(format!("takes at most {MAX_REPEATS} values")));
+            }
+            (Takes::One(_) | Takes::Nothing, 1) => {
+                return Err(entry.error("takes one value, and was given more"));
+            }
             _ => seen.push(setting.name),
         }
         let value = entry.value.trim();
         if value.is_empty() {
-            return Err(entry.error("is empty").fix("Give it a value, or leave it out"));
+            return Err(entry
+                .error("is empty")
+                .fix("Give it a value, or leave it out"));
         }
         if value.len() > MAX_VALUE_BYTES || value.contains('\0') {
-            return Err(entry.error(format!("is longer than the limit of {MAX_VALUE_BYTES} bytes, or holds a NUL")));
+            return Err(entry.error(format!(
+                "is longer than the limit of {MAX_VALUE_BYTES} bytes, or holds a NUL"
+            )));
         }
         let applied = match opposite {
-            true => values::switch(value).and_then(|on| (setting.apply)(target, if on { "false" } else { "true" })),
+            true => values::switch(value)
+                .and_then(|on| (setting.apply)(target, if on { "false" } else { "true" })),
             false => (setting.apply)(target, value),
         };
         applied.map_err(|why| entry.error(format!("cannot be \"{value}\": {why}")))?;

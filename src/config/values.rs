@@ -20,7 +20,10 @@ pub fn switch(text: &str) -> Parsed<bool> {
 }
 
 pub fn count(text: &str) -> Parsed<u32> {
-    text.parse().ok().filter(|count| *count > 0).ok_or_else(|| "use a whole number from 1".into())
+    text.parse()
+        .ok()
+        .filter(|count| *count > 0)
+        .ok_or_else(|| "use a whole number from 1".into())
 }
 
 /// `10`, `10G`, `10GB` and `10GiB` all mean GiB, as in the clouds' consoles.
@@ -33,10 +36,17 @@ pub fn size_gib(text: &str) -> Parsed<u64> {
         "t" | "tb" | "ti" | "tib" => 1024.0,
         _ => f64::NAN,
     };
-    let digits = Some(number.trim()).filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.'));
+    let digits = Some(number.trim()).filter(|digits| {
+        digits
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || byte == b'.')
+    });
     // "1.000" is one thousand to some and one to others.
     let digits = digits.filter(|digits| !digits.ends_with(".000"));
-    let gib = digits.and_then(|digits| digits.parse::<f64>().ok()).unwrap_or(f64::NAN) * gib_per_unit;
+    let gib = digits
+        .and_then(|digits| digits.parse::<f64>().ok())
+        .unwrap_or(f64::NAN)
+        * gib_per_unit;
     if gib.fract() == 0.0 && (1.0..=MAX_GIB as f64).contains(&gib) {
         return Ok(gib as u64);
     }
@@ -49,7 +59,10 @@ pub fn duration(text: &str) -> Parsed<Duration> {
         return Ok(Duration::MAX);
     }
     // To the parser, a capital M is a month.
-    let parsed = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(&text.to_lowercase()));
+    let parsed = text
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| humantime::parse_duration(&text.to_lowercase()));
     parsed.map_err(|_| "use a duration such as 90s, 15m or 1h, or never".into())
 }
 
@@ -61,19 +74,30 @@ pub fn tag_key(text: &str) -> Parsed<String> {
 }
 
 pub fn tag(text: &str) -> Parsed<TagFilter> {
-    let (key, value) = text.split_once('=').map_or((text, None), |(key, value)| (key, Some(value.trim())));
+    let (key, value) = text
+        .split_once('=')
+        .map_or((text, None), |(key, value)| (key, Some(value.trim())));
     if value.is_some_and(|value| value.chars().count() > MAX_VALUE_CHARS) {
-        return Err(format!("a tag's value has at most {MAX_VALUE_CHARS} characters"));
+        return Err(format!(
+            "a tag's value has at most {MAX_VALUE_CHARS} characters"
+        ));
     }
-    Ok(TagFilter { key: tag_key(key.trim())?, value: value.map(str::to_owned) })
+    Ok(TagFilter {
+        key: tag_key(key.trim())?,
+        value: value.map(str::to_owned),
+    })
 }
 
 /// `vol-…`, Kubernetes' `aws://zone/vol-…`, or a Cinder UUID.
 pub fn volume_id(text: &str) -> Parsed<String> {
-    let in_url = text.strip_prefix("aws://").and_then(|rest| rest.split_once('/'));
+    let in_url = text
+        .strip_prefix("aws://")
+        .and_then(|rest| rest.split_once('/'));
     let id = in_url.map_or(text, |(_zone, id)| id).to_lowercase();
     let is_hex = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let is_ebs = id.strip_prefix("vol-").is_some_and(|digits| !digits.is_empty() && is_hex(digits));
+    let is_ebs = id
+        .strip_prefix("vol-")
+        .is_some_and(|digits| !digits.is_empty() && is_hex(digits));
     let is_uuid = id.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && id.split('-').all(is_hex);
     if is_plain_id(&id) && (is_ebs || is_uuid) {
         return Ok(id);
@@ -83,7 +107,11 @@ pub fn volume_id(text: &str) -> Parsed<String> {
 
 pub fn snapshot_id(text: &str) -> Parsed<String> {
     let id = text.to_lowercase();
-    if is_plain_id(&id) { Ok(id) } else { Err("use a snapshot's ID, or latest".into()) }
+    if is_plain_id(&id) {
+        Ok(id)
+    } else {
+        Err("use a snapshot's ID, or latest".into())
+    }
 }
 
 pub fn role_arn(text: &str) -> Parsed<String> {
@@ -96,7 +124,10 @@ pub fn role_arn(text: &str) -> Parsed<String> {
 /// Tidied, so that `/a//b/` and `/a/b` are one directory.
 pub fn mount_point(text: &str) -> Parsed<PathBuf> {
     let path: PathBuf = PathBuf::from(text).components().collect();
-    if !path.is_absolute() || path.parent().is_none() || path.components().any(|part| part == Component::ParentDir) {
+    if !path.is_absolute()
+        || path.parent().is_none()
+        || path.components().any(|part| part == Component::ParentDir)
+    {
         return Err("use an absolute path below /, without ..".into());
     }
     Ok(path)
@@ -104,13 +135,28 @@ pub fn mount_point(text: &str) -> Parsed<PathBuf> {
 
 /// A name without a type is a service, as it is to systemctl.
 pub fn unit_name(text: &str) -> Parsed<String> {
-    const TYPES: [&str; 8] = ["service", "socket", "target", "mount", "automount", "path", "timer", "swap"];
+    const TYPES: [&str; 8] = [
+        "service",
+        "socket",
+        "target",
+        "mount",
+        "automount",
+        "path",
+        "timer",
+        "swap",
+    ];
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b":-_.@\\".contains(&byte);
     if text.len() > 240 || text.starts_with(['.', '@']) || !text.bytes().all(allowed) {
         return Err("use a systemd unit's name, such as etcd.service".into());
     }
-    let has_type = text.rsplit_once('.').is_some_and(|(_, suffix)| TYPES.contains(&suffix));
-    Ok(if has_type { text.into() } else { format!("{text}.service") })
+    let has_type = text
+        .rsplit_once('.')
+        .is_some_and(|(_, suffix)| TYPES.contains(&suffix));
+    Ok(if has_type {
+        text.into()
+    } else {
+        format!("{text}.service")
+    })
 }
 
 pub fn volume_name(text: &str) -> Parsed<String> {
@@ -127,18 +173,38 @@ mod tests {
 
     #[test]
     fn sizes_are_gib_however_they_are_written() {
-        for text in ["10", "10G", "10g", "10GB", "10 GiB", "10Gi", "10240M", "10.0"] {
+        for text in [
+            "10", "10G", "10g", "10GB", "10 GiB", "10Gi", "10240M", "10.0",
+        ] {
             assert_eq!(size_gib(text), Ok(10), "{text}");
         }
         assert_eq!(size_gib("1.5T"), Ok(1536));
-        for text in ["0", "-1", "1.5G", "500M", "10K", "G", "1e3", "inf", "1,000", "1.000", "99999999999999999999T"] {
+        for text in [
+            "0",
+            "-1",
+            "1.5G",
+            "500M",
+            "10K",
+            "G",
+            "1e3",
+            "inf",
+            "1,000",
+            "1.000",
+            "99999999999999999999T",
+        ] {
             assert!(size_gib(text).is_err(), "{text}");
         }
     }
 
     #[test]
     fn durations_take_units_or_mean_seconds() {
-        for (text, seconds) in [("90", 90), ("90s", 90), ("15M", 900), ("1h 30m", 5400), ("2 min", 120)] {
+        for (text, seconds) in [
+            ("90", 90),
+            ("90s", 90),
+            ("15M", 900),
+            ("1h 30m", 5400),
+            ("2 min", 120),
+        ] {
             assert_eq!(duration(text), Ok(Duration::from_secs(seconds)), "{text}");
         }
         assert!(duration("soon").is_err());

@@ -46,7 +46,10 @@ impl Selector {
         let id = self.id.iter().map(|id| format!("--id {id}"));
         let tags = self.tags.iter().map(|tag| format!("--tag {tag}"));
         let node_tags = self.node_tags.iter().map(|key| format!("--node-tag {key}"));
-        id.chain(tags).chain(node_tags).chain(self.kops.then(|| "--kops".into())).collect()
+        id.chain(tags)
+            .chain(node_tags)
+            .chain(self.kops.then(|| "--kops".into()))
+            .collect()
     }
 }
 
@@ -73,43 +76,88 @@ pub struct VolumeSpec {
 impl VolumeSpec {
     /// The mount point, and the directory of each bind.
     pub fn targets(&self) -> impl Iterator<Item = &PathBuf> {
-        self.disk.mount.iter().chain(self.disk.binds.iter().map(|bind| &bind.target))
+        self.disk
+            .mount
+            .iter()
+            .chain(self.disk.binds.iter().map(|bind| &bind.target))
     }
 
     /// Whether any of its directories lies below one of `outer`'s.
     pub fn is_inside(&self, outer: &Self) -> bool {
-        self.targets().any(|inner| outer.targets().any(|outer| inner.starts_with(outer)))
+        self.targets()
+            .any(|inner| outer.targets().any(|outer| inner.starts_with(outer)))
     }
 
     pub fn validate(&self) -> Result<()> {
         self.validate_selector()?;
         self.validate_create()?;
-        let mount = self.disk.mount.clone().or_else(|| self.selector.kops.then(|| "/mnt/master".into()));
-        Plan { mount, ..self.disk.clone() }.validate()
+        let mount = self
+            .disk
+            .mount
+            .clone()
+            .or_else(|| self.selector.kops.then(|| "/mnt/master".into()));
+        Plan {
+            mount,
+            ..self.disk.clone()
+        }
+        .validate()
     }
 
     /// With a forgotten mount point, a service would start on the root disk.
     pub fn require_mount(&self) -> Result<()> {
         let missing = self.disk.mount.is_none() && !self.selector.kops;
-        refuse(&[(missing, "nothing says where to mount the volume; give --mount DIR")])
+        refuse(&[(
+            missing,
+            "nothing says where to mount the volume; give --mount DIR",
+        )])
     }
 
     fn validate_selector(&self) -> Result<()> {
         let selector = &self.selector;
         let by_tags = !selector.tags.is_empty() || !selector.node_tags.is_empty();
-        let clash = |a: &TagFilter, b: &TagFilter| a.key == b.key && a.value.is_some() && b.value.is_some() && a != b;
-        if let Some(tag) = selector.tags.iter().find(|a| selector.tags.iter().any(|b| clash(a, b))) {
-            let what = format!("the tag {} is given with two values, which no volume can match", tag.key);
+        let clash = |a: &TagFilter, b: &TagFilter| {
+            a.key == b.key && a.value.is_some() && b.value.is_some() && a != b
+        };
+        if let Some(tag) = selector
+            .tags
+            .iter()
+            .find(|a| selector.tags.iter().any(|b| clash(a, b)))
+        {
+            let what = format!(
+                "the tag {} is given with two values, which no volume can match",
+                tag.key
+            );
             return Err(Error::usage(what).fix("Keep one"));
         }
         refuse(&[
-            (selector.no_attach && selector.id.is_none(), "--no-attach needs --id, since it may not ask the cloud"),
-            (selector.is_empty(), "nothing says which volume is meant; give --tag, --node-tag or --id"),
-            (selector.no_attach && by_tags, "--no-attach cannot check tags; give --id alone"),
-            (selector.no_attach && self.detach_on_failure, "--no-attach never detaches; drop --detach-on-failure"),
-            (selector.id.is_some() && selector.takes_any(), "--id names one volume; drop --pool or --kops"),
-            (selector.kops && self.disk.mount.is_some(), "--kops mounts where kops does; drop --mount"),
-            (selector.kops && !self.disk.binds.is_empty(), "--kops may mount several volumes; drop --bind"),
+            (
+                selector.no_attach && selector.id.is_none(),
+                "--no-attach needs --id, since it may not ask the cloud",
+            ),
+            (
+                selector.is_empty(),
+                "nothing says which volume is meant; give --tag, --node-tag or --id",
+            ),
+            (
+                selector.no_attach && by_tags,
+                "--no-attach cannot check tags; give --id alone",
+            ),
+            (
+                selector.no_attach && self.detach_on_failure,
+                "--no-attach never detaches; drop --detach-on-failure",
+            ),
+            (
+                selector.id.is_some() && selector.takes_any(),
+                "--id names one volume; drop --pool or --kops",
+            ),
+            (
+                selector.kops && self.disk.mount.is_some(),
+                "--kops mounts where kops does; drop --mount",
+            ),
+            (
+                selector.kops && !self.disk.binds.is_empty(),
+                "--kops may mount several volumes; drop --bind",
+            ),
         ])
     }
 
@@ -118,17 +166,29 @@ impl VolumeSpec {
         let has_source = options.from_snapshot.is_some() || options.from_volume.is_some();
         if !self.create {
             let asked = *options != VolumeOptions::default() || self.pool_size.is_some();
-            return refuse(&[(asked, "--size and the other settings of a new volume need --create")]);
+            return refuse(&[(
+                asked,
+                "--size and the other settings of a new volume need --create",
+            )]);
         }
         refuse(&[
-            (selector.id.is_some(), "a new volume cannot be given an ID; select it by --tag, or drop --create"),
+            (
+                selector.id.is_some(),
+                "a new volume cannot be given an ID; select it by --tag, or drop --create",
+            ),
             (
                 selector.takes_any() && has_source,
                 "a restore would clone one member's identity into the pool; drop --from-snapshot or --from-volume",
             ),
             (selector.kops, "kops makes its own volumes; drop --create"),
-            (selector.pool && self.pool_size.is_none(), "--pool with --create needs --pool-size"),
-            (!selector.pool && self.pool_size.is_some(), "--pool-size needs --pool"),
+            (
+                selector.pool && self.pool_size.is_none(),
+                "--pool with --create needs --pool-size",
+            ),
+            (
+                !selector.pool && self.pool_size.is_some(),
+                "--pool-size needs --pool",
+            ),
             (
                 !has_source && self.disk.is_read_only(),
                 "--read-only would never format the new volume; drop it or --create",
@@ -150,17 +210,26 @@ impl VolumeSpec {
 pub fn validate_options(options: &VolumeOptions) -> Result<()> {
     let has_source = options.from_snapshot.is_some() || options.from_volume.is_some();
     refuse(&[
-        (options.size_gib.is_none() && !has_source, "a new volume needs --size"),
+        (
+            options.size_gib.is_none() && !has_source,
+            "a new volume needs --size",
+        ),
         (
             options.from_snapshot.is_some() && options.from_volume.is_some(),
             "give --from-snapshot or --from-volume, not both",
         ),
-        (options.iops.is_some() && options.iops_per_gib.is_some(), "give --iops or --iops-per-gib, not both"),
+        (
+            options.iops.is_some() && options.iops_per_gib.is_some(),
+            "give --iops or --iops-per-gib, not both",
+        ),
     ])
 }
 
 fn refuse(rules: &[(bool, &str)]) -> Result<()> {
-    rules.iter().find(|(broken, _)| *broken).map_or(Ok(()), |(_, why)| Err(Error::usage(*why)))
+    rules
+        .iter()
+        .find(|(broken, _)| *broken)
+        .map_or(Ok(()), |(_, why)| Err(Error::usage(*why)))
 }
 
 #[cfg(test)]
@@ -170,8 +239,18 @@ mod tests {
     #[test]
     fn the_stored_key_never_changes_and_ignores_order() {
         let (a, b) = (TagFilter::equals("a", "1"), TagFilter::equals("b", "2"));
-        let key = |tags| Selector { tags, node_tags: vec!["member".into()], ..Selector::default() }.key();
-        assert_eq!(key(vec![a.clone(), b.clone()]), "a3b102c4df7dd2ab27c93bd24e9cd2f9");
+        let key = |tags| {
+            Selector {
+                tags,
+                node_tags: vec!["member".into()],
+                ..Selector::default()
+            }
+            .key()
+        };
+        assert_eq!(
+            key(vec![a.clone(), b.clone()]),
+            "a3b102c4df7dd2ab27c93bd24e9cd2f9"
+        );
         assert_eq!(key(vec![b, a]), "a3b102c4df7dd2ab27c93bd24e9cd2f9");
     }
 }

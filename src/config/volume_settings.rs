@@ -7,7 +7,15 @@ use super::setting::{Group, Setting, add, set};
 use super::{VolumeSpec, values};
 use crate::disk;
 
-pub const GROUPS: &[&Group<VolumeSpec>] = &[&WHICH, &FILE_SYSTEM, &MOUNT, &CREATE, &NEW_VOLUME, &HAND_OFF, &BOOT];
+pub const GROUPS: &[&Group<VolumeSpec>] = &[
+    &WHICH,
+    &FILE_SYSTEM,
+    &MOUNT,
+    &CREATE,
+    &NEW_VOLUME,
+    &HAND_OFF,
+    &BOOT,
+];
 
 pub const WHICH: Group<VolumeSpec> = Group {
     heading: "Which volume",
@@ -133,7 +141,12 @@ pub const MOUNT: Group<VolumeSpec> = Group {
             name: "mount-options",
             takes: One("OPTIONS"),
             help: "As for mount -o, such as noatime,nodev",
-            apply: |spec, text| set(&mut spec.disk.mount_options, text.parse::<disk::MountOptions>()),
+            apply: |spec, text| {
+                set(
+                    &mut spec.disk.mount_options,
+                    text.parse::<disk::MountOptions>(),
+                )
+            },
         },
         Setting {
             name: "read-only",
@@ -175,7 +188,12 @@ pub const MOUNT: Group<VolumeSpec> = Group {
             name: "existing-files",
             takes: One("refuse|hide"),
             help: "What to do with files in the mount point when the volume is blank [default: refuse]",
-            apply: |spec, text| set(&mut spec.disk.existing_files, text.parse::<disk::ExistingFiles>()),
+            apply: |spec, text| {
+                set(
+                    &mut spec.disk.existing_files,
+                    text.parse::<disk::ExistingFiles>(),
+                )
+            },
         },
         Setting {
             name: "seal",
@@ -231,13 +249,23 @@ pub const NEW_VOLUME: Group<VolumeSpec> = Group {
             name: "iops-per-gib",
             takes: One("N"),
             help: "Its IOPS by size, within the type's limits",
-            apply: |spec, text| set(&mut spec.options.iops_per_gib, values::count(text).map(u64::from)),
+            apply: |spec, text| {
+                set(
+                    &mut spec.options.iops_per_gib,
+                    values::count(text).map(u64::from),
+                )
+            },
         },
         Setting {
             name: "throughput",
             takes: One("MIB/S"),
             help: "Its throughput",
-            apply: |spec, text| set(&mut spec.options.throughput, values::count(text).map(u64::from)),
+            apply: |spec, text| {
+                set(
+                    &mut spec.options.throughput,
+                    values::count(text).map(u64::from),
+                )
+            },
         },
         Setting {
             name: "encrypted",

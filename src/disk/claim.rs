@@ -29,22 +29,32 @@ pub struct Claim<'a> {
 impl<'a> Claim<'a> {
     /// Locks `disk` in order to work on `part`, which is that disk or a partition of it.
     pub fn take(disk: &Device, part: &'a Device, deadline: Deadline) -> Result<Self> {
-        let lock = disk.reopen(false, 0).or_exit(Exit::Unavailable, || format!("cannot open {disk}"))?;
+        let lock = disk
+            .reopen(false, 0)
+            .or_exit(Exit::Unavailable, || format!("cannot open {disk}"))?;
         let (start, mut waiting) = (Instant::now(), Waiting::default());
         let attempt = || {
             if start.elapsed() > QUIET_WAIT {
-                waiting.say(Instant::now(), &format!("another program has locked {disk}"));
+                waiting.say(
+                    Instant::now(),
+                    &format!("another program has locked {disk}"),
+                );
             }
             lock.try_lock()
         };
-        retry_for(lock_wait(deadline), attempt, |error| matches!(error, TryLockError::WouldBlock)).map_err(
-            |cause| {
-                Error::new(Exit::Unavailable, format!("cannot lock {disk}: {cause}"))
-                    .fix("`lslocks` shows who holds it")
-            },
-        )?;
+        retry_for(lock_wait(deadline), attempt, |error| {
+            matches!(error, TryLockError::WouldBlock)
+        })
+        .map_err(|cause| {
+            Error::new(Exit::Unavailable, format!("cannot lock {disk}: {cause}"))
+                .fix("`lslocks` shows who holds it")
+        })?;
         part.verify()?;
-        Ok(Self { part, lock, writer: OnceCell::new() })
+        Ok(Self {
+            part,
+            lock,
+            writer: OnceCell::new(),
+        })
     }
 
     pub fn lock(&self) -> &File {
@@ -56,12 +66,16 @@ impl<'a> Claim<'a> {
         let part = self.part;
         self.writer()?
             .write_all_at(bytes, offset)
-            .or_exit(Exit::Disk, || format!("cannot write {part} at byte {offset}"))
+            .or_exit(Exit::Disk, || {
+                format!("cannot write {part} at byte {offset}")
+            })
     }
 
     /// Returns once everything written so far, by anyone, would survive a power cut.
     pub fn flush(&self) -> Result<()> {
-        self.writer()?.sync_all().or_exit(Exit::Disk, || format!("cannot flush {}", self.part))
+        self.writer()?
+            .sync_all()
+            .or_exit(Exit::Disk, || format!("cannot flush {}", self.part))
     }
 
     /// mkfs, fsck and mount read through the page cache, which may date from before the volume was used elsewhere.
@@ -77,8 +91,9 @@ impl<'a> Claim<'a> {
         }
         let part = self.part;
         part.verify()?;
-        let writer =
-            part.reopen(true, libc::O_DIRECT).or_exit(Exit::Disk, || format!("cannot open {part} to write"))?;
+        let writer = part
+            .reopen(true, libc::O_DIRECT)
+            .or_exit(Exit::Disk, || format!("cannot open {part} to write"))?;
         Ok(self.writer.get_or_init(|| writer))
     }
 }
@@ -123,9 +138,12 @@ pub fn wait_until_free(device: &Device) -> Result<()> {
 /// A child has copies of every open file from fork to exec, and so would prolong another thread's [`Exclusive`].
 pub fn hold_forks() -> MutexGuard<'static, ()> {
     static FORKS: Mutex<()> = Mutex::new(());
-    FORKS.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    FORKS
+        .lock()
+        .unwrap_or_else(|poisoned| poisoned.into_inner())
 }
 
 fn wait_while_busy<T>(device: &Device, attempt: impl Fn() -> Result<Option<T>>) -> Result<T> {
-    retry_for(BUSY_WAIT, || attempt().transpose().ok_or(()), |()| true).unwrap_or_else(|()| Err(users::in_use(device)))
+    retry_for(BUSY_WAIT, || attempt().transpose().ok_or(()), |()| true)
+        .unwrap_or_else(|()| Err(users::in_use(device)))
 }

@@ -36,11 +36,25 @@ pub struct Device {
 impl Device {
     pub(super) fn open(block: Block, volume_id: &str, may_format: bool) -> io::Result<Self> {
         let path = block.node();
-        let file = OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(&path)?;
-        let number = block_number(&file.metadata()?).filter(|number| block.number() == Some(*number));
-        let number = number.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "the node is another device's"))?;
+        let file = OpenOptions::new()
+            .read(true)
+            .custom_flags(libc::O_DIRECT)
+            .open(&path)?;
+        let number =
+            block_number(&file.metadata()?).filter(|number| block.number() == Some(*number));
+        let number = number.ok_or_else(|| {
+            io::Error::new(io::ErrorKind::NotFound, "the node is another device's")
+        })?;
         let fingerprint = fingerprint(&block);
-        Ok(Self { block, path, number, file: Arc::new(file), volume_id: volume_id.to_owned(), may_format, fingerprint })
+        Ok(Self {
+            block,
+            path,
+            number,
+            file: Arc::new(file),
+            volume_id: volume_id.to_owned(),
+            may_format,
+            fingerprint,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -52,7 +66,8 @@ impl Device {
     }
 
     pub fn size_bytes(&self) -> Result<u64> {
-        rustix::fs::seek(&self.file, SeekFrom::End(0)).or_exit(Exit::Disk, || format!("cannot read the size of {self}"))
+        rustix::fs::seek(&self.file, SeekFrom::End(0))
+            .or_exit(Exit::Disk, || format!("cannot read the size of {self}"))
     }
 
     pub(super) fn block(&self) -> &Block {
@@ -69,8 +84,14 @@ impl Device {
 
     /// The part of the disk that holds the file system: one partition, or all of it.
     pub(super) fn part(&self, partition: Option<u32>) -> Result<Self> {
-        let Some(number) = partition else { return Ok(self.clone()) };
-        let find = || self.block.partitions().find(|block| block.partition_number() == Some(number));
+        let Some(number) = partition else {
+            return Ok(self.clone());
+        };
+        let find = || {
+            self.block
+                .partitions()
+                .find(|block| block.partition_number() == Some(number))
+        };
         let block = retry_for(PARTITION_WAIT, || find().ok_or(()), |()| true).map_err(|()| {
             let names: Vec<String> = self.block.partitions().map(|block| block.name()).collect();
             let fix = match names.is_empty() {
@@ -79,30 +100,48 @@ impl Device {
             };
             Error::new(Exit::Refused, format!("{self} has no partition {number}")).fix(fix)
         })?;
-        Self::open(block, &self.volume_id, false)
-            .or_exit(Exit::Disk, || format!("cannot open partition {number} of {self}"))
+        Self::open(block, &self.volume_id, false).or_exit(Exit::Disk, || {
+            format!("cannot open partition {number} of {self}")
+        })
     }
 
     /// Fails unless the path still leads to the disk that was identified. Tools and mount(2) go by the path.
     pub(super) fn verify(&self) -> Result<()> {
-        if number_at(&self.path) == Some(self.number) && fingerprint(&self.block) == self.fingerprint {
+        if number_at(&self.path) == Some(self.number)
+            && fingerprint(&self.block) == self.fingerprint
+        {
             return Ok(());
         }
-        Err(Error::new(Exit::Unavailable, format!("{self} went away or was replaced by another disk"))
-            .fix("Check that the volume is still attached, and run volinit again"))
+        Err(Error::new(
+            Exit::Unavailable,
+            format!("{self} went away or was replaced by another disk"),
+        )
+        .fix("Check that the volume is still attached, and run volinit again"))
     }
 
     /// Opens the same device a second time.
     pub(super) fn reopen(&self, write: bool, flags: i32) -> io::Result<File> {
-        let file = OpenOptions::new().read(true).write(write).custom_flags(flags).open(&self.path)?;
+        let file = OpenOptions::new()
+            .read(true)
+            .write(write)
+            .custom_flags(flags)
+            .open(&self.path)?;
         let is_same = block_number(&file.metadata()?) == Some(self.number);
-        if is_same { Ok(file) } else { Err(io::Error::other("another disk has taken its name")) }
+        if is_same {
+            Ok(file)
+        } else {
+            Err(io::Error::other("another disk has taken its name"))
+        }
     }
 
     /// `offset` and the length are whole sectors, and `bytes` starts a [`Buffer`].
     pub(super) fn read(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
         self.file.read_exact_at(bytes, offset).map_err(|cause| {
-            Error::new(Exit::Refused, format!("cannot read {self} at byte {offset}: {cause}")).fix(
+            Error::new(
+                Exit::Refused,
+                format!("cannot read {self} at byte {offset}: {cause}"),
+            )
+            .fix(
                 "A volume that cannot be read is never taken for blank; \
                  check the kernel log and the volume's status, then try again",
             )
@@ -131,7 +170,10 @@ fn fingerprint(block: &Block) -> [Option<String>; 2] {
 }
 
 fn block_number(metadata: &fs::Metadata) -> Option<Dev> {
-    metadata.file_type().is_block_device().then(|| metadata.rdev())
+    metadata
+        .file_type()
+        .is_block_device()
+        .then(|| metadata.rdev())
 }
 
 /// The number of the block device that `path` leads to.
@@ -149,7 +191,10 @@ impl Buffer {
     pub fn new(length: usize) -> Self {
         let memory = vec![0; length + BLOCK];
         let start = memory.as_ptr().addr().wrapping_neg() % BLOCK;
-        Self { memory, aligned: start..start + length }
+        Self {
+            memory,
+            aligned: start..start + length,
+        }
     }
 }
 

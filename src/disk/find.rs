@@ -46,10 +46,15 @@ pub fn find(identity: &Identity) -> Result<Option<Device>> {
 
 /// The first of these volumes that a serial or a link names, from one pass over the disks. [`find`] can confirm it.
 pub fn first_present<'a>(volume_ids: &[&'a str]) -> Option<&'a str> {
-    let mut texts: Vec<String> = Block::disks().flat_map(|disk| ids_of(&disk).collect::<Vec<_>>()).collect();
+    let mut texts: Vec<String> = Block::disks()
+        .flat_map(|disk| ids_of(&disk).collect::<Vec<_>>())
+        .collect();
     let links = sysfs::entries(Path::new(BY_ID)).filter(|link| disk_without_serial(link).is_some());
     texts.extend(links.map(|link| link_name(&link)));
-    volume_ids.iter().copied().find(|id| texts.iter().any(|text| carries(text, id)))
+    volume_ids
+        .iter()
+        .copied()
+        .find(|id| texts.iter().any(|text| carries(text, id)))
 }
 
 fn ids_of(block: &Block) -> impl Iterator<Item = String> {
@@ -59,11 +64,20 @@ fn ids_of(block: &Block) -> impl Iterator<Item = String> {
 pub(super) fn search(identity: &Identity) -> Result<Search> {
     let id = &identity.volume_id;
     let mut may_format = true;
-    let mut blocks: Vec<Block> = Block::disks().filter(|block| identity.is_shown_by(block)).collect();
+    let mut blocks: Vec<Block> = Block::disks()
+        .filter(|block| identity.is_shown_by(block))
+        .collect();
     if blocks.is_empty() {
         blocks = identity.linked();
     }
-    if let (true, Locator::Name { may_format: trusted, .. }) = (blocks.is_empty(), &identity.locator) {
+    if let (
+        true,
+        Locator::Name {
+            may_format: trusted,
+            ..
+        },
+    ) = (blocks.is_empty(), &identity.locator)
+    {
         may_format = *trusted;
         blocks.extend(identity.named());
     }
@@ -74,7 +88,8 @@ pub(super) fn search(identity: &Identity) -> Result<Search> {
             Ok(device) => device,
             Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
                 let what = format!("cannot open {} for {id}: {cause}", block.node().display());
-                return Err(Error::new(Exit::Other, what).fix("Run volinit as root, with access to the host's devices"));
+                return Err(Error::new(Exit::Other, what)
+                    .fix("Run volinit as root, with access to the host's devices"));
             }
             Err(cause) => {
                 log::debug!("{} is not ready: {cause}", block.node().display());
@@ -90,8 +105,11 @@ pub(super) fn search(identity: &Identity) -> Result<Search> {
             outcome if device.size_bytes()? == 0 => outcome.or_arriving(),
             Search::Found(first) => {
                 let (first, second) = (first.path().display(), device.path().display());
-                return Err(Error::new(Exit::Refused, format!("both {first} and {second} claim to be {id}"))
-                    .fix("volinit will not guess; detach the one that is not"));
+                return Err(Error::new(
+                    Exit::Refused,
+                    format!("both {first} and {second} claim to be {id}"),
+                )
+                .fix("volinit will not guess; detach the one that is not"));
             }
             _ => Search::Found(device),
         };
@@ -101,7 +119,11 @@ pub(super) fn search(identity: &Identity) -> Result<Search> {
 
 impl Search {
     fn or_arriving(self) -> Self {
-        if let Self::Found(_) = self { self } else { Self::Arriving }
+        if let Self::Found(_) = self {
+            self
+        } else {
+            Self::Arriving
+        }
     }
 }
 
@@ -111,10 +133,14 @@ impl Identity {
         let block = device.block();
         match &self.locator {
             // Two mount namespaces can have different files at one path.
-            Locator::BackingFile(image) => {
-                image.metadata().is_ok_and(|image| sys::loop_backing(device) == Ok((image.dev(), image.ino())))
+            Locator::BackingFile(image) => image
+                .metadata()
+                .is_ok_and(|image| sys::loop_backing(device) == Ok((image.dev(), image.ino()))),
+            _ => {
+                self.is_shown_by(block)
+                    || self.linked().contains(block)
+                    || self.named().as_ref() == Some(block)
             }
-            _ => self.is_shown_by(block) || self.linked().contains(block) || self.named().as_ref() == Some(block),
         }
     }
 
@@ -136,27 +162,41 @@ impl Identity {
         if let Locator::BackingFile(_) = self.locator {
             return Vec::new();
         }
-        let links = sysfs::entries(Path::new(BY_ID)).filter(|link| carries(&link_name(link), &self.volume_id));
-        let mut blocks: Vec<Block> = links.filter_map(|link| disk_without_serial(&link)).collect();
+        let links = sysfs::entries(Path::new(BY_ID))
+            .filter(|link| carries(&link_name(link), &self.volume_id));
+        let mut blocks: Vec<Block> = links
+            .filter_map(|link| disk_without_serial(&link))
+            .collect();
         blocks.sort_by_key(Block::name);
         blocks.dedup();
         blocks
     }
 
     pub(super) fn named(&self) -> Option<Block> {
-        let Locator::Name { path, .. } = &self.locator else { return None };
+        let Locator::Name { path, .. } = &self.locator else {
+            return None;
+        };
         // Xen's driver calls sdf xvdf.
-        let on_xen = path.to_str().and_then(|path| path.strip_prefix("/dev/sd")).map(|rest| format!("/dev/xvd{rest}"));
-        on_xen.and_then(|path| disk_without_serial(path.as_ref())).or_else(|| disk_without_serial(path))
+        let on_xen = path
+            .to_str()
+            .and_then(|path| path.strip_prefix("/dev/sd"))
+            .map(|rest| format!("/dev/xvd{rest}"));
+        on_xen
+            .and_then(|path| disk_without_serial(path.as_ref()))
+            .or_else(|| disk_without_serial(path))
     }
 }
 
 fn disk_without_serial(path: &Path) -> Option<Block> {
-    Block::numbered(number_at(path)?).filter(|block| block.partition_number().is_none() && block.serial().is_none())
+    Block::numbered(number_at(path)?)
+        .filter(|block| block.partition_number().is_none() && block.serial().is_none())
 }
 
 fn link_name(link: &Path) -> String {
-    link.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    link.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 pub(super) fn backing_file(block: &Block) -> Option<PathBuf> {
@@ -175,17 +215,30 @@ pub(super) fn volume_id_of(block: &Block) -> Option<String> {
 
 fn whole_id_in(text: &str) -> Option<String> {
     let ebs = text.match_indices("vol").find_map(|(at, _)| {
-        let digits = text[at + 3..].trim_start_matches('-').split(|c: char| !c.is_ascii_alphanumeric()).next()?;
-        let is_id = matches!(digits.len(), 8 | 17) && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+        let digits = text[at + 3..]
+            .trim_start_matches('-')
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .next()?;
+        let is_id =
+            matches!(digits.len(), 8 | 17) && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
         is_id.then(|| format!("vol-{digits}"))
     });
-    let uuid = || (0..text.len()).filter_map(|at| text.get(at..at + UUID_LENGTH)).find(|part| is_uuid(part));
+    let uuid = || {
+        (0..text.len())
+            .filter_map(|at| text.get(at..at + UUID_LENGTH))
+            .find(|part| is_uuid(part))
+    };
     ebs.or_else(|| uuid().map(str::to_owned))
 }
 
 fn is_uuid(text: &str) -> bool {
-    let fits =
-        |(at, byte): (usize, u8)| if matches!(at, 8 | 13 | 18 | 23) { byte == b'-' } else { byte.is_ascii_hexdigit() };
+    let fits = |(at, byte): (usize, u8)| {
+        if matches!(at, 8 | 13 | 18 | 23) {
+            byte == b'-'
+        } else {
+            byte.is_ascii_hexdigit()
+        }
+    };
     text.len() == UUID_LENGTH && text.bytes().enumerate().all(fits)
 }
 
@@ -193,12 +246,13 @@ fn is_uuid(text: &str) -> bool {
 fn carries(text: &str, volume_id: &str) -> bool {
     let (text, id) = (text.to_ascii_lowercase(), volume_id.to_ascii_lowercase());
     let short = id.get(..SHORT_SERIAL).filter(|_| is_uuid(&id));
-    let forms = [Some(id.as_str()), Some(&id.replace('-', "")), short].map(|form| form.unwrap_or("").to_owned());
+    let forms = [Some(id.as_str()), Some(&id.replace('-', "")), short]
+        .map(|form| form.unwrap_or("").to_owned());
     forms.iter().filter(|form| !form.is_empty()).any(|form| {
         text.match_indices(form).any(|(at, _)| {
             let (before, after) = (&text[..at], &text[at + form.len()..]);
-            let starts =
-                !before.ends_with(|c: char| c.is_ascii_alphanumeric()) || ["wwn-0x", "scsi-3"].contains(&before);
+            let starts = !before.ends_with(|c: char| c.is_ascii_alphanumeric())
+                || ["wwn-0x", "scsi-3"].contains(&before);
             starts && !after.starts_with(|c: char| c.is_ascii_alphanumeric())
         })
     })
@@ -216,10 +270,16 @@ mod tests {
         for (text, id) in [
             ("vol0123456789abcdef0", EBS),
             ("vol-0123456789abcdef0", EBS),
-            ("nvme-Amazon_Elastic_Block_Store_vol0123456789abcdef0-ns-1", EBS),
+            (
+                "nvme-Amazon_Elastic_Block_Store_vol0123456789abcdef0-ns-1",
+                EBS,
+            ),
             ("6a1b2c3d-1111-4222-8", CINDER),
             ("virtio-6a1b2c3d-1111-4222-8", CINDER),
-            ("scsi-0QEMU_QEMU_HARDDISK_6a1b2c3d-1111-4222-8333-444455556666", CINDER),
+            (
+                "scsi-0QEMU_QEMU_HARDDISK_6a1b2c3d-1111-4222-8333-444455556666",
+                CINDER,
+            ),
             ("naa.6A1B2C3D111142228333444455556666", CINDER),
             ("wwn-0x6a1b2c3d111142228333444455556666", CINDER),
         ] {

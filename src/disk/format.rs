@@ -19,7 +19,12 @@ const HEAD: u64 = 128 << 10;
 /// How much of each end an erase zeroes, for the formats that the probe has no name for.
 const ERASED_EDGE: u64 = MIB;
 
-pub fn format(claim: &Claim<'_>, exclusive: Exclusive, permit: &Permit, plan: &Plan) -> Result<Superblock> {
+pub fn format(
+    claim: &Claim<'_>,
+    exclusive: Exclusive,
+    permit: &Permit,
+    plan: &Plan,
+) -> Result<Superblock> {
     let (device, kind) = (claim.part, plan.new_fs());
     let mkfs = Tool::mkfs(kind)?;
     let args = MkfsArgs::parse(kind, &plan.mkfs_args).map_err(Error::usage)?;
@@ -34,7 +39,9 @@ pub fn format(claim: &Claim<'_>, exclusive: Exclusive, permit: &Permit, plan: &P
         },
     };
     match permit.grounds() {
-        Grounds::Zeros | Grounds::EncryptedNoise => write_marker(claim, permit.marker_offset(), &marker)?,
+        Grounds::Zeros | Grounds::EncryptedNoise => {
+            write_marker(claim, permit.marker_offset(), &marker)?
+        }
         Grounds::Interrupted(_) => wipe_attempt(claim, permit.signatures())?,
         Grounds::Erase => {
             erase(claim, permit.signatures())?;
@@ -44,17 +51,30 @@ pub fn format(claim: &Claim<'_>, exclusive: Exclusive, permit: &Permit, plan: &P
     claim.drop_cache();
     drop(exclusive);
 
-    let line = args.command_line(&marker.uuid.to_string(), plan.label.as_deref(), marker.erased);
+    let line = args.command_line(
+        &marker.uuid.to_string(),
+        plan.label.as_deref(),
+        marker.erased,
+    );
     let outcome = mkfs.run(claim, &line, &[])?;
     if !outcome.status.success() {
-        return Err(mkfs.failure(claim, &outcome).fix("The next run will start the format again"));
+        return Err(mkfs
+            .failure(claim, &outcome)
+            .fix("The next run will start the format again"));
     }
     claim.flush()?;
-    let is_new = |sb: &Superblock| sb.kind() == kind && sb.uuid == marker.uuid && sb.health == Health::Sound;
-    let superblock = probe::primaries(device)?.into_iter().find(is_new).ok_or_else(|| {
-        Error::new(Exit::Disk, format!("mkfs.{kind} succeeded, but {device} does not hold the new file system"))
+    let is_new =
+        |sb: &Superblock| sb.kind() == kind && sb.uuid == marker.uuid && sb.health == Health::Sound;
+    let superblock = probe::primaries(device)?
+        .into_iter()
+        .find(is_new)
+        .ok_or_else(|| {
+            Error::new(
+                Exit::Disk,
+                format!("mkfs.{kind} succeeded, but {device} does not hold the new file system"),
+            )
             .fix("Check --mkfs-arg, and which mkfs is in PATH")
-    })?;
+        })?;
     clear_markers(claim)?;
     Ok(superblock)
 }
@@ -62,7 +82,10 @@ pub fn format(claim: &Claim<'_>, exclusive: Exclusive, permit: &Permit, plan: &P
 /// Zeroes each marker that is still there. Where mkfs or a user has since put something else, that stays.
 pub fn clear_markers(claim: &Claim<'_>) -> Result<()> {
     let size = claim.part.size_bytes()?;
-    for (offset, _) in marker::PLACES.into_iter().filter(|(_, least)| size >= *least) {
+    for (offset, _) in marker::PLACES
+        .into_iter()
+        .filter(|(_, least)| size >= *least)
+    {
         let mut sector = sector(claim)?;
         claim.part.read(offset, &mut sector)?;
         if Marker::parse(&sector).is_some() {
@@ -78,7 +101,12 @@ pub fn clear_markers(claim: &Claim<'_>) -> Result<()> {
 
 /// One sector, because a longer write could be torn and leave a volume that is neither blank nor marked.
 fn write_marker(claim: &Claim<'_>, offset: u64, marker: &Marker) -> Result<()> {
-    let too_long = || Error::usage(format!("the volume ID is longer than {} bytes", marker::MAX_ID_BYTES));
+    let too_long = || {
+        Error::usage(format!(
+            "the volume ID is longer than {} bytes",
+            marker::MAX_ID_BYTES
+        ))
+    };
     let mut sector = sector(claim)?;
     sector[..marker::LENGTH].copy_from_slice(&marker.encode().ok_or_else(too_long)?);
     claim.write(offset, &sector)?;
@@ -110,13 +138,19 @@ pub fn forget_partitions(claim: &Claim<'_>) {
     if claim.part.block().partitions().next().is_some()
         && let Err(cause) = sys::reread_partitions(claim.part)
     {
-        log::warn!("the kernel still lists the old partitions of {}: {cause}", claim.part);
+        log::warn!(
+            "the kernel still lists the old partitions of {}: {cause}",
+            claim.part
+        );
     }
 }
 
 fn zero_signatures(claim: &Claim<'_>, signatures: &[Signature]) -> Result<()> {
     let (size, block) = (claim.part.size_bytes()?, BLOCK as u64);
-    let mut blocks = signatures.iter().map(|signature| signature.offset / block * block).filter(|at| *at >= HEAD);
+    let mut blocks = signatures
+        .iter()
+        .map(|signature| signature.offset / block * block)
+        .filter(|at| *at >= HEAD);
     blocks.try_for_each(|offset| zero(claim, offset, block.min(size - offset)))
 }
 
@@ -126,7 +160,9 @@ fn zero(claim: &Claim<'_>, offset: u64, length: u64) -> Result<()> {
 
 fn sector(claim: &Claim<'_>) -> Result<Buffer> {
     let size = rustix::fs::ioctl_blksszget(claim.part);
-    Ok(Buffer::new(size.or_exit(Exit::Disk, || format!("cannot read the sector size of {}", claim.part))? as usize))
+    Ok(Buffer::new(size.or_exit(Exit::Disk, || {
+        format!("cannot read the sector size of {}", claim.part)
+    })? as usize))
 }
 
 fn new_uuid() -> Result<Uuid> {

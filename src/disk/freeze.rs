@@ -33,10 +33,16 @@ impl Frozen {
 /// `None` if nothing of the device is mounted writable here.
 pub fn freeze(device: &Device) -> Result<Option<Frozen>> {
     let since = Instant::now();
-    let guardians = grow::writable_file_systems(device)?.into_iter().map(|(_, directory)| Guardian::start(&directory));
-    let guardians =
-        guardians.collect::<io::Result<Vec<_>>>().or_exit(Exit::Disk, || format!("cannot freeze {device}"))?;
-    Ok((!guardians.is_empty()).then_some(Frozen { _guardians: guardians, since }))
+    let guardians = grow::writable_file_systems(device)?
+        .into_iter()
+        .map(|(_, directory)| Guardian::start(&directory));
+    let guardians = guardians
+        .collect::<io::Result<Vec<_>>>()
+        .or_exit(Exit::Disk, || format!("cannot freeze {device}"))?;
+    Ok((!guardians.is_empty()).then_some(Frozen {
+        _guardians: guardians,
+        since,
+    }))
 }
 
 struct Guardian {
@@ -57,7 +63,11 @@ impl Guardian {
             pid => Pid::from_raw(pid),
         };
         drop((no_other_forks, childs_end));
-        let guardian = Self { pid, line, since: Instant::now() };
+        let guardian = Self {
+            pid,
+            line,
+            since: Instant::now(),
+        };
         let mut errno = [0; 4];
         (&guardian.line).read_exact(&mut errno)?;
         match i32::from_ne_bytes(errno) {
@@ -90,7 +100,9 @@ fn guard(directory: &File, mut line: &UnixStream, parents_end: &UnixStream) -> !
         libc::sigfillset(&mut all);
         libc::sigprocmask(libc::SIG_SETMASK, &all, std::ptr::null_mut());
     }
-    let errno = sys::freeze(directory).err().map_or(0, |errno| errno.raw_os_error());
+    let errno = sys::freeze(directory)
+        .err()
+        .map_or(0, |errno| errno.raw_os_error());
     let _ = line.write_all(&errno.to_ne_bytes());
     if errno == 0 {
         let _ = line.read_exact(&mut [0]);

@@ -24,17 +24,20 @@ pub enum Reason {
 }
 
 pub fn reason(superblock: &Superblock, plan: &Plan) -> Option<Reason> {
-    let Detail::Ext4(ext4) = &superblock.detail else { return None };
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
+    let Detail::Ext4(ext4) = &superblock.detail else {
+        return None;
+    };
+    let now = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_secs());
     match plan.fsck {
         _ if plan.is_read_only() => None,
         FsckPolicy::Never => None,
         FsckPolicy::Always => Some(Reason::Asked),
         FsckPolicy::Auto if ext4.has_errors => Some(Reason::Errors),
         FsckPolicy::Auto if ext4.unclean => Some(Reason::Unclean),
-        FsckPolicy::Auto => {
-            (ext4.mounts_used_up || ext4.check_due.is_some_and(|due| now >= due)).then_some(Reason::Routine)
-        }
+        FsckPolicy::Auto => (ext4.mounts_used_up || ext4.check_due.is_some_and(|due| now >= due))
+            .then_some(Reason::Routine),
     }
 }
 
@@ -44,7 +47,8 @@ pub fn reason(superblock: &Superblock, plan: &Plan) -> Option<Reason> {
 /// superblock can count groups whose descriptors are only in the journal. e2fsck replays first.
 pub fn reason_after_rejection(superblock: &Superblock, plan: &Plan) -> Option<Reason> {
     let needs_replay = matches!(&superblock.detail, Detail::Ext4(ext4) if ext4.needs_replay);
-    (needs_replay && plan.fsck != FsckPolicy::Never && !plan.is_read_only()).then_some(Reason::Replay)
+    (needs_replay && plan.fsck != FsckPolicy::Never && !plan.is_read_only())
+        .then_some(Reason::Replay)
 }
 
 /// `None` if the check is only routine and e2fsck is missing, which is no reason to stop a boot.
@@ -60,19 +64,31 @@ pub fn tool(reason: Reason) -> Result<Option<Tool>> {
 }
 
 pub fn check(claim: &Claim<'_>, reason: Reason, timings: &mut Timings) -> Result<()> {
-    let Some(e2fsck) = tool(reason)? else { return Ok(()) };
+    let Some(e2fsck) = tool(reason)? else {
+        return Ok(());
+    };
     let device = claim.part;
     let (why, flags) = match reason {
         Reason::Asked => ("--fsck is `always`", "-pf"),
         Reason::Errors => ("its superblock records errors", "-p"),
         Reason::Unclean => ("it has no journal and was not unmounted", "-p"),
-        Reason::Replay => ("the kernel cannot mount it until its journal is replayed", "-p"),
+        Reason::Replay => (
+            "the kernel cannot mount it until its journal is replayed",
+            "-p",
+        ),
         Reason::Routine => ("its routine check is due", "-p"),
     };
     log::info!("running e2fsck on {device}, because {why}");
     let outcome = e2fsck.run(claim, &[flags.into()], &[WHOLE_SECTOR_WRITES])?;
-    if !outcome.status.code().is_some_and(|code| FIT_TO_MOUNT.contains(&code)) {
-        let fix = format!("Take a snapshot, then run `e2fsck -f {}` by hand", device.path().display());
+    if !outcome
+        .status
+        .code()
+        .is_some_and(|code| FIT_TO_MOUNT.contains(&code))
+    {
+        let fix = format!(
+            "Take a snapshot, then run `e2fsck -f {}` by hand",
+            device.path().display()
+        );
         return Err(e2fsck.failure(claim, &outcome).fix(fix));
     }
     if !outcome.status.success() {

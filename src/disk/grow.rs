@@ -35,9 +35,13 @@ pub fn grow_mounted(device: &Device) -> Result<bool> {
 /// One open directory for each file system of the device that is mounted writable.
 pub(super) fn writable_file_systems(device: &Device) -> Result<Vec<(Block, File)>> {
     let mut found: Vec<(Block, File)> = Vec::new();
-    for entry in mounts::mounts_of(device)?.iter().filter(|entry| !entry.read_only && entry.target.is_dir()) {
-        let directory =
-            File::open(&entry.target).or_exit(Exit::Disk, || format!("cannot open {}", entry.target.display()))?;
+    for entry in mounts::mounts_of(device)?
+        .iter()
+        .filter(|entry| !entry.read_only && entry.target.is_dir())
+    {
+        let directory = File::open(&entry.target).or_exit(Exit::Disk, || {
+            format!("cannot open {}", entry.target.display())
+        })?;
         let block = entry.block_number().and_then(Block::numbered);
         let block = block.filter(|block| found.iter().all(|(seen, _)| seen != block));
         // Another file system may cover this mount.
@@ -60,24 +64,40 @@ pub(super) fn grow(
         return Ok(false);
     }
     let mut own_timings = Timings::start(Instant::now());
-    let capacity = || rustix::fs::fstatvfs(&directory).map(|stat| stat.f_blocks).ok();
+    let capacity = || {
+        rustix::fs::fstatvfs(&directory)
+            .map(|stat| stat.f_blocks)
+            .ok()
+    };
     let (before, blocks) = (capacity(), size / superblock.block_size);
     match superblock.detail {
         Detail::Ext4(_) => sys::grow_ext4(&directory, blocks),
-        Detail::Xfs { inode_percent, .. } => sys::grow_xfs(&directory, blocks, inode_percent.into()),
+        Detail::Xfs { inode_percent, .. } => {
+            sys::grow_xfs(&directory, blocks, inode_percent.into())
+        }
         Detail::Btrfs { device_id } => sys::grow_btrfs(&directory, device_id),
     }
     .map_err(|cause| {
         let fix = match cause {
-            rustix::io::Errno::PERM => "It needs CAP_SYS_RESOURCE and CAP_SYS_ADMIN, and a file system without errors",
+            rustix::io::Errno::PERM => {
+                "It needs CAP_SYS_RESOURCE and CAP_SYS_ADMIN, and a file system without errors"
+            }
             _ => "`dmesg` may have the kernel's reason",
         };
-        Error::new(Exit::Disk, format!("cannot grow {kind} on {part} to {}: {cause}", Bytes(size))).fix(fix)
+        Error::new(
+            Exit::Disk,
+            format!("cannot grow {kind} on {part} to {}: {cause}", Bytes(size)),
+        )
+        .fix(fix)
     })?;
     let grown = capacity() > before;
     if grown {
         let took = timings.unwrap_or(&mut own_timings).finish("grow");
-        log::info!("grew {kind} on {part} from {} to {} ({took})", Bytes(superblock.size_bytes), Bytes(size));
+        log::info!(
+            "grew {kind} on {part} from {} to {} ({took})",
+            Bytes(superblock.size_bytes),
+            Bytes(size)
+        );
     }
     Ok(grown)
 }

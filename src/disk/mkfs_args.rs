@@ -85,28 +85,45 @@ impl MkfsArgs {
         let listed = |list: &str, option: &str| list.split(' ').any(|known| known == option);
         let mut options = Vec::new();
         // People write both "-m 0" and "-m", "0".
-        let mut words = args
-            .iter()
-            .map(|arg| arg.trim())
-            .flat_map(|arg| arg.split(move |c: char| c == ' ' && arg.starts_with('-')).filter(|word| !word.is_empty()));
+        let mut words = args.iter().map(|arg| arg.trim()).flat_map(|arg| {
+            arg.split(move |c: char| c == ' ' && arg.starts_with('-'))
+                .filter(|word| !word.is_empty())
+        });
         while let Some(word) = words.next() {
             let (option, attached) = split_option(word).ok_or_else(|| {
                 format!("--mkfs-arg {word:?} is not an option, and mkfs.{kind} would take it for a device or a size")
             })?;
             let takes_value = listed(grammar.valued, option);
-            let value = if takes_value { attached.or_else(|| words.next()) } else { None };
-            let has_key =
-                |key| value.unwrap_or("").split([',', ' ']).any(|part| key_of(part).eq_ignore_ascii_case(key));
-            let refusal =
-                grammar.forbidden.iter().find(|(name, key, _)| *name == option && (key.is_empty() || has_key(key)));
+            let value = if takes_value {
+                attached.or_else(|| words.next())
+            } else {
+                None
+            };
+            let has_key = |key| {
+                value
+                    .unwrap_or("")
+                    .split([',', ' '])
+                    .any(|part| key_of(part).eq_ignore_ascii_case(key))
+            };
+            let refusal = grammar
+                .forbidden
+                .iter()
+                .find(|(name, key, _)| *name == option && (key.is_empty() || has_key(key)));
             if let Some((_, key, why)) = refusal {
-                return Err(format!("--mkfs-arg `{}` {why}; remove it", format!("{option} {key}").trim_end()));
+                return Err(format!(
+                    "--mkfs-arg `{}` {why}; remove it",
+                    format!("{option} {key}").trim_end()
+                ));
             }
             if takes_value && value.is_none() {
-                return Err(format!("--mkfs-arg {option} needs a value; write it as --mkfs-arg='{option} VALUE'"));
+                return Err(format!(
+                    "--mkfs-arg {option} needs a value; write it as --mkfs-arg='{option} VALUE'"
+                ));
             }
             if !takes_value && (attached.is_some() || !listed(grammar.switches, option)) {
-                let Grammar { switches, valued, .. } = grammar;
+                let Grammar {
+                    switches, valued, ..
+                } = grammar;
                 return Err(format!(
                     "--mkfs-arg {word:?} is not an option that volinit passes to mkfs.{kind}; \
                      check --fs, or use these, one to a word: {valued} {switches}"
@@ -118,12 +135,22 @@ impl MkfsArgs {
     }
 
     pub fn sets_label(&self) -> bool {
-        self.options.iter().any(|(option, _)| option == "-L" || option == "--label")
+        self.options
+            .iter()
+            .any(|(option, _)| option == "-L" || option == "--label")
     }
 
     /// Every argument but the device. `over_old_data` says that a journal may meet the records of an earlier one.
-    pub fn command_line(&self, uuid: &str, label: Option<&str>, over_old_data: bool) -> Vec<String> {
-        let mut extended = format!("nodiscard,lazy_itable_init=1,lazy_journal_init={}", u8::from(!over_old_data));
+    pub fn command_line(
+        &self,
+        uuid: &str,
+        label: Option<&str>,
+        over_old_data: bool,
+    ) -> Vec<String> {
+        let mut extended = format!(
+            "nodiscard,lazy_itable_init=1,lazy_journal_init={}",
+            u8::from(!over_old_data)
+        );
         let mut line: Vec<String> = vec!["-q".into()];
         for (option, value) in &self.options {
             match (self.kind, option.as_str(), value) {
@@ -141,7 +168,12 @@ impl MkfsArgs {
             FsKind::Xfs => &["-f", "-K", "-m", &xfs_uuid],
             FsKind::Btrfs => &["-f", "-K", "-U", uuid],
         };
-        line.extend(own.iter().copied().chain(label.into_iter().flat_map(|label| ["-L", label])).map(str::to_owned));
+        line.extend(
+            own.iter()
+                .copied()
+                .chain(label.into_iter().flat_map(|label| ["-L", label]))
+                .map(str::to_owned),
+        );
         line
     }
 }
@@ -149,14 +181,20 @@ impl MkfsArgs {
 /// `-m0` and `--data=dup` become an option and a value.
 fn split_option(word: &str) -> Option<(&str, Option<&str>)> {
     if word.starts_with("--") {
-        return Some(word.split_once('=').map_or((word, None), |(option, value)| (option, Some(value))));
+        return Some(
+            word.split_once('=')
+                .map_or((word, None), |(option, value)| (option, Some(value))),
+        );
     }
     let (option, value) = word.split_at_checked(2).filter(|_| word.starts_with('-'))?;
     Some((option, Some(value).filter(|value| !value.is_empty())))
 }
 
 fn key_of(part: &str) -> &str {
-    part.split('=').next().unwrap_or(part).trim_start_matches('+')
+    part.split('=')
+        .next()
+        .unwrap_or(part)
+        .trim_start_matches('+')
 }
 
 #[cfg(test)]
@@ -165,7 +203,10 @@ mod tests {
     use FsKind::*;
 
     fn parse(kind: FsKind, args: &[&str]) -> Result<MkfsArgs, String> {
-        MkfsArgs::parse(kind, &args.iter().map(|arg| arg.to_string()).collect::<Vec<_>>())
+        MkfsArgs::parse(
+            kind,
+            &args.iter().map(|arg| arg.to_string()).collect::<Vec<_>>(),
+        )
     }
 
     #[test]

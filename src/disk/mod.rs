@@ -44,7 +44,9 @@ pub use mount_options::MountOptions;
 pub use mount_point::{check_mount_point, is_mounted_as_planned};
 pub use mountinfo::MountEntry;
 pub use mounts::{Mounted, mounted_at, mounts_of};
-pub use options::{Bind, ExistingFiles, FormatPolicy, FsKind, FsckPolicy, Group, Mode, Owner, Subdir};
+pub use options::{
+    Bind, ExistingFiles, FormatPolicy, FsKind, FsckPolicy, Group, Mode, Owner, Subdir,
+};
 pub use plan::{Facts, Plan};
 pub use prepare::{FileSystem, Preview, erase_and_format, peek, prepare, preview};
 pub use seal::seal;

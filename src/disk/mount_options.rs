@@ -42,7 +42,9 @@ const FLAGS: &[(&str, F, F)] = &[
 ];
 
 /// Words that come along when a line is copied from fstab, and mean nothing to the kernel.
-const FSTAB_ONLY: &[&str] = &["defaults", "auto", "noauto", "nofail", "_netdev", "nouser", "comment"];
+const FSTAB_ONLY: &[&str] = &[
+    "defaults", "auto", "noauto", "nofail", "_netdev", "nouser", "comment",
+];
 
 /// Words that ask mount(8) for something other than mounting a device.
 const OTHER_OPERATIONS: &[&str] = &[
@@ -83,18 +85,28 @@ impl MountOptions {
     }
 
     pub fn flags(&self) -> F {
-        self.0.iter().filter_map(|word| flag(word)).fold(F::empty(), |flags, (set, clear)| (flags - clear) | set)
+        self.0
+            .iter()
+            .filter_map(|word| flag(word))
+            .fold(F::empty(), |flags, (set, clear)| (flags - clear) | set)
     }
 
     /// The options that the file system or the security module reads.
     pub fn data(&self) -> Vec<&str> {
         let for_fstab = |word: &str| FSTAB_ONLY.contains(&key(word)) || word.starts_with("x-");
-        self.0.iter().map(String::as_str).filter(|word| flag(word).is_none() && !for_fstab(word)).collect()
+        self.0
+            .iter()
+            .map(String::as_str)
+            .filter(|word| flag(word).is_none() && !for_fstab(word))
+            .collect()
     }
 }
 
 fn flag(word: &str) -> Option<(F, F)> {
-    FLAGS.iter().find(|(name, ..)| *name == word).map(|&(_, set, clear)| (set, clear))
+    FLAGS
+        .iter()
+        .find(|(name, ..)| *name == word)
+        .map(|&(_, set, clear)| (set, clear))
 }
 
 fn key(word: &str) -> &str {
@@ -106,23 +118,33 @@ impl FromStr for MountOptions {
 
     fn from_str(text: &str) -> Result<Self, String> {
         if text.len() > MAX_BYTES {
-            return Err(format!("the mount options are longer than the limit of {MAX_BYTES} bytes"));
+            return Err(format!(
+                "the mount options are longer than the limit of {MAX_BYTES} bytes"
+            ));
         }
         let mut quoted = false;
         let is_separator = |c: char| {
             quoted ^= c == '"';
             c == ',' && !quoted
         };
-        let words: Vec<&str> = text.split(is_separator).map(str::trim).filter(|word| !word.is_empty()).collect();
+        let words: Vec<&str> = text
+            .split(is_separator)
+            .map(str::trim)
+            .filter(|word| !word.is_empty())
+            .collect();
         if quoted {
             return Err(format!("{text:?} has an unclosed quote; close it"));
         }
         for (index, word) in words.iter().enumerate() {
             if word.contains(char::is_control) || key(word).contains(char::is_whitespace) {
-                return Err(format!("{word:?} is not one mount option; separate options with commas"));
+                return Err(format!(
+                    "{word:?} is not one mount option; separate options with commas"
+                ));
             }
             if OTHER_OPERATIONS.contains(&key(word)) || word.starts_with("X-") {
-                return Err(format!("{word:?} is an instruction to mount(8), which volinit does not run; remove it"));
+                return Err(format!(
+                    "{word:?} is an instruction to mount(8), which volinit does not run; remove it"
+                ));
             }
             if index > 0 && is_category(word) && key(words[index - 1]).ends_with("context") {
                 return Err("an SELinux context with a comma needs double quotes that reach volinit, as in \
@@ -136,7 +158,8 @@ impl FromStr for MountOptions {
 
 /// An SELinux category, such as `c12`.
 fn is_category(word: &str) -> bool {
-    word.strip_prefix('c').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+    word.strip_prefix('c')
+        .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 impl Display for MountOptions {
@@ -151,7 +174,9 @@ mod tests {
 
     #[test]
     fn flags_are_told_from_data_and_later_words_win() {
-        let options: MountOptions = "defaults, noatime,nodev,,commit=5,nofail,x-a.b=1,dev,relatime".parse().unwrap();
+        let options: MountOptions = "defaults, noatime,nodev,,commit=5,nofail,x-a.b=1,dev,relatime"
+            .parse()
+            .unwrap();
         assert_eq!(options.flags(), F::RELATIME);
         assert_eq!(options.data(), ["commit=5"]);
     }
@@ -165,7 +190,15 @@ mod tests {
 
     #[test]
     fn doubtful_options_are_refused() {
-        for text in ["bind", "remount,ro", "a b", "a\0", "context=\"a", "context=u:r:t:s0:c1,c2", "X-mount.subdir=a"] {
+        for text in [
+            "bind",
+            "remount,ro",
+            "a b",
+            "a\0",
+            "context=\"a",
+            "context=u:r:t:s0:c1,c2",
+            "X-mount.subdir=a",
+        ] {
             assert!(text.parse::<MountOptions>().is_err(), "{text}");
         }
     }

@@ -39,7 +39,9 @@ impl MountEntry {
     /// Whether this mount shows `subdir` of its volume, or for `None` the volume's top.
     pub fn shows(&self, subdir: Option<&Subdir>) -> bool {
         match (subdir, &self.subvolume) {
-            (None, subvolume) => self.root == Path::new("/") || subvolume.as_ref() == Some(&self.root),
+            (None, subvolume) => {
+                self.root == Path::new("/") || subvolume.as_ref() == Some(&self.root)
+            }
             (Some(subdir), None) => self.root == Path::new("/").join(subdir.as_path()),
             // The top may be any subvolume, and the directory may be one itself.
             (Some(subdir), Some(subvolume)) => {
@@ -52,15 +54,25 @@ impl MountEntry {
 
 /// In the order in which they were mounted. Lines that make no sense are left out.
 pub fn parse(table: &[u8]) -> Vec<MountEntry> {
-    table.split(|byte| *byte == b'\n').filter_map(parse_line).collect()
+    table
+        .split(|byte| *byte == b'\n')
+        .filter_map(parse_line)
+        .collect()
 }
 
 fn parse_line(line: &[u8]) -> Option<MountEntry> {
     let text = |field: &[u8]| String::from_utf8_lossy(field).into_owned();
     let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
-    let [id, _parent, device, root, target, options, rest @ ..] = &fields[..] else { return None };
-    let [_, fs, source, fs_options, ..] = &rest[rest.iter().position(|field| *field == b"-")?..] else { return None };
-    let mut all_options = options.split(|byte| *byte == b',').chain(fs_options.split(|byte| *byte == b','));
+    let [id, _parent, device, root, target, options, rest @ ..] = &fields[..] else {
+        return None;
+    };
+    let [_, fs, source, fs_options, ..] = &rest[rest.iter().position(|field| *field == b"-")?..]
+    else {
+        return None;
+    };
+    let mut all_options = options
+        .split(|byte| *byte == b',')
+        .chain(fs_options.split(|byte| *byte == b','));
     Some(MountEntry {
         id: text(id).parse().ok()?,
         device: sysfs::parse_number(&text(device))?,
@@ -68,7 +80,10 @@ fn parse_line(line: &[u8]) -> Option<MountEntry> {
         target: unescape(target),
         fs: text(fs),
         source: unescape(source),
-        subvolume: all_options.clone().find_map(|option| option.strip_prefix(b"subvol=")).map(unescape),
+        subvolume: all_options
+            .clone()
+            .find_map(|option| option.strip_prefix(b"subvol="))
+            .map(unescape),
         shut_down: all_options.clone().any(|option| option == b"shutdown"),
         read_only: all_options.any(|option| option == b"ro" || option == b"emergency_ro"),
         options: text(options),
@@ -80,9 +95,13 @@ pub(super) fn unescape(mut field: &[u8]) -> PathBuf {
     let mut bytes = Vec::with_capacity(field.len());
     loop {
         let (byte, rest) = match field {
-            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
-                ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), rest)
-            }
+            [
+                b'\\',
+                a @ b'0'..=b'3',
+                b @ b'0'..=b'7',
+                c @ b'0'..=b'7',
+                rest @ ..,
+            ] => ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), rest),
             [byte, rest @ ..] => (*byte, rest),
             [] => return OsString::from_vec(bytes).into(),
         };
@@ -103,9 +122,14 @@ mod tests {
 
     #[test]
     fn escapes_optional_fields_and_an_empty_source_are_read() {
-        let [ext4, btrfs, tmpfs] = &parse(TABLE)[..] else { panic!("expected three mounts") };
+        let [ext4, btrfs, tmpfs] = &parse(TABLE)[..] else {
+            panic!("expected three mounts")
+        };
         let db = "db".parse().ok();
-        assert_eq!((&*ext4.target, ext4.read_only), (Path::new("/mnt/a b\n"), true));
+        assert_eq!(
+            (&*ext4.target, ext4.read_only),
+            (Path::new("/mnt/a b\n"), true)
+        );
         assert!(ext4.shows(db.as_ref()) && !ext4.shows(None));
         assert!(btrfs.shows(db.as_ref()) && !btrfs.shows(None) && !btrfs.read_only);
         assert!(tmpfs.shows(None) && tmpfs.kind().is_none());

@@ -43,13 +43,16 @@ impl MountEntry {
 }
 
 pub(super) fn table() -> Result<Vec<MountEntry>> {
-    table_of(Path::new("/proc/self"))
-        .or_exit(Exit::Other, || "cannot read /proc/self/mountinfo; is /proc mounted?".into())
+    table_of(Path::new("/proc/self")).or_exit(Exit::Other, || {
+        "cannot read /proc/self/mountinfo; is /proc mounted?".into()
+    })
 }
 
 pub(super) fn table_of(process: &Path) -> io::Result<Vec<MountEntry>> {
     let mut bytes = Vec::new();
-    File::open(process.join("mountinfo"))?.take(MAX_TABLE_BYTES).read_to_end(&mut bytes)?;
+    File::open(process.join("mountinfo"))?
+        .take(MAX_TABLE_BYTES)
+        .read_to_end(&mut bytes)?;
     if bytes.len() as u64 == MAX_TABLE_BYTES {
         return Err(io::Error::other("it is larger than the limit of 64 MiB"));
     }
@@ -62,16 +65,27 @@ pub fn mounts_of(device: &Device) -> Result<Vec<MountEntry>> {
 }
 
 pub(super) fn only_of(device: &Device, mut table: Vec<MountEntry>) -> Vec<MountEntry> {
-    let partitions = device.block().partitions().filter_map(|block| block.number());
+    let partitions = device
+        .block()
+        .partitions()
+        .filter_map(|block| block.number());
     let numbers: Vec<Dev> = partitions.chain([device.number()]).collect();
-    table.retain(|entry| entry.block_number().is_some_and(|number| numbers.contains(&number)));
+    table.retain(|entry| {
+        entry
+            .block_number()
+            .is_some_and(|number| numbers.contains(&number))
+    });
     table
 }
 
 /// The mount that a program sees at exactly `directory`, which has no symlinks in it.
 pub(super) fn visible_at(directory: &Path) -> Result<Option<MountEntry>> {
-    let Some(id) = mount_id_at(directory) else { return Ok(None) };
-    Ok(table()?.into_iter().find(|entry| entry.id == id && entry.target == directory))
+    let Some(id) = mount_id_at(directory) else {
+        return Ok(None);
+    };
+    Ok(table()?
+        .into_iter()
+        .find(|entry| entry.id == id && entry.target == directory))
 }
 
 pub(super) fn mount_id_at(path: &Path) -> Option<u64> {
@@ -80,20 +94,42 @@ pub(super) fn mount_id_at(path: &Path) -> Option<u64> {
 
 /// Which mount an open file is on. Unlike `st_dev`, this is right for btrfs and for binds.
 pub(super) fn mount_id(file: impl AsFd) -> Option<u64> {
-    let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_fd().as_raw_fd())).ok()?;
-    info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?.trim().parse().ok()
+    let info =
+        fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_fd().as_raw_fd())).ok()?;
+    info.lines()
+        .find_map(|line| line.strip_prefix("mnt_id:"))?
+        .trim()
+        .parse()
+        .ok()
 }
 
 /// `None` unless a block device is mounted at exactly `directory`.
 pub fn mounted_at(directory: &Path) -> Result<Option<Mounted>> {
-    let Ok(directory) = directory.canonicalize() else { return Ok(None) };
-    let Some(entry) = visible_at(&directory)? else { return Ok(None) };
-    let Some(disk) = entry.block_number().and_then(Block::numbered).map(|block| block.whole_disk()) else {
+    let Ok(directory) = directory.canonicalize() else {
+        return Ok(None);
+    };
+    let Some(entry) = visible_at(&directory)? else {
+        return Ok(None);
+    };
+    let Some(disk) = entry
+        .block_number()
+        .and_then(Block::numbered)
+        .map(|block| block.whole_disk())
+    else {
         return Ok(None);
     };
     let (volume_id, backing_file) = (find::volume_id_of(&disk), find::backing_file(&disk));
     let device = Device::open(disk, volume_id.as_deref().unwrap_or(""), false)
-        .or_exit(Exit::Other, || format!("cannot open the device behind {}", directory.display()))?;
-    let first = mounts_of(&device)?.into_iter().find(|mount| !stage::is_staging(&mount.target));
-    Ok(Some(Mounted { device, volume_id, backing_file, is_bind: first.is_some_and(|first| first.id != entry.id) }))
+        .or_exit(Exit::Other, || {
+            format!("cannot open the device behind {}", directory.display())
+        })?;
+    let first = mounts_of(&device)?
+        .into_iter()
+        .find(|mount| !stage::is_staging(&mount.target));
+    Ok(Some(Mounted {
+        device,
+        volume_id,
+        backing_file,
+        is_bind: first.is_some_and(|first| first.id != entry.id),
+    }))
 }

@@ -80,10 +80,16 @@ impl FromStr for Owner {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (user, group) = text.split_once(':').map_or((text, None), |(user, group)| (user, Some(group)));
-        let wrong = || format!("{text:?} is not an owner; write USER or USER:GROUP, such as etcd:etcd or 1000");
+        let (user, group) = text
+            .split_once(':')
+            .map_or((text, None), |(user, group)| (user, Some(group)));
+        let wrong = || {
+            format!("{text:?} is not an owner; write USER or USER:GROUP, such as etcd:etcd or 1000")
+        };
         let user = account_name(user).ok_or_else(wrong)?;
-        let group = group.map(|group| account_name(group).map(Group).ok_or_else(wrong)).transpose()?;
+        let group = group
+            .map(|group| account_name(group).map(Group).ok_or_else(wrong))
+            .transpose()?;
         Ok(Self { user, group })
     }
 }
@@ -105,7 +111,9 @@ impl FromStr for Group {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        account_name(text).map(Self).ok_or_else(|| format!("{text:?} is not a group; give its name or number"))
+        account_name(text)
+            .map(Self)
+            .ok_or_else(|| format!("{text:?} is not a group; give its name or number"))
     }
 }
 
@@ -118,8 +126,11 @@ impl Display for Group {
 fn account_name(text: &str) -> Option<String> {
     let name = text.trim();
     let odd = |c: char| c == ':' || c.is_whitespace() || c.is_control();
-    (!name.is_empty() && name.len() <= MAX_NAME_BYTES && !name.starts_with('-') && !name.contains(odd))
-        .then(|| name.to_owned())
+    (!name.is_empty()
+        && name.len() <= MAX_NAME_BYTES
+        && !name.starts_with('-')
+        && !name.contains(odd))
+    .then(|| name.to_owned())
 }
 
 /// Permission bits, written in octal.
@@ -132,8 +143,12 @@ impl FromStr for Mode {
     fn from_str(text: &str) -> Result<Self, String> {
         let digits = text.trim().trim_start_matches("0o");
         match u32::from_str_radix(digits, 8) {
-            Ok(bits) if bits <= 0o7777 && digits.len() >= 3 && !digits.starts_with('+') => Ok(Self(bits)),
-            _ => Err(format!("{text:?} is not a mode; write three or four octal digits, such as 0750")),
+            Ok(bits) if bits <= 0o7777 && digits.len() >= 3 && !digits.starts_with('+') => {
+                Ok(Self(bits))
+            }
+            _ => Err(format!(
+                "{text:?} is not a mode; write three or four octal digits, such as 0750"
+            )),
         }
     }
 }
@@ -158,7 +173,11 @@ impl FromStr for Subdir {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let wrong = |why: &str| Err(format!("{text:?} {why}; name a directory on the volume, such as data or db/wal"));
+        let wrong = |why: &str| {
+            Err(format!(
+                "{text:?} {why}; name a directory on the volume, such as data or db/wal"
+            ))
+        };
         if text.len() > MAX_PATH_BYTES || text.contains('\0') {
             return wrong("is not a usable path");
         }
@@ -172,7 +191,11 @@ impl FromStr for Subdir {
                 Component::RootDir | Component::Prefix(_) => return wrong("is an absolute path"),
             }
         }
-        if path.as_os_str().is_empty() { wrong("is empty") } else { Ok(Self(path)) }
+        if path.as_os_str().is_empty() {
+            wrong("is empty")
+        } else {
+            Ok(Self(path))
+        }
     }
 }
 
@@ -198,16 +221,30 @@ impl FromStr for Bind {
         let (subdir, target, read_only) = match parts[..] {
             [subdir, target] | [subdir, target, "rw"] => (subdir, target, false),
             [subdir, target, "ro"] => (subdir, target, true),
-            _ => return Err(format!("{text:?} is not a bind; write SUBDIR:DIR or SUBDIR:DIR:ro")),
+            _ => {
+                return Err(format!(
+                    "{text:?} is not a bind; write SUBDIR:DIR or SUBDIR:DIR:ro"
+                ));
+            }
         };
         check_target(Path::new(target))?;
-        Ok(Self { subdir: subdir.parse()?, target: Path::new(target).components().collect(), read_only })
+        Ok(Self {
+            subdir: subdir.parse()?,
+            target: Path::new(target).components().collect(),
+            read_only,
+        })
     }
 }
 
 impl Display for Bind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}{}", self.subdir, self.target.display(), if self.read_only { ":ro" } else { "" })
+        write!(
+            f,
+            "{}:{}{}",
+            self.subdir,
+            self.target.display(),
+            if self.read_only { ":ro" } else { "" }
+        )
     }
 }
 
@@ -218,14 +255,19 @@ pub(super) fn check_target(path: &Path) -> Result<(), String> {
         "is not a usable path"
     } else if !path.is_absolute() {
         "is not an absolute path"
-    } else if path.components().any(|component| component == Component::ParentDir) {
+    } else if path
+        .components()
+        .any(|component| component == Component::ParentDir)
+    {
         "has `..` in it"
     } else if path.parent().is_none() {
         "is the root directory"
     } else {
         return Ok(());
     };
-    Err(format!("{path:?} {why}; name a directory to mount on, such as /var/lib/data"))
+    Err(format!(
+        "{path:?} {why}; name a directory to mount on, such as /var/lib/data"
+    ))
 }
 
 #[cfg(test)]
@@ -243,7 +285,10 @@ mod tests {
         assert_eq!(shown::<Mode>("750").as_deref(), Some("0750"));
         assert_eq!(shown::<Mode>("0o2770").as_deref(), Some("2770"));
         assert_eq!(shown::<Subdir>("./a//b/").as_deref(), Some("a/b"));
-        assert_eq!(shown::<Bind>("logs:/var//log/:ro").as_deref(), Some("logs:/var/log:ro"));
+        assert_eq!(
+            shown::<Bind>("logs:/var//log/:ro").as_deref(),
+            Some("logs:/var/log:ro")
+        );
     }
 
     #[test]

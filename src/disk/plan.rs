@@ -6,7 +6,9 @@ use rustix::mount::MountFlags;
 
 use super::mkfs_args::MkfsArgs;
 use super::options::check_target;
-use super::{Bind, ExistingFiles, FormatPolicy, FsKind, FsckPolicy, Group, Mode, MountOptions, Owner, Subdir};
+use super::{
+    Bind, ExistingFiles, FormatPolicy, FsKind, FsckPolicy, Group, Mode, MountOptions, Owner, Subdir,
+};
 use crate::clock::Deadline;
 use crate::error::{Error, Result};
 
@@ -61,7 +63,9 @@ impl Plan {
 
     /// Finds what is wrong with the plan itself, without looking at the machine.
     pub fn validate(&self) -> Result<()> {
-        self.validate_format().and_then(|()| self.validate_mounts()).map_err(Error::usage)
+        self.validate_format()
+            .and_then(|()| self.validate_mounts())
+            .map_err(Error::usage)
     }
 
     fn validate_format(&self) -> Result<(), String> {
@@ -74,20 +78,30 @@ impl Plan {
                 FsKind::Btrfs => 254,
             };
             if label.is_empty() || label.len() > limit || label.contains(char::is_control) {
-                return Err(format!("--label {label:?} does not fit {kind}; use 1 to {limit} bytes of plain text"));
+                return Err(format!(
+                    "--label {label:?} does not fit {kind}; use 1 to {limit} bytes of plain text"
+                ));
             }
             if args.sets_label() {
                 return Err("both --label and --mkfs-arg set the label; keep --label".into());
             }
         }
         if self.partition == Some(0) {
-            return Err("partitions are numbered from 1; leave --partition out to use the whole volume".into());
+            return Err(
+                "partitions are numbered from 1; leave --partition out to use the whole volume"
+                    .into(),
+            );
         }
         Ok(())
     }
 
     fn validate_mounts(&self) -> Result<(), String> {
-        let first = |flags: &[(bool, &'static str)]| flags.iter().find(|(given, _)| *given).map(|(_, flag)| *flag);
+        let first = |flags: &[(bool, &'static str)]| {
+            flags
+                .iter()
+                .find(|(given, _)| *given)
+                .map(|(_, flag)| *flag)
+        };
         let changes_files = first(&[
             (self.owner.is_some(), "--owner"),
             (self.mode.is_some(), "--mode"),
@@ -100,21 +114,40 @@ impl Plan {
                 (!self.mount_options.is_empty(), "--mount-options"),
                 (self.seal, "--seal"),
             ]);
-            return changes_files.or(shapes_mount).map_or(Ok(()), |flag| Err(format!("{flag} needs --mount DIR")));
+            return changes_files
+                .or(shapes_mount)
+                .map_or(Ok(()), |flag| Err(format!("{flag} needs --mount DIR")));
         };
         let writes = changes_files.or(first(&[
             (self.fsck == FsckPolicy::Always, "--fsck always"),
-            (self.read_only && self.mount_options.has("rw"), "the mount option rw"),
+            (
+                self.read_only && self.mount_options.has("rw"),
+                "the mount option rw",
+            ),
         ]));
         if let (true, Some(flag)) = (self.is_read_only(), writes) {
-            return Err(format!("{flag} would write to a volume that is to be read-only; remove one of the two"));
+            return Err(format!(
+                "{flag} would write to a volume that is to be read-only; remove one of the two"
+            ));
         }
-        if let (Some(Owner { group: Some(group), .. }), Some(fs_group)) = (&self.owner, &self.fs_group)
+        if let (
+            Some(Owner {
+                group: Some(group), ..
+            }),
+            Some(fs_group),
+        ) = (&self.owner, &self.fs_group)
             && group != fs_group
         {
-            return Err(format!("--owner names the group {group} and --fs-group {fs_group}; give --owner only a user"));
+            return Err(format!(
+                "--owner names the group {group} and --fs-group {fs_group}; give --owner only a user"
+            ));
         }
-        let targets: Vec<&Path> = self.binds.iter().map(|bind| &*bind.target).chain([&**mount]).collect();
+        let targets: Vec<&Path> = self
+            .binds
+            .iter()
+            .map(|bind| &*bind.target)
+            .chain([&**mount])
+            .collect();
         targets.iter().try_for_each(|target| check_target(target))?;
         check_apart(&targets)
     }
@@ -123,11 +156,15 @@ impl Plan {
 /// A mount point inside another would be a path on the volume, where a symlink could send the mount anywhere.
 pub(super) fn check_apart(targets: &[&Path]) -> Result<(), String> {
     for (index, inner) in targets.iter().enumerate() {
-        if let Some((_, outer)) =
-            targets.iter().enumerate().find(|(at, outer)| *at != index && inner.starts_with(outer))
+        if let Some((_, outer)) = targets
+            .iter()
+            .enumerate()
+            .find(|(at, outer)| *at != index && inner.starts_with(outer))
         {
             let (inner, outer) = (inner.display(), outer.display());
-            return Err(format!("the mount points {inner} and {outer} overlap; give each --bind a place of its own"));
+            return Err(format!(
+                "the mount points {inner} and {outer} overlap; give each --bind a place of its own"
+            ));
         }
     }
     Ok(())
@@ -139,19 +176,72 @@ mod tests {
 
     #[test]
     fn contradictions_are_named() {
-        let base = || Plan { mount: Some("/data".into()), ..Plan::default() };
+        let base = || Plan {
+            mount: Some("/data".into()),
+            ..Plan::default()
+        };
         let cases = [
-            (Plan { fs: Some(FsKind::Xfs), label: Some("thirteen-char".into()), ..base() }, "12 bytes"),
-            (Plan { read_only: true, owner: "a".parse().ok(), ..base() }, "--owner"),
-            (Plan { mount_options: "ro".parse().unwrap(), fsck: FsckPolicy::Always, ..base() }, "--fsck"),
-            (Plan { binds: vec!["a:/data/b".parse().unwrap()], ..base() }, "overlap"),
-            (Plan { owner: "a:b".parse().ok(), fs_group: "c".parse().ok(), ..base() }, "--fs-group"),
-            (Plan { mount: None, seal: true, ..base() }, "needs --mount"),
-            (Plan { mount: Some("/".into()), ..base() }, "root directory"),
+            (
+                Plan {
+                    fs: Some(FsKind::Xfs),
+                    label: Some("thirteen-char".into()),
+                    ..base()
+                },
+                "12 bytes",
+            ),
+            (
+                Plan {
+                    read_only: true,
+                    owner: "a".parse().ok(),
+                    ..base()
+                },
+                "--owner",
+            ),
+            (
+                Plan {
+                    mount_options: "ro".parse().unwrap(),
+                    fsck: FsckPolicy::Always,
+                    ..base()
+                },
+                "--fsck",
+            ),
+            (
+                Plan {
+                    binds: vec!["a:/data/b".parse().unwrap()],
+                    ..base()
+                },
+                "overlap",
+            ),
+            (
+                Plan {
+                    owner: "a:b".parse().ok(),
+                    fs_group: "c".parse().ok(),
+                    ..base()
+                },
+                "--fs-group",
+            ),
+            (
+                Plan {
+                    mount: None,
+                    seal: true,
+                    ..base()
+                },
+                "needs --mount",
+            ),
+            (
+                Plan {
+                    mount: Some("/".into()),
+                    ..base()
+                },
+                "root directory",
+            ),
         ];
         assert_eq!(base().validate(), Ok(()));
         for (plan, fact) in cases {
-            assert!(plan.validate().unwrap_err().to_string().contains(fact), "{fact}");
+            assert!(
+                plan.validate().unwrap_err().to_string().contains(fact),
+                "{fact}"
+            );
         }
     }
 }

@@ -21,7 +21,12 @@ pub struct FileSystem {
 
 impl FileSystem {
     fn new(superblock: Superblock, formatted: bool) -> Self {
-        Self { kind: superblock.kind(), uuid: superblock.uuid.to_string(), formatted, superblock }
+        Self {
+            kind: superblock.kind(),
+            uuid: superblock.uuid.to_string(),
+            formatted,
+            superblock,
+        }
     }
 }
 
@@ -33,13 +38,22 @@ pub struct Preview {
     pub mounted: bool,
 }
 
-pub fn prepare(device: &Device, plan: &Plan, facts: &Facts, timings: &mut Timings) -> Result<FileSystem> {
+pub fn prepare(
+    device: &Device,
+    plan: &Plan,
+    facts: &Facts,
+    timings: &mut Timings,
+) -> Result<FileSystem> {
     let part = device.part(plan.partition)?;
     let claim = Claim::take(device, &part, plan.deadline)?;
     let places = Places::of(plan)?;
     places.check(Some(&part))?;
     if let Some(superblock) = mounted_file_system(&part, plan)? {
-        log::info!("found {} on {part}, already mounted ({})", superblock.kind(), timings.finish("probe"));
+        log::info!(
+            "found {} on {part}, already mounted ({})",
+            superblock.kind(),
+            timings.finish("probe")
+        );
         return Ok(FileSystem::new(superblock, false));
     }
 
@@ -50,9 +64,26 @@ pub fn prepare(device: &Device, plan: &Plan, facts: &Facts, timings: &mut Timing
     loop {
         let verdict = probe::examine(&part, plan, facts)?;
         match (verdict, exclusive) {
-            (Verdict::Keep { superblock, stale_marker }, exclusive) => {
-                log::info!("found {} on {part} ({})", superblock.kind(), timings.finish("probe"));
-                keep(&claim, exclusive, &superblock, stale_marker.is_some(), plan, timings)?;
+            (
+                Verdict::Keep {
+                    superblock,
+                    stale_marker,
+                },
+                exclusive,
+            ) => {
+                log::info!(
+                    "found {} on {part} ({})",
+                    superblock.kind(),
+                    timings.finish("probe")
+                );
+                keep(
+                    &claim,
+                    exclusive,
+                    &superblock,
+                    stale_marker.is_some(),
+                    plan,
+                    timings,
+                )?;
                 return Ok(FileSystem::new(superblock, false));
             }
             (Verdict::Format(permit), Some(exclusive)) => {
@@ -82,7 +113,9 @@ fn keep(
         return Ok(());
     }
     if is_marked && !plan.is_read_only() {
-        log::info!("keeping the file system on {part}, and clearing the marker of an earlier format");
+        log::info!(
+            "keeping the file system on {part}, and clearing the marker of an earlier format"
+        );
         format::clear_markers(claim)?;
     }
     drop(exclusive);
@@ -98,7 +131,13 @@ fn make(
 ) -> Result<FileSystem> {
     let made = FileSystem::new(format::format(claim, exclusive, permit, plan)?, true);
     let size = Bytes(claim.part.size_bytes()?);
-    log::info!("formatted {} as {}, {size}, UUID {} ({})", claim.part, made.kind, made.uuid, timings.finish("format"));
+    log::info!(
+        "formatted {} as {}, {size}, UUID {} ({})",
+        claim.part,
+        made.kind,
+        made.uuid,
+        timings.finish("format")
+    );
     Ok(made)
 }
 
@@ -117,17 +156,31 @@ pub fn preview(device: &Device, plan: &Plan, facts: &Facts) -> Result<Preview> {
     let places = Places::of(plan)?;
     places.check(Some(&part))?;
     if let Some(superblock) = mounted_file_system(&part, plan)? {
-        return Ok(Preview { fs: superblock.kind(), would_format: false, mounted: places.main_is_mounted()? });
+        return Ok(Preview {
+            fs: superblock.kind(),
+            would_format: false,
+            mounted: places.main_is_mounted()?,
+        });
     }
     match probe::examine(&part, plan, facts)? {
         Verdict::Keep { superblock, .. } => {
-            fsck::reason(&superblock, plan).map(fsck::tool).transpose()?;
-            Ok(Preview { fs: superblock.kind(), would_format: false, mounted: false })
+            fsck::reason(&superblock, plan)
+                .map(fsck::tool)
+                .transpose()?;
+            Ok(Preview {
+                fs: superblock.kind(),
+                would_format: false,
+                mounted: false,
+            })
         }
         Verdict::Format(_) => {
             places.refuse_existing_files(&part, plan)?;
             Tool::mkfs(plan.new_fs())?;
-            Ok(Preview { fs: plan.new_fs(), would_format: true, mounted: false })
+            Ok(Preview {
+                fs: plan.new_fs(),
+                would_format: true,
+                mounted: false,
+            })
         }
     }
 }
@@ -135,13 +188,18 @@ pub fn preview(device: &Device, plan: &Plan, facts: &Facts) -> Result<Preview> {
 /// The file system that the superblock describes, if there is a sound one.
 pub fn peek(device: &Device, plan: &Plan) -> Result<Option<FileSystem>> {
     let primaries = probe::primaries(&device.part(plan.partition)?)?;
-    Ok(primaries.into_iter().find(|sb| sb.health == Health::Sound).map(|sb| FileSystem::new(sb, false)))
+    Ok(primaries
+        .into_iter()
+        .find(|sb| sb.health == Health::Sound)
+        .map(|sb| FileSystem::new(sb, false)))
 }
 
 /// Formats the whole device, whatever it holds.
 pub fn erase_and_format(device: &Device, plan: &Plan, timings: &mut Timings) -> Result<FileSystem> {
     if plan.partition.is_some() || plan.is_read_only() {
-        return Err(Error::usage("an erase takes the whole volume; leave out --partition and --read-only"));
+        return Err(Error::usage(
+            "an erase takes the whole volume; leave out --partition and --read-only",
+        ));
     }
     let claim = Claim::take(device, device, plan.deadline)?;
     if !mounts::mounts_of(device)?.is_empty() {
@@ -162,13 +220,22 @@ pub fn erase_and_format(device: &Device, plan: &Plan, timings: &mut Timings) -> 
 
 /// The kernel has already judged a mounted file system, and a live superblock's checksum may lag.
 pub(super) fn mounted_file_system(part: &Device, plan: &Plan) -> Result<Option<Superblock>> {
-    let Some(entry) = mounts::table()?.into_iter().find(|entry| entry.is_on(part)) else { return Ok(None) };
-    let kind = entry.kind().filter(|kind| plan.fs.is_none_or(|wanted| wanted == *kind));
-    let superblock = probe::primaries(part)?.into_iter().find(|superblock| Some(superblock.kind()) == kind);
+    let Some(entry) = mounts::table()?.into_iter().find(|entry| entry.is_on(part)) else {
+        return Ok(None);
+    };
+    let kind = entry
+        .kind()
+        .filter(|kind| plan.fs.is_none_or(|wanted| wanted == *kind));
+    let superblock = probe::primaries(part)?
+        .into_iter()
+        .find(|superblock| Some(superblock.kind()) == kind);
     superblock.map(Some).ok_or_else(|| {
         let wanted = plan.fs.map_or("ext4, xfs or btrfs", FsKind::name);
-        let what =
-            format!("{part} is mounted on {} as {}, but is not a sound {wanted}", entry.target.display(), entry.fs);
+        let what = format!(
+            "{part} is mounted on {} as {}, but is not a sound {wanted}",
+            entry.target.display(),
+            entry.fs
+        );
         Error::new(Exit::Refused, what).fix("Check --fs, and that this is the right volume")
     })
 }

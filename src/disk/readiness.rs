@@ -34,9 +34,16 @@ pub fn has_driver(kind: FsKind) -> Option<bool> {
     if is_loaded || !Path::new("/proc/modules").exists() {
         return Some(is_loaded);
     }
-    let modules = format!("/lib/modules/{}/modules.dep", rustix::system::uname().release().to_string_lossy());
+    let modules = format!(
+        "/lib/modules/{}/modules.dep",
+        rustix::system::uname().release().to_string_lossy()
+    );
     let module = format!("/{kind}.ko");
-    any_line(&modules, |line| line.split(':').next().is_some_and(|file| file.contains(&module)))
+    any_line(&modules, |line| {
+        line.split(':')
+            .next()
+            .is_some_and(|file| file.contains(&module))
+    })
 }
 
 fn any_line(path: &str, is_it: impl Fn(&str) -> bool) -> Option<bool> {
@@ -49,7 +56,8 @@ pub fn bare_mount_points(plan: &Plan) -> Result<Option<PathBuf>> {
     let mut hidden = None;
     for place in Places::of(plan)?.0 {
         if !place.target.exists() {
-            check_writable(&place.target).map_err(|error| error.fix("Create the directory, or choose another"))?;
+            check_writable(&place.target)
+                .map_err(|error| error.fix("Create the directory, or choose another"))?;
         } else if mounts::visible_at(&place.target)?.is_none() {
             hidden = hidden.or(place.existing_file()?.map(|name| place.target.join(name)));
         }
@@ -59,25 +67,38 @@ pub fn bare_mount_points(plan: &Plan) -> Result<Option<PathBuf>> {
 
 /// Whether files can be made in `directory`, which need not exist yet.
 pub fn check_writable(directory: &Path) -> Result<()> {
-    let nearest = directory.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+    let nearest = directory
+        .ancestors()
+        .find(|path| path.exists())
+        .unwrap_or(Path::new("."));
     let writable = match nearest.is_dir() {
         true => rustix::fs::access(nearest, Access::WRITE_OK).map_err(io::Error::from),
         false => Err(io::ErrorKind::NotADirectory.into()),
     };
-    writable.or_exit(Exit::Disk, || format!("cannot write in {}", nearest.display()))
+    writable.or_exit(Exit::Disk, || {
+        format!("cannot write in {}", nearest.display())
+    })
 }
 
 /// The EBS disk on NVMe that gives up on I/O soonest. The root disk shows what a volume that is yet to come gets.
 pub fn ebs_io_timeout() -> Option<(String, Duration)> {
     let of_the_driver = || {
-        let seconds = std::fs::read_to_string("/sys/module/nvme_core/parameters/io_timeout").ok()?;
+        let seconds =
+            std::fs::read_to_string("/sys/module/nvme_core/parameters/io_timeout").ok()?;
         seconds.trim().parse().ok().map(Duration::from_secs)
     };
-    let is_ebs =
-        |disk: &Block| disk.name().starts_with("nvme") && disk.serial().is_some_and(|id| id.starts_with("vol"));
+    let is_ebs = |disk: &Block| {
+        disk.name().starts_with("nvme") && disk.serial().is_some_and(|id| id.starts_with("vol"))
+    };
     let timeout = |disk: Block| {
-        let own = disk.text("queue/io_timeout").and_then(|millis| millis.parse().ok()).map(Duration::from_millis);
+        let own = disk
+            .text("queue/io_timeout")
+            .and_then(|millis| millis.parse().ok())
+            .map(Duration::from_millis);
         Some((disk.name(), own.or_else(of_the_driver)?))
     };
-    Block::disks().filter(is_ebs).filter_map(timeout).min_by_key(|(_, limit)| *limit)
+    Block::disks()
+        .filter(is_ebs)
+        .filter_map(timeout)
+        .min_by_key(|(_, limit)| *limit)
 }

@@ -27,9 +27,12 @@ pub(super) fn seal_bare(place: &Place) -> Result<()> {
 
 /// A bind of the parent, without the mounts below it, shows the directory that the volume covers.
 pub(super) fn seal_covered(place: &Place, stage: &Stage) -> Result<()> {
-    let (Some(parent), Some(name)) = (place.target.parent(), place.target.file_name()) else { return Ok(()) };
-    rustix::mount::mount_bind(parent, stage.path())
-        .or_exit(Exit::Disk, || format!("cannot reach under {} to seal it", place.target.display()))?;
+    let (Some(parent), Some(name)) = (place.target.parent(), place.target.file_name()) else {
+        return Ok(());
+    };
+    rustix::mount::mount_bind(parent, stage.path()).or_exit(Exit::Disk, || {
+        format!("cannot reach under {} to seal it", place.target.display())
+    })?;
     make_immutable(&stage.path().join(name), place)
 }
 

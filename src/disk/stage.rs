@@ -20,7 +20,8 @@ impl Stage {
         Self::clear(name);
         let path = Path::new(DIRECTORY).join(name);
         let parent = fs::create_dir_all(Path::new(DIRECTORY).parent().unwrap_or(&path));
-        let made = parent.and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(&path));
+        let made =
+            parent.and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(&path));
         made.or_exit(Exit::Disk, || format!("cannot create {}", path.display()))?;
         Ok(Self(path))
     }
@@ -38,8 +39,16 @@ impl Drop for Stage {
     fn drop(&mut self) {
         if self.0.exists() {
             // A stage shares mounts with the directory that it shows, and would take their originals along.
-            let unshare = || mount_change(&self.0, MountPropagationFlags::PRIVATE | MountPropagationFlags::REC);
-            while unshare().and_then(|()| unmount(&self.0, UnmountFlags::DETACH)).is_ok() {}
+            let unshare = || {
+                mount_change(
+                    &self.0,
+                    MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+                )
+            };
+            while unshare()
+                .and_then(|()| unmount(&self.0, UnmountFlags::DETACH))
+                .is_ok()
+            {}
             let _ = fs::remove_dir(&self.0);
         }
     }

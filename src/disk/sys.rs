@@ -26,7 +26,12 @@ pub fn loop_backing(device: impl AsFd) -> Result<(u64, u64)> {
 
 pub fn grow_ext4(directory: impl AsFd, blocks: u64) -> Result<()> {
     // SAFETY: EXT4_IOC_RESIZE_FS reads one u64.
-    unsafe { ioctl(directory, Setter::<{ opcode::write::<u64>(b'f', 16) }, u64>::new(blocks)) }
+    unsafe {
+        ioctl(
+            directory,
+            Setter::<{ opcode::write::<u64>(b'f', 16) }, u64>::new(blocks),
+        )
+    }
 }
 
 pub fn grow_xfs(directory: impl AsFd, blocks: u64, inode_percent: u32) -> Result<()> {
@@ -34,7 +39,12 @@ pub fn grow_xfs(directory: impl AsFd, blocks: u64, inode_percent: u32) -> Result
     struct Request(u64, u32);
     const GROW: Opcode = opcode::write::<Request>(b'X', 110);
     // SAFETY: XFS_IOC_FSGROWFSDATA reads an xfs_growfs_data, which Request mirrors.
-    unsafe { ioctl(directory, Setter::<GROW, Request>::new(Request(blocks, inode_percent))) }
+    unsafe {
+        ioctl(
+            directory,
+            Setter::<GROW, Request>::new(Request(blocks, inode_percent)),
+        )
+    }
 }
 
 pub fn grow_btrfs(directory: impl AsFd, device_id: u64) -> Result<()> {
@@ -48,10 +58,20 @@ pub fn grow_btrfs(directory: impl AsFd, device_id: u64) -> Result<()> {
 
 pub fn freeze(directory: impl AsFd) -> Result<()> {
     // SAFETY: FIFREEZE is declared with an int, which it does not use.
-    unsafe { ioctl(directory, Updater::<{ opcode::read_write::<i32>(b'X', 119) }, i32>::new(&mut 0)) }
+    unsafe {
+        ioctl(
+            directory,
+            Updater::<{ opcode::read_write::<i32>(b'X', 119) }, i32>::new(&mut 0),
+        )
+    }
 }
 
 pub fn thaw(directory: impl AsFd) -> Result<()> {
     // SAFETY: FITHAW is declared with an int, which it does not use.
-    unsafe { ioctl(directory, Updater::<{ opcode::read_write::<i32>(b'X', 120) }, i32>::new(&mut 0)) }
+    unsafe {
+        ioctl(
+            directory,
+            Updater::<{ opcode::read_write::<i32>(b'X', 120) }, i32>::new(&mut 0),
+        )
+    }
 }

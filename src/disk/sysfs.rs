@@ -22,16 +22,29 @@ impl Block {
     }
 
     pub fn numbered(number: Dev) -> Option<Self> {
-        let path = fs::canonicalize(format!("/sys/dev/block/{}:{}", major(number), minor(number))).ok()?;
+        let path = fs::canonicalize(format!(
+            "/sys/dev/block/{}:{}",
+            major(number),
+            minor(number)
+        ))
+        .ok()?;
         let name = |path: &Path| Some(path.file_name()?.to_str()?.to_owned());
         Some(match Self(path.clone()).partition_number() {
-            Some(_) => Self(Self::disk_named(&name(path.parent()?)?).0.join(name(&path)?)),
+            Some(_) => Self(
+                Self::disk_named(&name(path.parent()?)?)
+                    .0
+                    .join(name(&path)?),
+            ),
             None => Self::disk_named(&name(&path)?),
         })
     }
 
     pub fn name(&self) -> String {
-        self.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
+        self.0
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     }
 
     pub fn node(&self) -> PathBuf {
@@ -48,12 +61,17 @@ impl Block {
 
     pub fn partitions(&self) -> impl Iterator<Item = Self> + use<> {
         let name = self.name();
-        let is_partition = move |child: &Self| child.name().starts_with(&name) && child.partition_number().is_some();
+        let is_partition = move |child: &Self| {
+            child.name().starts_with(&name) && child.partition_number().is_some()
+        };
         entries(&self.0).map(Self).filter(is_partition)
     }
 
     pub fn whole_disk(&self) -> Self {
-        let parent = self.0.parent().filter(|_| self.partition_number().is_some());
+        let parent = self
+            .0
+            .parent()
+            .filter(|_| self.partition_number().is_some());
         Self(parent.unwrap_or(&self.0).to_owned())
     }
 
@@ -64,12 +82,16 @@ impl Block {
 
     /// virtio's, NVMe's or SCSI's.
     pub fn serial(&self) -> Option<String> {
-        self.text("serial").or_else(|| self.text("device/serial")).or_else(|| self.scsi_page("device/vpd_pg80"))
+        self.text("serial")
+            .or_else(|| self.text("device/serial"))
+            .or_else(|| self.scsi_page("device/vpd_pg80"))
     }
 
     /// World-wide names and SCSI's other designators.
     pub fn other_ids(&self) -> impl Iterator<Item = String> {
-        self.text("device/wwid").into_iter().chain(self.scsi_page("device/vpd_pg83"))
+        self.text("device/wwid")
+            .into_iter()
+            .chain(self.scsi_page("device/vpd_pg83"))
     }
 
     /// An attribute without its padding, unless it is missing or empty.
@@ -93,7 +115,11 @@ impl Block {
 
     fn bytes(&self, attribute: &str) -> Option<Vec<u8>> {
         let mut bytes = Vec::new();
-        File::open(self.0.join(attribute)).ok()?.take(MAX_ATTRIBUTE_BYTES).read_to_end(&mut bytes).ok()?;
+        File::open(self.0.join(attribute))
+            .ok()?
+            .take(MAX_ATTRIBUTE_BYTES)
+            .read_to_end(&mut bytes)
+            .ok()?;
         Some(bytes)
     }
 }
@@ -117,7 +143,11 @@ pub fn parse_number(text: &str) -> Option<Dev> {
 
 /// The paths in a directory. One that cannot be read is as good as empty.
 pub fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(directory)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }
 
 fn poke(path: &Path, request: &str) {
@@ -130,5 +160,9 @@ fn poke(path: &Path, request: &str) {
 
 fn trimmed(bytes: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(bytes);
-    Some(text.trim_matches(|c: char| c == '\0' || c.is_whitespace()).to_owned()).filter(|text| !text.is_empty())
+    Some(
+        text.trim_matches(|c: char| c == '\0' || c.is_whitespace())
+            .to_owned(),
+    )
+    .filter(|text| !text.is_empty())
 }

@@ -43,29 +43,52 @@ impl Tool {
 
     fn find(name: String, kind: FsKind) -> Result<Self> {
         let search_path = std::env::var_os("PATH").unwrap_or_default();
-        let directories = std::env::split_paths(&search_path).chain(SYSTEM_DIRECTORIES.map(PathBuf::from));
-        let runs =
-            |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
-        let path =
-            directories.filter(|directory| directory.is_absolute()).map(|directory| directory.join(&name)).find(runs);
+        let directories =
+            std::env::split_paths(&search_path).chain(SYSTEM_DIRECTORIES.map(PathBuf::from));
+        let runs = |path: &PathBuf| {
+            path.metadata()
+                .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+        };
+        let path = directories
+            .filter(|directory| directory.is_absolute())
+            .map(|directory| directory.join(&name))
+            .find(runs);
         let package = match kind {
             FsKind::Ext4 => "e2fsprogs",
             FsKind::Xfs => "xfsprogs",
             FsKind::Btrfs => "btrfs-progs",
         };
-        let missing = || Error::new(Exit::Disk, format!("{name} is not in PATH or the sbin directories"));
-        Ok(Self { path: path.ok_or_else(|| missing().fix(format!("Install {package}")))?, name })
+        let missing = || {
+            Error::new(
+                Exit::Disk,
+                format!("{name} is not in PATH or the sbin directories"),
+            )
+        };
+        Ok(Self {
+            path: path.ok_or_else(|| missing().fix(format!("Install {package}")))?,
+            name,
+        })
     }
 
     /// Runs the tool on the claimed device, for as long as it takes.
     pub fn run(&self, claim: &Claim<'_>, args: &[String], env: &[(&str, &str)]) -> Result<Outcome> {
         claim::wait_until_free(claim.part)?;
         claim.part.verify()?;
-        log::debug!("running {} {} {}", self.path.display(), args.join(" "), claim.part.path().display());
+        log::debug!(
+            "running {} {} {}",
+            self.path.display(),
+            args.join(" "),
+            claim.part.path().display()
+        );
         let mut command = Command::new(&self.path);
-        command.args(args).arg(claim.part.path()).envs(env.iter().copied()).stdin(Stdio::null());
+        command
+            .args(args)
+            .arg(claim.part.path())
+            .envs(env.iter().copied())
+            .stdin(Stdio::null());
         tie_to_this_thread(&mut command, claim);
-        let outcome = collect(command).or_exit(Exit::Disk, || format!("cannot run {}", self.path.display()))?;
+        let outcome = collect(command)
+            .or_exit(Exit::Disk, || format!("cannot run {}", self.path.display()))?;
         log::debug!("{}: {}: {}", self.name, outcome.status, outcome.output);
         Ok(outcome)
     }
@@ -75,8 +98,15 @@ impl Tool {
             Some(signal) => format!("was killed by signal {signal}"),
             None => format!("exited with {}", status.code().unwrap_or(-1)),
         };
-        let said = if output.is_empty() { String::new() } else { format!(": {output}") };
-        Error::new(Exit::Disk, format!("{} on {} {ending}{said}", self.name, claim.part))
+        let said = if output.is_empty() {
+            String::new()
+        } else {
+            format!(": {output}")
+        };
+        Error::new(
+            Exit::Disk,
+            format!("{} on {} {ending}{said}", self.name, claim.part),
+        )
     }
 }
 
@@ -90,7 +120,10 @@ fn tie_to_this_thread(command: &mut Command, claim: &Claim<'_>) {
             return Err(Errno::SRCH.into());
         }
         // SAFETY: the claim, and so this descriptor, outlives the command.
-        Ok(rustix::io::fcntl_setfd(unsafe { BorrowedFd::borrow_raw(lock) }, FdFlags::empty())?)
+        Ok(rustix::io::fcntl_setfd(
+            unsafe { BorrowedFd::borrow_raw(lock) },
+            FdFlags::empty(),
+        )?)
     };
     // SAFETY: the closure only makes system calls; it does not allocate or lock.
     unsafe { command.pre_exec(tie) };
@@ -109,6 +142,12 @@ fn collect(mut command: Command) -> io::Result<Outcome> {
         tail.drain(..tail.len().saturating_sub(KEPT_OUTPUT));
     }
     drop(reader);
-    let output = String::from_utf8_lossy(&tail).split_whitespace().collect::<Vec<_>>().join(" ");
-    Ok(Outcome { status: child.wait()?, output })
+    let output = String::from_utf8_lossy(&tail)
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    Ok(Outcome {
+        status: child.wait()?,
+        output,
+    })
 }

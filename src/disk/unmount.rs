@@ -22,7 +22,11 @@ pub fn unmount_all(device: &Device, deadline: Deadline) -> Result<()> {
     let all = mounts::mounts_of(device)?;
     // Otherwise a running service would lose some of its directories before one turned out to be busy.
     if all.len() > 1 {
-        let idle = || all.chunks(1).find(|one| !users::of_mounts(one).is_empty()).map_or(Ok(()), |one| Err(&one[0]));
+        let idle = || {
+            all.chunks(1)
+                .find(|one| !users::of_mounts(one).is_empty())
+                .map_or(Ok(()), |one| Err(&one[0]))
+        };
         retry_for(BUSY_WAIT, idle, |_| true).map_err(busy)?;
     }
     // One unmount can take others along, through propagation.
@@ -32,8 +36,10 @@ pub fn unmount_all(device: &Device, deadline: Deadline) -> Result<()> {
         match (left.iter().rev().find(is_visible), left.last()) {
             (Some(entry), _) => remove(entry)?,
             (None, Some(covered)) => {
-                let what =
-                    format!("cannot unmount {device} from {}: another mount covers it", covered.target.display());
+                let what = format!(
+                    "cannot unmount {device} from {}: another mount covers it",
+                    covered.target.display()
+                );
                 return Err(Error::new(Exit::Disk, what).fix("Unmount that one first"));
             }
             (None, None) => break,
@@ -44,7 +50,9 @@ pub fn unmount_all(device: &Device, deadline: Deadline) -> Result<()> {
 
 /// Unmounts what is on top at `directory`, if anything is.
 pub fn unmount(directory: &Path) -> Result<()> {
-    let Ok(directory) = directory.canonicalize() else { return Ok(()) };
+    let Ok(directory) = directory.canonicalize() else {
+        return Ok(());
+    };
     mounts::visible_at(&directory)?.map_or(Ok(()), |entry| remove(&entry))
 }
 
@@ -55,21 +63,34 @@ fn remove(entry: &MountEntry) -> Result<()> {
         Errno::BUSY => busy(entry),
         _ => Error::new(Exit::Disk, format!("cannot unmount {target}: {cause}")),
     })?;
-    log::info!("unmounted {} from {target} ({})", entry.source.display(), Took(start.elapsed()));
+    log::info!(
+        "unmounted {} from {target} ({})",
+        entry.source.display(),
+        Took(start.elapsed())
+    );
     Ok(())
 }
 
 fn busy(entry: &MountEntry) -> Error {
     let mut users = users::of_mounts(std::slice::from_ref(entry));
-    let inside = |other: &MountEntry| other.target != entry.target && other.target.starts_with(&entry.target);
-    let nested = mounts::table().unwrap_or_default().into_iter().filter(inside);
+    let inside = |other: &MountEntry| {
+        other.target != entry.target && other.target.starts_with(&entry.target)
+    };
+    let nested = mounts::table()
+        .unwrap_or_default()
+        .into_iter()
+        .filter(inside);
     users.extend(nested.map(|other| format!("the mount on {}", other.target.display())));
     if users.is_empty() {
         users.push("something that has no file open there, such as a mapping, a swap file or a loop device".into());
     }
     Error::new(
         Exit::Disk,
-        format!("cannot unmount {}: it is busy, in use by {}", entry.target.display(), users.join(", ")),
+        format!(
+            "cannot unmount {}: it is busy, in use by {}",
+            entry.target.display(),
+            users.join(", ")
+        ),
     )
     .fix("Stop that use and try again")
 }

@@ -36,8 +36,14 @@ pub struct Watcher {
 impl Watcher {
     /// Subscribes to the kernel's events. Where that is not allowed, the timer does the work.
     pub fn start() -> Self {
-        let uevents = subscribe().inspect_err(|cause| log::debug!("no kernel events, so polling: {cause}")).ok();
-        Self { uevents, links: None, waited: Duration::ZERO }
+        let uevents = subscribe()
+            .inspect_err(|cause| log::debug!("no kernel events, so polling: {cause}"))
+            .ok();
+        Self {
+            uevents,
+            links: None,
+            waited: Duration::ZERO,
+        }
     }
 
     /// `None` if the device has not come within `limit`.
@@ -48,7 +54,10 @@ impl Watcher {
             let rest = match search(identity)? {
                 Search::Found(device) => {
                     // Closing an inotify descriptor blocks for some 10 ms, which a boot need not wait for.
-                    let _ = self.links.take().map(|links| thread::Builder::new().spawn(move || drop(links)));
+                    let _ = self
+                        .links
+                        .take()
+                        .map(|links| thread::Builder::new().spawn(move || drop(links)));
                     return Ok(Some(device));
                 }
                 Search::Arriving => QUICK_SCAN,
@@ -76,9 +85,15 @@ impl Watcher {
             // pause keeps this from spinning.
             let was_linked = is_linked();
             let left = until.left(Instant::now());
-            let pause = if was_linked { left.min(QUICK_SCAN) } else { left };
+            let pause = if was_linked {
+                left.min(QUICK_SCAN)
+            } else {
+                left
+            };
             let sources = self.uevents.iter().chain(&self.links);
-            let mut sources: Vec<_> = sources.map(|source| PollFd::new(source, PollFlags::IN)).collect();
+            let mut sources: Vec<_> = sources
+                .map(|source| PollFd::new(source, PollFlags::IN))
+                .collect();
             let _ = poll(&mut sources, Timespec::try_from(pause).ok().as_ref());
             if self.drain(identity) || was_linked || is_linked() || until.passed(Instant::now()) {
                 return;
@@ -93,20 +108,29 @@ impl Watcher {
         }
         let Some(links) = &self.links else { return };
         let changes = WatchFlags::CREATE | WatchFlags::MOVED_TO;
-        let _ = Path::new(BY_ID).ancestors().find(|path| inotify::add_watch(links, *path, changes).is_ok());
+        let _ = Path::new(BY_ID)
+            .ancestors()
+            .find(|path| inotify::add_watch(links, *path, changes).is_ok());
     }
 
     /// Empties both queues, and says whether a full scan is called for.
     fn drain(&self, identity: &Identity) -> bool {
         let mut buffer = [MaybeUninit::uninit(); 8192];
-        while self.links.as_ref().is_some_and(|links| rustix::io::read(links, &mut buffer).is_ok()) {}
-        let Some(uevents) = &self.uevents else { return false };
+        while self
+            .links
+            .as_ref()
+            .is_some_and(|links| rustix::io::read(links, &mut buffer).is_ok())
+        {}
+        let Some(uevents) = &self.uevents else {
+            return false;
+        };
         let mut concerned = false;
         loop {
             match rustix::io::read(uevents, &mut buffer) {
                 // An event is only a hint: what counts is read from sysfs.
                 Ok((event, _)) => {
-                    concerned = concerned || disk_in(event).is_some_and(|disk| identity.is_shown_by(&disk));
+                    concerned =
+                        concerned || disk_in(event).is_some_and(|disk| identity.is_shown_by(&disk));
                 }
                 Err(Errno::NOBUFS) => concerned = true,
                 Err(_) => return concerned,
@@ -117,13 +141,24 @@ impl Watcher {
 
 fn subscribe() -> rustix::io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = rustix::net::socket_with(AddressFamily::NETLINK, SocketType::DGRAM, flags, Some(KOBJECT_UEVENT))?;
+    let socket = rustix::net::socket_with(
+        AddressFamily::NETLINK,
+        SocketType::DGRAM,
+        flags,
+        Some(KOBJECT_UEVENT),
+    )?;
     rustix::net::bind(&socket, &SocketAddrNetlink::new(0, KERNEL_GROUP))?;
     Ok(socket)
 }
 
 fn disk_in(event: &[u8]) -> Option<Block> {
-    let fields = || event.split(|byte| *byte == 0).filter_map(|field| str::from_utf8(field).ok());
+    let fields = || {
+        event
+            .split(|byte| *byte == 0)
+            .filter_map(|field| str::from_utf8(field).ok())
+    };
     let path = fields().find_map(|field| field.strip_prefix("DEVPATH="))?;
-    fields().any(|field| field == "DEVTYPE=disk").then(|| Block::disk_named(path.rsplit('/').next().unwrap_or(path)))
+    fields()
+        .any(|field| field == "DEVTYPE=disk")
+        .then(|| Block::disk_named(path.rsplit('/').next().unwrap_or(path)))
 }

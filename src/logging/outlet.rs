@@ -23,7 +23,8 @@ static TO_KERNEL: AtomicBool = AtomicBool::new(false);
 
 /// systemd names its stream, since a script may have redirected stderr since.
 static STDERR_IS_JOURNAL: LazyLock<bool> = LazyLock::new(|| {
-    let stream = rustix::fs::fstat(io::stderr()).map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
+    let stream =
+        rustix::fs::fstat(io::stderr()).map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
     matches!((stream, env::var("JOURNAL_STREAM")), (Ok(actual), Ok(named)) if actual == named)
 });
 
@@ -44,7 +45,11 @@ pub(super) fn write(level: Level, text: &str) {
             return;
         }
     }
-    let line = if *STDERR_IS_JOURNAL { format!("<{priority}>{text}\n") } else { line };
+    let line = if *STDERR_IS_JOURNAL {
+        format!("<{priority}>{text}\n")
+    } else {
+        line
+    };
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
@@ -61,7 +66,10 @@ fn write_to_kernel(priority: u8, mut text: &str) -> io::Result<()> {
     while !text.is_empty() {
         let (record, rest) = text.split_at(text.floor_char_boundary(MAX_KERNEL_RECORD));
         // Opened anew each time, as the kernel drops all but 10 records in 5 s from one open file.
-        write_to_device("/dev/kmsg", &format!("<{}>volinit: {record}\n", DAEMON_FACILITY | priority))?;
+        write_to_device(
+            "/dev/kmsg",
+            &format!("<{}>volinit: {record}\n", DAEMON_FACILITY | priority),
+        )?;
         text = rest;
     }
     Ok(())
@@ -70,17 +78,26 @@ fn write_to_kernel(priority: u8, mut text: &str) -> io::Result<()> {
 /// Whether the kernel copies such a record to the console itself. Under `quiet` it copies only errors.
 fn kernel_prints(priority: u8) -> bool {
     let levels = fs::read_to_string("/proc/sys/kernel/printk").unwrap_or_default();
-    let console_level = levels.split_whitespace().next().and_then(|level| level.parse::<u8>().ok());
+    let console_level = levels
+        .split_whitespace()
+        .next()
+        .and_then(|level| level.parse::<u8>().ok());
     console_level.is_some_and(|console_level| priority < console_level)
 }
 
 fn write_to_device(path: &str, text: &str) -> io::Result<()> {
-    OpenOptions::new().write(true).custom_flags(libc::O_NOCTTY).open(path)?.write_all(text.as_bytes())
+    OpenOptions::new()
+        .write(true)
+        .custom_flags(libc::O_NOCTTY)
+        .open(path)?
+        .write_all(text.as_bytes())
 }
 
 /// Makes `text` the line that `systemctl status` shows; see sd_notify(3).
 fn set_unit_status(text: &str) -> io::Result<()> {
-    let Ok(name) = env::var("NOTIFY_SOCKET") else { return Ok(()) };
+    let Ok(name) = env::var("NOTIFY_SOCKET") else {
+        return Ok(());
+    };
     let address = match name.strip_prefix('@') {
         Some(name) => SocketAddr::from_abstract_name(name)?,
         None => SocketAddr::from_pathname(name)?,

@@ -12,8 +12,9 @@ use crate::error::{Error, Exit, Result};
 pub fn format(context: Option<&Context>, id: &str, spec: &VolumeSpec) -> Result<Report> {
     super::require_root()?;
     let _lock = context.map(|context| context.lock(id)).transpose()?;
-    let by_other_means =
-        |context: &Context| Sighting::ask(context.cloud(), spec, std::time::Duration::ZERO).device(context, spec);
+    let by_other_means = |context: &Context| {
+        Sighting::ask(context.cloud(), spec, std::time::Duration::ZERO).device(context, spec)
+    };
     let device = match (disk::find(&host::identity(id, &DeviceHint::None))?, context) {
         (None, Some(context)) => by_other_means(context)?,
         (device, _) => device,
@@ -26,8 +27,16 @@ pub fn format(context: Option<&Context>, id: &str, spec: &VolumeSpec) -> Result<
     let plan = context.map_or_else(|| spec.disk.clone(), |context| context.plan(spec));
     let file_system = disk::erase_and_format(&device, &plan, &mut report.timings)?;
     let size_gib = device.size_bytes()?.div_ceil(1 << 30);
-    report.volume = Some(Volume { id: id.into(), size_gib, status: "in-use".into(), ..Volume::default() });
-    (report.device, report.fs, report.formatted) =
-        (Some(device.path().to_owned()), Some(file_system.kind.to_string()), true);
+    report.volume = Some(Volume {
+        id: id.into(),
+        size_gib,
+        status: "in-use".into(),
+        ..Volume::default()
+    });
+    (report.device, report.fs, report.formatted) = (
+        Some(device.path().to_owned()),
+        Some(file_system.kind.to_string()),
+        true,
+    );
     Ok(report)
 }

@@ -19,8 +19,13 @@ const COLUMNS: [(&str, &str); 7] = [
 
 pub fn show(cloud: Cloud<'_>, name: Option<&str>) -> Result<Shown> {
     let group = find(cloud, name)?;
-    let ids: Vec<_> = group.members.iter().map(|member| member.id.clone()).collect();
-    let instances = cloud.call(|provider, by| provider.instances(InstanceQuery::Named(&ids), by))?;
+    let ids: Vec<_> = group
+        .members
+        .iter()
+        .map(|member| member.id.clone())
+        .collect();
+    let instances =
+        cloud.call(|provider, by| provider.instances(InstanceQuery::Named(&ids), by))?;
     let members = group.members.iter().map(|member| {
         // One that is just starting or has just ended has no addresses.
         let instance = instances.iter().find(|instance| instance.id == member.id);
@@ -40,17 +45,30 @@ pub fn show(cloud: Cloud<'_>, name: Option<&str>) -> Result<Shown> {
 
 pub fn resize(cloud: Cloud<'_>, name: Option<&str>, size: u32) -> Result<Shown> {
     let group = find(cloud, name)?;
-    let Group { name, min, max, desired, .. } = &group;
+    let Group {
+        name,
+        min,
+        max,
+        desired,
+        ..
+    } = &group;
     if !(*min..=*max).contains(&size) {
-        return Err(Error::usage(format!("the group {name} takes {min} to {max} instances, not {size}"))
-            .fix("Stay within that, or change the group's limits first"));
+        return Err(Error::usage(format!(
+            "the group {name} takes {min} to {max} instances, not {size}"
+        ))
+        .fix("Stay within that, or change the group's limits first"));
     }
     if size < *desired {
-        log::warn!("the group's termination policy chooses which instances go, whatever volumes they hold");
+        log::warn!(
+            "the group's termination policy chooses which instances go, whatever volumes they hold"
+        );
     }
     // The description may be old, so the cloud is told even when nothing seems to change.
     cloud.call(|provider, by| provider.resize_group(name, size, by))?;
-    Ok(summary(&Group { desired: size, ..group }))
+    Ok(summary(&Group {
+        desired: size,
+        ..group
+    }))
 }
 
 fn find(cloud: Cloud<'_>, name: Option<&str>) -> Result<Group> {
@@ -58,21 +76,43 @@ fn find(cloud: Cloud<'_>, name: Option<&str>) -> Result<Group> {
         Some(name) => name.to_owned(),
         None => {
             let node = this_node(cloud, "the group's name")?.id;
-            cloud.call(|provider, by| provider.group_of(&node, by))?.ok_or_else(|| {
-                Error::new(Exit::NoMatch, format!("this instance ({node}) is in no Auto Scaling group"))
+            cloud
+                .call(|provider, by| provider.group_of(&node, by))?
+                .ok_or_else(|| {
+                    Error::new(
+                        Exit::NoMatch,
+                        format!("this instance ({node}) is in no Auto Scaling group"),
+                    )
                     .fix("Give a group's name")
-            })?
+                })?
         }
     };
-    cloud.call(|provider, by| provider.group(&name, by))?.ok_or_else(|| {
-        Error::new(Exit::NoMatch, format!("there is no Auto Scaling group {name}")).fix("Check the name and --region")
-    })
+    cloud
+        .call(|provider, by| provider.group(&name, by))?
+        .ok_or_else(|| {
+            Error::new(
+                Exit::NoMatch,
+                format!("there is no Auto Scaling group {name}"),
+            )
+            .fix("Check the name and --region")
+        })
 }
 
-fn summary(Group { name, min, max, desired, zones, members }: &Group) -> Shown {
+fn summary(
+    Group {
+        name,
+        min,
+        max,
+        desired,
+        zones,
+        members,
+    }: &Group,
+) -> Shown {
     let (has, places) = (members.len(), zones.join(", "));
     Shown {
         json: json!({"name": name, "min": min, "max": max, "desired": desired, "zones": zones}),
-        text: crate::logging::printable(&format!("{name}: wants {desired} ({min} to {max}), has {has}, in {places}")),
+        text: crate::logging::printable(&format!(
+            "{name}: wants {desired} ({min} to {max}), has {has}, in {places}"
+        )),
     }
 }

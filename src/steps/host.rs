@@ -19,7 +19,10 @@ pub fn identity(volume: &str, hint: &DeviceHint) -> Identity {
         DeviceHint::BackingFile(image) => Locator::BackingFile(image),
         DeviceHint::Name { path, may_format } => Locator::Name { path, may_format },
     };
-    Identity { volume_id: volume.to_owned(), locator }
+    Identity {
+        volume_id: volume.to_owned(),
+        locator,
+    }
 }
 
 /// The device of `volume`, if it is here now. `instance` is this machine.
@@ -29,25 +32,47 @@ pub fn find_device(
     instance: &str,
     selector: &Selector,
 ) -> Result<Option<Device>> {
-    disk::find(&identity(&volume.id, &provider.device_hint(volume, instance, selector.trust_device_path)))
+    disk::find(&identity(
+        &volume.id,
+        &provider.device_hint(volume, instance, selector.trust_device_path),
+    ))
 }
 
 /// Before detaching a volume that has no known device here: a run that trusted the cloud's name may have mounted it.
-pub fn refuse_if_mounted_by_name(provider: &dyn Provider, volume: &Volume, instance: &str) -> Result<()> {
-    let Some(device) = disk::find(&identity(&volume.id, &provider.device_hint(volume, instance, true)))? else {
+pub fn refuse_if_mounted_by_name(
+    provider: &dyn Provider,
+    volume: &Volume,
+    instance: &str,
+) -> Result<()> {
+    let Some(device) = disk::find(&identity(
+        &volume.id,
+        &provider.device_hint(volume, instance, true),
+    ))?
+    else {
         return Ok(());
     };
-    let Some(mount) = disk::mounts_of(&device)?.into_iter().next() else { return Ok(()) };
+    let Some(mount) = disk::mounts_of(&device)?.into_iter().next() else {
+        return Ok(());
+    };
     let (id, path, directory) = (&volume.id, device.path().display(), mount.target.display());
-    Err(Error::new(Exit::Unavailable, format!("the cloud calls {id} {path}, which is mounted here, on {directory}"))
-        .fix(format!("If that is this volume, run volinit down --id {id} --trust-device-path")))
+    Err(Error::new(
+        Exit::Unavailable,
+        format!("the cloud calls {id} {path}, which is mounted here, on {directory}"),
+    )
+    .fix(format!(
+        "If that is this volume, run volinit down --id {id} --trust-device-path"
+    )))
 }
 
 /// Once `volume` is detached, no selector's rerun has to reckon with it.
 pub fn forget_intents(volume: &str) {
     let directory = Path::new(files::RUN_DIR);
     let names = files::names_in(directory).unwrap_or_default();
-    for file in names.iter().filter(|name| name.ends_with(INTENT_SUFFIX)).map(|name| directory.join(name)) {
+    for file in names
+        .iter()
+        .filter(|name| name.ends_with(INTENT_SUFFIX))
+        .map(|name| directory.join(name))
+    {
         if files::read_text(&file).is_ok_and(|named| named == volume) {
             let _ = std::fs::remove_file(file);
         }
@@ -63,17 +88,28 @@ impl ThisMachine {
     /// For claiming the volume of `key`'s selector and part.
     pub fn new(key: &Record) -> Self {
         let claim = files::fingerprint(&[&key.selector, key.part.as_deref().unwrap_or_default()]);
-        Self { watcher: None, intent_file: Path::new(files::RUN_DIR).join(claim + INTENT_SUFFIX) }
+        Self {
+            watcher: None,
+            intent_file: Path::new(files::RUN_DIR).join(claim + INTENT_SUFFIX),
+        }
     }
 }
 
 impl Host for ThisMachine {
     type Device = Device;
 
-    fn device(&mut self, volume: &str, hint: &DeviceHint, limit: Duration) -> Result<Option<Device>> {
+    fn device(
+        &mut self,
+        volume: &str,
+        hint: &DeviceHint,
+        limit: Duration,
+    ) -> Result<Option<Device>> {
         match limit {
             Duration::ZERO => disk::find(&identity(volume, hint)),
-            limit => self.watcher.get_or_insert_with(Watcher::start).wait_for(&identity(volume, hint), limit),
+            limit => self
+                .watcher
+                .get_or_insert_with(Watcher::start)
+                .wait_for(&identity(volume, hint), limit),
         }
     }
 
@@ -87,7 +123,10 @@ impl Host for ThisMachine {
 
     fn intent_age(&self) -> Duration {
         let written = self.intent_file.metadata().and_then(|file| file.modified());
-        written.ok().and_then(|written| written.elapsed().ok()).unwrap_or(Duration::MAX)
+        written
+            .ok()
+            .and_then(|written| written.elapsed().ok())
+            .unwrap_or(Duration::MAX)
     }
 
     /// It has only to outlive a kill: after a reboot, the device itself tells.

@@ -36,8 +36,16 @@ pub enum Next {
 
 impl Located {
     pub fn from_record(spec: &VolumeSpec, record: Record, device: Device) -> Self {
-        let report = Report { device: Some(device.path().to_owned()), ..Report::new(spec).for_record(&record) };
-        Self { report, key: record, device: Some(device), next: Next::Use }
+        let report = Report {
+            device: Some(device.path().to_owned()),
+            ..Report::new(spec).for_record(&record)
+        };
+        Self {
+            report,
+            key: record,
+            device: Some(device),
+            next: Next::Use,
+        }
     }
 }
 
@@ -46,10 +54,14 @@ pub fn locate(context: &Context, cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<
         return Ok(vec![by_id_alone(context, cloud, spec)?]);
     }
     match survey(context, cloud, spec, false) {
-        Ok(Survey::Answered(parts)) => parts.into_iter().map(|part| by_look(context, spec, &part)).collect(),
-        Ok(Survey::Remembered(all)) => {
-            Ok(all.into_iter().map(|(record, device)| Located::from_record(spec, record, device)).collect())
-        }
+        Ok(Survey::Answered(parts)) => parts
+            .into_iter()
+            .map(|part| by_look(context, spec, &part))
+            .collect(),
+        Ok(Survey::Remembered(all)) => Ok(all
+            .into_iter()
+            .map(|(record, device)| Located::from_record(spec, record, device))
+            .collect()),
         Err(error) if error.exit == Exit::NoMatch => Ok(vec![Located {
             report: Report::new(spec),
             key: Record::default(),
@@ -60,22 +72,27 @@ pub fn locate(context: &Context, cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<
     }
 }
 
-pub fn by_look(context: &Context, spec: &VolumeSpec, Part { name, search, look }: &Part<'_>) -> Result<Located> {
+pub fn by_look(
+    context: &Context,
+    spec: &VolumeSpec,
+    Part { name, search, look }: &Part<'_>,
+) -> Result<Located> {
     let instance = &search.node.id;
     let mut report = Report::new(spec).for_part(name.as_deref());
     report.kops_cluster = search.kops.as_ref().map(|scope| scope.cluster.clone());
     report.private_ip = search.node.private_ip.clone();
-    let choice = look
-        .blocked
-        .clone()
-        .map_or_else(|| choose(&search.rules(spec), &look.matches), |wait| Ok(Choice::Wait(wait)))?;
+    let choice = look.blocked.clone().map_or_else(
+        || choose(&search.rules(spec), &look.matches),
+        |wait| Ok(Choice::Wait(wait)),
+    )?;
     let (volume, mut next) = match choice {
         Choice::Take(volume) if search.is_here(volume) => (Some(volume), Next::Use),
         Choice::Take(volume) => (Some(volume), Next::Attach),
         Choice::Create { .. } => (None, Next::Create(search.tags.clone())),
-        Choice::Wait(wait) => {
-            (look.matches.first().filter(|_| !spec.selector.takes_any()), Next::Wait(wait.into_error()))
-        }
+        Choice::Wait(wait) => (
+            look.matches.first().filter(|_| !spec.selector.takes_any()),
+            Next::Wait(wait.into_error()),
+        ),
     };
     let mut device = None;
     if let Some(volume) = volume.filter(|_| matches!(next, Next::Use | Next::Attach)) {
@@ -83,8 +100,16 @@ pub fn by_look(context: &Context, spec: &VolumeSpec, Part { name, search, look }
         // The device is newer evidence than the description.
         next = if device.is_some() { Next::Use } else { next };
     }
-    (report.volume, report.device) = (volume.cloned(), device.as_ref().map(|device| device.path().to_owned()));
-    Ok(Located { report, key: Record::new(instance, &spec.selector.key(), name.as_deref()), device, next })
+    (report.volume, report.device) = (
+        volume.cloned(),
+        device.as_ref().map(|device| device.path().to_owned()),
+    );
+    Ok(Located {
+        report,
+        key: Record::new(instance, &spec.selector.key(), name.as_deref()),
+        device,
+        next,
+    })
 }
 
 fn by_id_alone(context: &Context, cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Located> {
@@ -92,7 +117,10 @@ fn by_id_alone(context: &Context, cloud: Cloud<'_>, spec: &VolumeSpec) -> Result
     let key = Record::new(&seen.instance, &spec.selector.key(), None);
     let mut report = Report::new(spec);
     let Some(device) = seen.device(context, spec)? else {
-        let absent = Error::new(Exit::Unavailable, format!("{} has no device here", seen.volume.id));
+        let absent = Error::new(
+            Exit::Unavailable,
+            format!("{} has no device here", seen.volume.id),
+        );
         report.volume = Some(seen.volume);
         return Ok(Located {
             report,
@@ -101,6 +129,14 @@ fn by_id_alone(context: &Context, cloud: Cloud<'_>, spec: &VolumeSpec) -> Result
             next: Next::Wait(absent.fix("Attach it, or drop --no-attach")),
         });
     };
-    (report.volume, report.device) = (Some(seen.with_device(&device)?), Some(device.path().to_owned()));
-    Ok(Located { report, key, device: Some(device), next: Next::Use })
+    (report.volume, report.device) = (
+        Some(seen.with_device(&device)?),
+        Some(device.path().to_owned()),
+    );
+    Ok(Located {
+        report,
+        key,
+        device: Some(device),
+        next: Next::Use,
+    })
 }

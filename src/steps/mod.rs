@@ -57,7 +57,9 @@ impl Context {
     /// Starts the deadline, and contacts nothing.
     pub fn new(globals: &Globals, root: Option<&Path>) -> Result<Self> {
         let state_dir = files::under(root, &globals.state_dir());
-        let kind = globals.provider.map_or_else(|| ProviderKind::detect(&globals.cloud), Ok)?;
+        let kind = globals
+            .provider
+            .map_or_else(|| ProviderKind::detect(&globals.cloud), Ok)?;
         Ok(Self {
             provider: kind.open(&globals.cloud, &state_dir)?,
             pace: Pace::default(),
@@ -73,11 +75,16 @@ impl Context {
 
     /// For a command that only asks: it is patient only if `--timeout` says so.
     pub fn asking(&self, globals: &Globals) -> Cloud<'_> {
-        self.cloud().within(globals.timeout.unwrap_or(QUESTION_TIME * 4))
+        self.cloud()
+            .within(globals.timeout.unwrap_or(QUESTION_TIME * 4))
     }
 
     fn plan(&self, spec: &VolumeSpec) -> Plan {
-        Plan { root: self.root.clone(), deadline: self.deadline, ..spec.disk.clone() }
+        Plan {
+            root: self.root.clone(),
+            deadline: self.deadline,
+            ..spec.disk.clone()
+        }
     }
 
     /// Waits until no other run on this node is working on `name`.
@@ -90,12 +97,17 @@ impl Context {
                 Ok(lock) => return Ok(lock),
                 // Formatting has a lock of its own, on the device.
                 Err(cause) => {
-                    log::warn!("cannot lock in {}, so other runs are not kept out: {cause}", files::RUN_DIR);
+                    log::warn!(
+                        "cannot lock in {}, so other runs are not kept out: {cause}",
+                        files::RUN_DIR
+                    );
                     return Ok(None);
                 }
             }
             if !cloud.pause(LOCK_POLL) {
-                return Err(Error::new(Exit::Unavailable, reason).at("gave up at the --timeout").fix("Let it finish"));
+                return Err(Error::new(Exit::Unavailable, reason)
+                    .at("gave up at the --timeout")
+                    .fix("Let it finish"));
             }
         }
     }
@@ -104,6 +116,9 @@ impl Context {
 pub fn require_root() -> Result<()> {
     match rustix::process::geteuid().is_root() {
         true => Ok(()),
-        false => Err(Error::usage("this command works on block devices, which needs root").fix("Run it with sudo")),
+        false => Err(
+            Error::usage("this command works on block devices, which needs root")
+                .fix("Run it with sudo"),
+        ),
     }
 }

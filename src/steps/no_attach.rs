@@ -29,24 +29,42 @@ impl Sighting {
         let cloud = cloud.within(patience).if_allowed();
         let node = cloud.call(|provider, by| provider.node(by));
         let volume = cloud.call(|provider, by| provider.volume(&id, by));
-        let volume =
-            volume.inspect_err(|error| log::debug!("going on without the cloud's facts: {error}")).ok().flatten();
+        let volume = volume
+            .inspect_err(|error| log::debug!("going on without the cloud's facts: {error}"))
+            .ok()
+            .flatten();
         Self {
-            instance: node.map(|node| node.id).ok().or_else(dmi::machine_id).unwrap_or_else(|| UNKNOWN_INSTANCE.into()),
+            instance: node
+                .map(|node| node.id)
+                .ok()
+                .or_else(dmi::machine_id)
+                .unwrap_or_else(|| UNKNOWN_INSTANCE.into()),
             described: volume.is_some(),
-            volume: volume.unwrap_or_else(|| Volume { id, status: "unknown".into(), ..Volume::default() }),
+            volume: volume.unwrap_or_else(|| Volume {
+                id,
+                status: "unknown".into(),
+                ..Volume::default()
+            }),
         }
     }
 
     pub fn device(&self, context: &Context, spec: &VolumeSpec) -> Result<Option<Device>> {
-        host::find_device(&*context.provider, &self.volume, &self.instance, &spec.selector)
+        host::find_device(
+            &*context.provider,
+            &self.volume,
+            &self.instance,
+            &spec.selector,
+        )
     }
 
     /// The volume, with what its device proves.
     pub fn with_device(self, device: &Device) -> Result<Volume> {
         let mut volume = self.volume;
         if volume.attachment_to(&self.instance).is_none() {
-            volume.attachments = vec![Attachment { instance: self.instance, ..Attachment::default() }];
+            volume.attachments = vec![Attachment {
+                instance: self.instance,
+                ..Attachment::default()
+            }];
             (volume.state, volume.status) = (VolumeState::InUse, "in-use".into());
         }
         if !self.described {
@@ -62,7 +80,10 @@ pub fn wait(context: &Context, spec: &VolumeSpec) -> Result<(String, Claimed<Dev
     let by_serial = context.provider.shows_serials() && !spec.selector.trust_device_path;
     let mut seen = Sighting::ask(cloud, spec, Duration::ZERO);
     let (mut watcher, mut waiting) = (Watcher::start(), Waiting::default());
-    let reason = format!("no device for {} has appeared, and --no-attach leaves attaching to others", seen.volume.id);
+    let reason = format!(
+        "no device for {} has appeared, and --no-attach leaves attaching to others",
+        seen.volume.id
+    );
     let mut found = seen.device(context, spec)?;
     let device = loop {
         match found {
@@ -73,9 +94,15 @@ pub fn wait(context: &Context, spec: &VolumeSpec) -> Result<(String, Claimed<Dev
             }
             None => waiting.say(cloud.now(), &reason),
         }
-        let hint = context.provider.device_hint(&seen.volume, &seen.instance, spec.selector.trust_device_path);
-        found = watcher
-            .wait_for(&host::identity(&seen.volume.id, &hint), CHECK_INTERVAL.min(cloud.deadline.left(cloud.now())))?;
+        let hint = context.provider.device_hint(
+            &seen.volume,
+            &seen.instance,
+            spec.selector.trust_device_path,
+        );
+        found = watcher.wait_for(
+            &host::identity(&seen.volume.id, &hint),
+            CHECK_INTERVAL.min(cloud.deadline.left(cloud.now())),
+        )?;
         if found.is_none() && !by_serial {
             seen = Sighting::ask(cloud, spec, Duration::ZERO);
         }
@@ -86,5 +113,12 @@ pub fn wait(context: &Context, spec: &VolumeSpec) -> Result<(String, Claimed<Dev
     }
     refuse_multi_attach(&seen.volume)?;
     let instance = seen.instance.clone();
-    Ok((instance, Claimed { volume: seen.with_device(&device)?, device, contested: None }))
+    Ok((
+        instance,
+        Claimed {
+            volume: seen.with_device(&device)?,
+            device,
+            contested: None,
+        },
+    ))
 }

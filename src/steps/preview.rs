@@ -16,7 +16,8 @@ pub fn preview(context: &Context, specs: &[VolumeSpec]) -> Result<Vec<Report>> {
         let preview_one = |one: Located| {
             let report = one.report.clone();
             report.completed_by(|report| {
-                check_creation(cloud, spec, &one.next).and_then(|()| plan(context, spec, one, report))
+                check_creation(cloud, spec, &one.next)
+                    .and_then(|()| plan(context, spec, one, report))
             })
         };
         match locate(context, cloud, spec) {
@@ -27,7 +28,9 @@ pub fn preview(context: &Context, specs: &[VolumeSpec]) -> Result<Vec<Report>> {
 }
 
 fn check_creation(cloud: Cloud<'_>, spec: &VolumeSpec, next: &Next) -> Result<()> {
-    let Next::Create(tags) = next else { return Ok(()) };
+    let Next::Create(tags) = next else {
+        return Ok(());
+    };
     if !spec.selector.pool
         && let Some(wait) = claim::set_aside(cloud, tags)?
     {
@@ -39,7 +42,12 @@ fn check_creation(cloud: Cloud<'_>, spec: &VolumeSpec, next: &Next) -> Result<()
     Ok(())
 }
 
-pub fn plan(context: &Context, spec: &VolumeSpec, located: Located, report: &mut Report) -> Result<()> {
+pub fn plan(
+    context: &Context,
+    spec: &VolumeSpec,
+    located: Located,
+    report: &mut Report,
+) -> Result<()> {
     let plan = report.place(context.plan(spec));
     report.planned = match located.next {
         Next::Wait(error) => return Err(error),
@@ -47,21 +55,31 @@ pub fn plan(context: &Context, spec: &VolumeSpec, located: Located, report: &mut
         Next::Attach => vec!["attach"],
         Next::Use => Vec::new(),
     };
-    report.volume.iter().try_for_each(claim::refuse_multi_attach)?;
+    report
+        .volume
+        .iter()
+        .try_for_each(claim::refuse_multi_attach)?;
     // Where a kops volume goes is known only once there is one.
     if plan.mount.is_none() {
         return Ok(());
     }
     if let (Some(device), Some(volume)) = (&located.device, &report.volume) {
-        let facts = Facts { offline: report.offline, ..up::facts(context, &located.key, volume) };
+        let facts = Facts {
+            offline: report.offline,
+            ..up::facts(context, &located.key, volume)
+        };
         let preview = disk::preview(device, &plan, &facts)?;
-        report.planned.extend(preview.would_format.then_some("format"));
+        report
+            .planned
+            .extend(preview.would_format.then_some("format"));
         report.planned.extend((!preview.mounted).then_some("mount"));
         report.fs = Some(preview.fs.to_string());
     } else {
         disk::check_mount_point(&plan, None)?;
         let may_format = plan.format != disk::FormatPolicy::Never && !plan.is_read_only();
-        report.planned.extend(may_format.then_some("format-if-blank"));
+        report
+            .planned
+            .extend(may_format.then_some("format-if-blank"));
         report.planned.push("mount");
     }
     report.mount = plan.mount;

@@ -38,8 +38,19 @@ pub struct Record {
 
 impl Record {
     pub fn new(instance: &str, selector: &str, part: Option<&str>) -> Self {
-        let (instance, selector, part) = (instance.to_owned(), selector.to_owned(), part.map(str::to_owned));
-        Self { version: VERSION, instance, machine: dmi::machine_id(), selector, part, ..Self::default() }
+        let (instance, selector, part) = (
+            instance.to_owned(),
+            selector.to_owned(),
+            part.map(str::to_owned),
+        );
+        Self {
+            version: VERSION,
+            instance,
+            machine: dmi::machine_id(),
+            selector,
+            part,
+            ..Self::default()
+        }
     }
 
     #[must_use]
@@ -50,7 +61,9 @@ impl Record {
             zone: volume.zone.clone(),
             size_gib: volume.size_gib,
             tags: volume.tags.clone(),
-            attached_as: volume.attachment_to(&self.instance).and_then(|attachment| attachment.device.clone()),
+            attached_as: volume
+                .attachment_to(&self.instance)
+                .and_then(|attachment| attachment.device.clone()),
             fs_uuid: file_system.uuid.clone(),
             ..self
         }
@@ -58,8 +71,11 @@ impl Record {
 
     /// The volume as it was when it was mounted.
     pub fn to_volume(&self) -> Volume {
-        let attachment =
-            Attachment { instance: self.instance.clone(), device: self.attached_as.clone(), ..Attachment::default() };
+        let attachment = Attachment {
+            instance: self.instance.clone(),
+            device: self.attached_as.clone(),
+            ..Attachment::default()
+        };
         Volume {
             id: self.volume.clone(),
             name: self.volume_name.clone(),
@@ -75,7 +91,10 @@ impl Record {
 
     /// False for a record that came with an image or a cloned root disk, where the firmware can tell.
     pub fn may_be_this_machines(&self) -> bool {
-        self.machine.as_ref().zip(dmi::machine_id()).is_none_or(|(recorded, actual)| *recorded == actual)
+        self.machine
+            .as_ref()
+            .zip(dmi::machine_id())
+            .is_none_or(|(recorded, actual)| *recorded == actual)
     }
 }
 
@@ -85,12 +104,18 @@ pub struct Records {
 
 impl Records {
     pub fn new(state_dir: &Path) -> Self {
-        Self { directory: state_dir.join("records") }
+        Self {
+            directory: state_dir.join("records"),
+        }
     }
 
     /// The file of the record that has this instance, selector and part.
     pub fn path(&self, key: &Record) -> PathBuf {
-        let name = files::fingerprint(&[&key.instance, &key.selector, key.part.as_deref().unwrap_or_default()]);
+        let name = files::fingerprint(&[
+            &key.instance,
+            &key.selector,
+            key.part.as_deref().unwrap_or_default(),
+        ]);
         self.directory.join(format!("{name}.json"))
     }
 
@@ -98,14 +123,22 @@ impl Records {
     pub fn all(&self) -> Vec<Record> {
         let names = files::names_in(&self.directory).unwrap_or_default();
         let names = names.iter().filter(|name| name.ends_with(".json"));
-        names.filter_map(|name| read(&self.directory.join(name))).collect()
+        names
+            .filter_map(|name| read(&self.directory.join(name)))
+            .collect()
     }
 
     /// The volume that `key` last mounted, and the file that says so. A damaged file still says that there was one.
     pub fn volume_of(&self, key: &Record) -> Option<(String, String)> {
         let path = self.path(key);
-        let unknown = || path.exists().then(|| "a volume whose record is unreadable".to_owned());
-        Some((read(&path).map(|record| record.volume).or_else(unknown)?, path.display().to_string()))
+        let unknown = || {
+            path.exists()
+                .then(|| "a volume whose record is unreadable".to_owned())
+        };
+        Some((
+            read(&path).map(|record| record.volume).or_else(unknown)?,
+            path.display().to_string(),
+        ))
     }
 
     /// A state directory that cannot be written costs only the record.
@@ -119,14 +152,24 @@ impl Records {
             Ok(()) => {}
             // An initramfs finds the new root read-only; the host's own run writes the record later.
             Err(cause) if cause.kind() == std::io::ErrorKind::ReadOnlyFilesystem => {
-                log::info!("{} is read-only, so this mount is not recorded", self.directory.display());
+                log::info!(
+                    "{} is read-only, so this mount is not recorded",
+                    self.directory.display()
+                );
             }
-            Err(cause) => log::warn!("cannot write {}, so a reboot will need the cloud: {cause}", path.display()),
+            Err(cause) => log::warn!(
+                "cannot write {}, so a reboot will need the cloud: {cause}",
+                path.display()
+            ),
         }
     }
 
     pub fn forget(&self, instance: &str, volume: &str) {
-        for record in self.all().iter().filter(|record| record.instance == instance && record.volume == volume) {
+        for record in self
+            .all()
+            .iter()
+            .filter(|record| record.instance == instance && record.volume == volume)
+        {
             if let Err(cause) = std::fs::remove_file(self.path(record)) {
                 log::warn!("cannot remove {}: {cause}", self.path(record).display());
             }

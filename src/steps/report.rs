@@ -65,10 +65,18 @@ impl Report {
     /// A copy for one of the volumes that a selector stands for. The log takes its name.
     #[must_use]
     pub fn for_part(&self, part: Option<&str>) -> Self {
-        let words: Vec<_> = self.name.as_deref().into_iter().chain(part.filter(|part| !part.is_empty())).collect();
+        let words: Vec<_> = self
+            .name
+            .as_deref()
+            .into_iter()
+            .chain(part.filter(|part| !part.is_empty()))
+            .collect();
         let name = (!words.is_empty()).then(|| words.join("-"));
         name.iter().for_each(|name| logging::set_subject(name));
-        Self { name, ..self.clone() }
+        Self {
+            name,
+            ..self.clone()
+        }
     }
 
     #[must_use]
@@ -95,19 +103,32 @@ impl Report {
     #[must_use]
     pub fn failed(self, error: Error) -> Self {
         log::error!("{error}");
-        Self { error: Some(error), ..self }
+        Self {
+            error: Some(error),
+            ..self
+        }
     }
 
     /// `plan`, with kops' mount point if this is a kops volume.
     pub fn place(&self, plan: Plan) -> Plan {
         match self.volume.as_ref().filter(|_| self.kops_cluster.is_some()) {
-            Some(volume) => Plan { mount: Some(kops::mount_point(volume, plan.root.as_deref())), ..plan },
+            Some(volume) => Plan {
+                mount: Some(kops::mount_point(volume, plan.root.as_deref())),
+                ..plan
+            },
             None => plan,
         }
     }
 
     pub fn membership(&self) -> Option<Membership> {
-        Membership::parse(&self.volume.as_ref().filter(|_| self.kops_cluster.is_some())?.tags).ok()
+        Membership::parse(
+            &self
+                .volume
+                .as_ref()
+                .filter(|_| self.kops_cluster.is_some())?
+                .tags,
+        )
+        .ok()
     }
 
     pub fn to_json(&self, shape: Shape) -> Value {
@@ -118,11 +139,15 @@ impl Report {
         object["fs"] = json!(self.fs);
         object["mount"] = json!(path(&self.mount));
         object["offline"] = json!(self.offline);
-        object["error"] =
-            json!(self.error.as_ref().map(|error| json!({"exit": error.exit as u8, "message": error.to_string()})));
+        object["error"] = json!(
+            self.error
+                .as_ref()
+                .map(|error| json!({"exit": error.exit as u8, "message": error.to_string()}))
+        );
         if let Some(Membership { master_id, etcd }) = self.membership() {
-            let etcd =
-                etcd.iter().map(|etcd| json!({"cluster": etcd.cluster, "member": etcd.member, "peers": etcd.peers}));
+            let etcd = etcd.iter().map(
+                |etcd| json!({"cluster": etcd.cluster, "member": etcd.member, "peers": etcd.peers}),
+            );
             object["kops"] = json!({
                 "cluster": self.kops_cluster, "private_ip": self.private_ip,
                 "master_id": master_id, "etcd": Value::from_iter(etcd),
@@ -130,8 +155,12 @@ impl Report {
         }
         if shape != Shape::Other {
             object["formatted"] = json!(self.formatted);
-            object["timings_ms"] =
-                self.timings.steps.iter().map(|(step, took)| (*step, took.as_micros() as f64 / 1e3)).collect();
+            object["timings_ms"] = self
+                .timings
+                .steps
+                .iter()
+                .map(|(step, took)| (*step, took.as_micros() as f64 / 1e3))
+                .collect();
         }
         if shape == Shape::DryRun {
             object["planned"] = json!(self.planned);
@@ -140,17 +169,33 @@ impl Report {
     }
 
     pub fn to_line(&self, shape: Shape) -> String {
-        let mut line = self.name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+        let mut line = self
+            .name
+            .as_ref()
+            .map(|name| format!("{name}: "))
+            .unwrap_or_default();
         line += &match (&self.volume, &self.device) {
-            (Some(volume), Some(device)) => format!("{} is attached as {}", volume.id, device.display()),
-            (Some(volume), None) if volume.holders().is_empty() => format!("{} is {}", volume.id, volume.status),
-            (Some(volume), None) => format!("{} is held by {}", volume.id, volume.holders().join(", ")),
+            (Some(volume), Some(device)) => {
+                format!("{} is attached as {}", volume.id, device.display())
+            }
+            (Some(volume), None) if volume.holders().is_empty() => {
+                format!("{} is {}", volume.id, volume.status)
+            }
+            (Some(volume), None) => {
+                format!("{} is held by {}", volume.id, volume.holders().join(", "))
+            }
             (None, _) => "no volume".into(),
         };
         match (&self.mount, shape) {
-            (_, Shape::DryRun) if !self.planned.is_empty() => line += &format!("; would {}", self.planned.join(", ")),
+            (_, Shape::DryRun) if !self.planned.is_empty() => {
+                line += &format!("; would {}", self.planned.join(", "))
+            }
             (Some(mount), _) => {
-                line += &format!(", mounted at {} ({})", mount.display(), self.fs.as_deref().unwrap_or("?"))
+                line += &format!(
+                    ", mounted at {} ({})",
+                    mount.display(),
+                    self.fs.as_deref().unwrap_or("?")
+                )
             }
             (None, _) if self.device.is_some() => line += ", not mounted",
             (None, _) => {}

@@ -33,10 +33,17 @@ pub fn run(
                 Order::InnerFirst => is_inside(other, spec),
                 Order::Any => false,
             };
-            match specs.iter().zip(&succeeded).find(|(other, done)| goes_first(other) && !done.wait()) {
+            match specs
+                .iter()
+                .zip(&succeeded)
+                .find(|(other, done)| goes_first(other) && !done.wait())
+            {
                 Some((other, _)) => {
                     let name = other.name.as_deref().unwrap_or_default();
-                    Err(Error::new(Exit::Other, format!("its mount point is nested with that of {name}, which failed")))
+                    Err(Error::new(
+                        Exit::Other,
+                        format!("its mount point is nested with that of {name}, which failed"),
+                    ))
                 }
                 None => Ok(()),
             }
@@ -53,10 +60,17 @@ pub fn each<T: Send>(items: Vec<T>, work: &(dyn Fn(T) -> Vec<Report> + Sync)) ->
         return items.into_iter().flat_map(work).collect();
     }
     thread::scope(|scope| {
-        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(move || work(item))).collect();
+        let threads: Vec<_> = items
+            .into_iter()
+            .map(|item| scope.spawn(move || work(item)))
+            .collect();
         threads
             .into_iter()
-            .flat_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .flat_map(|thread| {
+                thread
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
             .collect()
     })
 }

@@ -27,27 +27,55 @@ pub enum Survey<'a> {
     Remembered(Vec<(Record, Device)>),
 }
 
-pub fn survey<'a>(context: &Context, cloud: Cloud<'_>, spec: &'a VolumeSpec, wait: bool) -> Result<Survey<'a>> {
+pub fn survey<'a>(
+    context: &Context,
+    cloud: Cloud<'_>,
+    spec: &'a VolumeSpec,
+    wait: bool,
+) -> Result<Survey<'a>> {
     let hurried = cloud.within(CLOUD_GRACE).if_allowed();
     // Half of a kops node's volumes are not enough to boot by.
     let if_whole = |found: Vec<(Record, Device)>| {
-        let is_found = |part: &String| found.iter().any(|(record, _)| record.part.as_ref() == Some(part));
-        if !wait || found.iter().flat_map(|(record, _)| &record.all_parts).all(is_found) { found } else { Vec::new() }
+        let is_found = |part: &String| {
+            found
+                .iter()
+                .any(|(record, _)| record.part.as_ref() == Some(part))
+        };
+        if !wait
+            || found
+                .iter()
+                .flat_map(|(record, _)| &record.all_parts)
+                .all(is_found)
+        {
+            found
+        } else {
+            Vec::new()
+        }
     };
     let mut fallback = if_whole(remembered(context, spec, None));
     let mut ask = || -> Result<_> {
-        let node = if fallback.is_empty() { cloud } else { hurried }.call(|provider, by| provider.node(by))?;
-        if fallback.first().is_none_or(|(record, _)| record.instance != node.id) {
+        let node = if fallback.is_empty() { cloud } else { hurried }
+            .call(|provider, by| provider.node(by))?;
+        if fallback
+            .first()
+            .is_none_or(|(record, _)| record.instance != node.id)
+        {
             fallback = if_whole(remembered(context, spec, Some(&node.id)));
         }
         let mut search = Search::new(cloud, node, &spec.selector);
-        search.recorded = context.records.volume_of(&Record::new(&search.node.id, &spec.selector.key(), None));
+        search.recorded =
+            context
+                .records
+                .volume_of(&Record::new(&search.node.id, &spec.selector.key(), None));
         let look = search.look(if fallback.is_empty() { cloud } else { hurried })?;
         Ok((search, look))
     };
     let (search, look) = match ask() {
         Err(error) if matches!(error.exit, Exit::Cloud | Exit::Usage) && !fallback.is_empty() => {
-            let volumes: Vec<_> = fallback.iter().map(|(record, _)| record.volume.as_str()).collect();
+            let volumes: Vec<_> = fallback
+                .iter()
+                .map(|(record, _)| record.volume.as_str())
+                .collect();
             log::warn!(
                 "no usable answer from the cloud, so going by this node's record of {}: {error}",
                 volumes.join(", ")
@@ -57,38 +85,80 @@ pub fn survey<'a>(context: &Context, cloud: Cloud<'_>, spec: &'a VolumeSpec, wai
         answer => answer?,
     };
     if !spec.selector.kops {
-        return Ok(Survey::Answered(vec![Part { name: None, search, look }]));
+        return Ok(Survey::Answered(vec![Part {
+            name: None,
+            search,
+            look,
+        }]));
     }
-    let is_ours = |record: &Record| record.instance == search.node.id && record.selector == spec.selector.key();
-    let recorded: Vec<_> = context.records.all().into_iter().filter(is_ours).filter_map(|record| record.part).collect();
-    let cloud = if wait { cloud } else { cloud.within(Duration::ZERO) };
+    let is_ours = |record: &Record| {
+        record.instance == search.node.id && record.selector == spec.selector.key()
+    };
+    let recorded: Vec<_> = context
+        .records
+        .all()
+        .into_iter()
+        .filter(is_ours)
+        .filter_map(|record| record.part)
+        .collect();
+    let cloud = if wait {
+        cloud
+    } else {
+        cloud.within(Duration::ZERO)
+    };
     let parts = kops::split(cloud, search, look, &recorded)?.into_iter();
     let part = |(name, mut search, look): (String, Search<'a>, Look)| {
-        search.recorded = context.records.volume_of(&Record::new(&search.node.id, &spec.selector.key(), Some(&name)));
-        Part { name: Some(name), search, look }
+        search.recorded = context.records.volume_of(&Record::new(
+            &search.node.id,
+            &spec.selector.key(),
+            Some(&name),
+        ));
+        Part {
+            name: Some(name),
+            search,
+            look,
+        }
     };
     Ok(Survey::Answered(parts.map(part).collect()))
 }
 
 /// What this machine last mounted for the selector, if all of it is still here.
-pub fn remembered(context: &Context, spec: &VolumeSpec, instance: Option<&str>) -> Vec<(Record, Device)> {
+pub fn remembered(
+    context: &Context,
+    spec: &VolumeSpec,
+    instance: Option<&str>,
+) -> Vec<(Record, Device)> {
     let key = spec.selector.key();
     let mut by_instance = BTreeMap::<_, Vec<_>>::new();
     for record in context.records.all() {
-        if record.selector == key && instance.map_or_else(|| record.may_be_this_machines(), |id| id == record.instance)
+        if record.selector == key
+            && instance.map_or_else(|| record.may_be_this_machines(), |id| id == record.instance)
         {
-            by_instance.entry(record.instance.clone()).or_default().push(record);
+            by_instance
+                .entry(record.instance.clone())
+                .or_default()
+                .push(record);
         }
     }
-    let with_device = |record: Record| device_of(context, spec, &record).map(|device| (record, device));
-    let mut whole = by_instance.into_values().filter_map(|records| records.into_iter().map(with_device).collect());
-    let mut only: Vec<(Record, Device)> = whole.next().filter(|_| whole.next().is_none()).unwrap_or_default();
+    let with_device =
+        |record: Record| device_of(context, spec, &record).map(|device| (record, device));
+    let mut whole = by_instance
+        .into_values()
+        .filter_map(|records| records.into_iter().map(with_device).collect());
+    let mut only: Vec<(Record, Device)> = whole
+        .next()
+        .filter(|_| whole.next().is_none())
+        .unwrap_or_default();
     only.sort_by_key(|(record, _)| kops::rank(record.part.as_deref().unwrap_or_default()));
     only
 }
 
 fn device_of(context: &Context, spec: &VolumeSpec, record: &Record) -> Option<Device> {
-    let hint = context.provider.device_hint(&record.to_volume(), &record.instance, spec.selector.trust_device_path);
+    let hint = context.provider.device_hint(
+        &record.to_volume(),
+        &record.instance,
+        spec.selector.trust_device_path,
+    );
     let device = disk::find(&host::identity(&record.volume, &hint)).ok()??;
     // A name may have passed to another volume since.
     let is_the_same = || matches!(disk::peek(&device, &spec.disk), Ok(Some(found)) if found.uuid == record.fs_uuid);

@@ -30,7 +30,14 @@ pub fn up(context: &Context, specs: &[VolumeSpec]) -> Result<Vec<Report>> {
     let claimed = Mutex::default();
     let reports = side_by_side::run(specs, Order::OuterFirst, &|spec, turn| {
         let report = Report::new(spec);
-        Job { context, spec, turn, claimed: &claimed }.run(&report).unwrap_or_else(|error| vec![report.failed(error)])
+        Job {
+            context,
+            spec,
+            turn,
+            claimed: &claimed,
+        }
+        .run(&report)
+        .unwrap_or_else(|error| vec![report.failed(error)])
     });
     for report in &reports {
         metrics::count_steps(report.name.as_deref().unwrap_or_default(), &report.timings);
@@ -47,7 +54,11 @@ pub fn preflight(context: &Context, specs: &[VolumeSpec]) -> Result<()> {
             if spec.create {
                 context.provider.check_options(&spec.options)?;
             }
-            if spec.disk.mount.is_some() { context.plan(spec).preflight() } else { Ok(()) }
+            if spec.disk.mount.is_some() {
+                context.plan(spec).preflight()
+            } else {
+                Ok(())
+            }
         };
         check().map_err(|error| spec.name.iter().fold(error, Error::at))
     })
@@ -70,20 +81,35 @@ impl Job<'_> {
             disk::seal(&self.context.plan(self.spec))?;
         }
         if self.spec.selector.no_attach {
-            return Ok(vec![report.clone().completed_by(|report| self.wait_and_mount(report))]);
+            return Ok(vec![
+                report
+                    .clone()
+                    .completed_by(|report| self.wait_and_mount(report)),
+            ]);
         }
-        Ok(match survey(self.context, self.context.cloud(), self.spec, true)? {
-            Survey::Answered(parts) => {
-                let all_parts: Vec<_> = parts.iter().filter_map(|part| part.name.clone()).collect();
-                side_by_side::each(parts, &|part| {
-                    let report = report.for_part(part.name.as_deref());
-                    vec![report.completed_by(|report| self.claim_and_mount(part, &all_parts, report))]
-                })
-            }
-            Survey::Remembered(volumes) => side_by_side::each(volumes, &|(record, device)| {
-                vec![report.for_record(&record).completed_by(|report| self.mount_from_record(&record, &device, report))]
-            }),
-        })
+        Ok(
+            match survey(self.context, self.context.cloud(), self.spec, true)? {
+                Survey::Answered(parts) => {
+                    let all_parts: Vec<_> =
+                        parts.iter().filter_map(|part| part.name.clone()).collect();
+                    side_by_side::each(parts, &|part| {
+                        let report = report.for_part(part.name.as_deref());
+                        vec![
+                            report.completed_by(|report| {
+                                self.claim_and_mount(part, &all_parts, report)
+                            }),
+                        ]
+                    })
+                }
+                Survey::Remembered(volumes) => {
+                    side_by_side::each(volumes, &|(record, device)| {
+                        vec![report.for_record(&record).completed_by(|report| {
+                            self.mount_from_record(&record, &device, report)
+                        })]
+                    })
+                }
+            },
+        )
     }
 
     fn claim_and_mount(
@@ -103,8 +129,12 @@ impl Job<'_> {
         key.all_parts = all_parts.to_vec();
         let mut machine = ThisMachine::new(&key);
         let mut claim = Claim::new(self.context.cloud(), self.spec, search, &mut machine);
-        let result = claim.run(look, &mut report.timings).and_then(|claimed| self.mount(key, claimed, report));
-        if let (Err(_), true, Some(volume)) = (&result, self.spec.detach_on_failure, &claim.attached) {
+        let result = claim
+            .run(look, &mut report.timings)
+            .and_then(|claimed| self.mount(key, claimed, report));
+        if let (Err(_), true, Some(volume)) =
+            (&result, self.spec.detach_on_failure, &claim.attached)
+        {
             self.undo_attachment(&node, volume, report)
                 .unwrap_or_else(|error| log::warn!("{volume} stays attached: {error}"));
         }
@@ -117,16 +147,33 @@ impl Job<'_> {
 
     fn wait_and_mount(&self, report: &mut Report) -> Result<()> {
         let (instance, claimed) = no_attach::wait(self.context, self.spec)?;
-        self.mount(Record::new(&instance, &self.spec.selector.key(), None), claimed, report)
+        self.mount(
+            Record::new(&instance, &self.spec.selector.key(), None),
+            claimed,
+            report,
+        )
     }
 
-    fn mount_from_record(&self, record: &Record, device: &Device, report: &mut Report) -> Result<()> {
+    fn mount_from_record(
+        &self,
+        record: &Record,
+        device: &Device,
+        report: &mut Report,
+    ) -> Result<()> {
         let _lock = self.reserve(&record.volume)?;
-        log::info!("found {} as {} ({})", record.volume, device.path().display(), report.timings.finish("find"));
+        log::info!(
+            "found {} as {} ({})",
+            record.volume,
+            device.path().display(),
+            report.timings.finish("find")
+        );
         report.device = Some(device.path().to_owned());
         let plan = report.place(self.context.plan(self.spec));
         (self.turn)()?;
-        let facts = Facts { offline: true, ..Facts::default() };
+        let facts = Facts {
+            offline: true,
+            ..Facts::default()
+        };
         let file_system = disk::prepare(device, &plan, &facts, &mut report.timings)?;
         disk::mount(device, &plan, &file_system, &mut report.timings)?;
         (report.fs, report.mount) = (Some(file_system.kind.to_string()), plan.mount);
@@ -136,10 +183,19 @@ impl Job<'_> {
     fn mount(
         &self,
         key: Record,
-        Claimed { mut volume, device, contested }: Claimed<Device>,
+        Claimed {
+            mut volume,
+            device,
+            contested,
+        }: Claimed<Device>,
         report: &mut Report,
     ) -> Result<()> {
-        log::info!("{} is attached as {} ({})", volume.id, device.path().display(), report.timings.finish("attach"));
+        log::info!(
+            "{} is attached as {} ({})",
+            volume.id,
+            device.path().display(),
+            report.timings.finish("attach")
+        );
         (report.volume, report.device) = (Some(volume.clone()), Some(device.path().to_owned()));
         let _lock = self.reserve(&volume.id)?;
         let plan = report.place(self.context.plan(self.spec));
@@ -156,24 +212,44 @@ impl Job<'_> {
                 .call(|cloud, by| cloud.remove_tags(&volume.id, &[FORMAT_TAG.0.into()], by))?;
             report.volume = Some(volume.clone());
         }
-        if let Some((recorded, _)) = self.context.records.volume_of(&key).filter(|(recorded, _)| *recorded != volume.id)
+        if let Some((recorded, _)) = self
+            .context
+            .records
+            .volume_of(&key)
+            .filter(|(recorded, _)| *recorded != volume.id)
         {
-            log::warn!("mounting {}, although this node last mounted {recorded}", volume.id);
+            log::warn!(
+                "mounting {}, although this node last mounted {recorded}",
+                volume.id
+            );
         }
         disk::mount(&device, &plan, &file_system, &mut report.timings)?;
         report.mount = plan.mount;
         let mut record = key.of(&volume, &file_system);
-        (record.private_ip, record.kops_cluster) = (report.private_ip.clone(), report.kops_cluster.clone());
+        (record.private_ip, record.kops_cluster) =
+            (report.private_ip.clone(), report.kops_cluster.clone());
         self.context.records.save(&record);
         Ok(())
     }
 
     /// Attaching is pointless if the mount point is taken. A stale list may hide that it is taken by us.
     fn refuse_other_mount(&self, node: &Node, matches: &[Volume], plan: &Plan) -> Result<()> {
-        let Err(refusal) = disk::check_mount_point(plan, None) else { return Ok(()) };
-        let device = |volume| host::find_device(&*self.context.provider, volume, &node.id, &self.spec.selector).ok()?;
-        let is_ours =
-            matches.iter().filter_map(device).any(|device| disk::check_mount_point(plan, Some(&device)).is_ok());
+        let Err(refusal) = disk::check_mount_point(plan, None) else {
+            return Ok(());
+        };
+        let device = |volume| {
+            host::find_device(
+                &*self.context.provider,
+                volume,
+                &node.id,
+                &self.spec.selector,
+            )
+            .ok()?
+        };
+        let is_ours = matches
+            .iter()
+            .filter_map(device)
+            .any(|device| disk::check_mount_point(plan, Some(&device)).is_ok());
         if is_ours { Ok(()) } else { Err(refusal) }
     }
 
@@ -182,8 +258,11 @@ impl Job<'_> {
         {
             let mut claimed = self.claimed.lock().unwrap_or_else(PoisonError::into_inner);
             if claimed.iter().any(|id| id == volume) {
-                return Err(Error::new(Exit::Ambiguous, format!("{volume} matches two of the configured volumes"))
-                    .fix("Give each a tag of its own"));
+                return Err(Error::new(
+                    Exit::Ambiguous,
+                    format!("{volume} matches two of the configured volumes"),
+                )
+                .fix("Give each a tag of its own"));
             }
             claimed.push(volume.to_owned());
         }
@@ -193,18 +272,38 @@ impl Job<'_> {
     fn private_ip(&self, node: &Node) -> Option<String> {
         let ask = || {
             let named = InstanceQuery::Named(std::slice::from_ref(&node.id));
-            self.context.cloud().glance(|provider, by| provider.instances(named, by))?.pop()?.private_ip
+            self.context
+                .cloud()
+                .glance(|provider, by| provider.instances(named, by))?
+                .pop()?
+                .private_ip
         };
-        self.spec.selector.kops.then(|| node.private_ip.clone().or_else(ask)).flatten()
+        self.spec
+            .selector
+            .kops
+            .then(|| node.private_ip.clone().or_else(ask))
+            .flatten()
     }
 
     fn undo_attachment(&self, node: &Node, id: &str, report: &mut Report) -> Result<()> {
-        let volume = report.volume.clone().unwrap_or_else(|| Volume { id: id.into(), ..Volume::default() });
-        if let Some(device) = host::find_device(&*self.context.provider, &volume, &node.id, &self.spec.selector)? {
+        let volume = report.volume.clone().unwrap_or_else(|| Volume {
+            id: id.into(),
+            ..Volume::default()
+        });
+        if let Some(device) = host::find_device(
+            &*self.context.provider,
+            &volume,
+            &node.id,
+            &self.spec.selector,
+        )? {
             disk::unmount_all(&device, self.context.deadline)?;
         }
-        report.volume =
-            detach_and_wait(self.context.cloud().overtime(CLEAN_UP_TIME).if_allowed(), id, &node.id, false)?;
+        report.volume = detach_and_wait(
+            self.context.cloud().overtime(CLEAN_UP_TIME).if_allowed(),
+            id,
+            &node.id,
+            false,
+        )?;
         (report.device, report.mount) = (None, None);
         Ok(())
     }
@@ -213,16 +312,26 @@ impl Job<'_> {
 /// What the cloud and this node's records say about whether `volume` can be blank.
 pub fn facts(context: &Context, key: &Record, volume: &Volume) -> Facts {
     let of_this_volume = || {
-        let is_ours = |record: &Record| record.instance == key.instance || key.instance == no_attach::UNKNOWN_INSTANCE;
-        let record = context.records.all().into_iter().find(|record| record.volume == volume.id && is_ours(record))?;
+        let is_ours = |record: &Record| {
+            record.instance == key.instance || key.instance == no_attach::UNKNOWN_INSTANCE
+        };
+        let record = context
+            .records
+            .all()
+            .into_iter()
+            .find(|record| record.volume == volume.id && is_ours(record))?;
         context.records.volume_of(&record)
     };
     let recorded = context.records.volume_of(key).or_else(of_this_volume);
     Facts {
         encrypted: volume.encrypted,
         source: volume.source.clone(),
-        used_before: recorded.map(|(id, file)| format!("this node has mounted {id} before (the record is {file})")),
-        format_tagged: volume.tags.get(FORMAT_TAG.0).is_some_and(|value| value == FORMAT_TAG.1),
+        used_before: recorded
+            .map(|(id, file)| format!("this node has mounted {id} before (the record is {file})")),
+        format_tagged: volume
+            .tags
+            .get(FORMAT_TAG.0)
+            .is_some_and(|value| value == FORMAT_TAG.1),
         offline: false,
     }
 }

@@ -39,10 +39,17 @@ pub fn tags() -> Tags {
 
 pub fn spec(pool: bool, create: Option<usize>) -> VolumeSpec {
     VolumeSpec {
-        selector: Selector { tags: vec![TagFilter::equals("app", "db")], pool, ..Selector::default() },
+        selector: Selector {
+            tags: vec![TagFilter::equals("app", "db")],
+            pool,
+            ..Selector::default()
+        },
         create: create.is_some(),
         pool_size: create.filter(|_| pool).map(|size| size as u32),
-        options: VolumeOptions { size_gib: create.map(|_| 1), ..VolumeOptions::default() },
+        options: VolumeOptions {
+            size_gib: create.map(|_| 1),
+            ..VolumeOptions::default()
+        },
         ..VolumeSpec::default()
     }
 }
@@ -51,15 +58,27 @@ impl Story {
     pub fn new(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let (pool, create, has_tokens) = (random.bool(), random.bool(), random.u8(..4) > 0);
-        let zones = if create && !pool && random.bool() { 2 } else { 1 };
-        let nodes: Vec<_> = (0..random.usize(1..=4)).map(|_| ZONES[random.usize(..zones)]).collect();
+        let zones = if create && !pool && random.bool() {
+            2
+        } else {
+            1
+        };
+        let nodes: Vec<_> = (0..random.usize(1..=4))
+            .map(|_| ZONES[random.usize(..zones)])
+            .collect();
         let existing = match (pool, create) {
             (true, true) => random.usize(..nodes.len()),
             (true, false) => nodes.len() + random.usize(..2),
             (false, _) => usize::from(!create),
         };
         let calm_at = Duration::from_secs(random.u64(5..90));
-        let mut up_to = |most: f32| if random.bool() { random.f32() * most } else { 0.0 };
+        let mut up_to = |most: f32| {
+            if random.bool() {
+                random.f32() * most
+            } else {
+                0.0
+            }
+        };
         let weather = Weather {
             calm_at,
             longest_lag: Duration::from_secs_f32(up_to(15.0)),
@@ -70,7 +89,14 @@ impl Story {
             stuck_attachments: up_to(0.5),
             dropped_attachments: up_to(0.5),
         };
-        Self { pool, create, has_tokens, nodes, existing, weather }
+        Self {
+            pool,
+            create,
+            has_tokens,
+            nodes,
+            existing,
+            weather,
+        }
     }
 
     pub fn play(&self, seed: u64) -> Ending {
@@ -82,7 +108,9 @@ impl Story {
         let results = scheduler.run(|index| {
             fastrand::seed(seed << 8 | index as u64);
             match self.nodes.get(index) {
-                Some(zone) => self.life(&Machine::new(index, zone, &spec, &scheduler, &world), &spec),
+                Some(zone) => {
+                    self.life(&Machine::new(index, zone, &spec, &scheduler, &world), &spec)
+                }
                 None => self.latecomer(index, &spec, &scheduler, &world),
             }
         });
@@ -95,8 +123,12 @@ impl Story {
             let id = world.add(Duration::ZERO, ZONES[0], tags(), VolumeState::Available);
             if world.random.bool() {
                 let (stops, lets_go) = (world.between(0, 60_000), world.between(1000, 20_000));
-                world.timeline(&id).hold(Duration::ZERO, Some(("i-old", AttachmentState::Attached)));
-                world.timeline(&id).hold(stops, Some(("i-old", AttachmentState::Detaching)));
+                world
+                    .timeline(&id)
+                    .hold(Duration::ZERO, Some(("i-old", AttachmentState::Attached)));
+                world
+                    .timeline(&id)
+                    .hold(stops, Some(("i-old", AttachmentState::Detaching)));
                 world.timeline(&id).hold(stops + lets_go, None);
             }
         }
@@ -115,7 +147,12 @@ impl Story {
                 .live(machine.elapsed())
                 .find(|volume| volume.attachment_to(&machine.node.id).is_some())
                 .cloned();
-            held.inspect(|volume| machine.world().detach(machine.elapsed(), &volume.id, &machine.node.id).unwrap());
+            held.inspect(|volume| {
+                machine
+                    .world()
+                    .detach(machine.elapsed(), &volume.id, &machine.node.id)
+                    .unwrap()
+            });
         }
         Ok(volume)
     }
@@ -142,26 +179,54 @@ impl Story {
     }
 
     fn judge(&self, world: World, results: &[Result<Option<String>>], wanted: usize) -> Ending {
-        let World { mut violations, used, volumes, .. } = world;
+        let World {
+            mut violations,
+            used,
+            volumes,
+            ..
+        } = world;
         let is_atomic = self.has_tokens && self.nodes.iter().all(|zone| *zone == self.nodes[0]);
         let was_best_effort = self.create && !is_atomic && !self.weather.longest_lag.is_zero();
         let split = used.len() > wanted
-            || results.iter().any(|result| result.as_ref().is_err_and(|error| error.exit == Exit::Ambiguous));
+            || results.iter().any(|result| {
+                result
+                    .as_ref()
+                    .is_err_and(|error| error.exit == Exit::Ambiguous)
+            });
         if split && was_best_effort {
-            return Ending { violations, was_best_effort, split };
+            return Ending {
+                violations,
+                was_best_effort,
+                split,
+            };
         }
-        violations.extend((used.len() != wanted).then(|| format!("{} volumes were used, not {wanted}", used.len())));
-        let home = used.first().and_then(|id| volumes[id].at(Duration::MAX)).map(|volume| volume.zone.as_str());
+        violations.extend(
+            (used.len() != wanted)
+                .then(|| format!("{} volumes were used, not {wanted}", used.len())),
+        );
+        let home = used
+            .first()
+            .and_then(|id| volumes[id].at(Duration::MAX))
+            .map(|volume| volume.zone.as_str());
         for (index, result) in results.iter().enumerate() {
-            let is_away = self.nodes.get(index).is_some_and(|zone| Some(*zone) != home);
+            let is_away = self
+                .nodes
+                .get(index)
+                .is_some_and(|zone| Some(*zone) != home);
             match result {
                 Err(error) if !(is_away && error.exit == Exit::NoMatch) => {
                     violations.push(format!("i-{index} failed: {error}"))
                 }
-                Ok(None) if index < self.nodes.len() => violations.push(format!("i-{index} may not format its volume")),
+                Ok(None) if index < self.nodes.len() => {
+                    violations.push(format!("i-{index} may not format its volume"))
+                }
                 _ => {}
             }
         }
-        Ending { violations, was_best_effort, split }
+        Ending {
+            violations,
+            was_best_effort,
+            split,
+        }
     }
 }

@@ -20,7 +20,11 @@ use crate::scheduler::Scheduler;
 use crate::world::{Bucket, Weather, World};
 
 fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+    std::env::var(name).map_or(default, |value| {
+        value
+            .parse()
+            .unwrap_or_else(|_| panic!("{name} must be a number"))
+    })
 }
 
 #[test]
@@ -36,14 +40,21 @@ fn the_invariants_hold_in_every_history() {
         best_effort += u64::from(ending.was_best_effort);
         split += u64::from(ending.split);
         if !ending.violations.is_empty() {
-            failed.push(format!("seed {seed}: {:?}\n    {story:?}", ending.violations));
+            failed.push(format!(
+                "seed {seed}: {:?}\n    {story:?}",
+                ending.violations
+            ));
         }
     }
     println!(
         "{count} histories, {} broke an invariant; {split} of {best_effort} best-effort races split",
         failed.len()
     );
-    assert!(failed.is_empty(), "{}", failed[..failed.len().min(8)].join("\n"));
+    assert!(
+        failed.is_empty(),
+        "{}",
+        failed[..failed.len().min(8)].join("\n")
+    );
 }
 
 #[test]
@@ -51,7 +62,11 @@ fn a_rerun_makes_no_twin_of_a_new_volume_that_a_killed_run_asked_for() {
     let spec = history::spec(false, Some(1));
     for seed in 0..50 {
         let longest_lag = Duration::from_secs(15);
-        let weather = Weather { calm_at: Duration::from_secs(60), longest_lag, ..Weather::default() };
+        let weather = Weather {
+            calm_at: Duration::from_secs(60),
+            longest_lag,
+            ..Weather::default()
+        };
         let mut world = World::new(seed, weather, false, 1);
         let created = Duration::from_secs(20);
         let id = world.add(created, "a", history::tags(), VolumeState::Available);
@@ -64,7 +79,11 @@ fn a_rerun_makes_no_twin_of_a_new_volume_that_a_killed_run_asked_for() {
             (&machine).set_intent(Some(&id));
             machine.up(&spec).unwrap()
         });
-        assert_eq!((claimed, world.into_inner().unwrap().volumes.len()), (vec![Some(id)], 1), "seed {seed}");
+        assert_eq!(
+            (claimed, world.into_inner().unwrap().volumes.len()),
+            (vec![Some(id)], 1),
+            "seed {seed}"
+        );
     }
 }
 
@@ -72,21 +91,36 @@ fn a_rerun_makes_no_twin_of_a_new_volume_that_a_killed_run_asked_for() {
 fn a_fleet_claims_its_pool_about_as_fast_as_the_buckets_allow() {
     let size = setting("FLEET", 600) as usize;
     let mut world = World::new(setting("FIRST_SEED", 0), Weather::default(), true, size);
-    world.buckets.extend([("describe", Bucket::new(100, 20)), ("attach", Bucket::new(50, 5))]);
+    world.buckets.extend([
+        ("describe", Bucket::new(100, 20)),
+        ("attach", Bucket::new(50, 5)),
+    ]);
     for _ in 0..size {
         world.add(Duration::ZERO, "a", history::tags(), VolumeState::Available);
     }
-    let (world, spec, scheduler) = (Mutex::new(world), history::spec(true, None), Scheduler::new(size));
+    let (world, spec, scheduler) = (
+        Mutex::new(world),
+        history::spec(true, None),
+        Scheduler::new(size),
+    );
     let claimed = scheduler.run(|index| {
         fastrand::seed(index as u64);
-        Machine::new(index, "a", &spec, &scheduler, &world).up(&spec).unwrap().unwrap()
+        Machine::new(index, "a", &spec, &scheduler, &world)
+            .up(&spec)
+            .unwrap()
+            .unwrap()
     });
 
     let world = world.into_inner().unwrap();
     let attempts = world.attach_attempts as f64 / size as f64;
-    let (took, floor) = (scheduler.elapsed().as_secs_f64(), (size as f64 - 50.0) / 5.0);
+    let (took, floor) = (
+        scheduler.elapsed().as_secs_f64(),
+        (size as f64 - 50.0) / 5.0,
+    );
     let calls = world.calls as f64 / size as f64;
-    println!("{size} nodes: {attempts:.2} attach attempts and {calls:.1} calls each, {took:.0} s against {floor:.0} s");
+    println!(
+        "{size} nodes: {attempts:.2} attach attempts and {calls:.1} calls each, {took:.0} s against {floor:.0} s"
+    );
     assert_eq!(world.violations, [""; 0]);
     assert_eq!(BTreeSet::from_iter(claimed).len(), size);
     assert!(attempts <= 2.0 && took <= 1.5 * floor);
@@ -98,21 +132,41 @@ fn a_held_volume_is_asked_for_soon_after_its_release_and_with_few_calls() {
     let mut wait_for = |held: Duration| {
         let mut world = World::new(random.u64(..), Weather::default(), true, 1);
         let id = world.add(Duration::ZERO, "a", history::tags(), VolumeState::Available);
-        world.timeline(&id).hold(Duration::ZERO, Some(("i-old", AttachmentState::Attached)));
+        world
+            .timeline(&id)
+            .hold(Duration::ZERO, Some(("i-old", AttachmentState::Attached)));
         world.timeline(&id).hold(held, None);
-        let (world, spec, scheduler) = (Mutex::new(world), history::spec(false, None), Scheduler::new(1));
+        let (world, spec, scheduler) = (
+            Mutex::new(world),
+            history::spec(false, None),
+            Scheduler::new(1),
+        );
         scheduler.run(|index| {
             fastrand::seed(held.as_millis() as u64);
-            Machine::new(index, "a", &spec, &scheduler, &world).up(&spec).unwrap()
+            Machine::new(index, "a", &spec, &scheduler, &world)
+                .up(&spec)
+                .unwrap()
         });
         let world = world.into_inner().unwrap();
         // One call finds it held, one finds it free, and one attaches it.
-        assert!((world.calls - 3) as u64 <= held.as_secs() / 2, "{} calls in {held:?}", world.calls);
+        assert!(
+            (world.calls - 3) as u64 <= held.as_secs() / 2,
+            "{} calls in {held:?}",
+            world.calls
+        );
         world.volumes[&id].next_change(held).unwrap() - held
     };
-    let mut early: Vec<_> = (0..100).map(|step| wait_for(Duration::from_millis(20_000 + step * 997))).collect();
+    let mut early: Vec<_> = (0..100)
+        .map(|step| wait_for(Duration::from_millis(20_000 + step * 997)))
+        .collect();
     early.sort();
-    let late = (0..100).map(|step| wait_for(Duration::from_millis(120_000 + step * 4999))).max().unwrap();
-    println!("reaction: {:?} at the median in the first two minutes, {late:?} at worst later", early[50]);
+    let late = (0..100)
+        .map(|step| wait_for(Duration::from_millis(120_000 + step * 4999)))
+        .max()
+        .unwrap();
+    println!(
+        "reaction: {:?} at the median in the first two minutes, {late:?} at worst later",
+        early[50]
+    );
     assert!(early[50] <= Duration::from_millis(1500) && late <= Duration::from_secs(5));
 }

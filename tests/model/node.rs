@@ -32,10 +32,28 @@ pub struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    pub fn new(index: usize, zone: &str, spec: &VolumeSpec, scheduler: &'a Scheduler, world: &'a Mutex<World>) -> Self {
-        let node = Node { id: format!("i-{index}"), zone: zone.into(), private_ip: None };
+    pub fn new(
+        index: usize,
+        zone: &str,
+        spec: &VolumeSpec,
+        scheduler: &'a Scheduler,
+        world: &'a Mutex<World>,
+    ) -> Self {
+        let node = Node {
+            id: format!("i-{index}"),
+            zone: zone.into(),
+            private_ip: None,
+        };
         let (intent, saw_a_match) = Default::default();
-        Self { index, node, scheduler, world, intent, saw_a_match, is_pool: spec.selector.pool }
+        Self {
+            index,
+            node,
+            scheduler,
+            world,
+            intent,
+            saw_a_match,
+            is_pool: spec.selector.pool,
+        }
     }
 
     pub fn world(&self) -> MutexGuard<'_, World> {
@@ -62,11 +80,15 @@ impl<'a> Machine<'a> {
         let cloud = Cloud::new(self, self, &pace, Deadline::after(self.now(), TIMEOUT));
         let mut search = Search::new(cloud, self.node.clone(), &spec.selector);
         let look = search.look(cloud)?;
-        let claimed = Claim::new(cloud, spec, search, &mut &*self).run(look, &mut Timings::start(self.now()))?;
+        let claimed = Claim::new(cloud, spec, search, &mut &*self)
+            .run(look, &mut Timings::start(self.now()))?;
         let id = claimed.volume.id;
         let state = self.attachment(&id);
         if state != Some(AttachmentState::Attached) {
-            self.world().violations.push(format!("{} was handed {id}, whose attachment is {state:?}", self.node.id));
+            self.world().violations.push(format!(
+                "{} was handed {id}, whose attachment is {state:?}",
+                self.node.id
+            ));
         }
         Ok(claimed.contested.is_none().then_some(id))
     }
@@ -77,7 +99,14 @@ impl<'a> Machine<'a> {
     }
 
     fn attachment(&self, volume: &str) -> Option<AttachmentState> {
-        Some(self.world().volumes.get(volume)?.at(self.elapsed())?.attachment_to(&self.node.id)?.state)
+        Some(
+            self.world()
+                .volumes
+                .get(volume)?
+                .at(self.elapsed())?
+                .attachment_to(&self.node.id)?
+                .state,
+        )
     }
 
     /// A device is there from "attached" until the end of a detach that began after that.
@@ -98,7 +127,10 @@ impl<'a> Machine<'a> {
         self.pause(10, 150);
         let (now, mut world) = (self.elapsed(), self.world());
         world.calls += 1;
-        let over_budget = world.buckets.get_mut(action).is_some_and(|bucket| !bucket.take(now));
+        let over_budget = world
+            .buckets
+            .get_mut(action)
+            .is_some_and(|bucket| !bucket.take(now));
         let mut answer = if over_budget || world.strikes(now, |weather| weather.throttling) {
             Err(refusal(Fault::Throttled))
         } else if world.strikes(now, |weather| weather.refusals) {
@@ -124,14 +156,28 @@ impl<'a> Machine<'a> {
             let wanted = |volume: &&Volume| match among {
                 Among::All => true,
                 Among::AttachedTo(instance) => volume.attachment_to(instance).is_some(),
-                Among::FreeIn(zone) => volume.zone == zone && volume.state == VolumeState::Available,
+                Among::FreeIn(zone) => {
+                    volume.zone == zone && volume.state == VolumeState::Available
+                }
             };
-            let mut matches = world.live(time).filter(wanted).filter(|volume| TagFilter::all_match(tags, &volume.tags));
-            let volumes = matches.by_ref().skip(number * PAGE_SIZE).take(PAGE_SIZE).cloned().collect();
-            Ok(Page { volumes, complete: matches.next().is_none() })
+            let mut matches = world
+                .live(time)
+                .filter(wanted)
+                .filter(|volume| TagFilter::all_match(tags, &volume.tags));
+            let volumes = matches
+                .by_ref()
+                .skip(number * PAGE_SIZE)
+                .take(PAGE_SIZE)
+                .cloned()
+                .collect();
+            Ok(Page {
+                volumes,
+                complete: matches.next().is_none(),
+            })
         })?;
         if !tags[0].key.starts_with("volinit:") {
-            self.saw_a_match.store(!page.volumes.is_empty(), Ordering::Relaxed);
+            self.saw_a_match
+                .store(!page.volumes.is_empty(), Ordering::Relaxed);
         }
         Ok(page)
     }
@@ -159,22 +205,37 @@ impl Host for &Machine<'_> {
             if now >= end {
                 return Ok(None);
             }
-            let change = self.world().volumes.get(volume).and_then(|timeline| timeline.next_change(now));
+            let change = self
+                .world()
+                .volumes
+                .get(volume)
+                .and_then(|timeline| timeline.next_change(now));
             self.sleep(change.unwrap_or(end).min(end) - now);
         }
         Ok(Some(()))
     }
 
     fn first_present<'v>(&self, volumes: &[&'v str]) -> Option<&'v str> {
-        volumes.iter().copied().find(|volume| self.has_device(volume))
+        volumes
+            .iter()
+            .copied()
+            .find(|volume| self.has_device(volume))
     }
 
     fn intent(&self) -> Option<String> {
-        self.intent.lock().unwrap().clone().map(|(volume, _)| volume)
+        self.intent
+            .lock()
+            .unwrap()
+            .clone()
+            .map(|(volume, _)| volume)
     }
 
     fn intent_age(&self) -> Duration {
-        self.intent.lock().unwrap().as_ref().map_or(Duration::MAX, |(_, since)| self.elapsed() - *since)
+        self.intent
+            .lock()
+            .unwrap()
+            .as_ref()
+            .map_or(Duration::MAX, |(_, since)| self.elapsed() - *since)
     }
 
     fn set_intent(&mut self, volume: Option<&str>) {
@@ -210,7 +271,10 @@ impl Provider for Machine<'_> {
     fn volume(&self, id: &str, _: Deadline) -> CloudResult<Option<Volume>> {
         self.call("describe", |world, now| {
             let time = world.read_time(now);
-            Ok(world.volumes[id].at(time).filter(|volume| volume.state != VolumeState::Gone).cloned())
+            Ok(world.volumes[id]
+                .at(time)
+                .filter(|volume| volume.state != VolumeState::Gone)
+                .cloned())
         })
     }
 
@@ -219,12 +283,17 @@ impl Provider for Machine<'_> {
     }
 
     fn attach(&self, volume: &str, instance: &str, _: Deadline) -> CloudResult<()> {
-        self.call("attach", |world, now| world.attach(now, volume, instance, &self.node.zone))
+        self.call("attach", |world, now| {
+            world.attach(now, volume, instance, &self.node.zone)
+        })
     }
 
     fn detach(&self, volume: &str, instance: &str, force: bool, _: Deadline) -> CloudResult<()> {
         if force || instance != self.node.id {
-            self.world().violations.push(format!("{} tried to take {volume} from {instance}", self.node.id));
+            self.world().violations.push(format!(
+                "{} tried to take {volume} from {instance}",
+                self.node.id
+            ));
         }
         self.call("detach", |world, now| world.detach(now, volume, instance))
     }
@@ -241,8 +310,14 @@ impl Provider for Machine<'_> {
         self.call("create", |world, now| {
             let before = world.volumes.len();
             let answer = world.create(now, new);
-            if world.volumes.len() > before && !self.is_pool && self.saw_a_match.load(Ordering::Relaxed) {
-                world.violations.push(format!("{} created a volume while it saw one", self.node.id));
+            if world.volumes.len() > before
+                && !self.is_pool
+                && self.saw_a_match.load(Ordering::Relaxed)
+            {
+                world.violations.push(format!(
+                    "{} created a volume while it saw one",
+                    self.node.id
+                ));
             }
             answer
         })

@@ -25,10 +25,15 @@ struct Agenda {
 
 impl Scheduler {
     pub fn new(nodes: usize) -> Self {
-        let due = (0..nodes).map(|node| Reverse((Duration::ZERO, node))).collect();
+        let due = (0..nodes)
+            .map(|node| Reverse((Duration::ZERO, node)))
+            .collect();
         Self {
             epoch: Instant::now(),
-            agenda: Mutex::new(Agenda { now: Duration::ZERO, due }),
+            agenda: Mutex::new(Agenda {
+                now: Duration::ZERO,
+                due,
+            }),
             running: AtomicUsize::new(NOBODY),
             threads: (0..nodes).map(|_| OnceLock::new()).collect(),
         }
@@ -51,13 +56,19 @@ impl Scheduler {
                     let _turn = Turn(self);
                     life(node)
                 };
-                let handle = thread::Builder::new().stack_size(512 << 10).spawn_scoped(scope, body).unwrap();
+                let handle = thread::Builder::new()
+                    .stack_size(512 << 10)
+                    .spawn_scoped(scope, body)
+                    .unwrap();
                 slot.set(handle.thread().clone()).unwrap();
                 handle
             };
             let handles: Vec<_> = self.threads.iter().enumerate().map(start).collect();
             self.pass_turn();
-            handles.into_iter().map(|handle| handle.join().unwrap()).collect()
+            handles
+                .into_iter()
+                .map(|handle| handle.join().unwrap())
+                .collect()
         })
     }
 
@@ -78,7 +89,9 @@ impl Scheduler {
 
     fn pass_turn(&self) {
         let mut agenda = self.agenda.lock().unwrap();
-        let Some(Reverse((time, node))) = agenda.due.pop() else { return };
+        let Some(Reverse((time, node))) = agenda.due.pop() else {
+            return;
+        };
         agenda.now = time;
         drop(agenda);
         if self.running.swap(node, Ordering::SeqCst) != node {

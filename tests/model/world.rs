@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, UNIX_EPOCH};
 
 use volinit::cloud::{
-    Attachment, AttachmentState, CloudError, CloudResult, Fault, NewVolume, Tags, Volume, VolumeState,
+    Attachment, AttachmentState, CloudError, CloudResult, Fault, NewVolume, Tags, Volume,
+    VolumeState,
 };
 
 /// How the cloud misbehaves, until `calm_at`. Chances are per call.
@@ -25,11 +26,18 @@ pub struct Timeline(Vec<(Duration, Volume)>);
 
 impl Timeline {
     pub fn at(&self, time: Duration) -> Option<&Volume> {
-        self.0.iter().rev().find(|(since, _)| *since <= time).map(|(_, volume)| volume)
+        self.0
+            .iter()
+            .rev()
+            .find(|(since, _)| *since <= time)
+            .map(|(_, volume)| volume)
     }
 
     pub fn next_change(&self, now: Duration) -> Option<Duration> {
-        self.0.iter().map(|(since, _)| *since).find(|since| *since > now)
+        self.0
+            .iter()
+            .map(|(since, _)| *since)
+            .find(|since| *since > now)
     }
 
     /// Cancels whatever was scheduled for later.
@@ -47,7 +55,14 @@ impl Timeline {
                 state,
                 ..Attachment::default()
             });
-            set_state(volume, if holder.is_some() { VolumeState::InUse } else { VolumeState::Available });
+            set_state(
+                volume,
+                if holder.is_some() {
+                    VolumeState::InUse
+                } else {
+                    VolumeState::Available
+                },
+            );
             volume.attachments = Vec::from_iter(attachment);
         });
     }
@@ -71,7 +86,11 @@ pub struct Bucket {
 
 impl Bucket {
     pub fn new(burst: u32, per_second: u32) -> Self {
-        Self { burst: burst.into(), per_second: per_second.into(), full_at: 0.0 }
+        Self {
+            burst: burst.into(),
+            per_second: per_second.into(),
+            full_at: 0.0,
+        }
     }
 
     pub fn take(&mut self, now: Duration) -> bool {
@@ -126,7 +145,11 @@ impl World {
     /// The time that a read at `now` shows. Each read lags on its own, so state can go backwards.
     pub fn read_time(&mut self, now: Duration) -> Duration {
         let is_stale = now < self.weather.calm_at && self.random.bool();
-        now.saturating_sub(self.weather.longest_lag.mul_f32(if is_stale { self.random.f32() } else { 0.0 }))
+        now.saturating_sub(self.weather.longest_lag.mul_f32(if is_stale {
+            self.random.f32()
+        } else {
+            0.0
+        }))
     }
 
     pub fn live(&self, time: Duration) -> impl Iterator<Item = &Volume> {
@@ -140,15 +163,26 @@ impl World {
         let id = format!("vol-{:016x}", self.random.u64(..));
         // Whole seconds, as on Cinder, so that ages can tie.
         let created = Some(UNIX_EPOCH + Duration::from_secs(now.as_secs()));
-        let mut volume = Volume { id: id.clone(), zone: zone.into(), size_gib: 1, tags, created, ..Volume::default() };
+        let mut volume = Volume {
+            id: id.clone(),
+            zone: zone.into(),
+            size_gib: 1,
+            tags,
+            created,
+            ..Volume::default()
+        };
         set_state(&mut volume, state);
-        self.volumes.insert(id.clone(), Timeline(vec![(now, volume)]));
+        self.volumes
+            .insert(id.clone(), Timeline(vec![(now, volume)]));
         id
     }
 
     fn existing(&self, now: Duration, id: &str) -> CloudResult<Volume> {
         let volume = self.volumes.get(id).and_then(|timeline| timeline.at(now));
-        volume.filter(|volume| volume.state != VolumeState::Gone).cloned().ok_or_else(|| refusal(Fault::NotFound))
+        volume
+            .filter(|volume| volume.state != VolumeState::Gone)
+            .cloned()
+            .ok_or_else(|| refusal(Fault::NotFound))
     }
 
     pub fn timeline(&mut self, id: &str) -> &mut Timeline {
@@ -157,27 +191,50 @@ impl World {
 
     /// Whether the attachment that is now detaching had been completed.
     pub fn had_device(&self, now: Duration, id: &str) -> bool {
-        let past = self.volumes[id].0.iter().rev().filter(|(since, _)| *since <= now);
-        let mut states = past.map(|(_, volume)| volume.attachments.first().map(|attachment| attachment.state));
-        states.find(|state| *state != Some(AttachmentState::Detaching)) == Some(Some(AttachmentState::Attached))
+        let past = self.volumes[id]
+            .0
+            .iter()
+            .rev()
+            .filter(|(since, _)| *since <= now);
+        let mut states = past.map(|(_, volume)| {
+            volume
+                .attachments
+                .first()
+                .map(|attachment| attachment.state)
+        });
+        states.find(|state| *state != Some(AttachmentState::Detaching))
+            == Some(Some(AttachmentState::Attached))
     }
 
-    pub fn attach(&mut self, now: Duration, id: &str, instance: &str, zone: &str) -> CloudResult<()> {
+    pub fn attach(
+        &mut self,
+        now: Duration,
+        id: &str,
+        instance: &str,
+        zone: &str,
+    ) -> CloudResult<()> {
         self.attach_attempts += 1;
         match self.existing(now, id)? {
             volume if volume.zone != zone => return Err(refusal(Fault::Rejected)),
-            volume if volume.state != VolumeState::Available => return Err(refusal(Fault::Conflict)),
+            volume if volume.state != VolumeState::Available => {
+                return Err(refusal(Fault::Conflict));
+            }
             _ => {}
         }
-        let held =
-            self.live(now).find(|volume| volume.attachment_to(instance).is_some()).map(|volume| volume.id.clone());
-        self.violations.extend(held.map(|held| format!("{instance} attached {id} while it held {held}")));
+        let held = self
+            .live(now)
+            .find(|volume| volume.attachment_to(instance).is_some())
+            .map(|volume| volume.id.clone());
+        self.violations
+            .extend(held.map(|held| format!("{instance} attached {id} while it held {held}")));
         let done = now + self.between(1000, 4000);
-        self.timeline(id).hold(now, Some((instance, AttachmentState::Attaching)));
+        self.timeline(id)
+            .hold(now, Some((instance, AttachmentState::Attaching)));
         if self.strikes(now, |weather| weather.dropped_attachments) {
             self.timeline(id).hold(done, None);
         } else if !self.strikes(now, |weather| weather.stuck_attachments) {
-            self.timeline(id).hold(done, Some((instance, AttachmentState::Attached)));
+            self.timeline(id)
+                .hold(done, Some((instance, AttachmentState::Attached)));
         }
         Ok(())
     }
@@ -187,14 +244,24 @@ impl World {
             return Err(refusal(Fault::Conflict));
         }
         let done = now + self.between(1000, 4000);
-        self.timeline(id).hold(now, Some((instance, AttachmentState::Detaching)));
+        self.timeline(id)
+            .hold(now, Some((instance, AttachmentState::Detaching)));
         self.timeline(id).hold(done, None);
         Ok(())
     }
 
     pub fn create(&mut self, now: Duration, new: &NewVolume) -> CloudResult<Volume> {
-        if let Some(id) = self.tokens.get(&new.token).filter(|_| self.has_tokens).cloned() {
-            let wording = if self.random.bool() { Fault::TokenSpent } else { Fault::TokenMismatch };
+        if let Some(id) = self
+            .tokens
+            .get(&new.token)
+            .filter(|_| self.has_tokens)
+            .cloned()
+        {
+            let wording = if self.random.bool() {
+                Fault::TokenSpent
+            } else {
+                Fault::TokenMismatch
+            };
             return self.existing(now, &id).map_err(|_| refusal(wording));
         }
         let zone = new.zone.as_deref().unwrap();
@@ -202,8 +269,11 @@ impl World {
         let ready = now + self.between(500, 4000);
         self.timeline(&id).hold(ready, None);
         self.tokens.insert(new.token.clone(), id.clone());
-        if self.has_tokens && self.live(now).filter(|volume| volume.zone == zone).count() > self.zone_limit {
-            self.violations.push(format!("{id} is one too many in {zone}"));
+        if self.has_tokens
+            && self.live(now).filter(|volume| volume.zone == zone).count() > self.zone_limit
+        {
+            self.violations
+                .push(format!("{id} is one too many in {zone}"));
         }
         self.existing(now, &id)
     }
@@ -212,8 +282,13 @@ impl World {
         if self.existing(now, id)?.state != VolumeState::Available {
             return Err(refusal(Fault::Conflict));
         }
-        self.violations.extend(self.used.contains(id).then(|| format!("{id} was deleted, and it held data")));
-        self.timeline(id).change(now, |volume| set_state(volume, VolumeState::Gone));
+        self.violations.extend(
+            self.used
+                .contains(id)
+                .then(|| format!("{id} was deleted, and it held data")),
+        );
+        self.timeline(id)
+            .change(now, |volume| set_state(volume, VolumeState::Gone));
         Ok(())
     }
 
@@ -222,7 +297,9 @@ impl World {
         let Timeline(states) = self.timeline(id);
         let at = states.partition_point(|(since, _)| *since <= now);
         states.insert(at, (now, current));
-        states[at..].iter_mut().for_each(|(_, volume)| volume.tags.extend(tags.clone()));
+        states[at..]
+            .iter_mut()
+            .for_each(|(_, volume)| volume.tags.extend(tags.clone()));
         Ok(())
     }
 }

@@ -12,9 +12,14 @@ const MUTANTS: usize = 3000;
 const PUNCTUATION: &[u8] = b"\0\x01\x7f\x80\xff\n\r\t \"'\\$`%*?=,:;#/.-|<>[]{}&019";
 
 fn seeds(target: &str) -> Vec<Vec<u8>> {
-    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/parsers/seeds").join(target);
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/parsers/seeds")
+        .join(target);
     let names = volinit::files::names_in(&directory).unwrap();
-    names.iter().map(|name| fs::read(directory.join(name)).unwrap()).collect()
+    names
+        .iter()
+        .map(|name| fs::read(directory.join(name)).unwrap())
+        .collect()
 }
 
 fn mutate(rng: &mut Rng, input: &mut Vec<u8>, donor: &[u8]) {
@@ -27,13 +32,19 @@ fn mutate(rng: &mut Rng, input: &mut Vec<u8>, donor: &[u8]) {
         1 => drop(input.drain(at..end)),
         2 => drop(input.splice(at..at, donor[from..].iter().copied().take(rng.usize(..40)))),
         3 => input[at..end].fill(byte),
-        _ => input[at..end].iter_mut().take(1).for_each(|old| *old = byte),
+        _ => input[at..end]
+            .iter_mut()
+            .take(1)
+            .for_each(|old| *old = byte),
     }
 }
 
 fn run(target: &str) {
     let (check, seeds, mut rng) = (checks::named(target), seeds(target), Rng::with_seed(1));
-    assert!(seeds.iter().all(|seed| check(seed)), "a seed is not understood");
+    assert!(
+        seeds.iter().all(|seed| check(seed)),
+        "a seed is not understood"
+    );
     let mut understood = 0;
     for _ in 0..MUTANTS {
         let mut input = rng.choice(&seeds).unwrap().clone();
@@ -42,9 +53,14 @@ fn run(target: &str) {
             mutate(&mut rng, &mut input, donor);
         }
         let outcome = catch_unwind(|| check(&input));
-        understood += usize::from(outcome.unwrap_or_else(|_| panic!("the input was {}", input.escape_ascii())));
+        understood += usize::from(
+            outcome.unwrap_or_else(|_| panic!("the input was {}", input.escape_ascii())),
+        );
     }
-    assert!(understood > MUTANTS / 20, "only {understood} inputs got past the first checks");
+    assert!(
+        understood > MUTANTS / 20,
+        "only {understood} inputs got past the first checks"
+    );
 }
 
 macro_rules! targets {

@@ -20,7 +20,10 @@ use crate::cloud::listing::{Listed, Listing};
 use crate::cloud::{Cached, CloudError, CloudResult, Fault};
 use crate::error::Result;
 
-const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded; charset=utf-8");
+const FORM: (&str, &str) = (
+    "content-type",
+    "application/x-www-form-urlencoded; charset=utf-8",
+);
 pub const PAGE_SIZE: u32 = 500;
 const MAX_PAGES: usize = 2000;
 /// Smaller differences are latency, and AWS allows several minutes.
@@ -54,11 +57,20 @@ pub struct Client {
 
 impl Client {
     pub fn new(settings: Settings) -> Result<Self> {
-        settings.region().as_deref().map(endpoint::check_region).transpose()?;
+        settings
+            .region()
+            .as_deref()
+            .map(endpoint::check_region)
+            .transpose()?;
         endpoint::configured_url(&settings, EC2)?;
         Ok(Self {
             imds: Imds::new(&settings)?,
-            http: Http::for_api(settings.get("AWS_CA_BUNDLE", "ca_bundle").as_deref().map(Path::new))?,
+            http: Http::for_api(
+                settings
+                    .get("AWS_CA_BUNDLE", "ca_bundle")
+                    .as_deref()
+                    .map(Path::new),
+            )?,
             settings,
             credentials: Cached::default(),
             skew_seconds: AtomicI64::new(0),
@@ -66,21 +78,36 @@ impl Client {
     }
 
     pub fn region(&self, by: Deadline) -> CloudResult<String> {
-        self.settings.region().map_or_else(|| Ok(self.imds.identity(by)?.region), Ok)
+        self.settings
+            .region()
+            .map_or_else(|| Ok(self.imds.identity(by)?.region), Ok)
     }
 
     pub fn query(&self, query: &Query, by: Deadline) -> CloudResult<Element> {
         self.query_as(Signer::Own, query, by)
     }
 
-    pub fn query_as(&self, signer: Signer<'_>, query: &Query, by: Deadline) -> CloudResult<Element> {
-        let call = Call { service: query.service, action: query.action, headers: &[FORM], body: &query.encode() };
-        let reply = self.call(signer, &call, by).map_err(|error| match error.code() {
-            "UnauthorizedOperation" if query.tags_at_creation() => {
-                error.with_fix(format!("Allow ec2:{} and ec2:CreateTags in the IAM policy", query.action))
-            }
-            _ => error,
-        })?;
+    pub fn query_as(
+        &self,
+        signer: Signer<'_>,
+        query: &Query,
+        by: Deadline,
+    ) -> CloudResult<Element> {
+        let call = Call {
+            service: query.service,
+            action: query.action,
+            headers: &[FORM],
+            body: &query.encode(),
+        };
+        let reply = self
+            .call(signer, &call, by)
+            .map_err(|error| match error.code() {
+                "UnauthorizedOperation" if query.tags_at_creation() => error.with_fix(format!(
+                    "Allow ec2:{} and ec2:CreateTags in the IAM policy",
+                    query.action
+                )),
+                _ => error,
+            })?;
         // Anything else, such as a proxy's page, must not pass for an empty list.
         let expected = format!("{}Response", query.action);
         let root = Element::parse(&reply.body).and_then(|root| match list_in_reply(query.action) {
@@ -89,9 +116,17 @@ impl Client {
             _ => Ok(root),
         });
         root.map_err(|cause| {
-            let fault = if cause.contains("limit") { Fault::Rejected } else { Fault::Transient };
-            CloudError::new(fault, query.action, format!("the reply is unusable: {cause}"))
-                .with_fix("Check that the endpoint is AWS's")
+            let fault = if cause.contains("limit") {
+                Fault::Rejected
+            } else {
+                Fault::Transient
+            };
+            CloudError::new(
+                fault,
+                query.action,
+                format!("the reply is unusable: {cause}"),
+            )
+            .with_fix("Check that the endpoint is AWS's")
         })
     }
 
@@ -106,19 +141,29 @@ impl Client {
         let mut found = Listing::default();
         let mut token = None;
         for _ in 0..MAX_PAGES {
-            let page = self.query(&query.clone().with_optional("NextToken", token.as_ref()), by)?;
+            let page = self.query(
+                &query.clone().with_optional("NextToken", token.as_ref()),
+                by,
+            )?;
             found.add(query.action, read(&page)?)?;
-            let Some(next) = page.string("nextToken") else { return Ok(found.items) };
+            let Some(next) = page.string("nextToken") else {
+                return Ok(found.items);
+            };
             if token.as_ref() == Some(&next) {
                 break;
             }
             if by.passed(Instant::now()) {
-                return Err(CloudError::new(Fault::Transient, query.action, "time ran out before the last page"));
+                return Err(CloudError::new(
+                    Fault::Transient,
+                    query.action,
+                    "time ran out before the last page",
+                ));
             }
             token = Some(next);
         }
         let what = format!("the list does not end within the limit of {MAX_PAGES} pages");
-        Err(CloudError::new(Fault::Rejected, query.action, what).with_fix("Narrow it with more tags"))
+        Err(CloudError::new(Fault::Rejected, query.action, what)
+            .with_fix("Narrow it with more tags"))
     }
 
     /// Signs and sends. A refused signature gets a second try if the clock or the credentials were at fault.
@@ -136,24 +181,37 @@ impl Client {
                 return Ok(reply);
             }
             let error = faults::from_reply(call.service, call.action, &reply);
-            let Some(credentials) = credentials.filter(|_| faults::is_about_signing(error.code())) else {
+            let Some(credentials) = credentials.filter(|_| faults::is_about_signing(error.code()))
+            else {
                 return Err(error);
             };
             let is_own = matches!(signer, Signer::Own);
-            if !corrected && (self.adopt_clock(&reply, signed_at) || (is_own && self.renew(&credentials, by)?)) {
+            if !corrected
+                && (self.adopt_clock(&reply, signed_at)
+                    || (is_own && self.renew(&credentials, by)?))
+            {
                 corrected = true;
                 continue;
             }
             // A role's credentials may be too new to be known everywhere; fixed keys stay wrong.
-            let fault = if credentials.expires.is_some() { Fault::Denied } else { Fault::Rejected };
-            return Err(error.with_fault(fault).with_fix(format!("Check the credentials from {}", credentials.origin)));
+            let fault = if credentials.expires.is_some() {
+                Fault::Denied
+            } else {
+                Fault::Rejected
+            };
+            return Err(error
+                .with_fault(fault)
+                .with_fix(format!("Check the credentials from {}", credentials.origin)));
         }
     }
 
     pub fn credentials(&self, by: Deadline) -> CloudResult<Credentials> {
         // When renewal fails, the old ones may well still work.
-        let renew = |old: Option<&Credentials>| credentials::find(self, by).or_else(|error| old.cloned().ok_or(error));
-        self.credentials.get_fresh(|kept| kept.is_fresh(self.now()), renew)
+        let renew = |old: Option<&Credentials>| {
+            credentials::find(self, by).or_else(|error| old.cloned().ok_or(error))
+        };
+        self.credentials
+            .get_fresh(|kept| kept.is_fresh(self.now()), renew)
     }
 
     /// Whether other credentials than the `refused` ones are to be had.
@@ -164,7 +222,10 @@ impl Client {
 
     /// Whether the reply's date shows that the request was signed at a wrong time.
     fn adopt_clock(&self, reply: &Reply, signed_at: SystemTime) -> bool {
-        let Some(theirs) = reply.header("date").and_then(|date| httpdate::parse_http_date(date).ok()) else {
+        let Some(theirs) = reply
+            .header("date")
+            .and_then(|date| httpdate::parse_http_date(date).ok())
+        else {
             return false;
         };
         if seconds_between(signed_at, theirs).abs() < NOTABLE_SKEW_SECONDS {
@@ -182,20 +243,48 @@ impl Client {
         if skew < 0 { now - size } else { now + size }
     }
 
-    fn send(&self, call: &Call<'_>, keys: Option<&Credentials>, time: SystemTime, by: Deadline) -> CloudResult<Reply> {
-        let unusable = |cause: &dyn std::fmt::Display| CloudError::new(Fault::Usage, call.action, cause);
+    fn send(
+        &self,
+        call: &Call<'_>,
+        keys: Option<&Credentials>,
+        time: SystemTime,
+        by: Deadline,
+    ) -> CloudResult<Reply> {
+        let unusable =
+            |cause: &dyn std::fmt::Display| CloudError::new(Fault::Usage, call.action, cause);
         let region = self.region(by)?;
-        let mut url = endpoint::url(&self.settings, call.service, &region).map_err(|cause| unusable(&cause))?;
+        let mut url = endpoint::url(&self.settings, call.service, &region)
+            .map_err(|cause| unusable(&cause))?;
         url.push('/');
         let body = call.body.as_bytes();
-        let unsigned = Request { action: call.action, method: "POST", url: &url, headers: call.headers, body };
-        let Some(keys) = keys else { return self.http.send(&unsigned, by) };
+        let unsigned = Request {
+            action: call.action,
+            method: "POST",
+            url: &url,
+            headers: call.headers,
+            body,
+        };
+        let Some(keys) = keys else {
+            return self.http.send(&unsigned, by);
+        };
         let texts = [&keys.key_id, keys.token.as_ref().unwrap_or(&keys.key_id)];
-        if !texts.iter().all(|text| text.bytes().all(|byte| byte.is_ascii_graphic())) {
-            return Err(unusable(&format!("the credentials from {} hold stray characters", keys.origin)));
+        if !texts
+            .iter()
+            .all(|text| text.bytes().all(|byte| byte.is_ascii_graphic()))
+        {
+            return Err(unusable(&format!(
+                "the credentials from {} hold stray characters",
+                keys.origin
+            )));
         }
-        let identity =
-            aws_credential_types::Credentials::new(&keys.key_id, &keys.secret, keys.token.clone(), None, "").into();
+        let identity = aws_credential_types::Credentials::new(
+            &keys.key_id,
+            &keys.secret,
+            keys.token.clone(),
+            None,
+            "",
+        )
+        .into();
         let parameters = v4::SigningParams::builder()
             .identity(&identity)
             .region(&region)
@@ -204,11 +293,27 @@ impl Client {
             .settings(SigningSettings::default())
             .build()
             .map_err(|cause| unusable(&cause))?;
-        let signed = SignableRequest::new("POST", &url, call.headers.iter().copied(), SignableBody::Bytes(body))
-            .and_then(|request| sign(request, &parameters.into()))
-            .map_err(|cause| unusable(&cause))?;
-        let headers: Vec<_> = call.headers.iter().copied().chain(signed.output().headers()).collect();
-        self.http.send(&Request { headers: &headers, ..unsigned }, by)
+        let signed = SignableRequest::new(
+            "POST",
+            &url,
+            call.headers.iter().copied(),
+            SignableBody::Bytes(body),
+        )
+        .and_then(|request| sign(request, &parameters.into()))
+        .map_err(|cause| unusable(&cause))?;
+        let headers: Vec<_> = call
+            .headers
+            .iter()
+            .copied()
+            .chain(signed.output().headers())
+            .collect();
+        self.http.send(
+            &Request {
+                headers: &headers,
+                ..unsigned
+            },
+            by,
+        )
     }
 }
 

@@ -16,11 +16,15 @@ pub struct CloudConfig {
 
 impl CloudConfig {
     pub fn read(path: &Path) -> Result<Self> {
-        let refuse = |what: &str| Error::usage(format!("{} {what}", path.display())).fix("Check --k8s-cloud-config");
+        let refuse = |what: &str| {
+            Error::usage(format!("{} {what}", path.display())).fix("Check --k8s-cloud-config")
+        };
         let file = ini::read(path, Dialect::Gcfg)?.ok_or_else(|| refuse("does not exist"))?;
         // Clusters often have an empty file.
         let global = match file.get("global") {
-            None if file.keys().all(|name| name.starts_with("serviceoverride")) => return Ok(Self::default()),
+            None if file.keys().all(|name| name.starts_with("serviceoverride")) => {
+                return Ok(Self::default());
+            }
             global => global.ok_or_else(|| refuse("has no [Global] section"))?,
         };
         Self::parse(global).map_err(|error| error.at(path.display()))
@@ -28,10 +32,17 @@ impl CloudConfig {
 
     fn parse(global: &Section) -> Result<Self> {
         let get = |key: &str| global.get(key).filter(|value| !value.is_empty()).cloned();
-        let is_strict = match get("disablestrictzonecheck").map(|value| value.to_lowercase()).as_deref() {
+        let is_strict = match get("disablestrictzonecheck")
+            .map(|value| value.to_lowercase())
+            .as_deref()
+        {
             None | Some("false" | "no" | "off" | "0") => true,
             Some("true" | "yes" | "on" | "1") => false,
-            Some(_) => return Err(Error::usage("DisableStrictZoneCheck is neither true nor false")),
+            Some(_) => {
+                return Err(Error::usage(
+                    "DisableStrictZoneCheck is neither true nor false",
+                ));
+            }
         };
         let zone = get("zone");
         let region = zone.as_deref().map(|zone| {
@@ -67,10 +78,15 @@ mod tests {
 
     #[test]
     fn the_region_comes_from_the_zone() {
-        for (zone, expected) in
-            [("eu-west-1a", "eu-west-1"), ("us-west-2-lax-1a", "us-west-2"), ("us-gov-east-1b", "us-gov-east-1")]
-        {
-            assert_eq!(region(&format!("Zone = {zone}")).unwrap().as_deref(), Some(expected));
+        for (zone, expected) in [
+            ("eu-west-1a", "eu-west-1"),
+            ("us-west-2-lax-1a", "us-west-2"),
+            ("us-gov-east-1b", "us-gov-east-1"),
+        ] {
+            assert_eq!(
+                region(&format!("Zone = {zone}")).unwrap().as_deref(),
+                Some(expected)
+            );
         }
         assert!(region("Zone = eu-west-1").is_err());
     }
@@ -78,6 +94,11 @@ mod tests {
     #[test]
     fn a_foreign_zone_needs_the_check_switched_off() {
         assert!(region("Zone = lab-1a").is_err());
-        assert_eq!(region("Zone = lab-1a\nDisableStrictZoneCheck = true").unwrap().as_deref(), Some("lab-1"));
+        assert_eq!(
+            region("Zone = lab-1a\nDisableStrictZoneCheck = true")
+                .unwrap()
+                .as_deref(),
+            Some("lab-1")
+        );
     }
 }

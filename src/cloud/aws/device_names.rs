@@ -13,26 +13,37 @@ pub fn candidates(volume: &str) -> Vec<String> {
         (b'a'..b'a' + length).map(move |last| format!("{prefix}{}", char::from(last)))
     };
     let mut names: Vec<_> = ROWS.iter().flat_map(row).collect();
-    let start = volume.bytes().fold(0, |sum, byte| (sum * 31 + usize::from(byte)) % PREFERRED);
+    let start = volume
+        .bytes()
+        .fold(0, |sum, byte| (sum * 31 + usize::from(byte)) % PREFERRED);
     names[..PREFERRED].rotate_left(start);
     names
 }
 
 /// Whether EC2 refused this name, rather than the attachment.
 pub fn is_refusal(code: &str, message: &str) -> bool {
-    code == "InvalidDevice.InUse" || (code == "InvalidParameterValue" && message.to_lowercase().contains("device"))
+    code == "InvalidDevice.InUse"
+        || (code == "InvalidParameterValue" && message.to_lowercase().contains("device"))
 }
 
 /// Whether AMIs give their root disk this name.
 pub fn is_root_name(name: &str) -> bool {
-    matches!(name.trim_start_matches("/dev/"), "sda" | "sda1" | "xvda" | "xvda1")
+    matches!(
+        name.trim_start_matches("/dev/"),
+        "sda" | "sda1" | "xvda" | "xvda1"
+    )
 }
 
 /// Where a Xen guest shows the attachment: `sdf` becomes `xvdf`.
 pub fn on_xen(name: &str) -> Option<PathBuf> {
     let name = name.trim_start_matches("/dev/");
-    let letters = name.strip_prefix("xvd").or_else(|| name.strip_prefix("sd"))?;
-    letters.bytes().all(|byte| byte.is_ascii_alphanumeric()).then(|| Path::new("/dev").join(format!("xvd{letters}")))
+    let letters = name
+        .strip_prefix("xvd")
+        .or_else(|| name.strip_prefix("sd"))?;
+    letters
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric())
+        .then(|| Path::new("/dev").join(format!("xvd{letters}")))
 }
 
 #[cfg(test)]
@@ -45,7 +56,10 @@ mod tests {
         assert!(names[0].starts_with("xvdb") || names[0].starts_with("xvdc"));
         names.sort();
         names.dedup();
-        assert_eq!((names.len(), names[0].as_str(), names[101].as_str()), (102, "xvdaa", "xvddx"));
+        assert_eq!(
+            (names.len(), names[0].as_str(), names[101].as_str()),
+            (102, "xvdaa", "xvddx")
+        );
     }
 
     #[test]

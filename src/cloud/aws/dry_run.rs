@@ -11,10 +11,21 @@ const WOULD_SUCCEED: &str = "DryRunOperation";
 pub fn sign_in(aws: &Aws, by: Deadline) -> CloudResult<SignIn> {
     let origin = Some(aws.client.credentials(by)?.origin);
     // An endpoint that merely resembles EC2 may ignore the flag. A read finds that out without harm.
-    match aws.act(ec2("DescribeVolumes").with("MaxResults", 5).with("DryRun", true), by) {
-        Ok(()) => Ok(SignIn { origin, rehearses: false }),
+    match aws.act(
+        ec2("DescribeVolumes")
+            .with("MaxResults", 5)
+            .with("DryRun", true),
+        by,
+    ) {
+        Ok(()) => Ok(SignIn {
+            origin,
+            rehearses: false,
+        }),
         Err(error) if matches!(error.code(), WOULD_SUCCEED | "UnauthorizedOperation") => {
-            Ok(SignIn { origin, rehearses: true })
+            Ok(SignIn {
+                origin,
+                rehearses: true,
+            })
         }
         Err(error) => Err(error),
     }
@@ -26,25 +37,42 @@ pub fn rehearse(aws: &Aws, change: Change<'_>, by: Deadline) -> CloudResult<()> 
     match aws.act(query, by) {
         Err(error) if error.code() == WOULD_SUCCEED => Ok(()),
         Err(error) if error.code() == "UnauthorizedOperation" => {
-            let tagging = if matches!(change, Change::Create(_)) { " and ec2:CreateTags" } else { "" };
-            Err(error.with_fix(format!("Allow ec2:{action}{tagging}; volinit iam-policy prints the whole policy")))
+            let tagging = if matches!(change, Change::Create(_)) {
+                " and ec2:CreateTags"
+            } else {
+                ""
+            };
+            Err(error.with_fix(format!(
+                "Allow ec2:{action}{tagging}; volinit iam-policy prints the whole policy"
+            )))
         }
         Err(error) => Err(error),
-        Ok(()) => Err(CloudError::new(Fault::Transient, action, "the endpoint ignored DryRun, and may have acted")
-            .with_fix("Check that the endpoint is AWS's")),
+        Ok(()) => Err(CloudError::new(
+            Fault::Transient,
+            action,
+            "the endpoint ignored DryRun, and may have acted",
+        )
+        .with_fix("Check that the endpoint is AWS's")),
     }
 }
 
 fn query(aws: &Aws, change: Change<'_>, by: Deadline) -> CloudResult<Query> {
     Ok(match change {
         Change::Attach { volume, instance } => {
-            let device = device_names::candidates(volume).first().map(|name| format!("/dev/{name}"));
-            ec2("AttachVolume").with("VolumeId", volume).with("InstanceId", instance).with_optional("Device", device)
+            let device = device_names::candidates(volume)
+                .first()
+                .map(|name| format!("/dev/{name}"));
+            ec2("AttachVolume")
+                .with("VolumeId", volume)
+                .with("InstanceId", instance)
+                .with_optional("Device", device)
         }
-        Change::Detach { volume, instance } => {
-            ec2("DetachVolume").with("VolumeId", volume).with("InstanceId", instance)
-        }
-        Change::RemoveTag { volume, key } => ec2("DeleteTags").with("ResourceId.1", volume).with("Tag.1.Key", key),
+        Change::Detach { volume, instance } => ec2("DetachVolume")
+            .with("VolumeId", volume)
+            .with("InstanceId", instance),
+        Change::RemoveTag { volume, key } => ec2("DeleteTags")
+            .with("ResourceId.1", volume)
+            .with("Tag.1.Key", key),
         Change::Create(new) => new_volume::query(aws, new, by)?,
     })
 }

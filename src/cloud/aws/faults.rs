@@ -36,14 +36,19 @@ pub fn from_reply(service: Service, action: &str, reply: &Reply) -> CloudError {
     };
     let code = text("Code").unwrap_or_else(|| format!("HTTP {}", reply.status));
     let message = text("Message").unwrap_or_else(|| "the reply gives no reason".into());
-    let request_id = root.string("RequestID").or_else(|| root.string("RequestId")).or_else(|| reply.request_id());
+    let request_id = root
+        .string("RequestID")
+        .or_else(|| root.string("RequestId"))
+        .or_else(|| reply.request_id());
     let fault = classify(reply.status, &code, &message);
     let fix = match (fault, code.as_str()) {
         (Fault::Denied, _) => Some(format!("Allow {}:{action} in the IAM policy", service.name)),
         (_, "CustomerKeyHasBeenRevoked") => {
             Some("Check that the KMS key is enabled and that this role may use it".into())
         }
-        (_, "AttachmentLimitExceeded") => Some("Detach another volume, or use a larger instance type".into()),
+        (_, "AttachmentLimitExceeded") => {
+            Some("Detach another volume, or use a larger instance type".into())
+        }
         (Fault::Rejected, code) if code.ends_with("LimitExceeded") => {
             Some("Free some quota, or ask AWS for more".into())
         }
@@ -66,9 +71,10 @@ fn classify(status: u16, code: &str, message: &str) -> Fault {
         // User data can start while the instance still counts as pending.
         "IncorrectInstanceState" => Fault::Transient,
         "IncorrectState" if message.contains("'running'") => Fault::Transient,
-        "VolumeInUse" | "IncorrectState" | "InvalidAttachment.NotFound" | "IncorrectModificationState" => {
-            Fault::Conflict
-        }
+        "VolumeInUse"
+        | "IncorrectState"
+        | "InvalidAttachment.NotFound"
+        | "IncorrectModificationState" => Fault::Conflict,
         "OperationNotPermitted" if message.contains("modification") => Fault::Conflict,
         // One code covers a deleted volume and changed parameters; only the wording tells them apart.
         "IdempotentParameterMismatch" if message.contains("deleted") => Fault::TokenSpent,

@@ -8,19 +8,35 @@ use crate::clock::Deadline;
 use crate::cloud::{CloudError, CloudResult, Fault, Group, GroupMember};
 
 pub fn name_of(client: &Client, instance: &str, by: Deadline) -> CloudResult<Option<String>> {
-    let query = Query::new(AUTO_SCALING, "DescribeAutoScalingInstances").with("InstanceIds.member.1", instance);
+    let query = Query::new(AUTO_SCALING, "DescribeAutoScalingInstances")
+        .with("InstanceIds.member.1", instance);
     let reply = client.query(&query, by)?;
     let members = reply.items("DescribeAutoScalingInstancesResult/AutoScalingInstances");
-    Ok(members.iter().find(|it| it.text("InstanceId") == instance).and_then(|it| it.string("AutoScalingGroupName")))
+    Ok(members
+        .iter()
+        .find(|it| it.text("InstanceId") == instance)
+        .and_then(|it| it.string("AutoScalingGroupName")))
 }
 
 pub fn describe(client: &Client, name: &str, by: Deadline) -> CloudResult<Option<Group>> {
-    let query = Query::new(AUTO_SCALING, "DescribeAutoScalingGroups").with("AutoScalingGroupNames.member.1", name);
+    let query = Query::new(AUTO_SCALING, "DescribeAutoScalingGroups")
+        .with("AutoScalingGroupNames.member.1", name);
     let reply = client.query(&query, by)?;
     let groups = reply.items("DescribeAutoScalingGroupsResult/AutoScalingGroups");
-    let Some(item) = groups.iter().find(|it| it.text("AutoScalingGroupName") == name) else { return Ok(None) };
+    let Some(item) = groups
+        .iter()
+        .find(|it| it.text("AutoScalingGroupName") == name)
+    else {
+        return Ok(None);
+    };
     let number = |field| {
-        let missing = || CloudError::new(Fault::Transient, query.action, format!("the reply has no {field}"));
+        let missing = || {
+            CloudError::new(
+                Fault::Transient,
+                query.action,
+                format!("the reply has no {field}"),
+            )
+        };
         item.parsed(field).ok_or_else(missing)
     };
     Ok(Some(Group {
@@ -28,7 +44,11 @@ pub fn describe(client: &Client, name: &str, by: Deadline) -> CloudResult<Option
         min: number("MinSize")?,
         max: number("MaxSize")?,
         desired: number("DesiredCapacity")?,
-        zones: item.items("AvailabilityZones").iter().map(|zone| zone.own_text().into()).collect(),
+        zones: item
+            .items("AvailabilityZones")
+            .iter()
+            .map(|zone| zone.own_text().into())
+            .collect(),
         members: item.items("Instances").iter().map(member).collect(),
     }))
 }
@@ -45,5 +65,7 @@ fn member(item: &Element) -> GroupMember {
 
 pub fn resize(client: &Client, name: &str, size: u32, by: Deadline) -> CloudResult<()> {
     let query = Query::new(AUTO_SCALING, "SetDesiredCapacity").with("AutoScalingGroupName", name);
-    client.query(&query.with("DesiredCapacity", size), by).map(drop)
+    client
+        .query(&query.with("DesiredCapacity", size), by)
+        .map(drop)
 }

@@ -36,12 +36,23 @@ pub struct Imds {
 
 impl Imds {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let url = settings.get("AWS_EC2_METADATA_SERVICE_ENDPOINT", "ec2_metadata_service_endpoint");
-        let mode = settings.get("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", "ec2_metadata_service_endpoint_mode");
-        let disabled = env("AWS_EC2_METADATA_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let url = settings.get(
+            "AWS_EC2_METADATA_SERVICE_ENDPOINT",
+            "ec2_metadata_service_endpoint",
+        );
+        let mode = settings.get(
+            "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE",
+            "ec2_metadata_service_endpoint_mode",
+        );
+        let disabled = env("AWS_EC2_METADATA_DISABLED")
+            .is_some_and(|value| value.eq_ignore_ascii_case("true"));
         Ok(Self {
             http: Http::for_metadata(),
-            endpoints: if disabled { Vec::new() } else { endpoints(url.as_deref(), mode.as_deref())? },
+            endpoints: if disabled {
+                Vec::new()
+            } else {
+                endpoints(url.as_deref(), mode.as_deref())?
+            },
             current: AtomicUsize::new(0),
             expected: url.is_some() || dmi::is_ec2(),
             token: Cached::default(),
@@ -53,8 +64,10 @@ impl Imds {
         self.identity.get(|| {
             let late = |what: String| CloudError::new(Fault::Transient, ACTION, what);
             let document = self.get("dynamic/instance-identity/document", by)?;
-            let document = document.ok_or_else(|| late("there is no instance identity document".into()))?;
-            serde_json::from_str(&document).map_err(|cause| late(format!("bad instance identity document: {cause}")))
+            let document =
+                document.ok_or_else(|| late("there is no instance identity document".into()))?;
+            serde_json::from_str(&document)
+                .map_err(|cause| late(format!("bad instance identity document: {cause}")))
         })
     }
 
@@ -77,21 +90,41 @@ impl Imds {
     }
 
     fn new_token(&self, by: Deadline) -> CloudResult<String> {
-        let reply = self.send("PUT", "api/token", ("x-aws-ec2-metadata-token-ttl-seconds", "21600"), by)?;
+        let reply = self.send(
+            "PUT",
+            "api/token",
+            ("x-aws-ec2-metadata-token-ttl-seconds", "21600"),
+            by,
+        )?;
         match reply.status {
             200 => Ok(reply.body.trim().to_owned()),
             status => Err(refusal("api/token", status)),
         }
     }
 
-    fn send(&self, method: &str, path: &str, header: (&str, &str), by: Deadline) -> CloudResult<Reply> {
+    fn send(
+        &self,
+        method: &str,
+        path: &str,
+        header: (&str, &str),
+        by: Deadline,
+    ) -> CloudResult<Reply> {
         let turn = self.current.load(Ordering::Relaxed);
         let Some(endpoint) = self.endpoints.get(turn) else {
             return Err(CloudError::new(Fault::Rejected, ACTION, "it is switched off by AWS_EC2_METADATA_DISABLED")
                 .with_fix("Unset that, or give credentials, --region, --zone and --instance as the command needs"));
         };
-        let (action, url) = (format!("{ACTION} {path}"), format!("{endpoint}/latest/{path}"));
-        let request = Request { action: &action, method, url: &url, headers: &[header], body: &[] };
+        let (action, url) = (
+            format!("{ACTION} {path}"),
+            format!("{endpoint}/latest/{path}"),
+        );
+        let request = Request {
+            action: &action,
+            method,
+            url: &url,
+            headers: &[header],
+            body: &[],
+        };
         self.http.send(&request, by).map_err(|error| {
             self.current.store((turn + 1) % self.endpoints.len(), Ordering::Relaxed);
             match (error.fault(), self.expected) {
@@ -110,22 +143,26 @@ impl Imds {
 /// With no setting, IPv6 is the second try: an IPv6-only subnet has nothing else.
 fn endpoints(url: Option<&str>, mode: Option<&str>) -> Result<Vec<String>> {
     match (url, mode.map(str::to_lowercase).as_deref()) {
-        (Some(url), _) => Ok(vec![http::base_url("AWS_EC2_METADATA_SERVICE_ENDPOINT", url)?]),
+        (Some(url), _) => Ok(vec![http::base_url(
+            "AWS_EC2_METADATA_SERVICE_ENDPOINT",
+            url,
+        )?]),
         (None, None) => Ok(vec![IPV4.into(), IPV6.into()]),
         (None, Some("ipv4")) => Ok(vec![IPV4.into()]),
         (None, Some("ipv6")) => Ok(vec![IPV6.into()]),
-        (None, Some(other)) => {
-            Err(Error::usage(format!("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE is \"{other}\"")).fix("Use IPv4 or IPv6"))
-        }
+        (None, Some(other)) => Err(Error::usage(format!(
+            "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE is \"{other}\""
+        ))
+        .fix("Use IPv4 or IPv6")),
     }
 }
 
 fn refusal(path: &str, status: u16) -> CloudError {
-    let error = |fault| CloudError::new(fault, format!("{ACTION} {path}"), format!("HTTP {status}"));
+    let error =
+        |fault| CloudError::new(fault, format!("{ACTION} {path}"), format!("HTTP {status}"));
     match status {
-        400 | 403 | 405 => {
-            error(Fault::Rejected).with_fix("Enable the instance's metadata endpoint; volinit needs IMDSv2")
-        }
+        400 | 403 | 405 => error(Fault::Rejected)
+            .with_fix("Enable the instance's metadata endpoint; volinit needs IMDSv2"),
         _ => error(Fault::Transient),
     }
 }
@@ -138,7 +175,10 @@ mod tests {
     fn the_address_follows_the_settings() {
         assert_eq!(endpoints(None, None).unwrap(), [IPV4, IPV6]);
         assert_eq!(endpoints(None, Some("IPv6")).unwrap(), [IPV6]);
-        assert_eq!(endpoints(Some("http://[::1]:9/"), Some("IPv4")).unwrap(), ["http://[::1]:9"]);
+        assert_eq!(
+            endpoints(Some("http://[::1]:9/"), Some("IPv4")).unwrap(),
+            ["http://[::1]:9"]
+        );
         assert!(endpoints(None, Some("6")).is_err());
     }
 }

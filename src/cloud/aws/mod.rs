@@ -27,9 +27,9 @@ use self::query::Query;
 use self::settings::Settings;
 use self::xml::Element;
 use super::{
-    Among, AttachmentState, Change, CloudError, CloudResult, CloudSettings, DeviceHint, Fault, Group, Instance,
-    InstanceQuery, NewVolume, Node, Page, Provider, SignIn, Snapshot, TagFilter, TagLimits, Tags, Volume,
-    VolumeOptions, dmi,
+    Among, AttachmentState, Change, CloudError, CloudResult, CloudSettings, DeviceHint, Fault,
+    Group, Instance, InstanceQuery, NewVolume, Node, Page, Provider, SignIn, Snapshot, TagFilter,
+    TagLimits, Tags, Volume, VolumeOptions, dmi,
 };
 use crate::clock::Deadline;
 use crate::error::Result;
@@ -82,25 +82,47 @@ impl Aws {
         self.client.query(&query, by).map(drop)
     }
 
-    fn read_instance<T>(&self, id: &str, by: Deadline, read: impl Fn(&Element) -> T) -> CloudResult<Option<T>> {
-        let page = unless_missing(self.client.query(&ec2("DescribeInstances").with("InstanceId.1", id), by))?;
-        Ok(page.and_then(|page| replies::instance_items(&page).find(|item| item.text("instanceId") == id).map(read)))
+    fn read_instance<T>(
+        &self,
+        id: &str,
+        by: Deadline,
+        read: impl Fn(&Element) -> T,
+    ) -> CloudResult<Option<T>> {
+        let page = unless_missing(
+            self.client
+                .query(&ec2("DescribeInstances").with("InstanceId.1", id), by),
+        )?;
+        Ok(page.and_then(|page| {
+            replies::instance_items(&page)
+                .find(|item| item.text("instanceId") == id)
+                .map(read)
+        }))
     }
 
     fn list_instances(&self, query: Query, by: Deadline) -> CloudResult<Vec<Instance>> {
-        self.client.pages(query, by, |page| replies::instance_items(page).map(replies::instance).collect())
+        self.client.pages(query, by, |page| {
+            replies::instance_items(page)
+                .map(replies::instance)
+                .collect()
+        })
     }
 }
 
 impl Provider for Aws {
     fn node(&self, by: Deadline) -> CloudResult<Node> {
         let identity = self.client.imds.identity(by)?;
-        Ok(Node { id: identity.instance_id, zone: identity.availability_zone, private_ip: identity.private_ip })
+        Ok(Node {
+            id: identity.instance_id,
+            zone: identity.availability_zone,
+            private_ip: identity.private_ip,
+        })
     }
 
     fn node_tags(&self, _wanted: &[String], by: Deadline) -> CloudResult<Tags> {
         // A new instance can be unknown to the API for a while, which is as good as untagged.
-        let tags = self.read_instance(&self.node(by)?.id, by, replies::tags)?.unwrap_or_default();
+        let tags = self
+            .read_instance(&self.node(by)?.id, by, replies::tags)?
+            .unwrap_or_default();
         if tags.contains_key("aws:autoscaling:groupName") {
             self.seen_in_group.get_or_init(Instant::now);
         }
@@ -108,12 +130,28 @@ impl Provider for Aws {
     }
 
     fn standby_reason(&self, by: Deadline) -> CloudResult<Option<String>> {
-        let state = self.client.imds.get("meta-data/autoscaling/target-lifecycle-state", by)?;
-        if state.is_none() && self.seen_in_group.get().is_some_and(|since| since.elapsed() < LIFECYCLE_GRACE) {
-            return Ok(Some("Auto Scaling has not said yet whether this instance is in service".into()));
+        let state = self
+            .client
+            .imds
+            .get("meta-data/autoscaling/target-lifecycle-state", by)?;
+        if state.is_none()
+            && self
+                .seen_in_group
+                .get()
+                .is_some_and(|since| since.elapsed() < LIFECYCLE_GRACE)
+        {
+            return Ok(Some(
+                "Auto Scaling has not said yet whether this instance is in service".into(),
+            ));
         }
-        let held_back = state.filter(|state| state.starts_with("Warmed:") || state.starts_with("Terminated"));
-        Ok(held_back.map(|state| format!("Auto Scaling has this instance in {}, not InService", state.trim())))
+        let held_back =
+            state.filter(|state| state.starts_with("Warmed:") || state.starts_with("Terminated"));
+        Ok(held_back.map(|state| {
+            format!(
+                "Auto Scaling has this instance in {}, not InService",
+                state.trim()
+            )
+        }))
     }
 
     fn sign_in(&self, by: Deadline) -> CloudResult<SignIn> {
@@ -141,20 +179,27 @@ impl Provider for Aws {
         let mut found = Vec::new();
         match query {
             InstanceQuery::Tagged(tags) => {
-                let running = describe().with_tag_filters(tags).with_filter("instance-state-name", &["running"]);
+                let running = describe()
+                    .with_tag_filters(tags)
+                    .with_filter("instance-state-name", &["running"]);
                 found = self.list_instances(running, by)?;
                 found.retain(|instance| TagFilter::all_match(tags, &instance.tags));
             }
             // Filters, unlike a list of IDs, pass over instances that do not exist.
             InstanceQuery::Named(names) => {
-                let (ids, hosts): (Vec<_>, Vec<_>) =
-                    names.iter().partition(|name| name.starts_with("i-") && !name.contains('.'));
+                let (ids, hosts): (Vec<_>, Vec<_>) = names
+                    .iter()
+                    .partition(|name| name.starts_with("i-") && !name.contains('.'));
                 let region = self.client.region(by)?;
-                let hosts = hosts.into_iter().map(|host| private_dns_name(host, &region)).collect();
+                let hosts = hosts
+                    .into_iter()
+                    .map(|host| private_dns_name(host, &region))
+                    .collect();
                 let ids: Vec<String> = ids.into_iter().cloned().collect();
                 for (filter, values) in [("instance-id", ids), ("private-dns-name", hosts)] {
                     for some in values.chunks(NAMES_PER_CALL) {
-                        found.extend(self.list_instances(describe().with_filter(filter, some), by)?);
+                        found
+                            .extend(self.list_instances(describe().with_filter(filter, some), by)?);
                     }
                 }
                 found.retain(|instance| instance.state != "terminated");
@@ -165,7 +210,9 @@ impl Provider for Aws {
 
     fn volumes(&self, tags: &[TagFilter], by: Deadline) -> CloudResult<Vec<Volume>> {
         let query = ec2("DescribeVolumes").with_tag_filters(tags);
-        let mut volumes = self.client.pages(query, by, |page| replies::volumes_tagged(page, tags))?;
+        let mut volumes = self
+            .client
+            .pages(query, by, |page| replies::volumes_tagged(page, tags))?;
         // Pages are no snapshot: one volume can turn up on two of them.
         volumes.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         volumes.dedup_by(|a, b| a.id == b.id);
@@ -173,39 +220,67 @@ impl Provider for Aws {
     }
 
     fn first_page(&self, tags: &[TagFilter], among: Among<'_>, by: Deadline) -> CloudResult<Page> {
-        let query = ec2("DescribeVolumes").with_tag_filters(tags).with("MaxResults", client::PAGE_SIZE);
+        let query = ec2("DescribeVolumes")
+            .with_tag_filters(tags)
+            .with("MaxResults", client::PAGE_SIZE);
         let query = match among {
             Among::All => query,
             Among::AttachedTo(instance) => query.with_filter("attachment.instance-id", &[instance]),
-            Among::FreeIn(zone) => {
-                query.with_filter("availability-zone", &[zone]).with_filter("status", &["available"])
-            }
+            Among::FreeIn(zone) => query
+                .with_filter("availability-zone", &[zone])
+                .with_filter("status", &["available"]),
         };
         let page = self.client.query(&query, by)?;
-        Ok(Page { volumes: replies::volumes_tagged(&page, tags)?, complete: page.string("nextToken").is_none() })
+        Ok(Page {
+            volumes: replies::volumes_tagged(&page, tags)?,
+            complete: page.string("nextToken").is_none(),
+        })
     }
 
     fn volume(&self, id: &str, by: Deadline) -> CloudResult<Option<Volume>> {
-        let page = unless_missing(self.client.query(&ec2("DescribeVolumes").with("VolumeId.1", id), by))?;
+        let page = unless_missing(
+            self.client
+                .query(&ec2("DescribeVolumes").with("VolumeId.1", id), by),
+        )?;
         let page = page.unwrap_or_default();
-        page.items("volumeSet").iter().find(|item| item.text("volumeId") == id).map(replies::volume).transpose()
+        page.items("volumeSet")
+            .iter()
+            .find(|item| item.text("volumeId") == id)
+            .map(replies::volume)
+            .transpose()
     }
 
     fn is_root_disk(&self, volume: &Volume, by: Deadline) -> CloudResult<bool> {
-        let Some(attachment) = volume.attachments.first() else { return Ok(false) };
-        let Some(device) = &attachment.device else { return Ok(false) };
+        let Some(attachment) = volume.attachments.first() else {
+            return Ok(false);
+        };
+        let Some(device) = &attachment.device else {
+            return Ok(false);
+        };
         let named_like_root = device_names::is_root_name(device);
         // Only when the two signs of a root disk disagree is the instance asked.
         if named_like_root == attachment.deleted_on_termination {
             return Ok(named_like_root);
         }
-        let root = self.read_instance(&attachment.instance, by, |item| item.string("rootDeviceName"))?.flatten();
-        Ok(root.map_or(named_like_root, |root| device.trim_end_matches('1') == root.trim_end_matches('1')))
+        let root = self
+            .read_instance(&attachment.instance, by, |item| {
+                item.string("rootDeviceName")
+            })?
+            .flatten();
+        Ok(root.map_or(named_like_root, |root| {
+            device.trim_end_matches('1') == root.trim_end_matches('1')
+        }))
     }
 
     fn attach(&self, volume: &str, instance: &str, by: Deadline) -> CloudResult<()> {
-        let attach = ec2("AttachVolume").with("VolumeId", volume).with("InstanceId", instance);
-        let mut refusal = CloudError::new(Fault::Rejected, "AttachVolume", "every device name is in use");
+        let attach = ec2("AttachVolume")
+            .with("VolumeId", volume)
+            .with("InstanceId", instance);
+        let mut refusal = CloudError::new(
+            Fault::Rejected,
+            "AttachVolume",
+            "every device name is in use",
+        );
         for name in device_names::candidates(volume) {
             // Xen's driver can hold on to a name that EC2 counts as free.
             if Path::new("/sys/block").join(&name).exists() {
@@ -217,10 +292,14 @@ impl Provider for Aws {
                 taken => taken.ok().flatten(),
             };
             let result = self.act(attach.clone().with("Device", format!("/dev/{name}")), by);
-            let name_refused =
-                result.as_ref().is_err_and(|error| device_names::is_refusal(error.code(), error.message()));
+            let name_refused = result
+                .as_ref()
+                .is_err_and(|error| device_names::is_refusal(error.code(), error.message()));
             if result.is_ok() || name_refused {
-                self.device_names.lock().unwrap_or_else(PoisonError::into_inner).extend(lock);
+                self.device_names
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .extend(lock);
             }
             match result {
                 Err(error) if name_refused => refusal = error,
@@ -232,7 +311,9 @@ impl Provider for Aws {
     }
 
     fn detach(&self, volume: &str, instance: &str, force: bool, by: Deadline) -> CloudResult<()> {
-        let detach = ec2("DetachVolume").with("VolumeId", volume).with("InstanceId", instance);
+        let detach = ec2("DetachVolume")
+            .with("VolumeId", volume)
+            .with("InstanceId", instance);
         self.act(detach.with_optional("Force", force.then_some(true)), by)
     }
 
@@ -242,14 +323,20 @@ impl Provider for Aws {
 
     fn device_hint(&self, volume: &Volume, instance: &str, _trust_name: bool) -> DeviceHint {
         // Until EC2 says "attached", a device of that name may be a leftover of another volume.
-        let attachment = volume.attachment_to(instance).filter(|found| found.state == AttachmentState::Attached);
+        let attachment = volume
+            .attachment_to(instance)
+            .filter(|found| found.state == AttachmentState::Attached);
         let path = attachment.and_then(|found| device_names::on_xen(found.device.as_ref()?));
         path.filter(|_| !self.shows_serials())
-            .map_or(DeviceHint::None, |path| DeviceHint::Name { path, may_format: true })
+            .map_or(DeviceHint::None, |path| DeviceHint::Name {
+                path,
+                may_format: true,
+            })
     }
 
     fn check_options(&self, options: &VolumeOptions) -> CloudResult<()> {
-        volume_types::check(options).map_err(|what| CloudError::new(Fault::Usage, "the new volume", what))
+        volume_types::check(options)
+            .map_err(|what| CloudError::new(Fault::Usage, "the new volume", what))
     }
 
     fn prepare_create(&self, new: &mut NewVolume, by: Deadline) -> CloudResult<()> {
@@ -258,7 +345,11 @@ impl Provider for Aws {
 
     fn zones(&self, by: Deadline) -> CloudResult<Vec<String>> {
         let reply = self.client.query(&ec2("DescribeAvailabilityZones"), by)?;
-        Ok(reply.items("availabilityZoneInfo").iter().filter_map(|zone| zone.string("zoneName")).collect())
+        Ok(reply
+            .items("availabilityZoneInfo")
+            .iter()
+            .filter_map(|zone| zone.string("zoneName"))
+            .collect())
     }
 
     fn has_create_tokens(&self) -> bool {
@@ -274,23 +365,52 @@ impl Provider for Aws {
     }
 
     fn resize(&self, volume: &str, size_gib: u64, by: Deadline) -> CloudResult<()> {
-        self.act(ec2("ModifyVolume").with("VolumeId", volume).with("Size", size_gib), by)
+        self.act(
+            ec2("ModifyVolume")
+                .with("VolumeId", volume)
+                .with("Size", size_gib),
+            by,
+        )
     }
 
-    fn resize_failure(&self, volume: &str, size_gib: u64, by: Deadline) -> CloudResult<Option<String>> {
-        let reply = self.client.query(&ec2("DescribeVolumesModifications").with("VolumeId.1", volume), by)?;
-        let latest = reply.items("volumeModificationSet").iter().max_by_key(|change| change.time("startTime"));
-        let failed =
-            latest.filter(|it| it.text("modificationState") == "failed" && it.parsed("targetSize") == Some(size_gib));
-        Ok(failed.map(|change| change.string("statusMessage").unwrap_or_else(|| "EC2 gives no reason".into())))
+    fn resize_failure(
+        &self,
+        volume: &str,
+        size_gib: u64,
+        by: Deadline,
+    ) -> CloudResult<Option<String>> {
+        let reply = self.client.query(
+            &ec2("DescribeVolumesModifications").with("VolumeId.1", volume),
+            by,
+        )?;
+        let latest = reply
+            .items("volumeModificationSet")
+            .iter()
+            .max_by_key(|change| change.time("startTime"));
+        let failed = latest.filter(|it| {
+            it.text("modificationState") == "failed" && it.parsed("targetSize") == Some(size_gib)
+        });
+        Ok(failed.map(|change| {
+            change
+                .string("statusMessage")
+                .unwrap_or_else(|| "EC2 gives no reason".into())
+        }))
     }
 
     fn tag_limits(&self) -> TagLimits {
-        TagLimits { count: 50, key_chars: 128 }
+        TagLimits {
+            count: 50,
+            key_chars: 128,
+        }
     }
 
     fn set_tags(&self, volume: &str, tags: &Tags, by: Deadline) -> CloudResult<()> {
-        self.act(ec2("CreateTags").with("ResourceId.1", volume).with_tags("Tag", tags), by)
+        self.act(
+            ec2("CreateTags")
+                .with("ResourceId.1", volume)
+                .with_tags("Tag", tags),
+            by,
+        )
     }
 
     fn remove_tags(&self, volume: &str, keys: &[String], by: Deadline) -> CloudResult<()> {
@@ -300,28 +420,48 @@ impl Provider for Aws {
             return Ok(());
         }
         self.act(
-            keys.iter().zip(1..).fold(delete, |query, (key, number)| query.with(format!("Tag.{number}.Key"), key)),
+            keys.iter().zip(1..).fold(delete, |query, (key, number)| {
+                query.with(format!("Tag.{number}.Key"), key)
+            }),
             by,
         )
     }
 
     fn create_snapshot(&self, volume: &str, tags: &Tags, by: Deadline) -> CloudResult<Snapshot> {
         replies::snapshot(
-            &self.client.query(&ec2("CreateSnapshot").with("VolumeId", volume).tagging("snapshot", tags), by)?,
+            &self.client.query(
+                &ec2("CreateSnapshot")
+                    .with("VolumeId", volume)
+                    .tagging("snapshot", tags),
+                by,
+            )?,
         )
     }
 
     fn snapshots(&self, tags: &[TagFilter], by: Deadline) -> CloudResult<Vec<Snapshot>> {
-        let own = ec2("DescribeSnapshots").with("Owner.1", "self").with_tag_filters(tags);
-        let mut snapshots: Vec<Snapshot> =
-            self.client.pages(own, by, |page| page.items("snapshotSet").iter().map(replies::snapshot).collect())?;
+        let own = ec2("DescribeSnapshots")
+            .with("Owner.1", "self")
+            .with_tag_filters(tags);
+        let mut snapshots: Vec<Snapshot> = self.client.pages(own, by, |page| {
+            page.items("snapshotSet")
+                .iter()
+                .map(replies::snapshot)
+                .collect()
+        })?;
         snapshots.retain(|snapshot| TagFilter::all_match(tags, &snapshot.tags));
         Ok(snapshots)
     }
 
     fn snapshot(&self, id: &str, by: Deadline) -> CloudResult<Option<Snapshot>> {
-        let page = unless_missing(self.client.query(&ec2("DescribeSnapshots").with("SnapshotId.1", id), by))?;
-        page.unwrap_or_default().items("snapshotSet").first().map(replies::snapshot).transpose()
+        let page = unless_missing(
+            self.client
+                .query(&ec2("DescribeSnapshots").with("SnapshotId.1", id), by),
+        )?;
+        page.unwrap_or_default()
+            .items("snapshotSet")
+            .first()
+            .map(replies::snapshot)
+            .transpose()
     }
 
     fn delete_snapshot(&self, id: &str, by: Deadline) -> CloudResult<()> {

@@ -17,8 +17,15 @@ pub struct Query {
 
 impl Query {
     pub fn new(service: Service, action: &'static str) -> Self {
-        let query = Self { service, action, parameters: Vec::new(), filters: 0 };
-        query.with("Action", action).with("Version", service.api_version)
+        let query = Self {
+            service,
+            action,
+            parameters: Vec::new(),
+            filters: 0,
+        };
+        query
+            .with("Action", action)
+            .with("Version", service.api_version)
     }
 
     #[must_use]
@@ -38,14 +45,23 @@ impl Query {
     /// Adds `name.1`, `name.2` and so on.
     #[must_use]
     pub fn with_list(self, name: &str, values: impl IntoIterator<Item = impl Display>) -> Self {
-        values.into_iter().zip(1..).fold(self, |query, (value, number)| query.with(format!("{name}.{number}"), value))
+        values
+            .into_iter()
+            .zip(1..)
+            .fold(self, |query, (value, number)| {
+                query.with(format!("{name}.{number}"), value)
+            })
     }
 
     #[must_use]
     pub fn with_tags(self, name: &str, tags: &Tags) -> Self {
-        tags.iter().zip(1..).fold(self, |query, ((key, value), number)| {
-            query.with(format!("{name}.{number}.Key"), key).with(format!("{name}.{number}.Value"), value)
-        })
+        tags.iter()
+            .zip(1..)
+            .fold(self, |query, ((key, value), number)| {
+                query
+                    .with(format!("{name}.{number}.Key"), key)
+                    .with(format!("{name}.{number}.Value"), value)
+            })
     }
 
     /// Tags the new resource in the same call, so that it never exists without them.
@@ -54,11 +70,14 @@ impl Query {
         if tags.is_empty() {
             return self;
         }
-        self.with("TagSpecification.1.ResourceType", resource_type).with_tags("TagSpecification.1.Tag", tags)
+        self.with("TagSpecification.1.ResourceType", resource_type)
+            .with_tags("TagSpecification.1.Tag", tags)
     }
 
     pub fn tags_at_creation(&self) -> bool {
-        self.parameters.iter().any(|(name, _)| name.starts_with("TagSpecification"))
+        self.parameters
+            .iter()
+            .any(|(name, _)| name.starts_with("TagSpecification"))
     }
 
     /// A filter that any one of `values` passes. Wildcards in them are text.
@@ -67,29 +86,37 @@ impl Query {
         self.filters += 1;
         let filter = format!("Filter.{}", self.filters);
         let values = values.iter().map(|value| escape(value.as_ref()));
-        self.with(format!("{filter}.Name"), name).with_list(&format!("{filter}.Value"), values)
+        self.with(format!("{filter}.Name"), name)
+            .with_list(&format!("{filter}.Value"), values)
     }
 
     /// May let too much through, so the caller compares the tags again.
     #[must_use]
     pub fn with_tag_filters(self, tags: &[TagFilter]) -> Self {
-        let fits = |text: &str| !text.is_empty() && escape(text).chars().count() <= MAX_FILTER_CHARS;
-        tags.iter().fold(self, |query, TagFilter { key, value }| match value {
-            Some(value) if fits(value) => query.with_filter(&format!("tag:{key}"), &[value]),
-            _ if fits(key) => query.with_filter("tag-key", &[key]),
-            _ => query,
-        })
+        let fits =
+            |text: &str| !text.is_empty() && escape(text).chars().count() <= MAX_FILTER_CHARS;
+        tags.iter()
+            .fold(self, |query, TagFilter { key, value }| match value {
+                Some(value) if fits(value) => query.with_filter(&format!("tag:{key}"), &[value]),
+                _ if fits(key) => query.with_filter("tag-key", &[key]),
+                _ => query,
+            })
     }
 
     /// Spelled as AWS's own clients spell it, for servers that encode the form anew to check its signature.
     pub fn encode(&self) -> String {
-        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.parameters).finish();
+        let form = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(&self.parameters)
+            .finish();
         form.replace('*', "%2A").replace("%7E", "~")
     }
 }
 
 fn escape(value: &str) -> String {
-    value.replace('\\', "\\\\").replace('*', "\\*").replace('?', "\\?")
+    value
+        .replace('\\', "\\\\")
+        .replace('*', "\\*")
+        .replace('?', "\\?")
 }
 
 #[cfg(test)]
@@ -99,16 +126,27 @@ mod tests {
 
     fn filters(tag: TagFilter) -> Vec<String> {
         let query = Query::new(EC2, "DescribeVolumes").with_tag_filters(&[tag]);
-        query.parameters.into_iter().skip(2).map(|(_, value)| value).collect()
+        query
+            .parameters
+            .into_iter()
+            .skip(2)
+            .map(|(_, value)| value)
+            .collect()
     }
 
     #[test]
     fn wildcards_stay_text() {
-        assert_eq!(filters(TagFilter::equals("k", r"a*b?\")), ["tag:k", r"a\*b\?\\"]);
+        assert_eq!(
+            filters(TagFilter::equals("k", r"a*b?\")),
+            ["tag:k", r"a\*b\?\\"]
+        );
     }
 
     #[test]
     fn a_value_too_long_for_a_filter_is_left_to_the_caller() {
-        assert_eq!(filters(TagFilter::equals("k", "*".repeat(200))), ["tag-key", "k"]);
+        assert_eq!(
+            filters(TagFilter::equals("k", "*".repeat(200))),
+            ["tag-key", "k"]
+        );
     }
 }

@@ -2,13 +2,17 @@
 
 use super::xml::Element;
 use crate::cloud::{
-    Attachment, AttachmentState, CloudError, CloudResult, Fault, Instance, Snapshot, SnapshotState, TagFilter, Tags,
-    Volume, VolumeState, is_plain_id,
+    Attachment, AttachmentState, CloudError, CloudResult, Fault, Instance, Snapshot, SnapshotState,
+    TagFilter, Tags, Volume, VolumeState, is_plain_id,
 };
 
 /// The volumes of one page of DescribeVolumes whose tags match exactly.
 pub fn volumes_tagged(page: &Element, tags: &[TagFilter]) -> CloudResult<Vec<Volume>> {
-    let mut volumes: Vec<_> = page.items("volumeSet").iter().map(volume).collect::<CloudResult<_>>()?;
+    let mut volumes: Vec<_> = page
+        .items("volumeSet")
+        .iter()
+        .map(volume)
+        .collect::<CloudResult<_>>()?;
     volumes.retain(|volume| TagFilter::all_match(tags, &volume.tags));
     Ok(volumes)
 }
@@ -30,15 +34,23 @@ pub fn volume(item: &Element) -> CloudResult<Volume> {
         },
         status,
         tags: tags(item),
-        attachments: item.items("attachmentSet").iter().filter_map(attachment).collect(),
+        attachments: item
+            .items("attachmentSet")
+            .iter()
+            .filter_map(attachment)
+            .collect(),
         volume_type: item.string("volumeType"),
         iops: item.parsed("iops"),
         throughput: item.parsed("throughput"),
         encrypted: item.flag("encrypted"),
         kms_key: item.string("kmsKeyId"),
         multi_attach: item.flag("multiAttachEnabled"),
-        multi_zone: item.string("multiAvailabilityZoneConfiguration/configurationType").is_some(),
-        source: item.string("snapshotId").or_else(|| item.string("sourceVolumeId")),
+        multi_zone: item
+            .string("multiAvailabilityZoneConfiguration/configurationType")
+            .is_some(),
+        source: item
+            .string("snapshotId")
+            .or_else(|| item.string("sourceVolumeId")),
         created: item.time("createTime"),
     })
 }
@@ -60,14 +72,18 @@ fn attachment(item: &Element) -> Option<Attachment> {
 
 /// Every instance of one page of DescribeInstances.
 pub fn instance_items(page: &Element) -> impl Iterator<Item = &Element> {
-    page.items("reservationSet").iter().flat_map(|reservation| reservation.items("instancesSet"))
+    page.items("reservationSet")
+        .iter()
+        .flat_map(|reservation| reservation.items("instancesSet"))
 }
 
 pub fn instance(item: &Element) -> CloudResult<Instance> {
     Ok(Instance {
         id: id(item, "instanceId")?,
         name: item.string("privateDnsName").unwrap_or_default(),
-        zone: item.string("placement/availabilityZone").unwrap_or_default(),
+        zone: item
+            .string("placement/availabilityZone")
+            .unwrap_or_default(),
         state: item.string("instanceState/name").unwrap_or_default(),
         private_ip: item.string("privateIpAddress"),
         public_ip: item.string("ipAddress"),
@@ -94,10 +110,21 @@ pub fn snapshot(item: &Element) -> CloudResult<Snapshot> {
 }
 
 pub fn tags(item: &Element) -> Tags {
-    item.items("tagSet").iter().map(|tag| (tag.text("key").to_owned(), tag.text("value").to_owned())).collect()
+    item.items("tagSet")
+        .iter()
+        .map(|tag| (tag.text("key").to_owned(), tag.text("value").to_owned()))
+        .collect()
 }
 
 fn id(item: &Element, name: &str) -> CloudResult<String> {
-    let missing = || CloudError::new(Fault::Transient, "reading EC2's reply", format!("an item has no usable {name}"));
-    item.string(name).filter(|id| is_plain_id(id)).ok_or_else(missing)
+    let missing = || {
+        CloudError::new(
+            Fault::Transient,
+            "reading EC2's reply",
+            format!("an item has no usable {name}"),
+        )
+    };
+    item.string(name)
+        .filter(|id| is_plain_id(id))
+        .ok_or_else(missing)
 }

@@ -18,15 +18,26 @@ pub struct Settings {
 
 impl Settings {
     pub fn load(flags: &CloudSettings) -> Result<Self> {
-        let named = flags.profile.clone().or_else(|| env("AWS_PROFILE")).or_else(|| env("AWS_DEFAULT_PROFILE"));
+        let named = flags
+            .profile
+            .clone()
+            .or_else(|| env("AWS_PROFILE"))
+            .or_else(|| env("AWS_DEFAULT_PROFILE"));
         let profile_name = named.clone().unwrap_or_else(|| "default".into());
         // A damaged credentials file is reported when credentials are needed.
         let secrets = ini::read(&credentials_file(), Dialect::Aws).ok().flatten();
         let settings = Self {
-            overrides: secrets.and_then(|mut file| file.remove(&profile_name)).unwrap_or_default(),
+            overrides: secrets
+                .and_then(|mut file| file.remove(&profile_name))
+                .unwrap_or_default(),
             flags: flags.clone(),
             profile_name,
-            kubernetes: flags.k8s_cloud_config.as_deref().map(CloudConfig::read).transpose()?.unwrap_or_default(),
+            kubernetes: flags
+                .k8s_cloud_config
+                .as_deref()
+                .map(CloudConfig::read)
+                .transpose()?
+                .unwrap_or_default(),
             config: ini::read(&config_file(), Dialect::Aws)?.unwrap_or_default(),
         };
         // A mistyped profile must not fall through to some other identity.
@@ -46,7 +57,8 @@ impl Settings {
 
     /// A profile's keys from both files. The credentials file is read anew, since tools rotate it.
     pub fn profile(&self, name: &str) -> Result<Option<Section>> {
-        let secrets = ini::read(&credentials_file(), Dialect::Aws)?.and_then(|mut file| file.remove(name));
+        let secrets =
+            ini::read(&credentials_file(), Dialect::Aws)?.and_then(|mut file| file.remove(name));
         let mut profile = self.config_section(name).cloned();
         if let Some(secrets) = secrets {
             let profile = profile.get_or_insert_default();
@@ -64,27 +76,43 @@ impl Settings {
     }
 
     pub fn is_on(&self, variable: &str, key: &str) -> bool {
-        self.get(variable, key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+        self.get(variable, key)
+            .is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
     pub fn in_profile(&self, key: &str) -> Option<String> {
-        let value = self.overrides.get(key).or_else(|| self.config_section(&self.profile_name)?.get(key));
+        let value = self
+            .overrides
+            .get(key)
+            .or_else(|| self.config_section(&self.profile_name)?.get(key));
         value.filter(|value| !value.is_empty()).cloned()
     }
 
     /// A key of the `[services NAME]` section that the profile points to.
     pub fn in_services(&self, key: &str) -> Option<String> {
-        self.config.get(&format!("services {}", self.in_profile("services")?))?.get(key).cloned()
+        self.config
+            .get(&format!("services {}", self.in_profile("services")?))?
+            .get(key)
+            .cloned()
     }
 
     pub fn region(&self) -> Option<String> {
-        let given = self.flags.region.clone().or_else(|| self.kubernetes.region.clone());
-        given.or_else(|| env("AWS_REGION")).or_else(|| self.get("AWS_DEFAULT_REGION", "region"))
+        let given = self
+            .flags
+            .region
+            .clone()
+            .or_else(|| self.kubernetes.region.clone());
+        given
+            .or_else(|| env("AWS_REGION"))
+            .or_else(|| self.get("AWS_DEFAULT_REGION", "region"))
     }
 
     /// The role to assume with whatever credentials are found.
     pub fn role_arn(&self) -> Option<String> {
-        self.flags.role_arn.clone().or_else(|| self.kubernetes.role_arn.clone())
+        self.flags
+            .role_arn
+            .clone()
+            .or_else(|| self.kubernetes.role_arn.clone())
     }
 
     fn config_section(&self, profile: &str) -> Option<&Section> {
@@ -103,9 +131,15 @@ fn credentials_file() -> PathBuf {
 
 fn shared_file(variable: &str, name: &str) -> PathBuf {
     // Early boot has no HOME, or has the kernel's "/".
-    let home = PathBuf::from(env("HOME").filter(|home| home != "/").unwrap_or_else(|| "/root".into()));
+    let home = PathBuf::from(
+        env("HOME")
+            .filter(|home| home != "/")
+            .unwrap_or_else(|| "/root".into()),
+    );
     match env(variable) {
-        Some(path) => path.strip_prefix("~/").map_or_else(|| PathBuf::from(&path), |rest| home.join(rest)),
+        Some(path) => path
+            .strip_prefix("~/")
+            .map_or_else(|| PathBuf::from(&path), |rest| home.join(rest)),
         None => home.join(".aws").join(name),
     }
 }

@@ -16,16 +16,42 @@ struct Limits {
 }
 
 const fn fixed(name: &'static str, gib: RangeInclusive<u64>) -> Limits {
-    Limits { name, gib, iops: None, iops_per_gib: None, needs_iops: false, throughput: None }
+    Limits {
+        name,
+        gib,
+        iops: None,
+        iops_per_gib: None,
+        needs_iops: false,
+        throughput: None,
+    }
 }
 
 const fn general(name: &'static str, least_iops: u64, iops_per_gib: Option<u64>) -> Limits {
     let iops = Some(least_iops..=80_000);
-    Limits { name, gib: 1..=65_536, iops, iops_per_gib, needs_iops: false, throughput: Some(125..=2000) }
+    Limits {
+        name,
+        gib: 1..=65_536,
+        iops,
+        iops_per_gib,
+        needs_iops: false,
+        throughput: Some(125..=2000),
+    }
 }
 
-const fn provisioned(name: &'static str, most_gib: u64, most_iops: u64, iops_per_gib: Option<u64>) -> Limits {
-    Limits { name, gib: 4..=most_gib, iops: Some(100..=most_iops), iops_per_gib, needs_iops: true, throughput: None }
+const fn provisioned(
+    name: &'static str,
+    most_gib: u64,
+    most_iops: u64,
+    iops_per_gib: Option<u64>,
+) -> Limits {
+    Limits {
+        name,
+        gib: 4..=most_gib,
+        iops: Some(100..=most_iops),
+        iops_per_gib,
+        needs_iops: true,
+        throughput: None,
+    }
 }
 
 static TYPES: [Limits; 9] = [
@@ -42,37 +68,73 @@ static TYPES: [Limits; 9] = [
 
 impl Limits {
     fn of(options: &VolumeOptions) -> Option<&'static Self> {
-        TYPES.iter().find(|limits| limits.name == options.volume_type.as_deref().unwrap_or(DEFAULT))
+        TYPES
+            .iter()
+            .find(|limits| limits.name == options.volume_type.as_deref().unwrap_or(DEFAULT))
     }
 
     /// The least is allowed at any size.
     fn iops_at(&self, size_gib: Option<u64>) -> Option<RangeInclusive<u64>> {
         let (least, most) = self.iops.clone()?.into_inner();
-        let by_size = self.iops_per_gib.zip(size_gib).map_or(most, |(ratio, size)| ratio.saturating_mul(size));
+        let by_size = self
+            .iops_per_gib
+            .zip(size_gib)
+            .map_or(most, |(ratio, size)| ratio.saturating_mul(size));
         Some(least..=by_size.clamp(least, most))
     }
 }
 
 pub fn check(options: &VolumeOptions) -> Result<(), String> {
-    let Some(limits) = Limits::of(options) else { return Ok(()) };
+    let Some(limits) = Limits::of(options) else {
+        return Ok(());
+    };
     let name = limits.name;
-    let within = |flag: &str, value: Option<u64>, range: Option<RangeInclusive<u64>>, unit: &str| match (value, range) {
-        (Some(_), None) => Err(format!("{name} volumes take no {flag}; leave it out, or choose another --volume-type")),
-        (Some(value), Some(range)) if !range.contains(&value) => {
-            Err(format!("{flag} is {value}, but this {name} volume takes {} to {} {unit}", range.start(), range.end()))
-        }
+    let within = |flag: &str,
+                  value: Option<u64>,
+                  range: Option<RangeInclusive<u64>>,
+                  unit: &str| match (value, range) {
+        (Some(_), None) => Err(format!(
+            "{name} volumes take no {flag}; leave it out, or choose another --volume-type"
+        )),
+        (Some(value), Some(range)) if !range.contains(&value) => Err(format!(
+            "{flag} is {value}, but this {name} volume takes {} to {} {unit}",
+            range.start(),
+            range.end()
+        )),
         _ => Ok(()),
     };
     within("--size", options.size_gib, Some(limits.gib.clone()), "GiB")?;
-    within("--iops", options.iops, limits.iops_at(options.size_gib), "IOPS")?;
-    within("--iops-per-gib", options.iops_per_gib, limits.iops.as_ref().map(|_| 1..=u64::MAX), "")?;
-    within("--throughput", options.throughput, limits.throughput.clone(), "MiB/s")?;
+    within(
+        "--iops",
+        options.iops,
+        limits.iops_at(options.size_gib),
+        "IOPS",
+    )?;
+    within(
+        "--iops-per-gib",
+        options.iops_per_gib,
+        limits.iops.as_ref().map(|_| 1..=u64::MAX),
+        "",
+    )?;
+    within(
+        "--throughput",
+        options.throughput,
+        limits.throughput.clone(),
+        "MiB/s",
+    )?;
     match iops(options) {
         None if limits.needs_iops && options.iops_per_gib.is_none() => {
             Err(format!("{name} volumes need --iops or --iops-per-gib"))
         }
-        iops if name == "gp3" && options.throughput.is_some_and(|speed| speed * 4 > iops.unwrap_or(3000)) => {
-            Err("gp3 gives at most 1 MiB/s for every 4 IOPS; raise --iops, or lower --throughput".into())
+        iops if name == "gp3"
+            && options
+                .throughput
+                .is_some_and(|speed| speed * 4 > iops.unwrap_or(3000)) =>
+        {
+            Err(
+                "gp3 gives at most 1 MiB/s for every 4 IOPS; raise --iops, or lower --throughput"
+                    .into(),
+            )
         }
         _ => Ok(()),
     }
@@ -89,11 +151,17 @@ pub fn iops(options: &VolumeOptions) -> Option<u64> {
 
 /// The settings to send, less those that EC2 reports for a type but does not take.
 pub fn takes_iops(volume_type: &str) -> bool {
-    TYPES.iter().find(|limits| limits.name == volume_type).is_none_or(|limits| limits.iops.is_some())
+    TYPES
+        .iter()
+        .find(|limits| limits.name == volume_type)
+        .is_none_or(|limits| limits.iops.is_some())
 }
 
 pub fn takes_throughput(volume_type: &str) -> bool {
-    TYPES.iter().find(|limits| limits.name == volume_type).is_none_or(|limits| limits.throughput.is_some())
+    TYPES
+        .iter()
+        .find(|limits| limits.name == volume_type)
+        .is_none_or(|limits| limits.throughput.is_some())
 }
 
 #[cfg(test)]
@@ -101,7 +169,11 @@ mod tests {
     use super::*;
 
     fn options(volume_type: &str, size_gib: u64) -> VolumeOptions {
-        VolumeOptions { volume_type: Some(volume_type.into()), size_gib: Some(size_gib), ..VolumeOptions::default() }
+        VolumeOptions {
+            volume_type: Some(volume_type.into()),
+            size_gib: Some(size_gib),
+            ..VolumeOptions::default()
+        }
     }
 
     #[test]
@@ -113,16 +185,49 @@ mod tests {
             ("gp3", 1, 900, 3000),
             ("new", 2, 7, 14),
         ] {
-            assert_eq!(iops(&VolumeOptions { iops_per_gib: Some(ratio), ..options(name, size) }), Some(expected));
+            assert_eq!(
+                iops(&VolumeOptions {
+                    iops_per_gib: Some(ratio),
+                    ..options(name, size)
+                }),
+                Some(expected)
+            );
         }
     }
 
     #[test]
     fn what_ec2_would_refuse_is_refused_first() {
-        assert!(check(&options("st1", 10)).unwrap_err().contains("125 to 16384"));
-        assert!(check(&options("io2", 10)).unwrap_err().contains("need --iops"));
-        assert!(check(&VolumeOptions { iops: Some(100), ..options("gp2", 10) }).unwrap_err().contains("no --iops"));
-        assert!(check(&VolumeOptions { throughput: Some(751), ..options("gp3", 10) }).is_err());
-        assert_eq!(check(&VolumeOptions { throughput: Some(750), ..options("gp3", 10) }), Ok(()));
+        assert!(
+            check(&options("st1", 10))
+                .unwrap_err()
+                .contains("125 to 16384")
+        );
+        assert!(
+            check(&options("io2", 10))
+                .unwrap_err()
+                .contains("need --iops")
+        );
+        assert!(
+            check(&VolumeOptions {
+                iops: Some(100),
+                ..options("gp2", 10)
+            })
+            .unwrap_err()
+            .contains("no --iops")
+        );
+        assert!(
+            check(&VolumeOptions {
+                throughput: Some(751),
+                ..options("gp3", 10)
+            })
+            .is_err()
+        );
+        assert_eq!(
+            check(&VolumeOptions {
+                throughput: Some(750),
+                ..options("gp3", 10)
+            }),
+            Ok(())
+        );
     }
 }

@@ -27,15 +27,26 @@ impl Element {
         let mut open: Vec<Self> = Vec::new();
         let mut elements = 0;
         loop {
-            match reader.read_event().map_err(|cause| format!("it is not XML ({cause})"))? {
+            match reader
+                .read_event()
+                .map_err(|cause| format!("it is not XML ({cause})"))?
+            {
                 Event::Start(_) if open.len() == MAX_DEPTH => {
                     return Err(format!("it is nested deeper than the limit of {MAX_DEPTH}"));
                 }
                 Event::Start(_) if elements == MAX_ELEMENTS => {
-                    return Err(format!("it has more than the limit of {MAX_ELEMENTS} elements"));
+                    return Err(format!(
+                        "it has more than the limit of {MAX_ELEMENTS} elements"
+                    ));
                 }
-                Event::Start(_) if open.last().is_some_and(|parent| parent.children.len() == MAX_CHILDREN) => {
-                    return Err(format!("it has a list longer than the limit of {MAX_CHILDREN} items"));
+                Event::Start(_)
+                    if open
+                        .last()
+                        .is_some_and(|parent| parent.children.len() == MAX_CHILDREN) =>
+                {
+                    return Err(format!(
+                        "it has a list longer than the limit of {MAX_CHILDREN} items"
+                    ));
                 }
                 Event::Start(tag) => {
                     elements += 1;
@@ -44,7 +55,9 @@ impl Element {
                 Event::End(_) => {
                     let mut element = open.pop().ok_or("it is not XML")?;
                     if element.text.len() > MAX_TEXT_BYTES {
-                        return Err(format!("it has a text longer than the limit of {MAX_TEXT_BYTES} bytes"));
+                        return Err(format!(
+                            "it has a text longer than the limit of {MAX_TEXT_BYTES} bytes"
+                        ));
                     }
                     element.children.shrink_to_fit();
                     match open.last_mut() {
@@ -56,7 +69,11 @@ impl Element {
                 Event::CData(text) => append(&mut open, &text),
                 Event::GeneralRef(name) => {
                     let reference = format!("&{};", &*name);
-                    append(&mut open, &unescape(&reference).map_err(|cause| format!("it is not XML ({cause})"))?);
+                    append(
+                        &mut open,
+                        &unescape(&reference)
+                            .map_err(|cause| format!("it is not XML ({cause})"))?,
+                    );
                 }
                 Event::Eof => return Err("it is not complete XML".into()),
                 _ => {}
@@ -65,7 +82,10 @@ impl Element {
     }
 
     fn opened_by(tag: &BytesStart<'_>) -> Self {
-        Self { name: tag.local_name().as_ref().into(), ..Self::default() }
+        Self {
+            name: tag.local_name().as_ref().into(),
+            ..Self::default()
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -78,7 +98,9 @@ impl Element {
 
     /// The element at a path such as `placement/availabilityZone`.
     pub fn at(&self, path: &str) -> Option<&Self> {
-        path.split('/').try_fold(self, |parent, name| parent.children.iter().find(|child| *child.name == *name))
+        path.split('/').try_fold(self, |parent, name| {
+            parent.children.iter().find(|child| *child.name == *name)
+        })
     }
 
     /// The members of the list at `path`.
@@ -93,7 +115,9 @@ impl Element {
 
     /// The trimmed text at `path`, unless that is empty.
     pub fn string(&self, path: &str) -> Option<String> {
-        Some(self.text(path).trim()).filter(|text| !text.is_empty()).map(str::to_owned)
+        Some(self.text(path).trim())
+            .filter(|text| !text.is_empty())
+            .map(str::to_owned)
     }
 
     pub fn parsed<T: FromStr>(&self, path: &str) -> Option<T> {
@@ -115,7 +139,10 @@ pub fn parse_time(text: &str) -> Option<SystemTime> {
 
 /// Only leaves keep their text: between elements there is nothing but layout.
 fn append(open: &mut [Element], text: &str) {
-    if let Some(element) = open.last_mut().filter(|element| element.children.is_empty()) {
+    if let Some(element) = open
+        .last_mut()
+        .filter(|element| element.children.is_empty())
+    {
         element.text.push_str(text);
     }
 }
@@ -126,16 +153,29 @@ mod tests {
 
     #[test]
     fn text_is_unescaped_and_not_trimmed() {
-        let root = Element::parse("<?xml version='1.0'?><r xmlns='u'><a> x&amp;&#10;&lt;y </a><b/></r>").unwrap();
+        let root =
+            Element::parse("<?xml version='1.0'?><r xmlns='u'><a> x&amp;&#10;&lt;y </a><b/></r>")
+                .unwrap();
         assert_eq!(root.text("a"), " x&\n<y ");
         assert_eq!(root.string("b"), None);
     }
 
     #[test]
     fn deep_huge_and_cut_off_documents_are_refused() {
-        assert!(Element::parse(&"<a>".repeat(1_000_000)).unwrap_err().contains("nested"));
-        assert!(Element::parse(&format!("<r>{}</r>", "<a/>".repeat(MAX_ELEMENTS))).unwrap_err().contains("items"));
-        let wide = format!("<r>{}</r>", format!("<a>{}</a>", "<b/>".repeat(1000)).repeat(200));
+        assert!(
+            Element::parse(&"<a>".repeat(1_000_000))
+                .unwrap_err()
+                .contains("nested")
+        );
+        assert!(
+            Element::parse(&format!("<r>{}</r>", "<a/>".repeat(MAX_ELEMENTS)))
+                .unwrap_err()
+                .contains("items")
+        );
+        let wide = format!(
+            "<r>{}</r>",
+            format!("<a>{}</a>", "<b/>".repeat(1000)).repeat(200)
+        );
         assert!(Element::parse(&wide).unwrap_err().contains("elements"));
         assert!(Element::parse("<r><volumeSet>").is_err());
     }

@@ -20,14 +20,20 @@ pub fn of(image: &Path) -> Option<PathBuf> {
         let backing = fs::read_to_string(device.path().join("loop/backing_file"));
         backing.is_ok_and(|backing| Path::new(backing.trim_end_matches('\n')) == image)
     };
-    let device = fs::read_dir("/sys/block").ok()?.flatten().find(shows_image)?;
+    let device = fs::read_dir("/sys/block")
+        .ok()?
+        .flatten()
+        .find(shows_image)?;
     Some(Path::new("/dev").join(device.file_name()))
 }
 
 pub fn attach(image: &Path) -> io::Result<()> {
     let (control, image) = (File::open("/dev/loop-control")?, open_writable(image)?);
     for _ in 0..ATTEMPTS {
-        let device = open_writable(Path::new(&format!("/dev/loop{}", ioctl(&control, GET_FREE, 0)?)))?;
+        let device = open_writable(Path::new(&format!(
+            "/dev/loop{}",
+            ioctl(&control, GET_FREE, 0)?
+        )))?;
         match ioctl(&device, SET_FD, image.as_raw_fd()) {
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {}
             done => return done.map(drop),

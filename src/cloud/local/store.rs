@@ -24,8 +24,16 @@ pub struct Description {
 
 impl Description {
     pub fn new(tags: Tags, source: Option<String>) -> Self {
-        let created = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-        Self { version: VERSION, tags, created, source }
+        let created = std::time::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_secs_f64();
+        Self {
+            version: VERSION,
+            tags,
+            created,
+            source,
+        }
     }
 }
 
@@ -44,7 +52,10 @@ impl Store {
 
     /// Canonical, as the kernel reports a loop device's file.
     pub fn image(&self, id: &str) -> PathBuf {
-        self.directory.canonicalize().unwrap_or_else(|_| self.directory.clone()).join(format!("{id}.img"))
+        self.directory
+            .canonicalize()
+            .unwrap_or_else(|_| self.directory.clone())
+            .join(format!("{id}.img"))
     }
 
     /// Keeps other runs from changing anything until it is dropped.
@@ -58,12 +69,18 @@ impl Store {
     pub fn ids(&self, prefix: &str) -> io::Result<Vec<String>> {
         let names = files::names_in(&self.directory)?;
         let ids = names.iter().filter_map(|name| name.strip_suffix(".json"));
-        Ok(ids.filter(|id| id.starts_with(prefix)).map(str::to_owned).collect())
+        Ok(ids
+            .filter(|id| id.starts_with(prefix))
+            .map(str::to_owned)
+            .collect())
     }
 
     pub fn read(&self, id: &str) -> io::Result<Option<Description>> {
-        let unreadable = |cause: &dyn std::fmt::Display| io::Error::other(format!("{id}.json: {cause}"));
-        let Some(text) = files::read_text_if_present(&self.description(id)?)? else { return Ok(None) };
+        let unreadable =
+            |cause: &dyn std::fmt::Display| io::Error::other(format!("{id}.json: {cause}"));
+        let Some(text) = files::read_text_if_present(&self.description(id)?)? else {
+            return Ok(None);
+        };
         match serde_json::from_str::<Description>(&text).map_err(|cause| unreadable(&cause))? {
             description if description.version == VERSION => Ok(Some(description)),
             _ => Err(unreadable(&"a newer volinit wrote it")),
@@ -71,12 +88,19 @@ impl Store {
     }
 
     pub fn write(&self, id: &str, description: &Description) -> io::Result<()> {
-        files::write_atomically(&self.description(id)?, &serde_json::to_vec_pretty(description)?)
+        files::write_atomically(
+            &self.description(id)?,
+            &serde_json::to_vec_pretty(description)?,
+        )
     }
 
     /// The description comes last, so that a half-made image is never listed.
     pub fn add(&self, id: &str, description: &Description, bytes: u64) -> io::Result<()> {
-        let mut image = OpenOptions::new().write(true).create_new(true).mode(0o600).open(self.image(id))?;
+        let mut image = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(self.image(id))?;
         if let Some(source) = &description.source {
             copy_sparsely(&mut File::open(self.image(source))?, &mut image)?;
         }

@@ -31,11 +31,21 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn new(action: &'a str, service: Service, method: &'a str, path: &'a str) -> Self {
-        Self { action, service, method, path, body: None, headers: &[] }
+        Self {
+            action,
+            service,
+            method,
+            path,
+            body: None,
+            headers: &[],
+        }
     }
 
     pub fn body(self, body: &'a Value) -> Self {
-        Self { body: Some(body), ..self }
+        Self {
+            body: Some(body),
+            ..self
+        }
     }
 
     pub fn headers(self, headers: &'a [(&'a str, &'a str)]) -> Self {
@@ -60,15 +70,35 @@ impl Api {
     pub fn new(settings: Settings) -> Result<Self> {
         let login = Login::new(&settings)?;
         // As in Python's clients, `verify` is a switch or the path of a CA file.
-        let verify_with = settings.path("verify").filter(|path| path.to_string_lossy().contains(['/', '.']));
-        let verify = if verify_with.is_some() { None } else { settings.flag("verify")? };
+        let verify_with = settings
+            .path("verify")
+            .filter(|path| path.to_string_lossy().contains(['/', '.']));
+        let verify = if verify_with.is_some() {
+            None
+        } else {
+            settings.flag("verify")?
+        };
         let unverified = settings.flag("insecure")? == Some(true) || verify == Some(false);
         if unverified {
-            log::warn!("TLS certificates are not checked, as set in {}; cacert is safer", settings.origin);
+            log::warn!(
+                "TLS certificates are not checked, as set in {}; cacert is safer",
+                settings.origin
+            );
         }
-        let client = settings.path("cert").map(|cert| (cert.clone(), settings.path("key").unwrap_or(cert)));
-        let http = Http::with_tls(&Tls { ca_file: settings.path("cacert").or(verify_with), client, unverified })?;
-        Ok(Self { settings, login, http, session: Cached::default() })
+        let client = settings
+            .path("cert")
+            .map(|cert| (cert.clone(), settings.path("key").unwrap_or(cert)));
+        let http = Http::with_tls(&Tls {
+            ca_file: settings.path("cacert").or(verify_with),
+            client,
+            unverified,
+        })?;
+        Ok(Self {
+            settings,
+            login,
+            http,
+            session: Cached::default(),
+        })
     }
 
     pub fn region(&self, by: Deadline) -> CloudResult<Option<String>> {
@@ -84,7 +114,9 @@ impl Api {
     }
 
     pub fn project(&self, by: Deadline) -> CloudResult<Option<String>> {
-        Ok(self.session(None, by)?.catalog.project["id"].as_str().map(str::to_owned))
+        Ok(self.session(None, by)?.catalog.project["id"]
+            .as_str()
+            .map(str::to_owned))
     }
 
     /// Only a 2xx is a reply. An error's code is `HTTP` and the status.
@@ -102,12 +134,22 @@ impl Api {
     }
 
     /// The value under `key` in the reply.
-    pub fn fetch<T: DeserializeOwned>(&self, call: Call<'_>, key: &str, by: Deadline) -> CloudResult<T> {
+    pub fn fetch<T: DeserializeOwned>(
+        &self,
+        call: Call<'_>,
+        key: &str,
+        by: Deadline,
+    ) -> CloudResult<T> {
         field(call.action, &self.send(call, by)?, key)
     }
 
     /// As [`Self::fetch`], but what does not exist is `None`.
-    pub fn find<T: DeserializeOwned>(&self, call: Call<'_>, key: &str, by: Deadline) -> CloudResult<Option<T>> {
+    pub fn find<T: DeserializeOwned>(
+        &self,
+        call: Call<'_>,
+        key: &str,
+        by: Deadline,
+    ) -> CloudResult<Option<T>> {
         match self.fetch(call, key, by) {
             Err(error) if error.fault() == Fault::NotFound => Ok(None),
             other => other.map(Some),
@@ -122,39 +164,72 @@ impl Api {
         by: Deadline,
         keep: impl Fn(Raw) -> Option<T>,
     ) -> CloudResult<Vec<T>> {
-        let first = format!("{}{}limit={PAGE_SIZE}", call.path, if call.path.contains('?') { '&' } else { '?' });
+        let first = format!(
+            "{}{}limit={PAGE_SIZE}",
+            call.path,
+            if call.path.contains('?') { '&' } else { '?' }
+        );
         let mut path = first.clone();
         let mut all = Listing::default();
         for _ in 0..MAX_PAGES {
-            let reply = self.send(Call { path: &path, ..call }, by).map_err(|error| match error.fault() {
-                // The last item of the page before has been deleted meanwhile.
-                Fault::NotFound if path != first => error.with_fault(Fault::Transient),
-                _ => error,
-            })?;
+            let reply = self
+                .send(
+                    Call {
+                        path: &path,
+                        ..call
+                    },
+                    by,
+                )
+                .map_err(|error| match error.fault() {
+                    // The last item of the page before has been deleted meanwhile.
+                    Fault::NotFound if path != first => error.with_fault(Fault::Transient),
+                    _ => error,
+                })?;
             let mut page: Value = serde_json::from_str(&reply.body).unwrap_or_default();
             let links = page[format!("{key}_links")].as_array();
             let more = links.is_some_and(|links| links.iter().any(|link| link["rel"] == "next"));
             // The link itself is not followed: behind a load balancer it often has the wrong scheme or host.
-            let last = page[key].as_array().and_then(|items| items.last()?["id"].as_str());
-            let next = last.filter(|_| more).map(|id| format!("{first}&marker={}", encode(id)));
-            all.add(call.action, take::<Vec<Raw>>(call.action, &mut page, key)?.into_iter().filter_map(&keep))?;
+            let last = page[key]
+                .as_array()
+                .and_then(|items| items.last()?["id"].as_str());
+            let next = last
+                .filter(|_| more)
+                .map(|id| format!("{first}&marker={}", encode(id)));
+            all.add(
+                call.action,
+                take::<Vec<Raw>>(call.action, &mut page, key)?
+                    .into_iter()
+                    .filter_map(&keep),
+            )?;
             match next {
                 Some(next) if next == path => break,
                 Some(_) if by.passed(Instant::now()) => {
-                    return Err(CloudError::new(Fault::Transient, call.action, "time ran out before the last page"));
+                    return Err(CloudError::new(
+                        Fault::Transient,
+                        call.action,
+                        "time ran out before the last page",
+                    ));
                 }
                 Some(next) => path = next,
                 None => return Ok(all.items),
             }
         }
-        let what = format!("the list repeats itself or is longer than the limit of {MAX_PAGES} pages");
+        let what =
+            format!("the list repeats itself or is longer than the limit of {MAX_PAGES} pages");
         Err(CloudError::new(Fault::Rejected, call.action, what))
     }
 
     fn send_as(&self, session: &Session, call: Call<'_>, by: Deadline) -> CloudResult<Reply> {
         let url = self.locate(session, call.service)?.0 + call.path;
         let headers = [&[("X-Auth-Token", session.token.as_str())], call.headers].concat();
-        self.exchange(Call { path: &url, headers: &headers, ..call }, by)
+        self.exchange(
+            Call {
+                path: &url,
+                headers: &headers,
+                ..call
+            },
+            by,
+        )
     }
 
     /// Here the call's path is a whole URL.
@@ -162,12 +237,29 @@ impl Api {
         let body = call.body.map(Value::to_string).unwrap_or_default();
         let mut headers = [call.headers, &[("Accept", "application/json")]].concat();
         headers.extend(call.body.map(|_| ("Content-Type", "application/json")));
-        let Call { action, method, path: url, .. } = call;
-        self.http.send(&Request { action, method, url, headers: &headers, body: body.as_bytes() }, by)
+        let Call {
+            action,
+            method,
+            path: url,
+            ..
+        } = call;
+        self.http.send(
+            &Request {
+                action,
+                method,
+                url,
+                headers: &headers,
+                body: body.as_bytes(),
+            },
+            by,
+        )
     }
 
     fn locate(&self, session: &Session, service: Service) -> CloudResult<(String, Option<String>)> {
-        session.catalog.locate(service, &self.settings).map_err(|error| settings_error(&error))
+        session
+            .catalog
+            .locate(service, &self.settings)
+            .map_err(|error| settings_error(&error))
     }
 
     /// The current session, unless that is the `expired` one. Threads share one login.
@@ -177,11 +269,13 @@ impl Api {
             Err(error) if error.fault() != Fault::Rejected => Err(error),
             lasting => Ok(lasting.map(Arc::new)),
         };
-        self.session.get_fresh(|kept| !kept.clone().is_ok_and(is_expired), log_in)?
+        self.session
+            .get_fresh(|kept| !kept.clone().is_ok_and(is_expired), log_in)?
     }
 
     fn log_in(&self, by: Deadline) -> CloudResult<Session> {
-        let call = Call::new(LOG_IN, Service::Cinder, "POST", &self.login.url).body(&self.login.body);
+        let call =
+            Call::new(LOG_IN, Service::Cinder, "POST", &self.login.url).body(&self.login.body);
         let reply = self.exchange(call, by)?;
         let origin = &self.settings.origin;
         let wrong_url = |error: CloudError| error.with_fix(format!("Check auth_url in {origin}"));
@@ -189,32 +283,64 @@ impl Api {
             let error = refusal(LOG_IN, &reply, &self.login.secret);
             return Err(match error.fault() {
                 Fault::Transient | Fault::Throttled => error,
-                _ if explanation(&reply.body).is_none() => wrong_url(error.with_fault(Fault::Rejected)),
-                _ => error
-                    .with_fault(Fault::Rejected)
-                    .with_fix(format!("Check the credentials, project and domains in {origin}")),
+                _ if explanation(&reply.body).is_none() => {
+                    wrong_url(error.with_fault(Fault::Rejected))
+                }
+                _ => error.with_fault(Fault::Rejected).with_fix(format!(
+                    "Check the credentials, project and domains in {origin}"
+                )),
             });
         }
-        let no_token = || wrong_url(CloudError::new(Fault::Rejected, LOG_IN, "the reply has no token"));
-        let token = reply.header("X-Subject-Token").ok_or_else(no_token)?.to_owned();
-        Ok(Session { token, catalog: field(LOG_IN, &reply, "token")? })
+        let no_token = || {
+            wrong_url(CloudError::new(
+                Fault::Rejected,
+                LOG_IN,
+                "the reply has no token",
+            ))
+        };
+        let token = reply
+            .header("X-Subject-Token")
+            .ok_or_else(no_token)?
+            .to_owned();
+        Ok(Session {
+            token,
+            catalog: field(LOG_IN, &reply, "token")?,
+        })
     }
 }
 
 /// Settings are read when a call first needs them, so their errors surface as that call's.
 pub fn settings_error(error: &Error) -> CloudError {
-    CloudError::new(if error.exit == Exit::Usage { Fault::Usage } else { Fault::Rejected }, "OpenStack", error)
+    CloudError::new(
+        if error.exit == Exit::Usage {
+            Fault::Usage
+        } else {
+            Fault::Rejected
+        },
+        "OpenStack",
+        error,
+    )
 }
 
 pub fn field<T: DeserializeOwned>(action: &str, reply: &Reply, key: &str) -> CloudResult<T> {
-    take(action, &mut serde_json::from_str(&reply.body).unwrap_or_default(), key)
+    take(
+        action,
+        &mut serde_json::from_str(&reply.body).unwrap_or_default(),
+        key,
+    )
 }
 
 fn take<T: DeserializeOwned>(action: &str, body: &mut Value, key: &str) -> CloudResult<T> {
-    body.get_mut(key).and_then(|value| serde_json::from_value(value.take()).ok()).ok_or_else(|| {
-        CloudError::new(Fault::Transient, action, format!("the reply is not JSON with a usable \"{key}\""))
+    body.get_mut(key)
+        .and_then(|value| serde_json::from_value(value.take()).ok())
+        .ok_or_else(|| {
+            CloudError::new(
+                Fault::Transient,
+                action,
+                format!("the reply is not JSON with a usable \"{key}\""),
+            )
             .with_fix("Check the endpoint, and any proxy in front of it")
-    })
+        })
 }
 
 pub fn encode(text: &str) -> String {
@@ -224,28 +350,45 @@ pub fn encode(text: &str) -> String {
 /// The message of an OpenStack error, which sits under one key whose name varies.
 fn explanation(body: &str) -> Option<String> {
     let body: Value = serde_json::from_str(body).ok()?;
-    body.as_object()?.values().find_map(|error| error["message"].as_str()).map(str::to_owned)
+    body.as_object()?
+        .values()
+        .find_map(|error| error["message"].as_str())
+        .map(str::to_owned)
 }
 
 fn refusal(action: &str, reply: &Reply, secret: &str) -> CloudError {
     let message = explanation(&reply.body).map(|message| message.replace(secret, "***"));
     let (fault, fix) = classify(reply.status, message.is_some());
-    let error = CloudError::new(fault, action, message.as_deref().unwrap_or("the reply gives no reason"))
-        .with_code(format!("HTTP {}", reply.status), reply.request_id());
+    let error = CloudError::new(
+        fault,
+        action,
+        message.as_deref().unwrap_or("the reply gives no reason"),
+    )
+    .with_code(format!("HTTP {}", reply.status), reply.request_id());
     fix.into_iter().fold(error, CloudError::with_fix)
 }
 
 fn classify(status: u16, from_openstack: bool) -> (Fault, Option<&'static str>) {
     match status {
-        401 | 403 => (Fault::Denied, Some("Check the user's role in the project (member) and any access rules")),
+        401 | 403 => (
+            Fault::Denied,
+            Some("Check the user's role in the project (member) and any access rules"),
+        ),
         // A web server's own 404 must not pass for "there is no such volume".
         404 if from_openstack => (Fault::NotFound, None),
-        300..=399 | 404 | 405 => {
-            (Fault::Rejected, Some("Check the endpoint in the catalog, and the interface setting"))
-        }
-        406 => (Fault::Rejected, Some("This needs a newer OpenStack release")),
+        300..=399 | 404 | 405 => (
+            Fault::Rejected,
+            Some("Check the endpoint in the catalog, and the interface setting"),
+        ),
+        406 => (
+            Fault::Rejected,
+            Some("This needs a newer OpenStack release"),
+        ),
         409 => (Fault::Conflict, None),
-        413 => (Fault::Rejected, Some("Raise the project's quota, or delete what is unused")),
+        413 => (
+            Fault::Rejected,
+            Some("Raise the project's quota, or delete what is unused"),
+        ),
         429 => (Fault::Throttled, None),
         408 | 412 | 500.. => (Fault::Transient, None),
         _ => (Fault::Rejected, None),
@@ -258,8 +401,16 @@ mod tests {
 
     #[test]
     fn the_message_is_found_under_any_key() {
-        assert_eq!(explanation(r#"{"itemNotFound": {"code": 404, "message": "gone"}}"#).as_deref(), Some("gone"));
-        for body in ["", "<html>Not Found</html>", "[]", r#"{"message": "no route"}"#] {
+        assert_eq!(
+            explanation(r#"{"itemNotFound": {"code": 404, "message": "gone"}}"#).as_deref(),
+            Some("gone")
+        );
+        for body in [
+            "",
+            "<html>Not Found</html>",
+            "[]",
+            r#"{"message": "no route"}"#,
+        ] {
             assert_eq!(explanation(body), None, "{body}");
         }
     }

@@ -18,30 +18,47 @@ const HEAD_BYTES: usize = ISO_DESCRIPTOR + 2048;
 
 /// `None` if the machine has no config drive.
 pub fn read(file: &str) -> io::Result<Option<String>> {
-    let Some((device, fs)) = candidates().find_map(|device| probe(&device).map(|fs| (device, fs))) else {
+    let Some((device, fs)) = candidates().find_map(|device| probe(&device).map(|fs| (device, fs)))
+    else {
         return Ok(None);
     };
     let text = read_mounted(&device, fs, file);
-    text.map(Some).map_err(|cause| io::Error::other(format!("cannot read {} as {fs}: {cause}", device.display())))
+    text.map(Some).map_err(|cause| {
+        io::Error::other(format!("cannot read {} as {fs}: {cause}", device.display()))
+    })
 }
 
 /// Small hardware disks, since udev may not be running; then udev's links, which also cover partitions.
 fn candidates() -> impl Iterator<Item = PathBuf> {
     let is_small_disk = |directory: &Path| {
-        let sectors = fs::read_to_string(directory.join("size")).ok().and_then(|size| size.trim().parse::<u64>().ok());
-        directory.join("device").exists() && sectors.is_some_and(|n| PLAUSIBLE_BYTES.contains(&n.saturating_mul(512)))
+        let sectors = fs::read_to_string(directory.join("size"))
+            .ok()
+            .and_then(|size| size.trim().parse::<u64>().ok());
+        directory.join("device").exists()
+            && sectors.is_some_and(|n| PLAUSIBLE_BYTES.contains(&n.saturating_mul(512)))
     };
-    let disks = fs::read_dir("/sys/class/block").into_iter().flatten().flatten();
+    let disks = fs::read_dir("/sys/class/block")
+        .into_iter()
+        .flatten()
+        .flatten();
     let small = disks.filter(move |disk| is_small_disk(&disk.path()));
     let links = ["config-2", "CONFIG-2"].map(|label| Path::new("/dev/disk/by-label").join(label));
-    small.map(|disk| Path::new("/dev").join(disk.file_name())).chain(links)
+    small
+        .map(|disk| Path::new("/dev").join(disk.file_name()))
+        .chain(links)
 }
 
 /// The file system's type, if this is a config drive.
 fn probe(device: &Path) -> Option<&'static str> {
     // Without O_NONBLOCK, opening an empty CD drive waits for a disc.
-    let mut file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(device).ok()?;
-    file.seek(SeekFrom::End(0)).ok().filter(|size| PLAUSIBLE_BYTES.contains(size))?;
+    let mut file = OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(device)
+        .ok()?;
+    file.seek(SeekFrom::End(0))
+        .ok()
+        .filter(|size| PLAUSIBLE_BYTES.contains(size))?;
     let mut head = vec![0; HEAD_BYTES];
     file.read_exact_at(&mut head, 0).ok()?;
     labelled_fs(&head)
@@ -49,7 +66,10 @@ fn probe(device: &Path) -> Option<&'static str> {
 
 fn labelled_fs(head: &[u8]) -> Option<&'static str> {
     let has_label = |at: usize, length: usize| {
-        let label = head[at..at + length].split(|byte| *byte == 0).next().unwrap_or_default();
+        let label = head[at..at + length]
+            .split(|byte| *byte == 0)
+            .next()
+            .unwrap_or_default();
         label.trim_ascii_end().eq_ignore_ascii_case(b"config-2")
     };
     if head[ISO_DESCRIPTOR..].starts_with(b"\x01CD001") {
@@ -73,9 +93,14 @@ fn read_mounted(device: &Path, fs: &str, file: &str) -> io::Result<String> {
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
     let mut text = String::new();
     let limit = Limits::METADATA.bytes;
-    File::from(rustix::fs::openat(&root, file, flags, Mode::empty())?).take(limit + 1).read_to_string(&mut text)?;
+    File::from(rustix::fs::openat(&root, file, flags, Mode::empty())?)
+        .take(limit + 1)
+        .read_to_string(&mut text)?;
     if text.len() as u64 > limit {
-        return Err(io::Error::other(format!("{file} is larger than the limit of {} KiB", limit >> 10)));
+        return Err(io::Error::other(format!(
+            "{file} is larger than the limit of {} KiB",
+            limit >> 10
+        )));
     }
     Ok(text)
 }

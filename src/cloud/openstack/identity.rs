@@ -33,7 +33,11 @@ pub fn discover(order: &[IdentitySource], by: Deadline) -> CloudResult<Identity>
         };
         match found {
             Ok(identity) => {
-                log::debug!("the {name} says that this is server {} in zone {}", identity.node.id, identity.node.zone);
+                log::debug!(
+                    "the {name} says that this is server {} in zone {}",
+                    identity.node.id,
+                    identity.node.zone
+                );
                 return Ok(identity);
             }
             Err(error) => {
@@ -45,8 +49,9 @@ pub fn discover(order: &[IdentitySource], by: Deadline) -> CloudResult<Identity>
             }
         }
     }
-    Err(CloudError::new(fault, ACTION, causes.join("; "))
-        .with_fix("Check the route to the metadata service, or boot the server with a config drive"))
+    Err(CloudError::new(fault, ACTION, causes.join("; ")).with_fix(
+        "Check the route to the metadata service, or boot the server with a config drive",
+    ))
 }
 
 /// A drive, its module or the network may all still be on their way.
@@ -55,14 +60,26 @@ fn not_yet(why: impl std::fmt::Display) -> CloudError {
 }
 
 fn from_config_drive() -> CloudResult<Identity> {
-    parse(&config_drive::read(DOCUMENT).map_err(not_yet)?.ok_or_else(|| not_yet("none found"))?)
+    parse(
+        &config_drive::read(DOCUMENT)
+            .map_err(not_yet)?
+            .ok_or_else(|| not_yet("none found"))?,
+    )
 }
 
 fn from_service(by: Deadline) -> CloudResult<Identity> {
-    let base = base_url(URL_VARIABLE, env(URL_VARIABLE).as_deref().unwrap_or(DEFAULT_URL))
-        .map_err(|error| CloudError::new(Fault::Usage, ACTION, error))?;
-    let request =
-        Request { action: ACTION, method: "GET", url: &format!("{base}/{DOCUMENT}"), headers: &[], body: &[] };
+    let base = base_url(
+        URL_VARIABLE,
+        env(URL_VARIABLE).as_deref().unwrap_or(DEFAULT_URL),
+    )
+    .map_err(|error| CloudError::new(Fault::Usage, ACTION, error))?;
+    let request = Request {
+        action: ACTION,
+        method: "GET",
+        url: &format!("{base}/{DOCUMENT}"),
+        headers: &[],
+        body: &[],
+    };
     let reply = Http::for_metadata().patient(PATIENCE).send(&request, by)?;
     match reply.status {
         200 => parse(&reply.body),
@@ -77,6 +94,13 @@ fn parse(text: &str) -> CloudResult<Identity> {
     let id = document["uuid"].as_str().filter(|id| is_uuid(id));
     let id = id.ok_or_else(|| not_yet("meta_data.json is not JSON with the server's uuid"))?;
     let zone = document["availability_zone"].as_str().unwrap_or_default();
-    let node = Node { id: id.to_lowercase(), zone: zone.to_owned(), private_ip: None };
-    Ok(Identity { node, project: document["project_id"].as_str().map(str::to_owned) })
+    let node = Node {
+        id: id.to_lowercase(),
+        zone: zone.to_owned(),
+        private_ip: None,
+    };
+    Ok(Identity {
+        node,
+        project: document["project_id"].as_str().map(str::to_owned),
+    })
 }

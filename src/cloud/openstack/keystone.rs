@@ -19,35 +19,62 @@ pub struct Login {
 
 impl Login {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let url = settings.get("auth_url").ok_or_else(|| settings.missing("auth_url"))?;
+        let url = settings
+            .get("auth_url")
+            .ok_or_else(|| settings.missing("auth_url"))?;
         let url = base_url("auth_url", url).map_err(|error| error.at(&settings.origin))?;
         // Keystone dropped v2.0 long ago, but many settings files still name it.
-        let root = url.strip_suffix("/v3").or(url.strip_suffix("/v2.0")).unwrap_or(&url);
-        let has_credential =
-            ["application_credential_id", "application_credential_name"].iter().any(|key| settings.get(key).is_some());
+        let root = url
+            .strip_suffix("/v3")
+            .or(url.strip_suffix("/v2.0"))
+            .unwrap_or(&url);
+        let has_credential = ["application_credential_id", "application_credential_name"]
+            .iter()
+            .any(|key| settings.get(key).is_some());
         let by_credential = match settings.get("auth_type").map(str::to_lowercase).as_deref() {
             None => has_credential,
             Some("password" | "v3password") => has_credential && settings.get("password").is_none(),
             Some("v3applicationcredential" | "applicationcredential") => true,
             Some(other) => {
-                return Err(Error::usage(format!("{}: auth_type {other} is not supported", settings.origin))
-                    .fix("Use password or v3applicationcredential"));
+                return Err(Error::usage(format!(
+                    "{}: auth_type {other} is not supported",
+                    settings.origin
+                ))
+                .fix("Use password or v3applicationcredential"));
             }
         };
-        let key = if by_credential { "application_credential_secret" } else { "password" };
+        let key = if by_credential {
+            "application_credential_secret"
+        } else {
+            "password"
+        };
         let secret = settings.get(key).ok_or_else(|| settings.missing(key))?;
-        let auth = if by_credential { with_credential(settings, secret)? } else { with_password(settings, secret)? };
-        Ok(Self { url: format!("{root}/v3/auth/tokens"), body: json!({"auth": auth}), secret: secret.to_owned() })
+        let auth = if by_credential {
+            with_credential(settings, secret)?
+        } else {
+            with_password(settings, secret)?
+        };
+        Ok(Self {
+            url: format!("{root}/v3/auth/tokens"),
+            body: json!({"auth": auth}),
+            secret: secret.to_owned(),
+        })
     }
 }
 
 fn with_password(settings: &Settings, password: &str) -> Result<Value> {
     let mut user = user(settings)?;
     user["password"] = password.into();
-    let scope = match (settings.get("trust_id"), settings.get("project_id"), settings.get("project_name")) {
+    let scope = match (
+        settings.get("trust_id"),
+        settings.get("project_id"),
+        settings.get("project_name"),
+    ) {
         (Some(id), ..) => json!({"OS-TRUST:trust": {"id": id}}),
         (_, Some(id), _) => json!({"project": {"id": id}}),
-        (.., Some(name)) => json!({"project": {"name": name, "domain": domain(settings, ["project_", "", "user_"])}}),
+        (.., Some(name)) => {
+            json!({"project": {"name": name, "domain": domain(settings, ["project_", "", "user_"])}})
+        }
         _ => return Err(settings.missing("project_name or project_id")),
     };
     Ok(json!({"identity": {"methods": ["password"], "password": {"user": user}}, "scope": scope}))
@@ -55,25 +82,34 @@ fn with_password(settings: &Settings, password: &str) -> Result<Value> {
 
 /// An application credential carries its own project, and Keystone refuses one that comes with a scope.
 fn with_credential(settings: &Settings, secret: &str) -> Result<Value> {
-    let credential = match (settings.get("application_credential_id"), settings.get("application_credential_name")) {
+    let credential = match (
+        settings.get("application_credential_id"),
+        settings.get("application_credential_name"),
+    ) {
         (Some(id), _) => json!({"id": id, "secret": secret}),
         (_, Some(name)) => json!({"name": name, "user": user(settings)?, "secret": secret}),
         _ => return Err(settings.missing("application_credential_id")),
     };
-    Ok(json!({"identity": {"methods": ["application_credential"], "application_credential": credential}}))
+    Ok(
+        json!({"identity": {"methods": ["application_credential"], "application_credential": credential}}),
+    )
 }
 
 fn user(settings: &Settings) -> Result<Value> {
     match (settings.get("user_id"), settings.get("username")) {
         (Some(id), _) => Ok(json!({"id": id})),
-        (_, Some(name)) => Ok(json!({"name": name, "domain": domain(settings, ["user_", "", "project_"])})),
+        (_, Some(name)) => {
+            Ok(json!({"name": name, "domain": domain(settings, ["user_", "", "project_"])}))
+        }
         _ => Err(settings.missing("username or user_id")),
     }
 }
 
 /// The first domain that is set under one of these prefixes.
 fn domain(settings: &Settings, prefixes: [&str; 3]) -> Value {
-    let mut keys = prefixes.into_iter().flat_map(|prefix| ["id", "name"].map(|by| (prefix, by)));
+    let mut keys = prefixes
+        .into_iter()
+        .flat_map(|prefix| ["id", "name"].map(|by| (prefix, by)));
     keys.find_map(|(prefix, by)| Some(json!({by: settings.get(&format!("{prefix}domain_{by}"))?})))
         .unwrap_or_else(|| json!({"id": settings.get("default_domain").unwrap_or("default")}))
 }
@@ -110,15 +146,26 @@ struct Endpoint {
 
 impl Endpoint {
     fn region(&self) -> &str {
-        self.region_id.as_deref().or(self.region.as_deref()).unwrap_or_default()
+        self.region_id
+            .as_deref()
+            .or(self.region.as_deref())
+            .unwrap_or_default()
     }
 }
 
 impl Catalog {
     /// The service's URL and, where it is known, its region.
-    pub fn locate(&self, service: Service, settings: &Settings) -> Result<(String, Option<String>)> {
+    pub fn locate(
+        &self,
+        service: Service,
+        settings: &Settings,
+    ) -> Result<(String, Option<String>)> {
         let (name, types, key) = match service {
-            Service::Cinder => ("Cinder v3", CINDER_TYPES.as_slice(), "block_storage_endpoint_override"),
+            Service::Cinder => (
+                "Cinder v3",
+                CINDER_TYPES.as_slice(),
+                "block_storage_endpoint_override",
+            ),
             Service::Nova => ("Nova", ["compute"].as_slice(), "compute_endpoint_override"),
         };
         let region = settings.get("region_name");
@@ -133,21 +180,36 @@ impl Catalog {
             .flat_map(|entry| &entry.endpoints)
             .filter(|endpoint| service == Service::Nova || !is_retired(&endpoint.url))
             .collect();
-        let fits = |it: &&&Endpoint| it.interface == interface && region.is_none_or(|name| name == it.region());
+        let fits = |it: &&&Endpoint| {
+            it.interface == interface && region.is_none_or(|name| name == it.region())
+        };
         let mut fitting = offered.iter().filter(fits);
         let problem = match fitting.next() {
             Some(first) if fitting.all(|other| other.region() == first.region()) => {
                 let mut url = base_url(&format!("the catalog's entry for {name}"), &first.url)?;
                 if !url.split('/').skip(3).any(is_version) {
-                    url += if service == Service::Cinder { "/v3" } else { "/v2.1" };
+                    url += if service == Service::Cinder {
+                        "/v3"
+                    } else {
+                        "/v2.1"
+                    };
                 }
-                return Ok((url, Some(first.region().to_owned()).filter(|region| !region.is_empty())));
+                return Ok((
+                    url,
+                    Some(first.region().to_owned()).filter(|region| !region.is_empty()),
+                ));
             }
             Some(_) => format!("the catalog has {name} in several regions"),
-            None => format!("the catalog has no {interface} endpoint for {name} in {}", region.unwrap_or("any region")),
+            None => format!(
+                "the catalog has no {interface} endpoint for {name} in {}",
+                region.unwrap_or("any region")
+            ),
         };
         let mut choices: Vec<String> = Vec::new();
-        for choice in offered.iter().map(|endpoint| format!("{} ({})", endpoint.region(), endpoint.interface)) {
+        for choice in offered
+            .iter()
+            .map(|endpoint| format!("{} ({})", endpoint.region(), endpoint.interface))
+        {
             if !choices.contains(&choice) {
                 choices.push(choice);
             }
@@ -155,17 +217,23 @@ impl Catalog {
         Err(Error::usage(problem).fix(if choices.is_empty() {
             format!("Check that the project may use it, or set {key}")
         } else {
-            format!("Set --region or region_name, and interface, to one of: {}", choices.join(", "))
+            format!(
+                "Set --region or region_name, and interface, to one of: {}",
+                choices.join(", ")
+            )
         }))
     }
 }
 
 fn is_retired(url: &str) -> bool {
-    url.split('/').skip(3).any(|part| matches!(part, "v1" | "v2"))
+    url.split('/')
+        .skip(3)
+        .any(|part| matches!(part, "v1" | "v2"))
 }
 
 fn is_version(part: &str) -> bool {
-    part.strip_prefix('v').is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit()))
+    part.strip_prefix('v')
+        .is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit()))
 }
 
 #[cfg(test)]
@@ -173,7 +241,10 @@ mod tests {
     use super::*;
 
     fn settings(pairs: &str) -> Settings {
-        Settings::from_pairs("test", pairs.split(' ').filter_map(|pair| pair.split_once('=')))
+        Settings::from_pairs(
+            "test",
+            pairs.split(' ').filter_map(|pair| pair.split_once('=')),
+        )
     }
 
     fn cinder(endpoints: &[&str], pairs: &str) -> Result<String> {
@@ -181,14 +252,21 @@ mod tests {
             let part: Vec<_> = line.split(' ').collect();
             json!({"type": part[0], "endpoints": [{"region_id": part[1], "interface": part[2], "url": part[3]}]})
         };
-        let catalog = Catalog::deserialize(json!({"catalog": endpoints.iter().map(entry).collect::<Vec<_>>()}));
-        Ok(catalog.unwrap().locate(Service::Cinder, &settings(pairs))?.0)
+        let catalog = Catalog::deserialize(
+            json!({"catalog": endpoints.iter().map(entry).collect::<Vec<_>>()}),
+        );
+        Ok(catalog
+            .unwrap()
+            .locate(Service::Cinder, &settings(pairs))?
+            .0)
     }
 
     #[test]
     fn the_auth_url_may_name_any_version_or_none() {
         for end in ["", "/", "/v3", "/v3/", "/v2.0"] {
-            let login = Login::new(&settings(&format!("auth_url=http://k/id{end} user_id=u password=p project_id=x")));
+            let login = Login::new(&settings(&format!(
+                "auth_url=http://k/id{end} user_id=u password=p project_id=x"
+            )));
             assert_eq!(login.unwrap().url, "http://k/id/v3/auth/tokens");
         }
     }
@@ -197,17 +275,37 @@ mod tests {
     fn a_specific_domain_beats_the_shared_one() {
         let pairs = "auth_url=http://k username=u password=p project_name=x domain_id=d user_domain_name=people";
         let auth = &Login::new(&settings(pairs)).unwrap().body["auth"];
-        assert_eq!(auth["identity"]["password"]["user"]["domain"], json!({"name": "people"}));
+        assert_eq!(
+            auth["identity"]["password"]["user"]["domain"],
+            json!({"name": "people"})
+        );
         assert_eq!(auth["scope"]["project"]["domain"], json!({"id": "d"}));
     }
 
     #[test]
     fn the_endpoint_is_chosen_by_region_and_interface_and_never_guessed() {
-        let all = ["volumev3 a public http://a/v3/p", "volumev3 b public http://b/v3", "volume b internal http://i/"];
+        let all = [
+            "volumev3 a public http://a/v3/p",
+            "volumev3 b public http://b/v3",
+            "volume b internal http://i/",
+        ];
         assert_eq!(cinder(&all, "region=a").unwrap(), "http://a/v3/p");
-        assert_eq!(cinder(&all, "endpoint_type=internalURL").unwrap(), "http://i/v3");
-        assert!(cinder(&all, "").unwrap_err().to_string().contains("several regions"));
-        assert!(cinder(&all, "region=c").unwrap_err().to_string().ends_with("a (public), b (public), b (internal)"));
+        assert_eq!(
+            cinder(&all, "endpoint_type=internalURL").unwrap(),
+            "http://i/v3"
+        );
+        assert!(
+            cinder(&all, "")
+                .unwrap_err()
+                .to_string()
+                .contains("several regions")
+        );
+        assert!(
+            cinder(&all, "region=c")
+                .unwrap_err()
+                .to_string()
+                .ends_with("a (public), b (public), b (internal)")
+        );
     }
 
     #[test]

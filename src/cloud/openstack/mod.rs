@@ -16,8 +16,8 @@ use std::sync::{Arc, OnceLock};
 use self::api::{Api, settings_error};
 use self::settings::{CloudConf, IdentitySource, Settings};
 use super::{
-    Cached, CloudError, CloudResult, CloudSettings, DeviceHint, Fault, Instance, InstanceQuery, NewVolume, Node,
-    Provider, SignIn, Snapshot, TagFilter, Tags, Volume, VolumeOptions,
+    Cached, CloudError, CloudResult, CloudSettings, DeviceHint, Fault, Instance, InstanceQuery,
+    NewVolume, Node, Provider, SignIn, Snapshot, TagFilter, Tags, Volume, VolumeOptions,
 };
 use crate::clock::Deadline;
 use crate::error::Result;
@@ -61,7 +61,11 @@ impl OpenStack {
 
 impl Provider for OpenStack {
     fn node(&self, by: Deadline) -> CloudResult<Node> {
-        let order = self.cloud_conf().map_or(&IdentitySource::DEFAULT_ORDER[..], |conf| &conf.search_order);
+        let order = self
+            .cloud_conf()
+            .map_or(&IdentitySource::DEFAULT_ORDER[..], |conf| {
+                &conf.search_order
+            });
         self.node.get(|| {
             let identity = identity::discover(order, by)?;
             if let Some(project) = identity.project {
@@ -79,7 +83,10 @@ impl Provider for OpenStack {
     }
 
     fn sign_in(&self, by: Deadline) -> CloudResult<SignIn> {
-        Ok(SignIn { origin: Some(self.api()?.sign_in(by)?), rehearses: false })
+        Ok(SignIn {
+            origin: Some(self.api()?.sign_in(by)?),
+            rehearses: false,
+        })
     }
 
     fn region(&self, by: Deadline) -> CloudResult<Option<String>> {
@@ -108,13 +115,19 @@ impl Provider for OpenStack {
 
     /// Only an administrator is told a server's root device, so three signs together stand for it.
     fn is_root_disk(&self, volume: &Volume, by: Deadline) -> CloudResult<bool> {
-        let first = volume.attachments.iter().find(|it| it.device.as_deref().is_some_and(nova::is_first_disk));
+        let first = volume
+            .attachments
+            .iter()
+            .find(|it| it.device.as_deref().is_some_and(nova::is_first_disk));
         let Some(attachment) = first.filter(|attachment| is_uuid(&attachment.instance)) else {
             return Ok(false);
         };
         let api = self.api()?;
-        Ok(cinder::raw_volume(&api, &volume.id, by)?.is_some_and(|raw| raw.is_bootable())
-            && nova::server(&api, &attachment.instance, by)?.is_some_and(|server| server.boots_from_volume()))
+        Ok(
+            cinder::raw_volume(&api, &volume.id, by)?.is_some_and(|raw| raw.is_bootable())
+                && nova::server(&api, &attachment.instance, by)?
+                    .is_some_and(|server| server.boots_from_volume()),
+        )
     }
 
     fn attach(&self, volume: &str, instance: &str, by: Deadline) -> CloudResult<()> {
@@ -123,8 +136,14 @@ impl Provider for OpenStack {
 
     fn detach(&self, volume: &str, instance: &str, force: bool, by: Deadline) -> CloudResult<()> {
         if force {
-            return Err(CloudError::new(Fault::Usage, "detach volume", "Nova has no forced detach")
-                .with_fix("Drop --force; if the server does not let go of the volume, stop the server first"));
+            return Err(CloudError::new(
+                Fault::Usage,
+                "detach volume",
+                "Nova has no forced detach",
+            )
+            .with_fix(
+                "Drop --force; if the server does not let go of the volume, stop the server first",
+            ));
         }
         nova::detach(&*self.api()?, volume, instance, by)
     }
@@ -136,8 +155,14 @@ impl Provider for OpenStack {
     /// Nova's name is a guess at what the guest's kernel will choose, so it never permits a format.
     fn device_hint(&self, volume: &Volume, instance: &str, trust_name: bool) -> DeviceHint {
         let trusted = trust_name || !self.shows_serials();
-        match volume.attachment_to(instance).and_then(|attachment| attachment.device.as_deref()) {
-            Some(device) if trusted => DeviceHint::Name { path: PathBuf::from(device), may_format: false },
+        match volume
+            .attachment_to(instance)
+            .and_then(|attachment| attachment.device.as_deref())
+        {
+            Some(device) if trusted => DeviceHint::Name {
+                path: PathBuf::from(device),
+                may_format: false,
+            },
             _ => DeviceHint::None,
         }
     }
@@ -151,8 +176,12 @@ impl Provider for OpenStack {
             ("--kms-key", options.kms_key.is_some()),
         ];
         match of_the_type.iter().find(|(_, given)| *given) {
-            Some((flag, _)) => Err(CloudError::new(Fault::Usage, *flag, "Cinder sets this by the volume's type")
-                .with_fix("Drop it, and give a --volume-type that has it")),
+            Some((flag, _)) => {
+                Err(
+                    CloudError::new(Fault::Usage, *flag, "Cinder sets this by the volume's type")
+                        .with_fix("Drop it, and give a --volume-type that has it"),
+                )
+            }
             None => Ok(()),
         }
     }
@@ -167,7 +196,9 @@ impl Provider for OpenStack {
         if let (Some(own), Some(other)) = (self.project.get(), api.project(by)?)
             && *own != other
         {
-            let what = format!("this server is in project {own}, but the credentials are for project {other}");
+            let what = format!(
+                "this server is in project {own}, but the credentials are for project {other}"
+            );
             return Err(CloudError::new(Fault::Rejected, "create volume", what)
                 .with_fix("Use credentials of the server's project, or `volinit volume create` with --zone"));
         }
@@ -208,7 +239,8 @@ impl Provider for OpenStack {
 }
 
 fn is_uuid(text: &str) -> bool {
-    text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && text.chars().all(|it| it == '-' || it.is_ascii_hexdigit())
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.chars().all(|it| it == '-' || it.is_ascii_hexdigit())
 }
 
 /// An ID goes into a URL's path, where any other text could name something else.
@@ -216,10 +248,19 @@ fn checked_id(kind: &str, id: &str) -> CloudResult<String> {
     if is_uuid(id) {
         return Ok(id.to_lowercase());
     }
-    Err(CloudError::new(Fault::Usage, "OpenStack", format!("{id} is not the ID of a {kind}")).with_fix("Give its UUID"))
+    Err(CloudError::new(
+        Fault::Usage,
+        "OpenStack",
+        format!("{id} is not the ID of a {kind}"),
+    )
+    .with_fix("Give its UUID"))
 }
 
 /// Cinder and Nova answer 400 when a volume is in the wrong state.
 fn conflict_on_400(error: CloudError) -> CloudError {
-    if error.code() == "HTTP 400" { error.with_fault(Fault::Conflict) } else { error }
+    if error.code() == "HTTP 400" {
+        error.with_fault(Fault::Conflict)
+    } else {
+        error
+    }
 }

@@ -30,9 +30,19 @@ impl Server {
 
     /// IPv4 where there is one.
     fn address(&self, kind: &str) -> Option<String> {
-        let networks = self.addresses.as_object()?.values().filter_map(Value::as_array);
-        let of_kind = networks.flatten().filter(|it| it["OS-EXT-IPS:type"].as_str().unwrap_or("fixed") == kind);
-        Some(of_kind.min_by_key(|address| address["version"] != 4)?["addr"].as_str()?.to_owned())
+        let networks = self
+            .addresses
+            .as_object()?
+            .values()
+            .filter_map(Value::as_array);
+        let of_kind = networks
+            .flatten()
+            .filter(|it| it["OS-EXT-IPS:type"].as_str().unwrap_or("fixed") == kind);
+        Some(
+            of_kind.min_by_key(|address| address["version"] != 4)?["addr"]
+                .as_str()?
+                .to_owned(),
+        )
     }
 }
 
@@ -51,19 +61,36 @@ impl From<Server> for Instance {
 }
 
 pub fn server(api: &Api, id: &str, by: Deadline) -> CloudResult<Option<Server>> {
-    api.find(Call::new("show server", Nova, "GET", &format!("/servers/{}", checked_id("server", id)?)), "server", by)
+    api.find(
+        Call::new(
+            "show server",
+            Nova,
+            "GET",
+            &format!("/servers/{}", checked_id("server", id)?),
+        ),
+        "server",
+        by,
+    )
 }
 
 pub fn instances(api: &Api, query: InstanceQuery<'_>, by: Deadline) -> CloudResult<Vec<Instance>> {
     let list = |filter: &str| {
         let path = format!("/servers/detail?{filter}");
         let keep = |server: Server| Some(Instance::from(server));
-        api.list(Call::new("list servers", Nova, "GET", &path), "servers", by, keep).map(Vec::into_iter)
+        api.list(
+            Call::new("list servers", Nova, "GET", &path),
+            "servers",
+            by,
+            keep,
+        )
+        .map(Vec::into_iter)
     };
     let mut found = Vec::new();
     match query {
         InstanceQuery::Tagged(tags) => {
-            found.extend(list("status=ACTIVE")?.filter(|server| TagFilter::all_match(tags, &server.tags)));
+            found.extend(
+                list("status=ACTIVE")?.filter(|server| TagFilter::all_match(tags, &server.tags)),
+            );
         }
         InstanceQuery::Named(names) => {
             for name in names {
@@ -71,7 +98,9 @@ pub fn instances(api: &Api, query: InstanceQuery<'_>, by: Deadline) -> CloudResu
                     found.extend(server(api, name, by)?.map(Instance::from));
                 } else {
                     // The filter is a regular expression in the database's dialect, so it gets the plain start only.
-                    let start = name.split(|it: char| !it.is_ascii_alphanumeric() && it != '-').next();
+                    let start = name
+                        .split(|it: char| !it.is_ascii_alphanumeric() && it != '-')
+                        .next();
                     let filter = format!("name={}", encode(start.unwrap_or_default()));
                     found.extend(list(&filter)?.filter(|server| server.name == *name));
                 }
@@ -87,19 +116,33 @@ pub fn unknown_server(id: &str) -> CloudError {
 }
 
 fn attachments_path(server: &str) -> CloudResult<String> {
-    Ok(format!("/servers/{}/os-volume_attachments", checked_id("server", server)?))
+    Ok(format!(
+        "/servers/{}/os-volume_attachments",
+        checked_id("server", server)?
+    ))
 }
 
 pub fn attach(api: &Api, volume: &str, server: &str, by: Deadline) -> CloudResult<()> {
     let body = json!({"volumeAttachment": {"volumeId": checked_id("volume", volume)?}});
     let path = attachments_path(server)?;
-    api.send(Call::new("attach volume", Nova, "POST", &path).body(&body), by).map(drop).map_err(|error| {
+    api.send(
+        Call::new("attach volume", Nova, "POST", &path).body(&body),
+        by,
+    )
+    .map(drop)
+    .map_err(|error| {
         if error.message().contains("availability_zone") {
-            error.with_fix("This cloud does not attach across zones: use a server in the volume's zone")
+            error.with_fix(
+                "This cloud does not attach across zones: use a server in the volume's zone",
+            )
         } else if error.fault() == Fault::NotFound && error.message().contains(server) {
             unknown_server(server)
-        } else if error.fault() == Fault::Denied && error.message().contains("number of disk devices") {
-            error.with_fault(Fault::Rejected).with_fix("Detach a volume that this server does not need")
+        } else if error.fault() == Fault::Denied
+            && error.message().contains("number of disk devices")
+        {
+            error
+                .with_fault(Fault::Rejected)
+                .with_fix("Detach a volume that this server does not need")
         } else if error.message().contains("multiattach") {
             error
         } else {
@@ -109,17 +152,26 @@ pub fn attach(api: &Api, volume: &str, server: &str, by: Deadline) -> CloudResul
 }
 
 pub fn detach(api: &Api, volume: &str, server: &str, by: Deadline) -> CloudResult<()> {
-    let path = format!("{}/{}", attachments_path(server)?, checked_id("volume", volume)?);
-    api.send(Call::new("detach volume", Nova, "DELETE", &path), by).map(drop).map_err(|error| match error.fault() {
-        Fault::NotFound => error.with_fault(Fault::Conflict),
-        _ if error.message().contains("root device") => error,
-        _ => conflict_on_400(error),
-    })
+    let path = format!(
+        "{}/{}",
+        attachments_path(server)?,
+        checked_id("volume", volume)?
+    );
+    api.send(Call::new("detach volume", Nova, "DELETE", &path), by)
+        .map(drop)
+        .map_err(|error| match error.fault() {
+            Fault::NotFound => error.with_fault(Fault::Conflict),
+            _ if error.message().contains("root device") => error,
+            _ => conflict_on_400(error),
+        })
 }
 
 /// Whether Nova calls this a server's first disk.
 pub fn is_first_disk(device: &str) -> bool {
-    matches!(device.trim_start_matches("/dev/"), "vda" | "sda" | "xvda" | "hda")
+    matches!(
+        device.trim_start_matches("/dev/"),
+        "vda" | "sda" | "xvda" | "hda"
+    )
 }
 
 #[cfg(test)]

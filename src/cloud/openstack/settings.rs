@@ -27,12 +27,23 @@ const ALIASES: [(&str, &str); 14] = [
     ("cert_file", "cert"),
     ("key_file", "key"),
     ("tls_insecure", "insecure"),
-    ("volume_endpoint_override", "block_storage_endpoint_override"),
-    ("volumev3_endpoint_override", "block_storage_endpoint_override"),
+    (
+        "volume_endpoint_override",
+        "block_storage_endpoint_override",
+    ),
+    (
+        "volumev3_endpoint_override",
+        "block_storage_endpoint_override",
+    ),
 ];
 
 /// What the environment may add to a file. A stray user or project must not change whose volumes are seen.
-const FROM_ENVIRONMENT: [&str; 4] = ["password", "application_credential_secret", "region_name", "cacert"];
+const FROM_ENVIRONMENT: [&str; 4] = [
+    "password",
+    "application_credential_secret",
+    "region_name",
+    "cacert",
+];
 
 /// One cloud's settings, under the names that `clouds.yaml` gives them.
 #[derive(Default)]
@@ -72,7 +83,9 @@ impl Settings {
     }
 
     pub fn flag(&self, key: &str) -> Result<Option<bool>> {
-        self.get(key).map(|value| boolean(key, value).map_err(|error| error.at(&self.origin))).transpose()
+        self.get(key)
+            .map(|value| boolean(key, value).map_err(|error| error.at(&self.origin)))
+            .transpose()
     }
 
     pub fn path(&self, key: &str) -> Option<PathBuf> {
@@ -85,23 +98,42 @@ impl Settings {
 
     pub fn missing(&self, what: &str) -> Error {
         let variable = what.split(' ').next().unwrap_or_default().to_uppercase();
-        let fix = if self.origin == VARIABLES { format!("Set OS_{variable}") } else { "Add it there".to_owned() };
+        let fix = if self.origin == VARIABLES {
+            format!("Set OS_{variable}")
+        } else {
+            "Add it there".to_owned()
+        };
         Error::usage(format!("{}: {what} is not set", self.origin)).fix(fix)
     }
 
     /// The first value given for a key stays.
     fn add(&mut self, key: &str, value: &str) {
         let key = key.trim().to_lowercase().replace('-', "_");
-        let key = ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key.as_str(), |(_, name)| name);
+        let key = ALIASES
+            .iter()
+            .find(|(alias, _)| *alias == key)
+            .map_or(key.as_str(), |(_, name)| name);
         // A space can be part of a password. A line end is left over from how the value was stored.
-        let value = if is_secret(key) { value.trim_end_matches(['\r', '\n']) } else { value.trim() };
+        let value = if is_secret(key) {
+            value.trim_end_matches(['\r', '\n'])
+        } else {
+            value.trim()
+        };
         if !value.is_empty() {
-            self.values.entry(key.to_owned()).or_insert_with(|| value.to_owned());
+            self.values
+                .entry(key.to_owned())
+                .or_insert_with(|| value.to_owned());
         }
     }
 
-    pub(super) fn from_pairs<'a>(origin: &str, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        let mut settings = Self { origin: origin.to_owned(), ..Self::default() };
+    pub(super) fn from_pairs<'a>(
+        origin: &str,
+        pairs: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Self {
+        let mut settings = Self {
+            origin: origin.to_owned(),
+            ..Self::default()
+        };
         for (key, value) in pairs {
             settings.add(key, value);
         }
@@ -109,10 +141,13 @@ impl Settings {
     }
 
     fn from_environment() -> Self {
-        let text = std::env::vars_os().filter_map(|(key, value)| key.into_string().ok().zip(value.into_string().ok()));
+        let text = std::env::vars_os()
+            .filter_map(|(key, value)| key.into_string().ok().zip(value.into_string().ok()));
         // In order, so that OS_PROJECT_* comes before an old OS_TENANT_*.
         let variables: BTreeMap<String, String> = text.collect();
-        let ours = variables.iter().filter_map(|(key, value)| Some((key.strip_prefix("OS_")?, value.as_str())));
+        let ours = variables
+            .iter()
+            .filter_map(|(key, value)| Some((key.strip_prefix("OS_")?, value.as_str())));
         Self::from_pairs(VARIABLES, ours)
     }
 
@@ -121,32 +156,54 @@ impl Settings {
         let Some(path) = path.or_else(|| find("OS_CLIENT_CONFIG_FILE", "clouds")) else {
             let fix = "Write /etc/openstack/clouds.yaml, set the OS_* variables, or give --k8s-cloud-config";
             return Err(match name {
-                Some(name) => Error::usage(format!("there is no clouds.yaml to look up the cloud {name} in")).fix(fix),
+                Some(name) => Error::usage(format!(
+                    "there is no clouds.yaml to look up the cloud {name} in"
+                ))
+                .fix(fix),
                 None => Error::new(Exit::Cloud, "there are no credentials").fix(fix),
             });
         };
         let public = read_yaml(&path)?;
-        let secure = find("OS_CLIENT_SECURE_FILE", "secure").map(|path| read_yaml(&path)).transpose()?;
+        let secure = find("OS_CLIENT_SECURE_FILE", "secure")
+            .map(|path| read_yaml(&path))
+            .transpose()?;
         let secure = secure.unwrap_or_default();
 
-        let names: Vec<&str> = public.get("clouds").entries().map(|(name, _)| name.as_str()).collect();
-        let defined = |name: &str| [&public, &secure].iter().any(|file| *file.get("clouds").get(name) != Yaml::Null);
+        let names: Vec<&str> = public
+            .get("clouds")
+            .entries()
+            .map(|(name, _)| name.as_str())
+            .collect();
+        let defined = |name: &str| {
+            [&public, &secure]
+                .iter()
+                .any(|file| *file.get("clouds").get(name) != Yaml::Null)
+        };
         let unclear = |what: String| {
-            Error::usage(format!("{} {what}", path.display()))
-                .fix(format!("Give --os-cloud or OS_CLOUD one of: {}", names.join(", ")))
+            Error::usage(format!("{} {what}", path.display())).fix(format!(
+                "Give --os-cloud or OS_CLOUD one of: {}",
+                names.join(", ")
+            ))
         };
         let name = match (name, names.as_slice()) {
             (Some(name), _) if defined(name) => name,
             (_, []) => {
                 let what = format!("{} defines no cloud", path.display());
-                return Err(Error::usage(what).fix("Indent each cloud's name under a top-level `clouds:`"));
+                return Err(
+                    Error::usage(what).fix("Indent each cloud's name under a top-level `clouds:`")
+                );
             }
-            (Some(name), _) => return Err(unclear(format!("has no settings for a cloud named {name}"))),
+            (Some(name), _) => {
+                return Err(unclear(format!("has no settings for a cloud named {name}")));
+            }
             (None, [only]) => only,
             (None, _) => return Err(unclear("defines several clouds".into())),
         };
 
-        let mut settings = Self { origin: format!("{}, cloud {name}", path.display()), ..Self::default() };
+        let mut settings = Self {
+            origin: format!("{}, cloud {name}", path.display()),
+            ..Self::default()
+        };
         for file in [&secure, &public] {
             settings.add_cloud(file.get("clouds").get(name))?;
         }
@@ -158,13 +215,16 @@ impl Settings {
             match value {
                 Yaml::Text(text) => self.add(key, text),
                 Yaml::List(_) | Yaml::Map(_) if is_secret(key) => {
-                    return Err(Error::usage(format!("{}: {key} is not text", self.origin)).fix("Put it in quotes"));
+                    return Err(Error::usage(format!("{}: {key} is not text", self.origin))
+                        .fix("Put it in quotes"));
                 }
                 _ => {}
             }
         }
         if let Yaml::List(regions) = cloud.get("regions")
-            && let Some(first) = regions.first().and_then(|region| region.text().or(region.get("name").text()))
+            && let Some(first) = regions
+                .first()
+                .and_then(|region| region.text().or(region.get("name").text()))
         {
             self.add("region_name", first);
         }
@@ -178,16 +238,31 @@ fn is_secret(key: &str) -> bool {
 
 /// The file that `variable` names, or the first of this name where OpenStack's clients look.
 fn find(variable: &str, stem: &str) -> Option<PathBuf> {
-    let user = env("XDG_CONFIG_HOME").or_else(|| Some(env("HOME")? + "/.config")).map(|config| config + "/openstack");
-    let directories = [Some(".".to_owned()), user, Some("/etc/openstack".to_owned())].into_iter().flatten();
-    let mut usual = directories.flat_map(|dir| ["yaml", "yml", "json"].map(|end| format!("{dir}/{stem}.{end}")));
-    env(variable).or_else(|| usual.find(|path| Path::new(path).exists())).map(PathBuf::from)
+    let user = env("XDG_CONFIG_HOME")
+        .or_else(|| Some(env("HOME")? + "/.config"))
+        .map(|config| config + "/openstack");
+    let directories = [
+        Some(".".to_owned()),
+        user,
+        Some("/etc/openstack".to_owned()),
+    ]
+    .into_iter()
+    .flatten();
+    let mut usual = directories
+        .flat_map(|dir| ["yaml", "yml", "json"].map(|end| format!("{dir}/{stem}.{end}")));
+    env(variable)
+        .or_else(|| usual.find(|path| Path::new(path).exists()))
+        .map(PathBuf::from)
 }
 
 fn read_yaml(path: &Path) -> Result<Yaml> {
-    let text = files::read_text(path).or_exit(Exit::Usage, || format!("cannot read {}", path.display()))?;
+    let text = files::read_text(path)
+        .or_exit(Exit::Usage, || format!("cannot read {}", path.display()))?;
     if text.len() > MAX_YAML_BYTES {
-        return Err(Error::usage(format!("{} is larger than the limit of 128 KiB", path.display())));
+        return Err(Error::usage(format!(
+            "{} is larger than the limit of 128 KiB",
+            path.display()
+        )));
     }
     yaml::parse(&text).map_err(|error| error.at(path.display()))
 }
@@ -222,46 +297,71 @@ pub struct CloudConf {
 impl CloudConf {
     pub fn read(path: &Path) -> Result<Self> {
         let ini = ini::read(path, Dialect::Gcfg)?;
-        let ini = ini.ok_or_else(|| Error::usage(format!("cannot read {}: it does not exist", path.display())))?;
+        let ini = ini.ok_or_else(|| {
+            Error::usage(format!("cannot read {}: it does not exist", path.display()))
+        })?;
         Self::from_ini(path, ini).map_err(|error| error.at(path.display()))
     }
 
     fn from_ini(path: &Path, ini: Ini) -> Result<Self> {
         let value = |section: &str, key: &str| {
             let section = ini.get(section)?;
-            section.get(key).or_else(|| section.get(&key.replace('-', "_"))).filter(|value| !value.is_empty())
+            section
+                .get(key)
+                .or_else(|| section.get(&key.replace('-', "_")))
+                .filter(|value| !value.is_empty())
         };
         let flag = |key| value("blockstorage", key).map_or(Ok(false), |value| boolean(key, value));
         let source = |name: &str| match name.trim().to_lowercase().as_str() {
             "configdrive" => Ok(IdentitySource::ConfigDrive),
             "metadataservice" => Ok(IdentitySource::MetadataService),
-            _ => Err(Error::usage(format!("search-order has {name:?}")).fix("List configDrive and metadataService")),
+            _ => Err(Error::usage(format!("search-order has {name:?}"))
+                .fix("List configDrive and metadataService")),
         };
         let search_order = match value("metadata", "search-order") {
             Some(list) => list.split(',').map(source).collect::<Result<_>>()?,
             None => IdentitySource::DEFAULT_ORDER.to_vec(),
         };
-        let (ignore_volume_az, trust_device_path) = (flag("ignore-volume-az")?, flag("trust-device-path")?);
-        Ok(Self { path: path.to_owned(), ini, ignore_volume_az, trust_device_path, search_order })
+        let (ignore_volume_az, trust_device_path) =
+            (flag("ignore-volume-az")?, flag("trust-device-path")?);
+        Ok(Self {
+            path: path.to_owned(),
+            ini,
+            ignore_volume_az,
+            trust_device_path,
+            search_order,
+        })
     }
 
     /// `name` picks a `[Global "name"]` section, or else the entry of `clouds.yaml` that `use-clouds` reads.
     fn settings(&self, name: Option<&str>) -> Result<Settings> {
         let origin = self.path.display().to_string();
-        let named = name.and_then(|name| self.ini.get(&format!("global \"{}\"", name.to_lowercase())));
+        let named =
+            name.and_then(|name| self.ini.get(&format!("global \"{}\"", name.to_lowercase())));
         let section = named.or(self.ini.get("global")).ok_or_else(|| {
             Error::usage(format!("{origin} has no [Global] section"))
                 .fix("Add one, or pick a [Global \"NAME\"] with --os-cloud NAME")
         })?;
-        let mut settings = Settings::from_pairs(&origin, section.iter().map(|(key, value)| (&**key, &**value)));
+        let mut settings = Settings::from_pairs(
+            &origin,
+            section.iter().map(|(key, value)| (&**key, &**value)),
+        );
         let unused_name = name.filter(|_| named.is_none());
         if settings.flag("use_clouds")? == Some(true) {
-            let cloud = unused_name.or(settings.get("cloud")).map(str::to_owned).or_else(|| env("OS_CLOUD"));
+            let cloud = unused_name
+                .or(settings.get("cloud"))
+                .map(str::to_owned)
+                .or_else(|| env("OS_CLOUD"));
             let rest = Settings::from_clouds_yaml(settings.path("clouds_file"), cloud.as_deref())?;
             settings.origin = format!("{origin} and {}", rest.origin);
-            rest.values.iter().for_each(|(key, value)| settings.add(key, value));
+            rest.values
+                .iter()
+                .for_each(|(key, value)| settings.add(key, value));
         } else if let Some(name) = unused_name {
-            return Err(Error::usage(format!("{origin} has no [Global \"{name}\"] section")).fix("Drop --os-cloud"));
+            return Err(
+                Error::usage(format!("{origin} has no [Global \"{name}\"] section"))
+                    .fix("Drop --os-cloud"),
+            );
         }
         Ok(settings)
     }
@@ -278,20 +378,28 @@ mod tests {
     #[test]
     fn every_spelling_of_a_key_is_one_setting() {
         for key in ["tenant-name", "TENANT_NAME", "project_name"] {
-            assert_eq!(Settings::from_pairs("", [(key, " demo\r")]).get("project_name"), Some("demo"));
+            assert_eq!(
+                Settings::from_pairs("", [(key, " demo\r")]).get("project_name"),
+                Some("demo")
+            );
         }
     }
 
     #[test]
     fn a_password_keeps_its_spaces() {
-        assert_eq!(Settings::from_pairs("", [("password", " a \r\n")]).get("password"), Some(" a "));
+        assert_eq!(
+            Settings::from_pairs("", [("password", " a \r\n")]).get("password"),
+            Some(" a ")
+        );
     }
 
     #[test]
     fn the_first_listed_region_is_the_default() {
-        for (text, region) in
-            [("regions: [a, b]", "a"), ("regions: [{name: a}]", "a"), ("{regions: [a], region_name: b}", "b")]
-        {
+        for (text, region) in [
+            ("regions: [a, b]", "a"),
+            ("regions: [{name: a}]", "a"),
+            ("{regions: [a], region_name: b}", "b"),
+        ] {
             let mut settings = Settings::default();
             settings.add_cloud(&yaml::parse(text).unwrap()).unwrap();
             assert_eq!(settings.get("region_name"), Some(region));
@@ -302,14 +410,19 @@ mod tests {
     fn cloud_conf_names_a_section_or_says_that_it_lacks_it() {
         let conf = cloud_conf("[Global]\nregion=a\n[Global \"B\"]\nregion=b\n").unwrap();
         assert_eq!(conf.settings(None).unwrap().get("region_name"), Some("a"));
-        assert_eq!(conf.settings(Some("B")).unwrap().get("region_name"), Some("b"));
+        assert_eq!(
+            conf.settings(Some("B")).unwrap().get("region_name"),
+            Some("b")
+        );
         assert!(conf.settings(Some("c")).is_err());
     }
 
     #[test]
     fn cloud_conf_switches_are_off_unless_clearly_on() {
-        let conf =
-            cloud_conf("[BlockStorage]\nignore-volume-az=Yes\n[Metadata]\nsearch-order=metadataService").unwrap();
+        let conf = cloud_conf(
+            "[BlockStorage]\nignore-volume-az=Yes\n[Metadata]\nsearch-order=metadataService",
+        )
+        .unwrap();
         assert!(conf.ignore_volume_az && !conf.trust_device_path);
         assert_eq!(conf.search_order, [IdentitySource::MetadataService]);
         assert!(cloud_conf("[BlockStorage]\ntrust-device-path=ture").is_err());

@@ -30,7 +30,9 @@ impl From<RawSnapshot> for Snapshot {
     fn from(raw: RawSnapshot) -> Self {
         let state = match raw.status.as_str() {
             "available" | "backing-up" | "restoring" => SnapshotState::Completed,
-            status if status.starts_with("error") || status.starts_with("delet") => SnapshotState::Failed,
+            status if status.starts_with("error") || status.starts_with("delet") => {
+                SnapshotState::Failed
+            }
             _ => SnapshotState::Pending,
         };
         Self {
@@ -47,18 +49,32 @@ impl From<RawSnapshot> for Snapshot {
 }
 
 pub fn list(api: &Api, tags: &[TagFilter], by: Deadline) -> CloudResult<Vec<Snapshot>> {
-    let keep = |raw: RawSnapshot| Some(Snapshot::from(raw)).filter(|it| TagFilter::all_match(tags, &it.tags));
-    api.list(Call::new("list snapshots", Cinder, "GET", "/snapshots/detail"), "snapshots", by, keep)
+    let keep = |raw: RawSnapshot| {
+        Some(Snapshot::from(raw)).filter(|it| TagFilter::all_match(tags, &it.tags))
+    };
+    api.list(
+        Call::new("list snapshots", Cinder, "GET", "/snapshots/detail"),
+        "snapshots",
+        by,
+        keep,
+    )
 }
 
 pub fn show(api: &Api, id: &str, by: Deadline) -> CloudResult<Option<Snapshot>> {
     let path = format!("/snapshots/{}", checked_id("snapshot", id)?);
-    Ok(api.find::<RawSnapshot>(Call::new("show snapshot", Cinder, "GET", &path), "snapshot", by)?.map(Snapshot::from))
+    Ok(api
+        .find::<RawSnapshot>(
+            Call::new("show snapshot", Cinder, "GET", &path),
+            "snapshot",
+            by,
+        )?
+        .map(Snapshot::from))
 }
 
 pub fn delete(api: &Api, id: &str, by: Deadline) -> CloudResult<()> {
     let path = format!("/snapshots/{}", checked_id("snapshot", id)?);
-    api.send(Call::new("delete snapshot", Cinder, "DELETE", &path), by).map(drop)
+    api.send(Call::new("delete snapshot", Cinder, "DELETE", &path), by)
+        .map(drop)
 }
 
 /// Cinder takes the snapshot some time after it accepts the request, so this waits until it has.
@@ -70,9 +86,16 @@ pub fn create(api: &Api, volume: &str, tags: &Tags, by: Deadline) -> CloudResult
     let mut taken = Snapshot::from(api.fetch::<RawSnapshot>(call, "snapshot", by)?);
     while taken.state == SnapshotState::Pending {
         // No fault from here on may be one that is retried, or there would be a second snapshot.
-        let unfinished = |why| CloudError::new(Fault::Rejected, call.action, format!("snapshot {} {why}", taken.id));
+        let unfinished = |why| {
+            CloudError::new(
+                Fault::Rejected,
+                call.action,
+                format!("snapshot {} {why}", taken.id),
+            )
+        };
         if by.passed(Instant::now()) {
-            return Err(unfinished("was not taken in time, and may be inconsistent").with_fix("Delete it and retry"));
+            return Err(unfinished("was not taken in time, and may be inconsistent")
+                .with_fix("Delete it and retry"));
         }
         std::thread::sleep(POLL);
         match show(api, &taken.id, by) {

@@ -30,12 +30,20 @@ impl Yaml {
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&String, &Self)> {
-        let map = if let Self::Map(map) = self { Some(map) } else { None };
+        let map = if let Self::Map(map) = self {
+            Some(map)
+        } else {
+            None
+        };
         map.into_iter().flatten()
     }
 
     pub fn text(&self) -> Option<&str> {
-        if let Self::Text(text) = self { Some(text) } else { None }
+        if let Self::Text(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     fn weight(&self) -> usize {
@@ -44,14 +52,23 @@ impl Yaml {
                 Self::Null => 0,
                 Self::Text(text) => text.len(),
                 Self::List(items) => items.iter().map(Self::weight).sum(),
-                Self::Map(map) => map.iter().map(|(key, value)| key.len() + value.weight()).sum(),
+                Self::Map(map) => map
+                    .iter()
+                    .map(|(key, value)| key.len() + value.weight())
+                    .sum(),
             }
     }
 }
 
 /// Errors give the line's number and never its text, which may hold a secret.
 pub fn parse(text: &str) -> Result<Yaml> {
-    let mut reader = Reader { text, events: Parser::new_from_str(text), anchors: BTreeMap::new(), spent: 0, line: 1 };
+    let mut reader = Reader {
+        text,
+        events: Parser::new_from_str(text),
+        anchors: BTreeMap::new(),
+        spent: 0,
+        line: 1,
+    };
     let mut root = Yaml::Null;
     loop {
         match reader.next()? {
@@ -60,7 +77,11 @@ pub fn parse(text: &str) -> Result<Yaml> {
             event => match reader.node(event, 0)? {
                 Yaml::Null => {}
                 document if root == Yaml::Null => root = document,
-                _ => return Err(reader.error("is in a second document").fix("Remove the --- above it")),
+                _ => {
+                    return Err(reader
+                        .error("is in a second document")
+                        .fix("Remove the --- above it"));
+                }
             },
         }
     }
@@ -84,7 +105,12 @@ impl<'a> Reader<'a> {
             Some(Err(cause)) => {
                 self.line = cause.marker().line();
                 // The parser blames the value before a tab, not the tab's own line.
-                let mut near = self.text.lines().enumerate().skip(self.line.saturating_sub(1)).take(2);
+                let mut near = self
+                    .text
+                    .lines()
+                    .enumerate()
+                    .skip(self.line.saturating_sub(1))
+                    .take(2);
                 let tabbed = near.find(|(_, line)| line.trim_start_matches(' ').starts_with('\t'));
                 let fix = if let Some((index, _)) = tabbed {
                     self.line = index + 1;
@@ -102,19 +128,29 @@ impl<'a> Reader<'a> {
 
     fn node(&mut self, event: Event<'a>, depth: usize) -> Result<Yaml> {
         if depth > MAX_DEPTH {
-            return Err(self.error(&format!("is nested deeper than the limit of {MAX_DEPTH} levels")));
+            return Err(self.error(&format!(
+                "is nested deeper than the limit of {MAX_DEPTH} levels"
+            )));
         }
         self.spend(BYTES_PER_NODE)?;
         let (node, anchor) = match event {
             Event::Alias(anchor) => {
                 self.spend(self.anchors.get(&anchor).map_or(0, Yaml::weight))?;
-                return self.anchors.get(&anchor).cloned().ok_or_else(|| self.error("has an alias to itself"));
+                return self
+                    .anchors
+                    .get(&anchor)
+                    .cloned()
+                    .ok_or_else(|| self.error("has an alias to itself"));
             }
             // `password: !x9` is a tag on an empty value, which nobody means.
             Event::Scalar(.., Some(tag)) if !tag.is_yaml_core_schema() => {
-                return Err(self.error("has a value that starts with !").fix("Put the value in quotes"));
+                return Err(self
+                    .error("has a value that starts with !")
+                    .fix("Put the value in quotes"));
             }
-            Event::Scalar(text, ScalarStyle::Plain, anchor, _) if matches!(&*text, "" | "~" | "null") => {
+            Event::Scalar(text, ScalarStyle::Plain, anchor, _)
+                if matches!(&*text, "" | "~" | "null") =>
+            {
                 (Yaml::Null, anchor)
             }
             Event::Scalar(text, _, anchor, _) => (Yaml::Text(text.into_owned()), anchor),
@@ -146,7 +182,10 @@ impl<'a> Reader<'a> {
                 Event::MappingEnd => break,
                 event => self.node(event, depth + 1)?,
             };
-            let key = key.text().ok_or_else(|| self.error("has a key that is not text").fix("Quote { and ["))?;
+            let key = key.text().ok_or_else(|| {
+                self.error("has a key that is not text")
+                    .fix("Quote { and [")
+            })?;
             if map.contains_key(key) {
                 return Err(self.error("repeats a key").fix("Remove one of the two"));
             }
@@ -166,7 +205,9 @@ impl<'a> Reader<'a> {
     fn spend(&mut self, bytes: usize) -> Result<()> {
         self.spent += bytes;
         if self.spent > MAX_EXPANDED_BYTES {
-            return Err(self.error("takes the file, with its aliases expanded, past the limit of 4 MiB"));
+            return Err(
+                self.error("takes the file, with its aliases expanded, past the limit of 4 MiB")
+            );
         }
         Ok(())
     }
@@ -186,21 +227,37 @@ mod tests {
 
     #[test]
     fn scalars_stay_as_written() {
-        let root = parse("---\na: 0123\nb: no\nc: 'null'\nd: null\ne:\nf: !!str 1e3 # why\n---\n").unwrap();
+        let root = parse("---\na: 0123\nb: no\nc: 'null'\nd: null\ne:\nf: !!str 1e3 # why\n---\n")
+            .unwrap();
         let texts = ["a", "b", "c", "d", "e", "f"].map(|key| root.get(key).text());
-        assert_eq!(texts, [Some("0123"), Some("no"), Some("null"), None, None, Some("1e3")]);
+        assert_eq!(
+            texts,
+            [
+                Some("0123"),
+                Some("no"),
+                Some("null"),
+                None,
+                None,
+                Some("1e3")
+            ]
+        );
     }
 
     #[test]
     fn own_keys_beat_merged_ones_and_earlier_merges_beat_later() {
-        let root = parse("x: &x {a: x, b: x}\ny: &y {b: y, c: y}\nz: {a: z, <<: [*x, *y]}\n").unwrap();
-        assert_eq!(["a", "b", "c"].map(|key| root.get("z").get(key).text().unwrap()), ["z", "x", "y"]);
+        let root =
+            parse("x: &x {a: x, b: x}\ny: &y {b: y, c: y}\nz: {a: z, <<: [*x, *y]}\n").unwrap();
+        assert_eq!(
+            ["a", "b", "c"].map(|key| root.get("z").get(key).text().unwrap()),
+            ["z", "x", "y"]
+        );
     }
 
     #[test]
     fn expansion_and_nesting_are_bounded() {
         let grow = |width: usize, levels: usize| -> String {
-            let level = |n: usize| format!("k{n}: &k{n} [{}]\n", format!("*k{},", n - 1).repeat(width));
+            let level =
+                |n: usize| format!("k{n}: &k{n} [{}]\n", format!("*k{},", n - 1).repeat(width));
             format!("k0: &k0 x\n{}", (1..levels).map(level).collect::<String>())
         };
         assert!(error(&grow(9, 30)).contains("limit of 4 MiB"));
@@ -211,9 +268,19 @@ mod tests {
 
     #[test]
     fn a_bad_line_is_named_but_not_shown() {
-        for value in ["@hunter2", "!hunter2", "*hunter2", "hunter2: x", "{{ hunter2 }}", "x\nb: hunter2"] {
+        for value in [
+            "@hunter2",
+            "!hunter2",
+            "*hunter2",
+            "hunter2: x",
+            "{{ hunter2 }}",
+            "x\nb: hunter2",
+        ] {
             let error = error(&format!("a: 1\nb: {value}\n"));
-            assert!(error.starts_with("line ") && !error.contains("hunter2") && !error.contains('@'), "{error}");
+            assert!(
+                error.starts_with("line ") && !error.contains("hunter2") && !error.contains('@'),
+                "{error}"
+            );
         }
     }
 }

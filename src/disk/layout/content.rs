@@ -16,7 +16,9 @@ pub enum Texture {
 }
 
 pub fn is_zeros(bytes: &[u8]) -> bool {
-    bytes.chunks(BLOCK).all(|block| *block == [0; BLOCK][..block.len()])
+    bytes
+        .chunks(BLOCK)
+        .all(|block| *block == [0; BLOCK][..block.len()])
 }
 
 /// Judges one block of up to [`BLOCK`] bytes.
@@ -31,7 +33,11 @@ pub fn texture(block: &[u8]) -> Texture {
     let length = block.len() as u64;
     let squares: u64 = counts.iter().map(|&count| u64::from(count).pow(2)).sum();
     let chi_squared = (squares * 256 / length).saturating_sub(length);
-    if block.len() == BLOCK && NOISE.contains(&chi_squared) { Texture::Noise } else { Texture::Data }
+    if block.len() == BLOCK && NOISE.contains(&chi_squared) {
+        Texture::Noise
+    } else {
+        Texture::Data
+    }
 }
 
 /// The lowest offset at which each texture was seen.

@@ -15,7 +15,10 @@ pub const MAX_ID_BYTES: usize = CHECKSUM_AT - ID_AT;
 pub const PLACES: [(u64, u64); 2] = [(63 * MIB, 66 * MIB), (7 * MIB, 16 * MIB)];
 
 pub fn place_on(device_bytes: u64) -> Option<u64> {
-    PLACES.iter().find(|(_, least)| device_bytes >= *least).map(|(offset, _)| *offset)
+    PLACES
+        .iter()
+        .find(|(_, least)| device_bytes >= *least)
+        .map(|(offset, _)| *offset)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,11 +52,16 @@ impl Marker {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let body = bytes.get(..LENGTH)?.get(..CHECKSUM_AT)?;
         let fields = Fields(bytes);
-        if !fields.has(0, MAGIC) || fields.le32(16) != VERSION || fields.le32(CHECKSUM_AT) != crc32c(body) {
+        if !fields.has(0, MAGIC)
+            || fields.le32(16) != VERSION
+            || fields.le32(CHECKSUM_AT) != crc32c(body)
+        {
             return None;
         }
         Some(Self {
-            volume_id: str::from_utf8(body[ID_AT..].get(..fields.le32(44) as usize)?).ok()?.to_owned(),
+            volume_id: str::from_utf8(body[ID_AT..].get(..fields.le32(44) as usize)?)
+                .ok()?
+                .to_owned(),
             uuid: Uuid(fields.bytes(24)),
             erased: fields.le32(20) & 1 != 0,
             first_sector: fields.le32(40),
@@ -67,7 +75,12 @@ mod tests {
 
     #[test]
     fn a_marker_is_read_back_unless_any_bit_changed() {
-        let marker = Marker { volume_id: "vol-1".into(), uuid: Uuid([7; 16]), erased: true, first_sector: 9 };
+        let marker = Marker {
+            volume_id: "vol-1".into(),
+            uuid: Uuid([7; 16]),
+            erased: true,
+            first_sector: 9,
+        };
         let sector = marker.encode().unwrap();
         assert_eq!(Marker::parse(&sector), Some(marker));
         for bit in 0..LENGTH * 8 {

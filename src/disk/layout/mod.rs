@@ -36,7 +36,15 @@ pub struct Uuid(pub [u8; 16]);
 impl Display for Uuid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().enumerate().try_for_each(|(index, byte)| {
-            write!(f, "{}{byte:02x}", if matches!(index, 4 | 6 | 8 | 10) { "-" } else { "" })
+            write!(
+                f,
+                "{}{byte:02x}",
+                if matches!(index, 4 | 6 | 8 | 10) {
+                    "-"
+                } else {
+                    ""
+                }
+            )
         })
     }
 }
@@ -46,7 +54,11 @@ pub struct Bytes(pub u64);
 
 impl Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (unit, name) = if self.0 >= GIB { (GIB, "GiB") } else { (MIB, "MiB") };
+        let (unit, name) = if self.0 >= GIB {
+            (GIB, "GiB")
+        } else {
+            (MIB, "MiB")
+        };
         match self.0 % unit * 10 / unit {
             0 => write!(f, "{} {name}", self.0 / unit),
             tenths => write!(f, "{}.{tenths} {name}", self.0 / unit),
@@ -60,7 +72,11 @@ struct Fields<'a>(&'a [u8]);
 
 impl Fields<'_> {
     fn bytes<const N: usize>(self, at: usize) -> [u8; N] {
-        self.0.get(at..).and_then(<[u8]>::first_chunk).copied().unwrap_or([0; N])
+        self.0
+            .get(at..)
+            .and_then(<[u8]>::first_chunk)
+            .copied()
+            .unwrap_or([0; N])
     }
 
     fn has(self, at: usize, magic: &[u8]) -> bool {

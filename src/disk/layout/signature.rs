@@ -53,19 +53,26 @@ impl Signature {
 
     /// The superblock, if it is where the kernel would find it.
     pub fn primary(&self) -> Option<&Superblock> {
-        self.superblock().filter(|superblock| superblock.primary_offset() == self.offset)
+        self.superblock()
+            .filter(|superblock| superblock.primary_offset() == self.offset)
     }
 }
 
 impl Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.found, self.primary().map(|primary| primary.health)) {
-            (Found::FileSystem(sb), Some(Health::Sound)) => write!(f, "a file system of type {}", sb.kind()),
+            (Found::FileSystem(sb), Some(Health::Sound)) => {
+                write!(f, "a file system of type {}", sb.kind())
+            }
             (Found::FileSystem(sb), Some(Health::BadChecksum)) => {
                 write!(f, "a damaged {} superblock (bad checksum)", sb.kind())
             }
-            (Found::FileSystem(sb), Some(Health::Unfinished)) => write!(f, "an unfinished {} superblock", sb.kind()),
-            (Found::FileSystem(sb), None) => write!(f, "a backup or displaced {} superblock", sb.kind()),
+            (Found::FileSystem(sb), Some(Health::Unfinished)) => {
+                write!(f, "an unfinished {} superblock", sb.kind())
+            }
+            (Found::FileSystem(sb), None) => {
+                write!(f, "a backup or displaced {} superblock", sb.kind())
+            }
             (Found::Foreign(foreign), _) => f.write_str(match foreign {
                 Foreign::Mbr => "an MBR partition table",
                 Foreign::Gpt => "a GPT partition table",
@@ -96,9 +103,10 @@ pub fn scan(start: u64, bytes: &[u8]) -> Vec<Signature> {
         let (offset, rest) = (start.saturating_add(at as u64), &bytes[at..]);
         let may_be_superblock = matches!(offset % BLOCK as u64, 0 | EXT4_OFFSET);
         let found = match may_be_superblock.then(|| Superblock::parse(rest)).flatten() {
-            Some(Superblock { detail: Detail::Ext4(ext4), .. }) if ext4.is_journal => {
-                Some(Found::Foreign(Foreign::Ext4Journal))
-            }
+            Some(Superblock {
+                detail: Detail::Ext4(ext4),
+                ..
+            }) if ext4.is_journal => Some(Found::Foreign(Foreign::Ext4Journal)),
             Some(superblock) => Some(Found::FileSystem(superblock)),
             None if offset == 0 => first_sector(Fields(rest)).map(Found::Foreign),
             None => later_sector(offset, Fields(rest)).map(Found::Foreign),
@@ -112,22 +120,30 @@ fn first_sector(sector: Fields<'_>) -> Option<Foreign> {
     let boots = sector.le16(510) == 0xaa55;
     let has_sector_size = matches!(sector.le16(11), 512 | 1024 | 2048 | 4096);
     // A swap area's magic ends its first page, whatever the page size.
-    let is_swap = [4096, 16384, 65536].iter().any(|page| sector.has(page - 10, b"SWAPSPACE2"));
-    Some(if sector.has(0, b"LUKS\xba\xbe") && matches!(sector.be16(6), 1 | 2) && is_name(sector.from(72)) {
-        Foreign::Luks
-    } else if boots && has_sector_size && sector.has(3, b"NTFS    ") {
-        Foreign::Ntfs
-    } else if boots && has_sector_size && (sector.has(54, b"FAT1") || sector.has(82, b"FAT32")) {
-        Foreign::Fat
-    } else if boots && is_partition_table(sector.from(446)) {
-        Foreign::Mbr
-    } else if is_swap && sector.le32(1024) == 1 {
-        Foreign::Swap
-    } else if sector.has(257, b"ustar") && is_tar_header(sector) {
-        Foreign::Tar
-    } else {
-        return later_sector(0, sector);
-    })
+    let is_swap = [4096, 16384, 65536]
+        .iter()
+        .any(|page| sector.has(page - 10, b"SWAPSPACE2"));
+    Some(
+        if sector.has(0, b"LUKS\xba\xbe")
+            && matches!(sector.be16(6), 1 | 2)
+            && is_name(sector.from(72))
+        {
+            Foreign::Luks
+        } else if boots && has_sector_size && sector.has(3, b"NTFS    ") {
+            Foreign::Ntfs
+        } else if boots && has_sector_size && (sector.has(54, b"FAT1") || sector.has(82, b"FAT32"))
+        {
+            Foreign::Fat
+        } else if boots && is_partition_table(sector.from(446)) {
+            Foreign::Mbr
+        } else if is_swap && sector.le32(1024) == 1 {
+            Foreign::Swap
+        } else if sector.has(257, b"ustar") && is_tar_header(sector) {
+            Foreign::Tar
+        } else {
+            return later_sector(0, sector);
+        },
+    )
 }
 
 /// Structures that record their own place, so that a disk image in a file is not taken for one.
@@ -135,8 +151,14 @@ fn later_sector(offset: u64, sector: Fields<'_>) -> Option<Foreign> {
     let number = offset / 512;
     if sector.has(0, b"EFI PART") {
         let header = sector.0.get(..sector.le32(12) as usize)?;
-        let is_home = [512, 4096].iter().any(|size| sector.le64(24).checked_mul(*size) == Some(offset));
-        let kind = if sector.le64(24) == 1 { Foreign::Gpt } else { Foreign::GptBackup };
+        let is_home = [512, 4096]
+            .iter()
+            .any(|size| sector.le64(24).checked_mul(*size) == Some(offset));
+        let kind = if sector.le64(24) == 1 {
+            Foreign::Gpt
+        } else {
+            Foreign::GptBackup
+        };
         (is_home && checksum_around(&CRC32, header, 16)? == sector.le32(16)).then_some(kind)
     } else if sector.has(0, b"LABELONE") {
         (sector.le64(8) == number && sector.has(24, b"LVM2 001")).then_some(Foreign::Lvm)
@@ -155,29 +177,39 @@ fn later_sector(offset: u64, sector: Fields<'_>) -> Option<Foreign> {
 fn behind_an_unused_start(offset: u64, sector: Fields<'_>) -> Option<Foreign> {
     const BCACHE: &[u8] = b"\xc6\x85\x73\xf6\x4e\x1a\x45\xca\x82\x65\xf5\x7f\x48\xba\x6d\x81";
     match offset {
-        1024 if sector.le32(0) == 0xf2f5_2010 && (12..=16).contains(&sector.le32(16)) => Some(Foreign::F2fs),
+        1024 if sector.le32(0) == 0xf2f5_2010 && (12..=16).contains(&sector.le32(16)) => {
+            Some(Foreign::F2fs)
+        }
         4096 if sector.has(24, BCACHE) => Some(Foreign::Bcache),
         32768 if sector.has(1, b"CD001\x01\0") => Some(Foreign::Iso),
         // The first label's ring of uberblocks.
-        131_072..262_144 if sector.le64(0) == 0x00ba_b10c && sector.le64(8) <= 5000 => Some(Foreign::Zfs),
+        131_072..262_144 if sector.le64(0) == 0x00ba_b10c && sector.le64(8) <= 5000 => {
+            Some(Foreign::Zfs)
+        }
         _ => None,
     }
 }
 
 /// LUKS1 names a hash here, and LUKS2 a checksum.
 fn is_name(field: Fields<'_>) -> bool {
-    field.bytes::<32>(0).iter().all(|&byte| byte == 0 || byte.is_ascii_graphic())
+    field
+        .bytes::<32>(0)
+        .iter()
+        .all(|&byte| byte == 0 || byte.is_ascii_graphic())
 }
 
 fn is_partition_table(table: Fields<'_>) -> bool {
     let entries = [0, 16, 32, 48].map(|at| table.from(at));
-    let is_used = |entry: &Fields<'_>| entry.u8(4) != 0 && entry.le32(8) != 0 && entry.le32(12) != 0;
+    let is_used =
+        |entry: &Fields<'_>| entry.u8(4) != 0 && entry.le32(8) != 0 && entry.le32(12) != 0;
     entries.iter().all(|entry| matches!(entry.u8(0), 0 | 0x80)) && entries.iter().any(is_used)
 }
 
 fn is_tar_header(header: Fields<'_>) -> bool {
     let mut bytes = header.bytes::<512>(0);
-    let stated = str::from_utf8(&bytes[148..154]).ok().and_then(|text| u32::from_str_radix(text.trim(), 8).ok());
+    let stated = str::from_utf8(&bytes[148..154])
+        .ok()
+        .and_then(|text| u32::from_str_radix(text.trim(), 8).ok());
     bytes[148..156].fill(b' ');
     stated == Some(bytes.iter().copied().map(u32::from).sum())
 }

@@ -28,8 +28,13 @@ pub enum Health {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Detail {
     Ext4(Ext4),
-    Xfs { log_offset: Option<u64>, inode_percent: u8 },
-    Btrfs { device_id: u64 },
+    Xfs {
+        log_offset: Option<u64>,
+        inode_percent: u8,
+    },
+    Btrfs {
+        device_id: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,7 +80,11 @@ impl Superblock {
 }
 
 fn checked(good: bool) -> Health {
-    if good { Health::Sound } else { Health::BadChecksum }
+    if good {
+        Health::Sound
+    } else {
+        Health::BadChecksum
+    }
 }
 
 /// ext2 and ext3 too, which the ext4 driver mounts.
@@ -87,13 +96,26 @@ fn ext4(bytes: &[u8]) -> Option<Superblock> {
     const RO_COMPAT_CHECKSUMS: u32 = 0x400;
 
     let sb = Fields(bytes.get(..1024)?);
-    let (block_shift, first_block, per_group) = (sb.le32(0x18), u64::from(sb.le32(0x14)), u64::from(sb.le32(0x20)));
+    let (block_shift, first_block, per_group) = (
+        sb.le32(0x18),
+        u64::from(sb.le32(0x14)),
+        u64::from(sb.le32(0x20)),
+    );
     let (compat, incompat, ro_compat) = (sb.le32(0x5c), sb.le32(0x60), sb.le32(0x64));
-    if sb.le16(0x38) != 0xef53 || block_shift > 6 || first_block > 1 || sb.le32(0x4c) > 1 || per_group == 0 {
+    if sb.le16(0x38) != 0xef53
+        || block_shift > 6
+        || first_block > 1
+        || sb.le32(0x4c) > 1
+        || per_group == 0
+    {
         return None;
     }
     let block_size = 1024 << block_shift;
-    let high = if incompat & INCOMPAT_64BIT != 0 { sb.le32(0x150) } else { 0 };
+    let high = if incompat & INCOMPAT_64BIT != 0 {
+        sb.le32(0x150)
+    } else {
+        0
+    };
     let blocks = u64::from(high) << 32 | u64::from(sb.le32(0x04));
     let (state, mounts, most_mounts) = (sb.le16(0x3a), sb.le16(0x34), sb.le16(0x36) as i16);
     let interval = u64::from(sb.le32(0x44));
@@ -102,10 +124,15 @@ fn ext4(bytes: &[u8]) -> Option<Superblock> {
         uuid: Uuid(sb.bytes(0x68)),
         block_size,
         size_bytes: blocks.saturating_mul(block_size),
-        health: checked(ro_compat & RO_COMPAT_CHECKSUMS == 0 || sb.le32(1020) == !crc32c(&bytes[..1020])),
+        health: checked(
+            ro_compat & RO_COMPAT_CHECKSUMS == 0 || sb.le32(1020) == !crc32c(&bytes[..1020]),
+        ),
         detail: Detail::Ext4(Ext4 {
             // e2fsck resets the count, but not the time or the place of the last mount.
-            was_mounted: mounts != 0 || sb.le32(0x2c) != 0 || sb.u8(0x88) != 0 || incompat & INCOMPAT_RECOVER != 0,
+            was_mounted: mounts != 0
+                || sb.le32(0x2c) != 0
+                || sb.u8(0x88) != 0
+                || incompat & INCOMPAT_RECOVER != 0,
             needs_replay: incompat & INCOMPAT_RECOVER != 0,
             has_errors: state & 2 != 0,
             unclean: state & 1 == 0 && compat & COMPAT_JOURNAL == 0,
@@ -123,23 +150,38 @@ fn xfs(bytes: &[u8]) -> Option<Superblock> {
     let (block_size, sector_size) = (u64::from(sb.be32(4)), usize::from(sb.be16(102)));
     let (block_shift, sector_shift, group_shift) = (sb.u8(120), sb.u8(121), sb.u8(124));
     let sized = |size: u64, shift: u8| (9..=16).contains(&shift) && size == 1 << shift;
-    if !sb.has(0, b"XFSB") || !sized(block_size, block_shift) || !sized(sector_size as u64, sector_shift) {
+    if !sb.has(0, b"XFSB")
+        || !sized(block_size, block_shift)
+        || !sized(sector_size as u64, sector_shift)
+    {
         return None;
     }
     // A sector larger than what was read cannot be summed. That happens only to copies, whose health is not used.
     let summed = bytes.get(..sector_size).filter(|_| sb.be16(100) & 0xf >= 5);
-    let good = summed.is_none_or(|sector| checksum_around(&CRC32C, sector, 224) == Some(sb.le32(224)));
+    let good =
+        summed.is_none_or(|sector| checksum_around(&CRC32C, sector, 224) == Some(sb.le32(224)));
     // The log's address holds a group number above a block number.
-    let log_offset = Some(sb.be64(48)).filter(|&start| start != 0 && group_shift < 32).and_then(|start| {
-        let group_start = (start >> group_shift).checked_mul(sb.be32(84).into())?;
-        group_start.checked_add(start & ((1 << group_shift) - 1))?.checked_mul(block_size)
-    });
+    let log_offset = Some(sb.be64(48))
+        .filter(|&start| start != 0 && group_shift < 32)
+        .and_then(|start| {
+            let group_start = (start >> group_shift).checked_mul(sb.be32(84).into())?;
+            group_start
+                .checked_add(start & ((1 << group_shift) - 1))?
+                .checked_mul(block_size)
+        });
     Some(Superblock {
         uuid: Uuid(sb.bytes(32)),
         block_size,
         size_bytes: sb.be64(8).saturating_mul(block_size),
-        health: if sb.u8(126) != 0 { Health::Unfinished } else { checked(good) },
-        detail: Detail::Xfs { log_offset, inode_percent: sb.u8(127) },
+        health: if sb.u8(126) != 0 {
+            Health::Unfinished
+        } else {
+            checked(good)
+        },
+        detail: Detail::Xfs {
+            log_offset,
+            inode_percent: sb.u8(127),
+        },
     })
 }
 
@@ -149,7 +191,10 @@ fn btrfs(bytes: &[u8]) -> Option<Superblock> {
     let sb = Fields(bytes.get(..4096)?);
     let finished = sb.has(0x40, b"_BHRfS_M");
     let block_size = u64::from(sb.le32(0x90));
-    if !(finished || sb.has(0x40, b"!BHRfS_M")) || !block_size.is_power_of_two() || !sb.le32(0x94).is_power_of_two() {
+    if !(finished || sb.has(0x40, b"!BHRfS_M"))
+        || !block_size.is_power_of_two()
+        || !sb.le32(0x94).is_power_of_two()
+    {
         return None;
     }
     // The kernel verifies the other kinds of checksum when it mounts.
@@ -158,7 +203,13 @@ fn btrfs(bytes: &[u8]) -> Option<Superblock> {
         uuid: Uuid(sb.bytes(0x20)),
         block_size,
         size_bytes: sb.le64(0xd1),
-        health: if finished { checked(good) } else { Health::Unfinished },
-        detail: Detail::Btrfs { device_id: sb.le64(0xc9) },
+        health: if finished {
+            checked(good)
+        } else {
+            Health::Unfinished
+        },
+        detail: Detail::Btrfs {
+            device_id: sb.le64(0xc9),
+        },
     })
 }

@@ -14,8 +14,10 @@ pub type Read<'a> = &'a dyn Fn(u64, usize) -> io::Result<Vec<u8>>;
 
 /// True if any of these superblocks, or a journal that one points to, may have been used.
 pub fn shows_use(signatures: &[Signature], read: Read<'_>) -> io::Result<bool> {
-    let has_temporary_primary =
-        signatures.iter().filter_map(Signature::primary).any(|primary| primary.health == Health::Unfinished);
+    let has_temporary_primary = signatures
+        .iter()
+        .filter_map(Signature::primary)
+        .any(|primary| primary.health == Health::Unfinished);
     let mut journals_read = Vec::new();
     for superblock in signatures.iter().filter_map(Signature::superblock) {
         let journal = match &superblock.detail {
@@ -24,12 +26,16 @@ pub fn shows_use(signatures: &[Signature], read: Read<'_>) -> io::Result<bool> {
             Detail::Xfs { log_offset, .. } => *log_offset,
             // mkfs.btrfs writes the real magic last, after a flush. What has it is whole, so it is kept whatever its
             // generation, which differs between versions of mkfs.
-            Detail::Btrfs { .. } if superblock.health != Health::Unfinished && !has_temporary_primary => {
+            Detail::Btrfs { .. }
+                if superblock.health != Health::Unfinished && !has_temporary_primary =>
+            {
                 return Ok(true);
             }
             Detail::Btrfs { .. } => None,
         };
-        let Some(offset) = journal.filter(|offset| !journals_read.contains(offset)) else { continue };
+        let Some(offset) = journal.filter(|offset| !journals_read.contains(offset)) else {
+            continue;
+        };
         journals_read.push(offset);
         let used = match superblock.detail {
             Detail::Xfs { .. } => xfs_log_was_used(&read(offset, XFS_LOG_SAMPLE)?, superblock.uuid),
@@ -44,7 +50,9 @@ pub fn shows_use(signatures: &[Signature], read: Read<'_>) -> io::Result<bool> {
 
 /// A mount does not touch the backup superblocks, so with the primary gone only the journal can tell of it.
 fn ext4_journal(superblock: &Superblock, ext4: &Ext4, read: Read<'_>) -> io::Result<Option<u64>> {
-    let offset = |high: u16, low: u32| (u64::from(high) << 32 | u64::from(low)).checked_mul(superblock.block_size);
+    let offset = |high: u16, low: u32| {
+        (u64::from(high) << 32 | u64::from(low)).checked_mul(superblock.block_size)
+    };
     let mut node = ext4.journal_map.to_vec();
     for _ in 0..3 {
         let fields = Fields(&node);
@@ -54,7 +62,9 @@ fn ext4_journal(superblock: &Superblock, ext4: &Ext4, read: Read<'_>) -> io::Res
         if fields.le16(6) == 0 {
             return Ok(offset(fields.le16(18), fields.le32(20)));
         }
-        let Some(child) = offset(fields.le16(20), fields.le32(16)) else { break };
+        let Some(child) = offset(fields.le16(20), fields.le32(16)) else {
+            break;
+        };
         node = read(child, BLOCK)?;
     }
     Ok(None)
@@ -69,7 +79,7 @@ pub fn ext4_journal_was_used(header: &[u8], uuid: Uuid) -> bool {
 /// mkfs writes one record, at block 0 of cycle 1. A mount that commits nothing adds only fillers of cycle 0.
 pub fn xfs_log_was_used(log: &[u8], uuid: Uuid) -> bool {
     const FIRST_RECORD: u64 = 1 << 32;
-    log.chunks(512)
-        .map(Fields)
-        .any(|record| record.be32(0) == 0xfeed_babe && record.has(304, &uuid.0) && record.be64(16) > FIRST_RECORD)
+    log.chunks(512).map(Fields).any(|record| {
+        record.be32(0) == 0xfeed_babe && record.has(304, &uuid.0) && record.be64(16) > FIRST_RECORD
+    })
 }

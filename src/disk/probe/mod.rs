@@ -75,7 +75,12 @@ struct Findings {
 }
 
 pub fn examine(device: &Device, plan: &Plan, facts: &Facts) -> Result<Verdict> {
-    let case = verdict::Case { volume_id: device.volume_id(), may_format: device.may_format(), plan, facts };
+    let case = verdict::Case {
+        volume_id: device.volume_id(),
+        may_format: device.may_format(),
+        plan,
+        facts,
+    };
     // A file system costs four reads. Only what may be formatted or must be explained gets the full survey.
     let mut findings = gather(device, sample::glance)?;
     if findings.marker.is_some() || findings.file_system().is_none() {
@@ -84,7 +89,9 @@ pub fn examine(device: &Device, plan: &Plan, facts: &Facts) -> Result<Verdict> {
     if findings.marker.is_some() {
         let read = |offset, length| read_anywhere(device, findings.size, offset, length);
         findings.shows_use = traces::shows_use(&findings.signatures, &read)
-            .or_exit(Exit::Refused, || "cannot tell whether the volume was used".into())?;
+            .or_exit(Exit::Refused, || {
+                "cannot tell whether the volume was used".into()
+            })?;
     }
     verdict::decide(&findings, &case).map_err(|refusal| refusal.explain(device, &findings))
 }
@@ -92,19 +99,27 @@ pub fn examine(device: &Device, plan: &Plan, facts: &Facts) -> Result<Verdict> {
 /// For `volinit format --erase` alone, where a person has said that whatever is there may go.
 pub fn permit_erase(device: &Device) -> Result<Permit> {
     let findings = gather(device, sample::survey)?;
-    verdict::permit(&findings, Grounds::Erase, device.may_format()).map_err(|why| why.explain(device, &findings))
+    verdict::permit(&findings, Grounds::Erase, device.may_format())
+        .map_err(|why| why.explain(device, &findings))
 }
 
 /// The primary superblocks, sound or not.
 pub fn primaries(device: &Device) -> Result<Vec<Superblock>> {
     let head = read_anywhere(device, device.size_bytes()?, 0, sample::PIECE as usize)
         .map_err(|cause| Error::new(Exit::Disk, cause.to_string()))?;
-    Ok(signature::scan(0, &head).iter().filter_map(Signature::primary).cloned().collect())
+    Ok(signature::scan(0, &head)
+        .iter()
+        .filter_map(Signature::primary)
+        .cloned()
+        .collect())
 }
 
 fn gather(device: &Device, ranges: fn(u64) -> Vec<Range<u64>>) -> Result<Findings> {
     let size = device.size_bytes()?;
-    let findings = Mutex::new(Findings { size, ..Findings::default() });
+    let findings = Mutex::new(Findings {
+        size,
+        ..Findings::default()
+    });
     sample::read(device, &ranges(size), |start, bytes| {
         let signatures = signature::scan(start, bytes);
         // A device may end in part of a block, too short to judge alone.
@@ -115,7 +130,9 @@ fn gather(device: &Device, ranges: fn(u64) -> Vec<Range<u64>>) -> Result<Finding
             .map(content::texture)
             .collect();
 
-        let mut findings = findings.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let mut findings = findings
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner());
         findings.signatures.extend(signatures);
         for (offset, texture) in (start..).step_by(BLOCK).zip(textures) {
             findings.content.note(offset, texture);
@@ -124,14 +141,27 @@ fn gather(device: &Device, ranges: fn(u64) -> Vec<Range<u64>>) -> Result<Finding
             findings.first_sector = crc32c(&bytes[..512]);
         }
         for (offset, _) in marker::PLACES {
-            let sector = offset.checked_sub(start).and_then(|at| bytes.get(usize::try_from(at).ok()?..));
-            let marker = sector.and_then(Marker::parse).map(|marker| (offset, marker));
+            let sector = offset
+                .checked_sub(start)
+                .and_then(|at| bytes.get(usize::try_from(at).ok()?..));
+            let marker = sector
+                .and_then(Marker::parse)
+                .map(|marker| (offset, marker));
             // Of two, the one at the higher place is the later: the volume has been enlarged.
-            findings.marker = findings.marker.take().into_iter().chain(marker).max_by_key(|(offset, _)| *offset);
+            findings.marker = findings
+                .marker
+                .take()
+                .into_iter()
+                .chain(marker)
+                .max_by_key(|(offset, _)| *offset);
         }
     })?;
-    let mut findings = findings.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner());
-    findings.signatures.sort_by_key(|signature| signature.offset);
+    let mut findings = findings
+        .into_inner()
+        .unwrap_or_else(|poisoned| poisoned.into_inner());
+    findings
+        .signatures
+        .sort_by_key(|signature| signature.offset);
     Ok(findings)
 }
 
@@ -141,7 +171,9 @@ fn read_anywhere(device: &Device, size: u64, offset: u64, length: usize) -> io::
         return Ok(Vec::new());
     }
     let start = offset - offset % BLOCK as u64;
-    let end = (offset + length as u64).next_multiple_of(BLOCK as u64).min(size);
+    let end = (offset + length as u64)
+        .next_multiple_of(BLOCK as u64)
+        .min(size);
     let mut buffer = Buffer::new((end - start) as usize);
     device.read(start, &mut buffer).map_err(io::Error::other)?;
     Ok(buffer[(offset - start) as usize..].to_vec())

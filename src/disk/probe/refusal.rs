@@ -69,7 +69,11 @@ impl Refusal {
                 format!("Enlarge it to {} or more", Bytes(marker::PLACES[1].1)),
             ),
         };
-        Error::new(Exit::Refused, format!("{device} {what}; nothing was written")).fix(fix)
+        Error::new(
+            Exit::Refused,
+            format!("{device} {what}; nothing was written"),
+        )
+        .fix(fix)
     }
 }
 
@@ -80,17 +84,26 @@ fn objection(why: Objection, erase: &str) -> (String, String) {
             format!("it was made from {source}, so it should hold data"),
             format!("Check that the source is the right one. {start_empty}"),
         ),
-        Objection::UsedBefore(record) => (record, format!("Find the volume that has the data. {start_empty}")),
-        Objection::Offline => {
-            ("volinit never formats while the cloud does not answer".into(), "Run it again once the cloud does".into())
-        }
-        Objection::ReadOnly => {
-            ("a read-only volume is never formatted".into(), "Bring it up once without --read-only".into())
-        }
-        Objection::Partition => {
-            ("volinit never formats a partition".into(), "Check --partition, or make the file system by hand".into())
-        }
-        Objection::Never => ("--format is `never`".into(), format!("Use --format auto, or run {erase}")),
+        Objection::UsedBefore(record) => (
+            record,
+            format!("Find the volume that has the data. {start_empty}"),
+        ),
+        Objection::Offline => (
+            "volinit never formats while the cloud does not answer".into(),
+            "Run it again once the cloud does".into(),
+        ),
+        Objection::ReadOnly => (
+            "a read-only volume is never formatted".into(),
+            "Bring it up once without --read-only".into(),
+        ),
+        Objection::Partition => (
+            "volinit never formats a partition".into(),
+            "Check --partition, or make the file system by hand".into(),
+        ),
+        Objection::Never => (
+            "--format is `never`".into(),
+            format!("Use --format auto, or run {erase}"),
+        ),
         Objection::NotTagged => (
             "--format is `tagged` and it lacks the tag volinit:format=allowed".into(),
             format!("Add the tag, or run {erase}"),
@@ -101,23 +114,44 @@ fn objection(why: Objection, erase: &str) -> (String, String) {
 fn evidence(findings: &Findings) -> String {
     let mut signatures: Vec<&Signature> = findings.signatures.iter().collect();
     // Backups are many, and say the least.
-    signatures.sort_by_key(|signature| signature.superblock().is_some() && signature.primary().is_none());
-    let mut found: Vec<String> = signatures.iter().take(MOST_LISTED).map(ToString::to_string).collect();
-    if let Some(more) = findings.signatures.len().checked_sub(MOST_LISTED).filter(|more| *more > 0) {
+    signatures
+        .sort_by_key(|signature| signature.superblock().is_some() && signature.primary().is_none());
+    let mut found: Vec<String> = signatures
+        .iter()
+        .take(MOST_LISTED)
+        .map(ToString::to_string)
+        .collect();
+    if let Some(more) = findings
+        .signatures
+        .len()
+        .checked_sub(MOST_LISTED)
+        .filter(|more| *more > 0)
+    {
         found.push(format!("{more} more"));
     }
     if let Some((offset, marker)) = &findings.marker {
-        found.push(format!("the marker of an interrupted format of {:?} at byte {offset}", marker.volume_id));
+        found.push(format!(
+            "the marker of an interrupted format of {:?} at byte {offset}",
+            marker.volume_id
+        ));
     }
     if findings.shows_use {
         found.push("signs that it has been used since".into());
     }
     if findings.signatures.is_empty() {
-        found.extend(match (findings.content.data, findings.content.noise, findings.content.zeros) {
-            (Some(data), ..) => Some(format!("data of no known format at byte {data}")),
-            (_, Some(noise), Some(zeros)) => Some(format!("random bytes at byte {noise} but zeros at byte {zeros}")),
-            _ => None,
-        });
+        found.extend(
+            match (
+                findings.content.data,
+                findings.content.noise,
+                findings.content.zeros,
+            ) {
+                (Some(data), ..) => Some(format!("data of no known format at byte {data}")),
+                (_, Some(noise), Some(zeros)) => Some(format!(
+                    "random bytes at byte {noise} but zeros at byte {zeros}"
+                )),
+                _ => None,
+            },
+        );
     }
     found.join(", ")
 }
@@ -131,22 +165,35 @@ fn advice(signatures: &[Signature], path: &str) -> String {
     let repair = |command: String| format!("Take a snapshot, then try `{command}`");
     match &chief.found {
         Found::Foreign(Foreign::Raid) => "Assemble the array with mdadm and mount that".into(),
-        Found::Foreign(Foreign::Mbr | Foreign::Gpt) => "Choose a partition with --partition N".into(),
-        _ if primaries > 1 => format!("Take a snapshot, then remove the stale signature; `wipefs {path}` lists them"),
-        Found::Foreign(Foreign::GptBackup) => "Take a snapshot, then restore the partition table with gdisk".into(),
+        Found::Foreign(Foreign::Mbr | Foreign::Gpt) => {
+            "Choose a partition with --partition N".into()
+        }
+        _ if primaries > 1 => {
+            format!("Take a snapshot, then remove the stale signature; `wipefs {path}` lists them")
+        }
+        Found::Foreign(Foreign::GptBackup) => {
+            "Take a snapshot, then restore the partition table with gdisk".into()
+        }
         Found::Foreign(Foreign::Luks | Foreign::LuksBackup) => {
             "Attach it with `volinit volume attach`, then use cryptsetup".into()
         }
-        Found::Foreign(Foreign::Lvm) => "Attach it with `volinit volume attach`, then use vgchange".into(),
+        Found::Foreign(Foreign::Lvm) => {
+            "Attach it with `volinit volume attach`, then use vgchange".into()
+        }
         Found::Foreign(_) => "Check that this is the right volume".into(),
         Found::FileSystem(sb) if sb.health == Health::Unfinished && primaries == 1 => {
             "A mkfs or a repair was cut short on it".into()
         }
         Found::FileSystem(sb) => match &sb.detail {
-            Detail::Ext4(_) => match signatures.iter().find(|signature| is_ext4_backup(signature)) {
-                Some(backup) => {
-                    repair(format!("e2fsck -b {} -B {} {path}", backup.offset / sb.block_size, sb.block_size))
-                }
+            Detail::Ext4(_) => match signatures
+                .iter()
+                .find(|signature| is_ext4_backup(signature))
+            {
+                Some(backup) => repair(format!(
+                    "e2fsck -b {} -B {} {path}",
+                    backup.offset / sb.block_size,
+                    sb.block_size
+                )),
                 None if primaries == 1 => repair(format!("e2fsck {path}")),
                 None => "Take a snapshot, then look for a lost partition table".into(),
             },
@@ -157,6 +204,7 @@ fn advice(signatures: &[Signature], path: &str) -> String {
 }
 
 fn is_ext4_backup(signature: &Signature) -> bool {
-    let is_home = |detail: &Detail| matches!(detail, Detail::Ext4(ext4) if ext4.home == signature.offset);
+    let is_home =
+        |detail: &Detail| matches!(detail, Detail::Ext4(ext4) if ext4.home == signature.offset);
     signature.primary().is_none() && signature.superblock().is_some_and(|sb| is_home(&sb.detail))
 }

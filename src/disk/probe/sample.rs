@@ -25,8 +25,13 @@ pub fn glance(size: u64) -> Vec<Range<u64>> {
 pub fn survey(size: u64) -> Vec<Range<u64>> {
     let powers = |base: u64| iter::successors(Some(1), move |power: &u64| power.checked_mul(base));
     // ext4 keeps backups in the groups that are powers of 3, 5 and 7. Groups are 128 MiB unless blocks are small.
-    let ext4_groups = [3, 5, 7].into_iter().flat_map(powers).map(|group| group.saturating_mul(128 * MIB));
-    let small_ext4_groups = [3, 5, 7].into_iter().flat_map(|group| [group * 8 * MIB, group * 32 * MIB]);
+    let ext4_groups = [3, 5, 7]
+        .into_iter()
+        .flat_map(powers)
+        .map(|group| group.saturating_mul(128 * MIB));
+    let small_ext4_groups = [3, 5, 7]
+        .into_iter()
+        .flat_map(|group| [group * 8 * MIB, group * 32 * MIB]);
     // XFS cuts a volume into 4, 16 or 32 groups of at most a block short of 1 TiB.
     let blocks = size / BLOCK as u64;
     let xfs_groups = [2, 4, 8, 16, 32].map(|count| blocks.div_ceil(count) * BLOCK as u64);
@@ -48,26 +53,48 @@ fn with_edges(size: u64, edge: u64, places: impl Iterator<Item = u64>) -> Vec<Ra
     let tail_start = (size.saturating_sub(edge) / block * block).max(head_end);
     // The last piece takes in any part of a block that the device ends with.
     let pieces = |Range { start, end }: Range<u64>| {
-        let starts = (start..end).step_by(PIECE as usize).filter(move |at| *at == start || end - at >= block);
-        starts.map(move |at| at..if end - at < PIECE + block { end } else { at + PIECE })
+        let starts = (start..end)
+            .step_by(PIECE as usize)
+            .filter(move |at| *at == start || end - at >= block);
+        starts.map(move |at| {
+            at..if end - at < PIECE + block {
+                end
+            } else {
+                at + PIECE
+            }
+        })
     };
-    let between = places.map(|place| place / block * block).filter(|place| (head_end..tail_start).contains(place));
-    let mut ranges: Vec<_> =
-        pieces(0..head_end).chain(between.map(|at| at..at + block)).chain(pieces(tail_start..size)).collect();
+    let between = places
+        .map(|place| place / block * block)
+        .filter(|place| (head_end..tail_start).contains(place));
+    let mut ranges: Vec<_> = pieces(0..head_end)
+        .chain(between.map(|at| at..at + block))
+        .chain(pieces(tail_start..size))
+        .collect();
     ranges.sort_by_key(|range| range.start);
     ranges.dedup();
     ranges
 }
 
 /// Hands each range's bytes to `visit`, in no order. The first failed read stops the rest.
-pub fn read(device: &Device, ranges: &[Range<u64>], visit: impl Fn(u64, &[u8]) + Sync) -> Result<()> {
+pub fn read(
+    device: &Device,
+    ranges: &[Range<u64>],
+    visit: impl Fn(u64, &[u8]) + Sync,
+) -> Result<()> {
     let queue = Mutex::new(ranges.iter());
-    let queue = || queue.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let queue = || {
+        queue
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
+    };
     let work = || {
         let mut buffer = Buffer::new(PIECE as usize + BLOCK);
         while let Some(range) = { queue().next() } {
             let bytes = &mut buffer[..(range.end - range.start) as usize];
-            device.read(range.start, bytes).inspect_err(|_| *queue() = [].iter())?;
+            device
+                .read(range.start, bytes)
+                .inspect_err(|_| *queue() = [].iter())?;
             visit(range.start, bytes);
         }
         Ok(())
@@ -79,7 +106,11 @@ pub fn read(device: &Device, ranges: &[Range<u64>], visit: impl Fn(u64, &[u8]) +
         let own = work();
         readers
             .into_iter()
-            .map(|reader| reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .map(|reader| {
+                reader
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
             .fold(own, Result::and)
     })
 }
@@ -94,10 +125,21 @@ mod tests {
         for _ in 0..500 {
             let size = (rng.u64(..) >> rng.u32(27..63)).max(1) * 512;
             let ranges = survey(size);
-            assert!(ranges.windows(2).all(|pair| pair[0].end <= pair[1].start), "{size}");
-            assert!(ranges.iter().all(|range| range.end <= size && range.end - range.start < PIECE + 4096), "{size}");
+            assert!(
+                ranges.windows(2).all(|pair| pair[0].end <= pair[1].start),
+                "{size}"
+            );
+            assert!(
+                ranges
+                    .iter()
+                    .all(|range| range.end <= size && range.end - range.start < PIECE + 4096),
+                "{size}"
+            );
             let within = |from: u64, to: u64| -> u64 {
-                ranges.iter().map(|range| range.end.min(to).saturating_sub(range.start.max(from))).sum()
+                ranges
+                    .iter()
+                    .map(|range| range.end.min(to).saturating_sub(range.start.max(from)))
+                    .sum()
             };
             assert_eq!(within(0, EDGE), EDGE.min(size));
             assert_eq!(within(size.saturating_sub(EDGE), size), EDGE.min(size));

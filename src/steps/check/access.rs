@@ -23,28 +23,52 @@ pub struct Access<'a> {
 impl<'a> Access<'a> {
     /// `None` if nothing more can be asked.
     pub fn check(context: &'a Context, findings: &mut Findings) -> Option<Self> {
-        let mut access =
-            Self { context, node: Node::default(), rehearses: false, may_list: false, is_silent: Cell::new(false) };
+        let mut access = Self {
+            context,
+            node: Node::default(),
+            rehearses: false,
+            may_list: false,
+            is_silent: Cell::new(false),
+        };
         match access.cloud().call(|provider, by| provider.node(by)) {
             Ok(node) => access.node = node,
             Err(error) => {
                 findings.fail(Topic::Metadata, error);
-                findings.unchecked(Topic::Credentials, "they are not tried without the metadata");
+                findings.unchecked(
+                    Topic::Credentials,
+                    "they are not tried without the metadata",
+                );
                 return None;
             }
         }
-        findings.ok(Topic::Metadata, format!("this is {} in the zone {}", access.node.id, access.node.zone));
-        match access.cloud().call(|provider, by| provider.standby_reason(by)) {
+        findings.ok(
+            Topic::Metadata,
+            format!(
+                "this is {} in the zone {}",
+                access.node.id, access.node.zone
+            ),
+        );
+        match access
+            .cloud()
+            .call(|provider, by| provider.standby_reason(by))
+        {
             Ok(None) => {}
-            Ok(Some(reason)) => {
-                findings.warn(Topic::Metadata, reason, "Put it in service; until then, up claims no volume")
-            }
+            Ok(Some(reason)) => findings.warn(
+                Topic::Metadata,
+                reason,
+                "Put it in service; until then, up claims no volume",
+            ),
             Err(error) => findings.fail(Topic::Metadata, error),
         }
         let signed_in = access.cloud().call(|provider, by| provider.sign_in(by));
-        let SignIn { origin, rehearses } = signed_in.map_err(|error| findings.fail(Topic::Credentials, error)).ok()?;
+        let SignIn { origin, rehearses } = signed_in
+            .map_err(|error| findings.fail(Topic::Credentials, error))
+            .ok()?;
         let accepted = origin.map(|origin| format!("the cloud accepts those from {origin}"));
-        findings.ok(Topic::Credentials, accepted.unwrap_or_else(|| "none are needed".into()));
+        findings.ok(
+            Topic::Credentials,
+            accepted.unwrap_or_else(|| "none are needed".into()),
+        );
         access.rehearses = rehearses;
         access.check_reading(findings);
         Some(access)
@@ -59,7 +83,10 @@ impl<'a> Access<'a> {
             match answer {
                 Some(Ok(())) => findings.ok(Topic::Permission, format!("may {what}")),
                 Some(Err(error)) => findings.fail(Topic::Permission, error),
-                None => findings.unchecked(Topic::Permission, format!("whether it may {what}: the cloud is silent")),
+                None => findings.unchecked(
+                    Topic::Permission,
+                    format!("whether it may {what}: the cloud is silent"),
+                ),
             }
         }
     }
@@ -77,10 +104,15 @@ impl<'a> Access<'a> {
     }
 
     /// `None` once the cloud has stopped answering.
-    pub fn ask<T>(&self, call: impl FnMut(&dyn Provider, Deadline) -> CloudResult<T>) -> Option<CloudResult<T>> {
+    pub fn ask<T>(
+        &self,
+        call: impl FnMut(&dyn Provider, Deadline) -> CloudResult<T>,
+    ) -> Option<CloudResult<T>> {
         let answer = (!self.is_silent.get()).then(|| self.cloud().call(call))?;
         self.give_up_if(
-            answer.as_ref().is_err_and(|error| matches!(error.fault(), Fault::Transient | Fault::Throttled)),
+            answer
+                .as_ref()
+                .is_err_and(|error| matches!(error.fault(), Fault::Transient | Fault::Throttled)),
         );
         Some(answer)
     }

@@ -107,26 +107,53 @@ impl Findings {
             _ => "Run volinit check -v to see each request",
         };
         let (message, fix) = error.into_parts();
-        self.add(topic, status, message, Some(fix.unwrap_or_else(|| general.into())));
+        self.add(
+            topic,
+            status,
+            message,
+            Some(fix.unwrap_or_else(|| general.into())),
+        );
     }
 
     /// Two checks can run into the same trouble, which is then told once.
     fn add(&mut self, topic: Topic, status: Status, message: String, fix: Option<String>) {
-        let is_repeat = |old: &Finding| old.volume == self.subject && old.status == status && old.message == message;
+        let is_repeat = |old: &Finding| {
+            old.volume == self.subject && old.status == status && old.message == message
+        };
         if !self.all.iter().any(is_repeat) {
-            self.all.push(Finding { volume: self.subject.clone(), topic, status, message, fix });
+            self.all.push(Finding {
+                volume: self.subject.clone(),
+                topic,
+                status,
+                message,
+                fix,
+            });
         }
     }
 
     pub fn failure(&self) -> Option<Exit> {
-        let mut failed = self.all.iter().filter(|finding| finding.status == Status::Failed).peekable();
+        let mut failed = self
+            .all
+            .iter()
+            .filter(|finding| finding.status == Status::Failed)
+            .peekable();
         failed.peek()?;
-        Some(if failed.any(|finding| finding.topic == Topic::Config) { Exit::Usage } else { Exit::Other })
+        Some(if failed.any(|finding| finding.topic == Topic::Config) {
+            Exit::Usage
+        } else {
+            Exit::Other
+        })
     }
 
     pub fn to_json(&self) -> Value {
         let object = |finding: &Finding| {
-            let Finding { volume, topic, status, message, fix } = finding;
+            let Finding {
+                volume,
+                topic,
+                status,
+                message,
+                fix,
+            } = finding;
             json!({"name": volume, "check": topic.name(), "status": status.name(), "message": message, "fix": fix})
         };
         self.all.iter().map(object).collect()
@@ -135,15 +162,41 @@ impl Findings {
     /// With `quiet`, only warnings and failures.
     pub fn to_text(&self, quiet: bool) -> String {
         let mut lines = Vec::new();
-        for finding in self.all.iter().filter(|finding| !quiet || finding.fix.is_some()) {
-            let volume = finding.volume.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+        for finding in self
+            .all
+            .iter()
+            .filter(|finding| !quiet || finding.fix.is_some())
+        {
+            let volume = finding
+                .volume
+                .as_ref()
+                .map(|name| format!("{name}: "))
+                .unwrap_or_default();
             let (status, topic) = (finding.status.name(), finding.topic.name());
-            lines.push(format!("{status:9}  {topic:12}  {volume}{}", logging::printable(&finding.message)));
-            lines.extend(finding.fix.iter().map(|fix| format!("{:25}fix: {}", "", logging::printable(fix))));
+            lines.push(format!(
+                "{status:9}  {topic:12}  {volume}{}",
+                logging::printable(&finding.message)
+            ));
+            lines.extend(
+                finding
+                    .fix
+                    .iter()
+                    .map(|fix| format!("{:25}fix: {}", "", logging::printable(fix))),
+            );
         }
-        let count = |status| self.all.iter().filter(|finding| finding.status == status).count();
-        let counts = [Status::Ok, Status::Unchecked, Status::Warning, Status::Failed]
-            .map(|status| format!("{} {}", count(status), status.name()));
+        let count = |status| {
+            self.all
+                .iter()
+                .filter(|finding| finding.status == status)
+                .count()
+        };
+        let counts = [
+            Status::Ok,
+            Status::Unchecked,
+            Status::Warning,
+            Status::Failed,
+        ]
+        .map(|status| format!("{} {}", count(status), status.name()));
         lines.extend((!quiet).then(|| counts.join(", ")));
         lines.join("\n")
     }

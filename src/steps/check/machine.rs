@@ -26,19 +26,33 @@ impl<'a> Expected<'a> {
         let is_restore = spec.options.from_snapshot.is_some() || spec.options.from_volume.is_some();
         let is_blank = match &located.report.volume {
             _ if matches!(located.next, Next::Create(_)) => Some(!is_restore),
-            volume => volume.as_ref().and_then(|volume| volume.source.as_ref()).map(|_| false),
+            volume => volume
+                .as_ref()
+                .and_then(|volume| volume.source.as_ref())
+                .map(|_| false),
         };
-        Self { device: located.device.as_ref(), is_known: true, is_blank }
+        Self {
+            device: located.device.as_ref(),
+            is_known: true,
+            is_blank,
+        }
     }
 
     /// `recorded` is the device of what this node last mounted.
     pub fn unknown(recorded: Option<&'a Device>) -> Self {
-        Self { device: recorded, is_known: recorded.is_some(), is_blank: None }
+        Self {
+            device: recorded,
+            is_known: recorded.is_some(),
+            is_blank: None,
+        }
     }
 }
 
 pub fn check(spec: &VolumeSpec, plan: &Plan, expected: Expected<'_>, findings: &mut Findings) {
-    let found = expected.device.and_then(|device| disk::peek(device, plan).ok()?).map(|found| found.kind);
+    let found = expected
+        .device
+        .and_then(|device| disk::peek(device, plan).ok()?)
+        .map(|found| found.kind);
     let is_blank = found.map(|_| false).or(expected.is_blank);
     let kind = found.unwrap_or_else(|| plan.new_fs());
     check_tools(plan, kind, is_blank, findings);
@@ -49,16 +63,33 @@ pub fn check(spec: &VolumeSpec, plan: &Plan, expected: Expected<'_>, findings: &
             Error::new(Exit::Disk, format!("this kernel has no {kind} driver"))
                 .fix("Install its module, or change --fs"),
         ),
-        None => findings.unchecked(Topic::Kernel, format!("{kind} is not loaded, and /lib/modules has no list")),
+        None => findings.unchecked(
+            Topic::Kernel,
+            format!("{kind} is not loaded, and /lib/modules has no list"),
+        ),
     }
     if plan.owner.is_some() || plan.fs_group.is_some() {
-        findings.judge(Topic::Owner, readiness::check_owner(plan).map(|()| "the user and group exist".into()));
+        findings.judge(
+            Topic::Owner,
+            readiness::check_owner(plan).map(|()| "the user and group exist".into()),
+        );
     }
-    check_mount_point(plan, Expected { is_blank, ..expected }, findings);
+    check_mount_point(
+        plan,
+        Expected {
+            is_blank,
+            ..expected
+        },
+        findings,
+    );
     if let Some(file) = &spec.env_file {
         let writable = readiness::check_writable(file.parent().unwrap_or(file));
-        let writable = writable.map_err(|error| error.fix("Choose another --env-file, such as one under /run"));
-        findings.judge(Topic::Files, writable.map(|()| format!("{} can be written", file.display())));
+        let writable = writable
+            .map_err(|error| error.fix("Choose another --env-file, such as one under /run"));
+        findings.judge(
+            Topic::Files,
+            writable.map(|()| format!("{} can be written", file.display())),
+        );
     }
 }
 
@@ -73,9 +104,15 @@ fn check_tools(plan: &Plan, kind: FsKind, is_blank: Option<bool>, findings: &mut
     for (tool, is_needed) in mkfs.into_iter().chain(fsck) {
         match tool {
             Ok(path) => findings.ok(Topic::Tools, format!("found {}", path.display())),
-            Err(error) => {
-                findings.problem(Topic::Tools, if is_needed { Status::Failed } else { Status::Warning }, error)
-            }
+            Err(error) => findings.problem(
+                Topic::Tools,
+                if is_needed {
+                    Status::Failed
+                } else {
+                    Status::Warning
+                },
+                error,
+            ),
         }
     }
 }
@@ -84,28 +121,50 @@ fn check_mount_point(plan: &Plan, expected: Expected<'_>, findings: &mut Finding
     let Some(mount) = plan.mount.as_ref().map(|mount| mount.display()) else {
         return findings.unchecked(Topic::MountPoint, "it is not known yet");
     };
-    if let Some(rival) = plan.mount.as_deref().and_then(|target| disk::fstab::rival(target, None)) {
+    if let Some(rival) = plan
+        .mount
+        .as_deref()
+        .and_then(|target| disk::fstab::rival(target, None))
+    {
         findings.problem(Topic::MountPoint, Status::Warning, rival);
     }
-    match disk::check_mount_point(plan, expected.device).and_then(|()| readiness::bare_mount_points(plan)) {
+    match disk::check_mount_point(plan, expected.device)
+        .and_then(|()| readiness::bare_mount_points(plan))
+    {
         Err(error) if error.exit == Exit::Refused && !expected.is_known => {
-            findings.unchecked(Topic::MountPoint, format!("whether what is mounted on {mount} is the right volume"));
+            findings.unchecked(
+                Topic::MountPoint,
+                format!("whether what is mounted on {mount} is the right volume"),
+            );
         }
         Err(error) => findings.fail(Topic::MountPoint, error),
         Ok(None) => findings.ok(Topic::MountPoint, format!("{mount} is usable")),
         Ok(Some(file)) if plan.existing_files == ExistingFiles::Hide => {
-            findings
-                .ok(Topic::MountPoint, format!("{mount} is usable; files such as {} will be hidden", file.display()));
+            findings.ok(
+                Topic::MountPoint,
+                format!(
+                    "{mount} is usable; files such as {} will be hidden",
+                    file.display()
+                ),
+            );
         }
         Ok(Some(file)) => {
             let what = format!("the mount point holds files, such as {}", file.display());
-            let (status, outcome) = match expected.is_blank.or((!may_format(plan)).then_some(false)) {
+            let (status, outcome) = match expected.is_blank.or((!may_format(plan)).then_some(false))
+            {
                 Some(true) => (Status::Failed, "so the new, blank volume would be refused"),
                 Some(false) => (Status::Warning, "which the volume would hide"),
-                None => (Status::Warning, "so the volume would be refused if it is blank"),
+                None => (
+                    Status::Warning,
+                    "so the volume would be refused if it is blank",
+                ),
             };
             let error = Error::new(Exit::Refused, format!("{what}, {outcome}"));
-            findings.problem(Topic::MountPoint, status, error.fix("Move them away, or use --existing-files hide"));
+            findings.problem(
+                Topic::MountPoint,
+                status,
+                error.fix("Move them away, or use --existing-files hide"),
+            );
         }
     }
 }
@@ -114,7 +173,10 @@ fn check_mount_point(plan: &Plan, expected: Expected<'_>, findings: &mut Finding
 pub fn check_host(globals: &Globals, findings: &mut Findings) {
     let state_dir = globals.state_dir();
     match readiness::check_writable(&state_dir) {
-        Ok(()) => findings.ok(Topic::Files, format!("the record can be kept in {}", state_dir.display())),
+        Ok(()) => findings.ok(
+            Topic::Files,
+            format!("the record can be kept in {}", state_dir.display()),
+        ),
         Err(error) => findings.warn(
             Topic::Files,
             format!("{error}, so there is no record and a reboot needs the cloud"),
@@ -122,13 +184,22 @@ pub fn check_host(globals: &Globals, findings: &mut Findings) {
         ),
     }
     match readiness::ebs_io_timeout() {
-        None => findings.ok(Topic::NvmeTimeout, "it does not apply: there is no EBS disk on NVMe"),
+        None => findings.ok(
+            Topic::NvmeTimeout,
+            "it does not apply: there is no EBS disk on NVMe",
+        ),
         Some((disk, limit)) if limit >= SAFE_NVME_TIMEOUT => {
-            findings.ok(Topic::NvmeTimeout, format!("{disk} waits {} s for I/O", limit.as_secs()));
+            findings.ok(
+                Topic::NvmeTimeout,
+                format!("{disk} waits {} s for I/O", limit.as_secs()),
+            );
         }
         Some((disk, limit)) => findings.warn(
             Topic::NvmeTimeout,
-            format!("{disk} gives up on I/O after {} s, so a stall of EBS becomes a disk error", limit.as_secs()),
+            format!(
+                "{disk} gives up on I/O after {} s, so a stall of EBS becomes a disk error",
+                limit.as_secs()
+            ),
             "Add nvme_core.io_timeout=4294967295 to the kernel command line",
         ),
     }

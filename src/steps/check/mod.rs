@@ -21,21 +21,35 @@ use crate::error::{Error, Exit, Result};
 pub fn check(globals: &Globals, specs: &[VolumeSpec]) -> Result<Findings> {
     super::require_root()?;
     let mut findings = Findings::default();
-    let context = Context::new(globals, None).map_err(|error| findings.fail(Topic::Config, error)).ok();
+    let context = Context::new(globals, None)
+        .map_err(|error| findings.fail(Topic::Config, error))
+        .ok();
     let is_cloud_needed = specs.iter().any(needs_cloud);
-    let access = context.as_ref().filter(|_| is_cloud_needed).and_then(|it| Access::check(it, &mut findings));
+    let access = context
+        .as_ref()
+        .filter(|_| is_cloud_needed)
+        .and_then(|it| Access::check(it, &mut findings));
     if is_cloud_needed && access.is_none() {
-        findings.unchecked(Topic::Permission, "no right was tried: the cloud cannot be asked");
+        findings.unchecked(
+            Topic::Permission,
+            "no right was tried: the cloud cannot be asked",
+        );
     }
     for spec in specs {
         findings.subject.clone_from(&spec.name);
         findings.judge(Topic::Config, check_config(context.as_ref(), spec));
         match (&context, access.as_ref()) {
-            (Some(context), access) if spec.selector.no_attach => by_id(context, access, spec, &mut findings),
-            (Some(context), Some(access)) if access.can_list() => by_selector(context, access, spec, &mut findings),
+            (Some(context), access) if spec.selector.no_attach => {
+                by_id(context, access, spec, &mut findings)
+            }
+            (Some(context), Some(access)) if access.can_list() => {
+                by_selector(context, access, spec, &mut findings)
+            }
             (context, access) => {
                 without_cloud(context.as_ref(), spec, &mut findings);
-                access.iter().for_each(|access| rights::check(access, spec, None, &mut findings));
+                access
+                    .iter()
+                    .for_each(|access| rights::check(access, spec, None, &mut findings));
             }
         }
     }
@@ -56,10 +70,17 @@ fn check_config(context: Option<&Context>, spec: &VolumeSpec) -> Result<String> 
     Ok(format!("the settings for {} are valid", spec.selector))
 }
 
-fn by_id(context: &Context, access: Option<&Access<'_>>, spec: &VolumeSpec, findings: &mut Findings) {
+fn by_id(
+    context: &Context,
+    access: Option<&Access<'_>>,
+    spec: &VolumeSpec,
+    findings: &mut Findings,
+) {
     match locate::locate(context, context.cloud(), spec) {
         Ok(all) => all.into_iter().for_each(|located| {
-            access.iter().for_each(|access| rights::check(access, spec, located.report.volume.as_ref(), findings));
+            access.iter().for_each(|access| {
+                rights::check(access, spec, located.report.volume.as_ref(), findings)
+            });
             inspect(context, spec, located, findings);
         }),
         Err(error) => unlocated(context, spec, error, findings),
@@ -70,13 +91,14 @@ fn by_selector(context: &Context, access: &Access<'_>, spec: &VolumeSpec, findin
     let parts = match survey(context, access.cloud(), spec, false) {
         Ok(Survey::Answered(parts)) => Ok(parts),
         // The record would carry a reboot, but not a replacement, so it passes nothing here.
-        Ok(Survey::Remembered(_)) => {
-            Err(Error::new(Exit::Cloud, "the cloud stopped answering").fix("The log says why; run this again"))
-        }
+        Ok(Survey::Remembered(_)) => Err(Error::new(Exit::Cloud, "the cloud stopped answering")
+            .fix("The log says why; run this again")),
         Err(error) => Err(error),
     };
     match parts {
-        Ok(parts) => parts.iter().for_each(|part| check_part(context, access, spec, part, findings)),
+        Ok(parts) => parts
+            .iter()
+            .for_each(|part| check_part(context, access, spec, part, findings)),
         Err(error) => {
             access.give_up_if(error.exit == Exit::Cloud);
             unlocated(context, spec, error, findings);
@@ -85,15 +107,31 @@ fn by_selector(context: &Context, access: &Access<'_>, spec: &VolumeSpec, findin
     }
 }
 
-fn check_part(context: &Context, access: &Access<'_>, spec: &VolumeSpec, part: &Part<'_>, findings: &mut Findings) {
+fn check_part(
+    context: &Context,
+    access: &Access<'_>,
+    spec: &VolumeSpec,
+    part: &Part<'_>,
+    findings: &mut Findings,
+) {
     let located = locate::by_look(context, spec, part);
-    let chosen = located.as_ref().ok().and_then(|located| located.report.volume.clone());
-    let would_create = located.as_ref().is_ok_and(|located| matches!(located.next, Next::Create(_)));
+    let chosen = located
+        .as_ref()
+        .ok()
+        .and_then(|located| located.report.volume.clone());
+    let would_create = located
+        .as_ref()
+        .is_ok_and(|located| matches!(located.next, Next::Create(_)));
     match located {
         Ok(located) => inspect(context, spec, located, findings),
         Err(error) => unlocated(context, spec, error, findings),
     }
-    rights::check(access, spec, chosen.as_ref().or(part.look.matches.first()), findings);
+    rights::check(
+        access,
+        spec,
+        chosen.as_ref().or(part.look.matches.first()),
+        findings,
+    );
     if spec.create && part.look.blocked.is_none() {
         rights::check_create(access, spec, &part.search, would_create, findings);
     }
@@ -107,7 +145,12 @@ fn inspect(context: &Context, spec: &VolumeSpec, located: Located, findings: &mu
     machine::check(spec, &plan, Expected::of(spec, &located), findings);
     let planned = preview::plan(context, spec, located, &mut report);
     findings.judge(Topic::Volume, planned.map(|()| describe(spec, &report)));
-    let is_doomed = |volume: &&Volume| volume.attachments.iter().any(|it| it.deleted_on_termination);
+    let is_doomed = |volume: &&Volume| {
+        volume
+            .attachments
+            .iter()
+            .any(|it| it.deleted_on_termination)
+    };
     if let Some(volume) = report.volume.as_ref().filter(is_doomed) {
         let what = format!("{} will be deleted when its instance terminates", volume.id);
         findings.warn(Topic::Volume, what, "Turn off its DeleteOnTermination");
@@ -116,7 +159,9 @@ fn inspect(context: &Context, spec: &VolumeSpec, located: Located, findings: &mu
 
 fn describe(spec: &VolumeSpec, report: &Report) -> String {
     let found = match (&report.volume, &report.device) {
-        (Some(volume), Some(device)) => format!("{} is attached as {}", volume.id, device.display()),
+        (Some(volume), Some(device)) => {
+            format!("{} is attached as {}", volume.id, device.display())
+        }
         (Some(volume), None) => format!("{} in {} is {}", volume.id, volume.zone, volume.status),
         (None, _) => format!("nothing matches {} yet", spec.selector),
     };
@@ -128,16 +173,31 @@ fn describe(spec: &VolumeSpec, report: &Report) -> String {
 
 fn unlocated(context: &Context, spec: &VolumeSpec, error: Error, findings: &mut Findings) {
     findings.fail(Topic::Volume, error);
-    let device = remembered(context, spec, None).pop().map(|(_, device)| device);
-    machine::check(spec, &spec.disk, Expected::unknown(device.as_ref()), findings);
+    let device = remembered(context, spec, None)
+        .pop()
+        .map(|(_, device)| device);
+    machine::check(
+        spec,
+        &spec.disk,
+        Expected::unknown(device.as_ref()),
+        findings,
+    );
 }
 
 fn without_cloud(context: Option<&Context>, spec: &VolumeSpec, findings: &mut Findings) {
     let mut what = format!("what {} matches: the cloud cannot be asked", spec.selector);
     let recorded = context.and_then(|context| remembered(context, spec, None).pop());
     if let Some((record, _)) = &recorded {
-        what += &format!(". A reboot would mount {} from this node's record; a replacement would not", record.volume);
+        what += &format!(
+            ". A reboot would mount {} from this node's record; a replacement would not",
+            record.volume
+        );
     }
     findings.unchecked(Topic::Volume, what);
-    machine::check(spec, &spec.disk, Expected::unknown(recorded.as_ref().map(|(_, device)| device)), findings);
+    machine::check(
+        spec,
+        &spec.disk,
+        Expected::unknown(recorded.as_ref().map(|(_, device)| device)),
+        findings,
+    );
 }

@@ -45,9 +45,16 @@ pub struct Pursuit<'a> {
 }
 
 impl<'a> Pursuit<'a> {
-    pub fn new(cloud: Cloud<'a>, selector: &'a Selector, instance: &'a str, volume: Volume, maybe_ours: bool) -> Self {
+    pub fn new(
+        cloud: Cloud<'a>,
+        selector: &'a Selector,
+        instance: &'a str,
+        volume: Volume,
+        maybe_ours: bool,
+    ) -> Self {
         // A short --timeout should still leave room for a second try.
-        let stuck_after = (cloud.deadline.left(cloud.now()) / 3).clamp(Duration::from_secs(5), STUCK_AFTER);
+        let stuck_after =
+            (cloud.deadline.left(cloud.now()) / 3).clamp(Duration::from_secs(5), STUCK_AFTER);
         Self {
             cloud,
             instance,
@@ -82,13 +89,18 @@ impl<'a> Pursuit<'a> {
             }
             waiting.say(self.cloud.now(), &awaited);
             let under_way = self.accepted > accepted_before
-                || self.state_here().is_some_and(|state| state != AttachmentState::Detaching);
+                || self
+                    .state_here()
+                    .is_some_and(|state| state != AttachmentState::Detaching);
             let unhurried = under_way && self.requested && !self.cancelling && by_serial;
             let interval = match unhurried || self.cloud.now() - self.asked_at > SETTLE_TIME {
                 true => CHECK_INTERVAL,
                 false => QUICK_CHECK_INTERVAL,
             };
-            if let Some(device) = self.device(host, jitter(interval).min(self.cloud.deadline.left(self.cloud.now())))? {
+            if let Some(device) = self.device(
+                host,
+                jitter(interval).min(self.cloud.deadline.left(self.cloud.now())),
+            )? {
                 return Ok(Outcome::Here(device));
             }
             if self.cloud.expired() {
@@ -99,28 +111,42 @@ impl<'a> Pursuit<'a> {
     }
 
     fn hint(&self) -> DeviceHint {
-        self.cloud.provider.device_hint(&self.volume, self.instance, self.selector.trust_device_path)
+        self.cloud.provider.device_hint(
+            &self.volume,
+            self.instance,
+            self.selector.trust_device_path,
+        )
     }
 
     fn state_here(&self) -> Option<AttachmentState> {
-        self.volume.attachment_to(self.instance).map(|attachment| attachment.state)
+        self.volume
+            .attachment_to(self.instance)
+            .map(|attachment| attachment.state)
     }
 
     /// Does what the latest description calls for.
     fn act<H: Host>(&mut self, host: &mut H) -> Result<Option<Outcome<H::Device>>> {
         let now = self.cloud.now();
-        let is_free = self.volume.state == VolumeState::Available && self.volume.attachments.is_empty();
+        let is_free =
+            self.volume.state == VolumeState::Available && self.volume.attachments.is_empty();
         // Cinder names no holder while an attachment is under way, so that may be ours.
-        let is_anonymous = self.volume.state == VolumeState::Busy && self.volume.holders().is_empty();
+        let is_anonymous =
+            self.volume.state == VolumeState::Busy && self.volume.holders().is_empty();
         if self.state_here().is_some() || is_free || is_anonymous {
             self.elsewhere_since = None;
         } else if now - *self.elsewhere_since.get_or_insert(now) >= SETTLE_TIME {
             return Ok(Some(Outcome::Lost(format!("it is {}", self.volume.status))));
         }
-        if self.state_here() == Some(AttachmentState::Attaching) && now - self.asked_at >= self.stuck_after {
+        if self.state_here() == Some(AttachmentState::Attaching)
+            && now - self.asked_at >= self.stuck_after
+        {
             self.cancel();
         }
-        if is_free { self.request(host) } else { Ok(None) }
+        if is_free {
+            self.request(host)
+        } else {
+            Ok(None)
+        }
     }
 
     fn request<H: Host>(&mut self, host: &mut H) -> Result<Option<Outcome<H::Device>>> {
@@ -130,10 +156,17 @@ impl<'a> Pursuit<'a> {
         let mut early = None;
         let answer = self.cloud.call(|provider, by| {
             if let Some(fault) = last_fault {
-                let device = host.device(&id, &hint, Duration::ZERO).ok().flatten().filter(|_| !self.cancelling);
+                let device = host
+                    .device(&id, &hint, Duration::ZERO)
+                    .ok()
+                    .flatten()
+                    .filter(|_| !self.cancelling);
                 // After a throttled pause, another node has probably taken it.
-                let is_outdated = fault == Fault::Throttled && self.selector.takes_any() && !self.maybe_ours;
-                early = device.map(Outcome::Here).or(is_outdated.then_some(Outcome::Outdated));
+                let is_outdated =
+                    fault == Fault::Throttled && self.selector.takes_any() && !self.maybe_ours;
+                early = device
+                    .map(Outcome::Here)
+                    .or(is_outdated.then_some(Outcome::Outdated));
                 if early.is_some() {
                     return Ok(());
                 }
@@ -153,15 +186,19 @@ impl<'a> Pursuit<'a> {
             Ok(()) if early.is_some() => Ok(early),
             Ok(()) => {
                 log::debug!("asked for {id} to be attached");
-                (self.accepted, self.cancelling, self.asked_at) = (self.accepted + 1, false, self.cloud.now());
+                (self.accepted, self.cancelling, self.asked_at) =
+                    (self.accepted + 1, false, self.cloud.now());
                 Ok(None)
             }
-            Err(error) if !matches!(error.fault(), Fault::Conflict | Fault::NotFound) => Err(error.into()),
+            Err(error) if !matches!(error.fault(), Fault::Conflict | Fault::NotFound) => {
+                Err(error.into())
+            }
             Err(_) if self.maybe_ours => Ok(None),
             // It may have been here all along, with the description out of date.
-            Err(error) => {
-                Ok(Some(self.device(host, Duration::ZERO)?.map_or(Outcome::Lost(error.summary()), Outcome::Here)))
-            }
+            Err(error) => Ok(Some(
+                self.device(host, Duration::ZERO)?
+                    .map_or(Outcome::Lost(error.summary()), Outcome::Here),
+            )),
         }
     }
 
@@ -170,15 +207,23 @@ impl<'a> Pursuit<'a> {
             return;
         }
         let (id, stuck) = (&self.volume.id, Took(self.cloud.now() - self.asked_at));
-        let once = self.cloud.if_allowed().at_most_once().within(QUICK_CHECK_INTERVAL);
+        let once = self
+            .cloud
+            .if_allowed()
+            .at_most_once()
+            .within(QUICK_CHECK_INTERVAL);
         match once.call(|provider, by| provider.detach(id, self.instance, false, by)) {
             Err(error) if error.fault() == Fault::Denied => {
-                log::warn!("{id} has been attaching for {stuck}, and cancelling that is not allowed: {error}");
+                log::warn!(
+                    "{id} has been attaching for {stuck}, and cancelling that is not allowed: {error}"
+                );
                 self.may_cancel = false;
             }
             Err(error) if error.fault() != Fault::Transient => log::debug!("{error}"),
             _ => {
-                log::warn!("{id} has been attaching for {stuck}; cancelling, to try again under another device name");
+                log::warn!(
+                    "{id} has been attaching for {stuck}; cancelling, to try again under another device name"
+                );
                 (self.cancelling, self.asked_at) = (true, self.cloud.now());
             }
         }
@@ -186,7 +231,10 @@ impl<'a> Pursuit<'a> {
 
     /// Whether there is a new description. The device is the proof, so a failed call is no error.
     fn refresh(&mut self) -> bool {
-        let Some(described) = self.cloud.glance(|provider, by| provider.volume(&self.volume.id, by)) else {
+        let Some(described) = self
+            .cloud
+            .glance(|provider, by| provider.volume(&self.volume.id, by))
+        else {
             return false;
         };
         let gone = || Volume {
@@ -197,7 +245,9 @@ impl<'a> Pursuit<'a> {
         };
         self.volume = described.unwrap_or_else(gone);
         // Still attached long after a cancel: the cancel never arrived, and the attachment finished.
-        if self.state_here() == Some(AttachmentState::Attached) && self.cloud.now() - self.asked_at >= SETTLE_TIME {
+        if self.state_here() == Some(AttachmentState::Attached)
+            && self.cloud.now() - self.asked_at >= SETTLE_TIME
+        {
             self.cancelling = false;
         }
         true
@@ -214,8 +264,12 @@ impl<'a> Pursuit<'a> {
     fn awaited(&self) -> String {
         let id = &self.volume.id;
         match (self.state_here(), self.volume.holders().as_slice()) {
-            (Some(AttachmentState::Attached), _) => format!("{id} is attached, but the kernel shows no device for it"),
-            (Some(AttachmentState::Detaching), _) => format!("{id} is detaching from this instance"),
+            (Some(AttachmentState::Attached), _) => {
+                format!("{id} is attached, but the kernel shows no device for it")
+            }
+            (Some(AttachmentState::Detaching), _) => {
+                format!("{id} is detaching from this instance")
+            }
             (None, holders @ [_, ..]) => format!("{id} is held by {}", holders.join(", ")),
             _ if self.accepted > 1 => format!("{id} is attaching, on try {}", self.accepted),
             _ => format!("{id} is attaching"),

@@ -50,12 +50,20 @@ pub struct Wait {
 
 impl Wait {
     pub fn new(exit: Exit, reason: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { reason: reason.into(), brief: false, exit, fix: fix.into() }
+        Self {
+            reason: reason.into(),
+            brief: false,
+            exit,
+            fix: fix.into(),
+        }
     }
 
     #[must_use]
     pub fn brief(self) -> Self {
-        Self { brief: true, ..self }
+        Self {
+            brief: true,
+            ..self
+        }
     }
 
     pub fn into_error(self) -> Error {
@@ -68,8 +76,13 @@ impl Wait {
 }
 
 pub fn choose<'a>(rules: &Rules<'_>, matches: &'a [Volume]) -> Result<Choice<'a>> {
-    let here: Vec<_> = matches.iter().filter(|volume| volume.attachment_to(rules.instance).is_some()).collect();
-    let recorded_here = here.iter().find(|volume| rules.recorded.is_some_and(|(id, _)| id == volume.id));
+    let here: Vec<_> = matches
+        .iter()
+        .filter(|volume| volume.attachment_to(rules.instance).is_some())
+        .collect();
+    let recorded_here = here
+        .iter()
+        .find(|volume| rules.recorded.is_some_and(|(id, _)| id == volume.id));
     let choice = match (recorded_here, here.as_slice(), matches) {
         (Some(volume), ..) => Choice::Take(volume),
         (None, [volume], _) if rules.takes_any => Choice::Take(volume),
@@ -91,12 +104,18 @@ fn the_only<'a>(rules: &Rules<'_>, volume: &'a Volume) -> Result<Choice<'a>> {
         return Ok(Choice::Take(volume));
     }
     if volume.state == VolumeState::Failed {
-        return Err(Error::new(Exit::Unavailable, format!("{id} is in the state {}", volume.status))
-            .fix("The cloud cannot attach it. Ask its operator, or delete it and restore a backup"));
+        return Err(Error::new(
+            Exit::Unavailable,
+            format!("{id} is in the state {}", volume.status),
+        )
+        .fix("The cloud cannot attach it. Ask its operator, or delete it and restore a backup"));
     }
     move_tags::refuse_superseded(volume)?;
     if let Some(zone) = rules.zone.filter(|zone| *zone != volume.zone) {
-        let reason = format!("{id} matches, but it is in the zone {} and this node is in {zone}", volume.zone);
+        let reason = format!(
+            "{id} matches, but it is in the zone {} and this node is in {zone}",
+            volume.zone
+        );
         let fix = format!(
             "Start the node in {}, or run volinit volume move {id} --zone {zone}; on OpenStack, --any-zone ignores zones",
             volume.zone
@@ -106,43 +125,84 @@ fn the_only<'a>(rules: &Rules<'_>, volume: &'a Volume) -> Result<Choice<'a>> {
     if let Some(wait) = move_tags::unfinished(volume) {
         return Ok(Choice::Wait(wait));
     }
-    Ok(if is_free(rules, volume) { Choice::Take(volume) } else { Choice::Wait(not_free(rules, volume)) })
+    Ok(if is_free(rules, volume) {
+        Choice::Take(volume)
+    } else {
+        Choice::Wait(not_free(rules, volume))
+    })
 }
 
 fn from_pool<'a>(rules: &Rules<'_>, matches: &'a [Volume]) -> Result<Choice<'a>> {
-    let (near, far): (Vec<_>, Vec<_>) =
-        matches.iter().partition(|volume| rules.zone.is_none_or(|zone| zone == volume.zone));
+    let (near, far): (Vec<_>, Vec<_>) = matches
+        .iter()
+        .partition(|volume| rules.zone.is_none_or(|zone| zone == volume.zone));
     if let Some(volume) = near.iter().find(|volume| rules.pinned == Some(&volume.id)) {
         return Ok(Choice::Take(volume));
     }
     // Each node has its own order, so that nodes rarely meet, and a rerun picks the same again.
     let preference = |volume: &&&Volume| {
         let id = Some(volume.id.as_str());
-        (volume.multi_attach, id != rules.recorded.map(|(id, _)| id), id != rules.favourite, spread(rules.instance, id))
+        (
+            volume.multi_attach,
+            id != rules.recorded.map(|(id, _)| id),
+            id != rules.favourite,
+            spread(rules.instance, id),
+        )
     };
-    let is_settled = |volume| move_tags::unfinished(volume).is_none() && move_tags::refuse_superseded(volume).is_ok();
-    if let Some(volume) =
-        near.iter().filter(|volume| is_free(rules, volume) && is_settled(volume)).min_by_key(preference)
+    let is_settled = |volume| {
+        move_tags::unfinished(volume).is_none() && move_tags::refuse_superseded(volume).is_ok()
+    };
+    if let Some(volume) = near
+        .iter()
+        .filter(|volume| is_free(rules, volume) && is_settled(volume))
+        .min_by_key(preference)
     {
         return Ok(Choice::Take(volume));
     }
-    if let Some(coming) = near.iter().find(|volume| volume.state == VolumeState::Creating) {
+    if let Some(coming) = near
+        .iter()
+        .find(|volume| volume.state == VolumeState::Creating)
+    {
         return Ok(Choice::Wait(not_free(rules, coming)));
     }
     let open_slots = race::open_slots(&near, rules.pool_size.filter(|_| rules.create).unwrap_or(0));
-    if let Some(slot) = open_slots.into_iter().min_by_key(|slot| spread(rules.instance, slot)) {
+    if let Some(slot) = open_slots
+        .into_iter()
+        .min_by_key(|slot| spread(rules.instance, slot))
+    {
         return Ok(create_unless_recorded(rules, Some(slot)));
     }
     Ok(Choice::Wait(match (near.as_slice(), far.as_slice()) {
-        ([], []) => return Ok(nothing_matches(&Rules { create: false, ..*rules })),
+        ([], []) => {
+            return Ok(nothing_matches(&Rules {
+                create: false,
+                ..*rules
+            }));
+        }
         ([], far) => {
             let zone = rules.zone.unwrap_or_default();
-            let reason = format!("no volume in the zone {zone} matches {}; elsewhere: {}", rules.wanted, list(far));
-            Wait::new(Exit::NoMatch, reason, "Add a volume in this zone, or start the node in one of those")
+            let reason = format!(
+                "no volume in the zone {zone} matches {}; elsewhere: {}",
+                rules.wanted,
+                list(far)
+            );
+            Wait::new(
+                Exit::NoMatch,
+                reason,
+                "Add a volume in this zone, or start the node in one of those",
+            )
         }
         (near, _) => {
-            let reason = format!("none of the volumes that match {} is free: {}", rules.wanted, list(near));
-            Wait::new(Exit::Unavailable, reason, "Stop a node that holds one, or add a volume to the pool")
+            let reason = format!(
+                "none of the volumes that match {} is free: {}",
+                rules.wanted,
+                list(near)
+            );
+            Wait::new(
+                Exit::Unavailable,
+                reason,
+                "Stop a node that holds one, or add a volume to the pool",
+            )
         }
     }))
 }
@@ -152,15 +212,29 @@ fn nothing_matches<'a>(rules: &Rules<'_>) -> Choice<'a> {
         return create_unless_recorded(rules, None);
     }
     let mut reason = format!("no volume matches {}", rules.wanted);
-    reason.extend(rules.recorded.map(|(id, file)| format!(", although this node last mounted {id} (see {file})")));
-    Choice::Wait(Wait::new(Exit::NoMatch, reason, "Check the region and the selector; tags are case-sensitive"))
+    reason.extend(
+        rules
+            .recorded
+            .map(|(id, file)| format!(", although this node last mounted {id} (see {file})")),
+    );
+    Choice::Wait(Wait::new(
+        Exit::NoMatch,
+        reason,
+        "Check the region and the selector; tags are case-sensitive",
+    ))
 }
 
 fn create_unless_recorded<'a>(rules: &Rules<'_>, slot: Option<u32>) -> Choice<'a> {
-    let Some((id, file)) = rules.recorded else { return Choice::Create { slot } };
-    let reason =
-        format!("no free volume matches {}, and none is created, because this node last mounted {id}", rules.wanted);
-    let fix = format!("Bring {id} back, or restore it. To start again with an empty volume, delete {file}");
+    let Some((id, file)) = rules.recorded else {
+        return Choice::Create { slot };
+    };
+    let reason = format!(
+        "no free volume matches {}, and none is created, because this node last mounted {id}",
+        rules.wanted
+    );
+    let fix = format!(
+        "Bring {id} back, or restore it. To start again with an empty volume, delete {file}"
+    );
     Choice::Wait(Wait::new(Exit::Refused, reason, fix))
 }
 
@@ -174,20 +248,35 @@ fn not_free(rules: &Rules<'_>, volume: &Volume) -> Wait {
     let id = &volume.id;
     let lost = rules.lost.iter().find(|(lost, _)| lost == id);
     let (reason, fix) = match (volume.holders().as_slice(), lost) {
-        ([], Some((_, why))) => {
-            (format!("{id} cannot be attached yet: {why}"), "Run it again, or raise --timeout".into())
-        }
-        ([], None) => (format!("{id} is {}", volume.status), "Run it again, or raise --timeout".into()),
+        ([], Some((_, why))) => (
+            format!("{id} cannot be attached yet: {why}"),
+            "Run it again, or raise --timeout".into(),
+        ),
+        ([], None) => (
+            format!("{id} is {}", volume.status),
+            "Run it again, or raise --timeout".into(),
+        ),
         (holders, _) => {
             let holders = holders.join(", ");
-            (format!("{id} is held by {holders}"), format!("Terminate {holders}, or run volinit down there"))
+            (
+                format!("{id} is held by {holders}"),
+                format!("Terminate {holders}, or run volinit down there"),
+            )
         }
     };
-    Wait { brief: volume.state == VolumeState::Creating, ..Wait::new(Exit::Unavailable, reason, fix) }
+    Wait {
+        brief: volume.state == VolumeState::Creating,
+        ..Wait::new(Exit::Unavailable, reason, fix)
+    }
 }
 
 fn ambiguous(rules: &Rules<'_>, volumes: &[&Volume]) -> Error {
-    let what = format!("{} volumes match {}: {}", volumes.len(), rules.wanted, list(volumes));
+    let what = format!(
+        "{} volumes match {}: {}",
+        volumes.len(),
+        rules.wanted,
+        list(volumes)
+    );
     Error::new(Exit::Ambiguous, what).fix(match rules.takes_any {
         true => "All of them are attached here: detach all but one",
         false => "Take the tags off all but one, add a --tag or --id, or use --pool if any will do",
@@ -195,10 +284,19 @@ fn ambiguous(rules: &Rules<'_>, volumes: &[&Volume]) -> Error {
 }
 
 pub fn refuse_multi_attach(volume: &Volume) -> Result<()> {
-    let on_standby = volume.attachments.iter().any(|it| it.zone.as_ref().is_some_and(|zone| *zone != volume.zone));
+    let on_standby = volume
+        .attachments
+        .iter()
+        .any(|it| it.zone.as_ref().is_some_and(|zone| *zone != volume.zone));
     if volume.multi_zone && (on_standby || volume.attachments.len() > 1) {
-        let what = format!("{} is a Multi-AZ volume that is attached outside its active zone, or twice", volume.id);
-        let fix = format!("Leave it attached to one instance in {}, or fail it over", volume.zone);
+        let what = format!(
+            "{} is a Multi-AZ volume that is attached outside its active zone, or twice",
+            volume.id
+        );
+        let fix = format!(
+            "Leave it attached to one instance in {}, or fail it over",
+            volume.zone
+        );
         return Err(Error::new(Exit::Refused, what).fix(fix));
     }
     if !volume.multi_attach {
@@ -206,7 +304,10 @@ pub fn refuse_multi_attach(volume: &Volume) -> Result<()> {
     }
     Err(Error::new(
         Exit::Refused,
-        format!("{} is a Multi-Attach volume, so nothing keeps two nodes from writing to it", volume.id),
+        format!(
+            "{} is a Multi-Attach volume, so nothing keeps two nodes from writing to it",
+            volume.id
+        ),
     )
     .fix("Turn Multi-Attach off, or use another volume"))
 }
@@ -214,10 +315,17 @@ pub fn refuse_multi_attach(volume: &Volume) -> Result<()> {
 fn list(volumes: &[&Volume]) -> String {
     let describe = |volume: &&Volume| match volume.holders().as_slice() {
         [] => format!("{} ({}, {})", volume.id, volume.zone, volume.status),
-        holders => format!("{} ({}, held by {})", volume.id, volume.zone, holders.join(", ")),
+        holders => format!(
+            "{} ({}, held by {})",
+            volume.id,
+            volume.zone,
+            holders.join(", ")
+        ),
     };
     let mut listed: Vec<_> = volumes.iter().take(MAX_LISTED).map(describe).collect();
-    listed.extend((volumes.len() > MAX_LISTED).then(|| format!("{} more", volumes.len() - MAX_LISTED)));
+    listed.extend(
+        (volumes.len() > MAX_LISTED).then(|| format!("{} more", volumes.len() - MAX_LISTED)),
+    );
     listed.join(", ")
 }
 
@@ -233,8 +341,15 @@ mod tests {
     use crate::cloud::Attachment;
 
     fn volume(id: &str, zone: &str, holder: Option<&str>) -> Volume {
-        let attachments = holder.map(|instance| Attachment { instance: instance.into(), ..Attachment::default() });
-        let state = if holder.is_some() { VolumeState::InUse } else { VolumeState::Available };
+        let attachments = holder.map(|instance| Attachment {
+            instance: instance.into(),
+            ..Attachment::default()
+        });
+        let state = if holder.is_some() {
+            VolumeState::InUse
+        } else {
+            VolumeState::Available
+        };
         Volume {
             id: id.into(),
             zone: zone.into(),
@@ -245,30 +360,82 @@ mod tests {
     }
 
     fn rules() -> Rules<'static> {
-        Rules { instance: "me", zone: Some("a"), ..Rules::default() }
+        Rules {
+            instance: "me",
+            zone: Some("a"),
+            ..Rules::default()
+        }
     }
 
     #[test]
     fn only_the_record_decides_between_two_matches() {
         let matches = [volume("v1", "a", Some("me")), volume("v2", "b", None)];
-        assert_eq!(choose(&rules(), &matches).unwrap_err().exit, Exit::Ambiguous);
-        assert_eq!(choose(&Rules { recorded: Some(("v1", "")), ..rules() }, &matches), Ok(Choice::Take(&matches[0])));
-        assert!(choose(&Rules { recorded: Some(("v2", "")), ..rules() }, &matches).is_err());
+        assert_eq!(
+            choose(&rules(), &matches).unwrap_err().exit,
+            Exit::Ambiguous
+        );
+        assert_eq!(
+            choose(
+                &Rules {
+                    recorded: Some(("v1", "")),
+                    ..rules()
+                },
+                &matches
+            ),
+            Ok(Choice::Take(&matches[0]))
+        );
+        assert!(
+            choose(
+                &Rules {
+                    recorded: Some(("v2", "")),
+                    ..rules()
+                },
+                &matches
+            )
+            .is_err()
+        );
     }
 
     #[test]
     fn nothing_is_created_beside_a_match_or_a_record() {
-        let create = Rules { create: true, ..rules() };
+        let create = Rules {
+            create: true,
+            ..rules()
+        };
         assert_eq!(choose(&create, &[]), Ok(Choice::Create { slot: None }));
-        assert!(matches!(choose(&create, &[volume("v1", "b", None)]), Ok(Choice::Wait(_))));
-        assert!(matches!(choose(&Rules { recorded: Some(("v1", "")), ..create }, &[]), Ok(Choice::Wait(_))));
+        assert!(matches!(
+            choose(&create, &[volume("v1", "b", None)]),
+            Ok(Choice::Wait(_))
+        ));
+        assert!(matches!(
+            choose(
+                &Rules {
+                    recorded: Some(("v1", "")),
+                    ..create
+                },
+                &[]
+            ),
+            Ok(Choice::Wait(_))
+        ));
     }
 
     #[test]
     fn a_pool_settles_its_pinned_volume_first() {
         let matches = [volume("v1", "a", None), volume("v2", "a", Some("other"))];
-        let pool = Rules { takes_any: true, ..rules() };
+        let pool = Rules {
+            takes_any: true,
+            ..rules()
+        };
         assert_eq!(choose(&pool, &matches), Ok(Choice::Take(&matches[0])));
-        assert_eq!(choose(&Rules { pinned: Some("v2"), ..pool }, &matches), Ok(Choice::Take(&matches[1])));
+        assert_eq!(
+            choose(
+                &Rules {
+                    pinned: Some("v2"),
+                    ..pool
+                },
+                &matches
+            ),
+            Ok(Choice::Take(&matches[1]))
+        );
     }
 }

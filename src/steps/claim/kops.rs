@@ -52,26 +52,41 @@ impl Scope {
         // The instance's role tag also lands on its other disks.
         let is_member = membership != Membership::default();
         Ok(is_member
-            && self.etcd_clusters.as_ref().is_none_or(|wanted| !wanted.is_disjoint(&membership.etcd_clusters())))
+            && self
+                .etcd_clusters
+                .as_ref()
+                .is_none_or(|wanted| !wanted.is_disjoint(&membership.etcd_clusters())))
     }
 }
 
 impl Membership {
     pub fn parse(tags: &Tags) -> Result<Self, String> {
         let not_a_number = |id| format!("its tag {MASTER_ID_TAG} is \"{id}\", not a number");
-        let master_id =
-            tags.get(MASTER_ID_TAG).map(|id| id.trim().parse().map_err(|_| not_a_number(id))).transpose()?;
-        let etcd_tags = tags.iter().filter_map(|(key, value)| Some((key.strip_prefix(ETCD_TAG_PREFIX)?, value)));
+        let master_id = tags
+            .get(MASTER_ID_TAG)
+            .map(|id| id.trim().parse().map_err(|_| not_a_number(id)))
+            .transpose()?;
+        let etcd_tags = tags
+            .iter()
+            .filter_map(|(key, value)| Some((key.strip_prefix(ETCD_TAG_PREFIX)?, value)));
         let etcd = etcd_tags.map(|(cluster, value)| {
-            EtcdMember::parse(cluster, value)
-                .ok_or_else(|| format!("its tag {ETCD_TAG_PREFIX}{cluster} is \"{value}\", not of the form a/a,b,c"))
+            EtcdMember::parse(cluster, value).ok_or_else(|| {
+                format!(
+                    "its tag {ETCD_TAG_PREFIX}{cluster} is \"{value}\", not of the form a/a,b,c"
+                )
+            })
         });
-        Ok(Self { master_id, etcd: etcd.collect::<Result<_, _>>()? })
+        Ok(Self {
+            master_id,
+            etcd: etcd.collect::<Result<_, _>>()?,
+        })
     }
 
     fn etcd_clusters(&self) -> BTreeSet<String> {
         let names = self.etcd.iter().map(|member| member.cluster.clone());
-        names.chain(self.etcd.is_empty().then(String::new)).collect()
+        names
+            .chain(self.etcd.is_empty().then(String::new))
+            .collect()
     }
 }
 
@@ -80,18 +95,31 @@ impl EtcdMember {
         let (member, list) = value.split_once('/')?;
         let peers: Vec<_> = list.split(',').map(|peer| peer.trim().to_owned()).collect();
         let member = member.trim().to_owned();
-        let valid =
-            !cluster.is_empty() && !list.contains('/') && peers.contains(&member) && !peers.contains(&String::new());
-        valid.then(|| Self { cluster: cluster.into(), member, peers })
+        let valid = !cluster.is_empty()
+            && !list.contains('/')
+            && peers.contains(&member)
+            && !peers.contains(&String::new());
+        valid.then(|| Self {
+            cluster: cluster.into(),
+            member,
+            peers,
+        })
     }
 }
 
 /// The cluster that an instance's tags name.
 pub fn cluster_of(tags: &Tags) -> Result<Option<String>> {
-    let current = tags.keys().filter_map(|key| key.strip_prefix(CLUSTER_TAG_PREFIX));
-    let names: BTreeSet<_> = current.chain(tags.get(OLD_CLUSTER_TAG).map(String::as_str)).collect();
+    let current = tags
+        .keys()
+        .filter_map(|key| key.strip_prefix(CLUSTER_TAG_PREFIX));
+    let names: BTreeSet<_> = current
+        .chain(tags.get(OLD_CLUSTER_TAG).map(String::as_str))
+        .collect();
     if names.len() > 1 {
-        let what = format!("this instance is tagged for several clusters: {}", Vec::from_iter(names).join(", "));
+        let what = format!(
+            "this instance is tagged for several clusters: {}",
+            Vec::from_iter(names).join(", ")
+        );
         return Err(Error::new(Exit::Ambiguous, what).fix("Remove all but one of those tags"));
     }
     Ok(names.first().map(|name| (*name).to_owned()))
@@ -107,28 +135,63 @@ pub fn split<'a>(
     let mut patience = Patience::new(cloud);
     loop {
         let served = |volume: &Volume| Some(Membership::parse(&volume.tags).ok()?.etcd_clusters());
-        let near: Vec<_> = look.matches.iter().filter(|volume| search.is_in_zone(volume)).filter_map(served).collect();
+        let near: Vec<_> = look
+            .matches
+            .iter()
+            .filter(|volume| search.is_in_zone(volume))
+            .filter_map(served)
+            .collect();
         if let Some(Scope { cluster, .. }) = search.kops.as_ref().filter(|_| !near.is_empty()) {
-            let groups = group(near.into_iter().chain(mounted_before.iter().map(|name| [name.clone()].into())));
+            let groups = group(
+                near.into_iter()
+                    .chain(mounted_before.iter().map(|name| [name.clone()].into())),
+            );
             let anywhere: BTreeSet<_> = look.matches.iter().filter_map(served).flatten().collect();
-            for name in anywhere.iter().filter(|name| !name.is_empty() && groups.iter().all(|it| !it.contains(*name))) {
-                log::warn!("the etcd cluster {name} has volumes only in other zones, so this node mounts none for it");
+            for name in anywhere
+                .iter()
+                .filter(|name| !name.is_empty() && groups.iter().all(|it| !it.contains(*name)))
+            {
+                log::warn!(
+                    "the etcd cluster {name} has volumes only in other zones, so this node mounts none for it"
+                );
             }
             let part = |names: BTreeSet<String>| {
-                let name = names.iter().min_by_key(|name| rank(name)).cloned().unwrap_or_default();
-                let scope = Scope { cluster: cluster.clone(), etcd_clusters: Some(names) };
-                let matches = look.matches.iter().filter(|volume| scope.covers(volume) == Ok(true)).cloned().collect();
+                let name = names
+                    .iter()
+                    .min_by_key(|name| rank(name))
+                    .cloned()
+                    .unwrap_or_default();
+                let scope = Scope {
+                    cluster: cluster.clone(),
+                    etcd_clusters: Some(names),
+                };
+                let matches = look
+                    .matches
+                    .iter()
+                    .filter(|volume| scope.covers(volume) == Ok(true))
+                    .cloned()
+                    .collect();
                 let mut search = search.clone();
                 search.kops = Some(scope);
-                (name, search, Look { matches, ..Look::default() })
+                (
+                    name,
+                    search,
+                    Look {
+                        matches,
+                        ..Look::default()
+                    },
+                )
             };
             return Ok(groups.into_iter().map(part).collect());
         }
         let cluster = search.kops.as_ref().map_or("", |scope| &scope.cluster);
-        let reason = format!("the kops cluster {cluster} has no control-plane volume in the zone {}", search.node.zone);
-        patience.wait(
-            look.blocked.unwrap_or_else(|| Wait::new(Exit::NoMatch, reason, "Check the volumes' tags and zones")),
-        )?;
+        let reason = format!(
+            "the kops cluster {cluster} has no control-plane volume in the zone {}",
+            search.node.zone
+        );
+        patience.wait(look.blocked.unwrap_or_else(|| {
+            Wait::new(Exit::NoMatch, reason, "Check the volumes' tags and zones")
+        }))?;
         look = search.look(cloud)?;
     }
 }
@@ -137,7 +200,9 @@ pub fn split<'a>(
 fn group(volumes: impl Iterator<Item = BTreeSet<String>>) -> Vec<BTreeSet<String>> {
     let mut groups: Vec<BTreeSet<String>> = Vec::new();
     for names in volumes {
-        let overlapping = groups.extract_if(.., |group| !group.is_disjoint(&names)).flatten();
+        let overlapping = groups
+            .extract_if(.., |group| !group.is_disjoint(&names))
+            .flatten();
         let merged = overlapping.chain(names.iter().cloned()).collect();
         groups.push(merged);
     }
@@ -153,8 +218,16 @@ pub fn rank(etcd_cluster: &str) -> (bool, String) {
 /// By the volume's name where the cloud has names, as etcd-manager does.
 pub fn mount_point(volume: &Volume, root: Option<&Path>) -> PathBuf {
     let is_one_component = |name: &&String| !name.is_empty() && !name.contains(['/', '\0']);
-    let name = volume.name.as_ref().filter(is_one_component).unwrap_or(&volume.id);
-    let parent = if files::under(root, Path::new("/mnt/disks")).is_dir() { "/mnt/disks" } else { "/mnt" };
+    let name = volume
+        .name
+        .as_ref()
+        .filter(is_one_component)
+        .unwrap_or(&volume.id);
+    let parent = if files::under(root, Path::new("/mnt/disks")).is_dir() {
+        "/mnt/disks"
+    } else {
+        "/mnt"
+    };
     Path::new(parent).join(format!("master-{name}"))
 }
 
@@ -164,7 +237,10 @@ mod tests {
 
     #[test]
     fn the_member_must_be_among_its_peers() {
-        assert_eq!(EtcdMember::parse("main", "b/a,b,c").unwrap().peers, ["a", "b", "c"]);
+        assert_eq!(
+            EtcdMember::parse("main", "b/a,b,c").unwrap().peers,
+            ["a", "b", "c"]
+        );
         for value in ["", "a", "/", "d/a,b", "a/a/b", "a/a,,b"] {
             assert_eq!(EtcdMember::parse("main", value), None, "{value}");
         }
@@ -172,8 +248,21 @@ mod tests {
 
     #[test]
     fn clusters_that_share_a_volume_are_one_claim() {
-        let set = |names: &[&str]| names.iter().map(|name| (*name).to_owned()).collect::<BTreeSet<_>>();
-        let volumes = [set(&["cilium"]), set(&["events"]), set(&["main"]), set(&["events", "main"])];
-        assert_eq!(group(volumes.into_iter()), [set(&["events", "main"]), set(&["cilium"])]);
+        let set = |names: &[&str]| {
+            names
+                .iter()
+                .map(|name| (*name).to_owned())
+                .collect::<BTreeSet<_>>()
+        };
+        let volumes = [
+            set(&["cilium"]),
+            set(&["events"]),
+            set(&["main"]),
+            set(&["events", "main"]),
+        ];
+        assert_eq!(
+            group(volumes.into_iter()),
+            [set(&["events", "main"]), set(&["cilium"])]
+        );
     }
 }

@@ -27,13 +27,15 @@ pub enum Stage {
 
 impl Stage {
     pub fn of(tags: &Tags) -> Option<Self> {
-        Some(match tags.get(STAGE_TAG)?.split(':').collect::<Vec<_>>()[..] {
-            ["1", "started"] => Self::Started,
-            ["1", "to", copy] => Self::To(copy.into()),
-            ["1", "draft-of", source] => Self::DraftOf(source.into()),
-            ["1", "from", source] => Self::From(source.into()),
-            _ => Self::Unknown,
-        })
+        Some(
+            match tags.get(STAGE_TAG)?.split(':').collect::<Vec<_>>()[..] {
+                ["1", "started"] => Self::Started,
+                ["1", "to", copy] => Self::To(copy.into()),
+                ["1", "draft-of", source] => Self::DraftOf(source.into()),
+                ["1", "from", source] => Self::From(source.into()),
+                _ => Self::Unknown,
+            },
+        )
     }
 
     pub fn value(&self) -> String {
@@ -53,8 +55,12 @@ impl Stage {
 
 /// The tags as they would be with none set aside.
 pub fn put_back(tags: &Tags) -> Tags {
-    let aside = tags.iter().filter_map(|(key, value)| Some((key.strip_prefix(ASIDE_PREFIX)?, value)));
-    let in_place = tags.iter().filter(|(key, _)| !key.starts_with(ASIDE_PREFIX));
+    let aside = tags
+        .iter()
+        .filter_map(|(key, value)| Some((key.strip_prefix(ASIDE_PREFIX)?, value)));
+    let in_place = tags
+        .iter()
+        .filter(|(key, _)| !key.starts_with(ASIDE_PREFIX));
     let mut all = Tags::new();
     for (key, value) in aside.chain(in_place.map(|(key, value)| (key.as_str(), value))) {
         all.insert(key.into(), value.clone());
@@ -68,11 +74,14 @@ pub fn unfinished(volume: &Volume) -> Option<Wait> {
     let (reason, fix) = match Stage::of(&volume.tags)? {
         Stage::Started => (
             format!("{id} is being moved to another zone"),
-            format!("Let volinit volume move finish, or call it off with volinit volume move {id} --zone {zone}"),
+            format!(
+                "Let volinit volume move finish, or call it off with volinit volume move {id} --zone {zone}"
+            ),
         ),
-        Stage::DraftOf(source) => {
-            (format!("{id} is an unfinished copy of {source}"), format!("Run volinit volume move {source} again"))
-        }
+        Stage::DraftOf(source) => (
+            format!("{id} is an unfinished copy of {source}"),
+            format!("Run volinit volume move {source} again"),
+        ),
         _ => return None,
     };
     Some(Wait::new(Exit::Unavailable, reason, fix))
@@ -80,9 +89,16 @@ pub fn unfinished(volume: &Volume) -> Option<Wait> {
 
 /// The source of a finished move holds old data.
 pub fn refuse_superseded(volume: &Volume) -> Result<()> {
-    let Some(Stage::To(copy)) = Stage::of(&volume.tags) else { return Ok(()) };
-    Err(Error::new(Exit::Refused, format!("{} was moved to {copy}, so its data may be old", volume.id))
-        .fix(format!("Use {copy}. To go back to the old data, remove the tag {STAGE_TAG}")))
+    let Some(Stage::To(copy)) = Stage::of(&volume.tags) else {
+        return Ok(());
+    };
+    Err(Error::new(
+        Exit::Refused,
+        format!("{} was moved to {copy}, so its data may be old", volume.id),
+    )
+    .fix(format!(
+        "Use {copy}. To go back to the old data, remove the tag {STAGE_TAG}"
+    )))
 }
 
 #[cfg(test)]
@@ -98,8 +114,14 @@ mod tests {
             ("1:draft-of:vol-1", Stage::DraftOf(id())),
             ("1:from:vol-1", Stage::From(id())),
         ] {
-            assert_eq!((stage.value().as_str(), Stage::of(&stage.tag())), (text, Some(stage)));
+            assert_eq!(
+                (stage.value().as_str(), Stage::of(&stage.tag())),
+                (text, Some(stage))
+            );
         }
-        assert_eq!(Stage::of(&[(STAGE_TAG.into(), "2:started".into())].into()), Some(Stage::Unknown));
+        assert_eq!(
+            Stage::of(&[(STAGE_TAG.into(), "2:started".into())].into()),
+            Some(Stage::Unknown)
+        );
     }
 }

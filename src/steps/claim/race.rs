@@ -12,12 +12,17 @@ pub const SLOT_TAG: &str = "volinit:slot";
 
 /// Stands for what a volume was created for: these tags, and this place in a pool.
 pub fn purpose(tags: &[TagFilter], slot: Option<u32>) -> String {
-    let mut tags: Vec<_> =
-        tags.iter().map(|tag| (tag.key.as_str(), tag.value.as_deref().unwrap_or_default())).collect();
+    let mut tags: Vec<_> = tags
+        .iter()
+        .map(|tag| (tag.key.as_str(), tag.value.as_deref().unwrap_or_default()))
+        .collect();
     tags.sort_unstable();
     tags.dedup();
     let slot = slot.map(|slot| slot.to_string()).unwrap_or_default();
-    let parts = tags.into_iter().flat_map(|(key, value)| [key, value]).chain([slot.as_str()]);
+    let parts = tags
+        .into_iter()
+        .flat_map(|(key, value)| [key, value])
+        .chain([slot.as_str()]);
     files::fingerprint(&parts.collect::<Vec<_>>())
 }
 
@@ -45,22 +50,34 @@ pub fn winner_over<'a>(
     pool: bool,
     is_new: bool,
 ) -> Option<&'a Volume> {
-    let purpose = volume.attachments.is_empty().then(|| pending(volume, tags, pool))??;
-    rivals.into_iter().filter(|rival| rival.id != volume.id).find(|rival| {
-        let stage = mark(rival).filter(|(_, theirs)| *theirs == purpose).map(|(stage, _)| stage);
-        let older = (rival.created, &rival.id) < (volume.created, &volume.id);
-        match stage {
-            _ if pool && rival.zone != volume.zone => false,
-            Some(stage) => stage == "settled" || !rival.attachments.is_empty() || older,
-            None => is_new && older && !pool,
-        }
-    })
+    let purpose = volume
+        .attachments
+        .is_empty()
+        .then(|| pending(volume, tags, pool))??;
+    rivals
+        .into_iter()
+        .filter(|rival| rival.id != volume.id)
+        .find(|rival| {
+            let stage = mark(rival)
+                .filter(|(_, theirs)| *theirs == purpose)
+                .map(|(stage, _)| stage);
+            let older = (rival.created, &rival.id) < (volume.created, &volume.id);
+            match stage {
+                _ if pool && rival.zone != volume.zone => false,
+                Some(stage) => stage == "settled" || !rival.attachments.is_empty() || older,
+                None => is_new && older && !pool,
+            }
+        })
 }
 
 /// The places in a pool that may still be filled. Racing nodes reach the same answer, or a part of it.
 pub fn open_slots(members: &[&Volume], size: u32) -> Vec<u32> {
-    let taken: std::collections::BTreeSet<_> = members.iter().filter_map(|volume| slot(volume)).collect();
-    (0..size).filter(|slot| !taken.contains(slot)).take((size as usize).saturating_sub(members.len())).collect()
+    let taken: std::collections::BTreeSet<_> =
+        members.iter().filter_map(|volume| slot(volume)).collect();
+    (0..size)
+        .filter(|slot| !taken.contains(slot))
+        .take((size as usize).saturating_sub(members.len()))
+        .collect()
 }
 
 #[cfg(test)]
@@ -70,9 +87,19 @@ mod tests {
     use super::*;
 
     fn made(id: &str, second: u64, stage: Option<&str>) -> Volume {
-        let mark = stage.map(|stage| (CREATE_TAG.to_owned(), format!("{stage}:{}", purpose(&[], None))));
+        let mark = stage.map(|stage| {
+            (
+                CREATE_TAG.to_owned(),
+                format!("{stage}:{}", purpose(&[], None)),
+            )
+        });
         let created = Some(UNIX_EPOCH + Duration::from_secs(second));
-        Volume { id: id.into(), created, tags: mark.into_iter().collect(), ..Volume::default() }
+        Volume {
+            id: id.into(),
+            created,
+            tags: mark.into_iter().collect(),
+            ..Volume::default()
+        }
     }
 
     fn losers(matches: &[Volume]) -> Vec<&str> {
@@ -85,9 +112,18 @@ mod tests {
 
     #[test]
     fn the_oldest_wins_unless_another_is_in_use() {
-        assert_eq!(losers(&[made("a", 2, Some("pending")), made("b", 1, Some("pending"))]), ["a"]);
-        assert_eq!(losers(&[made("a", 2, Some("settled")), made("b", 1, Some("pending"))]), ["b"]);
-        assert_eq!(losers(&[made("new", 2, Some("pending")), made("b", 1, None)]), ["new"]);
+        assert_eq!(
+            losers(&[made("a", 2, Some("pending")), made("b", 1, Some("pending"))]),
+            ["a"]
+        );
+        assert_eq!(
+            losers(&[made("a", 2, Some("settled")), made("b", 1, Some("pending"))]),
+            ["b"]
+        );
+        assert_eq!(
+            losers(&[made("new", 2, Some("pending")), made("b", 1, None)]),
+            ["new"]
+        );
     }
 
     #[test]
@@ -99,7 +135,10 @@ mod tests {
 
     #[test]
     fn members_without_a_slot_use_up_the_highest() {
-        let slotted = Volume { tags: [(SLOT_TAG.into(), "1".into())].into(), ..Volume::default() };
+        let slotted = Volume {
+            tags: [(SLOT_TAG.into(), "1".into())].into(),
+            ..Volume::default()
+        };
         assert_eq!(open_slots(&[&Volume::default(), &slotted], 4), [0, 2]);
         assert!(open_slots(&[&slotted], 1).is_empty());
     }

@@ -62,7 +62,10 @@ impl<'a> Search<'a> {
             takes_any: self.selector.takes_any(),
             create: spec.create,
             pool_size: spec.pool_size,
-            recorded: self.recorded.as_ref().map(|(id, file)| (id.as_str(), file.as_str())),
+            recorded: self
+                .recorded
+                .as_ref()
+                .map(|(id, file)| (id.as_str(), file.as_str())),
             ..Rules::default()
         }
     }
@@ -92,15 +95,22 @@ impl<'a> Search<'a> {
     /// A search by tag lags behind one by ID, so a volume that was just `created` is asked for by name.
     pub fn look_including(&mut self, cloud: Cloud<'_>, created: Option<&str>) -> Result<Look> {
         if let Some(wait) = self.resolve(cloud)? {
-            return Ok(Look { blocked: Some(wait), ..Look::default() });
+            return Ok(Look {
+                blocked: Some(wait),
+                ..Look::default()
+            });
         }
         let (mut listed, partial) = match self.selector.pool && !self.selector.kops {
             true => self.list_pool(cloud)?,
             false => (self.list(cloud)?, false),
         };
         if let Some(id) = created.filter(|id| listed.iter().all(|volume| volume.id != *id)) {
-            listed
-                .extend(cloud.call(|provider, by| provider.volume(id, by))?.map(still_tagged(&self.tags)).transpose()?);
+            listed.extend(
+                cloud
+                    .call(|provider, by| provider.volume(id, by))?
+                    .map(still_tagged(&self.tags))
+                    .transpose()?,
+            );
         }
         let mut matches = Vec::with_capacity(listed.len());
         for volume in listed {
@@ -108,7 +118,10 @@ impl<'a> Search<'a> {
                 matches.push(volume);
             }
         }
-        Ok(Look { partial, ..self.without_losers(matches, created) })
+        Ok(Look {
+            partial,
+            ..self.without_losers(matches, created)
+        })
     }
 
     /// Fills in what comes from the instance's tags. A missing one never widens the selector.
@@ -120,21 +133,44 @@ impl<'a> Search<'a> {
         let node_tags = cloud.call(|provider, by| provider.node_tags(keys, by))?;
         let missing = |tag: &str| {
             let reason = format!("this instance ({}) has no tag {tag}", self.node.id);
-            Ok(Some(Wait::new(Exit::NoMatch, reason, "Tag the instance; keys are case-sensitive")))
+            Ok(Some(Wait::new(
+                Exit::NoMatch,
+                reason,
+                "Tag the instance; keys are case-sensitive",
+            )))
         };
         if let Some(key) = keys.iter().find(|key| !node_tags.contains_key(*key)) {
             return missing(key);
         }
         if self.selector.kops {
-            match cloud.provider.cluster_name().map_or_else(|| kops::cluster_of(&node_tags), |name| Ok(Some(name)))? {
-                Some(cluster) => self.kops = Some(kops::Scope { cluster, etcd_clusters: None }),
+            match cloud
+                .provider
+                .cluster_name()
+                .map_or_else(|| kops::cluster_of(&node_tags), |name| Ok(Some(name)))?
+            {
+                Some(cluster) => {
+                    self.kops = Some(kops::Scope {
+                        cluster,
+                        etcd_clusters: None,
+                    })
+                }
                 None => return missing("KubernetesCluster or kubernetes.io/cluster/NAME"),
             }
         }
-        self.tags.extend(keys.iter().map(|key| TagFilter::equals(key, &node_tags[key])));
+        self.tags.extend(
+            keys.iter()
+                .map(|key| TagFilter::equals(key, &node_tags[key])),
+        );
         let id = self.selector.id.clone();
-        let cluster = self.kops.iter().map(|scope| format!("the kops cluster {}", scope.cluster));
-        let terms: Vec<_> = id.into_iter().chain(cluster).chain(self.tags.iter().map(TagFilter::to_string)).collect();
+        let cluster = self
+            .kops
+            .iter()
+            .map(|scope| format!("the kops cluster {}", scope.cluster));
+        let terms: Vec<_> = id
+            .into_iter()
+            .chain(cluster)
+            .chain(self.tags.iter().map(TagFilter::to_string))
+            .collect();
         self.wanted = terms.join(" and ");
         self.resolved = true;
         Ok(None)
@@ -143,9 +179,13 @@ impl<'a> Search<'a> {
     fn list(&self, cloud: Cloud<'_>) -> Result<Vec<Volume>> {
         if let Some(id) = &self.selector.id {
             let volume = cloud.call(|provider, by| provider.volume(id, by))?;
-            return Ok(Vec::from_iter(volume.filter(|volume| TagFilter::all_match(&self.tags, &volume.tags))));
+            return Ok(Vec::from_iter(
+                volume.filter(|volume| TagFilter::all_match(&self.tags, &volume.tags)),
+            ));
         }
-        let Some(scope) = &self.kops else { return Ok(cloud.call(|provider, by| provider.volumes(&self.tags, by))?) };
+        let Some(scope) = &self.kops else {
+            return Ok(cloud.call(|provider, by| provider.volumes(&self.tags, by))?);
+        };
         let mut volumes = BTreeMap::new();
         for cluster_tag in scope.cluster_tags() {
             let tags = [self.tags.as_slice(), &[cluster_tag]].concat();
@@ -159,9 +199,15 @@ impl<'a> Search<'a> {
     /// is attached here, some free volumes are enough. Also says whether the list is only those.
     fn list_pool(&mut self, cloud: Cloud<'_>) -> Result<(Vec<Volume>, bool)> {
         let page = |among| cloud.call(|provider, by| provider.first_page(&self.tags, among, by));
-        let Some(zone) = self.zone() else { return Ok((self.list(cloud)?, false)) };
+        let Some(zone) = self.zone() else {
+            return Ok((self.list(cloud)?, false));
+        };
         if !self.pool_is_large {
-            if let Page { volumes, complete: true } = page(Among::All)? {
+            if let Page {
+                volumes,
+                complete: true,
+            } = page(Among::All)?
+            {
                 return Ok((volumes, false));
             }
             let here = page(Among::AttachedTo(&self.node.id))?;
@@ -172,11 +218,19 @@ impl<'a> Search<'a> {
         let mut free = page(Among::FreeIn(zone))?.volumes;
         self.pool_is_large = true;
         free.retain(|volume| !volume.multi_attach);
-        Ok(if free.is_empty() { (self.list(cloud)?, false) } else { (free, true) })
+        Ok(if free.is_empty() {
+            (self.list(cloud)?, false)
+        } else {
+            (free, true)
+        })
     }
 
     fn is_eligible(&mut self, cloud: Cloud<'_>, volume: &Volume) -> Result<bool> {
-        match self.kops.as_ref().map_or(Ok(true), |scope| scope.covers(volume)) {
+        match self
+            .kops
+            .as_ref()
+            .map_or(Ok(true), |scope| scope.covers(volume))
+        {
             Ok(true) => {}
             Ok(false) => return Ok(false),
             Err(why) => {
@@ -191,34 +245,60 @@ impl<'a> Search<'a> {
         };
         self.root_disks.insert(volume.id.clone(), is_root);
         if is_root && self.selector.id.is_some() {
-            let what = format!("{} is the root disk of {}", volume.id, volume.holders().join(", "));
+            let what = format!(
+                "{} is the root disk of {}",
+                volume.id,
+                volume.holders().join(", ")
+            );
             return Err(Error::new(Exit::Refused, what).fix("Give the ID of a data volume"));
         }
         Ok(!is_root)
     }
 
     fn without_losers(&mut self, mut matches: Vec<Volume>, created: Option<&str>) -> Look {
-        let may_lose = |volume: &&Volume| self.recorded.as_ref().is_none_or(|(id, _)| *id != volume.id);
+        let may_lose = |volume: &&Volume| {
+            self.recorded
+                .as_ref()
+                .is_none_or(|(id, _)| *id != volume.id)
+        };
         // Comparing each volume with every other would take minutes in a large pool.
         let mut twins = BTreeMap::<_, Vec<_>>::new();
         for volume in &matches {
-            twins.entry(race::mark(volume).map(|(_, purpose)| purpose)).or_default().push(volume);
+            twins
+                .entry(race::mark(volume).map(|(_, purpose)| purpose))
+                .or_default()
+                .push(volume);
         }
         let beaten = |volume: &Volume| {
             let (tags, pool, purpose) = (&self.tags, self.selector.pool, race::mark(volume)?.1);
             let winner = match created == Some(&volume.id) {
                 true => race::winner_over(volume, &matches, tags, pool, true),
-                false => race::winner_over(volume, twins[&Some(purpose)].iter().copied(), tags, pool, false),
+                false => race::winner_over(
+                    volume,
+                    twins[&Some(purpose)].iter().copied(),
+                    tags,
+                    pool,
+                    false,
+                ),
             }?;
             Some((volume.clone(), winner.id.clone()))
         };
         let losers: Vec<_> = matches.iter().filter(may_lose).filter_map(beaten).collect();
         for (Volume { id, .. }, winner) in &losers {
-            self.warn_once(id, &format!("ignoring {id}, which lost a race to {winner} and is not marked as ever used"));
+            self.warn_once(
+                id,
+                &format!(
+                    "ignoring {id}, which lost a race to {winner} and is not marked as ever used"
+                ),
+            );
         }
         let lost: BTreeSet<_> = losers.iter().map(|(loser, _)| &loser.id).collect();
         matches.retain(|volume| !lost.contains(&volume.id));
-        Look { matches, losers, ..Look::default() }
+        Look {
+            matches,
+            losers,
+            ..Look::default()
+        }
     }
 
     fn warn_once(&mut self, volume: &str, warning: &str) {
@@ -234,7 +314,11 @@ pub(super) fn still_tagged(tags: &[TagFilter]) -> impl Fn(Volume) -> Result<Volu
         if volume.state == VolumeState::Gone || TagFilter::all_match(tags, &volume.tags) {
             return Ok(volume);
         }
-        let what = format!("{} was created for this selector and still exists, but no longer has its tags", volume.id);
-        Err(Error::new(Exit::Refused, what).fix("Tag it again, or delete it to start with an empty volume"))
+        let what = format!(
+            "{} was created for this selector and still exists, but no longer has its tags",
+            volume.id
+        );
+        Err(Error::new(Exit::Refused, what)
+            .fix("Tag it again, or delete it to start with an empty volume"))
     }
 }

@@ -23,21 +23,41 @@ pub struct Extras<'a> {
 }
 
 pub fn iam_policy(globals: &Globals, specs: &[VolumeSpec], extras: &Extras<'_>) -> Result<String> {
-    if globals.provider.is_some_and(|provider| provider != ProviderKind::Aws) {
-        return Err(Error::usage("only AWS has IAM policies").fix("Give --provider aws, if this config is for AWS too"));
+    if globals
+        .provider
+        .is_some_and(|provider| provider != ProviderKind::Aws)
+    {
+        return Err(Error::usage("only AWS has IAM policies")
+            .fix("Give --provider aws, if this config is for AWS too"));
     }
     let region = globals.cloud.region.as_deref();
     region.map(aws::check_region).transpose()?;
-    let mut rights = Rights { policy: Policy::new(), region };
-    specs.iter().for_each(|spec| rights.volume(spec, extras.detach));
-    specs.iter().filter_map(|spec| spec.options.kms_key.as_ref()).chain(extras.keys).for_each(|key| rights.key(key));
+    let mut rights = Rights {
+        policy: Policy::new(),
+        region,
+    };
+    specs
+        .iter()
+        .for_each(|spec| rights.volume(spec, extras.detach));
+    specs
+        .iter()
+        .filter_map(|spec| spec.options.kms_key.as_ref())
+        .chain(extras.keys)
+        .for_each(|key| rights.key(key));
     if let Some(role) = &globals.cloud.role_arn {
-        log::info!("the last statement is for the instance's own role, and the others are for {role}");
-        rights.policy.add(Statement::allow(&["sts:AssumeRole"], without_wildcards(role)));
+        log::info!(
+            "the last statement is for the instance's own role, and the others are for {role}"
+        );
+        rights.policy.add(Statement::allow(
+            &["sts:AssumeRole"],
+            without_wildcards(role),
+        ));
     }
     let text = rights.policy.to_text();
     if text.split_whitespace().map(str::len).sum::<usize>() > MAX_POLICY_CHARS {
-        log::warn!("a managed policy holds at most {MAX_POLICY_CHARS} characters; print one for each NAME");
+        log::warn!(
+            "a managed policy holds at most {MAX_POLICY_CHARS} characters; print one for each NAME"
+        );
     }
     Ok(text)
 }
@@ -49,19 +69,31 @@ struct Rights<'a> {
 
 impl Rights<'_> {
     fn volume(&mut self, spec: &VolumeSpec, detach: bool) {
-        self.policy.add(Statement::allow(&["ec2:DescribeVolumes"], "*"));
+        self.policy
+            .add(Statement::allow(&["ec2:DescribeVolumes"], "*"));
         if !spec.selector.no_attach {
-            self.policy.add(Statement::allow(&["ec2:DescribeInstances"], "*"));
+            self.policy
+                .add(Statement::allow(&["ec2:DescribeInstances"], "*"));
             let both = ["ec2:AttachVolume", "ec2:DetachVolume"];
-            let actions = if detach || spec.detach_on_failure { &both[..] } else { &both[..1] };
+            let actions = if detach || spec.detach_on_failure {
+                &both[..]
+            } else {
+                &both[..1]
+            };
             self.on_matches(spec, actions, |statement| statement);
             // The instance is a resource of these calls too, and does not have the volume's tags.
-            self.policy.add(self.on(actions, "instance/*").when_tagged(RESOURCE_TAG, &node_tags(spec)));
+            self.policy.add(
+                self.on(actions, "instance/*")
+                    .when_tagged(RESOURCE_TAG, &node_tags(spec)),
+            );
         }
         if spec.disk.format == FormatPolicy::Tagged {
             // A call that names no key would delete every tag.
-            let only_that =
-                |statement: Statement| statement.with_only_tag_keys([FORMAT_TAG.0]).when_present("aws:TagKeys");
+            let only_that = |statement: Statement| {
+                statement
+                    .with_only_tag_keys([FORMAT_TAG.0])
+                    .when_present("aws:TagKeys")
+            };
             self.on_matches(spec, &["ec2:DeleteTags"], only_that);
         }
         if spec.create {
@@ -78,41 +110,72 @@ impl Rights<'_> {
             spec.selector.pool.then_some(SLOT_TAG),
             (is_blank && spec.disk.format == FormatPolicy::Tagged).then_some(FORMAT_TAG.0),
         ];
-        let action = if options.from_volume.is_some() { "ec2:CopyVolumes" } else { "ec2:CreateVolume" };
-        let create = self.on(&[action], "volume/*").when_tagged(REQUEST_TAG, &tags);
-        let keys = tags.iter().map(|tag| tag.key.as_str()).chain(own_keys.into_iter().flatten());
+        let action = if options.from_volume.is_some() {
+            "ec2:CopyVolumes"
+        } else {
+            "ec2:CreateVolume"
+        };
+        let create = self
+            .on(&[action], "volume/*")
+            .when_tagged(REQUEST_TAG, &tags);
+        let keys = tags
+            .iter()
+            .map(|tag| tag.key.as_str())
+            .chain(own_keys.into_iter().flatten());
         self.policy.add(create.with_only_tag_keys(keys));
         let tag_new = self.on(&["ec2:CreateTags"], "volume/*");
-        self.policy.add(tag_new.when("StringEquals", "ec2:CreateAction", action.trim_start_matches("ec2:")));
+        self.policy.add(tag_new.when(
+            "StringEquals",
+            "ec2:CreateAction",
+            action.trim_start_matches("ec2:"),
+        ));
 
         // The mark only goes from pending to settled, so a volume that is marked as used can never be deleted.
-        let (mark, new_mark) = (format!("{RESOURCE_TAG}/{CREATE_TAG}"), format!("{REQUEST_TAG}/{CREATE_TAG}"));
+        let (mark, new_mark) = (
+            format!("{RESOURCE_TAG}/{CREATE_TAG}"),
+            format!("{REQUEST_TAG}/{CREATE_TAG}"),
+        );
         self.on_matches(spec, &["ec2:CreateTags"], |statement| {
-            statement.when_present(&mark).when("StringLike", &new_mark, "settled:*").with_only_tag_keys([CREATE_TAG])
+            statement
+                .when_present(&mark)
+                .when("StringLike", &new_mark, "settled:*")
+                .with_only_tag_keys([CREATE_TAG])
         });
-        self.on_matches(spec, &["ec2:DeleteVolume"], |statement| statement.when("StringLike", &mark, "pending:*"));
+        self.on_matches(spec, &["ec2:DeleteVolume"], |statement| {
+            statement.when("StringLike", &mark, "pending:*")
+        });
     }
 
     /// The source is a resource of the call too.
     fn restore(&mut self, spec: &VolumeSpec) {
         let options = &spec.options;
         if let Some(id) = &options.from_volume {
-            self.policy.add(self.on(&["ec2:CopyVolumes"], &format!("volume/{id}")));
+            self.policy
+                .add(self.on(&["ec2:CopyVolumes"], &format!("volume/{id}")));
         }
-        let Some(snapshot) = options.from_snapshot.as_deref() else { return };
+        let Some(snapshot) = options.from_snapshot.as_deref() else {
+            return;
+        };
         self.policy.add(match snapshot {
-            LATEST => self.on(&["ec2:CreateVolume"], "snapshot/*").when_tagged(RESOURCE_TAG, &tags(spec)),
+            LATEST => self
+                .on(&["ec2:CreateVolume"], "snapshot/*")
+                .when_tagged(RESOURCE_TAG, &tags(spec)),
             id => self.on(&["ec2:CreateVolume"], &format!("snapshot/{id}")),
         });
         if snapshot == LATEST || (options.iops_per_gib.is_some() && options.size_gib.is_none()) {
-            self.policy.add(Statement::allow(&["ec2:DescribeSnapshots"], "*"));
+            self.policy
+                .add(Statement::allow(&["ec2:DescribeSnapshots"], "*"));
         }
     }
 
     /// volinit calls only DescribeKey. EBS calls the others in its name.
     fn key(&mut self, key: &str) {
-        const USES: [&str; 4] =
-            ["kms:Decrypt", "kms:GenerateDataKeyWithoutPlaintext", "kms:ReEncryptFrom", "kms:ReEncryptTo"];
+        const USES: [&str; 4] = [
+            "kms:Decrypt",
+            "kms:GenerateDataKeyWithoutPlaintext",
+            "kms:ReEncryptFrom",
+            "kms:ReEncryptTo",
+        ];
         let (account, name) = match key.rsplit_once(':').filter(|_| key.starts_with("arn:")) {
             Some((account, name)) => (without_wildcards(account) + ":", name),
             None => (arn(self.region, "kms", ""), key),
@@ -126,12 +189,20 @@ impl Rights<'_> {
             ),
             false => Statement::allow(
                 actions,
-                format!("{account}key/{}", without_wildcards(name.trim_start_matches("key/"))),
+                format!(
+                    "{account}key/{}",
+                    without_wildcards(name.trim_start_matches("key/"))
+                ),
             ),
         };
         self.policy.add(on_key(&["kms:DescribeKey"]));
-        self.policy.add(on_key(&USES).when("StringLike", "kms:ViaService", "ec2.*"));
-        self.policy.add(on_key(&["kms:CreateGrant"]).when("Bool", "kms:GrantIsForAWSResource", "true"));
+        self.policy
+            .add(on_key(&USES).when("StringLike", "kms:ViaService", "ec2.*"));
+        self.policy.add(on_key(&["kms:CreateGrant"]).when(
+            "Bool",
+            "kms:GrantIsForAWSResource",
+            "true",
+        ));
     }
 
     fn on(&self, actions: &[&'static str], resource: &str) -> Statement {
@@ -139,24 +210,42 @@ impl Rights<'_> {
     }
 
     /// Allows `actions` on the volumes that the selector can match.
-    fn on_matches(&mut self, spec: &VolumeSpec, actions: &[&'static str], narrow: impl Fn(Statement) -> Statement) {
+    fn on_matches(
+        &mut self,
+        spec: &VolumeSpec,
+        actions: &[&'static str],
+        narrow: impl Fn(Statement) -> Statement,
+    ) {
         let resource = format!("volume/{}", spec.selector.id.as_deref().unwrap_or("*"));
         // Conditions must all hold, so each of kops' role tags takes a statement.
-        let roles = if spec.selector.kops { kops::ROLE_TAGS.map(Some).to_vec() } else { vec![None] };
+        let roles = if spec.selector.kops {
+            kops::ROLE_TAGS.map(Some).to_vec()
+        } else {
+            vec![None]
+        };
         for role in roles {
             let tags: Vec<_> = tags(spec).into_iter().chain(role.map(any_value)).collect();
-            self.policy.add(narrow(self.on(actions, &resource).when_tagged(RESOURCE_TAG, &tags)));
+            self.policy.add(narrow(
+                self.on(actions, &resource).when_tagged(RESOURCE_TAG, &tags),
+            ));
         }
     }
 }
 
 fn any_value(key: &str) -> TagFilter {
-    TagFilter { key: key.into(), value: None }
+    TagFilter {
+        key: key.into(),
+        value: None,
+    }
 }
 
 /// IAM cannot compare a volume's tag with an instance's, so any value passes.
 fn node_tags(spec: &VolumeSpec) -> Vec<TagFilter> {
-    spec.selector.node_tags.iter().map(|key| any_value(key)).collect()
+    spec.selector
+        .node_tags
+        .iter()
+        .map(|key| any_value(key))
+        .collect()
 }
 
 fn tags(spec: &VolumeSpec) -> Vec<TagFilter> {

@@ -21,8 +21,16 @@ const PARTITIONS: [(&str, &str); 8] = [
 
 /// With no region, it holds in every region of every partition.
 pub fn arn(region: Option<&str>, service: &str, resource: &str) -> String {
-    let partition = region.and_then(|region| PARTITIONS.iter().find(|(prefix, _)| region.starts_with(prefix)));
-    format!("arn:{}:{service}:{}:*:{resource}", partition.map_or("*", |(_, name)| name), region.unwrap_or("*"))
+    let partition = region.and_then(|region| {
+        PARTITIONS
+            .iter()
+            .find(|(prefix, _)| region.starts_with(prefix))
+    });
+    format!(
+        "arn:{}:{service}:{}:*:{resource}",
+        partition.map_or("*", |(_, name)| name),
+        region.unwrap_or("*")
+    )
 }
 
 /// For an operator without wildcards, where only `${` is special: it would start a variable.
@@ -48,12 +56,25 @@ pub struct Statement {
 
 impl Statement {
     pub fn allow(actions: &[&'static str], resource: impl Into<String>) -> Self {
-        Self { effect: "Allow", action: actions.to_vec(), resource: resource.into(), condition: BTreeMap::new() }
+        Self {
+            effect: "Allow",
+            action: actions.to_vec(),
+            resource: resource.into(),
+            condition: BTreeMap::new(),
+        }
     }
 
     #[must_use]
-    pub fn when(mut self, operator: &'static str, key: impl Into<String>, value: impl Into<Value>) -> Self {
-        self.condition.entry(operator).or_default().insert(key.into(), value.into());
+    pub fn when(
+        mut self,
+        operator: &'static str,
+        key: impl Into<String>,
+        value: impl Into<Value>,
+    ) -> Self {
+        self.condition
+            .entry(operator)
+            .or_default()
+            .insert(key.into(), value.into());
         self
     }
 
@@ -66,13 +87,25 @@ impl Statement {
     #[must_use]
     pub fn when_tagged(self, prefix: &str, tags: &[TagFilter]) -> Self {
         let same_key = |a: &TagFilter, b: &TagFilter| a.key.to_lowercase() == b.key.to_lowercase();
-        let firsts = tags.iter().enumerate().filter(|(at, tag)| !tags[..*at].iter().any(|other| same_key(tag, other)));
+        let firsts = tags
+            .iter()
+            .enumerate()
+            .filter(|(at, tag)| !tags[..*at].iter().any(|other| same_key(tag, other)));
         firsts.fold(self, |statement, (_, tag)| {
             // IAM ignores the case of keys, so it cannot hold two spellings to a value each.
-            let mut values = tags.iter().filter(|other| same_key(tag, other)).filter_map(|other| other.value.as_ref());
-            let has_twin = tags.iter().any(|other| same_key(tag, other) && other.key != tag.key);
+            let mut values = tags
+                .iter()
+                .filter(|other| same_key(tag, other))
+                .filter_map(|other| other.value.as_ref());
+            let has_twin = tags
+                .iter()
+                .any(|other| same_key(tag, other) && other.key != tag.key);
             match values.next().filter(|_| !has_twin) {
-                Some(value) => statement.when("StringEquals", format!("{prefix}/{}", tag.key), exactly(value)),
+                Some(value) => statement.when(
+                    "StringEquals",
+                    format!("{prefix}/{}", tag.key),
+                    exactly(value),
+                ),
                 None => statement.when_present(format!("{prefix}/{}", tag.key)),
             }
         })
@@ -81,7 +114,11 @@ impl Statement {
     #[must_use]
     pub fn with_only_tag_keys<'a>(self, keys: impl IntoIterator<Item = &'a str>) -> Self {
         let keys: std::collections::BTreeSet<_> = keys.into_iter().map(exactly).collect();
-        self.when("ForAllValues:StringEquals", "aws:TagKeys", Value::from_iter(keys))
+        self.when(
+            "ForAllValues:StringEquals",
+            "aws:TagKeys",
+            Value::from_iter(keys),
+        )
     }
 }
 
@@ -94,12 +131,19 @@ pub struct Policy {
 
 impl Policy {
     pub fn new() -> Self {
-        Self { version: "2012-10-17", statement: Vec::new() }
+        Self {
+            version: "2012-10-17",
+            statement: Vec::new(),
+        }
     }
 
     /// Statements that differ only in their actions become one, since a policy's size is limited.
     pub fn add(&mut self, new: Statement) {
-        match self.statement.iter_mut().find(|old| old.resource == new.resource && old.condition == new.condition) {
+        match self
+            .statement
+            .iter_mut()
+            .find(|old| old.resource == new.resource && old.condition == new.condition)
+        {
             Some(old) => {
                 old.action.extend(new.action);
                 old.action.sort_unstable();
@@ -115,6 +159,10 @@ impl Policy {
             Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
             _ => format!("\\u{unit:04x}"),
         };
-        serde_json::to_string_pretty(self).unwrap_or_default().encode_utf16().map(escape).collect()
+        serde_json::to_string_pretty(self)
+            .unwrap_or_default()
+            .encode_utf16()
+            .map(escape)
+            .collect()
     }
 }

@@ -36,37 +36,68 @@ const FACTS: [&str; 16] = [
 ];
 
 /// Volumes named by ID are all listed; `instances` narrows only a search.
-pub fn list(cloud: Cloud<'_>, ids: &[String], tags: &[TagFilter], instances: &[String]) -> Result<Shown> {
+pub fn list(
+    cloud: Cloud<'_>,
+    ids: &[String],
+    tags: &[TagFilter],
+    instances: &[String],
+) -> Result<Shown> {
     cloud.provider.tag_limits().check(tags)?;
     let mut volumes = match ids {
         [] => cloud.call(|provider, by| provider.volumes(tags, by))?,
-        ids => ids.iter().map(|id| existing(cloud, id)).collect::<Result<_>>()?,
+        ids => ids
+            .iter()
+            .map(|id| existing(cloud, id))
+            .collect::<Result<_>>()?,
     };
     let asked = resolve(cloud, instances)?;
     volumes.retain(|volume| {
-        let is_wanted = !ids.is_empty() || asked.is_empty() || asked.iter().any(|instance| instance.holds(volume));
+        let is_wanted = !ids.is_empty()
+            || asked.is_empty()
+            || asked.iter().any(|instance| instance.holds(volume));
         is_wanted && volume.state != VolumeState::Gone && TagFilter::all_match(tags, &volume.tags)
     });
-    let objects: Vec<_> = volumes.iter().map(|volume| describe(cloud, volume, &asked)).collect();
+    let objects: Vec<_> = volumes
+        .iter()
+        .map(|volume| describe(cloud, volume, &asked))
+        .collect();
     let mut rows = view::rows(&COLUMNS, &objects);
     rows[0].extend(instances.iter().cloned().chain(["TAGS".into()]));
     for (row, object) in rows[1..].iter_mut().zip(&objects) {
-        row.extend(instances.iter().map(|name| cell(&object["attached"][name])).chain([cell(&object["tags"])]));
+        row.extend(
+            instances
+                .iter()
+                .map(|name| cell(&object["attached"][name]))
+                .chain([cell(&object["tags"])]),
+        );
     }
-    Ok(Shown { text: view::table(&rows), json: objects.into() })
+    Ok(Shown {
+        text: view::table(&rows),
+        json: objects.into(),
+    })
 }
 
 pub fn show(cloud: Cloud<'_>, id: &str, instances: &[String]) -> Result<Shown> {
     let volume = existing(cloud, id)?;
     let json = describe(cloud, &volume, &resolve(cloud, instances)?);
-    let mut rows: Vec<_> = FACTS.iter().map(|key| vec![key.replace('_', " "), cell(&json[key])]).collect();
-    for (heading, key, joint) in [("attached to", "attached", ": "), ("label", "labels", "="), ("tag", "tags", "=")] {
+    let mut rows: Vec<_> = FACTS
+        .iter()
+        .map(|key| vec![key.replace('_', " "), cell(&json[key])])
+        .collect();
+    for (heading, key, joint) in [
+        ("attached to", "attached", ": "),
+        ("label", "labels", "="),
+        ("tag", "tags", "="),
+    ] {
         for (name, value) in json[key].as_object().into_iter().flatten() {
             let value = value.as_str().map_or_else(|| cell(value), str::to_owned);
             rows.push(vec![heading.into(), format!("{name}{joint}{value}")]);
         }
     }
-    Ok(Shown { text: view::table(&rows), json })
+    Ok(Shown {
+        text: view::table(&rows),
+        json,
+    })
 }
 
 fn describe(cloud: Cloud<'_>, volume: &Volume, asked: &[Named]) -> Value {
@@ -85,7 +116,10 @@ pub(super) struct Named {
 
 impl Named {
     fn holds(&self, volume: &Volume) -> bool {
-        volume.holders().iter().any(|holder| self.ids.iter().any(|id| id == holder))
+        volume
+            .holders()
+            .iter()
+            .any(|holder| self.ids.iter().any(|id| id == holder))
     }
 }
 
@@ -102,7 +136,10 @@ pub(super) fn resolve(cloud: Cloud<'_>, names: &[String]) -> Result<Vec<Named>> 
         if ids.is_empty() {
             log::warn!("there is no instance {name}");
         }
-        Named { name: name.clone(), ids }
+        Named {
+            name: name.clone(),
+            ids,
+        }
     };
     Ok(names.iter().map(named).collect())
 }

@@ -30,11 +30,15 @@ const LAG: Duration = Duration::from_secs(20);
 
 /// The volume, unless it is gone or going.
 fn describe(cloud: Cloud<'_>, id: &str) -> Result<Option<Volume>> {
-    Ok(cloud.call(|provider, by| provider.volume(id, by))?.filter(|volume| volume.state != VolumeState::Gone))
+    Ok(cloud
+        .call(|provider, by| provider.volume(id, by))?
+        .filter(|volume| volume.state != VolumeState::Gone))
 }
 
 fn existing(cloud: Cloud<'_>, id: &str) -> Result<Volume> {
-    describe(cloud, id)?.ok_or_else(|| Error::new(Exit::NoMatch, no_such(cloud, id)).fix("Check the ID and --region"))
+    describe(cloud, id)?.ok_or_else(|| {
+        Error::new(Exit::NoMatch, no_such(cloud, id)).fix("Check the ID and --region")
+    })
 }
 
 fn no_such(cloud: Cloud<'_>, id: &str) -> String {
@@ -51,11 +55,20 @@ fn is_in_cloud() -> bool {
 /// This machine, as the default of `argument`. Outside the cloud, metadata is not waited for.
 pub(super) fn this_node(cloud: Cloud<'_>, argument: &str) -> Result<Node> {
     let in_cloud = is_in_cloud();
-    let answer = cloud.within(if in_cloud { QUESTION_TIME } else { Duration::ZERO }).call(|it, by| it.node(by));
+    let answer = cloud
+        .within(if in_cloud {
+            QUESTION_TIME
+        } else {
+            Duration::ZERO
+        })
+        .call(|it, by| it.node(by));
     answer.map_err(|cause| match in_cloud {
         true => cause.into(),
-        false => Error::usage(format!("this machine is not an instance of the cloud ({})", cause.summary()))
-            .fix(format!("Give {argument}")),
+        false => Error::usage(format!(
+            "this machine is not an instance of the cloud ({})",
+            cause.summary()
+        ))
+        .fix(format!("Give {argument}")),
     })
 }
 
@@ -86,7 +99,8 @@ fn condition(volume: &Volume) -> String {
 }
 
 fn is_reserved(key: &str) -> bool {
-    key.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("aws:"))
+    key.get(..4)
+        .is_some_and(|start| start.eq_ignore_ascii_case("aws:"))
 }
 
 /// The tags that say what the data is. AWS's cannot be copied, and volinit's speak of one volume only.

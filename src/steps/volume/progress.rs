@@ -24,7 +24,12 @@ pub struct Progress<'a> {
 
 impl<'a> Progress<'a> {
     pub fn new(cloud: Cloud<'a>) -> Self {
-        Self { cloud, began: cloud.now(), poll: FIRST_POLL, waiting: Waiting::default() }
+        Self {
+            cloud,
+            began: cloud.now(),
+            poll: FIRST_POLL,
+            waiting: Waiting::default(),
+        }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -36,7 +41,12 @@ impl<'a> Progress<'a> {
         let is_watched = stderr().is_terminal() && env("TERM").is_none_or(|kind| kind != "dumb");
         if is_watched && log::log_enabled!(log::Level::Info) {
             let (reason, seconds) = (logging::printable(&wait.reason), self.elapsed().as_secs());
-            let _ = write!(stderr(), "{NO_WRAP}[{}:{:02}] {reason}{WRAP}", seconds / 60, seconds % 60);
+            let _ = write!(
+                stderr(),
+                "{NO_WRAP}[{}:{:02}] {reason}{WRAP}",
+                seconds / 60,
+                seconds % 60
+            );
             self.cloud.pause(self.poll);
             let _ = write!(stderr(), "{ERASE_LINE}");
         } else {
@@ -44,6 +54,10 @@ impl<'a> Progress<'a> {
             self.cloud.pause(self.poll);
         }
         self.poll = (self.poll * 2).min(LONGEST_POLL);
-        if self.cloud.expired() { Err(wait.give_up()) } else { Ok(()) }
+        if self.cloud.expired() {
+            Err(wait.give_up())
+        } else {
+            Ok(())
+        }
     }
 }

@@ -15,8 +15,13 @@ pub fn resize(context: &Context, id: &str, size_gib: u64) -> Result<Shown> {
     let cloud = context.cloud();
     let volume = existing(cloud, id)?;
     if size_gib < volume.size_gib {
-        let what = format!("{id} has {} GiB, and a volume never shrinks", volume.size_gib);
-        return Err(Error::new(Exit::Refused, what).fix("To use less, copy the files to a smaller volume"));
+        let what = format!(
+            "{id} has {} GiB, and a volume never shrinks",
+            volume.size_gib
+        );
+        return Err(
+            Error::new(Exit::Refused, what).fix("To use less, copy the files to a smaller volume")
+        );
     }
     // Whatever keeps this run from the device should show before the cloud spends one of its few changes.
     local_device(cloud, &volume)?;
@@ -34,7 +39,10 @@ pub fn resize(context: &Context, id: &str, size_gib: u64) -> Result<Shown> {
         false if json["device"].is_string() => "",
         false => "; volinit up grows its file system where it is mounted",
     };
-    Ok(Shown { json, text: format!("{id} has {} GiB{rest}", volume.size_gib) })
+    Ok(Shown {
+        json,
+        text: format!("{id} has {} GiB{rest}", volume.size_gib),
+    })
 }
 
 fn in_cloud(cloud: Cloud<'_>, mut volume: Volume, size_gib: u64) -> Result<Volume> {
@@ -45,12 +53,18 @@ fn in_cloud(cloud: Cloud<'_>, mut volume: Volume, size_gib: u64) -> Result<Volum
         if volume.size_gib >= size_gib && !is_busy {
             return Ok(volume);
         }
-        let failure = accepted.then(|| cloud.glance(|provider, by| provider.resize_failure(&id, size_gib, by)));
+        let failure = accepted
+            .then(|| cloud.glance(|provider, by| provider.resize_failure(&id, size_gib, by)));
         let failure = failure.flatten().flatten();
         if failure.is_some() || volume.state == VolumeState::Failed || (was_busy && !is_busy) {
             let why = failure.or_else(|| cloud.provider.failure_reason(&id, cloud.deadline));
-            let what = format!("the cloud failed to resize {id}, which is {}", volume.status);
-            return Err(why.into_iter().fold(Error::new(Exit::Cloud, what), Error::because));
+            let what = format!(
+                "the cloud failed to resize {id}, which is {}",
+                volume.status
+            );
+            return Err(why
+                .into_iter()
+                .fold(Error::new(Exit::Cloud, what), Error::because));
         }
         was_busy = accepted && is_busy;
         let mut reason = format!("{id} is growing from {} to {size_gib} GiB", volume.size_gib);
@@ -62,7 +76,11 @@ fn in_cloud(cloud: Cloud<'_>, mut volume: Volume, size_gib: u64) -> Result<Volum
                 Err(error) => return Err(error.into()),
             }
         }
-        progress.wait(Wait::new(Exit::Unavailable, reason, "Run it again to finish"))?;
+        progress.wait(Wait::new(
+            Exit::Unavailable,
+            reason,
+            "Run it again to finish",
+        ))?;
         volume = existing(cloud, &id)?;
     }
 }
@@ -74,7 +92,14 @@ fn in_kernel(cloud: Cloud<'_>, device: &Device, size_gib: u64) -> Result<()> {
         if device.size_bytes()? >= size_gib << 30 {
             return Ok(());
         }
-        let reason = format!("the kernel does not show {size_gib} GiB for {} yet", device.path().display());
-        progress.wait(Wait::new(Exit::Unavailable, reason, "Run it again; or run volinit down, then volinit up"))?;
+        let reason = format!(
+            "the kernel does not show {size_gib} GiB for {} yet",
+            device.path().display()
+        );
+        progress.wait(Wait::new(
+            Exit::Unavailable,
+            reason,
+            "Run it again; or run volinit down, then volinit up",
+        ))?;
     }
 }

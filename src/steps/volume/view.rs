@@ -17,13 +17,21 @@ pub struct Shown {
 /// Everything that is known of a volume.
 pub(super) fn details(cloud: Cloud<'_>, volume: &Volume) -> Value {
     let region = cloud.glance(|provider, by| provider.region(by)).flatten();
-    let device = (!volume.attachments.is_empty()).then(|| super::local_device(cloud, volume).ok()?).flatten();
+    let device = (!volume.attachments.is_empty())
+        .then(|| super::local_device(cloud, volume).ok()?)
+        .flatten();
     // A volume that is gone is known by its ID alone.
     let zone = Some(&volume.zone).filter(|zone| !zone.is_empty());
     let ebs_zone = zone.filter(|_| region.is_some() && volume.id.starts_with("vol-"));
     let mut object = volume_json(Some(volume));
-    let labels = [("topology.kubernetes.io/zone", zone), ("topology.kubernetes.io/region", region.as_ref())];
-    object["labels"] = labels.into_iter().filter_map(|(name, value)| Some((name, value?.as_str()))).collect();
+    let labels = [
+        ("topology.kubernetes.io/zone", zone),
+        ("topology.kubernetes.io/region", region.as_ref()),
+    ];
+    object["labels"] = labels
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value?.as_str())))
+        .collect();
     object["region"] = json!(region);
     object["kubernetes_name"] = json!(ebs_zone.map(|zone| format!("aws://{zone}/{}", volume.id)));
     object["device"] = json!(device.map(|device| device.path().display().to_string()));
@@ -51,7 +59,9 @@ pub fn cell(value: &Value) -> String {
         Value::Number(number) => number.to_string(),
         Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
         Value::Object(pairs) => {
-            let pair = |(key, value): (&String, &Value)| format!("{key}={}", value.as_str().unwrap_or_default());
+            let pair = |(key, value): (&String, &Value)| {
+                format!("{key}={}", value.as_str().unwrap_or_default())
+            };
             pairs.iter().map(pair).collect::<Vec<_>>().join(",")
         }
     };
@@ -61,16 +71,32 @@ pub fn cell(value: &Value) -> String {
 /// A heading, and under it a row for each object. Each column is a heading and a JSON key.
 pub fn rows(columns: &[(&str, &str)], objects: &[Value]) -> Vec<Vec<String>> {
     let row = |object: &Value| columns.iter().map(|(_, key)| cell(&object[key])).collect();
-    let heading = columns.iter().map(|(heading, _)| (*heading).to_owned()).collect();
-    std::iter::once(heading).chain(objects.iter().map(row)).collect()
+    let heading = columns
+        .iter()
+        .map(|(heading, _)| (*heading).to_owned())
+        .collect();
+    std::iter::once(heading)
+        .chain(objects.iter().map(row))
+        .collect()
 }
 
 pub fn table(rows: &[Vec<String>]) -> String {
-    let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|text| printable(text)).collect()).collect();
-    let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
+    let rows: Vec<Vec<_>> = rows
+        .iter()
+        .map(|row| row.iter().map(|text| printable(text)).collect())
+        .collect();
+    let width = |column: usize| {
+        rows.iter()
+            .filter_map(|row| Some(row.get(column)?.chars().count()))
+            .max()
+    };
     let widths: Vec<_> = (0..).map_while(width).collect();
     let line = |row: &Vec<String>| {
-        let padded: String = row.iter().zip(&widths).map(|(text, width)| format!("{text:width$}  ")).collect();
+        let padded: String = row
+            .iter()
+            .zip(&widths)
+            .map(|(text, width)| format!("{text:width$}  "))
+            .collect();
         padded.trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
@@ -82,7 +108,13 @@ mod tests {
 
     #[test]
     fn columns_line_up_and_a_tag_cannot_add_a_row() {
-        let objects = [json!({"id": "long", "tags": {"é": "a\nb"}}), json!({"id": "x", "tags": {}})];
-        assert_eq!(table(&rows(&[("ID", "id"), ("TAGS", "tags")], &objects)), "ID    TAGS\nlong  é=a\\nb\nx     -");
+        let objects = [
+            json!({"id": "long", "tags": {"é": "a\nb"}}),
+            json!({"id": "x", "tags": {}}),
+        ];
+        assert_eq!(
+            table(&rows(&[("ID", "id"), ("TAGS", "tags")], &objects)),
+            "ID    TAGS\nlong  é=a\\nb\nx     -"
+        );
     }
 }

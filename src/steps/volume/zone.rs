@@ -17,30 +17,62 @@ pub fn choose(cloud: Cloud<'_>, flag: Option<&str>, tags: &Tags) -> Result<Strin
         None => Ok(this_node(cloud, "--zone ZONE, or --zone auto")?.zone),
         Some(AUTO) => among_instances(cloud, tags),
         // Listing zones is a right that the user need not have; the cloud then refuses a wrong one later.
-        Some(zone) => match cloud.if_allowed().glance(|provider, by| provider.zones(by)).unwrap_or_default() {
-            zones if zones.is_empty() || zones.iter().any(|known| known == zone) => Ok(zone.to_owned()),
-            zones => Err(Error::usage(format!("there is no zone {zone}")).fix(format!("Use {}", zones.join(", ")))),
+        Some(zone) => match cloud
+            .if_allowed()
+            .glance(|provider, by| provider.zones(by))
+            .unwrap_or_default()
+        {
+            zones if zones.is_empty() || zones.iter().any(|known| known == zone) => {
+                Ok(zone.to_owned())
+            }
+            zones => Err(Error::usage(format!("there is no zone {zone}"))
+                .fix(format!("Use {}", zones.join(", ")))),
         },
     }
 }
 
 /// The tags decide, so that runs which race agree, and different volumes spread out.
 fn among_instances(cloud: Cloud<'_>, tags: &Tags) -> Result<String> {
-    let cluster = cloud.provider.cluster_name().map_or_else(|| kops::cluster_of(tags), |name| Ok(Some(name)))?;
+    let cluster = cloud
+        .provider
+        .cluster_name()
+        .map_or_else(|| kops::cluster_of(tags), |name| Ok(Some(name)))?;
     let searches: Vec<Vec<TagFilter>> = match cluster.clone() {
-        Some(cluster) => kops::Scope { cluster, etcd_clusters: None }.cluster_tags().map(|tag| vec![tag]).into(),
+        Some(cluster) => kops::Scope {
+            cluster,
+            etcd_clusters: None,
+        }
+        .cluster_tags()
+        .map(|tag| vec![tag])
+        .into(),
         None => vec![Vec::new()],
     };
     let mut zones = BTreeSet::new();
     for tags in &searches {
-        let running = cloud.call(|provider, by| provider.instances(InstanceQuery::Tagged(tags), by))?;
-        zones.extend(running.into_iter().map(|instance| instance.zone).filter(|zone| !zone.is_empty()));
+        let running =
+            cloud.call(|provider, by| provider.instances(InstanceQuery::Tagged(tags), by))?;
+        zones.extend(
+            running
+                .into_iter()
+                .map(|instance| instance.zone)
+                .filter(|zone| !zone.is_empty()),
+        );
     }
-    let whose = cluster.map_or_else(|| "this account".into(), |name| format!("the cluster {name}"));
+    let whose = cluster.map_or_else(
+        || "this account".into(),
+        |name| format!("the cluster {name}"),
+    );
     let seed = format!("{:?}", descriptive(tags));
-    let zone = zones.into_iter().min_by_key(|zone| files::fingerprint(&[&seed, zone])).ok_or_else(|| {
-        Error::new(Exit::NoMatch, format!("--zone auto found no running instance of {whose}")).fix("Name a zone")
-    })?;
+    let zone = zones
+        .into_iter()
+        .min_by_key(|zone| files::fingerprint(&[&seed, zone]))
+        .ok_or_else(|| {
+            Error::new(
+                Exit::NoMatch,
+                format!("--zone auto found no running instance of {whose}"),
+            )
+            .fix("Name a zone")
+        })?;
     log::info!("chose {zone}, where {whose} has running instances");
     Ok(zone)
 }

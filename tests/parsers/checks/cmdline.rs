@@ -13,11 +13,20 @@ const SURELY_WHOLE: usize = 2000;
 pub fn check(line: &str) -> bool {
     let read = from_line(line);
     if line.len() < SURELY_WHOLE && line.matches('"').count().is_multiple_of(2) {
-        let among_others = from_line(&format!("quiet x=\"a volinit.pool\" {line} ro -- volinit.tag=for-init"));
-        assert_eq!(among_others, read, "other programs' words changed the meaning");
+        let among_others = from_line(&format!(
+            "quiet x=\"a volinit.pool\" {line} ro -- volinit.tag=for-init"
+        ));
+        assert_eq!(
+            among_others, read,
+            "other programs' words changed the meaning"
+        );
     }
     if line.len() < SURELY_WHOLE && !line.contains('"') && read.is_ok() {
-        assert_eq!(from_file(line), read, "the same settings mean something else in a file");
+        assert_eq!(
+            from_file(line),
+            read,
+            "the same settings mean something else in a file"
+        );
     }
     read.is_ok()
 }
@@ -25,13 +34,21 @@ pub fn check(line: &str) -> bool {
 fn from_line(line: &str) -> Result<(Globals, Vec<VolumeSpec>)> {
     meaning(|config| {
         let cmdline = Cmdline::parse(line)?;
-        assert!(cmdline.init.iter().chain(&cmdline.setup).all(|program| program.is_absolute()));
+        assert!(
+            cmdline
+                .init
+                .iter()
+                .chain(&cmdline.setup)
+                .all(|program| program.is_absolute())
+        );
         cmdline.add_to(config)
     })
 }
 
 fn from_file(line: &str) -> Result<(Globals, Vec<VolumeSpec>)> {
-    let words = line.split_ascii_whitespace().take_while(|word| *word != "--");
+    let words = line
+        .split_ascii_whitespace()
+        .take_while(|word| *word != "--");
     let mut keys: Vec<(String, Vec<String>)> = Vec::new();
     for setting in words.filter_map(|word| word.strip_prefix("volinit.")) {
         let (key, value) = setting.split_once('=').unwrap_or((setting, "true"));
@@ -42,10 +59,21 @@ fn from_file(line: &str) -> Result<(Globals, Vec<VolumeSpec>)> {
         }
     }
     let (mut top, mut volume) = (String::new(), String::new());
-    for (key, values) in keys.iter().filter(|(key, _)| key != "init" && key != "setup") {
-        let part = if setting::find(globals::GROUPS, key).is_some() { &mut top } else { &mut volume };
+    for (key, values) in keys
+        .iter()
+        .filter(|(key, _)| key != "init" && key != "setup")
+    {
+        let part = if setting::find(globals::GROUPS, key).is_some() {
+            &mut top
+        } else {
+            &mut volume
+        };
         *part += &format!("{key} = [{}]\n", values.join(", "));
     }
-    let heading = if volume.is_empty() { "" } else { "[volume.cmdline]\n" };
+    let heading = if volume.is_empty() {
+        ""
+    } else {
+        "[volume.cmdline]\n"
+    };
     meaning(|config: &mut Config| config.add_text("file", &format!("{top}{heading}{volume}")))
 }

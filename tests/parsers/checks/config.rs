@@ -25,8 +25,16 @@ pub fn meaning(fill: impl FnOnce(&mut Config) -> Result<()>) -> Result<(Globals,
         assert!(volume.disk.mount.is_some() || volume.selector.kops);
         assert!(volume.options.size_gib != Some(0));
         for target in volume.targets() {
-            assert!(target.is_absolute() && target.file_name().is_some() && target.iter().all(|part| part != ".."));
-            assert!(!taken.contains(target), "two mounts at {}", target.display());
+            assert!(
+                target.is_absolute()
+                    && target.file_name().is_some()
+                    && target.iter().all(|part| part != "..")
+            );
+            assert!(
+                !taken.contains(target),
+                "two mounts at {}",
+                target.display()
+            );
             taken.push(target.clone());
         }
     }
@@ -34,16 +42,28 @@ pub fn meaning(fill: impl FnOnce(&mut Config) -> Result<()>) -> Result<(Globals,
 }
 
 fn toml(text: &str) -> bool {
-    let Ok(read) = meaning(|config| config.add_text("f", text)) else { return false };
+    let Ok(read) = meaning(|config| config.add_text("f", text)) else {
+        return false;
+    };
     let lines = |entries: &[Entry]| -> String {
         let line = |same: &[Entry]| {
-            let values: Vec<_> = same.iter().map(|entry| quoted(&format!(" {} ", entry.value))).collect();
-            format!("{} = [{}] # why\r\n", quoted(&same[0].key), values.join(",\n"))
+            let values: Vec<_> = same
+                .iter()
+                .map(|entry| quoted(&format!(" {} ", entry.value)))
+                .collect();
+            format!(
+                "{} = [{}] # why\r\n",
+                quoted(&same[0].key),
+                values.join(",\n")
+            )
         };
         entries.chunk_by(|a, b| a.key == b.key).map(line).collect()
     };
     let document = file::parse("f", text).unwrap();
-    let tables = document.volumes.iter().map(|table| format!("[volume.{}]\n{}", table.name, lines(&table.entries)));
+    let tables = document
+        .volumes
+        .iter()
+        .map(|table| format!("[volume.{}]\n{}", table.name, lines(&table.entries)));
     let respelled = lines(&document.globals) + &tables.collect::<String>();
     assert_eq!(meaning(|config| config.add_text("f", &respelled)), Ok(read));
     true
@@ -51,25 +71,44 @@ fn toml(text: &str) -> bool {
 
 fn names_the_line_and_no_secret(error: &Error) {
     let message = error.to_string();
-    assert!(error.exit == Exit::Usage && message.starts_with("line ") && !message.contains(SECRET), "{message}");
+    assert!(
+        error.exit == Exit::Usage && message.starts_with("line ") && !message.contains(SECRET),
+        "{message}"
+    );
 }
 
 fn aws_ini(text: &str) -> bool {
-    let Ok(read) = ini::parse(text, Dialect::Aws).inspect_err(names_the_line_and_no_secret) else { return false };
-    let untidy: String = text.lines().map(|line| format!("  {line} \t; why\r\n\n# note\n")).collect();
+    let Ok(read) = ini::parse(text, Dialect::Aws).inspect_err(names_the_line_and_no_secret) else {
+        return false;
+    };
+    let untidy: String = text
+        .lines()
+        .map(|line| format!("  {line} \t; why\r\n\n# note\n"))
+        .collect();
     assert_eq!(ini::parse(&untidy, Dialect::Aws), Ok(read));
     true
 }
 
 fn cloud_conf(text: &str) -> bool {
-    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-    let as_password = ini::parse(&format!("[Global]\npassword = \"{escaped}\" # why\n"), Dialect::Gcfg).unwrap();
+    let escaped = text
+        .replace('\\', "\\\\")
+        .replace('"', "\\\"")
+        .replace('\n', "\\n");
+    let as_password = ini::parse(
+        &format!("[Global]\npassword = \"{escaped}\" # why\n"),
+        Dialect::Gcfg,
+    )
+    .unwrap();
     assert_eq!(as_password["global"]["password"], text);
-    ini::parse(text, Dialect::Gcfg).inspect_err(names_the_line_and_no_secret).is_ok()
+    ini::parse(text, Dialect::Gcfg)
+        .inspect_err(names_the_line_and_no_secret)
+        .is_ok()
 }
 
 fn clouds_yaml(text: &str) -> bool {
-    let Ok(read) = yaml::parse(text).inspect_err(names_the_line_and_no_secret) else { return false };
+    let Ok(read) = yaml::parse(text).inspect_err(names_the_line_and_no_secret) else {
+        return false;
+    };
     // Written out, aliases can pass the limits on depth and size.
     match yaml::parse(&flow_style(&read)) {
         Ok(again) => assert_eq!(again, read),
@@ -82,9 +121,14 @@ fn flow_style(yaml: &Yaml) -> String {
     match yaml {
         Yaml::Null => "null".into(),
         Yaml::Text(text) => quoted(text),
-        Yaml::List(items) => format!("[{}]", items.iter().map(flow_style).collect::<Vec<_>>().join(", ")),
+        Yaml::List(items) => format!(
+            "[{}]",
+            items.iter().map(flow_style).collect::<Vec<_>>().join(", ")
+        ),
         Yaml::Map(map) => {
-            let entries = map.iter().map(|(key, value)| format!("? {} : {}", quoted(key), flow_style(value)));
+            let entries = map
+                .iter()
+                .map(|(key, value)| format!("? {} : {}", quoted(key), flow_style(value)));
             format!("{{{}}}", entries.collect::<Vec<_>>().join(", "))
         }
     }

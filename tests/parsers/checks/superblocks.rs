@@ -14,7 +14,10 @@ pub fn check(bytes: &[u8]) -> bool {
     let found = [0, BTRFS_OFFSET].map(|start| signatures(start, bytes));
     traces(&found[0], bytes);
     if let Some(block) = bytes.chunks(BLOCK).next() {
-        assert_eq!(texture(block) == Texture::Zeros, block.iter().all(|byte| *byte == 0));
+        assert_eq!(
+            texture(block) == Texture::Zeros,
+            block.iter().all(|byte| *byte == 0)
+        );
     }
     marker(bytes) || found.iter().any(|found| !found.is_empty())
 }
@@ -22,13 +25,29 @@ pub fn check(bytes: &[u8]) -> bool {
 fn signatures(start: u64, bytes: &[u8]) -> Vec<Signature> {
     let found = scan(start, bytes);
     for signature in &found {
-        assert!((start..start + bytes.len() as u64).contains(&signature.offset) && signature.offset % 512 == 0);
-        assert!(signature.to_string().ends_with(&format!(" at byte {}", signature.offset)));
+        assert!(
+            (start..start + bytes.len() as u64).contains(&signature.offset)
+                && signature.offset % 512 == 0
+        );
+        assert!(
+            signature
+                .to_string()
+                .ends_with(&format!(" at byte {}", signature.offset))
+        );
         // Growing divides by it.
-        assert!(signature.superblock().is_none_or(|superblock| superblock.block_size.is_power_of_two()));
+        assert!(
+            signature
+                .superblock()
+                .is_none_or(|superblock| superblock.block_size.is_power_of_two())
+        );
     }
     for early in scan(start, &bytes[..bytes.len() / 1024 * 512]) {
-        assert!(found.iter().any(|signature| signature.offset == early.offset), "reading more hid {early}");
+        assert!(
+            found
+                .iter()
+                .any(|signature| signature.offset == early.offset),
+            "reading more hid {early}"
+        );
     }
     found
 }
@@ -44,9 +63,14 @@ fn traces(signatures: &[Signature], bytes: &[u8]) {
     let used = shows_use(signatures, &read).unwrap();
     assert!(reads.get() <= 4 * signatures.len());
     let mut superblocks = signatures.iter().filter_map(Signature::superblock);
-    assert!(used || !superblocks.any(|it| matches!(&it.detail, Detail::Ext4(ext4) if ext4.was_mounted)));
+    assert!(
+        used || !superblocks.any(|it| matches!(&it.detail, Detail::Ext4(ext4) if ext4.was_mounted))
+    );
     let unreadable = shows_use(signatures, &|_, _| Err(io::ErrorKind::Other.into()));
-    assert!(reads.get() == 0 || !matches!(unreadable, Ok(false)), "a failed read passed for an unused journal");
+    assert!(
+        reads.get() == 0 || !matches!(unreadable, Ok(false)),
+        "a failed read passed for an unused journal"
+    );
 }
 
 fn marker(bytes: &[u8]) -> bool {
@@ -56,9 +80,14 @@ fn marker(bytes: &[u8]) -> bool {
     };
     // No fuzzer guesses a checksum.
     let checksum = crc32c(&sector[..508]).to_le_bytes();
-    assert!(sector[508..] == checksum || Marker::parse(bytes).is_none(), "a marker with a bad checksum counts");
+    assert!(
+        sector[508..] == checksum || Marker::parse(bytes).is_none(),
+        "a marker with a bad checksum counts"
+    );
     sector[508..].copy_from_slice(&checksum);
-    let Some(marker) = Marker::parse(&sector) else { return false };
+    let Some(marker) = Marker::parse(&sector) else {
+        return false;
+    };
     assert_eq!(Marker::parse(&marker.encode().unwrap()), Some(marker));
     true
 }

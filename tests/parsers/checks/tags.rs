@@ -28,10 +28,14 @@ pub fn check(text: &str) -> bool {
 }
 
 fn volume((number, text): (usize, &str)) -> Volume {
-    let pairs = text.split('|').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    let pairs = text
+        .split('|')
+        .map(|pair| pair.split_once('=').unwrap_or((pair, "")));
     let mut volume = Volume {
         id: format!("vol-{number}"),
-        tags: pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
+        tags: pairs
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect(),
         ..Volume::default()
     };
     // No fuzzer guesses a hash.
@@ -41,7 +45,9 @@ fn volume((number, text): (usize, &str)) -> Volume {
     }
     volume.name = volume.tags.get("Name").cloned();
     volume.zone = volume.tags.get("zone").cloned().unwrap_or_default();
-    volume.attachments.extend(volume.tags.contains_key("held").then(Attachment::default));
+    volume
+        .attachments
+        .extend(volume.tags.contains_key("held").then(Attachment::default));
     volume
 }
 
@@ -50,21 +56,34 @@ fn one_survives_a_race(volumes: &[Volume], pool: bool) {
     let losers: Vec<_> = volumes.iter().filter(loses).collect();
     assert!(losers.len() < volumes.len());
     for loser in losers {
-        assert!(loser.attachments.is_empty() && loser.tags[race::CREATE_TAG].starts_with("pending:"));
+        assert!(
+            loser.attachments.is_empty() && loser.tags[race::CREATE_TAG].starts_with("pending:")
+        );
     }
     let open = race::open_slots(&Vec::from_iter(volumes), 3);
     assert!(open.len() <= 3_usize.saturating_sub(volumes.len()));
-    assert!(volumes.iter().filter_map(race::slot).all(|taken| !open.contains(&taken)));
+    assert!(
+        volumes
+            .iter()
+            .filter_map(race::slot)
+            .all(|taken| !open.contains(&taken))
+    );
 }
 
 fn filters_stay_text(tags: &Tags) {
     for (key, value) in tags.iter().take(3) {
-        let query = Query::new(endpoint::EC2, "DescribeVolumes").with_tag_filters(&[TagFilter::equals(key, value)]);
-        let form: Vec<_> = form_urlencoded::parse(query.encode().as_bytes()).into_owned().skip(2).collect();
+        let query = Query::new(endpoint::EC2, "DescribeVolumes")
+            .with_tag_filters(&[TagFilter::equals(key, value)]);
+        let form: Vec<_> = form_urlencoded::parse(query.encode().as_bytes())
+            .into_owned()
+            .skip(2)
+            .collect();
         match &form[..] {
             [] => {}
             [(_, name), (_, pattern)] if name == "tag-key" => assert_eq!(&literal(pattern), key),
-            [(_, name), (_, pattern)] => assert_eq!((name, &literal(pattern)), (&format!("tag:{key}"), value)),
+            [(_, name), (_, pattern)] => {
+                assert_eq!((name, &literal(pattern)), (&format!("tag:{key}"), value))
+            }
             _ => panic!("a tag added parameters: {form:?}"),
         }
     }
@@ -84,19 +103,50 @@ fn literal(pattern: &str) -> String {
 fn variables_stay_text(volume: &Volume) {
     let file = PathBuf::from(format!("/dev/shm/volinit-parsers-{}.env", process::id()));
     // With this name, the volume's facts and its tags share a prefix.
-    let spec = VolumeSpec { name: Some("tag".into()), env_file: Some(file.clone()), ..VolumeSpec::default() };
-    let report = Report { volume: Some(volume.clone()), kops_cluster: Some("c".into()), ..Report::new(&spec) };
+    let spec = VolumeSpec {
+        name: Some("tag".into()),
+        env_file: Some(file.clone()),
+        ..VolumeSpec::default()
+    };
+    let report = Report {
+        volume: Some(volume.clone()),
+        kops_cluster: Some("c".into()),
+        ..Report::new(&spec)
+    };
     handoff::write_env_files(&[report]).unwrap();
     let text = fs::read_to_string(&file).unwrap();
     fs::remove_file(file).unwrap();
 
     let variables = as_a_shell_reads(&text);
-    assert!(text.lines().all(|line| line.starts_with("VOLINIT_") || line.starts_with('"')), "{text}");
-    assert_eq!([&variables["VOLINIT_VOLUME_ID"], &variables["VOLINIT_TAG_VOLUME_ID"]], [&volume.id; 2]);
+    assert!(
+        text.lines()
+            .all(|line| line.starts_with("VOLINIT_") || line.starts_with('"')),
+        "{text}"
+    );
+    assert_eq!(
+        [
+            &variables["VOLINIT_VOLUME_ID"],
+            &variables["VOLINIT_TAG_VOLUME_ID"]
+        ],
+        [&volume.id; 2]
+    );
     for (name, value) in &variables {
-        assert!(name.starts_with("VOLINIT_") && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'));
-        let is_a_tags_value = || volume.tags.values().any(|original| original.replace('\0', "") == *value);
-        assert!(!name.starts_with("VOLINIT_TAG_TAG_") || is_a_tags_value(), "{name} became {value:?}");
+        assert!(
+            name.starts_with("VOLINIT_")
+                && name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        );
+        let is_a_tags_value = || {
+            volume
+                .tags
+                .values()
+                .any(|original| original.replace('\0', "") == *value)
+        };
+        assert!(
+            !name.starts_with("VOLINIT_TAG_TAG_") || is_a_tags_value(),
+            "{name} became {value:?}"
+        );
     }
 }
 
@@ -109,9 +159,16 @@ fn as_a_shell_reads(mut text: &str) -> BTreeMap<&str, String> {
             match characters.next().unwrap() {
                 '"' => in_quotes = !in_quotes,
                 '\n' if !in_quotes => break,
-                '\\' if in_quotes => value.push(characters.next().filter(|next| "\"\\$`".contains(*next)).unwrap()),
+                '\\' if in_quotes => value.push(
+                    characters
+                        .next()
+                        .filter(|next| "\"\\$`".contains(*next))
+                        .unwrap(),
+                ),
                 special @ ('$' | '`' | '\0') => panic!("{special:?} is not escaped in {name}"),
-                special if !in_quotes && " \t\r'\\;&|<>()~#".contains(special) => panic!("{special:?} is not quoted"),
+                special if !in_quotes && " \t\r'\\;&|<>()~#".contains(special) => {
+                    panic!("{special:?} is not quoted")
+                }
                 plain => value.push(plain),
             }
         }
@@ -124,15 +181,33 @@ fn as_a_shell_reads(mut text: &str) -> BTreeMap<&str, String> {
 
 fn membership(volume: &Volume) -> bool {
     let mount = kops::mount_point(volume, Some(Path::new("/dev/null")));
-    assert!(mount.parent() == Some(Path::new("/mnt")) && mount.to_string_lossy().starts_with("/mnt/master-"));
+    assert!(
+        mount.parent() == Some(Path::new("/mnt"))
+            && mount.to_string_lossy().starts_with("/mnt/master-")
+    );
     let cluster = kops::cluster_of(&volume.tags).ok().flatten();
-    assert!(cluster.is_none() || volume.tags.get("KubernetesCluster").is_none_or(|old| cluster.as_ref() == Some(old)));
+    assert!(
+        cluster.is_none()
+            || volume
+                .tags
+                .get("KubernetesCluster")
+                .is_none_or(|old| cluster.as_ref() == Some(old))
+    );
 
-    let Ok(membership) = Membership::parse(&volume.tags) else { return false };
-    let mut tags = Tags::from_iter(membership.master_id.map(|id| ("k8s.io/master/id".to_owned(), id.to_string())));
+    let Ok(membership) = Membership::parse(&volume.tags) else {
+        return false;
+    };
+    let mut tags = Tags::from_iter(
+        membership
+            .master_id
+            .map(|id| ("k8s.io/master/id".to_owned(), id.to_string())),
+    );
     for etcd in &membership.etcd {
         assert!(etcd.peers.contains(&etcd.member) && !etcd.member.is_empty());
-        tags.insert(format!("k8s.io/etcd/{}", etcd.cluster), format!("{}/{}", etcd.member, etcd.peers.join(",")));
+        tags.insert(
+            format!("k8s.io/etcd/{}", etcd.cluster),
+            format!("{}/{}", etcd.member, etcd.peers.join(",")),
+        );
     }
     assert_eq!(Membership::parse(&tags), Ok(membership));
     true

@@ -17,21 +17,38 @@ const AGENTS: [&str; 4] = [ECS_AGENT, "169.254.170.23", "fd00:ec2::23", "localho
 
 /// `None` outside such a container.
 pub fn fetch(by: Deadline) -> CloudResult<Option<Credentials>> {
-    let relative = env("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI").map(|path| format!("http://{ECS_AGENT}{path}"));
-    let Some(url) = relative.or_else(|| env("AWS_CONTAINER_CREDENTIALS_FULL_URI")) else { return Ok(None) };
+    let relative = env("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
+        .map(|path| format!("http://{ECS_AGENT}{path}"));
+    let Some(url) = relative.or_else(|| env("AWS_CONTAINER_CREDENTIALS_FULL_URI")) else {
+        return Ok(None);
+    };
     if !is_safe(&url) {
-        return Err(unusable("the container credentials' URI is neither HTTPS nor the host's own agent")
-            .with_fix("Check AWS_CONTAINER_CREDENTIALS_FULL_URI and AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"));
+        return Err(unusable(
+            "the container credentials' URI is neither HTTPS nor the host's own agent",
+        )
+        .with_fix(
+            "Check AWS_CONTAINER_CREDENTIALS_FULL_URI and AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+        ));
     }
     let token = token()?;
-    let headers: Vec<_> = token.iter().map(|token| ("authorization", token.as_str())).collect();
-    let request = Request { action: ACTION, method: "GET", url: &url, headers: &headers, body: &[] };
+    let headers: Vec<_> = token
+        .iter()
+        .map(|token| ("authorization", token.as_str()))
+        .collect();
+    let request = Request {
+        action: ACTION,
+        method: "GET",
+        url: &url,
+        headers: &headers,
+        body: &[],
+    };
     let reply = Http::for_metadata().send(&request, by)?;
     let refusal = |fault| CloudError::new(fault, ACTION, format!("HTTP {}", reply.status));
     match reply.status {
         200 => from_json(&reply.body, "the container's role").map(Some),
         429 | 500.. => Err(refusal(Fault::Transient)),
-        _ => Err(refusal(Fault::Rejected).with_fix("Check the container's role and its AWS_CONTAINER_* variables")),
+        _ => Err(refusal(Fault::Rejected)
+            .with_fix("Check the container's role and its AWS_CONTAINER_* variables")),
     }
 }
 
@@ -40,14 +57,20 @@ fn token() -> CloudResult<Option<String>> {
         return Ok(env("AWS_CONTAINER_AUTHORIZATION_TOKEN"));
     };
     let text = files::read_text(Path::new(&file));
-    text.map(|text| Some(text.trim().into())).map_err(|cause| unusable(format!("cannot read {file}: {cause}")))
+    text.map(|text| Some(text.trim().into()))
+        .map_err(|cause| unusable(format!("cannot read {file}: {cause}")))
 }
 
 /// Without TLS, the token and the keys must not leave this host.
 fn is_safe(url: &str) -> bool {
-    let Ok(uri) = url.parse::<Uri>() else { return false };
+    let Ok(uri) = url.parse::<Uri>() else {
+        return false;
+    };
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = AGENTS.contains(&host) || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    let is_local = AGENTS.contains(&host)
+        || host
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback());
     uri.scheme_str() == Some("https") || (uri.scheme_str() == Some("http") && is_local)
 }
 
@@ -57,10 +80,21 @@ mod tests {
 
     #[test]
     fn plain_http_is_only_for_this_host() {
-        for url in ["http://169.254.170.2/v2/x", "http://[fd00:ec2::23]/", "http://[::1]:1/", "https://a.test/"] {
+        for url in [
+            "http://169.254.170.2/v2/x",
+            "http://[fd00:ec2::23]/",
+            "http://[::1]:1/",
+            "https://a.test/",
+        ] {
             assert!(is_safe(url), "{url}");
         }
-        for url in ["http://a.test/", "http://169.254.170.2.a.test/", "http://169.254.170.2@a.test/", "/x", ""] {
+        for url in [
+            "http://a.test/",
+            "http://169.254.170.2.a.test/",
+            "http://169.254.170.2@a.test/",
+            "/x",
+            "",
+        ] {
             assert!(!is_safe(url), "{url}");
         }
     }

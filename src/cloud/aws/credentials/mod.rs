@@ -35,16 +35,20 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn is_fresh(&self, now: SystemTime) -> bool {
-        self.expires.is_none_or(|expires| now + RENEWAL_MARGIN < expires)
+        self.expires
+            .is_none_or(|expires| now + RENEWAL_MARGIN < expires)
     }
 }
 
 pub fn find(client: &Client, by: Deadline) -> CloudResult<Credentials> {
     let own = first_in_chain(client, by)?;
     match client.settings.role_arn() {
-        Some(arn) => {
-            Role { arn, session_name: env("AWS_ROLE_SESSION_NAME"), ..Role::default() }.assume(client, &own, by)
+        Some(arn) => Role {
+            arn,
+            session_name: env("AWS_ROLE_SESSION_NAME"),
+            ..Role::default()
         }
+        .assume(client, &own, by),
         None => Ok(own),
     }
 }
@@ -61,8 +65,13 @@ fn first_in_chain(client: &Client, by: Deadline) -> CloudResult<Credentials> {
         && heeds_environment
         && profile.get("role_arn").is_none()
     {
-        let arn = env("AWS_ROLE_ARN").ok_or_else(|| unusable("AWS_WEB_IDENTITY_TOKEN_FILE needs AWS_ROLE_ARN"))?;
-        let role = Role { arn, session_name: env("AWS_ROLE_SESSION_NAME"), ..Role::default() };
+        let arn = env("AWS_ROLE_ARN")
+            .ok_or_else(|| unusable("AWS_WEB_IDENTITY_TOKEN_FILE needs AWS_ROLE_ARN"))?;
+        let role = Role {
+            arn,
+            session_name: env("AWS_ROLE_SESSION_NAME"),
+            ..Role::default()
+        };
         return role.assume_with_token(client, &file, by);
     }
     match profile.credentials(0, by)? {
@@ -79,7 +88,10 @@ fn keys_in_environment() -> CloudResult<Option<Credentials>> {
     fixed_keys("the environment", &|key| env(&key.to_uppercase()))
 }
 
-fn fixed_keys(origin: &str, get: &dyn Fn(&str) -> Option<String>) -> CloudResult<Option<Credentials>> {
+fn fixed_keys(
+    origin: &str,
+    get: &dyn Fn(&str) -> Option<String>,
+) -> CloudResult<Option<Credentials>> {
     match (get("aws_access_key_id"), get("aws_secret_access_key")) {
         (None, None) => Ok(None),
         (Some(key_id), Some(secret)) => Ok(Some(Credentials {
@@ -89,8 +101,12 @@ fn fixed_keys(origin: &str, get: &dyn Fn(&str) -> Option<String>) -> CloudResult
             expires: None,
             origin: origin.into(),
         })),
-        _ => Err(CloudError::new(Fault::Usage, ACTION, format!("{origin} has only half of a key pair"))
-            .with_fix("Set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither")),
+        _ => Err(CloudError::new(
+            Fault::Usage,
+            ACTION,
+            format!("{origin} has only half of a key pair"),
+        )
+        .with_fix("Set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither")),
     }
 }
 
@@ -98,12 +114,18 @@ fn instance_role(imds: &Imds, by: Deadline) -> CloudResult<Credentials> {
     const ROLES: &str = "meta-data/iam/security-credentials/";
     // A fast instance can boot before its role has arrived.
     let no_role = || {
-        CloudError::new(Fault::Transient, ACTION, "no IAM role is attached to this instance")
-            .with_fix("Attach an instance profile, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+        CloudError::new(
+            Fault::Transient,
+            ACTION,
+            "no IAM role is attached to this instance",
+        )
+        .with_fix("Attach an instance profile, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     };
     let roles = imds.get(ROLES, by)?.unwrap_or_default();
     let role = roles.split_whitespace().next().ok_or_else(no_role)?;
-    let document = imds.get(&format!("{ROLES}{role}"), by)?.ok_or_else(no_role)?;
+    let document = imds
+        .get(&format!("{ROLES}{role}"), by)?
+        .ok_or_else(no_role)?;
     from_json(&document, &format!("the instance role {role}"))
 }
 
@@ -118,8 +140,13 @@ fn from_json(document: &str, origin: &str) -> CloudResult<Credentials> {
         expiration: Option<String>,
     }
     // The parser's own message could quote a secret.
-    let document: Document = serde_json::from_str(document)
-        .map_err(|_| CloudError::new(Fault::Transient, ACTION, format!("{origin} gave no usable credentials")))?;
+    let document: Document = serde_json::from_str(document).map_err(|_| {
+        CloudError::new(
+            Fault::Transient,
+            ACTION,
+            format!("{origin} gave no usable credentials"),
+        )
+    })?;
     Ok(Credentials {
         key_id: document.access_key_id,
         secret: document.secret_access_key,

@@ -18,14 +18,23 @@ const EXIT_POLL: Duration = Duration::from_millis(2);
 /// Neither the arguments nor the output reach a message, since both may hold secrets.
 pub fn run(command: &str, profile: &str, by: Deadline) -> CloudResult<Credentials> {
     let origin = format!("the credential_process of the profile {profile}");
-    let failed = |what: String| CloudError::new(Fault::Rejected, ACTION, format!("{origin} {what}"));
+    let failed =
+        |what: String| CloudError::new(Fault::Rejected, ACTION, format!("{origin} {what}"));
     let words = shlex::split(command).unwrap_or_default();
-    let (program, arguments) =
-        words.split_first().ok_or_else(|| unusable(format!("{origin} has an unclosed quote")))?;
-    let child = Command::new(program).args(arguments).stdout(Stdio::piped()).spawn();
-    let mut child = child.map_err(|cause| unusable(format!("cannot run {program}, {origin}: {cause}")))?;
+    let (program, arguments) = words
+        .split_first()
+        .ok_or_else(|| unusable(format!("{origin} has an unclosed quote")))?;
+    let child = Command::new(program)
+        .args(arguments)
+        .stdout(Stdio::piped())
+        .spawn();
+    let mut child =
+        child.map_err(|cause| unusable(format!("cannot run {program}, {origin}: {cause}")))?;
     let now = Instant::now();
-    let outcome = finish(&mut child, Deadline::after(now, by.left(now).clamp(SHORTEST_RUN, LONGEST_RUN)));
+    let outcome = finish(
+        &mut child,
+        Deadline::after(now, by.left(now).clamp(SHORTEST_RUN, LONGEST_RUN)),
+    );
     let _ = (child.kill(), child.wait());
     let (status, output) = outcome.map_err(|cause| failed(format!("failed: {cause}")))?;
     if !status.success() {
@@ -41,8 +50,11 @@ fn finish(child: &mut Child, by: Deadline) -> io::Result<(ExitStatus, String)> {
     let too_slow = || io::Error::other("it did not finish in time");
     let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
     let (sender, receiver) = mpsc::channel();
-    std::thread::Builder::new().spawn(move || sender.send(io::read_to_string(stdout.take(MAX_OUTPUT_BYTES as u64))))?;
-    let output = receiver.recv_timeout(by.left(Instant::now())).map_err(|_| too_slow())??;
+    std::thread::Builder::new()
+        .spawn(move || sender.send(io::read_to_string(stdout.take(MAX_OUTPUT_BYTES as u64))))?;
+    let output = receiver
+        .recv_timeout(by.left(Instant::now()))
+        .map_err(|_| too_slow())??;
     if output.len() == MAX_OUTPUT_BYTES {
         return Err(io::Error::other("it printed more than the limit of 64 KiB"));
     }

@@ -1,6 +1,8 @@
 //! What a profile of the shared files says about credentials.
 
-use super::{Credentials, container, fixed_keys, instance_role, keys_in_environment, process, sts, unusable};
+use super::{
+    Credentials, container, fixed_keys, instance_role, keys_in_environment, process, sts, unusable,
+};
 use crate::clock::Deadline;
 use crate::cloud::CloudResult;
 use crate::cloud::aws::client::Client;
@@ -9,7 +11,13 @@ use crate::cloud::ini::Section;
 /// The most profiles that `source_profile` may lead through.
 const MAX_CHAIN: usize = 8;
 /// These need a person, or a browser's session.
-const INTERACTIVE: [&str; 5] = ["sso_session", "sso_start_url", "sso_account_id", "sso_role_name", "login_session"];
+const INTERACTIVE: [&str; 5] = [
+    "sso_session",
+    "sso_start_url",
+    "sso_account_id",
+    "sso_role_name",
+    "login_session",
+];
 
 pub struct Profile<'a> {
     client: &'a Client,
@@ -20,17 +28,30 @@ pub struct Profile<'a> {
 impl<'a> Profile<'a> {
     /// A profile that does not exist has no keys.
     pub fn load(client: &'a Client, name: &str) -> CloudResult<Self> {
-        let keys = client.settings.profile(name).map_err(unusable)?.unwrap_or_default();
-        Ok(Self { client, name: name.into(), keys })
+        let keys = client
+            .settings
+            .profile(name)
+            .map_err(unusable)?
+            .unwrap_or_default();
+        Ok(Self {
+            client,
+            name: name.into(),
+            keys,
+        })
     }
 
     pub fn get(&self, key: &str) -> Option<String> {
-        self.keys.get(key).filter(|value| !value.is_empty()).cloned()
+        self.keys
+            .get(key)
+            .filter(|value| !value.is_empty())
+            .cloned()
     }
 
     /// `None` if the profile says nothing of credentials.
     pub fn credentials(&self, depth: usize, by: Deadline) -> CloudResult<Option<Credentials>> {
-        let Some(arn) = self.get("role_arn") else { return self.own_credentials(by) };
+        let Some(arn) = self.get("role_arn") else {
+            return self.own_credentials(by);
+        };
         if self.get("mfa_serial").is_some() {
             return Err(self.unsupported("mfa_serial"));
         }
@@ -40,14 +61,25 @@ impl<'a> Profile<'a> {
             external_id: self.get("external_id"),
             seconds: self.get("duration_seconds"),
         };
-        let ways = ["source_profile", "credential_source", "web_identity_token_file"];
+        let ways = [
+            "source_profile",
+            "credential_source",
+            "web_identity_token_file",
+        ];
         let source = match ways.map(|key| self.get(key)) {
             [Some(name), None, None] => self.source_profile(&name, depth, by)?,
             [None, Some(source), None] => self.credential_source(&source, by)?,
-            [None, None, Some(file)] => return role.assume_with_token(self.client, &file, by).map(Some),
+            [None, None, Some(file)] => {
+                return role.assume_with_token(self.client, &file, by).map(Some);
+            }
             _ => {
-                let what = format!("the profile {} has a role_arn, and needs one way to assume it", self.name);
-                return Err(unusable(what).with_fix(format!("Give it exactly one of {}", ways.join(", "))));
+                let what = format!(
+                    "the profile {} has a role_arn, and needs one way to assume it",
+                    self.name
+                );
+                return Err(
+                    unusable(what).with_fix(format!("Give it exactly one of {}", ways.join(", ")))
+                );
             }
         };
         role.assume(self.client, &source, by).map(Some)
@@ -65,8 +97,14 @@ impl<'a> Profile<'a> {
         if let Some(command) = self.get("credential_process") {
             return process::run(&command, &self.name, by).map(Some);
         }
-        match ["source_profile", "credential_source"].into_iter().find(|key| self.get(key).is_some()) {
-            Some(key) => Err(unusable(format!("the profile {} has a {key}, but no role_arn", self.name))),
+        match ["source_profile", "credential_source"]
+            .into_iter()
+            .find(|key| self.get(key).is_some())
+        {
+            Some(key) => Err(unusable(format!(
+                "the profile {} has a {key}, but no role_arn",
+                self.name
+            ))),
             None => Ok(None),
         }
     }
@@ -77,13 +115,22 @@ impl<'a> Profile<'a> {
 
     fn source_profile(&self, name: &str, depth: usize, by: Deadline) -> CloudResult<Credentials> {
         if depth == MAX_CHAIN {
-            return Err(unusable(format!("source_profile leads in a circle, or through over {MAX_CHAIN} profiles"))
-                .with_fix(format!("Look at the profile {name}")));
+            return Err(unusable(format!(
+                "source_profile leads in a circle, or through over {MAX_CHAIN} profiles"
+            ))
+            .with_fix(format!("Look at the profile {name}")));
         }
         // A source's own keys end the chain, which lets a profile be its own source.
         let source = Self::load(self.client, name)?;
-        let found = source.fixed_keys()?.map_or_else(|| source.credentials(depth + 1, by), |keys| Ok(Some(keys)))?;
-        found.ok_or_else(|| unusable(format!("{name}, the source_profile of {}, has no credentials", self.name)))
+        let found = source
+            .fixed_keys()?
+            .map_or_else(|| source.credentials(depth + 1, by), |keys| Ok(Some(keys)))?;
+        found.ok_or_else(|| {
+            unusable(format!(
+                "{name}, the source_profile of {}, has no credentials",
+                self.name
+            ))
+        })
     }
 
     fn credential_source(&self, source: &str, by: Deadline) -> CloudResult<Credentials> {
@@ -94,8 +141,11 @@ impl<'a> Profile<'a> {
             _ => None,
         };
         found.ok_or_else(|| {
-            unusable(format!("{source}, the credential_source of the profile {}, gives none here", self.name))
-                .with_fix("Use whichever of Environment, EcsContainer and Ec2InstanceMetadata does")
+            unusable(format!(
+                "{source}, the credential_source of the profile {}, gives none here",
+                self.name
+            ))
+            .with_fix("Use whichever of Environment, EcsContainer and Ec2InstanceMetadata does")
         })
     }
 

@@ -19,24 +19,53 @@ pub struct Role {
 }
 
 impl Role {
-    pub fn assume(&self, client: &Client, source: &Credentials, by: Deadline) -> CloudResult<Credentials> {
-        let query = self.query("AssumeRole").with_optional("ExternalId", self.external_id.as_ref());
-        let fix = format!("Allow sts:AssumeRole to {}, and check that {} trusts it", source.origin, self.arn);
+    pub fn assume(
+        &self,
+        client: &Client,
+        source: &Credentials,
+        by: Deadline,
+    ) -> CloudResult<Credentials> {
+        let query = self
+            .query("AssumeRole")
+            .with_optional("ExternalId", self.external_id.as_ref());
+        let fix = format!(
+            "Allow sts:AssumeRole to {}, and check that {} trusts it",
+            source.origin, self.arn
+        );
         self.ask(client, &query, Signer::Given(source), fix, by)
     }
 
     /// The file is read each time, since Kubernetes rotates it.
-    pub fn assume_with_token(&self, client: &Client, file: &str, by: Deadline) -> CloudResult<Credentials> {
-        let token = files::read_text(Path::new(file))
-            .map_err(|cause| unusable(format!("cannot read the web identity token {file}: {cause}")))?;
-        let query = self.query("AssumeRoleWithWebIdentity").with("WebIdentityToken", token.trim());
-        self.ask(client, &query, Signer::Nobody, format!("Check that {} trusts the token in {file}", self.arn), by)
+    pub fn assume_with_token(
+        &self,
+        client: &Client,
+        file: &str,
+        by: Deadline,
+    ) -> CloudResult<Credentials> {
+        let token = files::read_text(Path::new(file)).map_err(|cause| {
+            unusable(format!(
+                "cannot read the web identity token {file}: {cause}"
+            ))
+        })?;
+        let query = self
+            .query("AssumeRoleWithWebIdentity")
+            .with("WebIdentityToken", token.trim());
+        self.ask(
+            client,
+            &query,
+            Signer::Nobody,
+            format!("Check that {} trusts the token in {file}", self.arn),
+            by,
+        )
     }
 
     fn query(&self, action: &'static str) -> Query {
         Query::new(STS, action)
             .with("RoleArn", &self.arn)
-            .with("RoleSessionName", self.session_name.as_deref().unwrap_or("volinit"))
+            .with(
+                "RoleSessionName",
+                self.session_name.as_deref().unwrap_or("volinit"),
+            )
             .with_optional("DurationSeconds", self.seconds.as_ref())
     }
 
@@ -48,11 +77,13 @@ impl Role {
         fix: String,
         by: Deadline,
     ) -> CloudResult<Credentials> {
-        let reply = client.query_as(signer, query, by).map_err(|error| match error.code() {
-            "AccessDenied" | "InvalidIdentityToken" => error.with_fix(fix),
-            "IDPCommunicationError" => error.with_fault(Fault::Transient),
-            _ => error,
-        })?;
+        let reply = client
+            .query_as(signer, query, by)
+            .map_err(|error| match error.code() {
+                "AccessDenied" | "InvalidIdentityToken" => error.with_fix(fix),
+                "IDPCommunicationError" => error.with_fault(Fault::Transient),
+                _ => error,
+            })?;
         let issued = reply.at(&format!("{}Result/Credentials", query.action));
         let read = issued.and_then(|issued| {
             Some(Credentials {
@@ -63,6 +94,12 @@ impl Role {
                 origin: format!("the role {}", self.arn),
             })
         });
-        read.ok_or_else(|| CloudError::new(Fault::Transient, query.action, "the reply has no credentials"))
+        read.ok_or_else(|| {
+            CloudError::new(
+                Fault::Transient,
+                query.action,
+                "the reply has no credentials",
+            )
+        })
     }
 }

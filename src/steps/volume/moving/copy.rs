@@ -22,7 +22,13 @@ pub fn request(source: &Volume, zone: &str) -> NewVolume {
         ..VolumeOptions::default()
     };
     let tags = Stage::DraftOf(source.id.clone()).tag();
-    NewVolume { zone: Some(zone.into()), name: source.name.clone(), tags, token: String::new(), options }
+    NewVolume {
+        zone: Some(zone.into()),
+        name: source.name.clone(),
+        tags,
+        token: String::new(),
+        options,
+    }
 }
 
 /// Restores the snapshot, and calls `meanwhile` before each look at the new volume.
@@ -36,12 +42,20 @@ pub fn make(
     let mut request = request(source, zone);
     request.options.from_snapshot = Some(snapshot.into());
     request.token = format!("volinit-move-{}", files::fingerprint(&[snapshot, zone]));
-    let sender = if cloud.provider.has_create_tokens() { cloud } else { cloud.at_most_once() };
+    let sender = if cloud.provider.has_create_tokens() {
+        cloud
+    } else {
+        cloud.at_most_once()
+    };
     let reply = sender.call(|provider, by| provider.create(&request, by))?;
     let id = reply.id.clone();
     let (mut made, mut progress) = (Made::new(cloud, &reply, request), Progress::new(cloud));
     loop {
-        progress.wait(Wait::new(Exit::Cloud, format!("{id} is being created in {zone}"), RESUME))?;
+        progress.wait(Wait::new(
+            Exit::Cloud,
+            format!("{id} is being created in {zone}"),
+            RESUME,
+        ))?;
         meanwhile()?;
         match describe(cloud, &id)? {
             Some(copy) if copy.state == VolumeState::Available => return Ok(copy),
@@ -53,7 +67,10 @@ pub fn make(
 }
 
 fn drafts_of(source: &str) -> [TagFilter; 1] {
-    [TagFilter::equals(STAGE_TAG, Stage::DraftOf(source.into()).value())]
+    [TagFilter::equals(
+        STAGE_TAG,
+        Stage::DraftOf(source.into()).value(),
+    )]
 }
 
 pub fn snapshots(cloud: Cloud<'_>, source: &str) -> Result<Vec<Snapshot>> {
@@ -65,13 +82,22 @@ pub fn snapshots(cloud: Cloud<'_>, source: &str) -> Result<Vec<Snapshot>> {
 /// A draft has no tags that a node could select it by, so one that stays is only a cost.
 pub fn discard_drafts(cloud: Cloud<'_>, source: &str) {
     let cloud = cloud.if_allowed().within(LAG);
-    for draft in cloud.call(|provider, by| provider.volumes(&drafts_of(source), by)).unwrap_or_default() {
+    for draft in cloud
+        .call(|provider, by| provider.volumes(&drafts_of(source), by))
+        .unwrap_or_default()
+    {
         // Lists lag the most, and a copy that has been given the tags may hold the newest data.
         let is_draft = |volume: Volume| TagFilter::all_match(&drafts_of(source), &volume.tags);
-        if describe(cloud, &draft.id).ok().flatten().is_some_and(is_draft) {
+        if describe(cloud, &draft.id)
+            .ok()
+            .flatten()
+            .is_some_and(is_draft)
+        {
             match delete_when_free(cloud, &draft.id) {
                 Ok(_) => log::info!("deleted the unfinished copy {}", draft.id),
-                Err(error) => log::warn!("could not delete the unfinished copy {}: {error}", draft.id),
+                Err(error) => {
+                    log::warn!("could not delete the unfinished copy {}: {error}", draft.id)
+                }
             }
         }
     }
@@ -79,9 +105,15 @@ pub fn discard_drafts(cloud: Cloud<'_>, source: &str) {
 
 pub fn discard_snapshots(cloud: Cloud<'_>, snapshots: &[Snapshot]) {
     for Snapshot { id, .. } in snapshots {
-        match cloud.if_allowed().within(LAG).call(|provider, by| provider.delete_snapshot(id, by)) {
+        match cloud
+            .if_allowed()
+            .within(LAG)
+            .call(|provider, by| provider.delete_snapshot(id, by))
+        {
             Ok(()) => log::info!("deleted {id}, which an unfinished move took"),
-            Err(error) => log::warn!("could not delete {id}, which an unfinished move took: {error}"),
+            Err(error) => {
+                log::warn!("could not delete {id}, which an unfinished move took: {error}")
+            }
         }
     }
 }

@@ -36,13 +36,24 @@ pub fn move_to(cloud: Cloud<'_>, id: &str, zone_flag: Option<&str>) -> Result<Sh
                 check_movable(cloud, &source, &zone)?;
             }
             let marks_before = marks(&source.tags);
-            Move { cloud, id, zone: &zone, run: nonce(), marks_before, last_look: None, may_undo: false }
-                .finish_or_undo()?
+            Move {
+                cloud,
+                id,
+                zone: &zone,
+                run: nonce(),
+                marks_before,
+                last_look: None,
+                may_undo: false,
+            }
+            .finish_or_undo()?
         }
     };
     let mut json = view::details(cloud, &volume);
     json["moved_from"] = json!(Some(id).filter(|id| *id != volume.id));
-    Ok(Shown { json, text: volume.id })
+    Ok(Shown {
+        json,
+        text: volume.id,
+    })
 }
 
 fn marks(tags: &Tags) -> [Option<String>; 2] {
@@ -68,13 +79,20 @@ impl Move<'_> {
             Ok(volume) => return Ok(volume),
             Err(error) => error,
         };
-        let (id, is_out_of_time) = (self.id, self.cloud.deadline.left(self.cloud.now()) < Duration::from_secs(1));
+        let (id, is_out_of_time) = (
+            self.id,
+            self.cloud.deadline.left(self.cloud.now()) < Duration::from_secs(1),
+        );
         if self.may_undo && is_out_of_time {
-            log::warn!("the tags of {id} stay aside, so no node can claim it until the move is resumed");
+            log::warn!(
+                "the tags of {id} stay aside, so no node can claim it until the move is resumed"
+            );
         } else if self.may_undo {
             self.cloud = self.cloud.overtime(UNDO_TIME).if_allowed();
             if let Err(cause) = self.undo_if_own() {
-                log::warn!("the tags of {id} may still be aside; run this again, or with its own zone: {cause}");
+                log::warn!(
+                    "the tags of {id} may still be aside; run this again, or with its own zone: {cause}"
+                );
             }
         }
         Err(error)
@@ -102,7 +120,8 @@ impl Move<'_> {
         let earlier = copy::snapshots(cloud, id)?;
         for snapshot in &earlier {
             // Once it is complete, the next one has only the changes to copy.
-            if let Err(error) = snapshot::completed(cloud, snapshot.clone(), RESUME, &mut || self.watch())
+            if let Err(error) =
+                snapshot::completed(cloud, snapshot.clone(), RESUME, &mut || self.watch())
                 && (cloud.expired() || error.exit != Exit::Cloud)
             {
                 return Err(error);
@@ -113,7 +132,9 @@ impl Move<'_> {
         self.last_look = Some(SystemTime::now());
         self.watch()?;
         let snapshot = snapshot::completed(cloud, snapshot, RESUME, &mut || self.watch())?;
-        let mut copy = copy::make(cloud, &source, self.zone, &snapshot.id, &mut || self.watch())?;
+        let mut copy = copy::make(cloud, &source, self.zone, &snapshot.id, &mut || {
+            self.watch()
+        })?;
 
         let source = tags::write_and_see(cloud, id, &Stage::To(copy.id.clone()).tag(), STAGE_TAG)?;
         self.check(&source)?;
@@ -122,13 +143,23 @@ impl Move<'_> {
         given.extend(Stage::From(id.into()).tag());
         cloud.call(|provider, by| provider.set_tags(&copy.id, &given, by))?;
         copy.tags.extend(given);
-        log::info!("{} in {} has the data and the tags; {id} and {} are kept", copy.id, copy.zone, snapshot.id);
+        log::info!(
+            "{} in {} has the data and the tags; {id} and {} are kept",
+            copy.id,
+            copy.zone,
+            snapshot.id
+        );
         self.leave(id);
         copy::discard_snapshots(cloud, &earlier);
-        match cloud.glance(|provider, by| provider.volume(id, by)).flatten().filter(|source| !is_free(source)) {
+        match cloud
+            .glance(|provider, by| provider.volume(id, by))
+            .flatten()
+            .filter(|source| !is_free(source))
+        {
             Some(source) => {
                 let what = format!("{} just as {} took its tags", condition(&source), copy.id);
-                Err(Error::new(Exit::Refused, what).fix("What is written there is not in the copy: stop one of them"))
+                Err(Error::new(Exit::Refused, what)
+                    .fix("What is written there is not in the copy: stop one of them"))
             }
             None => Ok(copy),
         }
@@ -136,17 +167,26 @@ impl Move<'_> {
 
     /// Marks the volume as this run's, which stops any other run, and describes it as it is now.
     fn take_over(&self, id: &str) -> Result<Volume> {
-        tags::write_and_see(self.cloud, id, &Tags::from([(RUN_TAG.into(), self.run.clone())]), RUN_TAG)
+        tags::write_and_see(
+            self.cloud,
+            id,
+            &Tags::from([(RUN_TAG.into(), self.run.clone())]),
+            RUN_TAG,
+        )
     }
 
     fn start(&self, source: &mut Volume) -> Result<()> {
         source.tags.extend(Stage::Started.tag());
-        Ok(self.cloud.call(|provider, by| provider.set_tags(self.id, &Stage::Started.tag(), by))?)
+        Ok(self
+            .cloud
+            .call(|provider, by| provider.set_tags(self.id, &Stage::Started.tag(), by))?)
     }
 
     fn leave(&self, id: &str) {
         let cloud = self.cloud.if_allowed().overtime(UNDO_TIME / 4);
-        if let Err(error) = cloud.call(|provider, by| provider.remove_tags(id, &[RUN_TAG.into()], by)) {
+        if let Err(error) =
+            cloud.call(|provider, by| provider.remove_tags(id, &[RUN_TAG.into()], by))
+        {
             log::warn!("could not remove the tag {RUN_TAG} from {id}: {error}");
         }
     }
@@ -167,17 +207,26 @@ impl Move<'_> {
         // Of two runs at once, the one that lost can still overwrite the stage that the other finished with.
         let mark = [TagFilter::equals(STAGE_TAG, Stage::From(id.into()).value())];
         let carried = tags::carried(&source.tags);
-        let has_the_tags =
-            |copy: &Volume| copy.state != VolumeState::Gone && carried.keys().all(|key| copy.tags.contains_key(key));
-        let copy = cloud.call(|provider, by| provider.volumes(&mark, by))?.into_iter().find(has_the_tags);
+        let has_the_tags = |copy: &Volume| {
+            copy.state != VolumeState::Gone && carried.keys().all(|key| copy.tags.contains_key(key))
+        };
+        let copy = cloud
+            .call(|provider, by| provider.volumes(&mark, by))?
+            .into_iter()
+            .find(has_the_tags);
         if let Some(copy) = &copy {
-            cloud.call(|provider, by| provider.set_tags(id, &Stage::To(copy.id.clone()).tag(), by))?;
+            cloud.call(|provider, by| {
+                provider.set_tags(id, &Stage::To(copy.id.clone()).tag(), by)
+            })?;
         }
         if let Some(copy_id) = vanished.filter(|_| copy.is_none()) {
             self.leave(id);
-            let what = format!("{id} was moved to {copy_id}, which is gone, and lacks what was written there");
-            return Err(Error::new(Exit::Refused, what)
-                .fix(format!("If no newer copy exists, remove the tag {STAGE_TAG} from {id} and run this again")));
+            let what = format!(
+                "{id} was moved to {copy_id}, which is gone, and lacks what was written there"
+            );
+            return Err(Error::new(Exit::Refused, what).fix(format!(
+                "If no newer copy exists, remove the tag {STAGE_TAG} from {id} and run this again"
+            )));
         }
         Ok(copy)
     }
@@ -201,14 +250,23 @@ impl Move<'_> {
     fn accept(&self, source: &Volume, copy: Volume) -> Result<Volume> {
         let moved = format!("{} was moved to {} in {}", self.id, copy.id, copy.zone);
         match Stage::of(&copy.tags) {
-            Some(Stage::To(next)) => {
-                Err(Error::new(Exit::Refused, format!("{moved}, and that to {next}")).fix("Move the newest copy"))
+            Some(Stage::To(next)) => Err(Error::new(
+                Exit::Refused,
+                format!("{moved}, and that to {next}"),
+            )
+            .fix("Move the newest copy")),
+            stage if stage == Some(Stage::Started) || copy.zone != self.zone => {
+                Err(Error::new(Exit::Refused, moved).fix(format!(
+                    "That has the current data: volinit volume move {} --zone {}",
+                    copy.id, self.zone
+                )))
             }
-            stage if stage == Some(Stage::Started) || copy.zone != self.zone => Err(Error::new(Exit::Refused, moved)
-                .fix(format!("That has the current data: volinit volume move {} --zone {}", copy.id, self.zone))),
             _ => {
                 if !is_free(source) {
-                    log::warn!("{}; what is written there is not in the copy", condition(source));
+                    log::warn!(
+                        "{}; what is written there is not in the copy",
+                        condition(source)
+                    );
                 }
                 log::info!("{moved} already");
                 Ok(copy)
@@ -223,7 +281,9 @@ impl Move<'_> {
 
     /// The source, passing over descriptions from before this run took it over.
     fn look(&self) -> Result<Volume> {
-        tags::see(self.cloud, self.id, &|seen| marks(seen) != self.marks_before)
+        tags::see(self.cloud, self.id, &|seen| {
+            marks(seen) != self.marks_before
+        })
     }
 
     fn is_own(&self, source: &Volume) -> bool {
@@ -238,15 +298,26 @@ impl Move<'_> {
             return Err(Error::new(Exit::Unavailable, what).fix("Let that one finish"));
         }
         if !is_free(source) {
-            let what = format!("{} since the move began, so a copy would be out of date", condition(source));
-            return Err(Error::new(Exit::Unavailable, what).fix("Run volinit down there, then move it"));
+            let what = format!(
+                "{} since the move began, so a copy would be out of date",
+                condition(source)
+            );
+            return Err(
+                Error::new(Exit::Unavailable, what).fix("Run volinit down there, then move it")
+            );
         }
         if let Some(last_look) = &mut self.last_look {
-            let unseen = std::mem::replace(last_look, SystemTime::now()).elapsed().unwrap_or_default();
+            let unseen = std::mem::replace(last_look, SystemTime::now())
+                .elapsed()
+                .unwrap_or_default();
             if unseen > LONGEST_BLIND_SPELL {
                 self.may_undo = false;
-                let what = format!("{id} was out of sight for {} s, so it may have been written to", unseen.as_secs());
-                return Err(Error::new(Exit::Cloud, what).fix(format!("Its tags are still aside. {RESUME}")));
+                let what = format!(
+                    "{id} was out of sight for {} s, so it may have been written to",
+                    unseen.as_secs()
+                );
+                return Err(Error::new(Exit::Cloud, what)
+                    .fix(format!("Its tags are still aside. {RESUME}")));
             }
         }
         Ok(())
@@ -271,7 +342,10 @@ impl Move<'_> {
         self.start(&mut source)?;
         tags::put_back(cloud, &source)?;
         copy::discard_drafts(cloud, id);
-        copy::discard_snapshots(cloud, &copy::snapshots(cloud.if_allowed(), id).unwrap_or_default());
+        copy::discard_snapshots(
+            cloud,
+            &copy::snapshots(cloud.if_allowed(), id).unwrap_or_default(),
+        );
         let marks = [STAGE_TAG.into(), RUN_TAG.into()];
         cloud.call(|provider, by| provider.remove_tags(id, &marks, by))?;
         log::info!("called the move off: {id} has its tags back");

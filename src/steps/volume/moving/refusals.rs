@@ -17,23 +17,38 @@ pub fn check_movable(cloud: Cloud<'_>, source: &Volume, zone: &str) -> Result<()
     claim::refuse_multi_attach(source)?;
     if source.multi_zone {
         let what = format!("{id} is a Multi-AZ volume, which a copy would not be");
-        return Err(Error::new(Exit::Refused, what).fix("Fail it over to its standby zone with EC2's FailoverVolumes"));
+        return Err(Error::new(Exit::Refused, what)
+            .fix("Fail it over to its standby zone with EC2's FailoverVolumes"));
     }
     tags::check_fit(source, cloud.provider.tag_limits())?;
     cloud.call(|provider, by| provider.prepare_create(&mut copy::request(source, zone), by))?;
-    if let Some((_, purpose)) = source.tags.get(CREATE_TAG).and_then(|mark| mark.split_once(':')) {
+    if let Some((_, purpose)) = source
+        .tags
+        .get(CREATE_TAG)
+        .and_then(|mark| mark.split_once(':'))
+    {
         let unused = [TagFilter::equals(CREATE_TAG, format!("pending:{purpose}"))];
         let is_twin = |other: &Volume| {
             let competes = other.zone == source.zone || !source.tags.contains_key(SLOT_TAG);
             other.id != *id && other.state != VolumeState::Gone && competes
         };
-        if let Some(twin) = cloud.call(|provider, by| provider.volumes(&unused, by))?.into_iter().find(is_twin) {
-            let what = format!("{} is an unused twin of {id}, which a node would take during the move", twin.id);
-            return Err(Error::new(Exit::Refused, what).fix(format!("Run volinit volume delete {}", twin.id)));
+        if let Some(twin) = cloud
+            .call(|provider, by| provider.volumes(&unused, by))?
+            .into_iter()
+            .find(is_twin)
+        {
+            let what = format!(
+                "{} is an unused twin of {id}, which a node would take during the move",
+                twin.id
+            );
+            return Err(Error::new(Exit::Refused, what)
+                .fix(format!("Run volinit volume delete {}", twin.id)));
         }
     }
     for key in source.tags.keys().filter(|key| is_reserved(key)) {
-        log::warn!("the tag {key} is AWS's own, so it stays on {id}, and the copy will not have it");
+        log::warn!(
+            "the tag {key} is AWS's own, so it stays on {id}, and the copy will not have it"
+        );
     }
     // Without the right to remove tags, a move could be neither finished nor called off.
     Ok(cloud.call(|provider, by| provider.remove_tags(id, &[RUN_TAG.into()], by))?)
@@ -43,7 +58,10 @@ pub fn refuse_foreign_stage(source: &Volume) -> Result<()> {
     match (Stage::of(&source.tags), move_tags::unfinished(source)) {
         (Some(Stage::DraftOf(_)), Some(wait)) => Err(wait.into_error()),
         (Some(Stage::Unknown), _) => {
-            let what = format!("the tag {STAGE_TAG} of {} was not written by this release", source.id);
+            let what = format!(
+                "the tag {STAGE_TAG} of {} was not written by this release",
+                source.id
+            );
             Err(Error::new(Exit::Refused, what).fix("Use the volinit that began the move"))
         }
         _ => Ok(()),
@@ -51,6 +69,9 @@ pub fn refuse_foreign_stage(source: &Volume) -> Result<()> {
 }
 
 pub fn in_use(source: &Volume) -> Error {
-    Error::new(Exit::Unavailable, format!("{}, and only a free volume can move", condition(source)))
-        .fix("Run volinit down there, then move it")
+    Error::new(
+        Exit::Unavailable,
+        format!("{}, and only a free volume can move", condition(source)),
+    )
+    .fix("Run volinit down there, then move it")
 }

@@ -41,14 +41,17 @@ pub fn check_fit(volume: &Volume, limits: TagLimits) -> Result<()> {
     let (id, tags) = (&volume.id, movable(&volume.tags));
     let longest = limits.key_chars - ASIDE_PREFIX.len();
     if let Some(key) = tags.keys().find(|key| key.chars().count() > longest) {
-        let what = format!("the tag {key} of {id} cannot be set aside: its key has more than {longest} characters");
+        let what = format!(
+            "the tag {key} of {id} cannot be set aside: its key has more than {longest} characters"
+        );
         return Err(Error::usage(what).fix("Shorten or remove it for the move"));
     }
     match limits.count - OWN_TAGS {
-        most if tags.len() > most => {
-            Err(Error::usage(format!("{id} has {} tags, and a move takes {most}", tags.len()))
-                .fix("Remove some for the move"))
-        }
+        most if tags.len() > most => Err(Error::usage(format!(
+            "{id} has {} tags, and a move takes {most}",
+            tags.len()
+        ))
+        .fix("Remove some for the move")),
         _ => Ok(()),
     }
 }
@@ -62,7 +65,9 @@ pub fn write_and_see(cloud: Cloud<'_>, id: &str, tags: &Tags, key: &str) -> Resu
 
 /// The source, once descriptions no longer offer it to nodes.
 pub fn seen_aside(cloud: Cloud<'_>, id: &str, tags: &Tags) -> Result<Volume> {
-    see(cloud, id, &|seen| movable(tags).keys().all(|key| !seen.contains_key(key)))
+    see(cloud, id, &|seen| {
+        movable(tags).keys().all(|key| !seen.contains_key(key))
+    })
 }
 
 pub fn see(cloud: Cloud<'_>, id: &str, is_current: &dyn Fn(&Tags) -> bool) -> Result<Volume> {
@@ -73,7 +78,11 @@ pub fn see(cloud: Cloud<'_>, id: &str, is_current: &dyn Fn(&Tags) -> bool) -> Re
             return Ok(volume);
         }
         let reason = format!("the cloud does not show the new tags of {id} yet");
-        let wait = Wait::new(Exit::Unavailable, reason, "Run it again, unless something else is changing its tags");
+        let wait = Wait::new(
+            Exit::Unavailable,
+            reason,
+            "Run it again, unless something else is changing its tags",
+        );
         if progress.elapsed() > LAG * 3 {
             return Err(wait.into_error());
         }
@@ -82,19 +91,34 @@ pub fn see(cloud: Cloud<'_>, id: &str, is_current: &dyn Fn(&Tags) -> bool) -> Re
 }
 
 pub fn set_aside(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
-    rename(cloud, volume, &|key| can_go_aside(key).then(|| format!("{ASIDE_PREFIX}{key}")))
+    rename(cloud, volume, &|key| {
+        can_go_aside(key).then(|| format!("{ASIDE_PREFIX}{key}"))
+    })
 }
 
 pub fn put_back(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
-    rename(cloud, volume, &|key| key.strip_prefix(ASIDE_PREFIX).map(str::to_owned))
+    rename(cloud, volume, &|key| {
+        key.strip_prefix(ASIDE_PREFIX).map(str::to_owned)
+    })
 }
 
 /// Each tag is written under its new key before the old one goes, as many at a time as there is room for.
-fn rename(cloud: Cloud<'_>, volume: &Volume, new_key: &dyn Fn(&str) -> Option<String>) -> Result<()> {
+fn rename(
+    cloud: Cloud<'_>,
+    volume: &Volume,
+    new_key: &dyn Fn(&str) -> Option<String>,
+) -> Result<()> {
     let (id, wanted) = (&volume.id, move_tags::put_back(&volume.tags));
-    let mut left: Vec<_> = volume.tags.keys().filter_map(|old| Some((old.clone(), new_key(old)?))).collect();
-    let mut room =
-        cloud.provider.tag_limits().count.saturating_sub(volume.tags.keys().filter(|it| !is_reserved(it)).count());
+    let mut left: Vec<_> = volume
+        .tags
+        .keys()
+        .filter_map(|old| Some((old.clone(), new_key(old)?)))
+        .collect();
+    let mut room = cloud
+        .provider
+        .tag_limits()
+        .count
+        .saturating_sub(volume.tags.keys().filter(|it| !is_reserved(it)).count());
     while !left.is_empty() {
         let (mut written, mut removed, mut freed) = (Tags::new(), Vec::new(), 0);
         left.retain(|(old, new)| {
@@ -110,7 +134,10 @@ fn rename(cloud: Cloud<'_>, volume: &Volume, new_key: &dyn Fn(&str) -> Option<St
             false
         });
         if written.is_empty() {
-            return Err(Error::new(Exit::Cloud, format!("{id} has no room for another tag")).fix("Remove one"));
+            return Err(
+                Error::new(Exit::Cloud, format!("{id} has no room for another tag"))
+                    .fix("Remove one"),
+            );
         }
         cloud.call(|provider, by| provider.set_tags(id, &written, by))?;
         cloud.call(|provider, by| provider.remove_tags(id, &removed, by))?;
@@ -124,14 +151,29 @@ mod tests {
     use super::*;
 
     fn tags(pairs: &[(&str, &str)]) -> Tags {
-        pairs.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect()
+        pairs
+            .iter()
+            .map(|(key, value)| ((*key).into(), (*value).into()))
+            .collect()
     }
 
     #[test]
     fn a_copy_gets_the_tags_that_are_still_true_of_it() {
-        let source = [("volinit:aside:a", "1"), ("b", "2"), ("aws:c", ""), (STAGE_TAG, ""), FORMAT_TAG];
+        let source = [
+            ("volinit:aside:a", "1"),
+            ("b", "2"),
+            ("aws:c", ""),
+            (STAGE_TAG, ""),
+            FORMAT_TAG,
+        ];
         assert_eq!(carried(&tags(&source)), tags(&[("a", "1"), ("b", "2")]));
-        assert_eq!(carried(&tags(&[(CREATE_TAG, "pending:x")])), tags(&[(CREATE_TAG, "settled:x")]));
-        assert_eq!(carried(&tags(&[(CREATE_TAG, "settled:x"), (SLOT_TAG, "0")])), Tags::new());
+        assert_eq!(
+            carried(&tags(&[(CREATE_TAG, "pending:x")])),
+            tags(&[(CREATE_TAG, "settled:x")])
+        );
+        assert_eq!(
+            carried(&tags(&[(CREATE_TAG, "settled:x"), (SLOT_TAG, "0")])),
+            Tags::new()
+        );
     }
 }
