@@ -27,7 +27,7 @@ fn delays_after(fault: Fault) -> Vec<Duration> {
     let (clock, pace) = (Stopwatch(Mutex::new(Instant::now())), Pace::default());
     let cloud = Cloud::new(&*provider, &clock, &pace, Deadline::NEVER);
     let round = |_| {
-        cloud.glance(|_, _| Err::<(), _>(CloudError::new(fault, "one action", "refused")));
+        cloud.try_once(|_, _| Err::<(), _>(CloudError::new(fault, "one action", "refused")));
         let refused_at = clock.now();
         let other = || cloud.call(|_, _| Ok(clock.now())).unwrap();
         std::thread::scope(|scope| scope.spawn(other).join().unwrap()) - refused_at

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use super::units::{self, Service};
+use super::units::{self, VolumeUnit};
 use crate::config::{Config, VolumeSpec};
 use crate::disk::fstab;
 use crate::error::{Error, Exit, OrExit, Result};
@@ -15,13 +15,13 @@ const WANTS_DIR: &str = "multi-user.target.wants";
 const PROGRAM_PLACES: [&str; 2] = ["/usr/local/bin/volinit", "/usr/bin/volinit"];
 
 #[derive(PartialEq)]
-enum Content {
+enum UnitFile {
     Text(String),
     Link(PathBuf),
 }
 
 /// Files by their path within the unit directory.
-type Files = BTreeMap<String, Content>;
+type Files = BTreeMap<String, UnitFile>;
 
 /// `config_file` is the file that `--config` named. Everything is checked before anything is written.
 pub fn run(config: &Config, config_file: Option<&Path>, root: Option<&Path>) -> Result<()> {
@@ -103,7 +103,7 @@ fn wanted_files(config: &Config, program: &Path, config_file: Option<&Path>) -> 
         needs_paths.retain(|path| {
             path.is_absolute() && !spec.targets().any(|target| path.starts_with(target))
         });
-        let service = Service {
+        let service = VolumeUnit {
             volume,
             program,
             config: config_file,
@@ -119,13 +119,13 @@ fn wanted_files(config: &Config, program: &Path, config_file: Option<&Path>) -> 
         let in_volume = |error: Error| error.at(format!("volume {volume}"));
         wanted.insert(
             format!("{WANTS_DIR}/{unit}"),
-            Content::Link(Path::new(UNIT_DIR).join(&unit)),
+            UnitFile::Link(Path::new(UNIT_DIR).join(&unit)),
         );
-        wanted.insert(unit, Content::Text(service.text().map_err(in_volume)?));
+        wanted.insert(unit, UnitFile::Text(service.text().map_err(in_volume)?));
         for dependant in &spec.before {
             units::check_dependant(dependant).map_err(in_volume)?;
             let text = units::drop_in(Some(volume), spec.targets()).map_err(in_volume)?;
-            wanted.insert(units::drop_in_path(dependant, volume), Content::Text(text));
+            wanted.insert(units::drop_in_path(dependant, volume), UnitFile::Text(text));
         }
     }
     Ok(wanted)
@@ -180,21 +180,21 @@ fn installed_files(directory: &Path) -> io::Result<Files> {
                 let is_ours = parent == WANTS_DIR
                     && unit_is_ours
                     && target == Path::new(UNIT_DIR).join(file_name);
-                is_ours.then_some(Content::Link(target))
+                is_ours.then_some(UnitFile::Link(target))
             }
             Err(_) => Some(files::read_text(&path)?)
                 .filter(|text| text.starts_with(units::MARK))
-                .map(Content::Text),
+                .map(UnitFile::Text),
         };
         installed.extend(content.map(|content| (name, content)));
     }
     Ok(installed)
 }
 
-fn write(path: &Path, content: &Content) -> io::Result<()> {
+fn write(path: &Path, content: &UnitFile) -> io::Result<()> {
     match content {
-        Content::Text(text) => files::write_atomically(path, text.as_bytes()),
-        Content::Link(target) => {
+        UnitFile::Text(text) => files::write_atomically(path, text.as_bytes()),
+        UnitFile::Link(target) => {
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
             std::os::unix::fs::symlink(target, path)
         }

@@ -34,7 +34,7 @@ const EARLY_UNITS: [&str; 20] = [
     "sysinit.target",
 ];
 
-pub struct Service<'a> {
+pub struct VolumeUnit<'a> {
     pub volume: &'a str,
     pub program: &'a Path,
     /// What `up` and `down` both need to find the config.
@@ -59,7 +59,7 @@ pub fn drop_in_path(unit: &str, volume: &str) -> String {
     format!("{unit}.d/volinit-{volume}.conf")
 }
 
-impl Service<'_> {
+impl VolumeUnit<'_> {
     /// Not ordered before remote-fs.target: logins wait for that, and a volume that never comes
     /// must not lock out the person who can fix it.
     pub fn text(&self) -> Result<String> {

@@ -180,10 +180,10 @@ fn print(output: Output, shown: &Shown) -> Outcome {
 impl VolumeCommand {
     pub fn run(&self, globals: &Globals, output: Output) -> Outcome {
         let context = context(globals)?;
-        let (cloud, asking) = (context.cloud(), context.asking(globals));
+        let (cloud, for_query) = (context.cloud(), context.for_query(globals));
         let shown = match self {
-            Self::List { ids, tag, instance } => volume::list(asking, ids, tag, instance),
-            Self::Show { volume, instance } => volume::show(asking, &volume.id, instance),
+            Self::List { ids, tag, instance } => volume::list(for_query, ids, tag, instance),
+            Self::Show { volume, instance } => volume::show(for_query, &volume.id, instance),
             Self::Create {
                 tag,
                 zone,
@@ -253,7 +253,7 @@ impl GroupCommand {
         let context = context(globals)?;
         let shown = match self {
             Self::Show(GroupName { group }) => {
-                group::show(context.asking(globals), group.as_deref())
+                group::show(context.for_query(globals), group.as_deref())
             }
             Self::Resize {
                 group: GroupName { group },

@@ -146,7 +146,7 @@ impl Http {
     }
 
     /// Any status is a reply; only a failed exchange is an error.
-    pub fn send(&self, request: &Request<'_>, by: Deadline) -> CloudResult<Reply> {
+    pub fn send(&self, request: &Request<'_>, deadline: Deadline) -> CloudResult<Reply> {
         let mut builder = http::Request::builder()
             .method(request.method)
             .uri(request.url);
@@ -159,7 +159,9 @@ impl Http {
         let uri = outgoing.uri().clone();
         let agent = self.agent_for(&uri);
         let began = Instant::now();
-        let time = by.left(began).clamp(SHORTEST_ATTEMPT, self.limits.time);
+        let time = deadline
+            .left(began)
+            .clamp(SHORTEST_ATTEMPT, self.limits.time);
         let outgoing = agent
             .configure_request(outgoing)
             .timeout_global(Some(time))

@@ -48,7 +48,7 @@ impl Instance {
 
 /// A set of instances that the cloud keeps at a size.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Group {
+pub struct InstanceGroup {
     pub name: String,
     pub min: u32,
     pub max: u32,

@@ -1,19 +1,20 @@
 //! The one interface to a cloud.
 
 use super::{
-    Among, Change, CloudError, CloudResult, DeviceHint, Fault, Group, Instance, InstanceQuery,
-    NewVolume, Node, Page, SignIn, Snapshot, TagFilter, TagLimits, Tags, Volume, VolumeOptions,
+    Among, Change, CloudError, CloudResult, DeviceHint, Fault, Instance, InstanceGroup,
+    InstanceQuery, NewVolume, Node, Page, SignIn, Snapshot, TagFilter, TagLimits, Tags, Volume,
+    VolumeOptions,
 };
 use crate::clock::Deadline;
 
-/// Each method makes one attempt and gives up at `by`; [`super::Cloud`] retries and waits.
+/// Each method makes one attempt and gives up at `deadline`; [`super::Cloud`] retries and waits.
 /// Making a provider contacts nothing.
 pub trait Provider: Send + Sync {
     /// This machine, from its metadata. Asked often, so the answer is kept.
-    fn node(&self, by: Deadline) -> CloudResult<Node>;
+    fn node(&self, deadline: Deadline) -> CloudResult<Node>;
 
     /// This machine's tags as they are now. It may return more than those `wanted`.
-    fn node_tags(&self, wanted: &[String], by: Deadline) -> CloudResult<Tags>;
+    fn node_tags(&self, wanted: &[String], deadline: Deadline) -> CloudResult<Tags>;
 
     /// Why this machine must not claim a volume yet, such as being in a warm pool.
     fn standby_reason(&self, _by: Deadline) -> CloudResult<Option<String>> {
@@ -34,7 +35,7 @@ pub trait Provider: Send + Sync {
         ))
     }
 
-    fn region(&self, by: Deadline) -> CloudResult<Option<String>>;
+    fn region(&self, deadline: Deadline) -> CloudResult<Option<String>>;
 
     /// Whether the cloud's own settings say that an instance can use a volume of any zone.
     fn ignores_zones(&self) -> bool {
@@ -51,21 +52,27 @@ pub trait Provider: Send + Sync {
         None
     }
 
-    fn instances(&self, query: InstanceQuery<'_>, by: Deadline) -> CloudResult<Vec<Instance>>;
+    fn instances(&self, query: InstanceQuery<'_>, deadline: Deadline)
+    -> CloudResult<Vec<Instance>>;
 
     /// The volumes of every zone whose tags match exactly, from all pages.
-    fn volumes(&self, tags: &[TagFilter], by: Deadline) -> CloudResult<Vec<Volume>>;
+    fn volumes(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Volume>>;
 
     /// The first page of [`Self::volumes`]. A cloud that can answer [`Among::All`] only in part must
     /// also narrow the list as `among` says.
-    fn first_page(&self, tags: &[TagFilter], _among: Among<'_>, by: Deadline) -> CloudResult<Page> {
+    fn first_page(
+        &self,
+        tags: &[TagFilter],
+        _among: Among<'_>,
+        deadline: Deadline,
+    ) -> CloudResult<Page> {
         Ok(Page {
-            volumes: self.volumes(tags, by)?,
+            volumes: self.volumes(tags, deadline)?,
             complete: true,
         })
     }
 
-    fn volume(&self, id: &str, by: Deadline) -> CloudResult<Option<Volume>>;
+    fn volume(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Volume>>;
 
     /// Why `volume` is in an error state, where the cloud says so apart from the volume.
     fn failure_reason(&self, _volume: &str, _by: Deadline) -> Option<String> {
@@ -73,13 +80,19 @@ pub trait Provider: Send + Sync {
     }
 
     /// Whether `volume` is some instance's root disk. Makes a call only when in doubt.
-    fn is_root_disk(&self, volume: &Volume, by: Deadline) -> CloudResult<bool>;
+    fn is_root_disk(&self, volume: &Volume, deadline: Deadline) -> CloudResult<bool>;
 
     /// Asks for the attachment. A volume that is held, even by `instance`, is a conflict.
-    fn attach(&self, volume: &str, instance: &str, by: Deadline) -> CloudResult<()>;
+    fn attach(&self, volume: &str, instance: &str, deadline: Deadline) -> CloudResult<()>;
 
     /// Asks for the detachment. A volume that `instance` does not hold is a conflict.
-    fn detach(&self, volume: &str, instance: &str, force: bool, by: Deadline) -> CloudResult<()>;
+    fn detach(
+        &self,
+        volume: &str,
+        instance: &str,
+        force: bool,
+        deadline: Deadline,
+    ) -> CloudResult<()>;
 
     /// False where only [`Self::device_hint`] finds a device, so that the API must be polled for it.
     fn shows_serials(&self) -> bool {
@@ -106,13 +119,13 @@ pub trait Provider: Send + Sync {
     /// Whether [`NewVolume::token`] makes a repeated create harmless.
     fn has_create_tokens(&self) -> bool;
 
-    fn create(&self, new: &NewVolume, by: Deadline) -> CloudResult<Volume>;
+    fn create(&self, new: &NewVolume, deadline: Deadline) -> CloudResult<Volume>;
 
     /// A volume in use is a conflict.
-    fn delete(&self, volume: &str, by: Deadline) -> CloudResult<()>;
+    fn delete(&self, volume: &str, deadline: Deadline) -> CloudResult<()>;
 
     /// Asks for the new size; [`Volume::size_gib`] shows it later.
-    fn resize(&self, volume: &str, size_gib: u64, by: Deadline) -> CloudResult<()>;
+    fn resize(&self, volume: &str, size_gib: u64, deadline: Deadline) -> CloudResult<()>;
 
     /// Why a resize to this size failed, where the volume's state does not show that it did.
     fn resize_failure(
@@ -132,26 +145,31 @@ pub trait Provider: Send + Sync {
     }
 
     /// Adds or overwrites these tags, and leaves the others.
-    fn set_tags(&self, volume: &str, tags: &Tags, by: Deadline) -> CloudResult<()>;
+    fn set_tags(&self, volume: &str, tags: &Tags, deadline: Deadline) -> CloudResult<()>;
 
-    fn remove_tags(&self, volume: &str, keys: &[String], by: Deadline) -> CloudResult<()>;
+    fn remove_tags(&self, volume: &str, keys: &[String], deadline: Deadline) -> CloudResult<()>;
 
     /// Returns once the snapshot's point in time is fixed.
-    fn create_snapshot(&self, volume: &str, tags: &Tags, by: Deadline) -> CloudResult<Snapshot>;
+    fn create_snapshot(
+        &self,
+        volume: &str,
+        tags: &Tags,
+        deadline: Deadline,
+    ) -> CloudResult<Snapshot>;
 
     /// This account's snapshots whose tags match exactly.
-    fn snapshots(&self, tags: &[TagFilter], by: Deadline) -> CloudResult<Vec<Snapshot>>;
+    fn snapshots(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>>;
 
-    fn snapshot(&self, id: &str, by: Deadline) -> CloudResult<Option<Snapshot>>;
+    fn snapshot(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Snapshot>>;
 
-    fn delete_snapshot(&self, id: &str, by: Deadline) -> CloudResult<()>;
+    fn delete_snapshot(&self, id: &str, deadline: Deadline) -> CloudResult<()>;
 
     /// The name of the group that `instance` is in.
     fn group_of(&self, _instance: &str, _by: Deadline) -> CloudResult<Option<String>> {
         Err(no_groups())
     }
 
-    fn group(&self, _name: &str, _by: Deadline) -> CloudResult<Option<Group>> {
+    fn group(&self, _name: &str, _by: Deadline) -> CloudResult<Option<InstanceGroup>> {
         Err(no_groups())
     }
 

@@ -85,7 +85,7 @@ impl<'a> Cloud<'a> {
 
     /// Has `limit` of its own, for cleaning up after the deadline.
     #[must_use]
-    pub fn overtime(self, limit: Duration) -> Self {
+    pub fn with_new_deadline(self, limit: Duration) -> Self {
         Self {
             deadline: Deadline::after(self.now(), limit),
             ..self
@@ -94,7 +94,7 @@ impl<'a> Cloud<'a> {
 
     /// For a right that the user need not have granted: a denial is final at once.
     #[must_use]
-    pub fn if_allowed(self) -> Self {
+    pub fn without_denial_retry(self) -> Self {
         Self {
             denial_grace: Duration::ZERO,
             ..self
@@ -126,7 +126,7 @@ impl<'a> Cloud<'a> {
     }
 
     /// Makes one attempt at a call whose answer can wait, unless calls are being held back.
-    pub fn glance<T>(
+    pub fn try_once<T>(
         &self,
         attempt: impl FnMut(&dyn Provider, Deadline) -> CloudResult<T>,
     ) -> Option<T> {

@@ -182,7 +182,7 @@ pub const MOUNT: Group<VolumeSpec> = Group {
             name: "fs-group",
             takes: One("GROUP"),
             help: "Give this group access to every file on the volume",
-            apply: |spec, text| set(&mut spec.disk.fs_group, text.parse::<disk::Group>()),
+            apply: |spec, text| set(&mut spec.disk.fs_group, text.parse::<disk::UnixGroup>()),
         },
         Setting {
             name: "existing-files",

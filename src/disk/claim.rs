@@ -19,14 +19,14 @@ const QUIET_WAIT: Duration = Duration::from_secs(1);
 const BUSY_WAIT: Duration = Duration::from_secs(3);
 
 /// The whole-disk lock that udev and other formatting tools honour.
-pub struct Claim<'a> {
+pub struct DiskLock<'a> {
     pub part: &'a Device,
     lock: File,
     /// Closing it makes udev read the device again, which works only once the lock is gone.
     writer: OnceCell<File>,
 }
 
-impl<'a> Claim<'a> {
+impl<'a> DiskLock<'a> {
     /// Locks `disk` in order to work on `part`, which is that disk or a partition of it.
     pub fn take(disk: &Device, part: &'a Device, deadline: Deadline) -> Result<Self> {
         let lock = disk
@@ -98,7 +98,7 @@ impl<'a> Claim<'a> {
     }
 }
 
-impl Drop for Claim<'_> {
+impl Drop for DiskLock<'_> {
     fn drop(&mut self) {
         // Closing would not do: a child that another thread is starting may have a copy for a moment.
         let _ = self.lock.unlock();

@@ -30,7 +30,7 @@ pub struct Identity {
     pub locator: Locator,
 }
 
-pub(super) enum Search {
+pub(super) enum Lookup {
     Found(Device),
     /// The kernel lists it, but it cannot be opened or has no size yet.
     Arriving,
@@ -39,8 +39,8 @@ pub(super) enum Search {
 
 pub fn find(identity: &Identity) -> Result<Option<Device>> {
     Ok(match search(identity)? {
-        Search::Found(device) => Some(device),
-        Search::Arriving | Search::Absent => None,
+        Lookup::Found(device) => Some(device),
+        Lookup::Arriving | Lookup::Absent => None,
     })
 }
 
@@ -61,7 +61,7 @@ fn ids_of(block: &Block) -> impl Iterator<Item = String> {
     block.serial().into_iter().chain(block.other_ids())
 }
 
-pub(super) fn search(identity: &Identity) -> Result<Search> {
+pub(super) fn search(identity: &Identity) -> Result<Lookup> {
     let id = &identity.volume_id;
     let mut may_format = true;
     let mut blocks: Vec<Block> = Block::disks()
@@ -82,7 +82,7 @@ pub(super) fn search(identity: &Identity) -> Result<Search> {
         blocks.extend(identity.named());
     }
 
-    let mut outcome = Search::Absent;
+    let mut outcome = Lookup::Absent;
     for block in blocks {
         let device = match Device::open(block.clone(), id, may_format) {
             Ok(device) => device,
@@ -103,7 +103,7 @@ pub(super) fn search(identity: &Identity) -> Result<Search> {
         }
         outcome = match outcome {
             outcome if device.size_bytes()? == 0 => outcome.or_arriving(),
-            Search::Found(first) => {
+            Lookup::Found(first) => {
                 let (first, second) = (first.path().display(), device.path().display());
                 return Err(Error::new(
                     Exit::Refused,
@@ -111,13 +111,13 @@ pub(super) fn search(identity: &Identity) -> Result<Search> {
                 )
                 .fix("volinit will not guess; detach the one that is not"));
             }
-            _ => Search::Found(device),
+            _ => Lookup::Found(device),
         };
     }
     Ok(outcome)
 }
 
-impl Search {
+impl Lookup {
     fn or_arriving(self) -> Self {
         if let Self::Found(_) = self {
             self

@@ -2,7 +2,7 @@
 //!
 //! The order is: write the marker, flush, mkfs, flush, clear the marker, flush. Only then may it be mounted.
 
-use super::claim::{Claim, Exclusive};
+use super::claim::{DiskLock, Exclusive};
 use super::device::Buffer;
 use super::layout::marker::{self, Marker};
 use super::layout::signature::Signature;
@@ -20,7 +20,7 @@ const HEAD: u64 = 128 << 10;
 const ERASED_EDGE: u64 = MIB;
 
 pub fn format(
-    claim: &Claim<'_>,
+    claim: &DiskLock<'_>,
     exclusive: Exclusive,
     permit: &Permit,
     plan: &Plan,
@@ -80,7 +80,7 @@ pub fn format(
 }
 
 /// Zeroes each marker that is still there. Where mkfs or a user has since put something else, that stays.
-pub fn clear_markers(claim: &Claim<'_>) -> Result<()> {
+pub fn clear_markers(claim: &DiskLock<'_>) -> Result<()> {
     let size = claim.part.size_bytes()?;
     for (offset, _) in marker::PLACES
         .into_iter()
@@ -100,7 +100,7 @@ pub fn clear_markers(claim: &Claim<'_>) -> Result<()> {
 }
 
 /// One sector, because a longer write could be torn and leave a volume that is neither blank nor marked.
-fn write_marker(claim: &Claim<'_>, offset: u64, marker: &Marker) -> Result<()> {
+fn write_marker(claim: &DiskLock<'_>, offset: u64, marker: &Marker) -> Result<()> {
     let too_long = || {
         Error::usage(format!(
             "the volume ID is longer than {} bytes",
@@ -114,7 +114,7 @@ fn write_marker(claim: &Claim<'_>, offset: u64, marker: &Marker) -> Result<()> {
 }
 
 /// Removes an interrupted format's superblocks: the backups first, since btrfs's alone would look like damage.
-fn wipe_attempt(claim: &Claim<'_>, signatures: &[Signature]) -> Result<()> {
+fn wipe_attempt(claim: &DiskLock<'_>, signatures: &[Signature]) -> Result<()> {
     zero_signatures(claim, signatures)?;
     claim.flush()?;
     zero(claim, 0, HEAD)?;
@@ -122,7 +122,7 @@ fn wipe_attempt(claim: &Claim<'_>, signatures: &[Signature]) -> Result<()> {
 }
 
 /// The head goes first, so that a half-erased file system can never be mounted.
-fn erase(claim: &Claim<'_>, signatures: &[Signature]) -> Result<()> {
+fn erase(claim: &DiskLock<'_>, signatures: &[Signature]) -> Result<()> {
     zero(claim, 0, HEAD)?;
     claim.flush()?;
     let size = claim.part.size_bytes()?;
@@ -134,7 +134,7 @@ fn erase(claim: &Claim<'_>, signatures: &[Signature]) -> Result<()> {
 }
 
 /// Makes the kernel forget the partitions of an erased disk.
-pub fn forget_partitions(claim: &Claim<'_>) {
+pub fn forget_partitions(claim: &DiskLock<'_>) {
     if claim.part.block().partitions().next().is_some()
         && let Err(cause) = sys::reread_partitions(claim.part)
     {
@@ -145,7 +145,7 @@ pub fn forget_partitions(claim: &Claim<'_>) {
     }
 }
 
-fn zero_signatures(claim: &Claim<'_>, signatures: &[Signature]) -> Result<()> {
+fn zero_signatures(claim: &DiskLock<'_>, signatures: &[Signature]) -> Result<()> {
     let (size, block) = (claim.part.size_bytes()?, BLOCK as u64);
     let mut blocks = signatures
         .iter()
@@ -154,11 +154,11 @@ fn zero_signatures(claim: &Claim<'_>, signatures: &[Signature]) -> Result<()> {
     blocks.try_for_each(|offset| zero(claim, offset, block.min(size - offset)))
 }
 
-fn zero(claim: &Claim<'_>, offset: u64, length: u64) -> Result<()> {
+fn zero(claim: &DiskLock<'_>, offset: u64, length: u64) -> Result<()> {
     claim.write(offset, &Buffer::new(length as usize))
 }
 
-fn sector(claim: &Claim<'_>) -> Result<Buffer> {
+fn sector(claim: &DiskLock<'_>) -> Result<Buffer> {
     let size = rustix::fs::ioctl_blksszget(claim.part);
     Ok(Buffer::new(size.or_exit(Exit::Disk, || {
         format!("cannot read the sector size of {}", claim.part)

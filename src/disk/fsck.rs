@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::claim::Claim;
+use super::claim::DiskLock;
 use super::layout::superblock::{Detail, Superblock};
 use super::tool::Tool;
 use super::{FsckPolicy, Plan};
@@ -15,7 +15,7 @@ const WHOLE_SECTOR_WRITES: (&str, &str) = ("UNIX_IO_FORCE_BOUNCE", "1");
 const FIT_TO_MOUNT: std::ops::RangeInclusive<i32> = 0..=3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
+pub enum FsckReason {
     Asked,
     Errors,
     Unclean,
@@ -23,7 +23,7 @@ pub enum Reason {
     Replay,
 }
 
-pub fn reason(superblock: &Superblock, plan: &Plan) -> Option<Reason> {
+pub fn reason(superblock: &Superblock, plan: &Plan) -> Option<FsckReason> {
     let Detail::Ext4(ext4) = &superblock.detail else {
         return None;
     };
@@ -33,11 +33,11 @@ pub fn reason(superblock: &Superblock, plan: &Plan) -> Option<Reason> {
     match plan.fsck {
         _ if plan.is_read_only() => None,
         FsckPolicy::Never => None,
-        FsckPolicy::Always => Some(Reason::Asked),
-        FsckPolicy::Auto if ext4.has_errors => Some(Reason::Errors),
-        FsckPolicy::Auto if ext4.unclean => Some(Reason::Unclean),
+        FsckPolicy::Always => Some(FsckReason::Asked),
+        FsckPolicy::Auto if ext4.has_errors => Some(FsckReason::Errors),
+        FsckPolicy::Auto if ext4.unclean => Some(FsckReason::Unclean),
         FsckPolicy::Auto => (ext4.mounts_used_up || ext4.check_due.is_some_and(|due| now >= due))
-            .then_some(Reason::Routine),
+            .then_some(FsckReason::Routine),
     }
 }
 
@@ -45,16 +45,16 @@ pub fn reason(superblock: &Superblock, plan: &Plan) -> Option<Reason> {
 ///
 /// The kernel checks ext4's group descriptors before it replays the journal. After a power cut during growth, the
 /// superblock can count groups whose descriptors are only in the journal. e2fsck replays first.
-pub fn reason_after_rejection(superblock: &Superblock, plan: &Plan) -> Option<Reason> {
+pub fn reason_after_rejection(superblock: &Superblock, plan: &Plan) -> Option<FsckReason> {
     let needs_replay = matches!(&superblock.detail, Detail::Ext4(ext4) if ext4.needs_replay);
     (needs_replay && plan.fsck != FsckPolicy::Never && !plan.is_read_only())
-        .then_some(Reason::Replay)
+        .then_some(FsckReason::Replay)
 }
 
 /// `None` if the check is only routine and e2fsck is missing, which is no reason to stop a boot.
-pub fn tool(reason: Reason) -> Result<Option<Tool>> {
+pub fn tool(reason: FsckReason) -> Result<Option<Tool>> {
     match Tool::e2fsck() {
-        Err(missing) if reason == Reason::Routine => {
+        Err(missing) if reason == FsckReason::Routine => {
             log::warn!("a routine check is due, but {missing}");
             Ok(None)
         }
@@ -63,20 +63,20 @@ pub fn tool(reason: Reason) -> Result<Option<Tool>> {
     }
 }
 
-pub fn check(claim: &Claim<'_>, reason: Reason, timings: &mut Timings) -> Result<()> {
+pub fn check(claim: &DiskLock<'_>, reason: FsckReason, timings: &mut Timings) -> Result<()> {
     let Some(e2fsck) = tool(reason)? else {
         return Ok(());
     };
     let device = claim.part;
     let (why, flags) = match reason {
-        Reason::Asked => ("--fsck is `always`", "-pf"),
-        Reason::Errors => ("its superblock records errors", "-p"),
-        Reason::Unclean => ("it has no journal and was not unmounted", "-p"),
-        Reason::Replay => (
+        FsckReason::Asked => ("--fsck is `always`", "-pf"),
+        FsckReason::Errors => ("its superblock records errors", "-p"),
+        FsckReason::Unclean => ("it has no journal and was not unmounted", "-p"),
+        FsckReason::Replay => (
             "the kernel cannot mount it until its journal is replayed",
             "-p",
         ),
-        Reason::Routine => ("its routine check is due", "-p"),
+        FsckReason::Routine => ("its routine check is due", "-p"),
     };
     log::info!("running e2fsck on {device}, because {why}");
     let outcome = e2fsck.run(claim, &[flags.into()], &[WHOLE_SECTOR_WRITES])?;

@@ -45,7 +45,7 @@ pub use mount_point::{check_mount_point, is_mounted_as_planned};
 pub use mountinfo::MountEntry;
 pub use mounts::{Mounted, mounted_at, mounts_of};
 pub use options::{
-    Bind, ExistingFiles, FormatPolicy, FsKind, FsckPolicy, Group, Mode, Owner, Subdir,
+    Bind, ExistingFiles, FormatPolicy, FsKind, FsckPolicy, Mode, Owner, Subdir, UnixGroup,
 };
 pub use plan::{Facts, Plan};
 pub use prepare::{FileSystem, Preview, erase_and_format, peek, prepare, preview};

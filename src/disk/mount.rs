@@ -10,12 +10,12 @@ use rustix::fs::{self, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount_bind, mount_remount};
 
-use super::claim::Claim;
+use super::claim::DiskLock;
 use super::mount_point::{Place, Places};
 use super::mountinfo::MountEntry;
 use super::ownership::Ownership;
 use super::patience::{lock_wait, retry_for};
-use super::stage::{self, Stage};
+use super::stage::{self, TempMount};
 use super::{
     Device, FileSystem, FsKind, MountOptions, Plan, Subdir, fsck, grow, mounts, seal, users,
 };
@@ -30,18 +30,18 @@ const DIRECTORY: OFlags = OFlags::DIRECTORY
 
 pub fn mount(device: &Device, plan: &Plan, fs: &FileSystem, timings: &mut Timings) -> Result<()> {
     let part = &device.part(plan.partition)?;
-    let claim = Claim::take(device, part, plan.deadline)?;
+    let claim = DiskLock::take(device, part, plan.deadline)?;
     let Places(places) = Places::of(plan)?;
     let Some(main) = places.first() else {
         return Ok(());
     };
-    let job = Job {
+    let job = Mounter {
         part,
         plan,
         ownership: Ownership::look_up(plan)?,
     };
     for purpose in ["top", "bind"] {
-        Stage::clear(&job.stage_name(purpose));
+        TempMount::clear(&job.stage_name(purpose));
     }
 
     let _turn = take_turn(main, plan.deadline)?;
@@ -51,9 +51,9 @@ pub fn mount(device: &Device, plan: &Plan, fs: &FileSystem, timings: &mut Timing
     let stage = main
         .subdir
         .as_ref()
-        .map(|_| Stage::new(&job.stage_name("top")))
+        .map(|_| TempMount::new(&job.stage_name("top")))
         .transpose()?;
-    let top_path = stage.as_ref().map_or(&*main.target, Stage::path);
+    let top_path = stage.as_ref().map_or(&*main.target, TempMount::path);
     if stage.is_some() || !was_mounted {
         job.mount_device(&claim, fs, top_path, timings)?;
     }
@@ -107,13 +107,13 @@ fn take_turn(main: &Place, deadline: Deadline) -> Result<Option<Lock>> {
     })
 }
 
-struct Job<'a> {
+struct Mounter<'a> {
     part: &'a Device,
     plan: &'a Plan,
     ownership: Ownership,
 }
 
-impl Job<'_> {
+impl Mounter<'_> {
     fn stage_name(&self, purpose: &str) -> String {
         format!("{}-{purpose}", self.part.block().name())
     }
@@ -136,14 +136,14 @@ impl Job<'_> {
             make_read_only(&entry)?;
         }
         if self.plan.seal {
-            seal::seal_covered(place, &Stage::new(&self.stage_name("bind"))?)?;
+            seal::seal_covered(place, &TempMount::new(&self.stage_name("bind"))?)?;
         }
         self.verify(place)
     }
 
     fn mount_device(
         &self,
-        claim: &Claim<'_>,
+        claim: &DiskLock<'_>,
         fs: &FileSystem,
         at: &Path,
         timings: &mut Timings,
@@ -295,7 +295,7 @@ impl Job<'_> {
         }
         // A bind starts out writable, and a remount does not reach its copies in other namespaces. So it is made
         // read-only out of sight, and that is bound.
-        let stage = Stage::new(&self.stage_name("bind"))?;
+        let stage = TempMount::new(&self.stage_name("bind"))?;
         bind(&stage::path_of(directory), stage.path())?;
         let staged = stage.path().canonicalize().unwrap_or_default();
         make_read_only(&mounts::visible_at(&staged)?.ok_or_else(|| self.vanished(stage.path()))?)?;

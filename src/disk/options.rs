@@ -73,7 +73,7 @@ keywords!(ExistingFiles, "refuse" => Refuse, "hide" => Hide);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owner {
     pub user: String,
-    pub group: Option<Group>,
+    pub group: Option<UnixGroup>,
 }
 
 impl FromStr for Owner {
@@ -88,7 +88,7 @@ impl FromStr for Owner {
         };
         let user = account_name(user).ok_or_else(wrong)?;
         let group = group
-            .map(|group| account_name(group).map(Group).ok_or_else(wrong))
+            .map(|group| account_name(group).map(UnixGroup).ok_or_else(wrong))
             .transpose()?;
         Ok(Self { user, group })
     }
@@ -105,9 +105,9 @@ impl Display for Owner {
 
 /// A group, by name or number.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Group(pub(super) String);
+pub struct UnixGroup(pub(super) String);
 
-impl FromStr for Group {
+impl FromStr for UnixGroup {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -117,7 +117,7 @@ impl FromStr for Group {
     }
 }
 
-impl Display for Group {
+impl Display for UnixGroup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }

@@ -8,7 +8,7 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, Dir, FileType, Gid, Mode, OFlags, Stat, Uid};
 use rustix::io::Errno;
 
-use super::{Group, Plan, mounts, stage};
+use super::{Plan, UnixGroup, mounts, stage};
 use crate::error::{Error, Result};
 
 /// Image-based systems keep their own accounts outside /etc.
@@ -27,7 +27,8 @@ pub struct Ownership {
 impl Ownership {
     pub fn look_up(plan: &Plan) -> Result<Self> {
         let root = plan.root.as_deref().unwrap_or(Path::new("/"));
-        let gid = |group: &Group| account_id(root, "group", "group", &group.0).map(Gid::from_raw);
+        let gid =
+            |group: &UnixGroup| account_id(root, "group", "group", &group.0).map(Gid::from_raw);
         let owner = plan.owner.as_ref();
         Ok(Self {
             user: owner

@@ -7,7 +7,8 @@ use rustix::mount::MountFlags;
 use super::mkfs_args::MkfsArgs;
 use super::options::check_target;
 use super::{
-    Bind, ExistingFiles, FormatPolicy, FsKind, FsckPolicy, Group, Mode, MountOptions, Owner, Subdir,
+    Bind, ExistingFiles, FormatPolicy, FsKind, FsckPolicy, Mode, MountOptions, Owner, Subdir,
+    UnixGroup,
 };
 use crate::clock::Deadline;
 use crate::error::{Error, Result};
@@ -28,7 +29,7 @@ pub struct Plan {
     pub mode: Option<Mode>,
     pub subdir: Option<Subdir>,
     pub binds: Vec<Bind>,
-    pub fs_group: Option<Group>,
+    pub fs_group: Option<UnixGroup>,
     pub existing_files: ExistingFiles,
     pub seal: bool,
     /// An initramfs's new root. Mount points are under it, and owners are looked up in it.

@@ -1,6 +1,6 @@
 //! Takes a device to where it can be mounted: probe, then format or check.
 
-use super::claim::{Claim, Exclusive};
+use super::claim::{DiskLock, Exclusive};
 use super::layout::Bytes;
 use super::layout::superblock::{Health, Superblock};
 use super::mount_point::Places;
@@ -45,7 +45,7 @@ pub fn prepare(
     timings: &mut Timings,
 ) -> Result<FileSystem> {
     let part = device.part(plan.partition)?;
-    let claim = Claim::take(device, &part, plan.deadline)?;
+    let claim = DiskLock::take(device, &part, plan.deadline)?;
     let places = Places::of(plan)?;
     places.check(Some(&part))?;
     if let Some(superblock) = mounted_file_system(&part, plan)? {
@@ -98,7 +98,7 @@ pub fn prepare(
 }
 
 fn keep(
-    claim: &Claim<'_>,
+    claim: &DiskLock<'_>,
     exclusive: Option<Exclusive>,
     superblock: &Superblock,
     is_marked: bool,
@@ -123,7 +123,7 @@ fn keep(
 }
 
 fn make(
-    claim: &Claim<'_>,
+    claim: &DiskLock<'_>,
     exclusive: Exclusive,
     permit: &Permit,
     plan: &Plan,
@@ -201,7 +201,7 @@ pub fn erase_and_format(device: &Device, plan: &Plan, timings: &mut Timings) -> 
             "an erase takes the whole volume; leave out --partition and --read-only",
         ));
     }
-    let claim = Claim::take(device, device, plan.deadline)?;
+    let claim = DiskLock::take(device, device, plan.deadline)?;
     if !mounts::mounts_of(device)?.is_empty() {
         return Err(users::in_use(device));
     }

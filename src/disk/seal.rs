@@ -6,7 +6,7 @@ use std::path::Path;
 use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 
 use super::mount_point::{Place, Places};
-use super::stage::Stage;
+use super::stage::TempMount;
 use super::{Plan, mounts};
 use crate::error::{Exit, OrExit, Result};
 
@@ -26,7 +26,7 @@ pub(super) fn seal_bare(place: &Place) -> Result<()> {
 }
 
 /// A bind of the parent, without the mounts below it, shows the directory that the volume covers.
-pub(super) fn seal_covered(place: &Place, stage: &Stage) -> Result<()> {
+pub(super) fn seal_covered(place: &Place, stage: &TempMount) -> Result<()> {
     let (Some(parent), Some(name)) = (place.target.parent(), place.target.file_name()) else {
         return Ok(());
     };

@@ -12,9 +12,9 @@ use crate::error::{Exit, OrExit, Result};
 const DIRECTORY: &str = "/run/volinit/stage";
 
 /// An empty directory. What is mounted on it goes when this is dropped, or after a kill when it is next used.
-pub struct Stage(PathBuf);
+pub struct TempMount(PathBuf);
 
-impl Stage {
+impl TempMount {
     /// The caller holds a lock that makes `name` its own.
     pub fn new(name: &str) -> Result<Self> {
         Self::clear(name);
@@ -35,7 +35,7 @@ impl Stage {
     }
 }
 
-impl Drop for Stage {
+impl Drop for TempMount {
     fn drop(&mut self) {
         if self.0.exists() {
             // A stage shares mounts with the directory that it shows, and would take their originals along.

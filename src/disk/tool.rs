@@ -11,7 +11,7 @@ use rustix::io::{Errno, FdFlags};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
 use super::FsKind;
-use super::claim::{self, Claim};
+use super::claim::{self, DiskLock};
 use crate::error::{Error, Exit, OrExit, Result};
 
 const SYSTEM_DIRECTORIES: [&str; 5] = ["/usr/local/sbin", "/usr/sbin", "/sbin", "/usr/bin", "/bin"];
@@ -23,7 +23,7 @@ pub struct Tool {
     path: PathBuf,
 }
 
-pub struct Outcome {
+pub struct ToolRun {
     pub status: ExitStatus,
     pub output: String,
 }
@@ -71,7 +71,12 @@ impl Tool {
     }
 
     /// Runs the tool on the claimed device, for as long as it takes.
-    pub fn run(&self, claim: &Claim<'_>, args: &[String], env: &[(&str, &str)]) -> Result<Outcome> {
+    pub fn run(
+        &self,
+        claim: &DiskLock<'_>,
+        args: &[String],
+        env: &[(&str, &str)],
+    ) -> Result<ToolRun> {
         claim::wait_until_free(claim.part)?;
         claim.part.verify()?;
         log::debug!(
@@ -93,7 +98,7 @@ impl Tool {
         Ok(outcome)
     }
 
-    pub fn failure(&self, claim: &Claim<'_>, Outcome { status, output }: &Outcome) -> Error {
+    pub fn failure(&self, claim: &DiskLock<'_>, ToolRun { status, output }: &ToolRun) -> Error {
         let ending = match status.signal() {
             Some(signal) => format!("was killed by signal {signal}"),
             None => format!("exited with {}", status.code().unwrap_or(-1)),
@@ -112,7 +117,7 @@ impl Tool {
 
 /// The child dies with its parent. It also shares the disk's lock, so that the next run waits for its last write.
 #[allow(unsafe_code)]
-fn tie_to_this_thread(command: &mut Command, claim: &Claim<'_>) {
+fn tie_to_this_thread(command: &mut Command, claim: &DiskLock<'_>) {
     let (parent, lock) = (getpid(), claim.lock().as_raw_fd());
     let tie = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -129,7 +134,7 @@ fn tie_to_this_thread(command: &mut Command, claim: &Claim<'_>) {
     unsafe { command.pre_exec(tie) };
 }
 
-fn collect(mut command: Command) -> io::Result<Outcome> {
+fn collect(mut command: Command) -> io::Result<ToolRun> {
     let (mut reader, writer) = io::pipe()?;
     command.stdout(writer.try_clone()?).stderr(writer);
     let mut child = {
@@ -146,7 +151,7 @@ fn collect(mut command: Command) -> io::Result<Outcome> {
         .split_whitespace()
         .collect::<Vec<_>>()
         .join(" ");
-    Ok(Outcome {
+    Ok(ToolRun {
         status: child.wait()?,
         output,
     })

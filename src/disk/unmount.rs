@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
-use super::claim::{self, Claim};
+use super::claim::{self, DiskLock};
 use super::mountinfo::MountEntry;
 use super::patience::retry_for;
 use super::{Device, mounts, users};
@@ -18,7 +18,7 @@ const BUSY_WAIT: Duration = Duration::from_secs(1);
 
 /// Unmounts every mount of the device, and makes sure that nothing else still holds it.
 pub fn unmount_all(device: &Device, deadline: Deadline) -> Result<()> {
-    let _claim = Claim::take(device, device, deadline)?;
+    let _claim = DiskLock::take(device, device, deadline)?;
     let all = mounts::mounts_of(device)?;
     // Otherwise a running service would lose some of its directories before one turned out to be busy.
     if all.len() > 1 {

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use rustix::net::netlink::{KOBJECT_UEVENT, SocketAddrNetlink};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
-use super::find::{BY_ID, Search, search};
+use super::find::{BY_ID, Lookup, search};
 use super::sysfs::{self, Block};
 use super::{Device, Identity};
 use crate::clock::Deadline;
@@ -52,7 +52,7 @@ impl Watcher {
         loop {
             let began = Instant::now();
             let rest = match search(identity)? {
-                Search::Found(device) => {
+                Lookup::Found(device) => {
                     // Closing an inotify descriptor blocks for some 10 ms, which a boot need not wait for.
                     let _ = self
                         .links
@@ -60,9 +60,9 @@ impl Watcher {
                         .map(|links| thread::Builder::new().spawn(move || drop(links)));
                     return Ok(Some(device));
                 }
-                Search::Arriving => QUICK_SCAN,
-                Search::Absent if self.uevents.is_none() => QUICK_SCAN.max(began.elapsed()),
-                Search::Absent => (began.elapsed() * REST_FACTOR).clamp(BACKUP_SCAN, SLOWEST_SCAN),
+                Lookup::Arriving => QUICK_SCAN,
+                Lookup::Absent if self.uevents.is_none() => QUICK_SCAN.max(began.elapsed()),
+                Lookup::Absent => (began.elapsed() * REST_FACTOR).clamp(BACKUP_SCAN, SLOWEST_SCAN),
             };
             if deadline.passed(Instant::now()) {
                 return Ok(None);

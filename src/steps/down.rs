@@ -130,8 +130,8 @@ fn volume_id(context: &Context, mounted: &disk::Mounted) -> Option<String> {
         let volumes = context
             .cloud()
             .within(CLOUD_GRACE)
-            .if_allowed()
-            .call(|provider, by| provider.volumes(&[], by));
+            .without_denial_retry()
+            .call(|provider, deadline| provider.volumes(&[], deadline));
         volumes
             .ok()?
             .into_iter()
@@ -183,7 +183,7 @@ fn find(context: &Context, spec: &VolumeSpec, keep_attached: bool) -> Result<Vec
             .collect());
     }
     let cloud = if keep_attached {
-        context.cloud().within(CLOUD_GRACE).if_allowed()
+        context.cloud().within(CLOUD_GRACE).without_denial_retry()
     } else {
         context.cloud()
     };
@@ -256,7 +256,9 @@ fn release(
         }
     }
     if !keep_attached {
-        let node = context.cloud().call(|provider, by| provider.node(by))?;
+        let node = context
+            .cloud()
+            .call(|provider, deadline| provider.node(deadline))?;
         report.volume =
             detach_and_wait(context.cloud(), id, &node.id, false)?.or(report.volume.take());
         report.device = None;
@@ -276,14 +278,14 @@ pub fn detach_and_wait(
     let (mut poll, mut must_ask) = (FIRST_POLL, true);
     loop {
         if must_ask {
-            match cloud.call(|provider, by| provider.detach(id, instance, force, by)) {
+            match cloud.call(|provider, deadline| provider.detach(id, instance, force, deadline)) {
                 Err(error) if matches!(error.fault(), Fault::Conflict | Fault::NotFound) => {
                     log::debug!("{error}")
                 }
                 answer => answer?,
             }
         }
-        let volume = cloud.call(|provider, by| provider.volume(id, by))?;
+        let volume = cloud.call(|provider, deadline| provider.volume(id, deadline))?;
         let state = volume
             .as_ref()
             .and_then(|volume| volume.attachment_to(instance))

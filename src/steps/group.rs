@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::volume::this_node;
 use super::volume::view::{self, Shown};
-use crate::cloud::{Cloud, Group, InstanceQuery};
+use crate::cloud::{Cloud, InstanceGroup, InstanceQuery};
 use crate::error::{Error, Exit, Result};
 
 const COLUMNS: [(&str, &str); 7] = [
@@ -24,8 +24,8 @@ pub fn show(cloud: Cloud<'_>, name: Option<&str>) -> Result<Shown> {
         .iter()
         .map(|member| member.id.clone())
         .collect();
-    let instances =
-        cloud.call(|provider, by| provider.instances(InstanceQuery::Named(&ids), by))?;
+    let instances = cloud
+        .call(|provider, deadline| provider.instances(InstanceQuery::Named(&ids), deadline))?;
     let members = group.members.iter().map(|member| {
         // One that is just starting or has just ended has no addresses.
         let instance = instances.iter().find(|instance| instance.id == member.id);
@@ -45,7 +45,7 @@ pub fn show(cloud: Cloud<'_>, name: Option<&str>) -> Result<Shown> {
 
 pub fn resize(cloud: Cloud<'_>, name: Option<&str>, size: u32) -> Result<Shown> {
     let group = find(cloud, name)?;
-    let Group {
+    let InstanceGroup {
         name,
         min,
         max,
@@ -64,20 +64,20 @@ pub fn resize(cloud: Cloud<'_>, name: Option<&str>, size: u32) -> Result<Shown> 
         );
     }
     // The description may be old, so the cloud is told even when nothing seems to change.
-    cloud.call(|provider, by| provider.resize_group(name, size, by))?;
-    Ok(summary(&Group {
+    cloud.call(|provider, deadline| provider.resize_group(name, size, deadline))?;
+    Ok(summary(&InstanceGroup {
         desired: size,
         ..group
     }))
 }
 
-fn find(cloud: Cloud<'_>, name: Option<&str>) -> Result<Group> {
+fn find(cloud: Cloud<'_>, name: Option<&str>) -> Result<InstanceGroup> {
     let name = match name {
         Some(name) => name.to_owned(),
         None => {
             let node = this_node(cloud, "the group's name")?.id;
             cloud
-                .call(|provider, by| provider.group_of(&node, by))?
+                .call(|provider, deadline| provider.group_of(&node, deadline))?
                 .ok_or_else(|| {
                     Error::new(
                         Exit::NoMatch,
@@ -88,7 +88,7 @@ fn find(cloud: Cloud<'_>, name: Option<&str>) -> Result<Group> {
         }
     };
     cloud
-        .call(|provider, by| provider.group(&name, by))?
+        .call(|provider, deadline| provider.group(&name, deadline))?
         .ok_or_else(|| {
             Error::new(
                 Exit::NoMatch,
@@ -99,14 +99,14 @@ fn find(cloud: Cloud<'_>, name: Option<&str>) -> Result<Group> {
 }
 
 fn summary(
-    Group {
+    InstanceGroup {
         name,
         min,
         max,
         desired,
         zones,
         members,
-    }: &Group,
+    }: &InstanceGroup,
 ) -> Shown {
     let (has, places) = (members.len(), zones.join(", "));
     Shown {

@@ -74,7 +74,7 @@ impl Context {
     }
 
     /// For a command that only asks: it is patient only if `--timeout` says so.
-    pub fn asking(&self, globals: &Globals) -> Cloud<'_> {
+    pub fn for_query(&self, globals: &Globals) -> Cloud<'_> {
         self.cloud()
             .within(globals.timeout.unwrap_or(QUESTION_TIME * 4))
     }

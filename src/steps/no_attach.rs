@@ -26,9 +26,9 @@ impl Sighting {
     /// Makes one try at each call, or keeps trying for `patience`.
     pub fn ask(cloud: Cloud<'_>, spec: &VolumeSpec, patience: Duration) -> Self {
         let id = spec.selector.id.clone().unwrap_or_default();
-        let cloud = cloud.within(patience).if_allowed();
-        let node = cloud.call(|provider, by| provider.node(by));
-        let volume = cloud.call(|provider, by| provider.volume(&id, by));
+        let cloud = cloud.within(patience).without_denial_retry();
+        let node = cloud.call(|provider, deadline| provider.node(deadline));
+        let volume = cloud.call(|provider, deadline| provider.volume(&id, deadline));
         let volume = volume
             .inspect_err(|error| log::debug!("going on without the cloud's facts: {error}"))
             .ok()

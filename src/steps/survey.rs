@@ -33,7 +33,7 @@ pub fn survey<'a>(
     spec: &'a VolumeSpec,
     wait: bool,
 ) -> Result<Survey<'a>> {
-    let hurried = cloud.within(CLOUD_GRACE).if_allowed();
+    let hurried = cloud.within(CLOUD_GRACE).without_denial_retry();
     // Half of a kops node's volumes are not enough to boot by.
     let if_whole = |found: Vec<(Record, Device)>| {
         let is_found = |part: &String| {
@@ -55,7 +55,7 @@ pub fn survey<'a>(
     let mut fallback = if_whole(remembered(context, spec, None));
     let mut ask = || -> Result<_> {
         let node = if fallback.is_empty() { cloud } else { hurried }
-            .call(|provider, by| provider.node(by))?;
+            .call(|provider, deadline| provider.node(deadline))?;
         if fallback
             .first()
             .is_none_or(|(record, _)| record.instance != node.id)

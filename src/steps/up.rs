@@ -208,8 +208,10 @@ impl Job<'_> {
         if plan.format == FormatPolicy::Tagged && volume.tags.remove(FORMAT_TAG.0).is_some() {
             self.context
                 .cloud()
-                .overtime(CLEAN_UP_TIME)
-                .call(|cloud, by| cloud.remove_tags(&volume.id, &[FORMAT_TAG.0.into()], by))?;
+                .with_new_deadline(CLEAN_UP_TIME)
+                .call(|cloud, deadline| {
+                    cloud.remove_tags(&volume.id, &[FORMAT_TAG.0.into()], deadline)
+                })?;
             report.volume = Some(volume.clone());
         }
         if let Some((recorded, _)) = self
@@ -274,7 +276,7 @@ impl Job<'_> {
             let named = InstanceQuery::Named(std::slice::from_ref(&node.id));
             self.context
                 .cloud()
-                .glance(|provider, by| provider.instances(named, by))?
+                .try_once(|provider, deadline| provider.instances(named, deadline))?
                 .pop()?
                 .private_ip
         };
@@ -299,7 +301,10 @@ impl Job<'_> {
             disk::unmount_all(&device, self.context.deadline)?;
         }
         report.volume = detach_and_wait(
-            self.context.cloud().overtime(CLEAN_UP_TIME).if_allowed(),
+            self.context
+                .cloud()
+                .with_new_deadline(CLEAN_UP_TIME)
+                .without_denial_retry(),
             id,
             &node.id,
             false,

@@ -12,7 +12,7 @@ use super::endpoint::{self, EC2, Service};
 use super::faults;
 use super::imds::Imds;
 use super::query::Query;
-use super::settings::Settings;
+use super::settings::AwsSettings;
 use super::xml::Element;
 use crate::clock::Deadline;
 use crate::cloud::http::{Http, Reply, Request};
@@ -30,7 +30,7 @@ const MAX_PAGES: usize = 2000;
 const NOTABLE_SKEW_SECONDS: i64 = 60;
 
 /// One request to a service, before it is signed.
-pub struct Call<'a> {
+pub struct UnsignedCall<'a> {
     pub service: Service,
     pub action: &'a str,
     pub headers: &'a [(&'a str, &'a str)],
@@ -48,7 +48,7 @@ pub enum Signer<'a> {
 
 pub struct Client {
     pub imds: Imds,
-    pub settings: Settings,
+    pub settings: AwsSettings,
     http: Http,
     credentials: Cached<Credentials>,
     /// AWS's clock less ours.
@@ -56,7 +56,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(settings: Settings) -> Result<Self> {
+    pub fn new(settings: AwsSettings) -> Result<Self> {
         settings
             .region()
             .as_deref()
@@ -77,30 +77,30 @@ impl Client {
         })
     }
 
-    pub fn region(&self, by: Deadline) -> CloudResult<String> {
+    pub fn region(&self, deadline: Deadline) -> CloudResult<String> {
         self.settings
             .region()
-            .map_or_else(|| Ok(self.imds.identity(by)?.region), Ok)
+            .map_or_else(|| Ok(self.imds.identity(deadline)?.region), Ok)
     }
 
-    pub fn query(&self, query: &Query, by: Deadline) -> CloudResult<Element> {
-        self.query_as(Signer::Own, query, by)
+    pub fn query(&self, query: &Query, deadline: Deadline) -> CloudResult<Element> {
+        self.query_as(Signer::Own, query, deadline)
     }
 
     pub fn query_as(
         &self,
         signer: Signer<'_>,
         query: &Query,
-        by: Deadline,
+        deadline: Deadline,
     ) -> CloudResult<Element> {
-        let call = Call {
+        let call = UnsignedCall {
             service: query.service,
             action: query.action,
             headers: &[FORM],
             body: &query.encode(),
         };
         let reply = self
-            .call(signer, &call, by)
+            .call(signer, &call, deadline)
             .map_err(|error| match error.code() {
                 "UnauthorizedOperation" if query.tags_at_creation() => error.with_fix(format!(
                     "Allow ec2:{} and ec2:CreateTags in the IAM policy",
@@ -134,7 +134,7 @@ impl Client {
     pub fn pages<T: Listed>(
         &self,
         query: Query,
-        by: Deadline,
+        deadline: Deadline,
         read: impl Fn(&Element) -> CloudResult<Vec<T>>,
     ) -> CloudResult<Vec<T>> {
         let query = query.with("MaxResults", PAGE_SIZE);
@@ -143,7 +143,7 @@ impl Client {
         for _ in 0..MAX_PAGES {
             let page = self.query(
                 &query.clone().with_optional("NextToken", token.as_ref()),
-                by,
+                deadline,
             )?;
             found.add(query.action, read(&page)?)?;
             let Some(next) = page.string("nextToken") else {
@@ -152,7 +152,7 @@ impl Client {
             if token.as_ref() == Some(&next) {
                 break;
             }
-            if by.passed(Instant::now()) {
+            if deadline.passed(Instant::now()) {
                 return Err(CloudError::new(
                     Fault::Transient,
                     query.action,
@@ -167,16 +167,21 @@ impl Client {
     }
 
     /// Signs and sends. A refused signature gets a second try if the clock or the credentials were at fault.
-    pub fn call(&self, signer: Signer<'_>, call: &Call<'_>, by: Deadline) -> CloudResult<Reply> {
+    pub fn call(
+        &self,
+        signer: Signer<'_>,
+        call: &UnsignedCall<'_>,
+        deadline: Deadline,
+    ) -> CloudResult<Reply> {
         let mut corrected = false;
         loop {
             let credentials = match signer {
-                Signer::Own => Some(self.credentials(by)?),
+                Signer::Own => Some(self.credentials(deadline)?),
                 Signer::Given(credentials) => Some(credentials.clone()),
                 Signer::Nobody => None,
             };
             let signed_at = self.now();
-            let reply = self.send(call, credentials.as_ref(), signed_at, by)?;
+            let reply = self.send(call, credentials.as_ref(), signed_at, deadline)?;
             if reply.status == 200 {
                 return Ok(reply);
             }
@@ -188,7 +193,7 @@ impl Client {
             let is_own = matches!(signer, Signer::Own);
             if !corrected
                 && (self.adopt_clock(&reply, signed_at)
-                    || (is_own && self.renew(&credentials, by)?))
+                    || (is_own && self.renew(&credentials, deadline)?))
             {
                 corrected = true;
                 continue;
@@ -205,19 +210,19 @@ impl Client {
         }
     }
 
-    pub fn credentials(&self, by: Deadline) -> CloudResult<Credentials> {
+    pub fn credentials(&self, deadline: Deadline) -> CloudResult<Credentials> {
         // When renewal fails, the old ones may well still work.
         let renew = |old: Option<&Credentials>| {
-            credentials::find(self, by).or_else(|error| old.cloned().ok_or(error))
+            credentials::find(self, deadline).or_else(|error| old.cloned().ok_or(error))
         };
         self.credentials
             .get_fresh(|kept| kept.is_fresh(self.now()), renew)
     }
 
     /// Whether other credentials than the `refused` ones are to be had.
-    fn renew(&self, refused: &Credentials, by: Deadline) -> CloudResult<bool> {
+    fn renew(&self, refused: &Credentials, deadline: Deadline) -> CloudResult<bool> {
         self.credentials.forget();
-        Ok(self.credentials(by)? != *refused)
+        Ok(self.credentials(deadline)? != *refused)
     }
 
     /// Whether the reply's date shows that the request was signed at a wrong time.
@@ -245,14 +250,14 @@ impl Client {
 
     fn send(
         &self,
-        call: &Call<'_>,
+        call: &UnsignedCall<'_>,
         keys: Option<&Credentials>,
         time: SystemTime,
-        by: Deadline,
+        deadline: Deadline,
     ) -> CloudResult<Reply> {
         let unusable =
             |cause: &dyn std::fmt::Display| CloudError::new(Fault::Usage, call.action, cause);
-        let region = self.region(by)?;
+        let region = self.region(deadline)?;
         let mut url = endpoint::url(&self.settings, call.service, &region)
             .map_err(|cause| unusable(&cause))?;
         url.push('/');
@@ -265,7 +270,7 @@ impl Client {
             body,
         };
         let Some(keys) = keys else {
-            return self.http.send(&unsigned, by);
+            return self.http.send(&unsigned, deadline);
         };
         let texts = [&keys.key_id, keys.token.as_ref().unwrap_or(&keys.key_id)];
         if !texts
@@ -312,7 +317,7 @@ impl Client {
                 headers: &headers,
                 ..unsigned
             },
-            by,
+            deadline,
         )
     }
 }

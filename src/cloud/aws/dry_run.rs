@@ -8,14 +8,14 @@ use crate::cloud::{Change, CloudError, CloudResult, Fault, SignIn};
 const WOULD_SUCCEED: &str = "DryRunOperation";
 
 /// A denial, too, shows that the signature was good.
-pub fn sign_in(aws: &Aws, by: Deadline) -> CloudResult<SignIn> {
-    let origin = Some(aws.client.credentials(by)?.origin);
+pub fn sign_in(aws: &Aws, deadline: Deadline) -> CloudResult<SignIn> {
+    let origin = Some(aws.client.credentials(deadline)?.origin);
     // An endpoint that merely resembles EC2 may ignore the flag. A read finds that out without harm.
     match aws.act(
         ec2("DescribeVolumes")
             .with("MaxResults", 5)
             .with("DryRun", true),
-        by,
+        deadline,
     ) {
         Ok(()) => Ok(SignIn {
             origin,
@@ -31,10 +31,10 @@ pub fn sign_in(aws: &Aws, by: Deadline) -> CloudResult<SignIn> {
     }
 }
 
-pub fn rehearse(aws: &Aws, change: Change<'_>, by: Deadline) -> CloudResult<()> {
-    let query = query(aws, change, by)?.with("DryRun", true);
+pub fn rehearse(aws: &Aws, change: Change<'_>, deadline: Deadline) -> CloudResult<()> {
+    let query = query(aws, change, deadline)?.with("DryRun", true);
     let action = query.action;
-    match aws.act(query, by) {
+    match aws.act(query, deadline) {
         Err(error) if error.code() == WOULD_SUCCEED => Ok(()),
         Err(error) if error.code() == "UnauthorizedOperation" => {
             let tagging = if matches!(change, Change::Create(_)) {
@@ -56,7 +56,7 @@ pub fn rehearse(aws: &Aws, change: Change<'_>, by: Deadline) -> CloudResult<()> 
     }
 }
 
-fn query(aws: &Aws, change: Change<'_>, by: Deadline) -> CloudResult<Query> {
+fn query(aws: &Aws, change: Change<'_>, deadline: Deadline) -> CloudResult<Query> {
     Ok(match change {
         Change::Attach { volume, instance } => {
             let device = device_names::candidates(volume)
@@ -73,6 +73,6 @@ fn query(aws: &Aws, change: Change<'_>, by: Deadline) -> CloudResult<Query> {
         Change::RemoveTag { volume, key } => ec2("DeleteTags")
             .with("ResourceId.1", volume)
             .with("Tag.1.Key", key),
-        Change::Create(new) => new_volume::query(aws, new, by)?,
+        Change::Create(new) => new_volume::query(aws, new, deadline)?,
     })
 }

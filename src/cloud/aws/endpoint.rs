@@ -1,6 +1,6 @@
 //! Where each service is, in every partition.
 
-use super::settings::Settings;
+use super::settings::AwsSettings;
 use crate::cloud::{CloudSettings, env, http};
 use crate::error::{Error, Result};
 
@@ -45,7 +45,7 @@ const PARTITIONS: [(&str, &str, &str); 7] = [
     ("", "amazonaws.com", "api.aws"),
 ];
 
-pub fn url(settings: &Settings, service: Service, region: &str) -> Result<String> {
+pub fn url(settings: &AwsSettings, service: Service, region: &str) -> Result<String> {
     check_region(region)?;
     if let Some(url) = configured_url(settings, service)? {
         return Ok(url);
@@ -58,7 +58,7 @@ pub fn url(settings: &Settings, service: Service, region: &str) -> Result<String
     ))
 }
 
-pub fn configured_url(settings: &Settings, service: Service) -> Result<Option<String>> {
+pub fn configured_url(settings: &AwsSettings, service: Service) -> Result<Option<String>> {
     if settings.is_on(
         "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS",
         "ignore_configured_endpoint_urls",
@@ -94,7 +94,7 @@ pub fn check_region(region: &str) -> Result<()> {
 
 /// Whether a machine outside every cloud is set up for AWS, and for no other.
 pub fn is_meant(flags: &CloudSettings) -> bool {
-    let region = || Settings::load(flags).ok()?.region();
+    let region = || AwsSettings::load(flags).ok()?.region();
     env("OS_CLOUD").or_else(|| env("OS_AUTH_URL")).is_none()
         && region().is_some_and(|name| is_in_aws_style(&name))
 }

@@ -5,12 +5,12 @@ use super::endpoint::AUTO_SCALING;
 use super::query::Query;
 use super::xml::Element;
 use crate::clock::Deadline;
-use crate::cloud::{CloudError, CloudResult, Fault, Group, GroupMember};
+use crate::cloud::{CloudError, CloudResult, Fault, GroupMember, InstanceGroup};
 
-pub fn name_of(client: &Client, instance: &str, by: Deadline) -> CloudResult<Option<String>> {
+pub fn name_of(client: &Client, instance: &str, deadline: Deadline) -> CloudResult<Option<String>> {
     let query = Query::new(AUTO_SCALING, "DescribeAutoScalingInstances")
         .with("InstanceIds.member.1", instance);
-    let reply = client.query(&query, by)?;
+    let reply = client.query(&query, deadline)?;
     let members = reply.items("DescribeAutoScalingInstancesResult/AutoScalingInstances");
     Ok(members
         .iter()
@@ -18,10 +18,14 @@ pub fn name_of(client: &Client, instance: &str, by: Deadline) -> CloudResult<Opt
         .and_then(|it| it.string("AutoScalingGroupName")))
 }
 
-pub fn describe(client: &Client, name: &str, by: Deadline) -> CloudResult<Option<Group>> {
+pub fn describe(
+    client: &Client,
+    name: &str,
+    deadline: Deadline,
+) -> CloudResult<Option<InstanceGroup>> {
     let query = Query::new(AUTO_SCALING, "DescribeAutoScalingGroups")
         .with("AutoScalingGroupNames.member.1", name);
-    let reply = client.query(&query, by)?;
+    let reply = client.query(&query, deadline)?;
     let groups = reply.items("DescribeAutoScalingGroupsResult/AutoScalingGroups");
     let Some(item) = groups
         .iter()
@@ -39,7 +43,7 @@ pub fn describe(client: &Client, name: &str, by: Deadline) -> CloudResult<Option
         };
         item.parsed(field).ok_or_else(missing)
     };
-    Ok(Some(Group {
+    Ok(Some(InstanceGroup {
         name: name.into(),
         min: number("MinSize")?,
         max: number("MaxSize")?,
@@ -63,9 +67,9 @@ fn member(item: &Element) -> GroupMember {
     }
 }
 
-pub fn resize(client: &Client, name: &str, size: u32, by: Deadline) -> CloudResult<()> {
+pub fn resize(client: &Client, name: &str, size: u32, deadline: Deadline) -> CloudResult<()> {
     let query = Query::new(AUTO_SCALING, "SetDesiredCapacity").with("AutoScalingGroupName", name);
     client
-        .query(&query.with("DesiredCapacity", size), by)
+        .query(&query.with("DesiredCapacity", size), deadline)
         .map(drop)
 }

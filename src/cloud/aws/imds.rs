@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::Deserialize;
 
-use super::settings::Settings;
+use super::settings::AwsSettings;
 use crate::clock::Deadline;
 use crate::cloud::http::{self, Http, Reply, Request};
 use crate::cloud::{Cached, CloudError, CloudResult, Fault, dmi, env};
@@ -16,7 +16,7 @@ const ACTION: &str = "instance metadata";
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Identity {
+pub struct IdentityDocument {
     pub instance_id: String,
     pub region: String,
     pub availability_zone: String,
@@ -31,11 +31,11 @@ pub struct Imds {
     /// On a laptop the service will never come up, so it is not waited for.
     expected: bool,
     token: Cached<String>,
-    identity: Cached<Identity>,
+    identity: Cached<IdentityDocument>,
 }
 
 impl Imds {
-    pub fn new(settings: &Settings) -> Result<Self> {
+    pub fn new(settings: &AwsSettings) -> Result<Self> {
         let url = settings.get(
             "AWS_EC2_METADATA_SERVICE_ENDPOINT",
             "ec2_metadata_service_endpoint",
@@ -60,10 +60,10 @@ impl Imds {
         })
     }
 
-    pub fn identity(&self, by: Deadline) -> CloudResult<Identity> {
+    pub fn identity(&self, deadline: Deadline) -> CloudResult<IdentityDocument> {
         self.identity.get(|| {
             let late = |what: String| CloudError::new(Fault::Transient, ACTION, what);
-            let document = self.get("dynamic/instance-identity/document", by)?;
+            let document = self.get("dynamic/instance-identity/document", deadline)?;
             let document =
                 document.ok_or_else(|| late("there is no instance identity document".into()))?;
             serde_json::from_str(&document)
@@ -72,10 +72,10 @@ impl Imds {
     }
 
     /// The text under `/latest/`, or `None` where there is none.
-    pub fn get(&self, path: &str, by: Deadline) -> CloudResult<Option<String>> {
+    pub fn get(&self, path: &str, deadline: Deadline) -> CloudResult<Option<String>> {
         let fetch = || {
-            let token = self.token.get(|| self.new_token(by))?;
-            self.send("GET", path, ("x-aws-ec2-metadata-token", &token), by)
+            let token = self.token.get(|| self.new_token(deadline))?;
+            self.send("GET", path, ("x-aws-ec2-metadata-token", &token), deadline)
         };
         let mut reply = fetch()?;
         if reply.status == 401 {
@@ -89,12 +89,12 @@ impl Imds {
         }
     }
 
-    fn new_token(&self, by: Deadline) -> CloudResult<String> {
+    fn new_token(&self, deadline: Deadline) -> CloudResult<String> {
         let reply = self.send(
             "PUT",
             "api/token",
             ("x-aws-ec2-metadata-token-ttl-seconds", "21600"),
-            by,
+            deadline,
         )?;
         match reply.status {
             200 => Ok(reply.body.trim().to_owned()),
@@ -107,7 +107,7 @@ impl Imds {
         method: &str,
         path: &str,
         header: (&str, &str),
-        by: Deadline,
+        deadline: Deadline,
     ) -> CloudResult<Reply> {
         let turn = self.current.load(Ordering::Relaxed);
         let Some(endpoint) = self.endpoints.get(turn) else {
@@ -125,7 +125,7 @@ impl Imds {
             headers: &[header],
             body: &[],
         };
-        self.http.send(&request, by).map_err(|error| {
+        self.http.send(&request, deadline).map_err(|error| {
             self.current.store((turn + 1) % self.endpoints.len(), Ordering::Relaxed);
             match (error.fault(), self.expected) {
                 (Fault::Transient, true) => error.with_fix(

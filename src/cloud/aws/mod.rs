@@ -24,12 +24,12 @@ use self::client::Client;
 use self::endpoint::EC2;
 pub use self::endpoint::{check_region, is_meant};
 use self::query::Query;
-use self::settings::Settings;
+use self::settings::AwsSettings;
 use self::xml::Element;
 use super::{
     Among, AttachmentState, Change, CloudError, CloudResult, CloudSettings, DeviceHint, Fault,
-    Group, Instance, InstanceQuery, NewVolume, Node, Page, Provider, SignIn, Snapshot, TagFilter,
-    TagLimits, Tags, Volume, VolumeOptions, dmi,
+    Instance, InstanceGroup, InstanceQuery, NewVolume, Node, Page, Provider, SignIn, Snapshot,
+    TagFilter, TagLimits, Tags, Volume, VolumeOptions, dmi,
 };
 use crate::clock::Deadline;
 use crate::error::Result;
@@ -72,25 +72,25 @@ fn private_dns_name(host: &str, region: &str) -> String {
 impl Aws {
     pub fn new(flags: &CloudSettings) -> Result<Self> {
         Ok(Self {
-            client: Client::new(Settings::load(flags)?)?,
+            client: Client::new(AwsSettings::load(flags)?)?,
             device_names: Mutex::default(),
             seen_in_group: OnceLock::new(),
         })
     }
 
-    fn act(&self, query: Query, by: Deadline) -> CloudResult<()> {
-        self.client.query(&query, by).map(drop)
+    fn act(&self, query: Query, deadline: Deadline) -> CloudResult<()> {
+        self.client.query(&query, deadline).map(drop)
     }
 
     fn read_instance<T>(
         &self,
         id: &str,
-        by: Deadline,
+        deadline: Deadline,
         read: impl Fn(&Element) -> T,
     ) -> CloudResult<Option<T>> {
         let page = unless_missing(
             self.client
-                .query(&ec2("DescribeInstances").with("InstanceId.1", id), by),
+                .query(&ec2("DescribeInstances").with("InstanceId.1", id), deadline),
         )?;
         Ok(page.and_then(|page| {
             replies::instance_items(&page)
@@ -99,8 +99,8 @@ impl Aws {
         }))
     }
 
-    fn list_instances(&self, query: Query, by: Deadline) -> CloudResult<Vec<Instance>> {
-        self.client.pages(query, by, |page| {
+    fn list_instances(&self, query: Query, deadline: Deadline) -> CloudResult<Vec<Instance>> {
+        self.client.pages(query, deadline, |page| {
             replies::instance_items(page)
                 .map(replies::instance)
                 .collect()
@@ -109,8 +109,8 @@ impl Aws {
 }
 
 impl Provider for Aws {
-    fn node(&self, by: Deadline) -> CloudResult<Node> {
-        let identity = self.client.imds.identity(by)?;
+    fn node(&self, deadline: Deadline) -> CloudResult<Node> {
+        let identity = self.client.imds.identity(deadline)?;
         Ok(Node {
             id: identity.instance_id,
             zone: identity.availability_zone,
@@ -118,10 +118,10 @@ impl Provider for Aws {
         })
     }
 
-    fn node_tags(&self, _wanted: &[String], by: Deadline) -> CloudResult<Tags> {
+    fn node_tags(&self, _wanted: &[String], deadline: Deadline) -> CloudResult<Tags> {
         // A new instance can be unknown to the API for a while, which is as good as untagged.
         let tags = self
-            .read_instance(&self.node(by)?.id, by, replies::tags)?
+            .read_instance(&self.node(deadline)?.id, deadline, replies::tags)?
             .unwrap_or_default();
         if tags.contains_key("aws:autoscaling:groupName") {
             self.seen_in_group.get_or_init(Instant::now);
@@ -129,11 +129,11 @@ impl Provider for Aws {
         Ok(tags)
     }
 
-    fn standby_reason(&self, by: Deadline) -> CloudResult<Option<String>> {
+    fn standby_reason(&self, deadline: Deadline) -> CloudResult<Option<String>> {
         let state = self
             .client
             .imds
-            .get("meta-data/autoscaling/target-lifecycle-state", by)?;
+            .get("meta-data/autoscaling/target-lifecycle-state", deadline)?;
         if state.is_none()
             && self
                 .seen_in_group
@@ -154,16 +154,16 @@ impl Provider for Aws {
         }))
     }
 
-    fn sign_in(&self, by: Deadline) -> CloudResult<SignIn> {
-        dry_run::sign_in(self, by)
+    fn sign_in(&self, deadline: Deadline) -> CloudResult<SignIn> {
+        dry_run::sign_in(self, deadline)
     }
 
-    fn rehearse(&self, change: Change<'_>, by: Deadline) -> CloudResult<()> {
-        dry_run::rehearse(self, change, by)
+    fn rehearse(&self, change: Change<'_>, deadline: Deadline) -> CloudResult<()> {
+        dry_run::rehearse(self, change, deadline)
     }
 
-    fn region(&self, by: Deadline) -> CloudResult<Option<String>> {
-        self.client.region(by).map(Some)
+    fn region(&self, deadline: Deadline) -> CloudResult<Option<String>> {
+        self.client.region(deadline).map(Some)
     }
 
     fn cluster_name(&self) -> Option<String> {
@@ -174,7 +174,11 @@ impl Provider for Aws {
         self.client.settings.kubernetes.zone.clone()
     }
 
-    fn instances(&self, query: InstanceQuery<'_>, by: Deadline) -> CloudResult<Vec<Instance>> {
+    fn instances(
+        &self,
+        query: InstanceQuery<'_>,
+        deadline: Deadline,
+    ) -> CloudResult<Vec<Instance>> {
         let describe = || ec2("DescribeInstances");
         let mut found = Vec::new();
         match query {
@@ -182,7 +186,7 @@ impl Provider for Aws {
                 let running = describe()
                     .with_tag_filters(tags)
                     .with_filter("instance-state-name", &["running"]);
-                found = self.list_instances(running, by)?;
+                found = self.list_instances(running, deadline)?;
                 found.retain(|instance| TagFilter::all_match(tags, &instance.tags));
             }
             // Filters, unlike a list of IDs, pass over instances that do not exist.
@@ -190,7 +194,7 @@ impl Provider for Aws {
                 let (ids, hosts): (Vec<_>, Vec<_>) = names
                     .iter()
                     .partition(|name| name.starts_with("i-") && !name.contains('.'));
-                let region = self.client.region(by)?;
+                let region = self.client.region(deadline)?;
                 let hosts = hosts
                     .into_iter()
                     .map(|host| private_dns_name(host, &region))
@@ -198,8 +202,9 @@ impl Provider for Aws {
                 let ids: Vec<String> = ids.into_iter().cloned().collect();
                 for (filter, values) in [("instance-id", ids), ("private-dns-name", hosts)] {
                     for some in values.chunks(NAMES_PER_CALL) {
-                        found
-                            .extend(self.list_instances(describe().with_filter(filter, some), by)?);
+                        found.extend(
+                            self.list_instances(describe().with_filter(filter, some), deadline)?,
+                        );
                     }
                 }
                 found.retain(|instance| instance.state != "terminated");
@@ -208,18 +213,23 @@ impl Provider for Aws {
         Ok(found)
     }
 
-    fn volumes(&self, tags: &[TagFilter], by: Deadline) -> CloudResult<Vec<Volume>> {
+    fn volumes(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Volume>> {
         let query = ec2("DescribeVolumes").with_tag_filters(tags);
         let mut volumes = self
             .client
-            .pages(query, by, |page| replies::volumes_tagged(page, tags))?;
+            .pages(query, deadline, |page| replies::volumes_tagged(page, tags))?;
         // Pages are no snapshot: one volume can turn up on two of them.
         volumes.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         volumes.dedup_by(|a, b| a.id == b.id);
         Ok(volumes)
     }
 
-    fn first_page(&self, tags: &[TagFilter], among: Among<'_>, by: Deadline) -> CloudResult<Page> {
+    fn first_page(
+        &self,
+        tags: &[TagFilter],
+        among: Among<'_>,
+        deadline: Deadline,
+    ) -> CloudResult<Page> {
         let query = ec2("DescribeVolumes")
             .with_tag_filters(tags)
             .with("MaxResults", client::PAGE_SIZE);
@@ -230,17 +240,17 @@ impl Provider for Aws {
                 .with_filter("availability-zone", &[zone])
                 .with_filter("status", &["available"]),
         };
-        let page = self.client.query(&query, by)?;
+        let page = self.client.query(&query, deadline)?;
         Ok(Page {
             volumes: replies::volumes_tagged(&page, tags)?,
             complete: page.string("nextToken").is_none(),
         })
     }
 
-    fn volume(&self, id: &str, by: Deadline) -> CloudResult<Option<Volume>> {
+    fn volume(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Volume>> {
         let page = unless_missing(
             self.client
-                .query(&ec2("DescribeVolumes").with("VolumeId.1", id), by),
+                .query(&ec2("DescribeVolumes").with("VolumeId.1", id), deadline),
         )?;
         let page = page.unwrap_or_default();
         page.items("volumeSet")
@@ -250,7 +260,7 @@ impl Provider for Aws {
             .transpose()
     }
 
-    fn is_root_disk(&self, volume: &Volume, by: Deadline) -> CloudResult<bool> {
+    fn is_root_disk(&self, volume: &Volume, deadline: Deadline) -> CloudResult<bool> {
         let Some(attachment) = volume.attachments.first() else {
             return Ok(false);
         };
@@ -263,7 +273,7 @@ impl Provider for Aws {
             return Ok(named_like_root);
         }
         let root = self
-            .read_instance(&attachment.instance, by, |item| {
+            .read_instance(&attachment.instance, deadline, |item| {
                 item.string("rootDeviceName")
             })?
             .flatten();
@@ -272,7 +282,7 @@ impl Provider for Aws {
         }))
     }
 
-    fn attach(&self, volume: &str, instance: &str, by: Deadline) -> CloudResult<()> {
+    fn attach(&self, volume: &str, instance: &str, deadline: Deadline) -> CloudResult<()> {
         let attach = ec2("AttachVolume")
             .with("VolumeId", volume)
             .with("InstanceId", instance);
@@ -291,7 +301,10 @@ impl Provider for Aws {
                 Ok(None) => continue,
                 taken => taken.ok().flatten(),
             };
-            let result = self.act(attach.clone().with("Device", format!("/dev/{name}")), by);
+            let result = self.act(
+                attach.clone().with("Device", format!("/dev/{name}")),
+                deadline,
+            );
             let name_refused = result
                 .as_ref()
                 .is_err_and(|error| device_names::is_refusal(error.code(), error.message()));
@@ -310,11 +323,20 @@ impl Provider for Aws {
         Err(refusal.with_fix("Detach a volume from this instance"))
     }
 
-    fn detach(&self, volume: &str, instance: &str, force: bool, by: Deadline) -> CloudResult<()> {
+    fn detach(
+        &self,
+        volume: &str,
+        instance: &str,
+        force: bool,
+        deadline: Deadline,
+    ) -> CloudResult<()> {
         let detach = ec2("DetachVolume")
             .with("VolumeId", volume)
             .with("InstanceId", instance);
-        self.act(detach.with_optional("Force", force.then_some(true)), by)
+        self.act(
+            detach.with_optional("Force", force.then_some(true)),
+            deadline,
+        )
     }
 
     fn shows_serials(&self) -> bool {
@@ -339,12 +361,14 @@ impl Provider for Aws {
             .map_err(|what| CloudError::new(Fault::Usage, "the new volume", what))
     }
 
-    fn prepare_create(&self, new: &mut NewVolume, by: Deadline) -> CloudResult<()> {
-        new_volume::prepare(self, new, by)
+    fn prepare_create(&self, new: &mut NewVolume, deadline: Deadline) -> CloudResult<()> {
+        new_volume::prepare(self, new, deadline)
     }
 
-    fn zones(&self, by: Deadline) -> CloudResult<Vec<String>> {
-        let reply = self.client.query(&ec2("DescribeAvailabilityZones"), by)?;
+    fn zones(&self, deadline: Deadline) -> CloudResult<Vec<String>> {
+        let reply = self
+            .client
+            .query(&ec2("DescribeAvailabilityZones"), deadline)?;
         Ok(reply
             .items("availabilityZoneInfo")
             .iter()
@@ -356,20 +380,20 @@ impl Provider for Aws {
         true
     }
 
-    fn create(&self, new: &NewVolume, by: Deadline) -> CloudResult<Volume> {
-        new_volume::create(self, new, by)
+    fn create(&self, new: &NewVolume, deadline: Deadline) -> CloudResult<Volume> {
+        new_volume::create(self, new, deadline)
     }
 
-    fn delete(&self, volume: &str, by: Deadline) -> CloudResult<()> {
-        self.act(ec2("DeleteVolume").with("VolumeId", volume), by)
+    fn delete(&self, volume: &str, deadline: Deadline) -> CloudResult<()> {
+        self.act(ec2("DeleteVolume").with("VolumeId", volume), deadline)
     }
 
-    fn resize(&self, volume: &str, size_gib: u64, by: Deadline) -> CloudResult<()> {
+    fn resize(&self, volume: &str, size_gib: u64, deadline: Deadline) -> CloudResult<()> {
         self.act(
             ec2("ModifyVolume")
                 .with("VolumeId", volume)
                 .with("Size", size_gib),
-            by,
+            deadline,
         )
     }
 
@@ -377,11 +401,11 @@ impl Provider for Aws {
         &self,
         volume: &str,
         size_gib: u64,
-        by: Deadline,
+        deadline: Deadline,
     ) -> CloudResult<Option<String>> {
         let reply = self.client.query(
             &ec2("DescribeVolumesModifications").with("VolumeId.1", volume),
-            by,
+            deadline,
         )?;
         let latest = reply
             .items("volumeModificationSet")
@@ -404,16 +428,16 @@ impl Provider for Aws {
         }
     }
 
-    fn set_tags(&self, volume: &str, tags: &Tags, by: Deadline) -> CloudResult<()> {
+    fn set_tags(&self, volume: &str, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
         self.act(
             ec2("CreateTags")
                 .with("ResourceId.1", volume)
                 .with_tags("Tag", tags),
-            by,
+            deadline,
         )
     }
 
-    fn remove_tags(&self, volume: &str, keys: &[String], by: Deadline) -> CloudResult<()> {
+    fn remove_tags(&self, volume: &str, keys: &[String], deadline: Deadline) -> CloudResult<()> {
         let delete = ec2("DeleteTags").with("ResourceId.1", volume);
         // With no key at all, EC2 would delete every tag.
         if keys.is_empty() {
@@ -423,26 +447,31 @@ impl Provider for Aws {
             keys.iter().zip(1..).fold(delete, |query, (key, number)| {
                 query.with(format!("Tag.{number}.Key"), key)
             }),
-            by,
+            deadline,
         )
     }
 
-    fn create_snapshot(&self, volume: &str, tags: &Tags, by: Deadline) -> CloudResult<Snapshot> {
+    fn create_snapshot(
+        &self,
+        volume: &str,
+        tags: &Tags,
+        deadline: Deadline,
+    ) -> CloudResult<Snapshot> {
         replies::snapshot(
             &self.client.query(
                 &ec2("CreateSnapshot")
                     .with("VolumeId", volume)
                     .tagging("snapshot", tags),
-                by,
+                deadline,
             )?,
         )
     }
 
-    fn snapshots(&self, tags: &[TagFilter], by: Deadline) -> CloudResult<Vec<Snapshot>> {
+    fn snapshots(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
         let own = ec2("DescribeSnapshots")
             .with("Owner.1", "self")
             .with_tag_filters(tags);
-        let mut snapshots: Vec<Snapshot> = self.client.pages(own, by, |page| {
+        let mut snapshots: Vec<Snapshot> = self.client.pages(own, deadline, |page| {
             page.items("snapshotSet")
                 .iter()
                 .map(replies::snapshot)
@@ -452,10 +481,10 @@ impl Provider for Aws {
         Ok(snapshots)
     }
 
-    fn snapshot(&self, id: &str, by: Deadline) -> CloudResult<Option<Snapshot>> {
+    fn snapshot(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Snapshot>> {
         let page = unless_missing(
             self.client
-                .query(&ec2("DescribeSnapshots").with("SnapshotId.1", id), by),
+                .query(&ec2("DescribeSnapshots").with("SnapshotId.1", id), deadline),
         )?;
         page.unwrap_or_default()
             .items("snapshotSet")
@@ -464,19 +493,19 @@ impl Provider for Aws {
             .transpose()
     }
 
-    fn delete_snapshot(&self, id: &str, by: Deadline) -> CloudResult<()> {
-        self.act(ec2("DeleteSnapshot").with("SnapshotId", id), by)
+    fn delete_snapshot(&self, id: &str, deadline: Deadline) -> CloudResult<()> {
+        self.act(ec2("DeleteSnapshot").with("SnapshotId", id), deadline)
     }
 
-    fn group_of(&self, instance: &str, by: Deadline) -> CloudResult<Option<String>> {
-        groups::name_of(&self.client, instance, by)
+    fn group_of(&self, instance: &str, deadline: Deadline) -> CloudResult<Option<String>> {
+        groups::name_of(&self.client, instance, deadline)
     }
 
-    fn group(&self, name: &str, by: Deadline) -> CloudResult<Option<Group>> {
-        groups::describe(&self.client, name, by)
+    fn group(&self, name: &str, deadline: Deadline) -> CloudResult<Option<InstanceGroup>> {
+        groups::describe(&self.client, name, deadline)
     }
 
-    fn resize_group(&self, name: &str, size: u32, by: Deadline) -> CloudResult<()> {
-        groups::resize(&self.client, name, size, by)
+    fn resize_group(&self, name: &str, size: u32, deadline: Deadline) -> CloudResult<()> {
+        groups::resize(&self.client, name, size, deadline)
     }
 }

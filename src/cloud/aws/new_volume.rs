@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::client::{Call, Client, Signer};
+use super::client::{Client, Signer, UnsignedCall};
 use super::endpoint::KMS;
 use super::query::Query;
 use super::{Aws, ec2, replies, volume_types};
@@ -14,7 +14,7 @@ use crate::cloud::{CloudError, CloudResult, Fault, NewVolume, Provider, Volume};
 /// A private subnet may have a way to EC2 and none to KMS.
 const KEY_CHECK_TIME: Duration = Duration::from_secs(3);
 
-pub fn prepare(aws: &Aws, new: &mut NewVolume, by: Deadline) -> CloudResult<()> {
+pub fn prepare(aws: &Aws, new: &mut NewVolume, deadline: Deadline) -> CloudResult<()> {
     let missing = |id: &str| {
         CloudError::new(
             Fault::NotFound,
@@ -26,13 +26,15 @@ pub fn prepare(aws: &Aws, new: &mut NewVolume, by: Deadline) -> CloudResult<()> 
     let needs_size = new.options.iops_per_gib.is_some() && new.options.size_gib.is_none();
     let source_gib = match (&new.options.from_volume, &new.options.from_snapshot) {
         (Some(id), _) => {
-            let source = aws.volume(id, by)?.ok_or_else(|| missing(id))?;
+            let source = aws.volume(id, deadline)?.ok_or_else(|| missing(id))?;
             check_copy(&source, new)?;
             Some(source.size_gib)
         }
-        (None, Some(id)) if needs_size => {
-            Some(aws.snapshot(id, by)?.ok_or_else(|| missing(id))?.size_gib)
-        }
+        (None, Some(id)) if needs_size => Some(
+            aws.snapshot(id, deadline)?
+                .ok_or_else(|| missing(id))?
+                .size_gib,
+        ),
         _ => None,
     };
     if needs_size {
@@ -42,7 +44,7 @@ pub fn prepare(aws: &Aws, new: &mut NewVolume, by: Deadline) -> CloudResult<()> 
     new.options
         .kms_key
         .as_ref()
-        .map_or(Ok(()), |key| check_key(&aws.client, key, by))
+        .map_or(Ok(()), |key| check_key(&aws.client, key, deadline))
 }
 
 /// CopyVolumes has no way to ask for another zone.
@@ -59,13 +61,13 @@ fn check_copy(source: &Volume, new: &NewVolume) -> CloudResult<()> {
 }
 
 /// With a bad key, EC2 accepts the volume and then drops it. Only KMS's clear "no" is an error here.
-fn check_key(client: &Client, key: &str, by: Deadline) -> CloudResult<()> {
+fn check_key(client: &Client, key: &str, deadline: Deadline) -> CloudResult<()> {
     const ACTION: &str = "DescribeKey";
     let headers = [
         ("content-type", "application/x-amz-json-1.1"),
         ("x-amz-target", "TrentService.DescribeKey"),
     ];
-    let call = Call {
+    let call = UnsignedCall {
         service: KMS,
         action: ACTION,
         headers: &headers,
@@ -76,7 +78,7 @@ fn check_key(client: &Client, key: &str, by: Deadline) -> CloudResult<()> {
     match client.call(
         Signer::Own,
         &call,
-        by.within(Instant::now(), KEY_CHECK_TIME),
+        deadline.within(Instant::now(), KEY_CHECK_TIME),
     ) {
         Ok(reply) => {
             let facts =
@@ -106,13 +108,13 @@ fn check_key(client: &Client, key: &str, by: Deadline) -> CloudResult<()> {
     }
 }
 
-pub fn create(aws: &Aws, new: &NewVolume, by: Deadline) -> CloudResult<Volume> {
-    let reply = aws.client.query(&query(aws, new, by)?, by)?;
+pub fn create(aws: &Aws, new: &NewVolume, deadline: Deadline) -> CloudResult<Volume> {
+    let reply = aws.client.query(&query(aws, new, deadline)?, deadline)?;
     // CopyVolumes answers with a list.
     replies::volume(reply.items("volumeSet").first().unwrap_or(&reply))
 }
 
-pub fn query(aws: &Aws, new: &NewVolume, by: Deadline) -> CloudResult<Query> {
+pub fn query(aws: &Aws, new: &NewVolume, deadline: Deadline) -> CloudResult<Query> {
     let options = &new.options;
     if let Some(source) = &options.from_volume {
         return Ok(with_settings(
@@ -123,7 +125,7 @@ pub fn query(aws: &Aws, new: &NewVolume, by: Deadline) -> CloudResult<Query> {
     let zone = new
         .zone
         .clone()
-        .map_or_else(|| aws.node(by).map(|node| node.zone), Ok)?;
+        .map_or_else(|| aws.node(deadline).map(|node| node.zone), Ok)?;
     let create = ec2("CreateVolume")
         .with("AvailabilityZone", zone)
         .with_optional("SnapshotId", options.from_snapshot.as_ref());

@@ -7,7 +7,7 @@ use crate::cloud::ini::{self, Dialect, Ini, Section};
 use crate::cloud::{CloudSettings, env};
 use crate::error::{Error, Result};
 
-pub struct Settings {
+pub struct AwsSettings {
     pub flags: CloudSettings,
     pub profile_name: String,
     pub kubernetes: CloudConfig,
@@ -16,7 +16,7 @@ pub struct Settings {
     overrides: Section,
 }
 
-impl Settings {
+impl AwsSettings {
     pub fn load(flags: &CloudSettings) -> Result<Self> {
         let named = flags
             .profile

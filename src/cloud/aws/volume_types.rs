@@ -6,7 +6,7 @@ use crate::cloud::VolumeOptions;
 
 pub const DEFAULT: &str = "gp3";
 
-struct Limits {
+struct TypeLimits {
     name: &'static str,
     gib: RangeInclusive<u64>,
     iops: Option<RangeInclusive<u64>>,
@@ -15,8 +15,8 @@ struct Limits {
     throughput: Option<RangeInclusive<u64>>,
 }
 
-const fn fixed(name: &'static str, gib: RangeInclusive<u64>) -> Limits {
-    Limits {
+const fn fixed(name: &'static str, gib: RangeInclusive<u64>) -> TypeLimits {
+    TypeLimits {
         name,
         gib,
         iops: None,
@@ -26,9 +26,9 @@ const fn fixed(name: &'static str, gib: RangeInclusive<u64>) -> Limits {
     }
 }
 
-const fn general(name: &'static str, least_iops: u64, iops_per_gib: Option<u64>) -> Limits {
+const fn general(name: &'static str, least_iops: u64, iops_per_gib: Option<u64>) -> TypeLimits {
     let iops = Some(least_iops..=80_000);
-    Limits {
+    TypeLimits {
         name,
         gib: 1..=65_536,
         iops,
@@ -43,8 +43,8 @@ const fn provisioned(
     most_gib: u64,
     most_iops: u64,
     iops_per_gib: Option<u64>,
-) -> Limits {
-    Limits {
+) -> TypeLimits {
+    TypeLimits {
         name,
         gib: 4..=most_gib,
         iops: Some(100..=most_iops),
@@ -54,7 +54,7 @@ const fn provisioned(
     }
 }
 
-static TYPES: [Limits; 9] = [
+static TYPES: [TypeLimits; 9] = [
     general("gp3", 3000, Some(500)),
     general("gp3a", 1000, None),
     provisioned("io1", 16_384, 64_000, Some(50)),
@@ -66,7 +66,7 @@ static TYPES: [Limits; 9] = [
     fixed("standard", 1..=1024),
 ];
 
-impl Limits {
+impl TypeLimits {
     fn of(options: &VolumeOptions) -> Option<&'static Self> {
         TYPES
             .iter()
@@ -85,7 +85,7 @@ impl Limits {
 }
 
 pub fn check(options: &VolumeOptions) -> Result<(), String> {
-    let Some(limits) = Limits::of(options) else {
+    let Some(limits) = TypeLimits::of(options) else {
         return Ok(());
     };
     let name = limits.name;
@@ -144,7 +144,7 @@ pub fn check(options: &VolumeOptions) -> Result<(), String> {
 pub fn iops(options: &VolumeOptions) -> Option<u64> {
     options.iops.or_else(|| {
         let wanted = options.iops_per_gib?.saturating_mul(options.size_gib?);
-        let range = Limits::of(options).and_then(|limits| limits.iops_at(options.size_gib));
+        let range = TypeLimits::of(options).and_then(|limits| limits.iops_at(options.size_gib));
         Some(range.map_or(wanted, |range| wanted.clamp(*range.start(), *range.end())))
     })
 }

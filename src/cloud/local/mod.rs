@@ -140,10 +140,10 @@ impl Provider for Local {
         Ok(wanted.then_some(only).into_iter().collect())
     }
 
-    fn volumes(&self, tags: &[TagFilter], by: Deadline) -> CloudResult<Vec<Volume>> {
+    fn volumes(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Volume>> {
         self.all("vol-", |id| {
             Ok(self
-                .volume(id, by)?
+                .volume(id, deadline)?
                 .filter(|volume| TagFilter::all_match(tags, &volume.tags)))
         })
     }
@@ -213,7 +213,7 @@ impl Provider for Local {
         false
     }
 
-    fn create(&self, new: &NewVolume, by: Deadline) -> CloudResult<Volume> {
+    fn create(&self, new: &NewVolume, deadline: Deadline) -> CloudResult<Volume> {
         if let Some(zone) = new.zone.as_ref().filter(|zone| *zone != HERE) {
             return Err(fault(
                 Fault::Usage,
@@ -242,7 +242,7 @@ impl Provider for Local {
             &Description::new(new.tags.clone(), source),
             size_gib * GIB,
         ))?;
-        self.volume(&id, by)?
+        self.volume(&id, deadline)?
             .ok_or_else(|| fault(Fault::NotFound, format!("{id} does not exist")))
     }
 
@@ -275,7 +275,12 @@ impl Provider for Local {
         self.retag(volume, |all| all.retain(|key, _| !keys.contains(key)))
     }
 
-    fn create_snapshot(&self, volume: &str, tags: &Tags, by: Deadline) -> CloudResult<Snapshot> {
+    fn create_snapshot(
+        &self,
+        volume: &str,
+        tags: &Tags,
+        deadline: Deadline,
+    ) -> CloudResult<Snapshot> {
         let id = new_id("snap-");
         let description = Description::new(tags.clone(), Some(volume.into()));
         self.change(volume, |_| {
@@ -283,14 +288,14 @@ impl Provider for Local {
                 .store
                 .add(&id, &description, self.size_gib(volume)? * GIB))
         })?;
-        self.snapshot(&id, by)?
+        self.snapshot(&id, deadline)?
             .ok_or_else(|| fault(Fault::NotFound, format!("{id} does not exist")))
     }
 
-    fn snapshots(&self, tags: &[TagFilter], by: Deadline) -> CloudResult<Vec<Snapshot>> {
+    fn snapshots(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
         self.all("snap-", |id| {
             Ok(self
-                .snapshot(id, by)?
+                .snapshot(id, deadline)?
                 .filter(|snapshot| TagFilter::all_match(tags, &snapshot.tags)))
         })
     }

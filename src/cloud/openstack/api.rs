@@ -6,7 +6,7 @@ use std::time::Instant;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::keystone::{Catalog, Login, Service};
+use super::keystone::{Catalog, CatalogService, Login};
 use super::settings::Settings;
 use crate::clock::Deadline;
 use crate::cloud::http::{Http, Reply, Request, Tls};
@@ -22,7 +22,7 @@ const MAX_PAGES: usize = 500;
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
     pub action: &'a str,
-    pub service: Service,
+    pub service: CatalogService,
     pub method: &'a str,
     pub path: &'a str,
     pub body: Option<&'a Value>,
@@ -30,7 +30,7 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub fn new(action: &'a str, service: Service, method: &'a str, path: &'a str) -> Self {
+    pub fn new(action: &'a str, service: CatalogService, method: &'a str, path: &'a str) -> Self {
         Self {
             action,
             service,
@@ -101,31 +101,34 @@ impl Api {
         })
     }
 
-    pub fn region(&self, by: Deadline) -> CloudResult<Option<String>> {
+    pub fn region(&self, deadline: Deadline) -> CloudResult<Option<String>> {
         match self.settings.get("region_name") {
             Some(region) => Ok(Some(region.to_owned())),
-            None => Ok(self.locate(&*self.session(None, by)?, Service::Cinder)?.1),
+            None => Ok(self
+                .locate(&*self.session(None, deadline)?, CatalogService::Cinder)?
+                .1),
         }
     }
 
     /// Returns where the credentials came from.
-    pub fn sign_in(&self, by: Deadline) -> CloudResult<String> {
-        self.session(None, by).map(|_| self.settings.origin.clone())
+    pub fn sign_in(&self, deadline: Deadline) -> CloudResult<String> {
+        self.session(None, deadline)
+            .map(|_| self.settings.origin.clone())
     }
 
-    pub fn project(&self, by: Deadline) -> CloudResult<Option<String>> {
-        Ok(self.session(None, by)?.catalog.project["id"]
+    pub fn project(&self, deadline: Deadline) -> CloudResult<Option<String>> {
+        Ok(self.session(None, deadline)?.catalog.project["id"]
             .as_str()
             .map(str::to_owned))
     }
 
     /// Only a 2xx is a reply. An error's code is `HTTP` and the status.
-    pub fn send(&self, call: Call<'_>, by: Deadline) -> CloudResult<Reply> {
-        let mut session = self.session(None, by)?;
-        let mut reply = self.send_as(&session, call, by)?;
+    pub fn send(&self, call: Call<'_>, deadline: Deadline) -> CloudResult<Reply> {
+        let mut session = self.session(None, deadline)?;
+        let mut reply = self.send_as(&session, call, deadline)?;
         if reply.status == 401 {
-            session = self.session(Some(&session), by)?;
-            reply = self.send_as(&session, call, by)?;
+            session = self.session(Some(&session), deadline)?;
+            reply = self.send_as(&session, call, deadline)?;
         }
         match reply.status {
             200..300 => Ok(reply),
@@ -138,9 +141,9 @@ impl Api {
         &self,
         call: Call<'_>,
         key: &str,
-        by: Deadline,
+        deadline: Deadline,
     ) -> CloudResult<T> {
-        field(call.action, &self.send(call, by)?, key)
+        field(call.action, &self.send(call, deadline)?, key)
     }
 
     /// As [`Self::fetch`], but what does not exist is `None`.
@@ -148,9 +151,9 @@ impl Api {
         &self,
         call: Call<'_>,
         key: &str,
-        by: Deadline,
+        deadline: Deadline,
     ) -> CloudResult<Option<T>> {
-        match self.fetch(call, key, by) {
+        match self.fetch(call, key, deadline) {
             Err(error) if error.fault() == Fault::NotFound => Ok(None),
             other => other.map(Some),
         }
@@ -161,7 +164,7 @@ impl Api {
         &self,
         call: Call<'_>,
         key: &str,
-        by: Deadline,
+        deadline: Deadline,
         keep: impl Fn(Raw) -> Option<T>,
     ) -> CloudResult<Vec<T>> {
         let first = format!(
@@ -178,7 +181,7 @@ impl Api {
                         path: &path,
                         ..call
                     },
-                    by,
+                    deadline,
                 )
                 .map_err(|error| match error.fault() {
                     // The last item of the page before has been deleted meanwhile.
@@ -203,7 +206,7 @@ impl Api {
             )?;
             match next {
                 Some(next) if next == path => break,
-                Some(_) if by.passed(Instant::now()) => {
+                Some(_) if deadline.passed(Instant::now()) => {
                     return Err(CloudError::new(
                         Fault::Transient,
                         call.action,
@@ -219,7 +222,7 @@ impl Api {
         Err(CloudError::new(Fault::Rejected, call.action, what))
     }
 
-    fn send_as(&self, session: &Session, call: Call<'_>, by: Deadline) -> CloudResult<Reply> {
+    fn send_as(&self, session: &Session, call: Call<'_>, deadline: Deadline) -> CloudResult<Reply> {
         let url = self.locate(session, call.service)?.0 + call.path;
         let headers = [&[("X-Auth-Token", session.token.as_str())], call.headers].concat();
         self.exchange(
@@ -228,12 +231,12 @@ impl Api {
                 headers: &headers,
                 ..call
             },
-            by,
+            deadline,
         )
     }
 
     /// Here the call's path is a whole URL.
-    fn exchange(&self, call: Call<'_>, by: Deadline) -> CloudResult<Reply> {
+    fn exchange(&self, call: Call<'_>, deadline: Deadline) -> CloudResult<Reply> {
         let body = call.body.map(Value::to_string).unwrap_or_default();
         let mut headers = [call.headers, &[("Accept", "application/json")]].concat();
         headers.extend(call.body.map(|_| ("Content-Type", "application/json")));
@@ -251,11 +254,15 @@ impl Api {
                 headers: &headers,
                 body: body.as_bytes(),
             },
-            by,
+            deadline,
         )
     }
 
-    fn locate(&self, session: &Session, service: Service) -> CloudResult<(String, Option<String>)> {
+    fn locate(
+        &self,
+        session: &Session,
+        service: CatalogService,
+    ) -> CloudResult<(String, Option<String>)> {
         session
             .catalog
             .locate(service, &self.settings)
@@ -263,9 +270,13 @@ impl Api {
     }
 
     /// The current session, unless that is the `expired` one. Threads share one login.
-    fn session(&self, expired: Option<&Arc<Session>>, by: Deadline) -> CloudResult<Arc<Session>> {
+    fn session(
+        &self,
+        expired: Option<&Arc<Session>>,
+        deadline: Deadline,
+    ) -> CloudResult<Arc<Session>> {
         let is_expired = |session| expired.is_some_and(|expired| Arc::ptr_eq(expired, &session));
-        let log_in = |_: Option<&_>| match self.log_in(by) {
+        let log_in = |_: Option<&_>| match self.log_in(deadline) {
             Err(error) if error.fault() != Fault::Rejected => Err(error),
             lasting => Ok(lasting.map(Arc::new)),
         };
@@ -273,10 +284,10 @@ impl Api {
             .get_fresh(|kept| !kept.clone().is_ok_and(is_expired), log_in)?
     }
 
-    fn log_in(&self, by: Deadline) -> CloudResult<Session> {
-        let call =
-            Call::new(LOG_IN, Service::Cinder, "POST", &self.login.url).body(&self.login.body);
-        let reply = self.exchange(call, by)?;
+    fn log_in(&self, deadline: Deadline) -> CloudResult<Session> {
+        let call = Call::new(LOG_IN, CatalogService::Cinder, "POST", &self.login.url)
+            .body(&self.login.body);
+        let reply = self.exchange(call, deadline)?;
         let origin = &self.settings.origin;
         let wrong_url = |error: CloudError| error.with_fix(format!("Check auth_url in {origin}"));
         if !(200..300).contains(&reply.status) {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::{Api, Call, encode, field};
-use super::keystone::Service::Cinder;
+use super::keystone::CatalogService::Cinder;
 use super::{checked_id, conflict_on_400, snapshots};
 use crate::clock::Deadline;
 use crate::cloud::{
@@ -138,19 +138,19 @@ fn volume_path(id: &str, rest: &str) -> CloudResult<String> {
     Ok(format!("/volumes/{}{rest}", checked_id("volume", id)?))
 }
 
-pub fn volumes(api: &Api, tags: &[TagFilter], by: Deadline) -> CloudResult<Vec<Volume>> {
+pub fn volumes(api: &Api, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Volume>> {
     let path = format!("/volumes/detail{}", metadata_query(tags));
     let keep =
         |raw: RawVolume| TagFilter::all_match(tags, &raw.metadata).then(|| Volume::from(raw));
     let found = api.list(
         Call::new("list volumes", Cinder, "GET", &path),
         "volumes",
-        by,
+        deadline,
         keep,
     )?;
     Ok(found
         .into_iter()
-        .map(|volume| with_holder(api, volume, by))
+        .map(|volume| with_holder(api, volume, deadline))
         .collect())
 }
 
@@ -179,20 +179,20 @@ fn metadata_query(tags: &[TagFilter]) -> String {
     }
 }
 
-pub fn raw_volume(api: &Api, id: &str, by: Deadline) -> CloudResult<Option<RawVolume>> {
+pub fn raw_volume(api: &Api, id: &str, deadline: Deadline) -> CloudResult<Option<RawVolume>> {
     api.find(
         Call::new("show volume", Cinder, "GET", &volume_path(id, "")?),
         "volume",
-        by,
+        deadline,
     )
 }
 
-pub fn volume(api: &Api, id: &str, by: Deadline) -> CloudResult<Option<Volume>> {
-    Ok(raw_volume(api, id, by)?.map(|raw| with_holder(api, raw.into(), by)))
+pub fn volume(api: &Api, id: &str, deadline: Deadline) -> CloudResult<Option<Volume>> {
+    Ok(raw_volume(api, id, deadline)?.map(|raw| with_holder(api, raw.into(), deadline)))
 }
 
 /// A volume does not list an attachment that is under way. If this call cannot either, the holder stays unnamed.
-fn with_holder(api: &Api, mut volume: Volume, by: Deadline) -> Volume {
+fn with_holder(api: &Api, mut volume: Volume, deadline: Deadline) -> Volume {
     if let [attachment] = volume.attachments.as_mut_slice()
         && attachment.instance.is_empty()
         && attachment.state == AttachmentState::Attaching
@@ -200,7 +200,7 @@ fn with_holder(api: &Api, mut volume: Volume, by: Deadline) -> Volume {
         let path = format!("/attachments?volume_id={}", encode(&volume.id));
         let call = Call::new("list attachments", Cinder, "GET", &path)
             .headers(&[(VERSION, "volume 3.27")]);
-        let listed: Vec<Value> = api.fetch(call, "attachments", by).unwrap_or_default();
+        let listed: Vec<Value> = api.fetch(call, "attachments", deadline).unwrap_or_default();
         let mut live = listed.iter().filter(|it| {
             it["volume_id"] == volume.id
                 && matches!(
@@ -220,10 +220,10 @@ fn with_holder(api: &Api, mut volume: Volume, by: Deadline) -> Volume {
 }
 
 /// Cinder's latest message about a volume, which is where it says why an accepted request failed.
-pub fn last_message(api: &Api, id: &str, by: Deadline) -> Option<String> {
+pub fn last_message(api: &Api, id: &str, deadline: Deadline) -> Option<String> {
     let path = format!("/messages?resource_uuid={}&limit=1", encode(id));
     let call = Call::new("list messages", Cinder, "GET", &path).headers(&[(VERSION, "volume 3.5")]);
-    let messages: Vec<Value> = api.fetch(call, "messages", by).ok()?;
+    let messages: Vec<Value> = api.fetch(call, "messages", deadline).ok()?;
     let message = messages
         .iter()
         .find(|message| message["resource_uuid"] == id)?;
@@ -236,7 +236,7 @@ pub fn last_message(api: &Api, id: &str, by: Deadline) -> Option<String> {
     )
 }
 
-pub fn create(api: &Api, new: &NewVolume, by: Deadline) -> CloudResult<Volume> {
+pub fn create(api: &Api, new: &NewVolume, deadline: Deadline) -> CloudResult<Volume> {
     let options = &new.options;
     let name = new.name.clone().unwrap_or_else(|| display_name(&new.tags));
     let mut volume = json!({"name": name, "metadata": new.tags});
@@ -265,7 +265,7 @@ pub fn create(api: &Api, new: &NewVolume, by: Deadline) -> CloudResult<Volume> {
     let created = api.fetch::<RawVolume>(
         Call::new("create volume", Cinder, "POST", "/volumes").body(&body),
         "volume",
-        by,
+        deadline,
     );
     created.map(Volume::from).map_err(|error| match error.fault() {
         // An unknown type, snapshot or source volume.
@@ -292,19 +292,19 @@ pub fn display_name(tags: &Tags) -> String {
     name.chars().take(MAX_TEXT_CHARS).collect()
 }
 
-pub fn delete(api: &Api, id: &str, by: Deadline) -> CloudResult<()> {
+pub fn delete(api: &Api, id: &str, deadline: Deadline) -> CloudResult<()> {
     let Err(error) = api.send(
         Call::new("delete volume", Cinder, "DELETE", &volume_path(id, "")?),
-        by,
+        deadline,
     ) else {
         return Ok(());
     };
     let error = conflict_on_400(error);
     // Cinder gives one answer for a volume that is in use and for one that others depend on.
     if error.fault() == Fault::Conflict
-        && volume(api, id, by)?.is_some_and(|it| it.state == VolumeState::Available)
+        && volume(api, id, deadline)?.is_some_and(|it| it.state == VolumeState::Available)
     {
-        let all = snapshots::list(api, &[], by)?;
+        let all = snapshots::list(api, &[], deadline)?;
         let own: Vec<&str> = all
             .iter()
             .filter(|it| it.volume_id == id)
@@ -322,15 +322,15 @@ pub fn delete(api: &Api, id: &str, by: Deadline) -> CloudResult<()> {
     Err(error)
 }
 
-pub fn extend(api: &Api, id: &str, size_gib: u64, by: Deadline) -> CloudResult<()> {
+pub fn extend(api: &Api, id: &str, size_gib: u64, deadline: Deadline) -> CloudResult<()> {
     let (path, body) = (
         volume_path(id, "/action")?,
         json!({"os-extend": {"new_size": size_gib}}),
     );
     let call = Call::new("extend volume", Cinder, "POST", &path).body(&body);
-    let sent = match api.send(call.headers(&[(VERSION, "volume 3.42")]), by) {
+    let sent = match api.send(call.headers(&[(VERSION, "volume 3.42")]), deadline) {
         // An older Cinder can still extend a volume that is not attached.
-        Err(error) if error.code() == "HTTP 406" => api.send(call, by),
+        Err(error) if error.code() == "HTTP 406" => api.send(call, deadline),
         other => other,
     };
     sent.map(drop).map_err(|error| {
@@ -342,21 +342,26 @@ pub fn extend(api: &Api, id: &str, size_gib: u64, by: Deadline) -> CloudResult<(
     })
 }
 
-pub fn set_metadata(api: &Api, id: &str, tags: &Tags, by: Deadline) -> CloudResult<()> {
+pub fn set_metadata(api: &Api, id: &str, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
     let (path, body) = (volume_path(id, "/metadata")?, json!({"metadata": tags}));
     api.send(
         Call::new("set volume metadata", Cinder, "POST", &path).body(&body),
-        by,
+        deadline,
     )
     .map(drop)
 }
 
 /// Replaces the whole set, unless it changed meanwhile: a key with a slash cannot be deleted by its own URL.
-pub fn remove_metadata(api: &Api, id: &str, keys: &[String], by: Deadline) -> CloudResult<()> {
+pub fn remove_metadata(
+    api: &Api,
+    id: &str,
+    keys: &[String],
+    deadline: Deadline,
+) -> CloudResult<()> {
     let path = volume_path(id, "/metadata")?;
     let mut headers = vec![(VERSION, "volume 3.15")];
     let show = Call::new("show volume metadata", Cinder, "GET", &path).headers(&headers);
-    let reply = api.send(show, by)?;
+    let reply = api.send(show, deadline)?;
     let mut tags: Tags = field(show.action, &reply, "metadata")?;
     if !keys.iter().any(|key| tags.contains_key(key)) {
         return Ok(());
@@ -368,7 +373,7 @@ pub fn remove_metadata(api: &Api, id: &str, keys: &[String], by: Deadline) -> Cl
         Call::new("replace volume metadata", Cinder, "PUT", &path)
             .body(&body)
             .headers(&headers),
-        by,
+        deadline,
     )
     .map(drop)
 }

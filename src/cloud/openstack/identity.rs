@@ -18,18 +18,18 @@ const DEFAULT_URL: &str = "http://169.254.169.254";
 /// Nova builds the document on the first request, which takes seconds on a busy cloud.
 const PATIENCE: Duration = Duration::from_secs(15);
 
-pub struct Identity {
+pub struct ServerIdentity {
     pub node: Node,
     pub project: Option<String>,
 }
 
-pub fn discover(order: &[IdentitySource], by: Deadline) -> CloudResult<Identity> {
+pub fn discover(order: &[IdentitySource], deadline: Deadline) -> CloudResult<ServerIdentity> {
     let mut causes = Vec::new();
     let mut fault = Fault::Transient;
     for source in order {
         let (name, found) = match source {
             IdentitySource::ConfigDrive => ("config drive", from_config_drive()),
-            IdentitySource::MetadataService => ("metadata service", from_service(by)),
+            IdentitySource::MetadataService => ("metadata service", from_service(deadline)),
         };
         match found {
             Ok(identity) => {
@@ -59,7 +59,7 @@ fn not_yet(why: impl std::fmt::Display) -> CloudError {
     CloudError::new(Fault::Transient, ACTION, why)
 }
 
-fn from_config_drive() -> CloudResult<Identity> {
+fn from_config_drive() -> CloudResult<ServerIdentity> {
     parse(
         &config_drive::read(DOCUMENT)
             .map_err(not_yet)?
@@ -67,7 +67,7 @@ fn from_config_drive() -> CloudResult<Identity> {
     )
 }
 
-fn from_service(by: Deadline) -> CloudResult<Identity> {
+fn from_service(deadline: Deadline) -> CloudResult<ServerIdentity> {
     let base = base_url(
         URL_VARIABLE,
         env(URL_VARIABLE).as_deref().unwrap_or(DEFAULT_URL),
@@ -80,7 +80,9 @@ fn from_service(by: Deadline) -> CloudResult<Identity> {
         headers: &[],
         body: &[],
     };
-    let reply = Http::for_metadata().patient(PATIENCE).send(&request, by)?;
+    let reply = Http::for_metadata()
+        .patient(PATIENCE)
+        .send(&request, deadline)?;
     match reply.status {
         200 => parse(&reply.body),
         // Neutron answers 404 until it knows the port.
@@ -89,7 +91,7 @@ fn from_service(by: Deadline) -> CloudResult<Identity> {
 }
 
 /// The document also holds a random seed and may hold a password, so no error quotes it.
-fn parse(text: &str) -> CloudResult<Identity> {
+fn parse(text: &str) -> CloudResult<ServerIdentity> {
     let document: Value = serde_json::from_str(text).unwrap_or_default();
     let id = document["uuid"].as_str().filter(|id| is_uuid(id));
     let id = id.ok_or_else(|| not_yet("meta_data.json is not JSON with the server's uuid"))?;
@@ -99,7 +101,7 @@ fn parse(text: &str) -> CloudResult<Identity> {
         zone: zone.to_owned(),
         private_ip: None,
     };
-    Ok(Identity {
+    Ok(ServerIdentity {
         node,
         project: document["project_id"].as_str().map(str::to_owned),
     })

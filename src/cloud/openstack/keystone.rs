@@ -115,7 +115,7 @@ fn domain(settings: &Settings, prefixes: [&str; 3]) -> Value {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Service {
+pub enum CatalogService {
     Cinder,
     Nova,
 }
@@ -125,11 +125,11 @@ pub enum Service {
 #[serde(default)]
 pub struct Catalog {
     pub project: Value,
-    catalog: Vec<Entry>,
+    catalog: Vec<CatalogEntry>,
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct CatalogEntry {
     #[serde(rename = "type")]
     kind: String,
     #[serde(default)]
@@ -157,16 +157,16 @@ impl Catalog {
     /// The service's URL and, where it is known, its region.
     pub fn locate(
         &self,
-        service: Service,
+        service: CatalogService,
         settings: &Settings,
     ) -> Result<(String, Option<String>)> {
         let (name, types, key) = match service {
-            Service::Cinder => (
+            CatalogService::Cinder => (
                 "Cinder v3",
                 CINDER_TYPES.as_slice(),
                 "block_storage_endpoint_override",
             ),
-            Service::Nova => ("Nova", ["compute"].as_slice(), "compute_endpoint_override"),
+            CatalogService::Nova => ("Nova", ["compute"].as_slice(), "compute_endpoint_override"),
         };
         let region = settings.get("region_name");
         if let Some(url) = settings.get(key) {
@@ -178,7 +178,7 @@ impl Catalog {
             .iter()
             .flat_map(|kind| self.catalog.iter().filter(move |entry| entry.kind == *kind))
             .flat_map(|entry| &entry.endpoints)
-            .filter(|endpoint| service == Service::Nova || !is_retired(&endpoint.url))
+            .filter(|endpoint| service == CatalogService::Nova || !is_retired(&endpoint.url))
             .collect();
         let fits = |it: &&&Endpoint| {
             it.interface == interface && region.is_none_or(|name| name == it.region())
@@ -188,7 +188,7 @@ impl Catalog {
             Some(first) if fitting.all(|other| other.region() == first.region()) => {
                 let mut url = base_url(&format!("the catalog's entry for {name}"), &first.url)?;
                 if !url.split('/').skip(3).any(is_version) {
-                    url += if service == Service::Cinder {
+                    url += if service == CatalogService::Cinder {
                         "/v3"
                     } else {
                         "/v2.1"
@@ -257,7 +257,7 @@ mod tests {
         );
         Ok(catalog
             .unwrap()
-            .locate(Service::Cinder, &settings(pairs))?
+            .locate(CatalogService::Cinder, &settings(pairs))?
             .0)
     }
 

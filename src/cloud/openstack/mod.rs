@@ -60,14 +60,14 @@ impl OpenStack {
 }
 
 impl Provider for OpenStack {
-    fn node(&self, by: Deadline) -> CloudResult<Node> {
+    fn node(&self, deadline: Deadline) -> CloudResult<Node> {
         let order = self
             .cloud_conf()
             .map_or(&IdentitySource::DEFAULT_ORDER[..], |conf| {
                 &conf.search_order
             });
         self.node.get(|| {
-            let identity = identity::discover(order, by)?;
+            let identity = identity::discover(order, deadline)?;
             if let Some(project) = identity.project {
                 self.project.get_or_init(|| project);
             }
@@ -76,45 +76,49 @@ impl Provider for OpenStack {
     }
 
     /// From Nova, because the copy on a config drive never changes.
-    fn node_tags(&self, _wanted: &[String], by: Deadline) -> CloudResult<Tags> {
-        let id = self.node(by)?.id;
-        let server = nova::server(&*self.api()?, &id, by)?;
+    fn node_tags(&self, _wanted: &[String], deadline: Deadline) -> CloudResult<Tags> {
+        let id = self.node(deadline)?.id;
+        let server = nova::server(&*self.api()?, &id, deadline)?;
         Ok(Instance::from(server.ok_or_else(|| nova::unknown_server(&id))?).tags)
     }
 
-    fn sign_in(&self, by: Deadline) -> CloudResult<SignIn> {
+    fn sign_in(&self, deadline: Deadline) -> CloudResult<SignIn> {
         Ok(SignIn {
-            origin: Some(self.api()?.sign_in(by)?),
+            origin: Some(self.api()?.sign_in(deadline)?),
             rehearses: false,
         })
     }
 
-    fn region(&self, by: Deadline) -> CloudResult<Option<String>> {
-        self.api()?.region(by)
+    fn region(&self, deadline: Deadline) -> CloudResult<Option<String>> {
+        self.api()?.region(deadline)
     }
 
     fn ignores_zones(&self) -> bool {
         self.cloud_conf().is_some_and(|conf| conf.ignore_volume_az)
     }
 
-    fn instances(&self, query: InstanceQuery<'_>, by: Deadline) -> CloudResult<Vec<Instance>> {
-        nova::instances(&*self.api()?, query, by)
+    fn instances(
+        &self,
+        query: InstanceQuery<'_>,
+        deadline: Deadline,
+    ) -> CloudResult<Vec<Instance>> {
+        nova::instances(&*self.api()?, query, deadline)
     }
 
-    fn volumes(&self, tags: &[TagFilter], by: Deadline) -> CloudResult<Vec<Volume>> {
-        cinder::volumes(&*self.api()?, tags, by)
+    fn volumes(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Volume>> {
+        cinder::volumes(&*self.api()?, tags, deadline)
     }
 
-    fn volume(&self, id: &str, by: Deadline) -> CloudResult<Option<Volume>> {
-        cinder::volume(&*self.api()?, id, by)
+    fn volume(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Volume>> {
+        cinder::volume(&*self.api()?, id, deadline)
     }
 
-    fn failure_reason(&self, volume: &str, by: Deadline) -> Option<String> {
-        cinder::last_message(&*self.api().ok()?, volume, by)
+    fn failure_reason(&self, volume: &str, deadline: Deadline) -> Option<String> {
+        cinder::last_message(&*self.api().ok()?, volume, deadline)
     }
 
     /// Only an administrator is told a server's root device, so three signs together stand for it.
-    fn is_root_disk(&self, volume: &Volume, by: Deadline) -> CloudResult<bool> {
+    fn is_root_disk(&self, volume: &Volume, deadline: Deadline) -> CloudResult<bool> {
         let first = volume
             .attachments
             .iter()
@@ -124,17 +128,23 @@ impl Provider for OpenStack {
         };
         let api = self.api()?;
         Ok(
-            cinder::raw_volume(&api, &volume.id, by)?.is_some_and(|raw| raw.is_bootable())
-                && nova::server(&api, &attachment.instance, by)?
+            cinder::raw_volume(&api, &volume.id, deadline)?.is_some_and(|raw| raw.is_bootable())
+                && nova::server(&api, &attachment.instance, deadline)?
                     .is_some_and(|server| server.boots_from_volume()),
         )
     }
 
-    fn attach(&self, volume: &str, instance: &str, by: Deadline) -> CloudResult<()> {
-        nova::attach(&*self.api()?, volume, instance, by)
+    fn attach(&self, volume: &str, instance: &str, deadline: Deadline) -> CloudResult<()> {
+        nova::attach(&*self.api()?, volume, instance, deadline)
     }
 
-    fn detach(&self, volume: &str, instance: &str, force: bool, by: Deadline) -> CloudResult<()> {
+    fn detach(
+        &self,
+        volume: &str,
+        instance: &str,
+        force: bool,
+        deadline: Deadline,
+    ) -> CloudResult<()> {
         if force {
             return Err(CloudError::new(
                 Fault::Usage,
@@ -145,7 +155,7 @@ impl Provider for OpenStack {
                 "Drop --force; if the server does not let go of the volume, stop the server first",
             ));
         }
-        nova::detach(&*self.api()?, volume, instance, by)
+        nova::detach(&*self.api()?, volume, instance, deadline)
     }
 
     fn shows_serials(&self) -> bool {
@@ -190,10 +200,10 @@ impl Provider for OpenStack {
         false
     }
 
-    fn create(&self, new: &NewVolume, by: Deadline) -> CloudResult<Volume> {
+    fn create(&self, new: &NewVolume, deadline: Deadline) -> CloudResult<Volume> {
         let api = self.api()?;
         // Such credentials do not see the server's volumes, so the new one could be an empty stand-in.
-        if let (Some(own), Some(other)) = (self.project.get(), api.project(by)?)
+        if let (Some(own), Some(other)) = (self.project.get(), api.project(deadline)?)
             && *own != other
         {
             let what = format!(
@@ -202,39 +212,44 @@ impl Provider for OpenStack {
             return Err(CloudError::new(Fault::Rejected, "create volume", what)
                 .with_fix("Use credentials of the server's project, or `volinit volume create` with --zone"));
         }
-        cinder::create(&api, new, by)
+        cinder::create(&api, new, deadline)
     }
 
-    fn delete(&self, volume: &str, by: Deadline) -> CloudResult<()> {
-        cinder::delete(&*self.api()?, volume, by)
+    fn delete(&self, volume: &str, deadline: Deadline) -> CloudResult<()> {
+        cinder::delete(&*self.api()?, volume, deadline)
     }
 
-    fn resize(&self, volume: &str, size_gib: u64, by: Deadline) -> CloudResult<()> {
-        cinder::extend(&*self.api()?, volume, size_gib, by)
+    fn resize(&self, volume: &str, size_gib: u64, deadline: Deadline) -> CloudResult<()> {
+        cinder::extend(&*self.api()?, volume, size_gib, deadline)
     }
 
-    fn set_tags(&self, volume: &str, tags: &Tags, by: Deadline) -> CloudResult<()> {
-        cinder::set_metadata(&*self.api()?, volume, tags, by)
+    fn set_tags(&self, volume: &str, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
+        cinder::set_metadata(&*self.api()?, volume, tags, deadline)
     }
 
-    fn remove_tags(&self, volume: &str, keys: &[String], by: Deadline) -> CloudResult<()> {
-        cinder::remove_metadata(&*self.api()?, volume, keys, by)
+    fn remove_tags(&self, volume: &str, keys: &[String], deadline: Deadline) -> CloudResult<()> {
+        cinder::remove_metadata(&*self.api()?, volume, keys, deadline)
     }
 
-    fn create_snapshot(&self, volume: &str, tags: &Tags, by: Deadline) -> CloudResult<Snapshot> {
-        snapshots::create(&*self.api()?, volume, tags, by)
+    fn create_snapshot(
+        &self,
+        volume: &str,
+        tags: &Tags,
+        deadline: Deadline,
+    ) -> CloudResult<Snapshot> {
+        snapshots::create(&*self.api()?, volume, tags, deadline)
     }
 
-    fn snapshots(&self, tags: &[TagFilter], by: Deadline) -> CloudResult<Vec<Snapshot>> {
-        snapshots::list(&*self.api()?, tags, by)
+    fn snapshots(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
+        snapshots::list(&*self.api()?, tags, deadline)
     }
 
-    fn snapshot(&self, id: &str, by: Deadline) -> CloudResult<Option<Snapshot>> {
-        snapshots::show(&*self.api()?, id, by)
+    fn snapshot(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Snapshot>> {
+        snapshots::show(&*self.api()?, id, deadline)
     }
 
-    fn delete_snapshot(&self, id: &str, by: Deadline) -> CloudResult<()> {
-        snapshots::delete(&*self.api()?, id, by)
+    fn delete_snapshot(&self, id: &str, deadline: Deadline) -> CloudResult<()> {
+        snapshots::delete(&*self.api()?, id, deadline)
     }
 }
 

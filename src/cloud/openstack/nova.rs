@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::{Api, Call, encode};
-use super::keystone::Service::Nova;
+use super::keystone::CatalogService::Nova;
 use super::{checked_id, conflict_on_400, is_uuid};
 use crate::clock::Deadline;
 use crate::cloud::{CloudError, CloudResult, Fault, Instance, InstanceQuery, TagFilter, Tags};
@@ -60,7 +60,7 @@ impl From<Server> for Instance {
     }
 }
 
-pub fn server(api: &Api, id: &str, by: Deadline) -> CloudResult<Option<Server>> {
+pub fn server(api: &Api, id: &str, deadline: Deadline) -> CloudResult<Option<Server>> {
     api.find(
         Call::new(
             "show server",
@@ -69,18 +69,22 @@ pub fn server(api: &Api, id: &str, by: Deadline) -> CloudResult<Option<Server>> 
             &format!("/servers/{}", checked_id("server", id)?),
         ),
         "server",
-        by,
+        deadline,
     )
 }
 
-pub fn instances(api: &Api, query: InstanceQuery<'_>, by: Deadline) -> CloudResult<Vec<Instance>> {
+pub fn instances(
+    api: &Api,
+    query: InstanceQuery<'_>,
+    deadline: Deadline,
+) -> CloudResult<Vec<Instance>> {
     let list = |filter: &str| {
         let path = format!("/servers/detail?{filter}");
         let keep = |server: Server| Some(Instance::from(server));
         api.list(
             Call::new("list servers", Nova, "GET", &path),
             "servers",
-            by,
+            deadline,
             keep,
         )
         .map(Vec::into_iter)
@@ -95,7 +99,7 @@ pub fn instances(api: &Api, query: InstanceQuery<'_>, by: Deadline) -> CloudResu
         InstanceQuery::Named(names) => {
             for name in names {
                 if is_uuid(name) {
-                    found.extend(server(api, name, by)?.map(Instance::from));
+                    found.extend(server(api, name, deadline)?.map(Instance::from));
                 } else {
                     // The filter is a regular expression in the database's dialect, so it gets the plain start only.
                     let start = name
@@ -122,12 +126,12 @@ fn attachments_path(server: &str) -> CloudResult<String> {
     ))
 }
 
-pub fn attach(api: &Api, volume: &str, server: &str, by: Deadline) -> CloudResult<()> {
+pub fn attach(api: &Api, volume: &str, server: &str, deadline: Deadline) -> CloudResult<()> {
     let body = json!({"volumeAttachment": {"volumeId": checked_id("volume", volume)?}});
     let path = attachments_path(server)?;
     api.send(
         Call::new("attach volume", Nova, "POST", &path).body(&body),
-        by,
+        deadline,
     )
     .map(drop)
     .map_err(|error| {
@@ -151,13 +155,13 @@ pub fn attach(api: &Api, volume: &str, server: &str, by: Deadline) -> CloudResul
     })
 }
 
-pub fn detach(api: &Api, volume: &str, server: &str, by: Deadline) -> CloudResult<()> {
+pub fn detach(api: &Api, volume: &str, server: &str, deadline: Deadline) -> CloudResult<()> {
     let path = format!(
         "{}/{}",
         attachments_path(server)?,
         checked_id("volume", volume)?
     );
-    api.send(Call::new("detach volume", Nova, "DELETE", &path), by)
+    api.send(Call::new("detach volume", Nova, "DELETE", &path), deadline)
         .map(drop)
         .map_err(|error| match error.fault() {
             Fault::NotFound => error.with_fault(Fault::Conflict),

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::api::{Api, Call};
 use super::checked_id;
 use super::cinder::{display_name, timestamp};
-use super::keystone::Service::Cinder;
+use super::keystone::CatalogService::Cinder;
 use crate::clock::Deadline;
 use crate::cloud::{CloudError, CloudResult, Fault, Snapshot, SnapshotState, TagFilter, Tags};
 
@@ -48,42 +48,45 @@ impl From<RawSnapshot> for Snapshot {
     }
 }
 
-pub fn list(api: &Api, tags: &[TagFilter], by: Deadline) -> CloudResult<Vec<Snapshot>> {
+pub fn list(api: &Api, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
     let keep = |raw: RawSnapshot| {
         Some(Snapshot::from(raw)).filter(|it| TagFilter::all_match(tags, &it.tags))
     };
     api.list(
         Call::new("list snapshots", Cinder, "GET", "/snapshots/detail"),
         "snapshots",
-        by,
+        deadline,
         keep,
     )
 }
 
-pub fn show(api: &Api, id: &str, by: Deadline) -> CloudResult<Option<Snapshot>> {
+pub fn show(api: &Api, id: &str, deadline: Deadline) -> CloudResult<Option<Snapshot>> {
     let path = format!("/snapshots/{}", checked_id("snapshot", id)?);
     Ok(api
         .find::<RawSnapshot>(
             Call::new("show snapshot", Cinder, "GET", &path),
             "snapshot",
-            by,
+            deadline,
         )?
         .map(Snapshot::from))
 }
 
-pub fn delete(api: &Api, id: &str, by: Deadline) -> CloudResult<()> {
+pub fn delete(api: &Api, id: &str, deadline: Deadline) -> CloudResult<()> {
     let path = format!("/snapshots/{}", checked_id("snapshot", id)?);
-    api.send(Call::new("delete snapshot", Cinder, "DELETE", &path), by)
-        .map(drop)
+    api.send(
+        Call::new("delete snapshot", Cinder, "DELETE", &path),
+        deadline,
+    )
+    .map(drop)
 }
 
 /// Cinder takes the snapshot some time after it accepts the request, so this waits until it has.
-pub fn create(api: &Api, volume: &str, tags: &Tags, by: Deadline) -> CloudResult<Snapshot> {
+pub fn create(api: &Api, volume: &str, tags: &Tags, deadline: Deadline) -> CloudResult<Snapshot> {
     let volume = checked_id("volume", volume)?;
     // Here `force` only means that the volume may be attached.
     let body = json!({"snapshot": {"volume_id": volume, "name": display_name(tags), "metadata": tags, "force": true}});
     let call = Call::new("create snapshot", Cinder, "POST", "/snapshots").body(&body);
-    let mut taken = Snapshot::from(api.fetch::<RawSnapshot>(call, "snapshot", by)?);
+    let mut taken = Snapshot::from(api.fetch::<RawSnapshot>(call, "snapshot", deadline)?);
     while taken.state == SnapshotState::Pending {
         // No fault from here on may be one that is retried, or there would be a second snapshot.
         let unfinished = |why| {
@@ -93,12 +96,12 @@ pub fn create(api: &Api, volume: &str, tags: &Tags, by: Deadline) -> CloudResult
                 format!("snapshot {} {why}", taken.id),
             )
         };
-        if by.passed(Instant::now()) {
+        if deadline.passed(Instant::now()) {
             return Err(unfinished("was not taken in time, and may be inconsistent")
                 .with_fix("Delete it and retry"));
         }
         std::thread::sleep(POLL);
-        match show(api, &taken.id, by) {
+        match show(api, &taken.id, deadline) {
             Ok(Some(latest)) => taken = latest,
             Ok(None) => return Err(unfinished("was deleted while it was being taken")),
             Err(error) => log::debug!("{error}"),

@@ -63,7 +63,7 @@ impl Permit {
 
 /// What the reads showed. Every one of them succeeded.
 #[derive(Clone, Debug, Default)]
-struct Findings {
+struct Evidence {
     size: u64,
     /// In order of offset.
     signatures: Vec<Signature>,
@@ -75,32 +75,32 @@ struct Findings {
 }
 
 pub fn examine(device: &Device, plan: &Plan, facts: &Facts) -> Result<Verdict> {
-    let case = verdict::Case {
+    let case = verdict::Circumstances {
         volume_id: device.volume_id(),
         may_format: device.may_format(),
         plan,
         facts,
     };
     // A file system costs four reads. Only what may be formatted or must be explained gets the full survey.
-    let mut findings = gather(device, sample::glance)?;
-    if findings.marker.is_some() || findings.file_system().is_none() {
-        findings = gather(device, sample::survey)?;
+    let mut evidence = gather(device, sample::quick_ranges)?;
+    if evidence.marker.is_some() || evidence.file_system().is_none() {
+        evidence = gather(device, sample::full_ranges)?;
     }
-    if findings.marker.is_some() {
-        let read = |offset, length| read_anywhere(device, findings.size, offset, length);
-        findings.shows_use = traces::shows_use(&findings.signatures, &read)
+    if evidence.marker.is_some() {
+        let read = |offset, length| read_anywhere(device, evidence.size, offset, length);
+        evidence.shows_use = traces::shows_use(&evidence.signatures, &read)
             .or_exit(Exit::Refused, || {
                 "cannot tell whether the volume was used".into()
             })?;
     }
-    verdict::decide(&findings, &case).map_err(|refusal| refusal.explain(device, &findings))
+    verdict::decide(&evidence, &case).map_err(|refusal| refusal.explain(device, &evidence))
 }
 
 /// For `volinit format --erase` alone, where a person has said that whatever is there may go.
 pub fn permit_erase(device: &Device) -> Result<Permit> {
-    let findings = gather(device, sample::survey)?;
-    verdict::permit(&findings, Grounds::Erase, device.may_format())
-        .map_err(|why| why.explain(device, &findings))
+    let evidence = gather(device, sample::full_ranges)?;
+    verdict::permit(&evidence, Grounds::Erase, device.may_format())
+        .map_err(|why| why.explain(device, &evidence))
 }
 
 /// The primary superblocks, sound or not.
@@ -114,11 +114,11 @@ pub fn primaries(device: &Device) -> Result<Vec<Superblock>> {
         .collect())
 }
 
-fn gather(device: &Device, ranges: fn(u64) -> Vec<Range<u64>>) -> Result<Findings> {
+fn gather(device: &Device, ranges: fn(u64) -> Vec<Range<u64>>) -> Result<Evidence> {
     let size = device.size_bytes()?;
-    let findings = Mutex::new(Findings {
+    let evidence = Mutex::new(Evidence {
         size,
-        ..Findings::default()
+        ..Evidence::default()
     });
     sample::read(device, &ranges(size), |start, bytes| {
         let signatures = signature::scan(start, bytes);
@@ -130,15 +130,15 @@ fn gather(device: &Device, ranges: fn(u64) -> Vec<Range<u64>>) -> Result<Finding
             .map(content::texture)
             .collect();
 
-        let mut findings = findings
+        let mut evidence = evidence
             .lock()
             .unwrap_or_else(|poisoned| poisoned.into_inner());
-        findings.signatures.extend(signatures);
+        evidence.signatures.extend(signatures);
         for (offset, texture) in (start..).step_by(BLOCK).zip(textures) {
-            findings.content.note(offset, texture);
+            evidence.content.note(offset, texture);
         }
         if start == 0 {
-            findings.first_sector = crc32c(&bytes[..512]);
+            evidence.first_sector = crc32c(&bytes[..512]);
         }
         for (offset, _) in marker::PLACES {
             let sector = offset
@@ -148,7 +148,7 @@ fn gather(device: &Device, ranges: fn(u64) -> Vec<Range<u64>>) -> Result<Finding
                 .and_then(Marker::parse)
                 .map(|marker| (offset, marker));
             // Of two, the one at the higher place is the later: the volume has been enlarged.
-            findings.marker = findings
+            evidence.marker = evidence
                 .marker
                 .take()
                 .into_iter()
@@ -156,13 +156,13 @@ fn gather(device: &Device, ranges: fn(u64) -> Vec<Range<u64>>) -> Result<Finding
                 .max_by_key(|(offset, _)| *offset);
         }
     })?;
-    let mut findings = findings
+    let mut evidence = evidence
         .into_inner()
         .unwrap_or_else(|poisoned| poisoned.into_inner());
-    findings
+    evidence
         .signatures
         .sort_by_key(|signature| signature.offset);
-    Ok(findings)
+    Ok(evidence)
 }
 
 /// Reads without regard to alignment, and stops short at the end of the device.

@@ -1,7 +1,7 @@
 //! Tells a person what was found on a refused volume, where, and what to try.
 
 use super::verdict::Objection;
-use super::{Findings, Grounds};
+use super::{Evidence, Grounds};
 use crate::disk::layout::signature::{Foreign, Found, Signature};
 use crate::disk::layout::superblock::{Detail, Health};
 use crate::disk::layout::{Bytes, marker};
@@ -32,12 +32,12 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    pub(super) fn explain(self, device: &Device, findings: &Findings) -> Error {
+    pub(super) fn explain(self, device: &Device, evidence: &Evidence) -> Error {
         let erase = format!("`volinit format --id {} --erase`", device.volume_id());
         let (what, fix) = match self {
             Self::Holds => {
-                let advice = advice(&findings.signatures, &device.path().display().to_string());
-                let what = format!("has no file system to mount, and is not blank: found {}", evidence(findings));
+                let advice = advice(&evidence.signatures, &device.path().display().to_string());
+                let what = format!("has no file system to mount, and is not blank: found {}", what_was_found(evidence));
                 (what, format!("{advice}. If nothing on it is wanted, run {erase}"))
             }
             Self::UnexplainedNoise => (
@@ -49,7 +49,7 @@ impl Refusal {
                 format!("Check that this is the right volume, then use --fs {found} or leave --fs out"),
             ),
             Self::CutShort { kind, needs } => (
-                format!("has {} but holds {kind} that needs {}", Bytes(findings.size), Bytes(needs)),
+                format!("has {} but holds {kind} that needs {}", Bytes(evidence.size), Bytes(needs)),
                 "Its end is missing: enlarge the volume, or copy the original again".into(),
             ),
             Self::Forbidden { grounds, why } => {
@@ -65,7 +65,7 @@ impl Refusal {
                 "Check the disk and make its file system by hand".into(),
             ),
             Self::TooSmall => (
-                format!("has only {}, too little to format safely", Bytes(findings.size)),
+                format!("has only {}, too little to format safely", Bytes(evidence.size)),
                 format!("Enlarge it to {} or more", Bytes(marker::PLACES[1].1)),
             ),
         };
@@ -111,8 +111,8 @@ fn objection(why: Objection, erase: &str) -> (String, String) {
     }
 }
 
-fn evidence(findings: &Findings) -> String {
-    let mut signatures: Vec<&Signature> = findings.signatures.iter().collect();
+fn what_was_found(evidence: &Evidence) -> String {
+    let mut signatures: Vec<&Signature> = evidence.signatures.iter().collect();
     // Backups are many, and say the least.
     signatures
         .sort_by_key(|signature| signature.superblock().is_some() && signature.primary().is_none());
@@ -121,7 +121,7 @@ fn evidence(findings: &Findings) -> String {
         .take(MOST_LISTED)
         .map(ToString::to_string)
         .collect();
-    if let Some(more) = findings
+    if let Some(more) = evidence
         .signatures
         .len()
         .checked_sub(MOST_LISTED)
@@ -129,21 +129,21 @@ fn evidence(findings: &Findings) -> String {
     {
         found.push(format!("{more} more"));
     }
-    if let Some((offset, marker)) = &findings.marker {
+    if let Some((offset, marker)) = &evidence.marker {
         found.push(format!(
             "the marker of an interrupted format of {:?} at byte {offset}",
             marker.volume_id
         ));
     }
-    if findings.shows_use {
+    if evidence.shows_use {
         found.push("signs that it has been used since".into());
     }
-    if findings.signatures.is_empty() {
+    if evidence.signatures.is_empty() {
         found.extend(
             match (
-                findings.content.data,
-                findings.content.noise,
-                findings.content.zeros,
+                evidence.content.data,
+                evidence.content.noise,
+                evidence.content.zeros,
             ) {
                 (Some(data), ..) => Some(format!("data of no known format at byte {data}")),
                 (_, Some(noise), Some(zeros)) => Some(format!(

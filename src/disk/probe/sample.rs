@@ -16,13 +16,13 @@ pub const PIECE: u64 = 128 * KIB;
 const READERS: usize = 8;
 
 /// Enough to recognise a file system: both ends, and the marker's places.
-pub fn glance(size: u64) -> Vec<Range<u64>> {
+pub fn quick_ranges(size: u64) -> Vec<Range<u64>> {
     let markers = marker::PLACES.iter().map(|(offset, _)| *offset);
     with_edges(size, PIECE, markers)
 }
 
 /// Enough to call a volume blank.
-pub fn survey(size: u64) -> Vec<Range<u64>> {
+pub fn full_ranges(size: u64) -> Vec<Range<u64>> {
     let powers = |base: u64| iter::successors(Some(1), move |power: &u64| power.checked_mul(base));
     // ext4 keeps backups in the groups that are powers of 3, 5 and 7. Groups are 128 MiB unless blocks are small.
     let ext4_groups = [3, 5, 7]
@@ -124,7 +124,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(5);
         for _ in 0..500 {
             let size = (rng.u64(..) >> rng.u32(27..63)).max(1) * 512;
-            let ranges = survey(size);
+            let ranges = full_ranges(size);
             assert!(
                 ranges.windows(2).all(|pair| pair[0].end <= pair[1].start),
                 "{size}"

@@ -1,7 +1,7 @@
 //! Keep, format or refuse: the rule itself, as a pure function.
 
 use super::refusal::Refusal;
-use super::{Findings, Grounds, Permit, Verdict};
+use super::{Evidence, Grounds, Permit, Verdict};
 use crate::disk::layout::content::Content;
 use crate::disk::layout::crc32c;
 use crate::disk::layout::marker::{self, Marker};
@@ -9,7 +9,7 @@ use crate::disk::layout::signature::{Foreign, Found, Signature};
 use crate::disk::layout::superblock::{BTRFS_OFFSET, Health, Superblock};
 use crate::disk::{Facts, FormatPolicy, Plan};
 
-pub struct Case<'a> {
+pub struct Circumstances<'a> {
     pub volume_id: &'a str,
     /// The device is known to be this volume, not merely said to be.
     pub may_format: bool,
@@ -17,28 +17,28 @@ pub struct Case<'a> {
     pub facts: &'a Facts,
 }
 
-pub fn decide(findings: &Findings, case: &Case<'_>) -> Result<Verdict, Refusal> {
-    let grounds = if let Some(marker) = findings.interrupted_format(case.volume_id) {
+pub fn decide(evidence: &Evidence, case: &Circumstances<'_>) -> Result<Verdict, Refusal> {
+    let grounds = if let Some(marker) = evidence.interrupted_format(case.volume_id) {
         Grounds::Interrupted(marker.clone())
-    } else if let Some(superblock) = findings.file_system() {
-        return keep(findings, superblock, case.plan);
+    } else if let Some(superblock) = evidence.file_system() {
+        return keep(evidence, superblock, case.plan);
     } else {
-        blank(findings, case.facts)?
+        blank(evidence, case.facts)?
     };
     match objection(&grounds, case) {
         Some(why) => Err(Refusal::Forbidden { grounds, why }),
-        None => permit(findings, grounds, case.may_format).map(Verdict::Format),
+        None => permit(evidence, grounds, case.may_format).map(Verdict::Format),
     }
 }
 
-fn keep(findings: &Findings, superblock: &Superblock, plan: &Plan) -> Result<Verdict, Refusal> {
+fn keep(evidence: &Evidence, superblock: &Superblock, plan: &Plan) -> Result<Verdict, Refusal> {
     if let Some(wanted) = plan.fs.filter(|wanted| *wanted != superblock.kind()) {
         return Err(Refusal::OtherKind {
             found: superblock.kind(),
             wanted,
         });
     }
-    if superblock.size_bytes > findings.size {
+    if superblock.size_bytes > evidence.size {
         return Err(Refusal::CutShort {
             kind: superblock.kind(),
             needs: superblock.size_bytes,
@@ -46,15 +46,15 @@ fn keep(findings: &Findings, superblock: &Superblock, plan: &Plan) -> Result<Ver
     }
     Ok(Verdict::Keep {
         superblock: superblock.clone(),
-        stale_marker: findings.marker.as_ref().map(|(at, _)| *at),
+        stale_marker: evidence.marker.as_ref().map(|(at, _)| *at),
     })
 }
 
-fn blank(findings: &Findings, facts: &Facts) -> Result<Grounds, Refusal> {
-    if !findings.signatures.is_empty() || findings.marker.is_some() {
+fn blank(evidence: &Evidence, facts: &Facts) -> Result<Grounds, Refusal> {
+    if !evidence.signatures.is_empty() || evidence.marker.is_some() {
         return Err(Refusal::Holds);
     }
-    match findings.content {
+    match evidence.content {
         Content {
             zeros: Some(_),
             noise: None,
@@ -86,7 +86,10 @@ pub enum Objection {
     NotTagged,
 }
 
-fn objection(grounds: &Grounds, Case { plan, facts, .. }: &Case<'_>) -> Option<Objection> {
+fn objection(
+    grounds: &Grounds,
+    Circumstances { plan, facts, .. }: &Circumstances<'_>,
+) -> Option<Objection> {
     // A person who began an erase has already given up the volume's past.
     let past_matters = !matches!(grounds, Grounds::Interrupted(Marker { erased: true, .. }));
     [
@@ -112,19 +115,19 @@ fn objection(grounds: &Grounds, Case { plan, facts, .. }: &Case<'_>) -> Option<O
     .next()
 }
 
-pub fn permit(findings: &Findings, grounds: Grounds, may_format: bool) -> Result<Permit, Refusal> {
+pub fn permit(evidence: &Evidence, grounds: Grounds, may_format: bool) -> Result<Permit, Refusal> {
     if !may_format {
         return Err(Refusal::Unidentified);
     }
     Ok(Permit {
         grounds,
-        marker_offset: marker::place_on(findings.size).ok_or(Refusal::TooSmall)?,
-        first_sector: findings.first_sector,
-        signatures: findings.signatures.clone(),
+        marker_offset: marker::place_on(evidence.size).ok_or(Refusal::TooSmall)?,
+        first_sector: evidence.first_sector,
+        signatures: evidence.signatures.clone(),
     })
 }
 
-impl Findings {
+impl Evidence {
     /// The file system to mount: there is one primary superblock, it is sound, and nothing else claims the device.
     pub(super) fn file_system(&self) -> Option<&Superblock> {
         let mut primaries = self.signatures.iter().filter_map(Signature::primary);
@@ -241,7 +244,7 @@ mod tests {
                 theirs.then(|| xfs(2, GIB / 4)),
                 luks.then_some(luks_header),
             ];
-            let findings = Findings {
+            let evidence = Evidence {
                 size: GIB,
                 signatures: signatures.into_iter().flatten().collect(),
                 marker: marked.then_some((0, marker)),
@@ -277,8 +280,8 @@ mod tests {
                 && may_format;
 
             let verdict = decide(
-                &findings,
-                &Case {
+                &evidence,
+                &Circumstances {
                     volume_id: "vol",
                     may_format,
                     plan: &plan,
@@ -288,7 +291,7 @@ mod tests {
             assert_eq!(
                 matches!(verdict, Ok(Verdict::Format(_))),
                 expected,
-                "{findings:?} {facts:?} {plan:?}"
+                "{evidence:?} {facts:?} {plan:?}"
             );
             formats += usize::from(expected);
         }

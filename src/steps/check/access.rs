@@ -30,7 +30,10 @@ impl<'a> Access<'a> {
             may_list: false,
             is_silent: Cell::new(false),
         };
-        match access.cloud().call(|provider, by| provider.node(by)) {
+        match access
+            .cloud()
+            .call(|provider, deadline| provider.node(deadline))
+        {
             Ok(node) => access.node = node,
             Err(error) => {
                 findings.fail(Topic::Metadata, error);
@@ -50,7 +53,7 @@ impl<'a> Access<'a> {
         );
         match access
             .cloud()
-            .call(|provider, by| provider.standby_reason(by))
+            .call(|provider, deadline| provider.standby_reason(deadline))
         {
             Ok(None) => {}
             Ok(Some(reason)) => findings.warn(
@@ -60,7 +63,9 @@ impl<'a> Access<'a> {
             ),
             Err(error) => findings.fail(Topic::Metadata, error),
         }
-        let signed_in = access.cloud().call(|provider, by| provider.sign_in(by));
+        let signed_in = access
+            .cloud()
+            .call(|provider, deadline| provider.sign_in(deadline));
         let SignIn { origin, rehearses } = signed_in
             .map_err(|error| findings.fail(Topic::Credentials, error))
             .ok()?;
@@ -76,8 +81,8 @@ impl<'a> Access<'a> {
 
     fn check_reading(&mut self, findings: &mut Findings) {
         let nothing = [TagFilter::equals("volinit:check", "")];
-        let read = self.ask(|provider, by| provider.node_tags(&[], by).map(drop));
-        let listed = self.ask(|provider, by| provider.volumes(&nothing, by).map(drop));
+        let read = self.ask(|provider, deadline| provider.node_tags(&[], deadline).map(drop));
+        let listed = self.ask(|provider, deadline| provider.volumes(&nothing, deadline).map(drop));
         self.may_list = matches!(listed, Some(Ok(())));
         for (what, answer) in [("describe this instance", read), ("list volumes", listed)] {
             match answer {
@@ -92,7 +97,7 @@ impl<'a> Access<'a> {
     }
 
     pub fn cloud(&self) -> Cloud<'a> {
-        self.context.cloud().within(PATIENCE).if_allowed()
+        self.context.cloud().within(PATIENCE).without_denial_retry()
     }
 
     pub fn can_list(&self) -> bool {

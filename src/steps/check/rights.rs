@@ -129,7 +129,7 @@ impl Trial<'_> {
     fn run(&mut self, change: Change<'_>, what: &str, spared: Option<&str>) {
         let answer = self.access.rehearses.then(|| {
             self.access
-                .ask(|provider, by| provider.rehearse(change, by))
+                .ask(|provider, deadline| provider.rehearse(change, deadline))
         });
         let obstacle = match answer {
             None => "this provider has no dry run".into(),

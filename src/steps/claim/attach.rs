@@ -154,7 +154,7 @@ impl<'a> Pursuit<'a> {
         let hint = self.hint();
         let mut last_fault = None;
         let mut early = None;
-        let answer = self.cloud.call(|provider, by| {
+        let answer = self.cloud.call(|provider, deadline| {
             if let Some(fault) = last_fault {
                 let device = host
                     .device(&id, &hint, Duration::ZERO)
@@ -175,7 +175,7 @@ impl<'a> Pursuit<'a> {
             if host.intent().is_some() {
                 host.set_intent(Some(&id));
             }
-            let answer = provider.attach(&id, self.instance, by);
+            let answer = provider.attach(&id, self.instance, deadline);
             last_fault = answer.as_ref().err().map(CloudError::fault);
             if last_fault.is_none_or(|fault| fault == Fault::Transient) {
                 (self.maybe_ours, self.requested) = (true, true);
@@ -209,10 +209,10 @@ impl<'a> Pursuit<'a> {
         let (id, stuck) = (&self.volume.id, Took(self.cloud.now() - self.asked_at));
         let once = self
             .cloud
-            .if_allowed()
+            .without_denial_retry()
             .at_most_once()
             .within(QUICK_CHECK_INTERVAL);
-        match once.call(|provider, by| provider.detach(id, self.instance, false, by)) {
+        match once.call(|provider, deadline| provider.detach(id, self.instance, false, deadline)) {
             Err(error) if error.fault() == Fault::Denied => {
                 log::warn!(
                     "{id} has been attaching for {stuck}, and cancelling that is not allowed: {error}"
@@ -233,7 +233,7 @@ impl<'a> Pursuit<'a> {
     fn refresh(&mut self) -> bool {
         let Some(described) = self
             .cloud
-            .glance(|provider, by| provider.volume(&self.volume.id, by))
+            .try_once(|provider, deadline| provider.volume(&self.volume.id, deadline))
         else {
             return false;
         };

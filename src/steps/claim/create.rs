@@ -99,7 +99,7 @@ impl Creation {
             let began = cloud.now();
             match cloud
                 .at_most_once()
-                .call(|provider, by| provider.create(&request, by))
+                .call(|provider, deadline| provider.create(&request, deadline))
             {
                 Ok(volume) if volume.state == VolumeState::Gone => {}
                 // A member that moves to another zone leaves its place in the pool open.
@@ -251,12 +251,17 @@ impl Made {
             return false;
         }
         (self.last_heard_of, self.was_listed) = (cloud.now(), false);
-        let spent = cloud.glance(|provider, by| match provider.create(&self.request, by) {
-            Err(error) if matches!(error.fault(), Fault::TokenSpent | Fault::TokenMismatch) => {
-                Ok(true)
-            }
-            answer => answer.map(|volume| volume.state == VolumeState::Gone),
-        });
+        let spent =
+            cloud.try_once(
+                |provider, deadline| match provider.create(&self.request, deadline) {
+                    Err(error)
+                        if matches!(error.fault(), Fault::TokenSpent | Fault::TokenMismatch) =>
+                    {
+                        Ok(true)
+                    }
+                    answer => answer.map(|volume| volume.state == VolumeState::Gone),
+                },
+            );
         spent == Some(true)
     }
 
@@ -277,7 +282,7 @@ fn refuse_untagged_twin(cloud: Cloud<'_>, search: &Search<'_>, purpose: &str) ->
             format!("{stage}:{purpose}"),
         )];
         let twins = cloud
-            .call(|provider, by| provider.volumes(&mark, by))?
+            .call(|provider, deadline| provider.volumes(&mark, deadline))?
             .into_iter();
         twins
             .filter(|twin| search.is_in_zone(twin))
@@ -288,10 +293,12 @@ fn refuse_untagged_twin(cloud: Cloud<'_>, search: &Search<'_>, purpose: &str) ->
 
 /// Deletes this run's own volume, which lost. The cloud refuses if some node has attached it after all.
 fn withdraw(cloud: Cloud<'_>, (loser, winner): &(Volume, String)) -> bool {
-    let cloud = cloud.if_allowed().within(TIDYING_TIME);
+    let cloud = cloud.without_denial_retry().within(TIDYING_TIME);
     loop {
         // The list that showed it unused may be old, and it cannot be deleted while it is being made.
-        let Ok(Some(volume)) = cloud.call(|provider, by| provider.volume(&loser.id, by)) else {
+        let Ok(Some(volume)) =
+            cloud.call(|provider, deadline| provider.volume(&loser.id, deadline))
+        else {
             return false;
         };
         if volume.tags.get(race::CREATE_TAG) != loser.tags.get(race::CREATE_TAG)
@@ -305,7 +312,7 @@ fn withdraw(cloud: Cloud<'_>, (loser, winner): &(Volume, String)) -> bool {
     }
     let deleted = cloud
         .at_most_once()
-        .call(|provider, by| provider.delete(&loser.id, by));
+        .call(|provider, deadline| provider.delete(&loser.id, deadline));
     match &deleted {
         Ok(()) => log::info!(
             "deleted the new, unused {}, because {winner} came first",
@@ -328,9 +335,9 @@ pub fn settle(
     let mark = Tags::from([(race::CREATE_TAG.into(), format!("settled:{purpose}"))]);
     if spec.create {
         match cloud
-            .if_allowed()
+            .without_denial_retry()
             .within(TIDYING_TIME)
-            .call(|provider, by| provider.set_tags(&volume.id, &mark, by))
+            .call(|provider, deadline| provider.set_tags(&volume.id, &mark, deadline))
         {
             Ok(()) => {
                 volume.tags.extend(mark);
@@ -364,12 +371,12 @@ pub fn set_aside(cloud: Cloud<'_>, tags: &[TagFilter]) -> Result<Option<Wait>> {
             ..tag.clone()
         })
         .collect();
-    let mut volumes = cloud.call(|provider, by| provider.volumes(&aside, by))?;
+    let mut volumes = cloud.call(|provider, deadline| provider.volumes(&aside, deadline))?;
     // Where the cloud limits their number, tags go aside a few at a time.
     if tags.len() > 1 {
         let started = [TagFilter::equals(STAGE_TAG, Stage::Started.value())];
         let moving = cloud
-            .call(|provider, by| provider.volumes(&started, by))?
+            .call(|provider, deadline| provider.volumes(&started, deadline))?
             .into_iter();
         volumes.extend(
             moving.filter(|volume| TagFilter::all_match(tags, &move_tags::put_back(&volume.tags))),
@@ -422,13 +429,13 @@ pub fn request(
         options,
         ..NewVolume::default()
     };
-    cloud.call(|provider, by| provider.prepare_create(&mut request, by))?;
+    cloud.call(|provider, deadline| provider.prepare_create(&mut request, deadline))?;
     Ok(request)
 }
 
 /// This account's newest completed snapshot with these tags.
 pub fn latest_snapshot(cloud: Cloud<'_>, tags: &[TagFilter]) -> Result<String> {
-    let snapshots = cloud.call(|provider, by| provider.snapshots(tags, by))?;
+    let snapshots = cloud.call(|provider, deadline| provider.snapshots(tags, deadline))?;
     let completed = snapshots
         .into_iter()
         .filter(|snapshot| snapshot.state == SnapshotState::Completed);

@@ -197,7 +197,9 @@ impl<'a, H: Host> Claim<'a, H> {
     /// A list can leave out the pinned volume, so that is asked for by name.
     fn add_pinned(&self, look: &mut Look, pinned: Option<&str>) -> Result<()> {
         if let Some(id) = pinned.filter(|id| look.matches.iter().all(|volume| volume.id != *id)) {
-            let volume = self.cloud.call(|provider, by| provider.volume(id, by))?;
+            let volume = self
+                .cloud
+                .call(|provider, deadline| provider.volume(id, deadline))?;
             let still_matches = |volume: &Volume| {
                 volume.state != VolumeState::Gone
                     && TagFilter::all_match(&self.search.tags, &volume.tags)
@@ -210,7 +212,7 @@ impl<'a, H: Host> Claim<'a, H> {
     fn standby(&self) -> Result<Option<Wait>> {
         let reason = self
             .cloud
-            .call(|provider, by| provider.standby_reason(by))?;
+            .call(|provider, deadline| provider.standby_reason(deadline))?;
         Ok(reason.map(|reason| {
             Wait::new(
                 Exit::Unavailable,

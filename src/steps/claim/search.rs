@@ -107,7 +107,7 @@ impl<'a> Search<'a> {
         if let Some(id) = created.filter(|id| listed.iter().all(|volume| volume.id != *id)) {
             listed.extend(
                 cloud
-                    .call(|provider, by| provider.volume(id, by))?
+                    .call(|provider, deadline| provider.volume(id, deadline))?
                     .map(still_tagged(&self.tags))
                     .transpose()?,
             );
@@ -130,7 +130,7 @@ impl<'a> Search<'a> {
             return Ok(None);
         }
         let keys = &self.selector.node_tags;
-        let node_tags = cloud.call(|provider, by| provider.node_tags(keys, by))?;
+        let node_tags = cloud.call(|provider, deadline| provider.node_tags(keys, deadline))?;
         let missing = |tag: &str| {
             let reason = format!("this instance ({}) has no tag {tag}", self.node.id);
             Ok(Some(Wait::new(
@@ -178,18 +178,18 @@ impl<'a> Search<'a> {
 
     fn list(&self, cloud: Cloud<'_>) -> Result<Vec<Volume>> {
         if let Some(id) = &self.selector.id {
-            let volume = cloud.call(|provider, by| provider.volume(id, by))?;
+            let volume = cloud.call(|provider, deadline| provider.volume(id, deadline))?;
             return Ok(Vec::from_iter(
                 volume.filter(|volume| TagFilter::all_match(&self.tags, &volume.tags)),
             ));
         }
         let Some(scope) = &self.kops else {
-            return Ok(cloud.call(|provider, by| provider.volumes(&self.tags, by))?);
+            return Ok(cloud.call(|provider, deadline| provider.volumes(&self.tags, deadline))?);
         };
         let mut volumes = BTreeMap::new();
         for cluster_tag in scope.cluster_tags() {
             let tags = [self.tags.as_slice(), &[cluster_tag]].concat();
-            let found = cloud.call(|provider, by| provider.volumes(&tags, by))?;
+            let found = cloud.call(|provider, deadline| provider.volumes(&tags, deadline))?;
             volumes.extend(found.into_iter().map(|volume| (volume.id.clone(), volume)));
         }
         Ok(volumes.into_values().collect())
@@ -198,7 +198,9 @@ impl<'a> Search<'a> {
     /// A fleet that paged through a large pool on every try would starve itself of calls. While nothing
     /// is attached here, some free volumes are enough. Also says whether the list is only those.
     fn list_pool(&mut self, cloud: Cloud<'_>) -> Result<(Vec<Volume>, bool)> {
-        let page = |among| cloud.call(|provider, by| provider.first_page(&self.tags, among, by));
+        let page = |among| {
+            cloud.call(|provider, deadline| provider.first_page(&self.tags, among, deadline))
+        };
         let Some(zone) = self.zone() else {
             return Ok((self.list(cloud)?, false));
         };
@@ -241,7 +243,7 @@ impl<'a> Search<'a> {
         let is_root = match self.root_disks.get(&volume.id) {
             Some(known) => *known,
             None if volume.attachments.is_empty() => return Ok(true),
-            None => cloud.call(|provider, by| provider.is_root_disk(volume, by))?,
+            None => cloud.call(|provider, deadline| provider.is_root_disk(volume, deadline))?,
         };
         self.root_disks.insert(volume.id.clone(), is_root);
         if is_root && self.selector.id.is_some() {

@@ -105,7 +105,7 @@ impl Requests {
             .last_accepted
             .is_none_or(|at| now - at >= ASK_AGAIN_AFTER)
         {
-            match cloud.call(|provider, by| provider.attach(id, instance, by)) {
+            match cloud.call(|provider, deadline| provider.attach(id, instance, deadline)) {
                 Ok(()) if self.accepted == MAX_DROPS => {
                     let what =
                         format!("the cloud accepts the attachment of {id}, and then drops it");
@@ -139,7 +139,7 @@ pub fn detach(context: &Context, id: &str, instance: Option<&str>, force: bool) 
     let may_hold =
         |target: &String| volume.holders().is_empty() || volume.attachment_to(target).is_some();
     if let Some(target) = target.filter(may_hold) {
-        if cloud.call(|provider, by| provider.is_root_disk(&volume, by))? {
+        if cloud.call(|provider, deadline| provider.is_root_disk(&volume, deadline))? {
             let what = format!("{id} is the root disk of {target}");
             return Err(Error::new(Exit::Refused, what).fix("Give the ID of a data volume"));
         }

@@ -36,7 +36,7 @@ pub fn delete(cloud: Cloud<'_>, id: &str) -> Result<Shown> {
 pub(super) fn delete_when_free(cloud: Cloud<'_>, id: &str) -> Result<(Option<Volume>, bool)> {
     let mut progress = Progress::new(cloud);
     loop {
-        let volume = cloud.call(|provider, by| provider.volume(id, by))?;
+        let volume = cloud.call(|provider, deadline| provider.volume(id, deadline))?;
         if volume
             .as_ref()
             .is_some_and(|volume| volume.state == VolumeState::Gone)
@@ -47,7 +47,7 @@ pub(super) fn delete_when_free(cloud: Cloud<'_>, id: &str) -> Result<(Option<Vol
         // A volume too new to be described can be deleted all the same, so the cloud is always asked.
         let reason = match passing {
             Some(reason) => reason,
-            None => match cloud.call(|provider, by| provider.delete(id, by)) {
+            None => match cloud.call(|provider, deadline| provider.delete(id, deadline)) {
                 Ok(()) => return Ok((volume, true)),
                 Err(error)
                     if matches!(error.fault(), Fault::NotFound | Fault::Conflict)

@@ -44,7 +44,7 @@ pub fn list(
 ) -> Result<Shown> {
     cloud.provider.tag_limits().check(tags)?;
     let mut volumes = match ids {
-        [] => cloud.call(|provider, by| provider.volumes(tags, by))?,
+        [] => cloud.call(|provider, deadline| provider.volumes(tags, deadline))?,
         ids => ids
             .iter()
             .map(|id| existing(cloud, id))
@@ -127,7 +127,8 @@ pub(super) fn resolve(cloud: Cloud<'_>, names: &[String]) -> Result<Vec<Named>> 
     if names.is_empty() {
         return Ok(Vec::new());
     }
-    let found = cloud.call(|provider, by| provider.instances(InstanceQuery::Named(names), by))?;
+    let found = cloud
+        .call(|provider, deadline| provider.instances(InstanceQuery::Named(names), deadline))?;
     let named = |name: &String| {
         let matching = found.iter().filter(|instance| instance.answers_to(name));
         let mut ids: Vec<_> = matching.map(|instance| instance.id.clone()).collect();

@@ -31,7 +31,7 @@ const LAG: Duration = Duration::from_secs(20);
 /// The volume, unless it is gone or going.
 fn describe(cloud: Cloud<'_>, id: &str) -> Result<Option<Volume>> {
     Ok(cloud
-        .call(|provider, by| provider.volume(id, by))?
+        .call(|provider, deadline| provider.volume(id, deadline))?
         .filter(|volume| volume.state != VolumeState::Gone))
 }
 
@@ -42,7 +42,10 @@ fn existing(cloud: Cloud<'_>, id: &str) -> Result<Volume> {
 }
 
 fn no_such(cloud: Cloud<'_>, id: &str) -> String {
-    match cloud.glance(|provider, by| provider.region(by)).flatten() {
+    match cloud
+        .try_once(|provider, deadline| provider.region(deadline))
+        .flatten()
+    {
         Some(region) => format!("there is no volume {id} in {region}"),
         None => format!("there is no volume {id}"),
     }
@@ -61,7 +64,7 @@ pub(super) fn this_node(cloud: Cloud<'_>, argument: &str) -> Result<Node> {
         } else {
             Duration::ZERO
         })
-        .call(|it, by| it.node(by));
+        .call(|it, deadline| it.node(deadline));
     answer.map_err(|cause| match in_cloud {
         true => cause.into(),
         false => Error::usage(format!(

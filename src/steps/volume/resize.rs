@@ -53,8 +53,9 @@ fn in_cloud(cloud: Cloud<'_>, mut volume: Volume, size_gib: u64) -> Result<Volum
         if volume.size_gib >= size_gib && !is_busy {
             return Ok(volume);
         }
-        let failure = accepted
-            .then(|| cloud.glance(|provider, by| provider.resize_failure(&id, size_gib, by)));
+        let failure = accepted.then(|| {
+            cloud.try_once(|provider, deadline| provider.resize_failure(&id, size_gib, deadline))
+        });
         let failure = failure.flatten().flatten();
         if failure.is_some() || volume.state == VolumeState::Failed || (was_busy && !is_busy) {
             let why = failure.or_else(|| cloud.provider.failure_reason(&id, cloud.deadline));
@@ -69,7 +70,7 @@ fn in_cloud(cloud: Cloud<'_>, mut volume: Volume, size_gib: u64) -> Result<Volum
         was_busy = accepted && is_busy;
         let mut reason = format!("{id} is growing from {} to {size_gib} GiB", volume.size_gib);
         if !accepted && !is_busy {
-            match cloud.call(|provider, by| provider.resize(&id, size_gib, by)) {
+            match cloud.call(|provider, deadline| provider.resize(&id, size_gib, deadline)) {
                 Ok(()) => accepted = true,
                 // An earlier change is under way, and may be this very one.
                 Err(error) if error.fault() == Fault::Conflict => reason = error.summary(),

@@ -65,7 +65,7 @@ pub(super) fn take(
         );
         let (mut frozen, mut cannot_freeze) = (false, None);
         // Each attempt has its own freeze, so that the service runs during the pauses between them.
-        let answer = cloud.at_most_once().call(|provider, by| {
+        let answer = cloud.at_most_once().call(|provider, deadline| {
             let freeze = device
                 .map(disk::freeze)
                 .transpose()
@@ -74,7 +74,7 @@ pub(super) fn take(
                     cannot_freeze = Some(error);
                     CloudError::new(Fault::Rejected, "freeze", "failed")
                 })?;
-            let answer = provider.create_snapshot(id, &tags, by);
+            let answer = provider.create_snapshot(id, &tags, deadline);
             frozen = freeze.as_ref().is_some_and(Frozen::holds);
             answer
         });
@@ -98,7 +98,7 @@ pub(super) fn take(
         let (search, request) = (cloud.within(SEARCH_TIME), [request]);
         while search.pause(SEARCH_TIME / 4) {
             if let Some(snapshot) = cloud
-                .call(|provider, by| provider.snapshots(&request, by))?
+                .call(|provider, deadline| provider.snapshots(&request, deadline))?
                 .pop()
             {
                 log::info!(
@@ -134,7 +134,7 @@ pub(super) fn completed(
             at_timeout,
         ))?;
         meanwhile()?;
-        match cloud.call(|provider, by| provider.snapshot(&id, by))? {
+        match cloud.call(|provider, deadline| provider.snapshot(&id, deadline))? {
             Some(latest) => (snapshot, last_seen) = (latest, cloud.now()),
             None if cloud.now() - last_seen < LAG * 3 => {}
             None => {

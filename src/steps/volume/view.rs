@@ -16,7 +16,9 @@ pub struct Shown {
 
 /// Everything that is known of a volume.
 pub(super) fn details(cloud: Cloud<'_>, volume: &Volume) -> Value {
-    let region = cloud.glance(|provider, by| provider.region(by)).flatten();
+    let region = cloud
+        .try_once(|provider, deadline| provider.region(deadline))
+        .flatten();
     let device = (!volume.attachments.is_empty())
         .then(|| super::local_device(cloud, volume).ok()?)
         .flatten();

@@ -18,8 +18,8 @@ pub fn choose(cloud: Cloud<'_>, flag: Option<&str>, tags: &Tags) -> Result<Strin
         Some(AUTO) => among_instances(cloud, tags),
         // Listing zones is a right that the user need not have; the cloud then refuses a wrong one later.
         Some(zone) => match cloud
-            .if_allowed()
-            .glance(|provider, by| provider.zones(by))
+            .without_denial_retry()
+            .try_once(|provider, deadline| provider.zones(deadline))
             .unwrap_or_default()
         {
             zones if zones.is_empty() || zones.iter().any(|known| known == zone) => {
@@ -49,8 +49,8 @@ fn among_instances(cloud: Cloud<'_>, tags: &Tags) -> Result<String> {
     };
     let mut zones = BTreeSet::new();
     for tags in &searches {
-        let running =
-            cloud.call(|provider, by| provider.instances(InstanceQuery::Tagged(tags), by))?;
+        let running = cloud
+            .call(|provider, deadline| provider.instances(InstanceQuery::Tagged(tags), deadline))?;
         zones.extend(
             running
                 .into_iter()

@@ -4,7 +4,7 @@ use serde_json::{Value, from_value};
 use volinit::cloud::aws::xml::Element;
 use volinit::cloud::aws::{endpoint, faults, replies};
 use volinit::cloud::http::Reply;
-use volinit::cloud::openstack::keystone::{Catalog, Service};
+use volinit::cloud::openstack::keystone::{Catalog, CatalogService};
 use volinit::cloud::openstack::settings::Settings;
 use volinit::cloud::openstack::{cinder, nova};
 use volinit::cloud::{Fault, Instance, TagFilter, Volume, VolumeState, is_plain_id};
@@ -107,7 +107,7 @@ fn openstack(body: &str) -> bool {
         assert!(instance.answers_to(&instance.id));
     }
     let catalog = from_value::<Catalog>(reply["token"].clone()).unwrap_or_default();
-    for (url, _) in [Service::Cinder, Service::Nova]
+    for (url, _) in [CatalogService::Cinder, CatalogService::Nova]
         .iter()
         .flat_map(|it| catalog.locate(*it, &Settings::default()))
     {

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
 
-use self::profile::Profile;
+use self::profile::SharedProfile;
 use self::sts::Role;
 use super::client::Client;
 use super::imds::Imds;
@@ -40,27 +40,27 @@ impl Credentials {
     }
 }
 
-pub fn find(client: &Client, by: Deadline) -> CloudResult<Credentials> {
-    let own = first_in_chain(client, by)?;
+pub fn find(client: &Client, deadline: Deadline) -> CloudResult<Credentials> {
+    let own = first_in_chain(client, deadline)?;
     match client.settings.role_arn() {
         Some(arn) => Role {
             arn,
             session_name: env("AWS_ROLE_SESSION_NAME"),
             ..Role::default()
         }
-        .assume(client, &own, by),
+        .assume(client, &own, deadline),
         None => Ok(own),
     }
 }
 
 /// The first source that is set up decides. If it fails, no other identity stands in.
-fn first_in_chain(client: &Client, by: Deadline) -> CloudResult<Credentials> {
+fn first_in_chain(client: &Client, deadline: Deadline) -> CloudResult<Credentials> {
     // A profile named on the command line beats the environment.
     let heeds_environment = client.settings.flags.profile.is_none();
     if heeds_environment && let Some(keys) = keys_in_environment()? {
         return Ok(keys);
     }
-    let profile = Profile::load(client, &client.settings.profile_name)?;
+    let profile = SharedProfile::load(client, &client.settings.profile_name)?;
     if let Some(file) = env("AWS_WEB_IDENTITY_TOKEN_FILE")
         && heeds_environment
         && profile.get("role_arn").is_none()
@@ -72,11 +72,13 @@ fn first_in_chain(client: &Client, by: Deadline) -> CloudResult<Credentials> {
             session_name: env("AWS_ROLE_SESSION_NAME"),
             ..Role::default()
         };
-        return role.assume_with_token(client, &file, by);
+        return role.assume_with_token(client, &file, deadline);
     }
-    match profile.credentials(0, by)? {
+    match profile.credentials(0, deadline)? {
         Some(found) => Ok(found),
-        None => container::fetch(by)?.map_or_else(|| instance_role(&client.imds, by), Ok),
+        None => {
+            container::fetch(deadline)?.map_or_else(|| instance_role(&client.imds, deadline), Ok)
+        }
     }
 }
 
@@ -110,7 +112,7 @@ fn fixed_keys(
     }
 }
 
-fn instance_role(imds: &Imds, by: Deadline) -> CloudResult<Credentials> {
+fn instance_role(imds: &Imds, deadline: Deadline) -> CloudResult<Credentials> {
     const ROLES: &str = "meta-data/iam/security-credentials/";
     // A fast instance can boot before its role has arrived.
     let no_role = || {
@@ -121,10 +123,10 @@ fn instance_role(imds: &Imds, by: Deadline) -> CloudResult<Credentials> {
         )
         .with_fix("Attach an instance profile, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     };
-    let roles = imds.get(ROLES, by)?.unwrap_or_default();
+    let roles = imds.get(ROLES, deadline)?.unwrap_or_default();
     let role = roles.split_whitespace().next().ok_or_else(no_role)?;
     let document = imds
-        .get(&format!("{ROLES}{role}"), by)?
+        .get(&format!("{ROLES}{role}"), deadline)?
         .ok_or_else(no_role)?;
     from_json(&document, &format!("the instance role {role}"))
 }

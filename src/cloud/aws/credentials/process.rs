@@ -16,7 +16,7 @@ const LONGEST_RUN: Duration = Duration::from_secs(60);
 const EXIT_POLL: Duration = Duration::from_millis(2);
 
 /// Neither the arguments nor the output reach a message, since both may hold secrets.
-pub fn run(command: &str, profile: &str, by: Deadline) -> CloudResult<Credentials> {
+pub fn run(command: &str, profile: &str, deadline: Deadline) -> CloudResult<Credentials> {
     let origin = format!("the credential_process of the profile {profile}");
     let failed =
         |what: String| CloudError::new(Fault::Rejected, ACTION, format!("{origin} {what}"));
@@ -33,7 +33,7 @@ pub fn run(command: &str, profile: &str, by: Deadline) -> CloudResult<Credential
     let now = Instant::now();
     let outcome = finish(
         &mut child,
-        Deadline::after(now, by.left(now).clamp(SHORTEST_RUN, LONGEST_RUN)),
+        Deadline::after(now, deadline.left(now).clamp(SHORTEST_RUN, LONGEST_RUN)),
     );
     let _ = (child.kill(), child.wait());
     let (status, output) = outcome.map_err(|cause| failed(format!("failed: {cause}")))?;
@@ -46,19 +46,19 @@ pub fn run(command: &str, profile: &str, by: Deadline) -> CloudResult<Credential
     from_json(&output, &origin).map_err(|error| error.with_fault(Fault::Rejected))
 }
 
-fn finish(child: &mut Child, by: Deadline) -> io::Result<(ExitStatus, String)> {
+fn finish(child: &mut Child, deadline: Deadline) -> io::Result<(ExitStatus, String)> {
     let too_slow = || io::Error::other("it did not finish in time");
     let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
     let (sender, receiver) = mpsc::channel();
     std::thread::Builder::new()
         .spawn(move || sender.send(io::read_to_string(stdout.take(MAX_OUTPUT_BYTES as u64))))?;
     let output = receiver
-        .recv_timeout(by.left(Instant::now()))
+        .recv_timeout(deadline.left(Instant::now()))
         .map_err(|_| too_slow())??;
     if output.len() == MAX_OUTPUT_BYTES {
         return Err(io::Error::other("it printed more than the limit of 64 KiB"));
     }
-    while !by.passed(Instant::now()) {
+    while !deadline.passed(Instant::now()) {
         match child.try_wait()? {
             Some(status) => return Ok((status, output)),
             None => std::thread::sleep(EXIT_POLL),

@@ -19,13 +19,13 @@ const INTERACTIVE: [&str; 5] = [
     "login_session",
 ];
 
-pub struct Profile<'a> {
+pub struct SharedProfile<'a> {
     client: &'a Client,
     name: String,
     keys: Section,
 }
 
-impl<'a> Profile<'a> {
+impl<'a> SharedProfile<'a> {
     /// A profile that does not exist has no keys.
     pub fn load(client: &'a Client, name: &str) -> CloudResult<Self> {
         let keys = client
@@ -48,9 +48,13 @@ impl<'a> Profile<'a> {
     }
 
     /// `None` if the profile says nothing of credentials.
-    pub fn credentials(&self, depth: usize, by: Deadline) -> CloudResult<Option<Credentials>> {
+    pub fn credentials(
+        &self,
+        depth: usize,
+        deadline: Deadline,
+    ) -> CloudResult<Option<Credentials>> {
         let Some(arn) = self.get("role_arn") else {
-            return self.own_credentials(by);
+            return self.own_credentials(deadline);
         };
         if self.get("mfa_serial").is_some() {
             return Err(self.unsupported("mfa_serial"));
@@ -67,10 +71,12 @@ impl<'a> Profile<'a> {
             "web_identity_token_file",
         ];
         let source = match ways.map(|key| self.get(key)) {
-            [Some(name), None, None] => self.source_profile(&name, depth, by)?,
-            [None, Some(source), None] => self.credential_source(&source, by)?,
+            [Some(name), None, None] => self.source_profile(&name, depth, deadline)?,
+            [None, Some(source), None] => self.credential_source(&source, deadline)?,
             [None, None, Some(file)] => {
-                return role.assume_with_token(self.client, &file, by).map(Some);
+                return role
+                    .assume_with_token(self.client, &file, deadline)
+                    .map(Some);
             }
             _ => {
                 let what = format!(
@@ -82,10 +88,10 @@ impl<'a> Profile<'a> {
                 );
             }
         };
-        role.assume(self.client, &source, by).map(Some)
+        role.assume(self.client, &source, deadline).map(Some)
     }
 
-    fn own_credentials(&self, by: Deadline) -> CloudResult<Option<Credentials>> {
+    fn own_credentials(&self, deadline: Deadline) -> CloudResult<Option<Credentials>> {
         if let Some(key) = INTERACTIVE.into_iter().find(|key| self.get(key).is_some())
             && self.get("credential_process").is_none()
         {
@@ -95,7 +101,7 @@ impl<'a> Profile<'a> {
             return Ok(Some(keys));
         }
         if let Some(command) = self.get("credential_process") {
-            return process::run(&command, &self.name, by).map(Some);
+            return process::run(&command, &self.name, deadline).map(Some);
         }
         match ["source_profile", "credential_source"]
             .into_iter()
@@ -113,7 +119,12 @@ impl<'a> Profile<'a> {
         fixed_keys(&format!("the profile {}", self.name), &|key| self.get(key))
     }
 
-    fn source_profile(&self, name: &str, depth: usize, by: Deadline) -> CloudResult<Credentials> {
+    fn source_profile(
+        &self,
+        name: &str,
+        depth: usize,
+        deadline: Deadline,
+    ) -> CloudResult<Credentials> {
         if depth == MAX_CHAIN {
             return Err(unusable(format!(
                 "source_profile leads in a circle, or through over {MAX_CHAIN} profiles"
@@ -122,9 +133,10 @@ impl<'a> Profile<'a> {
         }
         // A source's own keys end the chain, which lets a profile be its own source.
         let source = Self::load(self.client, name)?;
-        let found = source
-            .fixed_keys()?
-            .map_or_else(|| source.credentials(depth + 1, by), |keys| Ok(Some(keys)))?;
+        let found = source.fixed_keys()?.map_or_else(
+            || source.credentials(depth + 1, deadline),
+            |keys| Ok(Some(keys)),
+        )?;
         found.ok_or_else(|| {
             unusable(format!(
                 "{name}, the source_profile of {}, has no credentials",
@@ -133,11 +145,11 @@ impl<'a> Profile<'a> {
         })
     }
 
-    fn credential_source(&self, source: &str, by: Deadline) -> CloudResult<Credentials> {
+    fn credential_source(&self, source: &str, deadline: Deadline) -> CloudResult<Credentials> {
         let found = match source.to_lowercase().as_str() {
             "environment" => keys_in_environment()?,
-            "ecscontainer" => container::fetch(by)?,
-            "ec2instancemetadata" => Some(instance_role(&self.client.imds, by)?),
+            "ecscontainer" => container::fetch(deadline)?,
+            "ec2instancemetadata" => Some(instance_role(&self.client.imds, deadline)?),
             _ => None,
         };
         found.ok_or_else(|| {

@@ -23,7 +23,7 @@ impl Role {
         &self,
         client: &Client,
         source: &Credentials,
-        by: Deadline,
+        deadline: Deadline,
     ) -> CloudResult<Credentials> {
         let query = self
             .query("AssumeRole")
@@ -32,7 +32,7 @@ impl Role {
             "Allow sts:AssumeRole to {}, and check that {} trusts it",
             source.origin, self.arn
         );
-        self.ask(client, &query, Signer::Given(source), fix, by)
+        self.ask(client, &query, Signer::Given(source), fix, deadline)
     }
 
     /// The file is read each time, since Kubernetes rotates it.
@@ -40,7 +40,7 @@ impl Role {
         &self,
         client: &Client,
         file: &str,
-        by: Deadline,
+        deadline: Deadline,
     ) -> CloudResult<Credentials> {
         let token = files::read_text(Path::new(file)).map_err(|cause| {
             unusable(format!(
@@ -55,7 +55,7 @@ impl Role {
             &query,
             Signer::Nobody,
             format!("Check that {} trusts the token in {file}", self.arn),
-            by,
+            deadline,
         )
     }
 
@@ -75,15 +75,16 @@ impl Role {
         query: &Query,
         signer: Signer<'_>,
         fix: String,
-        by: Deadline,
+        deadline: Deadline,
     ) -> CloudResult<Credentials> {
-        let reply = client
-            .query_as(signer, query, by)
-            .map_err(|error| match error.code() {
-                "AccessDenied" | "InvalidIdentityToken" => error.with_fix(fix),
-                "IDPCommunicationError" => error.with_fault(Fault::Transient),
-                _ => error,
-            })?;
+        let reply =
+            client
+                .query_as(signer, query, deadline)
+                .map_err(|error| match error.code() {
+                    "AccessDenied" | "InvalidIdentityToken" => error.with_fix(fix),
+                    "IDPCommunicationError" => error.with_fault(Fault::Transient),
+                    _ => error,
+                })?;
         let issued = reply.at(&format!("{}Result/Credentials", query.action));
         let read = issued.and_then(|issued| {
             Some(Credentials {

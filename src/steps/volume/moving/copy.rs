@@ -47,7 +47,7 @@ pub fn make(
     } else {
         cloud.at_most_once()
     };
-    let reply = sender.call(|provider, by| provider.create(&request, by))?;
+    let reply = sender.call(|provider, deadline| provider.create(&request, deadline))?;
     let id = reply.id.clone();
     let (mut made, mut progress) = (Made::new(cloud, &reply, request), Progress::new(cloud));
     loop {
@@ -74,16 +74,17 @@ fn drafts_of(source: &str) -> [TagFilter; 1] {
 }
 
 pub fn snapshots(cloud: Cloud<'_>, source: &str) -> Result<Vec<Snapshot>> {
-    let mut snapshots = cloud.call(|provider, by| provider.snapshots(&drafts_of(source), by))?;
+    let mut snapshots =
+        cloud.call(|provider, deadline| provider.snapshots(&drafts_of(source), deadline))?;
     snapshots.retain(|snapshot| snapshot.volume_id == source);
     Ok(snapshots)
 }
 
 /// A draft has no tags that a node could select it by, so one that stays is only a cost.
 pub fn discard_drafts(cloud: Cloud<'_>, source: &str) {
-    let cloud = cloud.if_allowed().within(LAG);
+    let cloud = cloud.without_denial_retry().within(LAG);
     for draft in cloud
-        .call(|provider, by| provider.volumes(&drafts_of(source), by))
+        .call(|provider, deadline| provider.volumes(&drafts_of(source), deadline))
         .unwrap_or_default()
     {
         // Lists lag the most, and a copy that has been given the tags may hold the newest data.
@@ -106,9 +107,9 @@ pub fn discard_drafts(cloud: Cloud<'_>, source: &str) {
 pub fn discard_snapshots(cloud: Cloud<'_>, snapshots: &[Snapshot]) {
     for Snapshot { id, .. } in snapshots {
         match cloud
-            .if_allowed()
+            .without_denial_retry()
             .within(LAG)
-            .call(|provider, by| provider.delete_snapshot(id, by))
+            .call(|provider, deadline| provider.delete_snapshot(id, deadline))
         {
             Ok(()) => log::info!("deleted {id}, which an unfinished move took"),
             Err(error) => {

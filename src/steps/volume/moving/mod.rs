@@ -88,7 +88,10 @@ impl Move<'_> {
                 "the tags of {id} stay aside, so no node can claim it until the move is resumed"
             );
         } else if self.may_undo {
-            self.cloud = self.cloud.overtime(UNDO_TIME).if_allowed();
+            self.cloud = self
+                .cloud
+                .with_new_deadline(UNDO_TIME)
+                .without_denial_retry();
             if let Err(cause) = self.undo_if_own() {
                 log::warn!(
                     "the tags of {id} may still be aside; run this again, or with its own zone: {cause}"
@@ -141,7 +144,7 @@ impl Move<'_> {
         self.may_undo = false;
         let mut given = tags::carried(&source.tags);
         given.extend(Stage::From(id.into()).tag());
-        cloud.call(|provider, by| provider.set_tags(&copy.id, &given, by))?;
+        cloud.call(|provider, deadline| provider.set_tags(&copy.id, &given, deadline))?;
         copy.tags.extend(given);
         log::info!(
             "{} in {} has the data and the tags; {id} and {} are kept",
@@ -152,7 +155,7 @@ impl Move<'_> {
         self.leave(id);
         copy::discard_snapshots(cloud, &earlier);
         match cloud
-            .glance(|provider, by| provider.volume(id, by))
+            .try_once(|provider, deadline| provider.volume(id, deadline))
             .flatten()
             .filter(|source| !is_free(source))
         {
@@ -177,15 +180,18 @@ impl Move<'_> {
 
     fn start(&self, source: &mut Volume) -> Result<()> {
         source.tags.extend(Stage::Started.tag());
-        Ok(self
-            .cloud
-            .call(|provider, by| provider.set_tags(self.id, &Stage::Started.tag(), by))?)
+        Ok(self.cloud.call(|provider, deadline| {
+            provider.set_tags(self.id, &Stage::Started.tag(), deadline)
+        })?)
     }
 
     fn leave(&self, id: &str) {
-        let cloud = self.cloud.if_allowed().overtime(UNDO_TIME / 4);
+        let cloud = self
+            .cloud
+            .without_denial_retry()
+            .with_new_deadline(UNDO_TIME / 4);
         if let Err(error) =
-            cloud.call(|provider, by| provider.remove_tags(id, &[RUN_TAG.into()], by))
+            cloud.call(|provider, deadline| provider.remove_tags(id, &[RUN_TAG.into()], deadline))
         {
             log::warn!("could not remove the tag {RUN_TAG} from {id}: {error}");
         }
@@ -211,12 +217,12 @@ impl Move<'_> {
             copy.state != VolumeState::Gone && carried.keys().all(|key| copy.tags.contains_key(key))
         };
         let copy = cloud
-            .call(|provider, by| provider.volumes(&mark, by))?
+            .call(|provider, deadline| provider.volumes(&mark, deadline))?
             .into_iter()
             .find(has_the_tags);
         if let Some(copy) = &copy {
-            cloud.call(|provider, by| {
-                provider.set_tags(id, &Stage::To(copy.id.clone()).tag(), by)
+            cloud.call(|provider, deadline| {
+                provider.set_tags(id, &Stage::To(copy.id.clone()).tag(), deadline)
             })?;
         }
         if let Some(copy_id) = vanished.filter(|_| copy.is_none()) {
@@ -344,10 +350,10 @@ impl Move<'_> {
         copy::discard_drafts(cloud, id);
         copy::discard_snapshots(
             cloud,
-            &copy::snapshots(cloud.if_allowed(), id).unwrap_or_default(),
+            &copy::snapshots(cloud.without_denial_retry(), id).unwrap_or_default(),
         );
         let marks = [STAGE_TAG.into(), RUN_TAG.into()];
-        cloud.call(|provider, by| provider.remove_tags(id, &marks, by))?;
+        cloud.call(|provider, deadline| provider.remove_tags(id, &marks, deadline))?;
         log::info!("called the move off: {id} has its tags back");
         source.tags = move_tags::put_back(&source.tags);
         source.tags.retain(|key, _| !marks.contains(key));

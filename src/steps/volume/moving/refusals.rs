@@ -21,7 +21,9 @@ pub fn check_movable(cloud: Cloud<'_>, source: &Volume, zone: &str) -> Result<()
             .fix("Fail it over to its standby zone with EC2's FailoverVolumes"));
     }
     tags::check_fit(source, cloud.provider.tag_limits())?;
-    cloud.call(|provider, by| provider.prepare_create(&mut copy::request(source, zone), by))?;
+    cloud.call(|provider, deadline| {
+        provider.prepare_create(&mut copy::request(source, zone), deadline)
+    })?;
     if let Some((_, purpose)) = source
         .tags
         .get(CREATE_TAG)
@@ -33,7 +35,7 @@ pub fn check_movable(cloud: Cloud<'_>, source: &Volume, zone: &str) -> Result<()
             other.id != *id && other.state != VolumeState::Gone && competes
         };
         if let Some(twin) = cloud
-            .call(|provider, by| provider.volumes(&unused, by))?
+            .call(|provider, deadline| provider.volumes(&unused, deadline))?
             .into_iter()
             .find(is_twin)
         {
@@ -51,7 +53,7 @@ pub fn check_movable(cloud: Cloud<'_>, source: &Volume, zone: &str) -> Result<()
         );
     }
     // Without the right to remove tags, a move could be neither finished nor called off.
-    Ok(cloud.call(|provider, by| provider.remove_tags(id, &[RUN_TAG.into()], by))?)
+    Ok(cloud.call(|provider, deadline| provider.remove_tags(id, &[RUN_TAG.into()], deadline))?)
 }
 
 pub fn refuse_foreign_stage(source: &Volume) -> Result<()> {

@@ -59,7 +59,7 @@ pub fn check_fit(volume: &Volume, limits: TagLimits) -> Result<()> {
 /// Writes tags, and returns the first description that shows the one under `key`. Whatever happened before the
 /// write is in that description too, however far descriptions lag.
 pub fn write_and_see(cloud: Cloud<'_>, id: &str, tags: &Tags, key: &str) -> Result<Volume> {
-    cloud.call(|provider, by| provider.set_tags(id, tags, by))?;
+    cloud.call(|provider, deadline| provider.set_tags(id, tags, deadline))?;
     see(cloud, id, &|seen| seen.get(key) == tags.get(key))
 }
 
@@ -139,8 +139,8 @@ fn rename(
                     .fix("Remove one"),
             );
         }
-        cloud.call(|provider, by| provider.set_tags(id, &written, by))?;
-        cloud.call(|provider, by| provider.remove_tags(id, &removed, by))?;
+        cloud.call(|provider, deadline| provider.set_tags(id, &written, deadline))?;
+        cloud.call(|provider, deadline| provider.remove_tags(id, &removed, deadline))?;
         room += freed;
     }
     Ok(())
