@@ -2,17 +2,40 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{OFlags, PROC_SUPER_MAGIC, statfs};
 
 /// The most that any config, credentials or state file may hold.
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
+/// The most symlinks that the kernel follows in one path.
+pub const MAX_SYMLINKS: usize = 40;
 
-/// For what ends with this boot.
+/// The directory for what ends with this boot.
 pub const RUN_DIR: &str = "/run/volinit";
 
-/// Reads a text file as editors save it: UTF-8 or UTF-16, with or without a BOM, any line ends.
-pub fn read_text(path: &Path) -> io::Result<String> {
+/// Reads a file that the kernel or volinit wrote.
+pub fn read_utf8(path: &Path) -> io::Result<String> {
+    String::from_utf8(read_bounded(path)?).map_err(io::Error::other)
+}
+
+/// Reads a file that a person may have saved: UTF-8 or UTF-16 by its BOM, with any line ends.
+pub fn read_edited(path: &Path) -> io::Result<String> {
+    decode(&read_bounded(path)?)
+}
+
+fn decode(bytes: &[u8]) -> io::Result<String> {
+    let (text, _encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        return Err(io::Error::other("it is not valid text; save it as UTF-8"));
+    }
+    // A second editor may have put its own BOM before the first.
+    let text = text.trim_start_matches('\u{feff}');
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?
         .take(MAX_FILE_BYTES + 1)
@@ -20,75 +43,124 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other("it is larger than the limit of 1 MiB"));
     }
-    let text =
-        decode(&bytes).ok_or_else(|| io::Error::other("it is not valid text; save it as UTF-8"))?;
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .replace("\r\n", "\n")
-        .replace('\r', "\n"))
+    Ok(bytes)
 }
 
-/// As [`read_text`], but a missing file is `None`.
-pub fn read_text_if_present(path: &Path) -> io::Result<Option<String>> {
-    match read_text(path) {
+/// Turns "no such file" into `None`.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
+        Err(error) => Err(error),
     }
-}
-
-fn decode(bytes: &[u8]) -> Option<String> {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes.to_vec()).ok(),
-    };
-    let (pairs, rest) = bytes.as_chunks::<2>();
-    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-    String::from_utf16(&units).ok().filter(|_| rest.is_empty())
 }
 
 /// The names in a directory, sorted. A missing directory has none.
 pub fn names_in(directory: &Path) -> io::Result<Vec<String>> {
-    let entries = match fs::read_dir(directory) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        other => other?,
+    let Some(entries) = if_present(fs::read_dir(directory))? else {
+        return Ok(Vec::new());
     };
-    let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
-    let mut names = names.collect::<io::Result<Vec<_>>>()?;
+    let mut names = Vec::new();
+    for entry in entries {
+        names.push(entry?.file_name().to_string_lossy().into_owned());
+    }
     names.sort_unstable();
     Ok(names)
 }
 
 /// `path` as seen from outside of `root`.
 pub fn under(root: Option<&Path>, path: &Path) -> PathBuf {
-    root.map_or_else(
-        || path.to_owned(),
-        |root| root.join(path.strip_prefix("/").unwrap_or(path)),
-    )
+    match root {
+        Some(root) => root.join(path.strip_prefix("/").unwrap_or(path)),
+        None => path.to_owned(),
+    }
 }
 
-/// Replaces `path` so that a reader, even after a power cut, sees the old content or the new.
+/// Replaces a file so that a reader, even after a power cut, sees the old content or the new.
+///
+/// A stream such as `/dev/stderr` is written to instead, since a rename would destroy it.
 pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
-    let directory = path
-        .parent()
-        .filter(|parent| !parent.as_os_str().is_empty())
-        .unwrap_or(Path::new("."));
+    match destination(path)? {
+        Destination::File(file) => replace(&file, content),
+        Destination::Stream(stream) => append(&stream, content),
+    }
+}
+
+/// What a path to write to leads to.
+enum Destination {
+    File(PathBuf),
+    Stream(PathBuf),
+}
+
+fn destination(path: &Path) -> io::Result<Destination> {
+    let mut path = path.to_owned();
+    for _ in 0..MAX_SYMLINKS {
+        let Some(found) = if_present(path.symlink_metadata())? else {
+            return Ok(Destination::File(path));
+        };
+        let kind = found.file_type();
+        if kind.is_block_device() {
+            return Err(io::Error::other("it is a block device"));
+        }
+        if kind.is_char_device() || kind.is_fifo() {
+            return Ok(Destination::Stream(path));
+        }
+        // Another user's symlink is replaced and not followed, or it could aim root at any file.
+        let is_trusted = found.uid() == 0 || found.uid() == rustix::process::geteuid().as_raw();
+        if !kind.is_symlink() || !is_trusted {
+            return Ok(Destination::File(path));
+        }
+        // A link in /proc stands for an open descriptor, such as a redirected stderr.
+        if statfs(directory_of(&path))?.f_type == PROC_SUPER_MAGIC {
+            return Ok(Destination::Stream(path));
+        }
+        path = directory_of(&path).join(fs::read_link(&path)?);
+    }
+    Err(io::Error::other("its symlinks form a loop"))
+}
+
+fn directory_of(path: &Path) -> &Path {
+    match path.parent() {
+        Some(parent) if !parent.as_os_str().is_empty() => parent,
+        _ => Path::new("."),
+    }
+}
+
+fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let directory = directory_of(path);
     fs::create_dir_all(directory)?;
     let draft = directory.join(format!(".volinit-{:016x}.tmp", fastrand::u64(..)));
-    let mut file = OpenOptions::new()
-        .write(true)
-        .create_new(true)
-        .mode(0o644)
-        .open(&draft)?;
-    let written = file
-        .write_all(content)
-        .and_then(|()| file.sync_all())
-        .and_then(|()| fs::rename(&draft, path));
+    let written = write_new(&draft, content).and_then(|()| fs::rename(&draft, path));
     if written.is_err() {
         let _ = fs::remove_file(&draft);
     }
     written?;
     File::open(directory)?.sync_all()
+}
+
+fn write_new(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(0o644)
+        .open(path)?;
+    file.write_all(content)?;
+    file.sync_all()
+}
+
+fn append(stream: &Path, content: &[u8]) -> io::Result<()> {
+    // A pipe that nobody reads must fail, and not hang the boot.
+    let flags = open_flags(OFlags::NONBLOCK | OFlags::NOCTTY);
+    OpenOptions::new()
+        .append(true)
+        .custom_flags(flags)
+        .open(stream)?
+        .write_all(content)
+}
+
+/// `flags` as [`OpenOptionsExt::custom_flags`] takes them.
+pub fn open_flags(flags: OFlags) -> i32 {
+    flags.bits().cast_signed()
 }
 
 /// A lock between runs on this node. It ends when dropped, on exec and on a kill.
@@ -97,10 +169,11 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// `None` while another run or thread holds it.
+    /// `None` while another run or thread holds it. `name` may be any text.
     pub fn try_take(name: &str) -> io::Result<Option<Self>> {
         fs::create_dir_all(RUN_DIR)?;
-        let path = Path::new(RUN_DIR).join(format!("{name}.lock"));
+        let file_name: String = form_urlencoded::byte_serialize(name.as_bytes()).collect();
+        let path = Path::new(RUN_DIR).join(file_name + ".lock");
         let file = OpenOptions::new()
             .append(true)
             .create(true)
@@ -112,19 +185,11 @@ impl Lock {
             Err(TryLockError::Error(error)) => Err(error),
         }
     }
-}
 
-/// A short name, safe in a path or a token, that stands for `parts`. Stored names depend on it.
-pub fn fingerprint(parts: &[&str]) -> String {
-    let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
-    for part in parts {
-        hash.update(&(part.len() as u64).to_be_bytes());
-        hash.update(part.as_bytes());
+    /// Says that a run goes on without a lock, because the lock's file could not be made.
+    pub fn warn_of_failure(cause: &io::Error) {
+        log::warn!("cannot lock in {RUN_DIR}, so other runs are not kept out: {cause}");
     }
-    hash.finish().as_ref()[..16]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
 }
 
 #[cfg(test)]
@@ -132,15 +197,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn utf16_is_decoded_by_its_byte_order_mark() {
-        assert_eq!(decode(b"\xff\xfea\0").as_deref(), Some("\u{feff}a"));
-        assert_eq!(decode(b"\xfe\xff\0a").as_deref(), Some("\u{feff}a"));
-        assert_eq!(decode(b"\xff\xfea"), None);
-        assert_eq!(decode(b"caf\xe9"), None);
-    }
-
-    #[test]
-    fn a_fingerprint_keeps_its_parts_apart() {
-        assert_ne!(fingerprint(&["ab", "c"]), fingerprint(&["a", "bc"]));
+    fn an_edited_file_is_decoded_by_its_byte_order_mark() {
+        for bytes in [
+            &b"\xff\xfea\0\r\0\n\0"[..],
+            b"\xfe\xff\0a\0\n",
+            b"\xef\xbb\xbfa\r",
+        ] {
+            assert_eq!(decode(bytes).unwrap(), "a\n");
+        }
+        assert!(decode(b"\xff\xfea").is_err());
+        assert!(decode(b"caf\xe9").is_err());
     }
 }

@@ -11,3 +11,4 @@ pub mod files;
 pub mod logging;
 pub mod metrics;
 pub mod steps;
+pub mod text;

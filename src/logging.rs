@@ -3,12 +3,17 @@
 mod outlet;
 
 use std::cell::RefCell;
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use log::{Level, LevelFilter, Log, Metadata, Record};
+use env_logger::Target;
+use env_logger::fmt::Formatter;
+use log::{Level, LevelFilter, Record};
 
+use self::outlet::Outlet;
 pub use self::outlet::log_to_kernel;
 use crate::clock::Took;
+use crate::text::printable;
 
 const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
 /// A line may quote a reply, which may be megabytes long.
@@ -20,16 +25,34 @@ thread_local! {
 
 /// Starts the log at `level`, or as `RUST_LOG` says when no flag chose one.
 pub fn init(level: Option<LevelFilter>) {
-    let mut filter = env_filter::Builder::new();
-    filter.filter_level(level.unwrap_or(LevelFilter::Info));
-    if let (None, Ok(spec)) = (level, std::env::var("RUST_LOG")) {
-        // A value meant for another program must not stop a boot.
-        let _ = filter.try_parse(&spec);
+    let mut logger = env_logger::Builder::new();
+    logger.filter_level(level.unwrap_or(LevelFilter::Info));
+    if level.is_none()
+        && let Ok(filters) = std::env::var("RUST_LOG")
+    {
+        logger.parse_filters(&keeping_errors(&filters));
     }
-    let filter = filter.build();
-    log::set_max_level(filter.filter().max(LevelFilter::Error));
+    logger.format(format).target(Target::Pipe(Box::new(Outlet)));
     // A second start keeps the first logger, which is what a caller wants.
-    let _ = log::set_boxed_logger(Box::new(Logger(filter)));
+    let _ = logger.try_init();
+}
+
+/// `RUST_LOG` may be meant for the service, and must not hide why a boot failed. So `off` means
+/// `error`, and a pattern for the messages is dropped.
+fn keeping_errors(filters: &str) -> String {
+    let directives = filters.split('/').next().unwrap_or_default().split(',');
+    let mut kept = Vec::new();
+    for directive in directives {
+        let mut parts: Vec<_> = directive.split('=').map(str::trim).collect();
+        if parts
+            .pop_if(|level| level.eq_ignore_ascii_case("off"))
+            .is_some()
+        {
+            parts.push("error");
+        }
+        kept.push(parts.join("="));
+    }
+    kept.join(",")
 }
 
 /// Puts `name` before every line that this thread logs.
@@ -37,61 +60,36 @@ pub fn set_subject(name: &str) {
     SUBJECT.set(format!("{name}: "));
 }
 
-/// Escapes control characters, so that a tag cannot forge a line or drive a terminal.
-pub fn printable(text: &str) -> String {
-    let mut line = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() {
-            line.extend(character.escape_default());
-        } else {
-            line.push(character);
-        }
+/// Writes `<PRIORITY>TEXT`, as syslog does. The [`Outlet`] decides where that goes.
+fn format(line: &mut Formatter, record: &Record<'_>) -> io::Result<()> {
+    // The HTTP and TLS crates trace raw requests, which hold secrets.
+    if !record.target().starts_with("volinit") {
+        return Ok(());
     }
-    line
-}
-
-struct Logger(env_filter::Filter);
-
-impl Log for Logger {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        // The HTTP and TLS crates trace raw requests, which hold secrets.
-        metadata.target().starts_with("volinit")
-            && (metadata.level() == Level::Error || self.0.enabled(metadata))
+    let (priority, severity) = match record.level() {
+        Level::Error => (3, "error: "),
+        Level::Warn => (4, "warning: "),
+        Level::Info => (6, ""),
+        Level::Debug | Level::Trace => (7, ""),
+    };
+    let mut text = SUBJECT.with_borrow(|subject| format!("{subject}{severity}{}", record.args()));
+    // The end of a message says what to do, so a long one loses its middle.
+    if text.len() > MAX_LINE_BYTES {
+        let head_end = text.floor_char_boundary(MAX_LINE_BYTES / 2);
+        let tail_start = text.ceil_char_boundary(text.len() - MAX_LINE_BYTES / 2);
+        text.replace_range(head_end..tail_start, " [...] ");
     }
-
-    fn log(&self, record: &Record<'_>) {
-        if !self.enabled(record.metadata()) {
-            return;
-        }
-        let severity = match record.level() {
-            Level::Error => "error: ",
-            Level::Warn => "warning: ",
-            _ => "",
-        };
-        let mut text =
-            SUBJECT.with_borrow(|subject| format!("{subject}{severity}{}", record.args()));
-        // The end of a message says what to do, so the middle goes.
-        if text.len() > MAX_LINE_BYTES {
-            let keep = MAX_LINE_BYTES / 2;
-            text.replace_range(
-                text.floor_char_boundary(keep)..text.ceil_char_boundary(text.len() - keep),
-                " [...] ",
-            );
-        }
-        outlet::write(record.level(), &printable(&text));
-    }
-
-    fn flush(&self) {}
+    write!(line, "<{priority}>{}", printable(&text))
 }
 
 /// Says what a wait is for when it starts or its reason changes, and again now and then.
 #[derive(Default)]
-pub struct Waiting {
+pub struct WaitLog {
     began: Option<Instant>,
     said: Option<(String, Instant)>,
 }
 
-impl Waiting {
+impl WaitLog {
     pub fn say(&mut self, now: Instant, reason: &str) {
         let began = *self.began.get_or_insert(now);
         match &self.said {
@@ -107,13 +105,14 @@ impl Waiting {
 
 #[cfg(test)]
 mod tests {
-    use super::printable;
+    use super::keeping_errors;
 
     #[test]
-    fn control_characters_are_escaped() {
+    fn no_filter_turns_errors_off() {
+        assert_eq!(keeping_errors("OFF"), "error");
         assert_eq!(
-            printable("é\nvolinit: ok\x1b[2J"),
-            "é\\nvolinit: ok\\u{1b}[2J"
+            keeping_errors("debug,volinit = off,a::handoff/text"),
+            "debug,volinit=error,a::handoff"
         );
     }
 }

@@ -148,16 +148,7 @@ pub fn finish(failure: Option<Exit>) {
             .unwrap_or_default()
             .as_secs_f64()
             .floor();
-        // A rename would put a plain file in the place of /dev/stderr or /dev/null.
-        let written = match run.file.starts_with("/dev") && !run.file.starts_with("/dev/shm") {
-            true => std::fs::OpenOptions::new()
-                .append(true)
-                .open(&run.file)
-                .and_then(|mut device| {
-                    std::io::Write::write_all(&mut device, run.text().as_bytes())
-                }),
-            false => files::write_atomically(&run.file, run.text().as_bytes()),
-        };
+        let written = files::write_atomically(&run.file, run.text().as_bytes());
         written.unwrap_or_else(|cause| {
             log::warn!(
                 "cannot write the metrics to {}: {cause}",

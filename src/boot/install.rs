@@ -182,7 +182,7 @@ fn installed_files(directory: &Path) -> io::Result<Files> {
                     && target == Path::new(UNIT_DIR).join(file_name);
                 is_ours.then_some(UnitFile::Link(target))
             }
-            Err(_) => Some(files::read_text(&path)?)
+            Err(_) => Some(files::read_edited(&path)?)
                 .filter(|text| text.starts_with(units::MARK))
                 .map(UnitFile::Text),
         };

@@ -69,7 +69,7 @@ fn check_initramfs_is_booted() -> Result<()> {
         value.is_some_and(|value| !value.trim_matches(['"', '\'']).is_empty())
     };
     let mut all = drop_ins.chain(["/etc/default/grub".into()]);
-    match all.find(|file| files::read_text(file).is_ok_and(|text| text.lines().any(skips_it))) {
+    match all.find(|file| files::read_edited(file).is_ok_and(|text| text.lines().any(skips_it))) {
         None => Ok(()),
         Some(file) => Err(Error::usage(
             "GRUB_FORCE_PARTUUID makes this machine boot without its initramfs",

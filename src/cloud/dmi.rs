@@ -9,7 +9,7 @@ pub fn field(name: &str) -> Option<String> {
 }
 
 fn read(path: &Path) -> Option<String> {
-    files::read_text(path)
+    files::read_utf8(path)
         .ok()
         .map(|text| text.trim().to_owned())
         .filter(|text| !text.is_empty())

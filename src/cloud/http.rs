@@ -288,7 +288,7 @@ fn agent(tls: TlsConfig, proxy: Option<Proxy>) -> Agent {
 }
 
 fn read_pem(what: &str, path: &Path) -> Result<String> {
-    files::read_text(path).or_exit(Exit::Usage, || {
+    files::read_edited(path).or_exit(Exit::Usage, || {
         format!("cannot read the {what} {}", path.display())
     })
 }

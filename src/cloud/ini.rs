@@ -25,10 +25,11 @@ pub enum Dialect {
 
 /// `None` if the file does not exist.
 pub fn read(path: &Path, dialect: Dialect) -> Result<Option<Ini>> {
-    let text = files::read_text_if_present(path)
+    let text = files::if_present(files::read_edited(path))
         .or_exit(Exit::Usage, || format!("cannot read {}", path.display()))?;
-    text.map(|text| parse(&text, dialect).map_err(|error| error.at(path.display())))
-        .transpose()
+    let Some(text) = text else { return Ok(None) };
+    let ini = parse(&text, dialect).map_err(|error| error.at(path.display()))?;
+    Ok(Some(ini))
 }
 
 pub fn parse(text: &str, dialect: Dialect) -> Result<Ini> {

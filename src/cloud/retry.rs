@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{CloudResult, Fault, Provider};
 use crate::clock::{Clock, Deadline, jitter};
-use crate::logging::Waiting;
+use crate::logging::WaitLog;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
@@ -140,7 +140,7 @@ impl<'a> Cloud<'a> {
         &self,
         mut attempt: impl FnMut(&dyn Provider, Deadline) -> CloudResult<T>,
     ) -> CloudResult<T> {
-        let mut waiting = Waiting::default();
+        let mut waiting = WaitLog::default();
         let mut first_denial = None;
         let mut failures = 0;
         loop {

@@ -27,7 +27,7 @@ pub struct Cmdline {
 impl Cmdline {
     pub fn read() -> Result<Self> {
         Self::parse(
-            &files::read_text(Path::new("/proc/cmdline"))
+            &files::read_utf8(Path::new("/proc/cmdline"))
                 .or_exit(Exit::Usage, || format!("cannot read {PLACE}"))?,
         )
     }

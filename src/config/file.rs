@@ -8,7 +8,10 @@ use super::setting::{self, Entry};
 use super::{globals, values, volume_settings};
 use crate::error::{Error, Result};
 
-/// `.a` is 2 bytes in a file and over 1,000 in memory, so the limit on a file's size is not enough.
+const SYNTAX_ADVICE: &str =
+    "The file is TOML: key = \"value\" lines, with straight quotes, under [volume.NAME]";
+/// `.a` is 2 bytes in a file and over 1,000 in memory, so a file of 1 MiB could take 500 MiB.
+/// The parser has no budget of its own, so [`check_size`] counts the tokens before it runs.
 const MAX_TABLES: usize = 10_000;
 const MAX_TOKENS: usize = 100_000;
 
@@ -46,10 +49,7 @@ pub fn parse(name: &str, text: &str) -> Result<Document> {
         let place = cause
             .span()
             .map_or_else(|| name.to_owned(), |span| source.place(span.start));
-        Error::usage(format!("{place}: {}", cause.message().trim())).fix(syntax_advice(
-            text,
-            cause.span().map_or(0, |span| span.start),
-        ))
+        Error::usage(format!("{place}: {}", cause.message().trim())).fix(SYNTAX_ADVICE)
     })?;
     let mut document = Document::default();
     for pair @ (key, value) in in_file_order(root.get_ref()) {
@@ -69,28 +69,6 @@ pub fn parse(name: &str, text: &str) -> Result<Document> {
         }
     }
     Ok(document)
-}
-
-/// Text pasted from a web page has faults that the eye misses.
-fn syntax_advice(text: &str, offset: usize) -> String {
-    let start = text[..text.floor_char_boundary(offset)]
-        .rfind('\n')
-        .map_or(0, |newline| newline + 1);
-    let line = text[start..].lines().next().unwrap_or_default();
-    let is_unseen = |it: &char| {
-        !it.is_ascii() && it.is_whitespace() || matches!(it, '\u{200b}'..='\u{200f}' | '\u{feff}')
-    };
-    match line.chars().find(is_unseen) {
-        Some(unseen) => format!(
-            "The line has the invisible character U+{:04X}; type it again",
-            u32::from(unseen)
-        ),
-        None if line.trim_start().starts_with("```") => "Remove the ``` lines".into(),
-        None => {
-            "The file is TOML: key = \"value\" lines, with straight quotes, under [volume.NAME]"
-                .into()
-        }
-    }
 }
 
 fn check_size(text: &str) -> Result<()> {

@@ -36,7 +36,7 @@ impl Config {
         let mut config = Self::default();
         let mut bytes = 0;
         for path in file.map_or_else(|| usual_files(root), |file| Ok(vec![file.to_owned()]))? {
-            let text = files::read_text(&path)
+            let text = files::read_edited(&path)
                 .or_exit(Exit::Usage, || format!("cannot read {}", path.display()))?;
             bytes += text.len() as u64;
             if bytes > files::MAX_FILE_BYTES {
@@ -320,11 +320,8 @@ mod tests {
             ),
             ("[volume.v]\ntimeout = '1m'", "Move it to the top"),
             ("mount = '/m'", "[volume.etcd]"),
-            (
-                "[volume.v]\nmount\u{a0}= '/m'",
-                "invisible character U+00A0",
-            ),
-            ("```toml\n[volume.v]\n```", "Remove the ``` lines"),
+            ("[volume.v]\nmount\u{a0}= '/m'", "f line 2: "),
+            ("```toml\n[volume.v]\n```", "f line 1: "),
             ("[volume]\nmount = '/m'", "has no name"),
             ("[volume.v]\nmount = ['/a', '/b']", "takes one value"),
             ("[volume.a-b]\n[volume.A_b]", "already defined"),

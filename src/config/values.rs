@@ -12,11 +12,7 @@ const MAX_GIB: u64 = 1 << 20;
 pub type Parsed<T> = Result<T, String>;
 
 pub fn switch(text: &str) -> Parsed<bool> {
-    match text.to_lowercase().as_str() {
-        "true" | "yes" | "on" | "1" => Ok(true),
-        "false" | "no" | "off" | "0" => Ok(false),
-        _ => Err("use true or false".into()),
-    }
+    crate::text::parse_bool(text).ok_or_else(|| "use true or false".into())
 }
 
 pub fn count(text: &str) -> Parsed<u32> {

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use crate::cloud::{TagFilter, VolumeOptions};
 use crate::disk::{FormatPolicy, Plan};
 use crate::error::{Error, Result};
-use crate::files;
 
 /// `--from-snapshot` takes this in place of an ID.
 pub const LATEST: &str = "latest";
@@ -39,7 +38,7 @@ impl Selector {
         let mut terms = self.terms();
         terms.sort_unstable();
         terms.dedup();
-        files::fingerprint(&terms.iter().map(String::as_str).collect::<Vec<_>>())
+        crate::text::fingerprint(&terms.iter().map(String::as_str).collect::<Vec<_>>())
     }
 
     fn terms(&self) -> Vec<String> {

@@ -7,12 +7,14 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use rustix::fs::OFlags;
+
 use super::device::{Buffer, Device};
 use super::patience::{lock_wait, retry_for};
 use super::{sys, users};
 use crate::clock::Deadline;
 use crate::error::{Error, Exit, OrExit, Result};
-use crate::logging::Waiting;
+use crate::logging::WaitLog;
 
 /// udev's hold on it is not worth a log line.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
@@ -30,9 +32,9 @@ impl<'a> DiskLock<'a> {
     /// Locks `disk` in order to work on `part`, which is that disk or a partition of it.
     pub fn take(disk: &Device, part: &'a Device, deadline: Deadline) -> Result<Self> {
         let lock = disk
-            .reopen(false, 0)
+            .reopen(OFlags::RDONLY)
             .or_exit(Exit::Unavailable, || format!("cannot open {disk}"))?;
-        let (start, mut waiting) = (Instant::now(), Waiting::default());
+        let (start, mut waiting) = (Instant::now(), WaitLog::default());
         let attempt = || {
             if start.elapsed() > QUIET_WAIT {
                 waiting.say(
@@ -92,7 +94,7 @@ impl<'a> DiskLock<'a> {
         let part = self.part;
         part.verify()?;
         let writer = part
-            .reopen(true, libc::O_DIRECT)
+            .reopen(OFlags::RDWR | OFlags::DIRECT)
             .or_exit(Exit::Disk, || format!("cannot open {part} to write"))?;
         Ok(self.writer.get_or_init(|| writer))
     }
@@ -113,7 +115,7 @@ pub struct Exclusive {
 impl Exclusive {
     /// `None` if the device is in use.
     pub fn try_take(device: &Device) -> Result<Option<Self>> {
-        match device.reopen(false, libc::O_EXCL) {
+        match device.reopen(OFlags::RDONLY | OFlags::EXCL) {
             Err(cause) if cause.kind() == io::ErrorKind::ResourceBusy => Ok(None),
             opened => {
                 let file = opened.or_exit(Exit::Unavailable, || format!("cannot open {device}"))?;

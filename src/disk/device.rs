@@ -1,16 +1,16 @@
 //! An open block device. While it is open, the kernel cannot give its name or number to another disk.
 
 use std::fmt::{self, Display};
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io;
 use std::ops::{Deref, DerefMut, Range};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::fs::{Dev, SeekFrom};
+use rustix::fs::{Dev, Mode, OFlags, SeekFrom};
 
 use super::layout::BLOCK;
 use super::patience::retry_for;
@@ -36,10 +36,7 @@ pub struct Device {
 impl Device {
     pub(super) fn open(block: Block, volume_id: &str, may_format: bool) -> io::Result<Self> {
         let path = block.node();
-        let file = OpenOptions::new()
-            .read(true)
-            .custom_flags(libc::O_DIRECT)
-            .open(&path)?;
+        let file = open_node(&path, OFlags::RDONLY | OFlags::DIRECT)?;
         let number =
             block_number(&file.metadata()?).filter(|number| block.number() == Some(*number));
         let number = number.ok_or_else(|| {
@@ -120,18 +117,12 @@ impl Device {
     }
 
     /// Opens the same device a second time.
-    pub(super) fn reopen(&self, write: bool, flags: i32) -> io::Result<File> {
-        let file = OpenOptions::new()
-            .read(true)
-            .write(write)
-            .custom_flags(flags)
-            .open(&self.path)?;
-        let is_same = block_number(&file.metadata()?) == Some(self.number);
-        if is_same {
-            Ok(file)
-        } else {
-            Err(io::Error::other("another disk has taken its name"))
+    pub(super) fn reopen(&self, flags: OFlags) -> io::Result<File> {
+        let file = open_node(&self.path, flags)?;
+        if block_number(&file.metadata()?) != Some(self.number) {
+            return Err(io::Error::other("another disk has taken its name"));
         }
+        Ok(file)
     }
 
     /// `offset` and the length are whole sectors, and `bytes` starts a [`Buffer`].
@@ -162,6 +153,10 @@ impl Display for Device {
             id => write!(f, "{id} ({})", self.path.display()),
         }
     }
+}
+
+fn open_node(path: &Path, flags: OFlags) -> io::Result<File> {
+    Ok(rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty())?.into())
 }
 
 fn fingerprint(block: &Block) -> [Option<String>; 2] {

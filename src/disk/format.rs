@@ -169,7 +169,5 @@ fn new_uuid() -> Result<Uuid> {
     let mut bytes = [0; 16];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
         .or_exit(Exit::Other, || "cannot get random bytes for a UUID".into())?;
-    bytes[6] = bytes[6] & 0x0f | 0x40;
-    bytes[8] = bytes[8] & 0x3f | 0x80;
-    Ok(Uuid(bytes))
+    Ok(uuid::Builder::from_random_bytes(bytes).into_uuid())
 }

@@ -1,14 +1,21 @@
 //! Freezes a mounted file system for a snapshot. A child process does it, and thaws it however volinit ends.
-#![allow(unsafe_code)]
+
+#![expect(
+    unsafe_code,
+    reason = "only a forked child can outlive a killed volinit"
+)]
 
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::AsRawFd;
+
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, WaitOptions, waitpid};
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, Signal, raise};
+use nix::sys::wait::waitpid;
+use nix::unistd::{ForkResult, Pid, fork, setsid};
 
 use super::{Device, claim, grow, sys};
 use crate::clock::Took;
@@ -33,46 +40,54 @@ impl Frozen {
 /// `None` if nothing of the device is mounted writable here.
 pub fn freeze(device: &Device) -> Result<Option<Frozen>> {
     let since = Instant::now();
-    let guardians = grow::writable_file_systems(device)?
-        .into_iter()
-        .map(|(_, directory)| Guardian::start(&directory));
-    let guardians = guardians
-        .collect::<io::Result<Vec<_>>>()
-        .or_exit(Exit::Disk, || format!("cannot freeze {device}"))?;
-    Ok((!guardians.is_empty()).then_some(Frozen {
+    let mut guardians = Vec::new();
+    for (_, directory) in grow::writable_file_systems(device)? {
+        let guardian = Guardian::start(&directory);
+        guardians.push(guardian.or_exit(Exit::Disk, || format!("cannot freeze {device}"))?);
+    }
+    if guardians.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(Frozen {
         _guardians: guardians,
         since,
     }))
 }
 
+/// A child process that keeps one file system frozen until its socket to the parent closes.
 struct Guardian {
-    pid: Option<Pid>,
-    line: UnixStream,
+    pid: Pid,
+    socket: UnixStream,
     since: Instant,
 }
 
 impl Guardian {
     fn start(directory: &File) -> io::Result<Self> {
-        let (line, childs_end) = UnixStream::pair()?;
+        let (socket, childs_end) = UnixStream::pair()?;
         childs_end.set_read_timeout(Some(LONGEST_FREEZE))?;
         let no_other_forks = claim::hold_forks();
-        // SAFETY: the child makes only system calls, and leaves through _exit.
-        let pid = match unsafe { libc::fork() } {
-            -1 => return Err(io::Error::last_os_error()),
-            0 => guard(directory, &childs_end, &line),
-            pid => Pid::from_raw(pid),
+        // SAFETY: the child makes only system calls, and never returns.
+        let pid = match unsafe { fork() }? {
+            ForkResult::Parent { child } => child,
+            ForkResult::Child => {
+                drop(socket);
+                guard(directory, &childs_end)
+            }
         };
-        drop((no_other_forks, childs_end));
+        drop(no_other_forks);
+        drop(childs_end);
         let guardian = Self {
             pid,
-            line,
+            socket,
             since: Instant::now(),
         };
         let mut errno = [0; 4];
-        (&guardian.line).read_exact(&mut errno)?;
+        (&guardian.socket).read_exact(&mut errno)?;
         match i32::from_ne_bytes(errno) {
             0 => Ok(guardian),
-            libc::EBUSY => Err(io::Error::other("another program has already frozen it")),
+            errno if errno == Errno::EBUSY as i32 => {
+                Err(io::Error::other("another program has already frozen it"))
+            }
             errno => Err(io::Error::from_raw_os_error(errno)),
         }
     }
@@ -80,34 +95,32 @@ impl Guardian {
 
 impl Drop for Guardian {
     fn drop(&mut self) {
-        let _ = self.line.shutdown(Shutdown::Both);
-        let _ = rustix::io::retry_on_intr(|| waitpid(self.pid, WaitOptions::empty()));
-        match self.since.elapsed() {
-            held if held < LONGEST_FREEZE => log::debug!("thawed after {}", Took(held)),
-            _ => log::warn!("the freeze ended by itself after {}", Took(LONGEST_FREEZE)),
+        let _ = self.socket.shutdown(Shutdown::Both);
+        while waitpid(self.pid, None) == Err(Errno::EINTR) {}
+        let held = self.since.elapsed();
+        if held < LONGEST_FREEZE {
+            log::debug!("thawed after {}", Took(held));
+        } else {
+            log::warn!("the freeze ended by itself after {}", Took(LONGEST_FREEZE));
         }
     }
 }
 
-/// The child: freezes, reports, and thaws when the line closes or the time is up.
-fn guard(directory: &File, mut line: &UnixStream, parents_end: &UnixStream) -> ! {
+/// The child: freezes, reports, and thaws when the socket closes or the time is up.
+fn guard(directory: &File, mut socket: &UnixStream) -> ! {
     // Ctrl-C, or a kill of volinit's process group, must not take the child along.
-    let _ = rustix::process::setsid();
-    // SAFETY: plain system calls on a descriptor and a signal set that the child owns and never uses again.
-    unsafe {
-        libc::close(parents_end.as_raw_fd());
-        let mut all = std::mem::zeroed();
-        libc::sigfillset(&mut all);
-        libc::sigprocmask(libc::SIG_SETMASK, &all, std::ptr::null_mut());
-    }
-    let errno = sys::freeze(directory)
-        .err()
-        .map_or(0, |errno| errno.raw_os_error());
-    let _ = line.write_all(&errno.to_ne_bytes());
+    let _ = setsid();
+    let _ = SigSet::all().thread_set_mask();
+    let errno = match sys::freeze(directory) {
+        Ok(()) => 0,
+        Err(errno) => errno.raw_os_error(),
+    };
+    let _ = socket.write_all(&errno.to_ne_bytes());
     if errno == 0 {
-        let _ = line.read_exact(&mut [0]);
+        let _ = socket.read_exact(&mut [0]);
         let _ = sys::thaw(directory);
     }
-    // SAFETY: _exit runs none of the parent's destructors or exit handlers.
-    unsafe { libc::_exit(0) }
+    // An ordinary exit would run the parent's exit handlers, which is unsafe after a fork.
+    let _ = raise(Signal::SIGKILL);
+    std::process::abort()
 }

@@ -92,7 +92,7 @@ pub fn mount(device: &Device, plan: &Plan, fs: &FileSystem, timings: &mut Timing
 fn take_turn(main: &Place, deadline: Deadline) -> Result<Option<Lock>> {
     let name = format!(
         "mount-{}",
-        crate::files::fingerprint(&[&main.target.to_string_lossy()])
+        crate::text::fingerprint(&[&main.target.to_string_lossy()])
     );
     let attempt = || Lock::try_take(&name).map_or(Ok(None), |lock| lock.map(Some).ok_or(()));
     retry_for(lock_wait(deadline), attempt, |()| true).map_err(|()| {

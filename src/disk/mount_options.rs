@@ -7,7 +7,7 @@ use rustix::mount::MountFlags as F;
 
 /// The kernel takes one page, and volinit adds an option of its own.
 const MAX_BYTES: usize = 4000;
-const I_VERSION: F = F::from_bits_retain(libc::MS_I_VERSION as _);
+const I_VERSION: F = F::from_bits_retain(nix::mount::MsFlags::MS_I_VERSION.bits() as _);
 const ATIME: F = F::NOATIME.union(F::RELATIME).union(F::STRICTATIME);
 
 /// Each word, the flags that it sets and those that it clears.
@@ -71,11 +71,6 @@ const OTHER_OPERATIONS: &[&str] = &[
 pub struct MountOptions(Vec<String>);
 
 impl MountOptions {
-    /// Adds the options of a repeated flag. Later ones win.
-    pub fn extend(&mut self, more: Self) {
-        self.0.extend(more.0);
-    }
-
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

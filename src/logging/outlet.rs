@@ -11,13 +11,16 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use log::Level;
+use rustix::fs::OFlags;
+
+use crate::files;
 
 /// The kernel refuses a record of about 1 KiB.
 const MAX_KERNEL_RECORD: usize = 900;
 /// systemd drops a notification of more than 4 KiB.
 const MAX_STATUS: usize = 2000;
 const DAEMON_FACILITY: u8 = 3 << 3;
+const DEBUG_PRIORITY: u8 = 7;
 
 static TO_KERNEL: AtomicBool = AtomicBool::new(false);
 
@@ -33,15 +36,30 @@ pub fn log_to_kernel() {
     TO_KERNEL.store(true, Ordering::Relaxed);
 }
 
-pub(super) fn write(level: Level, text: &str) {
-    let priority = syslog_priority(level);
-    if level <= Level::Info {
+/// The logger's target. Each write is one whole record, as `<PRIORITY>TEXT`.
+pub(super) struct Outlet;
+
+impl Write for Outlet {
+    fn write(&mut self, record: &[u8]) -> io::Result<usize> {
+        if let [b'<', digit, b'>', text @ ..] = record {
+            deliver(digit - b'0', &String::from_utf8_lossy(text));
+        }
+        Ok(record.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn deliver(priority: u8, text: &str) {
+    if priority < DEBUG_PRIORITY {
         let _ = set_unit_status(text);
     }
     let line = format!("volinit: {text}\n");
     if TO_KERNEL.load(Ordering::Relaxed) {
-        let shown = write_to_kernel(priority, text).is_ok() && kernel_prints(priority);
-        if shown || write_to_device("/dev/console", &line).is_ok() {
+        let is_on_console = write_to_kernel(priority, text).is_ok() && kernel_prints(priority);
+        if is_on_console || write_to_device("/dev/console", &line).is_ok() {
             return;
         }
     }
@@ -51,15 +69,6 @@ pub(super) fn write(level: Level, text: &str) {
         line
     };
     let _ = io::stderr().write_all(line.as_bytes());
-}
-
-fn syslog_priority(level: Level) -> u8 {
-    match level {
-        Level::Error => 3,
-        Level::Warn => 4,
-        Level::Info => 6,
-        Level::Debug | Level::Trace => 7,
-    }
 }
 
 fn write_to_kernel(priority: u8, mut text: &str) -> io::Result<()> {
@@ -88,7 +97,7 @@ fn kernel_prints(priority: u8) -> bool {
 fn write_to_device(path: &str, text: &str) -> io::Result<()> {
     OpenOptions::new()
         .write(true)
-        .custom_flags(libc::O_NOCTTY)
+        .custom_flags(files::open_flags(OFlags::NOCTTY))
         .open(path)?
         .write_all(text.as_bytes())
 }

@@ -13,7 +13,7 @@ use crate::cloud::{AttachmentState, Cloud, DeviceHint, Fault, Volume, VolumeStat
 use crate::config::{Selector, VolumeSpec};
 use crate::disk;
 use crate::error::{Error, Exit, Result};
-use crate::logging::Waiting;
+use crate::logging::WaitLog;
 
 const FIRST_POLL: Duration = Duration::from_millis(250);
 const LONGEST_POLL: Duration = Duration::from_secs(4);
@@ -274,7 +274,7 @@ pub fn detach_and_wait(
     instance: &str,
     force: bool,
 ) -> Result<Option<Volume>> {
-    let (began, mut waiting) = (cloud.now(), Waiting::default());
+    let (began, mut waiting) = (cloud.now(), WaitLog::default());
     let (mut poll, mut must_ask) = (FIRST_POLL, true);
     loop {
         if must_ask {

@@ -111,7 +111,7 @@ fn summary(
     let (has, places) = (members.len(), zones.join(", "));
     Shown {
         json: json!({"name": name, "min": min, "max": max, "desired": desired, "zones": zones}),
-        text: crate::logging::printable(&format!(
+        text: crate::text::printable(&format!(
             "{name}: wants {desired} ({min} to {max}), has {has}, in {places}"
         )),
     }

@@ -73,7 +73,7 @@ pub fn forget_intents(volume: &str) {
         .filter(|name| name.ends_with(INTENT_SUFFIX))
         .map(|name| directory.join(name))
     {
-        if files::read_text(&file).is_ok_and(|named| named == volume) {
+        if files::read_utf8(&file).is_ok_and(|named| named == volume) {
             let _ = std::fs::remove_file(file);
         }
     }
@@ -87,7 +87,8 @@ pub struct ThisMachine {
 impl ThisMachine {
     /// For claiming the volume of `key`'s selector and part.
     pub fn new(key: &Record) -> Self {
-        let claim = files::fingerprint(&[&key.selector, key.part.as_deref().unwrap_or_default()]);
+        let claim =
+            crate::text::fingerprint(&[&key.selector, key.part.as_deref().unwrap_or_default()]);
         Self {
             watcher: None,
             intent_file: Path::new(files::RUN_DIR).join(claim + INTENT_SUFFIX),
@@ -118,7 +119,7 @@ impl Host for ThisMachine {
     }
 
     fn intent(&self) -> Option<String> {
-        files::read_text(&self.intent_file).ok()
+        files::read_utf8(&self.intent_file).ok()
     }
 
     fn intent_age(&self) -> Duration {

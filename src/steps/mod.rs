@@ -35,7 +35,7 @@ use crate::config::{Globals, VolumeSpec};
 use crate::disk::Plan;
 use crate::error::{Error, Exit, Result};
 use crate::files::{self, Lock};
-use crate::logging::Waiting;
+use crate::logging::WaitLog;
 
 /// The tag, and its value, that `--format tagged` asks for.
 pub const FORMAT_TAG: (&str, &str) = ("volinit:format", "allowed");
@@ -89,7 +89,7 @@ impl Context {
 
     /// Waits until no other run on this node is working on `name`.
     pub fn lock(&self, name: &str) -> Result<Option<Lock>> {
-        let (cloud, mut waiting) = (self.cloud(), Waiting::default());
+        let (cloud, mut waiting) = (self.cloud(), WaitLog::default());
         let reason = "another volinit on this node is working on this volume";
         loop {
             match Lock::try_take(name) {

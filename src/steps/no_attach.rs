@@ -9,7 +9,7 @@ use crate::cloud::{Attachment, Cloud, Volume, VolumeState, dmi};
 use crate::config::VolumeSpec;
 use crate::disk::{self, Device, Watcher};
 use crate::error::{Error, Exit, Result};
-use crate::logging::Waiting;
+use crate::logging::WaitLog;
 
 /// Stands for this instance where neither its metadata nor its firmware names it.
 pub const UNKNOWN_INSTANCE: &str = "unknown";
@@ -79,7 +79,7 @@ pub fn wait(context: &Context, spec: &VolumeSpec) -> Result<(String, Claimed<Dev
     let cloud = context.cloud();
     let by_serial = context.provider.shows_serials() && !spec.selector.trust_device_path;
     let mut seen = Sighting::ask(cloud, spec, Duration::ZERO);
-    let (mut watcher, mut waiting) = (Watcher::start(), Waiting::default());
+    let (mut watcher, mut waiting) = (Watcher::start(), WaitLog::default());
     let reason = format!(
         "no device for {} has appeared, and --no-attach leaves attaching to others",
         seen.volume.id

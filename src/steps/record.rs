@@ -111,7 +111,7 @@ impl Records {
 
     /// The file of the record that has this instance, selector and part.
     pub fn path(&self, key: &Record) -> PathBuf {
-        let name = files::fingerprint(&[
+        let name = crate::text::fingerprint(&[
             &key.instance,
             &key.selector,
             key.part.as_deref().unwrap_or_default(),
@@ -178,6 +178,6 @@ impl Records {
 }
 
 fn read(path: &Path) -> Option<Record> {
-    let record: Record = serde_json::from_str(&files::read_text(path).ok()?).ok()?;
+    let record: Record = serde_json::from_str(&files::read_utf8(path).ok()?).ok()?;
     (record.version == VERSION && crate::cloud::is_plain_id(&record.volume)).then_some(record)
 }

@@ -200,7 +200,7 @@ impl Report {
             (None, _) if self.device.is_some() => line += ", not mounted",
             (None, _) => {}
         }
-        logging::printable(&line)
+        crate::text::printable(&line)
     }
 }
 

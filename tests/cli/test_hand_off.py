@@ -128,3 +128,22 @@ class TestEnvFile:
             node.run(*UP, "--env-file", "/srv/env", "--", "echo", "started").expect(1, "/srv/env").stdout
             == ""
         )
+
+
+def test_an_env_file_that_is_a_stream_or_a_link_stays_one(aws: Cloud, node: Ec2Node) -> None:
+    volume = aws.add_volume(TAGS)
+    node.sh("cp -a /dev/null /run/null; ln -s /proc/self/fd/1 /run/stdout; ln -s target /run/link")
+    node.run(*UP, "--env-file", "/run/null").ok()
+    assert f"VOLINIT_VOLUME_ID={volume.id}" in node.run(*UP, "--env-file", "/run/stdout").ok().stdout
+    node.run(*UP, "--env-file", "/run/link").ok()
+    assert volume.id in node.read("/run/target")
+    node.sh("test -c /run/null -a -L /run/stdout -a -L /run/link")
+
+
+def test_an_env_file_never_leads_to_a_disk_or_through_another_users_link(aws: Cloud, node: Ec2Node) -> None:
+    volume = aws.add_volume(TAGS)
+    node.sh("echo kept >/run/target; ln -s target /run/link; chown -h 65534 /run/link")
+    node.run(*UP, "--env-file", "/run/link").ok()
+    assert (node.read("/run/target"), volume.id in node.read("/run/link")) == ("kept\n", True)
+    node.sh('ln -s "$1" /run/disk', node.device(volume))
+    node.run(*UP, "--env-file", "/run/disk").expect(1, "block device")

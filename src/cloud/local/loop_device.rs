@@ -7,57 +7,59 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
-const SET_FD: u32 = 0x4C00;
-const CLEAR_FD: u32 = 0x4C01;
-const SET_CAPACITY: u32 = 0x4C07;
-const GET_FREE: u32 = 0x4C82;
+use linux_raw_sys::loop_device::{LOOP_CLR_FD, LOOP_CTL_GET_FREE, LOOP_SET_CAPACITY, LOOP_SET_FD};
+use nix::errno::Errno;
+
 /// Another program may take the free device first.
 const ATTEMPTS: usize = 64;
 
+nix::ioctl_none_bad!(get_free, LOOP_CTL_GET_FREE);
+nix::ioctl_write_int_bad!(set_fd, LOOP_SET_FD);
+nix::ioctl_none_bad!(clear_fd, LOOP_CLR_FD);
+nix::ioctl_none_bad!(set_capacity, LOOP_SET_CAPACITY);
+
 /// The loop device that shows `image`, whose path must be canonical.
 pub fn of(image: &Path) -> Option<PathBuf> {
-    let shows_image = |device: &fs::DirEntry| {
+    for device in fs::read_dir("/sys/block").ok()?.flatten() {
         let backing = fs::read_to_string(device.path().join("loop/backing_file"));
-        backing.is_ok_and(|backing| Path::new(backing.trim_end_matches('\n')) == image)
-    };
-    let device = fs::read_dir("/sys/block")
-        .ok()?
-        .flatten()
-        .find(shows_image)?;
-    Some(Path::new("/dev").join(device.file_name()))
+        if backing.is_ok_and(|backing| Path::new(backing.trim_end_matches('\n')) == image) {
+            return Some(Path::new("/dev").join(device.file_name()));
+        }
+    }
+    None
 }
 
 pub fn attach(image: &Path) -> io::Result<()> {
-    let (control, image) = (File::open("/dev/loop-control")?, open_writable(image)?);
+    let control = File::open("/dev/loop-control")?;
+    let image = open_writable(image)?;
     for _ in 0..ATTEMPTS {
-        let device = open_writable(Path::new(&format!(
-            "/dev/loop{}",
-            ioctl(&control, GET_FREE, 0)?
-        )))?;
-        match ioctl(&device, SET_FD, image.as_raw_fd()) {
-            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {}
-            done => return done.map(drop),
+        // SAFETY: the descriptor is open, and the request touches none of our memory.
+        let number = unsafe { get_free(control.as_raw_fd()) }?;
+        let device = open_writable(Path::new(&format!("/dev/loop{number}")))?;
+        // SAFETY: both descriptors are open, and the request touches none of our memory.
+        match unsafe { set_fd(device.as_raw_fd(), image.as_raw_fd()) } {
+            Ok(_) => return Ok(()),
+            Err(Errno::EBUSY) => {}
+            Err(errno) => return Err(errno.into()),
         }
     }
     Err(io::ErrorKind::ResourceBusy.into())
 }
 
 pub fn detach(device: &Path) -> io::Result<()> {
-    ioctl(&File::open(device)?, CLEAR_FD, 0).map(drop)
+    let device = File::open(device)?;
+    // SAFETY: the descriptor is open, and the request touches none of our memory.
+    unsafe { clear_fd(device.as_raw_fd()) }?;
+    Ok(())
 }
 
 pub fn adopt_new_size(device: &Path) -> io::Result<()> {
-    ioctl(&open_writable(device)?, SET_CAPACITY, 0).map(drop)
+    let device = open_writable(device)?;
+    // SAFETY: the descriptor is open, and the request touches none of our memory.
+    unsafe { set_capacity(device.as_raw_fd()) }?;
+    Ok(())
 }
 
 fn open_writable(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).open(path)
-}
-
-fn ioctl(file: &File, request: u32, argument: i32) -> io::Result<i32> {
-    // SAFETY: each of this file's requests takes a plain number, and touches none of our memory.
-    match unsafe { libc::ioctl(file.as_raw_fd(), request as _, libc::c_long::from(argument)) } {
-        -1 => Err(io::Error::last_os_error()),
-        result => Ok(result),
-    }
 }

@@ -76,15 +76,17 @@ impl Store {
     }
 
     pub fn read(&self, id: &str) -> io::Result<Option<Description>> {
-        let unreadable =
-            |cause: &dyn std::fmt::Display| io::Error::other(format!("{id}.json: {cause}"));
-        let Some(text) = files::read_text_if_present(&self.description(id)?)? else {
+        let Some(text) = files::if_present(files::read_utf8(&self.description(id)?))? else {
             return Ok(None);
         };
-        match serde_json::from_str::<Description>(&text).map_err(|cause| unreadable(&cause))? {
-            description if description.version == VERSION => Ok(Some(description)),
-            _ => Err(unreadable(&"a newer volinit wrote it")),
+        let description: Description = serde_json::from_str(&text)
+            .map_err(|cause| io::Error::other(format!("{id}.json: {cause}")))?;
+        if description.version != VERSION {
+            return Err(io::Error::other(format!(
+                "{id}.json: a newer volinit wrote it"
+            )));
         }
+        Ok(Some(description))
     }
 
     pub fn write(&self, id: &str, description: &Description) -> io::Result<()> {

@@ -10,6 +10,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
 
 use crate::cloud::http::Limits;
+use crate::files;
 
 /// A Cinder volume has at least 1 GiB, so a data volume is never read here, whatever its label.
 const PLAUSIBLE_BYTES: Range<u64> = (64 << 10)..(1 << 30);
@@ -53,7 +54,7 @@ fn probe(device: &Path) -> Option<&'static str> {
     // Without O_NONBLOCK, opening an empty CD drive waits for a disc.
     let mut file = OpenOptions::new()
         .read(true)
-        .custom_flags(libc::O_NONBLOCK)
+        .custom_flags(files::open_flags(OFlags::NONBLOCK))
         .open(device)
         .ok()?;
     file.seek(SeekFrom::End(0))

@@ -8,6 +8,7 @@ use crate::cloud::ini::{self, Dialect, Ini};
 use crate::cloud::{CloudSettings, env};
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::files;
+use crate::text::parse_bool;
 
 /// The parser may hold a whole `[...]` before it yields anything, at about 100 times its size.
 const MAX_YAML_BYTES: usize = 128 << 10;
@@ -256,7 +257,7 @@ fn find(variable: &str, stem: &str) -> Option<PathBuf> {
 }
 
 fn read_yaml(path: &Path) -> Result<Yaml> {
-    let text = files::read_text(path)
+    let text = files::read_edited(path)
         .or_exit(Exit::Usage, || format!("cannot read {}", path.display()))?;
     if text.len() > MAX_YAML_BYTES {
         return Err(Error::usage(format!(
@@ -268,11 +269,8 @@ fn read_yaml(path: &Path) -> Result<Yaml> {
 }
 
 fn boolean(key: &str, value: &str) -> Result<bool> {
-    match value.to_lowercase().as_str() {
-        "true" | "yes" | "on" | "1" => Ok(true),
-        "false" | "no" | "off" | "0" => Ok(false),
-        _ => Err(Error::usage(format!("{key} is {value:?}")).fix("Write true or false")),
-    }
+    parse_bool(value)
+        .ok_or_else(|| Error::usage(format!("{key} is {value:?}")).fix("Write true or false"))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -63,7 +63,6 @@ impl Yaml {
 /// Errors give the line's number and never its text, which may hold a secret.
 pub fn parse(text: &str) -> Result<Yaml> {
     let mut reader = Reader {
-        text,
         events: Parser::new_from_str(text),
         anchors: BTreeMap::new(),
         spent: 0,
@@ -88,7 +87,6 @@ pub fn parse(text: &str) -> Result<Yaml> {
 }
 
 struct Reader<'a> {
-    text: &'a str,
     events: Parser<'a, saphyr_parser::StrInput<'a>>,
     anchors: BTreeMap<usize, Yaml>,
     spent: usize,
@@ -104,20 +102,11 @@ impl<'a> Reader<'a> {
             }
             Some(Err(cause)) => {
                 self.line = cause.marker().line();
-                // The parser blames the value before a tab, not the tab's own line.
-                let mut near = self
-                    .text
-                    .lines()
-                    .enumerate()
-                    .skip(self.line.saturating_sub(1))
-                    .take(2);
-                let tabbed = near.find(|(_, line)| line.trim_start_matches(' ').starts_with('\t'));
-                let fix = if let Some((index, _)) = tabbed {
-                    self.line = index + 1;
-                    "Indent with spaces, not tabs"
-                } else {
-                    "Check the indentation, and quote a value that holds punctuation"
-                };
+                // The parser notices bad indentation at the end of the line before it.
+                let fix = format!(
+                    "Check it and line {}: indent with spaces and not tabs, and quote a value that holds punctuation",
+                    self.line + 1
+                );
                 // After a colon the parser quotes the input.
                 let why = cause.info().split(": ").next().unwrap_or_default();
                 Err(self.error(&format!("is not valid YAML ({why})")).fix(fix))

@@ -39,7 +39,7 @@ impl Marker {
         sector[..16].copy_from_slice(MAGIC);
         sector[16..20].copy_from_slice(&VERSION.to_le_bytes());
         sector[20..24].copy_from_slice(&u32::from(self.erased).to_le_bytes());
-        sector[24..40].copy_from_slice(&self.uuid.0);
+        sector[24..40].copy_from_slice(self.uuid.as_bytes());
         sector[40..44].copy_from_slice(&self.first_sector.to_le_bytes());
         sector[44..48].copy_from_slice(&(id.len() as u32).to_le_bytes());
         sector[ID_AT..][..id.len()].copy_from_slice(id);
@@ -62,7 +62,7 @@ impl Marker {
             volume_id: str::from_utf8(body[ID_AT..].get(..fields.le32(44) as usize)?)
                 .ok()?
                 .to_owned(),
-            uuid: Uuid(fields.bytes(24)),
+            uuid: Uuid::from_bytes(fields.bytes(24)),
             erased: fields.le32(20) & 1 != 0,
             first_sector: fields.le32(40),
         })
@@ -77,7 +77,7 @@ mod tests {
     fn a_marker_is_read_back_unless_any_bit_changed() {
         let marker = Marker {
             volume_id: "vol-1".into(),
-            uuid: Uuid([7; 16]),
+            uuid: Uuid::from_bytes([7; 16]),
             erased: true,
             first_sector: 9,
         };

@@ -8,6 +8,8 @@ pub mod traces;
 
 use std::fmt::{self, Display};
 
+pub use uuid::Uuid;
+
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
@@ -28,25 +30,6 @@ fn checksum_around(crc: &crc::Crc<u32>, bytes: &[u8], at: usize) -> Option<u32> 
     digest.update(&[0; 4]);
     digest.update(bytes.get(at + 4..)?);
     Some(digest.finalize())
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Uuid(pub [u8; 16]);
-
-impl Display for Uuid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().enumerate().try_for_each(|(index, byte)| {
-            write!(
-                f,
-                "{}{byte:02x}",
-                if matches!(index, 4 | 6 | 8 | 10) {
-                    "-"
-                } else {
-                    ""
-                }
-            )
-        })
-    }
 }
 
 /// A size or an offset, in the largest unit that leaves it readable.

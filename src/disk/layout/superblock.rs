@@ -121,7 +121,7 @@ fn ext4(bytes: &[u8]) -> Option<Superblock> {
     let interval = u64::from(sb.le32(0x44));
     let group_start = u64::from(sb.le16(0x5a)) * per_group + first_block;
     Some(Superblock {
-        uuid: Uuid(sb.bytes(0x68)),
+        uuid: Uuid::from_bytes(sb.bytes(0x68)),
         block_size,
         size_bytes: blocks.saturating_mul(block_size),
         health: checked(
@@ -170,7 +170,7 @@ fn xfs(bytes: &[u8]) -> Option<Superblock> {
                 .checked_mul(block_size)
         });
     Some(Superblock {
-        uuid: Uuid(sb.bytes(32)),
+        uuid: Uuid::from_bytes(sb.bytes(32)),
         block_size,
         size_bytes: sb.be64(8).saturating_mul(block_size),
         health: if sb.u8(126) != 0 {
@@ -200,7 +200,7 @@ fn btrfs(bytes: &[u8]) -> Option<Superblock> {
     // The kernel verifies the other kinds of checksum when it mounts.
     let good = sb.le16(0xc4) != CHECKSUM_IS_CRC32C || sb.le32(0) == crc32c(&bytes[32..4096]);
     Some(Superblock {
-        uuid: Uuid(sb.bytes(0x20)),
+        uuid: Uuid::from_bytes(sb.bytes(0x20)),
         block_size,
         size_bytes: sb.le64(0xd1),
         health: if finished {

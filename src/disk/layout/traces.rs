@@ -73,13 +73,17 @@ fn ext4_journal(superblock: &Superblock, ext4: &Ext4, read: Read<'_>) -> io::Res
 pub fn ext4_journal_was_used(header: &[u8], uuid: Uuid) -> bool {
     let header = Fields(header);
     let (sequence, start) = (header.be32(0x18), header.be32(0x1c));
-    header.be32(0) == 0xc03b_3998 && header.has(0x30, &uuid.0) && (sequence != 1 || start != 0)
+    header.be32(0) == 0xc03b_3998
+        && header.has(0x30, uuid.as_bytes())
+        && (sequence != 1 || start != 0)
 }
 
 /// mkfs writes one record, at block 0 of cycle 1. A mount that commits nothing adds only fillers of cycle 0.
 pub fn xfs_log_was_used(log: &[u8], uuid: Uuid) -> bool {
     const FIRST_RECORD: u64 = 1 << 32;
     log.chunks(512).map(Fields).any(|record| {
-        record.be32(0) == 0xfeed_babe && record.has(304, &uuid.0) && record.be64(16) > FIRST_RECORD
+        record.be32(0) == 0xfeed_babe
+            && record.has(304, uuid.as_bytes())
+            && record.be64(16) > FIRST_RECORD
     })
 }

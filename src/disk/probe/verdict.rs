@@ -182,7 +182,7 @@ mod tests {
             inode_percent: 25,
         };
         let superblock = Superblock {
-            uuid: Uuid([uuid; 16]),
+            uuid: Uuid::from_bytes([uuid; 16]),
             block_size: 4096,
             size_bytes: GIB,
             health: Health::Sound,
@@ -231,7 +231,7 @@ mod tests {
             let volume_id = if copied { "other" } else { "vol" }.into();
             let marker = Marker {
                 volume_id,
-                uuid: Uuid([1; 16]),
+                uuid: Uuid::from_bytes([1; 16]),
                 erased,
                 first_sector: 1,
             };

@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use crate::error::{Error, Exit};
-use crate::logging;
 
 /// What was checked. Scripts depend on the names.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -175,13 +174,13 @@ impl Findings {
             let (status, topic) = (finding.status.name(), finding.topic.name());
             lines.push(format!(
                 "{status:9}  {topic:12}  {volume}{}",
-                logging::printable(&finding.message)
+                crate::text::printable(&finding.message)
             ));
             lines.extend(
                 finding
                     .fix
                     .iter()
-                    .map(|fix| format!("{:25}fix: {}", "", logging::printable(fix))),
+                    .map(|fix| format!("{:25}fix: {}", "", crate::text::printable(fix))),
             );
         }
         let count = |status| {

@@ -10,7 +10,7 @@ use crate::clock::{Took, jitter};
 use crate::cloud::{AttachmentState, Cloud, CloudError, DeviceHint, Fault, Volume, VolumeState};
 use crate::config::Selector;
 use crate::error::{Error, Exit, Result};
-use crate::logging::Waiting;
+use crate::logging::WaitLog;
 
 /// Most attachments end within 4 s, and then cost no further call.
 const CHECK_INTERVAL: Duration = Duration::from_secs(6);
@@ -72,7 +72,7 @@ impl<'a> Pursuit<'a> {
     }
 
     pub fn run<H: Host>(&mut self, host: &mut H) -> Result<Outcome<H::Device>> {
-        let mut waiting = Waiting::default();
+        let mut waiting = WaitLog::default();
         let by_serial = self.cloud.provider.shows_serials() && !self.selector.trust_device_path;
         let mut is_news = true;
         loop {

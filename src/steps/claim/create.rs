@@ -10,7 +10,6 @@ use crate::cloud::{
 };
 use crate::config::{LATEST, VolumeSpec};
 use crate::error::{Error, Exit, Result};
-use crate::files;
 
 /// How often one selector's volume can be deleted and made again while the cloud remembers tokens.
 const MAX_GENERATIONS: u32 = 200;
@@ -93,7 +92,7 @@ impl Creation {
             let zone = request.zone.as_deref().unwrap_or_default();
             request.token = format!(
                 "volinit-{}-{}",
-                files::fingerprint(&[&purpose, zone]),
+                crate::text::fingerprint(&[&purpose, zone]),
                 self.generation.1
             );
             let began = cloud.now();

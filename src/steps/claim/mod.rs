@@ -21,7 +21,7 @@ use crate::clock::Timings;
 use crate::cloud::{Attachment, Cloud, DeviceHint, TagFilter, Volume, VolumeState};
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
-use crate::logging::Waiting;
+use crate::logging::WaitLog;
 
 /// A holder that is shutting down lets go within this time, so it is watched more closely.
 const EAGER_FOR: Duration = Duration::from_secs(120);
@@ -305,7 +305,7 @@ pub fn with_failure_reason(cloud: Cloud<'_>, volume: &Volume, error: Error) -> E
 pub struct Patience<'a> {
     cloud: Cloud<'a>,
     began: Instant,
-    waiting: Waiting,
+    waiting: WaitLog,
 }
 
 impl<'a> Patience<'a> {
@@ -313,7 +313,7 @@ impl<'a> Patience<'a> {
         Self {
             cloud,
             began: cloud.now(),
-            waiting: Waiting::default(),
+            waiting: WaitLog::default(),
         }
     }
 

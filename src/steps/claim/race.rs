@@ -4,7 +4,6 @@
 //! is still pending and not attached can lose, and only to a twin that was made for the same purpose.
 
 use crate::cloud::{TagFilter, Volume};
-use crate::files;
 
 /// `pending:PURPOSE` or `settled:PURPOSE`.
 pub const CREATE_TAG: &str = "volinit:create";
@@ -23,7 +22,7 @@ pub fn purpose(tags: &[TagFilter], slot: Option<u32>) -> String {
         .into_iter()
         .flat_map(|(key, value)| [key, value])
         .chain([slot.as_str()]);
-    files::fingerprint(&parts.collect::<Vec<_>>())
+    crate::text::fingerprint(&parts.collect::<Vec<_>>())
 }
 
 pub fn slot(volume: &Volume) -> Option<u32> {

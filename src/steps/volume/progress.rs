@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::cloud::{Cloud, env};
 use crate::error::Result;
-use crate::logging::{self, Waiting};
+use crate::logging::WaitLog;
 use crate::steps::claim::Wait;
 
 const FIRST_POLL: Duration = Duration::from_millis(200);
@@ -19,7 +19,7 @@ pub struct Progress<'a> {
     cloud: Cloud<'a>,
     began: Instant,
     poll: Duration,
-    waiting: Waiting,
+    waiting: WaitLog,
 }
 
 impl<'a> Progress<'a> {
@@ -28,7 +28,7 @@ impl<'a> Progress<'a> {
             cloud,
             began: cloud.now(),
             poll: FIRST_POLL,
-            waiting: Waiting::default(),
+            waiting: WaitLog::default(),
         }
     }
 
@@ -40,7 +40,10 @@ impl<'a> Progress<'a> {
     pub fn wait(&mut self, wait: Wait) -> Result<()> {
         let is_watched = stderr().is_terminal() && env("TERM").is_none_or(|kind| kind != "dumb");
         if is_watched && log::log_enabled!(log::Level::Info) {
-            let (reason, seconds) = (logging::printable(&wait.reason), self.elapsed().as_secs());
+            let (reason, seconds) = (
+                crate::text::printable(&wait.reason),
+                self.elapsed().as_secs(),
+            );
             let _ = write!(
                 stderr(),
                 "{NO_WRAP}[{}:{:02}] {reason}{WRAP}",

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 use serde_json::{Value, json};
 
 use crate::cloud::{Cloud, Volume};
-use crate::logging::printable;
 use crate::steps::report::volume_json;
+use crate::text::printable;
 
 /// What a command prints.
 pub struct Shown {

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use super::{descriptive, this_node};
 use crate::cloud::{Cloud, InstanceQuery, TagFilter, Tags};
 use crate::error::{Error, Exit, Result};
-use crate::files;
 use crate::steps::claim::kops;
 
 pub const AUTO: &str = "auto";
@@ -65,7 +64,7 @@ fn among_instances(cloud: Cloud<'_>, tags: &Tags) -> Result<String> {
     let seed = format!("{:?}", descriptive(tags));
     let zone = zones
         .into_iter()
-        .min_by_key(|zone| files::fingerprint(&[&seed, zone]))
+        .min_by_key(|zone| crate::text::fingerprint(&[&seed, zone]))
         .ok_or_else(|| {
             Error::new(
                 Exit::NoMatch,

@@ -8,10 +8,10 @@ use volinit::boot::handoff;
 use volinit::cloud::aws::{endpoint, query::Query};
 use volinit::cloud::{Attachment, TagFilter, Tags, Volume};
 use volinit::config::{VolumeSpec, values};
-use volinit::logging::printable;
 use volinit::steps::claim::kops::{self, Membership};
 use volinit::steps::claim::race;
 use volinit::steps::report::Report;
+use volinit::text::printable;
 
 pub fn check(text: &str) -> bool {
     assert!(!printable(text).contains(char::is_control));

@@ -3,7 +3,6 @@
 use super::RESUME;
 use crate::cloud::{Cloud, NewVolume, Snapshot, TagFilter, Volume, VolumeOptions, VolumeState};
 use crate::error::{Exit, Result};
-use crate::files;
 use crate::steps::claim::move_tags::{STAGE_TAG, Stage};
 use crate::steps::claim::{Made, Wait};
 use crate::steps::volume::delete::delete_when_free;
@@ -41,7 +40,10 @@ pub fn make(
 ) -> Result<Volume> {
     let mut request = request(source, zone);
     request.options.from_snapshot = Some(snapshot.into());
-    request.token = format!("volinit-move-{}", files::fingerprint(&[snapshot, zone]));
+    request.token = format!(
+        "volinit-move-{}",
+        crate::text::fingerprint(&[snapshot, zone])
+    );
     let sender = if cloud.provider.has_create_tokens() {
         cloud
     } else {
