@@ -8,6 +8,7 @@ import pytest
 
 from support import wait_until
 from support.aws import ALWAYS, Call, Cloud, Ec2Node
+from support.aws.attachments import finish_attach
 from support.aws.hypervisor import link_name
 from support.usual import BRIEFLY, DATA, FILES, TAGS, UP
 
@@ -36,8 +37,17 @@ class TestCallCounts:
 
     def test_the_device_is_proof_enough_when_the_api_goes_away(self, aws: Cloud, node: Ec2Node) -> None:
         volume = aws.add_volume(TAGS)
-        aws.on("AttachVolume").after(lambda _: aws.on("*", times=ALWAYS).error("Unavailable"))
-        aws.delays.attach = 1
+        aws.delays.attach = math.inf
+
+        def plug() -> None:
+            finish_attach(aws, volume, volume.attachments[0])
+
+        def go_away(_: Call) -> None:
+            # The device comes only after volinit has asked about it in vain.
+            aws.on("*").before(lambda _: aws.later(1, plug))
+            aws.on("*", times=ALWAYS).error("Unavailable")
+
+        aws.on("AttachVolume").after(go_away)
         node.run(*UP).ok()
         assert node.has_mounted(volume, DATA)
 

@@ -171,7 +171,10 @@ def test_a_quota_is_reported(aws: Cloud, node: Ec2Node) -> None:
 
 
 def test_a_quota_error_for_a_volume_that_was_made_is_seen_through(aws: Cloud, node: Ec2Node) -> None:
+    # volinit asks again only while no list shows the volume.
+    lag = aws.on("DescribeVolumes", times=ALWAYS).stale()
     aws.on("CreateVolume").drop(applied=True)
+    aws.on("CreateVolume", skip=1).before(lambda _: lag.remove())
     aws.on("CreateVolume", times=ALWAYS, skip=1).error("VolumeLimitExceeded")
     node.run(*UP, *CREATE).ok()
     assert len(aws.volumes) == 1

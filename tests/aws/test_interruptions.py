@@ -12,7 +12,8 @@ from support.usual import CREATE, DATA, DOWN, FILES, TAGS, UP
 
 def kill_at_call(aws: Cloud, node: Ec2Node, number: int, *args: str) -> bool:
     """Kills volinit once its call of this number has taken effect. False if it finished first."""
-    fault = aws.on("*", skip=number, instance=node.instance).hang(applied=True)
+    # In a loop's last round, volinit finishes before this call.
+    fault = aws.on("*", skip=number, instance=node.instance).hang(applied=True).may_stay_unused()
     run = node.start(*args)
     wait_until(
         lambda: not run.running or any(call.error == "fault" for call in aws.calls("*", node.instance)), "it"

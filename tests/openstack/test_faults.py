@@ -63,7 +63,10 @@ def test_a_spoiled_list_is_never_taken_for_an_empty_one(
     cloud: Cloud, node: Server, reply: Reply, fact: str
 ) -> None:
     cloud.proxy.on(LIST, reply, 2)
-    cloud.proxy.on(LIST, Reply(400), ALWAYS)
+    end_of_retries = cloud.proxy.on(LIST, Reply(400), ALWAYS)
+    if fact != "not JSON":
+        # volinit does not retry these replies, so here the rule is only a tripwire.
+        end_of_retries.may_stay_unused()
     node.run("up", *cloud.selector, *CREATING).expect(5, fact)
     assert not cloud.proxy.calls(CREATE) + cloud.proxy.calls(".*elsewhere")
 

@@ -48,6 +48,8 @@ def interrupt(
     result = run.kill()
     for rule in rules:
         rule.remove()
+        # In a loop's last round, the move ends before this call.
+        rule.may_stay_unused()
     assert served.is_set() or result.ok()
     return served.is_set()
 
@@ -119,7 +121,8 @@ def test_an_attachment_meanwhile_calls_it_off(aws: Cloud, laptop: Node, when: st
     source, holder = aws.add_volume(TAGS), aws.add_instance()
 
     def attach(_: object) -> None:
-        aws.on("DescribeVolumes", times=stale_reads).stale()
+        if stale_reads:
+            aws.on("DescribeVolumes", times=stale_reads).stale()
         aws.attach(source, holder)
 
     aws.on(when, skip=int(when == "DeleteTags")).after(attach)
@@ -141,13 +144,17 @@ def test_a_node_that_comes_and_goes_during_the_snapshot_calls_it_off(aws: Cloud,
 
 def test_stale_reads_do_not_redo_a_finished_move(aws: Cloud, laptop: Node) -> None:
     source = aws.add_volume(TAGS)
-    before_the_end = aws.on("DescribeVolumes", times=0)
-    aws.on("CreateTags", skip=4).before(lambda _: before_the_end.stale())
+    views = []
+    aws.on("CreateTags", skip=4).before(lambda _: views.append(aws.view()))
     laptop.run(*move(source)).ok()
-    [copy] = candidates(aws)
-    for skip in range(4):
-        assert before_the_end.effect
-        aws.on("DescribeVolumes", skip=skip, times=2).do(before_the_end.effect)
+    [copy], [before_the_end] = candidates(aws), views
+
+    earlier_reads = len(aws.calls("DescribeVolumes"))
+    assert laptop.run(*move(source)).ok().stdout.strip() == copy.id
+    reads = len(aws.calls("DescribeVolumes")) - earlier_reads
+    assert reads > 0
+    for skip in range(reads):
+        aws.on("DescribeVolumes", skip=skip, times=2).stale(before_the_end)
         assert laptop.run(*move(source)).ok().stdout.strip() == copy.id
     assert (live(aws), len(aws.snapshots)) == ([source, copy], 1)
 

@@ -102,6 +102,7 @@ class Cloud:
         self,
         tags: Mapping[str, str] | None = None,
         *,
+        id: str | None = None,
         zone: str | None = None,
         hypervisor: Hypervisor | None = None,
         root_tags: Mapping[str, str] | None = None,
@@ -113,7 +114,7 @@ class Cloud:
         with self.lock:
             high, low = divmod(len(self.resources.instances), 200)
             instance = Instance(
-                id=self.new_id("i"),
+                id=id or self.new_id("i"),
                 zone=zone or self.zones[0],
                 tags=dict(tags or {}),
                 private_ip=f"10.1.{high}.{low + 10}",
@@ -137,6 +138,7 @@ class Cloud:
         self,
         tags: Mapping[str, str] | None = None,
         *,
+        id: str | None = None,
         zone: str | None = None,
         size: int = 1,
         fs: str | None = None,
@@ -145,7 +147,7 @@ class Cloud:
         **fields: Any,
     ) -> Volume:
         """Blank, or with a file system (ext4 if only `files` are given). `fields` are those of `Volume`."""
-        id = self.new_id("vol")
+        id = id or self.new_id("vol")
         if fields.get("type", "gp3") == "gp3":
             fields = {"iops": 3000, "throughput": 125, **fields}
         volume = Volume(
@@ -164,9 +166,11 @@ class Cloud:
             self.resources.volumes[id] = volume
         return volume
 
-    def add_snapshot(self, volume: Volume, tags: Mapping[str, str] | None = None, **fields: Any) -> Snapshot:
+    def add_snapshot(
+        self, volume: Volume, tags: Mapping[str, str] | None = None, *, id: str | None = None, **fields: Any
+    ) -> Snapshot:
         """A snapshot of what has reached the volume's image. `fields` are those of `Snapshot`."""
-        id = self.new_id("snap")
+        id = id or self.new_id("snap")
         fields = {"started": self.now(), "encrypted": volume.encrypted, "kms_key": volume.kms_key, **fields}
         snapshot = Snapshot(id, volume.id, volume.size, dict(tags or {}), file=self.directory / id, **fields)
         if volume.file.exists():
@@ -285,6 +289,11 @@ class Cloud:
     @property
     def snapshots(self) -> list[Snapshot]:
         return list(self.resources.snapshots.values())
+
+    def view(self) -> Resources:
+        """A copy of the account that no later change reaches."""
+        with self.lock:
+            return self.resources.frozen()
 
     def attached_to(self, instance: Instance) -> list[Volume]:
         return [volume for volume in self.volumes if instance in volume.holders]

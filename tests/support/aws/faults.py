@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from support.aws.model import Instance
+from support.aws.model import Instance, Resources
 from support.aws.wire import ApiError, Call, failure
 from support.server import Reply
 
@@ -116,10 +116,9 @@ class Rule:
 
         return self.do(lambda _, proceed: Reply(raw=slowly(proceed())))
 
-    def stale(self) -> Rule:
-        """Answers from the state as it is now, whatever happens later."""
-        with self._cloud.lock:
-            view = self._cloud.resources.frozen()
+    def stale(self, view: Resources | None = None) -> Rule:
+        """Answers from the state as it is now, or from an earlier `Cloud.view`, whatever happens later."""
+        view = view or self._cloud.view()
         return self.before(lambda call: setattr(call, "view", view))
 
     def before(self, callback: Callable[[Call], object]) -> Rule:

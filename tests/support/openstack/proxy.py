@@ -5,6 +5,7 @@ import ssl
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 from support.openstack import config
 from support.openstack.client import exchange
@@ -38,6 +39,12 @@ class Rule:
     fault: Fault
     times: int
     hits: int = 0
+    must_fire: bool = True
+
+    def may_stay_unused(self) -> Self:
+        """For a rule that is no fault, or that the scenario need not reach. Others must fire."""
+        self.must_fire = False
+        return self
 
 
 def lose_reply(forward: Callable[[], Reply]) -> Reply:
@@ -76,7 +83,7 @@ class Proxy:
         return [line for line in self._log if re.match(pattern, line)]
 
     def unfired_rules(self) -> list[str]:
-        return [rule.pattern for rule in self._rules if not rule.hits]
+        return [rule.pattern for rule in self._rules if rule.must_fire and not rule.hits]
 
     def close(self) -> None:
         for server in self._servers:
