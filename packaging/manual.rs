@@ -25,12 +25,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     for (shell, path) in COMPLETIONS {
         clap_complete::generate(
             shell,
-            &mut volinit::cli::command(),
+            &mut volinit::testing::command(),
             "volinit",
             &mut create(&share.join(path))?,
         );
     }
-    let mut command = volinit::cli::command().disable_help_subcommand(true);
+    let mut command = volinit::testing::command().disable_help_subcommand(true);
     command.build();
     Ok(write_pages(&command, &share.join("man/man8"))?)
 }

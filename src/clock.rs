@@ -9,6 +9,7 @@ pub trait Clock: Sync {
     fn sleep(&self, pause: Duration);
 }
 
+/// The real clock.
 pub struct SystemClock;
 
 impl Clock for SystemClock {
@@ -21,8 +22,8 @@ impl Clock for SystemClock {
     }
 }
 
-/// The default is never.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// When waiting must end, which may be never.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Deadline(Option<Instant>);
 
 impl Deadline {
@@ -33,8 +34,10 @@ impl Deadline {
     }
 
     pub fn left(self, now: Instant) -> Duration {
-        self.0
-            .map_or(Duration::MAX, |end| end.saturating_duration_since(now))
+        match self.0 {
+            Some(end) => end.saturating_duration_since(now),
+            None => Duration::MAX,
+        }
     }
 
     pub fn passed(self, now: Instant) -> bool {

@@ -23,6 +23,7 @@ pub enum Exit {
     CommandNotFound = 127,
 }
 
+/// A failure as the user sees it: what went wrong, what to do about it, and the exit code.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     pub exit: Exit,
@@ -85,6 +86,7 @@ impl Display for Error {
 
 impl std::error::Error for Error {}
 
+/// Turns another library's error into an [`Error`] that says what was tried.
 pub trait OrExit<T> {
     /// Turns a low-level error into "`action`: cause".
     fn or_exit(self, exit: Exit, action: impl FnOnce() -> String) -> Result<T>;

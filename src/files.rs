@@ -168,22 +168,40 @@ pub struct Lock {
     _file: File,
 }
 
+/// Why a lock was not taken.
+pub enum LockError {
+    /// Another run or thread holds it.
+    Held,
+    /// Its file cannot be made or locked.
+    Unusable(io::Error),
+}
+
+impl LockError {
+    pub fn is_held(&self) -> bool {
+        matches!(self, Self::Held)
+    }
+}
+
 impl Lock {
-    /// `None` while another run or thread holds it. `name` may be any text.
-    pub fn try_take(name: &str) -> io::Result<Option<Self>> {
+    /// Takes the lock without waiting. `name` may be any text.
+    pub fn try_take(name: &str) -> Result<Self, LockError> {
+        let file = Self::open(name).map_err(LockError::Unusable)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Self { _file: file }),
+            Err(TryLockError::WouldBlock) => Err(LockError::Held),
+            Err(TryLockError::Error(cause)) => Err(LockError::Unusable(cause)),
+        }
+    }
+
+    fn open(name: &str) -> io::Result<File> {
         fs::create_dir_all(RUN_DIR)?;
         let file_name: String = form_urlencoded::byte_serialize(name.as_bytes()).collect();
         let path = Path::new(RUN_DIR).join(file_name + ".lock");
-        let file = OpenOptions::new()
+        OpenOptions::new()
             .append(true)
             .create(true)
             .mode(0o600)
-            .open(path)?;
-        match file.try_lock() {
-            Ok(()) => Ok(Some(Self { _file: file })),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
+            .open(path)
     }
 
     /// Says that a run goes on without a lock, because the lock's file could not be made.

@@ -1,14 +1,44 @@
-//! The parts of the `volinit` binary. Its command line is the stable interface; this API is not.
+//! The `volinit` binary. Its command line is the stable interface; ARCHITECTURE.md is the map of this code.
 
-pub mod boot;
-pub mod cli;
-pub mod clock;
-pub mod cloud;
-pub mod config;
-pub mod disk;
-pub mod error;
-pub mod files;
-pub mod logging;
-pub mod metrics;
-pub mod steps;
-pub mod text;
+// A build for one cloud leaves unused some of what all clouds share.
+#![cfg_attr(
+    not(all(feature = "aws", feature = "openstack")),
+    allow(dead_code, unused_imports)
+)]
+
+mod acquire;
+mod boot;
+mod cli;
+mod clock;
+mod cloud;
+mod commands;
+mod config;
+mod context;
+mod disk;
+mod error;
+mod files;
+mod identity;
+mod logging;
+mod metrics;
+mod state;
+#[doc(hidden)]
+pub mod testing;
+mod text;
+mod wait;
+
+use std::process::ExitCode;
+
+use boot::pid1;
+
+/// Runs the command line, or as the machine's first process, the boot.
+pub fn main() -> ExitCode {
+    if !pid1::is_init() {
+        return cli::main();
+    }
+    pid1::halt_on_panic();
+    if !cli::names_a_command() {
+        pid1::run();
+    }
+    cli::main();
+    pid1::halt()
+}

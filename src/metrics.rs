@@ -1,8 +1,7 @@
 //! `--metrics-file`: what one run took, in Prometheus' text format.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
@@ -50,22 +49,96 @@ const ENDED: Gauge = Gauge {
     help: "When the run ended.",
 };
 
-struct Run {
-    file: PathBuf,
-    began: Instant,
-    /// By their labels.
-    samples: BTreeMap<Gauge, BTreeMap<String, f64>>,
+/// The requests of one kind that this process has sent.
+#[derive(Clone, Copy, Default)]
+struct CallTotals {
+    calls: u32,
+    errors: u32,
+    time: Duration,
+    slowest: Duration,
 }
 
-static CURRENT: Mutex<Option<Run>> = Mutex::new(None);
+/// By action. Requests are sent from deep inside each provider, so this is the one global.
+static CALLS_SENT: Mutex<BTreeMap<String, CallTotals>> = Mutex::new(BTreeMap::new());
 
-impl Run {
-    fn sample(&mut self, gauge: Gauge, labels: &[(&str, &str)]) -> &mut f64 {
-        let escape = |text: &str| {
-            text.replace('\\', r"\\")
-                .replace('"', "\\\"")
-                .replace('\n', r"\n")
+pub fn count_call(action: &str, took: Duration, failed: bool) {
+    let mut all = CALLS_SENT.lock().unwrap_or_else(PoisonError::into_inner);
+    let totals = all.entry(action.to_owned()).or_default();
+    totals.calls += 1;
+    totals.errors += u32::from(failed);
+    totals.time += took;
+    totals.slowest = totals.slowest.max(took);
+}
+
+/// One run's figures, and the file that they go to.
+pub struct Metrics {
+    file: Option<PathBuf>,
+    began: Instant,
+    samples: Samples,
+}
+
+impl Metrics {
+    /// Without a `file`, nothing is written.
+    pub fn start(file: Option<PathBuf>) -> Self {
+        Self {
+            file,
+            began: Instant::now(),
+            samples: Samples::default(),
+        }
+    }
+
+    pub fn add_steps(&mut self, volume: &str, timings: &Timings) {
+        for (step, took) in &timings.steps {
+            self.samples.add(
+                STEP,
+                &[("volume", volume), ("step", step)],
+                took.as_secs_f64(),
+            );
+        }
+    }
+
+    /// A failure is a warning: metrics must not stop a boot.
+    pub fn write(&self, failure: Option<Exit>) {
+        let Some(file) = &self.file else { return };
+        let mut samples = self.samples.clone();
+        for (action, totals) in CALLS_SENT
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+        {
+            let labels = [("action", action.as_str())];
+            samples.add(CALLS, &labels, totals.calls.into());
+            samples.add(ERRORS, &labels, totals.errors.into());
+            samples.add(LATENCY, &labels, totals.time.as_secs_f64());
+            samples.add(SLOWEST, &labels, totals.slowest.as_secs_f64());
+        }
+        let exit_code = match failure {
+            Some(exit) => exit as u8,
+            None => 0,
         };
+        samples.add(EXIT, &[], exit_code.into());
+        samples.add(RUN, &[], self.began.elapsed().as_secs_f64());
+        samples.add(
+            ENDED,
+            &[],
+            UNIX_EPOCH
+                .elapsed()
+                .unwrap_or_default()
+                .as_secs_f64()
+                .floor(),
+        );
+        if let Err(cause) = files::write_atomically(file, samples.to_text().as_bytes()) {
+            log::warn!("cannot write the metrics to {}: {cause}", file.display());
+        }
+    }
+}
+
+/// Each gauge's values, by their labels as they are written.
+#[derive(Clone, Default)]
+struct Samples(BTreeMap<Gauge, BTreeMap<String, f64>>);
+
+impl Samples {
+    fn add(&mut self, gauge: Gauge, labels: &[(&str, &str)], value: f64) {
         let pairs: Vec<_> = labels
             .iter()
             .map(|(name, value)| format!("{name}=\"{}\"", escape(value)))
@@ -75,85 +148,24 @@ impl Run {
         } else {
             format!("{{{}}}", pairs.join(","))
         };
-        self.samples
-            .entry(gauge)
-            .or_default()
-            .entry(labels)
-            .or_default()
+        *self.0.entry(gauge).or_default().entry(labels).or_default() += value;
     }
 
-    fn text(&self) -> String {
+    fn to_text(&self) -> String {
         let mut text = String::new();
-        for (Gauge { name, help }, samples) in &self.samples {
-            let _ = writeln!(
-                text,
-                "# HELP volinit_{name} {help}\n# TYPE volinit_{name} gauge"
-            );
+        for (Gauge { name, help }, samples) in &self.0 {
+            text += &format!("# HELP volinit_{name} {help}\n# TYPE volinit_{name} gauge\n");
             for (labels, value) in samples {
-                let _ = writeln!(
-                    text,
-                    "volinit_{name}{labels} {}",
-                    (value * 1e6).round() / 1e6
-                );
+                text += &format!("volinit_{name}{labels} {}\n", (value * 1e6).round() / 1e6);
             }
         }
         text
     }
 }
 
-fn update(change: &dyn Fn(&mut Run)) {
-    CURRENT
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .iter_mut()
-        .for_each(change);
-}
-
-/// Without a `file`, nothing is counted.
-pub fn start(file: Option<&Path>) {
-    let run = file.map(|file| Run {
-        file: file.into(),
-        began: Instant::now(),
-        samples: BTreeMap::new(),
-    });
-    *CURRENT.lock().unwrap_or_else(PoisonError::into_inner) = run;
-}
-
-pub fn count_call(action: &str, took: Duration, failed: bool) {
-    update(&|run| {
-        let labels = [("action", action)];
-        *run.sample(CALLS, &labels) += 1.0;
-        *run.sample(ERRORS, &labels) += f64::from(failed);
-        *run.sample(LATENCY, &labels) += took.as_secs_f64();
-        let slowest = run.sample(SLOWEST, &labels);
-        *slowest = slowest.max(took.as_secs_f64());
-    });
-}
-
-pub fn count_steps(volume: &str, timings: &Timings) {
-    for (step, took) in &timings.steps {
-        update(&|run| {
-            *run.sample(STEP, &[("volume", volume), ("step", step)]) += took.as_secs_f64()
-        });
-    }
-}
-
-/// Writes the file. A failure is a warning: metrics must not stop a boot.
-pub fn finish(failure: Option<Exit>) {
-    update(&|run| {
-        *run.sample(RUN, &[]) = run.began.elapsed().as_secs_f64();
-        *run.sample(EXIT, &[]) = failure.map_or(0.0, |exit| f64::from(exit as u8));
-        *run.sample(ENDED, &[]) = UNIX_EPOCH
-            .elapsed()
-            .unwrap_or_default()
-            .as_secs_f64()
-            .floor();
-        let written = files::write_atomically(&run.file, run.text().as_bytes());
-        written.unwrap_or_else(|cause| {
-            log::warn!(
-                "cannot write the metrics to {}: {cause}",
-                run.file.display()
-            )
-        });
-    });
+fn escape(label: &str) -> String {
+    label
+        .replace('\\', r"\\")
+        .replace('"', "\\\"")
+        .replace('\n', r"\n")
 }

@@ -35,6 +35,12 @@ pub fn fingerprint(parts: &[&str]) -> String {
         .collect()
 }
 
+/// Whether `text` has only ASCII letters and digits, and characters of `others`.
+pub fn is_alphanumeric_or(text: &str, others: &str) -> bool {
+    text.chars()
+        .all(|character| character.is_ascii_alphanumeric() || others.contains(character))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

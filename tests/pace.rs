@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use volinit::clock::{Clock, Deadline};
-use volinit::cloud::{Cloud, CloudError, CloudSettings, Fault, Pace, ProviderKind};
+use volinit::testing::cloud::{Cloud, CloudError, CloudSettings, Fault, Pace, registry};
+use volinit::testing::{Clock, Deadline};
 
 struct Stopwatch(Mutex<Instant>);
 
@@ -21,9 +21,11 @@ impl Clock for Stopwatch {
 
 /// How long another thread's call is held back after each of five calls that fail with `fault`.
 fn delays_after(fault: Fault) -> Vec<Duration> {
-    let provider = ProviderKind::Local
-        .open(&CloudSettings::default(), Path::new("/nonexistent"))
-        .unwrap();
+    let provider = (registry::named("local").unwrap().open)(
+        &CloudSettings::default(),
+        Path::new("/nonexistent"),
+    )
+    .unwrap();
     let (clock, pace) = (Stopwatch(Mutex::new(Instant::now())), Pace::default());
     let cloud = Cloud::new(&*provider, &clock, &pace, Deadline::NEVER);
     let round = |_| {

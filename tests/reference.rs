@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use volinit::config::volume_settings;
+use volinit::testing::config::volume_settings;
 
 #[test]
 fn the_keys_that_have_no_flag_are_the_ones_explained() {

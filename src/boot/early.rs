@@ -3,14 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::slice;
 
+use super::units;
 use super::writable::Writable;
-use super::{handoff, units};
+use crate::commands::up::{HandOff, Successor, preflight};
 use crate::config::cmdline::Cmdline;
-use crate::config::{Config, VolumeSpec};
+use crate::config::{Config, Globals, VolumeSpec};
+use crate::context::Context;
 use crate::disk::fstab;
 use crate::error::{Error, Exit, OrExit, Result};
-use crate::steps::{self, Context};
-use crate::{files, metrics};
+use crate::metrics::Metrics;
+use crate::{commands, files};
 
 /// An initramfs hands this directory over to the real root.
 const RUN: &str = "/run";
@@ -19,26 +21,52 @@ const RUNTIME_UNIT_DIR: &str = "/run/systemd/system";
 /// Brings up the volumes of `config` and of the kernel command line. Only an optional one may fail.
 pub fn up(mut config: Config, cmdline: &Cmdline, root: Option<&Path>) -> Result<()> {
     cmdline.add_to(&mut config)?;
+    // Dropped last, so that the metrics can still be written to the new root.
+    let _writable = root.and_then(Writable::make);
+    let mut metrics = Metrics::start(
+        config
+            .globals
+            .metrics_file
+            .clone()
+            .map(|file| lasting(file, root)),
+    );
+    let result = volumes(&config, root)
+        .and_then(|specs| bring_up(&config.globals, specs, root, &mut metrics));
+    metrics.write(result.as_ref().err().map(|error| error.exit));
+    result
+}
+
+/// Where `file` must be written for the booted system to find it.
+fn lasting(file: PathBuf, root: Option<&Path>) -> PathBuf {
+    if file.starts_with(RUN) {
+        file
+    } else {
+        files::under(root, &file)
+    }
+}
+
+fn volumes(config: &Config, root: Option<&Path>) -> Result<Vec<VolumeSpec>> {
     let mut specs = config.volumes()?;
     if specs.is_empty() {
-        return Err(Error::usage("no volume is configured")
-            .fix("Describe one in /etc/volinit.toml, or with volinit.tag=KEY=VALUE volinit.mount=DIR for the kernel"));
+        let fix = "Describe one in /etc/volinit.toml, or with volinit.tag=KEY=VALUE volinit.mount=DIR for the kernel";
+        return Err(Error::usage("no volume is configured").fix(fix));
     }
-    let lasting = |file: PathBuf| {
-        if file.starts_with(RUN) {
-            file
-        } else {
-            files::under(root, &file)
-        }
-    };
     for spec in &mut specs {
-        guard_dependants(spec)?;
-        spec.env_file = spec.env_file.take().map(lasting);
+        spec.env_file = spec.env_file.take().map(|file| lasting(file, root));
     }
-    metrics::start(config.globals.metrics_file.clone().map(lasting).as_deref());
+    Ok(specs)
+}
 
-    let _writable = root.and_then(Writable::make);
-    let context = match Context::new(&config.globals, root) {
+fn bring_up(
+    globals: &Globals,
+    specs: Vec<VolumeSpec>,
+    root: Option<&Path>,
+    metrics: &mut Metrics,
+) -> Result<()> {
+    for spec in &specs {
+        guard_dependants(spec)?;
+    }
+    let context = match Context::new(globals, root) {
         Ok(context) => context,
         Err(error) => {
             return specs
@@ -48,42 +76,31 @@ pub fn up(mut config: Config, cmdline: &Cmdline, root: Option<&Path>) -> Result<
     };
     let mut ready = Vec::new();
     for spec in specs {
-        let uncovered = spec
-            .targets()
-            .try_for_each(|target| fstab::check_not_covered_later(target, root));
-        match uncovered.and_then(|()| steps::preflight(&context, slice::from_ref(&spec))) {
+        match check_settings(&context, &spec) {
             Ok(()) => ready.push(spec),
             Err(error) => excuse(&spec, error)?,
         }
     }
-    let reports = steps::up(&context, &ready)?;
-    // Now, while the new root can still be written.
-    metrics::finish(
-        reports
-            .iter()
-            .filter(|it| !it.optional)
-            .find_map(|it| Some(it.error.as_ref()?.exit)),
-    );
-    metrics::start(None);
-    handoff::write_env_files(&reports)?;
-
-    // Each cause is in the log already.
-    for report in &reports {
-        let (Some(error), name) = (&report.error, report.name.as_deref().unwrap_or_default())
-        else {
-            continue;
-        };
-        if !report.optional {
-            return Err(Error::new(
-                error.exit,
-                format!("the boot cannot go on without the volume {name}"),
-            ));
-        }
-        log::warn!("booting without the optional volume {name}");
-    }
+    commands::up::up(
+        &context,
+        &ready,
+        HandOff {
+            successor: Successor::Init,
+            metrics,
+            print: &|_| {},
+        },
+    )?;
     Ok(())
 }
 
+fn check_settings(context: &Context, spec: &VolumeSpec) -> Result<()> {
+    for mount_point in spec.mount_points() {
+        fstab::check_not_covered_later(mount_point, context.site().root)?;
+    }
+    preflight(context, slice::from_ref(spec))
+}
+
+/// Lets the boot go on after a bad setting, if the volume is optional.
 fn excuse(spec: &VolumeSpec, error: Error) -> Result<()> {
     if !spec.optional {
         return Err(error);
@@ -108,7 +125,7 @@ fn guard_dependants(spec: &VolumeSpec) -> Result<()> {
             unit,
             spec.name.as_deref().unwrap_or_default(),
         ));
-        files::write_atomically(&path, units::drop_in(None, spec.targets())?.as_bytes())
+        files::write_atomically(&path, units::drop_in(None, spec.mount_points())?.as_bytes())
             .or_exit(Exit::Other, || format!("cannot write {}", path.display()))?;
     }
     Ok(())

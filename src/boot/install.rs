@@ -14,6 +14,7 @@ const UNIT_DIR: &str = "/etc/systemd/system";
 const WANTS_DIR: &str = "multi-user.target.wants";
 const PROGRAM_PLACES: [&str; 2] = ["/usr/local/bin/volinit", "/usr/bin/volinit"];
 
+/// What one entry of the unit directory holds.
 #[derive(PartialEq)]
 enum UnitFile {
     Text(String),
@@ -33,23 +34,25 @@ pub fn run(config: &Config, config_file: Option<&Path>, root: Option<&Path>) -> 
                 .fix("Describe the volumes there. To remove all units, leave the file empty"),
         );
     }
-    let config_file = config_file
-        .map(|file| as_seen_from(root, file))
-        .transpose()?;
+    let config_file = match config_file {
+        Some(file) => Some(as_seen_from(root, file)?),
+        None => None,
+    };
     let wanted = wanted_files(config, &program(root)?, config_file.as_deref())?;
     for spec in config.volumes()? {
-        spec.targets()
+        for rival in spec
+            .mount_points()
             .filter_map(|target| fstab::rival(target, root))
-            .for_each(|rival| log::warn!("{rival}"));
+        {
+            log::warn!("{rival}");
+        }
     }
     let directory = files::under(root, Path::new(UNIT_DIR));
     let installed = installed_files(&directory).or_exit(Exit::Other, || {
         format!("cannot read {}", directory.display())
     })?;
-    let is_foreign = |name: &&String| {
-        !installed.contains_key(*name) && directory.join(name).symlink_metadata().is_ok()
-    };
-    if let Some(name) = wanted.keys().find(is_foreign) {
+    let mut new_names = wanted.keys().filter(|name| !installed.contains_key(*name));
+    if let Some(name) = new_names.find(|name| directory.join(name).symlink_metadata().is_ok()) {
         return Err(Error::usage(format!(
             "{} was not written by volinit",
             directory.join(name).display()
@@ -64,28 +67,32 @@ pub fn run(config: &Config, config_file: Option<&Path>, root: Option<&Path>) -> 
         return Ok(());
     }
 
-    // New files come first, so that a service is never without its drop-in when a volume is renamed.
-    for (name, content) in wanted
-        .iter()
-        .filter(|(name, content)| installed.get(*name) != Some(content))
-    {
-        let path = directory.join(name);
-        write(&path, content)
-            .or_exit(Exit::Other, || format!("cannot write {}", path.display()))?;
-        log::info!("wrote {}", path.display());
+    replace_files(&directory, &installed, &wanted)?;
+    if root.is_none() {
+        log::info!("systemd sees this after `systemctl daemon-reload`, or the next boot");
+    }
+    Ok(())
+}
+
+/// New files come first, so that a service is never without its drop-in when a volume is renamed.
+fn replace_files(directory: &Path, installed: &Files, wanted: &Files) -> Result<()> {
+    for (name, content) in wanted {
+        if installed.get(name) != Some(content) {
+            let path = directory.join(name);
+            write(&path, content)
+                .or_exit(Exit::Other, || format!("cannot write {}", path.display()))?;
+            log::info!("wrote {}", path.display());
+        }
     }
     for name in installed.keys().filter(|name| !wanted.contains_key(*name)) {
         let path = directory.join(name);
         fs::remove_file(&path)
             .or_exit(Exit::Other, || format!("cannot remove {}", path.display()))?;
         if let Some((drop_ins, _)) = name.split_once(".d/") {
-            // Fails, as it should, while the directory holds anyone else's files.
+            // This fails, as it should, while the directory holds anyone else's files.
             let _ = fs::remove_dir(directory.join(format!("{drop_ins}.d")));
         }
         log::info!("removed {}", path.display());
-    }
-    if root.is_none() {
-        log::info!("systemd sees this after `systemctl daemon-reload`, or the next boot");
     }
     Ok(())
 }
@@ -97,11 +104,11 @@ fn wanted_files(config: &Config, program: &Path, config_file: Option<&Path>) -> 
     for spec in &volumes {
         let volume = name(spec);
         check_env_file_is_its_own(spec, &volumes)?;
-        let parents = spec.targets().filter_map(|target| target.parent());
+        let parents = spec.mount_points().filter_map(|target| target.parent());
         let mut needs_paths: Vec<&Path> = parents.chain([state_dir.as_path()]).collect();
         // The volume cannot wait for a mount that it makes itself.
         needs_paths.retain(|path| {
-            path.is_absolute() && !spec.targets().any(|target| path.starts_with(target))
+            path.is_absolute() && !spec.mount_points().any(|target| path.starts_with(target))
         });
         let service = VolumeUnit {
             volume,
@@ -115,20 +122,29 @@ fn wanted_files(config: &Config, program: &Path, config_file: Option<&Path>) -> 
                 .map(name)
                 .collect(),
         };
-        let unit = units::service_name(volume);
-        let in_volume = |error: Error| error.at(format!("volume {volume}"));
-        wanted.insert(
-            format!("{WANTS_DIR}/{unit}"),
-            UnitFile::Link(Path::new(UNIT_DIR).join(&unit)),
-        );
-        wanted.insert(unit, UnitFile::Text(service.text().map_err(in_volume)?));
-        for dependant in &spec.before {
-            units::check_dependant(dependant).map_err(in_volume)?;
-            let text = units::drop_in(Some(volume), spec.targets()).map_err(in_volume)?;
-            wanted.insert(units::drop_in_path(dependant, volume), UnitFile::Text(text));
-        }
+        let files =
+            files_of(spec, &service).map_err(|error| error.at(format!("volume {volume}")))?;
+        wanted.extend(files);
     }
     Ok(wanted)
+}
+
+/// One volume's unit, its link, and a drop-in for each unit that needs it.
+fn files_of(spec: &VolumeSpec, service: &VolumeUnit<'_>) -> Result<Files> {
+    let volume = service.volume;
+    let unit = units::service_name(volume);
+    let mut files = Files::new();
+    files.insert(
+        format!("{WANTS_DIR}/{unit}"),
+        UnitFile::Link(Path::new(UNIT_DIR).join(&unit)),
+    );
+    files.insert(unit, UnitFile::Text(service.text()?));
+    for dependant in &spec.before {
+        units::check_dependant(dependant)?;
+        let text = units::drop_in(Some(volume), spec.mount_points())?;
+        files.insert(units::drop_in_path(dependant, volume), UnitFile::Text(text));
+    }
+    Ok(files)
 }
 
 /// Each unit writes the whole file, so the service would be told of whichever volume came last.
@@ -142,9 +158,11 @@ fn check_env_file_is_its_own(spec: &VolumeSpec, volumes: &[VolumeSpec]) -> Resul
     else {
         return Ok(());
     };
-    let (one, other, file) = (name(spec), name(other), file.display());
     Err(Error::usage(format!(
-        "the units of {one} and {other} would overwrite each other's {file}"
+        "the units of {} and {} would overwrite each other's {}",
+        name(spec),
+        name(other),
+        file.display()
     ))
     .fix("Give each volume an env-file of its own"))
 }
@@ -172,21 +190,20 @@ fn installed_files(directory: &Path) -> io::Result<Files> {
             continue;
         }
         let path = directory.join(&name);
-        let content = match fs::read_link(&path) {
+        if let Ok(target) = fs::read_link(&path) {
             // Units come before links in `names`. A link is ours unless its unit is someone else's.
-            Ok(target) => {
-                let unit_is_ours = installed.contains_key(file_name)
-                    || directory.join(file_name).symlink_metadata().is_err();
-                let is_ours = parent == WANTS_DIR
-                    && unit_is_ours
-                    && target == Path::new(UNIT_DIR).join(file_name);
-                is_ours.then_some(UnitFile::Link(target))
+            let is_unit_ours = installed.contains_key(file_name)
+                || directory.join(file_name).symlink_metadata().is_err();
+            if parent == WANTS_DIR && is_unit_ours && target == Path::new(UNIT_DIR).join(file_name)
+            {
+                installed.insert(name, UnitFile::Link(target));
             }
-            Err(_) => Some(files::read_edited(&path)?)
-                .filter(|text| text.starts_with(units::MARK))
-                .map(UnitFile::Text),
-        };
-        installed.extend(content.map(|content| (name, content)));
+        } else {
+            let text = files::read_edited(&path)?;
+            if text.starts_with(units::MARK) {
+                installed.insert(name, UnitFile::Text(text));
+            }
+        }
     }
     Ok(installed)
 }
@@ -195,7 +212,9 @@ fn write(path: &Path, content: &UnitFile) -> io::Result<()> {
     match content {
         UnitFile::Text(text) => files::write_atomically(path, text.as_bytes()),
         UnitFile::Link(target) => {
-            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            if let Some(parent) = path.parent() {
+                fs::create_dir_all(parent)?;
+            }
             std::os::unix::fs::symlink(target, path)
         }
     }
@@ -217,24 +236,21 @@ fn program(root: Option<&Path>) -> Result<PathBuf> {
 
 /// The absolute path that `path` has for a system booted from `root`.
 fn as_seen_from(root: Option<&Path>, path: &Path) -> Result<PathBuf> {
-    let absolute = |path: &Path| {
-        std::path::absolute(path).or_exit(Exit::Usage, || format!("cannot find {}", path.display()))
-    };
     let Some(root) = root else {
-        return absolute(path);
+        return std::path::absolute(path)
+            .or_exit(Exit::Usage, || format!("cannot find {}", path.display()));
     };
-    let real = |path: &Path| {
-        path.canonicalize()
-            .or_exit(Exit::Usage, || format!("cannot find {}", path.display()))
-    };
-    let inside = real(path)?
-        .strip_prefix(real(root)?)
-        .map(|inside| Path::new("/").join(inside));
-    inside.map_err(|_| {
-        Error::usage(format!(
+    match real_path(path)?.strip_prefix(real_path(root)?) {
+        Ok(inside) => Ok(Path::new("/").join(inside)),
+        Err(_) => Err(Error::usage(format!(
             "{} is not inside {}, so the units could not use it",
             path.display(),
             root.display()
-        ))
-    })
+        ))),
+    }
+}
+
+fn real_path(path: &Path) -> Result<PathBuf> {
+    path.canonicalize()
+        .or_exit(Exit::Usage, || format!("cannot find {}", path.display()))
 }

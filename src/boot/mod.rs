@@ -1,7 +1,6 @@
-//! The ways in from the boot process, and the way out to the service.
+//! The ways in from the boot process: systemd units, an initramfs, and PID 1.
 
 pub mod early;
-pub mod handoff;
 pub mod install;
 pub mod needs;
 pub mod pid1;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::config::{Config, VolumeSpec};
-use crate::disk::{FormatPolicy, FsKind, FsckPolicy, Plan};
+use crate::disk::{FsKind, Plan};
 use crate::error::{Error, Result};
 use crate::files;
 
@@ -64,12 +64,10 @@ fn check_initramfs_is_booted() -> Result<()> {
         .iter()
         .filter(|name| name.ends_with(".cfg"))
         .map(|name| directory.join(name));
-    let skips_it = |line: &str| {
-        let value = line.trim().strip_prefix("GRUB_FORCE_PARTUUID=");
-        value.is_some_and(|value| !value.trim_matches(['"', '\'']).is_empty())
-    };
     let mut all = drop_ins.chain(["/etc/default/grub".into()]);
-    match all.find(|file| files::read_edited(file).is_ok_and(|text| text.lines().any(skips_it))) {
+    match all
+        .find(|file| files::read_edited(file).is_ok_and(|text| text.lines().any(skips_initramfs)))
+    {
         None => Ok(()),
         Some(file) => Err(Error::usage(
             "GRUB_FORCE_PARTUUID makes this machine boot without its initramfs",
@@ -79,15 +77,19 @@ fn check_initramfs_is_booted() -> Result<()> {
     }
 }
 
-fn tools(plan: &Plan) -> impl Iterator<Item = String> {
-    let fs = plan.fs.unwrap_or(FsKind::Ext4);
-    let formats = !plan.read_only && plan.format != FormatPolicy::Never;
-    let checks = !plan.read_only && plan.fsck != FsckPolicy::Never && fs == FsKind::Ext4;
-    [
-        Some(format!("module {fs}")),
-        formats.then(|| format!("program mkfs.{fs}")),
-        checks.then(|| "program e2fsck".into()),
-    ]
-    .into_iter()
-    .flatten()
+fn skips_initramfs(line: &str) -> bool {
+    let value = line.trim().strip_prefix("GRUB_FORCE_PARTUUID=");
+    value.is_some_and(|value| !value.trim_matches(['"', '\'']).is_empty())
+}
+
+fn tools(plan: &Plan) -> Vec<String> {
+    let fs = plan.new_fs();
+    let mut lines = vec![format!("module {fs}")];
+    if plan.may_format() {
+        lines.push(format!("program mkfs.{fs}"));
+    }
+    if fs == FsKind::Ext4 && plan.may_fsck() {
+        lines.push("program e2fsck".into());
+    }
+    lines
 }

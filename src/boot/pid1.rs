@@ -3,6 +3,7 @@
 //! If PID 1 exits the kernel panics, and the reason scrolls away. So nothing here returns.
 
 use std::convert::Infallible;
+use std::ffi::CStr;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -46,9 +47,9 @@ pub fn halt_on_panic() {
 pub fn run() -> ! {
     logging::log_to_kernel();
     logging::init(None);
-    let mut set_up = false;
+    let mut setup = Setup::Pending;
     loop {
-        let Err(error) = boot(&mut set_up);
+        let Err(error) = boot(&mut setup);
         log::error!("{error}");
         log::error!(
             "init has not been started; trying again in {} s",
@@ -67,15 +68,24 @@ pub fn halt() -> ! {
     }
 }
 
-fn boot(set_up: &mut bool) -> Result<Infallible> {
+/// The program of `volinit.setup` succeeds once, however often the boot is tried.
+#[derive(PartialEq)]
+enum Setup {
+    Pending,
+    Done,
+}
+
+fn boot(setup: &mut Setup) -> Result<Infallible> {
     mount_kernel_file_systems()?;
     let cmdline = Cmdline::read()?;
     let init = real_init(cmdline.init.as_deref())?;
     // A DHCP client, too, has files to write.
     let writable = Writable::make(Path::new("/"));
-    if let (false, Some(program)) = (*set_up, &cmdline.setup) {
+    if *setup == Setup::Pending
+        && let Some(program) = &cmdline.setup
+    {
         run_setup(program)?;
-        *set_up = true;
+        *setup = Setup::Done;
     }
     early::up(Config::load(None, None)?, &cmdline, None)?;
     drop(writable);
@@ -96,31 +106,41 @@ fn mount_kernel_file_systems() -> Result<()> {
         ("/sys", "sysfs", plain | MountFlags::NOEXEC, None),
         ("/run", "tmpfs", plain, Some(c"mode=0755")),
     ] {
-        let mount_if_missing = || -> io::Result<()> {
-            fs::create_dir_all(directory)?;
-            if fs::metadata(directory)?.dev() == fs::metadata("/")?.dev() {
-                mount(kind, directory, kind, flags, options)?;
-            }
-            Ok(())
-        };
-        mount_if_missing().or_exit(Exit::Other, || format!("cannot mount {directory}"))?;
+        mount_if_missing(directory, kind, flags, options)
+            .or_exit(Exit::Other, || format!("cannot mount {directory}"))?;
     }
     Ok(())
 }
 
+fn mount_if_missing(
+    directory: &str,
+    kind: &str,
+    flags: MountFlags,
+    options: Option<&CStr>,
+) -> io::Result<()> {
+    fs::create_dir_all(directory)?;
+    if fs::metadata(directory)?.dev() == fs::metadata("/")?.dev() {
+        mount(kind, directory, kind, flags, options)?;
+    }
+    Ok(())
+}
+
+/// The device and inode of a regular file.
+fn file_identity(path: &Path) -> Option<(u64, u64)> {
+    let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+    Some((file.dev(), file.ino()))
+}
+
 /// Looked for first, so that a machine that cannot boot claims no volume.
 fn real_init(named: Option<&Path>) -> Result<PathBuf> {
-    let identity = |path: &Path| {
-        fs::metadata(path)
-            .ok()
-            .filter(fs::Metadata::is_file)
-            .map(|file| (file.dev(), file.ino()))
+    let volinit = file_identity(Path::new("/proc/self/exe"));
+    let candidates = match named {
+        Some(path) => vec![path],
+        None => USUAL_INITS.map(Path::new).to_vec(),
     };
-    let volinit = identity(Path::new("/proc/self/exe"));
-    let candidates = named.map_or_else(|| USUAL_INITS.map(Path::new).to_vec(), |path| vec![path]);
     let found = candidates
         .iter()
-        .find(|path| identity(path).is_some_and(|file| Some(file) != volinit));
+        .find(|path| file_identity(path).is_some_and(|file| Some(file) != volinit));
     found.map(PathBuf::from).ok_or_else(|| {
         let tried: Vec<_> = candidates
             .iter()
@@ -138,11 +158,11 @@ fn run_setup(program: &Path) -> Result<()> {
     let status = Command::new(program)
         .status()
         .or_exit(Exit::Other, || format!("cannot run {}", program.display()))?;
-    match status.success() {
-        true => Ok(()),
-        false => Err(Error::new(
+    if !status.success() {
+        return Err(Error::new(
             Exit::Other,
             format!("volinit.setup={} failed with {status}", program.display()),
-        )),
+        ));
     }
+    Ok(())
 }

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
+use crate::text::is_alphanumeric_or;
 
 /// Marks a file as volinit's to rewrite or remove. Installed files depend on these words.
 pub const MARK: &str = "# Written by volinit";
@@ -34,6 +35,7 @@ const EARLY_UNITS: [&str; 20] = [
     "sysinit.target",
 ];
 
+/// The service that brings one volume up.
 pub struct VolumeUnit<'a> {
     pub volume: &'a str,
     pub program: &'a Path,
@@ -127,31 +129,31 @@ fn dependency_on(volume: &str) -> String {
 
 /// Refuses a `before` unit that systemd would not know, or that would close an ordering cycle.
 pub fn check_dependant(unit: &str) -> Result<()> {
-    let refuse =
-        |why: &str, fix: &str| Err(Error::usage(format!("before: {unit:?} {why}")).fix(fix));
-    let valid = |stem: &str| {
-        stem.starts_with(|first: char| first.is_ascii_alphanumeric())
-            && stem
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c))
-    };
-    let stem = unit
-        .strip_suffix(".service")
-        .or_else(|| unit.strip_suffix(".target"));
-    if !stem.is_some_and(valid) || unit.len() > 250 {
-        return refuse(
-            "is not the name of a service or target",
-            "Give the whole name, such as \"etcd.service\"",
-        );
+    if !is_service_or_target(unit) {
+        let what = format!("before: {unit:?} is not the name of a service or target");
+        return Err(Error::usage(what).fix("Give the whole name, such as \"etcd.service\""));
     }
     if EARLY_UNITS.contains(&unit) || unit.starts_with("volinit-") || is_early_systemd_service(unit)
     {
-        return refuse(
-            "cannot wait for a volume: it starts before volinit's units, or is one of them",
-            "Mount the volume from the initramfs if it is needed that early",
+        let what = format!(
+            "before: {unit:?} cannot wait for a volume: it starts before volinit's units, or is one of them"
         );
+        return Err(Error::usage(what)
+            .fix("Mount the volume from the initramfs if it is needed that early"));
     }
     Ok(())
+}
+
+fn is_service_or_target(unit: &str) -> bool {
+    let Some(stem) = unit
+        .strip_suffix(".service")
+        .or_else(|| unit.strip_suffix(".target"))
+    else {
+        return false;
+    };
+    unit.len() <= 250
+        && stem.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && is_alphanumeric_or(stem, ":-_.\\@")
 }
 
 fn is_early_systemd_service(unit: &str) -> bool {
@@ -162,21 +164,21 @@ fn is_early_systemd_service(unit: &str) -> bool {
 
 /// A path as the whole of a setting that knows no quoting.
 fn unquoted(path: &Path) -> Result<String> {
-    let fits = |text: &&str| !text.contains(char::is_control) && !text.ends_with([' ', '\\']);
-    let text = path.to_str().filter(fits).ok_or_else(|| {
-        Error::usage(format!("{path:?} cannot be written in a systemd unit"))
-            .fix("Use a path with no control character, and no space or backslash at its end")
-    })?;
-    Ok(text.replace('%', "%%"))
+    match path.to_str() {
+        Some(text) if !text.contains(char::is_control) && !text.ends_with([' ', '\\']) => {
+            Ok(text.replace('%', "%%"))
+        }
+        _ => Err(
+            Error::usage(format!("{path:?} cannot be written in a systemd unit"))
+                .fix("Use a path with no control character, and no space or backslash at its end"),
+        ),
+    }
 }
 
 /// A path as one word of a list or a command.
 fn quoted(path: &Path) -> Result<String> {
     let text = unquoted(path)?;
-    if text
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
-    {
+    if is_alphanumeric_or(&text, "/._-") {
         return Ok(text);
     }
     Ok(format!(

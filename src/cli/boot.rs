@@ -53,11 +53,9 @@ impl Initramfs {
         match self {
             Self::Needs { more } => {
                 let lines = Vec::from_iter(needs::lines(&config, more)?);
-                Output {
-                    quiet: false,
-                    ..output
-                }
-                .print(&lines.as_slice().into(), &lines.join("\n"));
+                output
+                    .never_quiet()
+                    .print(&lines.as_slice().into(), &lines.join("\n"));
                 Ok(())
             }
             Self::Up { root } => early::up(config, &Cmdline::read()?, Some(root)),

@@ -4,42 +4,49 @@ use std::marker::PhantomData;
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use crate::config::setting::{Group, Takes};
-use crate::config::{Entry, Globals, VolumeSpec, globals, volume_settings};
+use crate::config::setting::{SettingGroup, Takes};
+use crate::config::{Config, Entry, Globals, VolumeSpec, globals, volume_settings};
+use crate::error::Result;
+
+const MAX_NAME_BYTES: usize = 255;
 
 /// A choice of settings that a command takes.
 pub trait FlagSet {
     type Target: 'static;
-    const GROUPS: &'static [&'static Group<Self::Target>];
+    const GROUPS: &'static [&'static SettingGroup<Self::Target>];
     /// Whether they may also stand before the subcommand.
     const GLOBAL: bool = false;
     /// If not empty, only these of the groups' settings.
     const ONLY: &'static [&'static str] = &[];
 }
 
+/// The settings that every command takes.
 pub struct OfEveryCommand;
 
 impl FlagSet for OfEveryCommand {
     type Target = Globals;
-    const GROUPS: &'static [&'static Group<Globals>] = globals::GROUPS;
+    const GROUPS: &'static [&'static SettingGroup<Globals>] = globals::GROUPS;
     const GLOBAL: bool = true;
 }
 
+/// All the settings of a volume.
 pub struct OfAVolume;
 
 impl FlagSet for OfAVolume {
     type Target = VolumeSpec;
-    const GROUPS: &'static [&'static Group<VolumeSpec>] = volume_settings::GROUPS;
+    const GROUPS: &'static [&'static SettingGroup<VolumeSpec>] = volume_settings::GROUPS;
 }
 
+/// The settings that `format` takes.
 pub struct OfFormat;
 
 impl FlagSet for OfFormat {
     type Target = VolumeSpec;
-    const GROUPS: &'static [&'static Group<VolumeSpec>] = volume_settings::GROUPS;
+    const GROUPS: &'static [&'static SettingGroup<VolumeSpec>] = volume_settings::GROUPS;
     const ONLY: &'static [&'static str] = &["id", "fs", "label", "mkfs-arg", "partition"];
 }
 
+/// The flags of `S` that were given.
 pub struct Flags<S> {
     pub entries: Vec<Entry>,
     set: PhantomData<S>,
@@ -109,5 +116,29 @@ impl<S: FlagSet> FromArgMatches for Flags<S> {
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}
+
+// The arguments that say which volumes a command is about.
+#[derive(Args)]
+pub struct VolumeArgs {
+    /// Volumes of the config file [default: all of them, or the one that the flags describe]
+    #[arg(value_name = "NAME")]
+    pub names: Vec<String>,
+    #[command(flatten)]
+    pub flags: Flags<OfAVolume>,
+}
+
+impl VolumeArgs {
+    pub fn select(&self, config: &Config) -> Result<Vec<VolumeSpec>> {
+        config.select(&self.names, &self.flags.entries)
+    }
+}
+
+/// Parses the name of something in the cloud.
+pub fn name(text: &str) -> Result<String, String> {
+    match text.trim() {
+        name if (1..=MAX_NAME_BYTES).contains(&name.len()) => Ok(name.into()),
+        _ => Err(format!("use 1 to {MAX_NAME_BYTES} characters")),
     }
 }

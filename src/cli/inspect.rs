@@ -1,50 +1,56 @@
-//! The commands that judge a config: `volinit check` and `volinit iam-policy`.
+//! The commands that change nothing: `status`, `check` and `iam-policy`.
 
-use super::output::Output;
-use super::{Outcome, Volumes};
+use clap::Args;
+
+use super::flags::VolumeArgs;
+use super::output::{Output, print_line};
+use crate::commands;
+use crate::commands::iam_policy::{Extras, iam_policy};
+use crate::commands::shared::report::{Outcome, Shape, first_failure};
 use crate::config::Config;
-use crate::steps;
+use crate::context::Context;
 
-pub fn check(volumes: &Volumes, config: &Config, output: Output) -> Outcome {
-    let findings = steps::check(
-        &config.globals,
-        &config.select(&volumes.names, &volumes.flags.entries)?,
-    )?;
-    Output {
-        quiet: false,
-        ..output
-    }
-    .print(&findings.to_json(), &findings.to_text(output.quiet));
+pub fn status(volumes: &VolumeArgs, config: &Config, output: Output) -> Outcome {
+    let specs = volumes.select(config)?;
+    let reports = commands::status::status(&Context::new(&config.globals, None)?, &specs)?;
+    output.never_quiet().reports(&reports, Shape::Other);
+    Ok(first_failure(&reports))
+}
+
+pub fn check(volumes: &VolumeArgs, config: &Config, output: Output) -> Outcome {
+    let findings = commands::check::check(&config.globals, &volumes.select(config)?)?;
+    let text = if output.quiet {
+        findings.problems_to_text()
+    } else {
+        findings.to_text()
+    };
+    output.never_quiet().print(&findings.to_json(), &text);
     Ok(findings.failure())
 }
 
-#[cfg(feature = "aws")]
-#[derive(clap::Args)]
+#[derive(Args)]
 pub struct IamPolicy {
     /// Also allow detaching: for `down`, and for cancelling a stuck attachment
     #[arg(long)]
     allow_detach: bool,
     /// Also allow the KMS key of an existing volume or snapshot: an ID, alias or ARN; repeatable
-    #[arg(long, value_name = "KEY", value_parser = super::volume::name)]
+    #[arg(long, value_name = "KEY", value_parser = super::flags::name)]
     allow_key: Vec<String>,
     #[command(flatten)]
-    volumes: Volumes,
+    volumes: VolumeArgs,
 }
 
-#[cfg(feature = "aws")]
 impl IamPolicy {
     pub fn run(&self, config: &Config) -> Outcome {
-        let specs = config.select(&self.volumes.names, &self.volumes.flags.entries)?;
-        let extras = steps::iam_policy::Extras {
+        let extras = Extras {
             detach: self.allow_detach,
             keys: &self.allow_key,
         };
-        let policy = steps::iam_policy::iam_policy(&config.globals, &specs, &extras)?;
-        Output {
-            json: false,
-            quiet: false,
-        }
-        .print(&serde_json::Value::Null, &policy);
+        print_line(&iam_policy(
+            &config.globals,
+            &self.volumes.select(config)?,
+            &extras,
+        )?);
         Ok(None)
     }
 }

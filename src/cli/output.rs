@@ -4,9 +4,9 @@ use std::io::Write;
 
 use serde_json::Value;
 
-use crate::error::Exit;
-use crate::steps::report::{Report, Shape};
+use crate::commands::shared::report::{Report, Shape};
 
+/// How the flags ask for results to be printed.
 #[derive(Clone, Copy)]
 pub struct Output {
     pub json: bool,
@@ -14,27 +14,32 @@ pub struct Output {
 }
 
 impl Output {
+    /// For a command that is run for its result, which `-q` therefore does not hide.
+    #[must_use]
+    pub fn never_quiet(self) -> Self {
+        Self {
+            quiet: false,
+            ..self
+        }
+    }
+
     /// Prints `json` or `text`, as the flags ask.
     pub fn print(self, json: &Value, text: &str) {
-        let mut stdout = std::io::stdout().lock();
-        // A reader that has gone, such as `head`, is no reason to fail or to skip the hand-off.
-        let _ = match (self.json, self.quiet || text.is_empty()) {
-            (true, _) => writeln!(stdout, "{json:#}"),
-            (false, false) => writeln!(stdout, "{text}"),
-            (false, true) => Ok(()),
-        };
-        let _ = stdout.flush();
+        if self.json {
+            print_line(&format!("{json:#}"));
+        } else if !self.quiet && !text.is_empty() {
+            print_line(text);
+        }
     }
 
     pub fn reports(self, reports: &[Report], shape: Shape) {
-        let has_news = |report: &&Report| {
-            report.error.is_none() || (shape == Shape::Other && report.volume.is_some())
-        };
-        let lines: Vec<_> = reports
-            .iter()
-            .filter(has_news)
-            .map(|report| report.to_line(shape))
-            .collect();
+        let mut lines = Vec::new();
+        for report in reports {
+            // A failure is in the log already, but it helps to see how the volume stands.
+            if report.error.is_none() || (shape == Shape::Other && report.volume.is_some()) {
+                lines.push(report.to_line(shape));
+            }
+        }
         self.print(
             &reports.iter().map(|report| report.to_json(shape)).collect(),
             &lines.join("\n"),
@@ -42,15 +47,9 @@ impl Output {
     }
 }
 
-/// The exit code of the first failure, which is in the log already.
-pub fn first_failure(reports: &[Report]) -> Option<Exit> {
-    let exits = || {
-        reports
-            .iter()
-            .filter_map(|report| Some(report.error.as_ref()?.exit))
-    };
-    // A volume that only waited for another fails with the general code.
-    exits()
-        .find(|exit| *exit != Exit::Other)
-        .or_else(|| exits().next())
+/// A reader that has gone, such as `head`, is no reason to fail or to skip the hand-off.
+pub fn print_line(text: &str) {
+    let mut stdout = std::io::stdout().lock();
+    let _ = writeln!(stdout, "{text}");
+    let _ = stdout.flush();
 }

@@ -2,18 +2,20 @@
 
 use clap::{Args, Subcommand};
 
-use super::Outcome;
-use super::flags::{FlagSet, Flags};
+use super::flags::{FlagSet, Flags, name};
 use super::output::Output;
-use crate::cloud::{ProviderKind, TagFilter};
-use crate::config::setting::Group;
+use crate::cloud::{DetachMode, TagFilter, registry};
+use crate::commands::group;
+use crate::commands::shared::report::Outcome;
+use crate::commands::shared::view::Shown;
+use crate::commands::volume::{self, SnapshotWait};
+use crate::config::setting::SettingGroup;
 use crate::config::{self, Globals, VolumeSpec, values, volume_settings};
+use crate::context::Context;
 use crate::disk::FormatPolicy;
 use crate::error::{Error, Result};
-use crate::steps::volume::view::Shown;
-use crate::steps::{Context, FORMAT_TAG, group, volume};
-
-const MAX_NAME_BYTES: usize = 255;
+use crate::identity::VolumeId;
+use crate::state::tags::{FORMAT_TAG, OWN_PREFIX};
 
 #[derive(Subcommand)]
 pub enum VolumeCommand {
@@ -21,7 +23,7 @@ pub enum VolumeCommand {
     List {
         /// Only these volumes
         #[arg(value_name = "ID", value_parser = volume_id)]
-        ids: Vec<String>,
+        ids: Vec<VolumeId>,
         /// The volume has this tag; repeatable, and all must match
         #[arg(long, value_name = "KEY[=VALUE]", value_parser = values::tag)]
         tag: Vec<TagFilter>,
@@ -105,7 +107,7 @@ pub enum GroupCommand {
 pub struct Id {
     /// vol-…, aws://ZONE/vol-… or a Cinder UUID
     #[arg(value_parser = volume_id)]
-    id: String,
+    id: VolumeId,
 }
 
 #[derive(Args)]
@@ -131,14 +133,15 @@ pub struct GroupName {
     group: Option<String>,
 }
 
+/// The settings that `volume create` takes.
 pub struct OfANewVolume;
 
 impl FlagSet for OfANewVolume {
     type Target = VolumeSpec;
-    const GROUPS: &'static [&'static Group<VolumeSpec>] = &[&volume_settings::NEW_VOLUME];
+    const GROUPS: &'static [&'static SettingGroup<VolumeSpec>] = &[&volume_settings::NEW_VOLUME];
 }
 
-fn volume_id(text: &str) -> Result<String, String> {
+fn volume_id(text: &str) -> Result<VolumeId, String> {
     values::volume_id(text.trim())
 }
 
@@ -146,41 +149,25 @@ fn size(text: &str) -> Result<u64, String> {
     values::size_gib(text.trim())
 }
 
-pub fn name(text: &str) -> Result<String, String> {
-    match text.trim() {
-        name if (1..=MAX_NAME_BYTES).contains(&name.len()) => Ok(name.into()),
-        _ => Err(format!("use 1 to {MAX_NAME_BYTES} characters")),
-    }
-}
-
 /// These commands also run outside the cloud, where a region can tell which one is meant.
 fn context(globals: &Globals) -> Result<Context> {
-    let provider = globals
-        .provider
-        .map_or_else(|| ProviderKind::detect_from_afar(&globals.cloud), Ok)?;
-    Context::new(
-        &Globals {
-            provider: Some(provider),
-            ..globals.clone()
-        },
-        None,
-    )
+    let mut globals = globals.clone();
+    if globals.provider.is_none() {
+        globals.provider = Some(registry::detect_from_afar(&globals.cloud)?);
+    }
+    Context::new(&globals, None)
 }
 
-/// The result is what these commands are run for, so `-q` does not hide it.
 fn print(output: Output, shown: &Shown) -> Outcome {
-    Output {
-        quiet: false,
-        ..output
-    }
-    .print(&shown.json, &shown.text);
+    output.never_quiet().print(&shown.json, &shown.text);
     Ok(None)
 }
 
 impl VolumeCommand {
     pub fn run(&self, globals: &Globals, output: Output) -> Outcome {
         let context = context(globals)?;
-        let (cloud, for_query) = (context.cloud(), context.for_query(globals));
+        let cloud = context.cloud();
+        let for_query = context.for_query(globals);
         let shown = match self {
             Self::List { ids, tag, instance } => volume::list(for_query, ids, tag, instance),
             Self::Show { volume, instance } => volume::show(for_query, &volume.id, instance),
@@ -189,11 +176,10 @@ impl VolumeCommand {
                 zone,
                 format,
                 options,
-            } => volume::create(
-                cloud,
-                &new_volume(tag, format.is_some(), options)?,
-                zone.zone.as_deref(),
-            ),
+            } => {
+                let spec = new_volume(tag, format.as_deref(), options)?;
+                volume::create(cloud, &spec, zone.zone.as_deref())
+            }
             Self::Delete(volume) => volume::delete(cloud, &volume.id),
             Self::Attach(Holder { volume, instance }) => {
                 volume::attach(cloud, &volume.id, instance.as_deref())
@@ -201,9 +187,23 @@ impl VolumeCommand {
             Self::Detach {
                 holder: Holder { volume, instance },
                 force,
-            } => volume::detach(&context, &volume.id, instance.as_deref(), *force),
+            } => {
+                let mode = if *force {
+                    DetachMode::Forced
+                } else {
+                    DetachMode::Orderly
+                };
+                volume::detach(&context, &volume.id, instance.as_deref(), mode)
+            }
             Self::Resize { volume, size } => volume::resize(&context, &volume.id, *size),
-            Self::Snapshot { volume, no_wait } => volume::snapshot(cloud, &volume.id, !no_wait),
+            Self::Snapshot { volume, no_wait } => {
+                let wait = if *no_wait {
+                    SnapshotWait::UntilStarted
+                } else {
+                    SnapshotWait::UntilComplete
+                };
+                volume::snapshot(cloud, &volume.id, wait)
+            }
             Self::Move { volume, zone } => volume::move_to(cloud, &volume.id, zone.zone.as_deref()),
         };
         print(output, &shown?)
@@ -212,17 +212,18 @@ impl VolumeCommand {
 
 fn new_volume(
     tags: &[TagFilter],
-    format_tagged: bool,
+    format_flag: Option<&str>,
     options: &Flags<OfANewVolume>,
 ) -> Result<VolumeSpec> {
     let mut spec = VolumeSpec {
         create: true,
         ..config::from_flags(&options.entries)?
     };
-    let is_reserved =
-        |key: &str| key.starts_with("volinit:") || key.to_lowercase().starts_with("aws:");
-    if let Some(TagFilter { key, .. }) = tags.iter().find(|tag| is_reserved(&tag.key)) {
-        let fix = if key == FORMAT_TAG.0 {
+    let reserved = tags
+        .iter()
+        .find(|tag| tag.key.starts_with(OWN_PREFIX) || registry::reserver_of(&tag.key).is_some());
+    if let Some(TagFilter { key, .. }) = reserved {
+        let fix = if key == FORMAT_TAG {
             "Give --format tagged instead"
         } else {
             "Use another key"
@@ -237,8 +238,8 @@ fn new_volume(
     }
     spec.selector.tags = tags.to_vec();
     spec.validate()?;
-    if format_tagged {
-        if spec.options.from_snapshot.is_some() || spec.options.from_volume.is_some() {
+    if format_flag.is_some() {
+        if spec.options.has_source() {
             return Err(
                 Error::usage("a restored or copied volume is never formatted").fix("Drop --format"),
             );

@@ -5,8 +5,10 @@ use std::time::Instant;
 
 use super::{CloudError, CloudResult};
 
+/// A value that is fetched on first use. Other threads wait for that fetch.
 pub struct Cached<T>(Mutex<Slot<T>>);
 
+/// The value once it is had, and until then the last failure.
 struct Slot<T> {
     value: Option<T>,
     failure: Option<(Instant, CloudError)>,

@@ -9,13 +9,14 @@ pub type CloudResult<T> = Result<T, CloudError>;
 /// Replies are other people's text: the log takes only so much of one.
 const MAX_MESSAGE_CHARS: usize = 600;
 
+/// What a failed call means for its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// May pass, and the call may have taken effect: a 5xx, a reset, late metadata.
     Transient,
     /// Will pass, and the call had no effect.
     Throttled,
-    /// A missing right. New rights take a moment to spread.
+    /// A missing permission. New ones take a moment to spread.
     Denied,
     NotFound,
     /// The volume or instance is not in a state for this, such as attached elsewhere.
@@ -30,9 +31,11 @@ pub enum Fault {
     Rejected,
 }
 
+/// A failed call, with the cloud's own code and message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CloudError(Box<Details>);
 
+/// Boxed, so that a result stays small.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Details {
     fault: Fault,
@@ -41,6 +44,7 @@ struct Details {
     code: Option<String>,
     request_id: Option<String>,
     fix: Option<String>,
+    proves_attachment: bool,
 }
 
 impl CloudError {
@@ -58,6 +62,7 @@ impl CloudError {
             code: None,
             request_id: None,
             fix: None,
+            proves_attachment: false,
         }))
     }
 
@@ -78,6 +83,30 @@ impl CloudError {
     pub fn with_fault(mut self, fault: Fault) -> Self {
         self.0.fault = fault;
         self
+    }
+
+    /// Marks a conflict that the cloud gives only for a volume that exists and is attached.
+    #[must_use]
+    pub fn proving_attachment(mut self) -> Self {
+        self.0.proves_attachment = true;
+        self
+    }
+
+    /// For a part of [`super::Provider`] that a cloud does not have.
+    pub fn unsupported(action: &str, why: &str) -> Self {
+        Self::new(Fault::Usage, action, why)
+    }
+
+    pub fn no_groups() -> Self {
+        Self::unsupported("group", "only AWS has Auto Scaling groups")
+    }
+
+    pub fn no_dry_run() -> Self {
+        Self::unsupported("dry run", "this provider has none")
+    }
+
+    pub fn proves_attachment(&self) -> bool {
+        self.0.proves_attachment
     }
 
     pub fn fault(&self) -> Fault {

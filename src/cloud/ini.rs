@@ -6,15 +6,17 @@ use std::path::Path;
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::files;
 
-/// Each costs far more in memory than in the file.
+/// A section or a setting costs far more in memory than in the file, so their numbers are limited.
 const MAX_SECTIONS: usize = 10_000;
 const MAX_SETTINGS: usize = 40_000;
 const MAX_KEY_BYTES: usize = 128;
+const NOT_A_SETTING: &str = "is not of the form key = value";
 
 /// Keys are in lower case. A key indented under an empty one is `outer.inner`.
 pub type Section = BTreeMap<String, String>;
 pub type Ini = BTreeMap<String, Section>;
 
+/// The rules by which a file is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
     /// Values have no escapes, and section names keep their case.
@@ -33,92 +35,129 @@ pub fn read(path: &Path, dialect: Dialect) -> Result<Option<Ini>> {
 }
 
 pub fn parse(text: &str, dialect: Dialect) -> Result<Ini> {
-    let mut ini = Ini::new();
-    let mut section = None;
-    let mut outer: Option<(String, usize)> = None;
-    let (mut sections, mut settings) = (0, 0);
-    for (index, raw) in text.lines().enumerate() {
+    let mut parser = IniParser {
+        dialect,
+        ini: Ini::new(),
+        section: None,
+        outer: None,
+        sections: 0,
+        settings: 0,
+    };
+    for (index, line) in text.lines().enumerate() {
         // The line itself stays out of the message, since it may hold a secret.
-        let bad = |what: &str| Error::usage(format!("line {} {what}", index + 1));
+        parser
+            .add_line(line)
+            .map_err(|what| Error::usage(format!("line {} {what}", index + 1)))?;
+    }
+    if let Some((name, section)) = parser.section {
+        parser.ini.insert(name, section);
+    }
+    Ok(parser.ini)
+}
+
+/// A file as far as it has been read.
+struct IniParser {
+    dialect: Dialect,
+    ini: Ini,
+    /// The section that is being read, and its name. It joins `ini` when it ends.
+    section: Option<(String, Section)>,
+    /// The last key with no value, and its indentation. Keys that are indented further belong to it.
+    outer: Option<(String, usize)>,
+    sections: usize,
+    settings: usize,
+}
+
+impl IniParser {
+    fn add_line(&mut self, raw: &str) -> Result<(), String> {
         let line = raw.trim();
         if line.is_empty() || line.starts_with(['#', ';']) {
-            continue;
+            return Ok(());
         }
-        if let Some(rest) = line.strip_prefix('[') {
-            sections += 1;
-            if sections > MAX_SECTIONS {
-                return Err(bad(&format!(
-                    "is past the limit of {MAX_SECTIONS} sections"
-                )));
-            }
-            let (name, _) = rest
-                .split_once(']')
-                .ok_or_else(|| bad("lacks its closing ]"))?;
-            let name = name.split_whitespace().collect::<Vec<_>>().join(" ");
-            section = Some(
-                ini.entry(if dialect == Dialect::Gcfg {
-                    name.to_lowercase()
-                } else {
-                    name
-                })
-                .or_default(),
-            );
-            outer = None;
-            continue;
+        match line.strip_prefix('[') {
+            Some(heading) => self.start_section(heading),
+            None => self.add_setting(line, raw.len() - raw.trim_start().len()),
         }
-        let section = section
-            .as_mut()
-            .ok_or_else(|| bad("comes before any [section]"))?;
-        let (key, value) = match dialect {
-            Dialect::Aws => line
-                .split_once(['=', ':'])
-                .map(|(key, value)| (key, aws_value(key, value).to_owned())),
-            Dialect::Gcfg => match line.split_once('=') {
-                Some((key, value)) => Some((
-                    key,
-                    unquote(value).ok_or_else(|| bad("has an unclosed quote"))?,
-                )),
-                None => Some((without_comment(line), "true".to_owned()))
-                    .filter(|(key, _)| !key.contains([' ', ':'])),
-            },
-        }
-        .ok_or_else(|| bad("is not of the form key = value"))?;
-        let indent = raw.len() - raw.trim_start().len();
-        let key = key.trim().to_lowercase();
-        settings += 1;
-        if settings > MAX_SETTINGS || key.len() > MAX_KEY_BYTES {
-            return Err(bad(&format!(
-                "is past the limit of {MAX_SETTINGS} settings, or of {MAX_KEY_BYTES} bytes in a key"
-            )));
-        }
-        match &outer {
-            Some((name, depth)) if indent > *depth => {
-                section.insert(format!("{name}.{key}"), value)
-            }
-            _ => {
-                outer =
-                    (dialect == Dialect::Aws && value.is_empty()).then(|| (key.clone(), indent));
-                section.insert(key, value)
-            }
-        };
     }
-    Ok(ini)
+
+    fn start_section(&mut self, heading: &str) -> Result<(), String> {
+        self.sections += 1;
+        if self.sections > MAX_SECTIONS {
+            return Err(format!("is past the limit of {MAX_SECTIONS} sections"));
+        }
+        let (name, _) = heading.split_once(']').ok_or("lacks its closing ]")?;
+        let mut name = name.split_whitespace().collect::<Vec<_>>().join(" ");
+        if self.dialect == Dialect::Gcfg {
+            name = name.to_lowercase();
+        }
+        self.ini.extend(self.section.take());
+        // A section that is named twice goes on where it left off.
+        let section = self.ini.remove(&name).unwrap_or_default();
+        self.section = Some((name, section));
+        self.outer = None;
+        Ok(())
+    }
+
+    fn add_setting(&mut self, line: &str, indent: usize) -> Result<(), String> {
+        let (_, section) = self.section.as_mut().ok_or("comes before any [section]")?;
+        let (key, value) = match self.dialect {
+            Dialect::Aws => aws_setting(line)?,
+            Dialect::Gcfg => gcfg_setting(line)?,
+        };
+        let key = key.trim().to_lowercase();
+        self.settings += 1;
+        if self.settings > MAX_SETTINGS || key.len() > MAX_KEY_BYTES {
+            return Err(format!(
+                "is past the limit of {MAX_SETTINGS} settings, or of {MAX_KEY_BYTES} bytes in a key"
+            ));
+        }
+        if let Some((outer, outer_indent)) = &self.outer
+            && indent > *outer_indent
+        {
+            section.insert(format!("{outer}.{key}"), value);
+            return Ok(());
+        }
+        self.outer = None;
+        if self.dialect == Dialect::Aws && value.is_empty() {
+            self.outer = Some((key.clone(), indent));
+        }
+        section.insert(key, value);
+        Ok(())
+    }
+}
+
+fn aws_setting(line: &str) -> Result<(&str, String), &'static str> {
+    let (key, value) = line.split_once(['=', ':']).ok_or(NOT_A_SETTING)?;
+    Ok((key, aws_value(key, value).to_owned()))
+}
+
+/// A key alone is a switch that is on.
+fn gcfg_setting(line: &str) -> Result<(&str, String), &'static str> {
+    if let Some((key, value)) = line.split_once('=') {
+        return Ok((key, unquote(value).ok_or("has an unclosed quote")?));
+    }
+    let key = without_comment(line);
+    if key.contains([' ', ':']) {
+        return Err(NOT_A_SETTING);
+    }
+    Ok((key, "true".to_owned()))
 }
 
 /// No key, region or ARN has quotes around it, so they can go. In a command line they keep words together.
 fn aws_value<'a>(key: &str, value: &'a str) -> &'a str {
     let value = without_comment(value);
-    let inside = |quote| {
-        value
-            .strip_prefix(quote)?
-            .strip_suffix(quote)
-            .filter(|inside| !inside.contains(quote))
-    };
-    let is_command = key.trim().eq_ignore_ascii_case("credential_process");
-    inside('"')
-        .or_else(|| inside('\''))
-        .filter(|_| !is_command)
+    if key.trim().eq_ignore_ascii_case("credential_process") {
+        return value;
+    }
+    inside_quotes(value, '"')
+        .or(inside_quotes(value, '\''))
         .unwrap_or(value)
+}
+
+fn inside_quotes(value: &str, quote: char) -> Option<&str> {
+    value
+        .strip_prefix(quote)?
+        .strip_suffix(quote)
+        .filter(|inside| !inside.contains(quote))
 }
 
 fn without_comment(value: &str) -> &str {
@@ -150,7 +189,7 @@ fn unquote(value: &str) -> Option<String> {
         }
     }
     text.truncate(kept);
-    (!quoted).then_some(text)
+    if quoted { None } else { Some(text) }
 }
 
 #[cfg(test)]

@@ -1,45 +1,27 @@
-//! Clouds: one [`Provider`] trait, and what its implementations share. Knows nothing of disks.
+//! Clouds: the [`Provider`] traits, a folder for each cloud, and what they share. Knows nothing of disks.
 
 #[cfg(feature = "aws")]
 pub mod aws;
 mod cached;
 pub mod dmi;
 mod error;
-pub mod http;
 pub mod ini;
-mod json;
-mod listing;
+mod kind;
 mod local;
 mod model;
+pub mod needs;
 #[cfg(feature = "openstack")]
 pub mod openstack;
-mod provider;
+pub mod registry;
 mod retry;
-mod select;
-
-use std::path::PathBuf;
+mod settings;
+mod traits;
+pub mod transport;
 
 pub use cached::Cached;
 pub use error::{CloudError, CloudResult, Fault};
+pub use kind::{NvmeDisks, ProviderKind};
 pub use model::*;
-pub use provider::Provider;
 pub use retry::{Cloud, Pace};
-pub use select::ProviderKind;
-
-/// The flags that say how to reach a cloud.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct CloudSettings {
-    pub region: Option<String>,
-    pub profile: Option<String>,
-    pub role_arn: Option<String>,
-    pub os_cloud: Option<String>,
-    pub k8s_cloud_config: Option<PathBuf>,
-}
-
-/// An environment variable, trimmed. Empty counts as unset.
-pub fn env(name: &str) -> Option<String> {
-    std::env::var(name)
-        .ok()
-        .map(|value| value.trim().to_owned())
-        .filter(|value| !value.is_empty())
-}
+pub use settings::{CloudSettings, env};
+pub use traits::*;

@@ -2,14 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
-use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crate::error::{Error, Result};
+use crate::identity::VolumeId;
+
+/// How long a cloud's descriptions are taken to lag behind a change, at most.
+pub const DESCRIPTION_LAG: Duration = Duration::from_secs(20);
+/// `--from-snapshot` takes this in place of an ID.
+pub const LATEST: &str = "latest";
 
 pub type Tags = BTreeMap<String, String>;
 
-/// Whether `id` can stand in a path or a URL as it is. Every cloud's IDs can.
+/// Whether `id` can stand in a path or a URL as it is.
 pub fn is_plain_id(id: &str) -> bool {
     (1..=64).contains(&id.len())
         && id
@@ -18,14 +23,15 @@ pub fn is_plain_id(id: &str) -> bool {
 }
 
 /// The machine that volinit runs on.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     pub id: String,
     pub zone: String,
     pub private_ip: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// A machine, as the cloud's API describes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instance {
     pub id: String,
     /// The node name: the private DNS name on AWS, the server's name on OpenStack.
@@ -47,7 +53,7 @@ impl Instance {
 }
 
 /// A set of instances that the cloud keeps at a size.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InstanceGroup {
     pub name: String,
     pub min: u32,
@@ -57,7 +63,8 @@ pub struct InstanceGroup {
     pub members: Vec<GroupMember>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// An instance, as its group describes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupMember {
     pub id: String,
     pub zone: String,
@@ -114,6 +121,13 @@ impl TagFilter {
         }
     }
 
+    pub fn any_value(key: impl Into<String>) -> Self {
+        Self {
+            key: key.into(),
+            value: None,
+        }
+    }
+
     pub fn matches(&self, tags: &Tags) -> bool {
         tags.get(&self.key)
             .is_some_and(|found| self.value.as_ref().is_none_or(|wanted| wanted == found))
@@ -133,10 +147,11 @@ impl Display for TagFilter {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// A volume's state, in terms that all clouds share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum VolumeState {
     Creating,
-    #[default]
+
     Available,
     InUse,
     /// Any other passing state, and any state that this release does not know.
@@ -146,15 +161,17 @@ pub enum VolumeState {
     Failed,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// How far an attachment has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AttachmentState {
     Attaching,
-    #[default]
+
     Attached,
     Detaching,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// The tie between a volume and an instance.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Attachment {
     /// Empty when the cloud does not say who holds it.
     pub instance: String,
@@ -162,14 +179,28 @@ pub struct Attachment {
     pub device: Option<String>,
     pub state: AttachmentState,
     pub deleted_on_termination: bool,
-    /// Where the cloud says it, which matters for a volume with a standby zone.
+    /// The instance's zone, if the cloud gives it. It matters for a volume with a standby zone.
     pub zone: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+impl Attachment {
+    /// One of which nothing more is known.
+    pub fn new(instance: &str, state: AttachmentState) -> Self {
+        Self {
+            instance: instance.to_owned(),
+            device: None,
+            state,
+            deleted_on_termination: false,
+            zone: None,
+        }
+    }
+}
+
+/// One description of a volume. It may be out of date by [`DESCRIPTION_LAG`].
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Volume {
-    pub id: String,
-    /// Where the cloud has names apart from tags.
+    pub id: VolumeId,
+    /// Its name, in a cloud that has names apart from tags.
     pub name: Option<String>,
     pub zone: String,
     pub size_gib: u64,
@@ -192,6 +223,63 @@ pub struct Volume {
 }
 
 impl Volume {
+    /// A volume of which only the ID is known. It is not free, and so is never chosen.
+    pub fn undescribed(id: VolumeId) -> Self {
+        Self {
+            id,
+            name: None,
+            zone: String::new(),
+            size_gib: 0,
+            state: VolumeState::Busy,
+            status: "unknown".into(),
+            tags: Tags::new(),
+            attachments: Vec::new(),
+            volume_type: None,
+            iops: None,
+            throughput: None,
+            encrypted: false,
+            kms_key: None,
+            multi_attach: false,
+            multi_zone: false,
+            source: None,
+            created: None,
+        }
+    }
+
+    pub fn is_free(&self) -> bool {
+        self.state == VolumeState::Available && self.attachments.is_empty()
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.state == VolumeState::Gone
+    }
+
+    /// Corrects a description that is older than the device which `instance` has found.
+    pub fn mark_attached_to(&mut self, instance: &str) {
+        if self.attachment_to(instance).is_none() {
+            self.attachments = vec![Attachment::new(instance, AttachmentState::Attached)];
+            self.state = VolumeState::InUse;
+            self.status = "in-use".into();
+        }
+    }
+
+    pub fn is_deleted_on_termination(&self) -> bool {
+        self.attachments
+            .iter()
+            .any(|attachment| attachment.deleted_on_termination)
+    }
+
+    /// The state of its attachment to `instance`, if there is one.
+    pub fn state_on(&self, instance: &str) -> Option<AttachmentState> {
+        self.attachment_to(instance)
+            .map(|attachment| attachment.state)
+    }
+
+    /// Whether it is changing state with no holder named. Cinder shows an attachment or a detach
+    /// that is under way like this, so the holder may be any instance.
+    pub fn has_anonymous_holder(&self) -> bool {
+        self.state == VolumeState::Busy && self.holders().is_empty()
+    }
     pub fn attachment_to(&self, instance: &str) -> Option<&Attachment> {
         self.attachments
             .iter()
@@ -215,11 +303,12 @@ pub enum Among<'a> {
     FreeIn(&'a str),
 }
 
-#[derive(Clone, Debug, Default)]
+/// The start of a list of volumes.
+#[derive(Clone, Debug)]
 pub struct Page {
     pub volumes: Vec<Volume>,
     /// Whether these are all that there are.
-    pub complete: bool,
+    pub is_complete: bool,
 }
 
 /// What the user asked of a new volume. Unset means the cloud's default.
@@ -233,14 +322,28 @@ pub struct VolumeOptions {
     pub encrypted: bool,
     pub kms_key: Option<String>,
     pub from_snapshot: Option<String>,
-    pub from_volume: Option<String>,
+    pub from_volume: Option<VolumeId>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+impl VolumeOptions {
+    /// The snapshot or volume that the new one is made from.
+    pub fn source(&self) -> Option<&str> {
+        self.from_snapshot
+            .as_deref()
+            .or(self.from_volume.as_ref().map(VolumeId::as_str))
+    }
+
+    pub fn has_source(&self) -> bool {
+        self.source().is_some()
+    }
+}
+
+/// A request to create a volume.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NewVolume {
     /// `None` leaves the zone to the cloud, where it has a default.
     pub zone: Option<String>,
-    /// Where volumes have names. `None` makes one from the tags.
+    /// Its name, in a cloud that has names. `None` makes one from the tags.
     pub name: Option<String>,
     pub tags: Tags,
     /// Where the cloud has idempotency tokens, one token makes one volume. At most 64 bytes.
@@ -248,18 +351,19 @@ pub struct NewVolume {
     pub options: VolumeOptions,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// A snapshot's state, in terms that all clouds share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SnapshotState {
-    #[default]
     Pending,
     Completed,
     Failed,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// One description of a snapshot.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snapshot {
     pub id: String,
-    pub volume_id: String,
+    pub volume_id: VolumeId,
     pub size_gib: u64,
     pub state: SnapshotState,
     /// The state in the cloud's own word.
@@ -270,29 +374,33 @@ pub struct Snapshot {
 }
 
 /// What signing in showed.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SignIn {
     /// Where the credentials came from. `None` where none are needed.
     pub origin: Option<String>,
     /// Whether the cloud can say if a [`Change`] is allowed, without making it.
-    pub rehearses: bool,
+    pub has_dry_run: bool,
 }
 
+/// A change that a dry run can try.
 #[derive(Clone, Copy, Debug)]
 pub enum Change<'a> {
-    Attach { volume: &'a str, instance: &'a str },
-    Detach { volume: &'a str, instance: &'a str },
-    RemoveTag { volume: &'a str, key: &'a str },
+    Attach {
+        volume: &'a VolumeId,
+        instance: &'a str,
+    },
+    Detach {
+        volume: &'a VolumeId,
+        instance: &'a str,
+    },
+    RemoveTag {
+        volume: &'a VolumeId,
+        key: &'a str,
+    },
     Create(&'a NewVolume),
 }
 
-/// How to know an attached volume's device where its serial does not tell.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum DeviceHint {
-    #[default]
-    None,
-    /// The loop device of this image.
-    BackingFile(PathBuf),
-    /// The attachment's name, for a hypervisor that shows no serial.
-    Name { path: PathBuf, may_format: bool },
+/// Reads a cloud's timestamp, which is in UTC whether or not it says so.
+pub fn parse_time(text: &str) -> Option<SystemTime> {
+    humantime::parse_rfc3339_weak(text.trim().trim_end_matches("+00:00")).ok()
 }

@@ -3,9 +3,14 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::{CloudResult, Fault, Provider};
+use super::{
+    CloudResult, Disks, Fault, Node, Profile, Provider, Snapshot, TagFilter, Tags, Volume,
+    VolumeOptions,
+};
 use crate::clock::{Clock, Deadline, jitter};
+use crate::identity::VolumeId;
 use crate::logging::WaitLog;
+use crate::wait::{Polling, Waiter};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
@@ -13,11 +18,14 @@ const FIRST_THROTTLED_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_THROTTLED_PAUSE: Duration = Duration::from_secs(10);
 /// How long a new role or policy is given to take effect.
 const DENIAL_GRACE: Duration = Duration::from_secs(20);
+/// How long a failure's explanation is waited for.
+const EXPLANATION_TIME: Duration = Duration::from_secs(20);
 
 /// Holds back every thread once one of them is throttled, and longer each time that it recurs.
 #[derive(Default)]
 pub struct Pace(Mutex<Option<Hold>>);
 
+/// The latest pause that throttling caused, and how many came in a row before it.
 #[derive(Clone, Copy)]
 struct Hold {
     until: Instant,
@@ -28,8 +36,12 @@ impl Pace {
     /// The streak outlives one call, so that a caller who starts over does not speed up again.
     fn throttled(&self, now: Instant) -> Duration {
         let mut hold = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let recent = hold.filter(|hold| now < hold.until + LONGEST_THROTTLED_PAUSE);
-        let streak = recent.map_or(0, |hold| hold.streak + u32::from(now >= hold.until));
+        let streak = match *hold {
+            // Another thread has met the same throttling.
+            Some(last) if now < last.until => last.streak,
+            Some(last) if now < last.until + LONGEST_THROTTLED_PAUSE => last.streak + 1,
+            _ => 0,
+        };
         let pause = backoff(FIRST_THROTTLED_PAUSE, LONGEST_THROTTLED_PAUSE, streak);
         *hold = Some(Hold {
             until: now + pause,
@@ -39,17 +51,17 @@ impl Pace {
     }
 
     fn delay(&self, now: Instant) -> Duration {
-        let hold = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        hold.map_or(Duration::ZERO, |hold| {
-            hold.until.saturating_duration_since(now)
-        })
+        match *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(hold) => hold.until.saturating_duration_since(now),
+            None => Duration::ZERO,
+        }
     }
 }
 
-/// A provider, with the time that may be spent on it.
+/// A provider, with the time that may be spent on it. Every call goes through [`Cloud::call`].
 #[derive(Clone, Copy)]
 pub struct Cloud<'a> {
-    pub provider: &'a dyn Provider,
+    provider: &'a dyn Provider,
     pub clock: &'a dyn Clock,
     pub deadline: Deadline,
     pace: &'a Pace,
@@ -92,7 +104,7 @@ impl<'a> Cloud<'a> {
         }
     }
 
-    /// For a right that the user need not have granted: a denial is final at once.
+    /// For a permission that the user need not have granted: a denial is final at once.
     #[must_use]
     pub fn without_denial_retry(self) -> Self {
         Self {
@@ -118,11 +130,13 @@ impl<'a> Cloud<'a> {
         self.deadline.passed(self.now())
     }
 
-    /// Sleeps for about `pause`, but not past the deadline. False if that had passed already.
-    pub fn pause(&self, pause: Duration) -> bool {
-        let left = self.deadline.left(self.now());
-        self.clock.sleep(jitter(pause).min(left));
-        !left.is_zero()
+    /// A wait that ends at this deadline.
+    pub fn waiter(&self, polling: Polling) -> Waiter<'a> {
+        Waiter::new(self.clock, self.deadline, polling)
+    }
+
+    pub fn time_left(&self) -> Duration {
+        self.deadline.left(self.now())
     }
 
     /// Makes one attempt at a call whose answer can wait, unless calls are being held back.
@@ -130,8 +144,10 @@ impl<'a> Cloud<'a> {
         &self,
         attempt: impl FnMut(&dyn Provider, Deadline) -> CloudResult<T>,
     ) -> Option<T> {
-        let free_to_call = self.pace.delay(self.now()).is_zero();
-        let answer = free_to_call.then(|| self.within(Duration::ZERO).call(attempt))?;
+        if !self.pace.delay(self.now()).is_zero() {
+            return None;
+        }
+        let answer = self.within(Duration::ZERO).call(attempt);
         answer.inspect_err(|error| log::debug!("{error}")).ok()
     }
 
@@ -140,7 +156,7 @@ impl<'a> Cloud<'a> {
         &self,
         mut attempt: impl FnMut(&dyn Provider, Deadline) -> CloudResult<T>,
     ) -> CloudResult<T> {
-        let mut waiting = WaitLog::default();
+        let mut wait_log = WaitLog::default();
         let mut first_denial = None;
         let mut failures = 0;
         loop {
@@ -169,10 +185,72 @@ impl<'a> Cloud<'a> {
             if left < FIRST_PAUSE * 2 {
                 return Err(error);
             }
-            waiting.say(now, &error.summary());
+            wait_log.say(now, &error.summary());
             self.clock.sleep(pause.min(left - FIRST_PAUSE));
             failures += 1;
         }
+    }
+}
+
+/// What needs no call, and shorthands for the commonest calls.
+impl<'a> Cloud<'a> {
+    pub fn profile(&self) -> &'a Profile {
+        self.provider.profile()
+    }
+
+    pub fn disks(&self) -> &'a dyn Disks {
+        self.provider.disks()
+    }
+
+    pub fn check_options(&self, options: &VolumeOptions) -> CloudResult<()> {
+        self.provider.provisioning()?.check_options(options)
+    }
+
+    pub fn node(&self) -> CloudResult<Node> {
+        self.call(|provider, deadline| provider.metadata().node(deadline))
+    }
+
+    pub fn standby_reason(&self) -> CloudResult<Option<String>> {
+        self.call(|provider, deadline| provider.metadata().standby_reason(deadline))
+    }
+
+    pub fn list(&self, tags: &[TagFilter]) -> CloudResult<Vec<Volume>> {
+        self.call(|provider, deadline| provider.volumes()?.list(tags, deadline))
+    }
+
+    pub fn describe(&self, id: &VolumeId) -> CloudResult<Option<Volume>> {
+        self.call(|provider, deadline| provider.volumes()?.describe(id, deadline))
+    }
+
+    pub fn is_root_disk(&self, volume: &Volume) -> CloudResult<bool> {
+        self.call(|provider, deadline| provider.volumes()?.is_root_disk(volume, deadline))
+    }
+
+    pub fn set_tags(&self, id: &VolumeId, tags: &Tags) -> CloudResult<()> {
+        self.call(|provider, deadline| provider.volumes()?.set_tags(id, tags, deadline))
+    }
+
+    pub fn remove_tags(&self, id: &VolumeId, keys: &[String]) -> CloudResult<()> {
+        self.call(|provider, deadline| provider.volumes()?.remove_tags(id, keys, deadline))
+    }
+
+    pub fn delete(&self, id: &VolumeId) -> CloudResult<()> {
+        self.call(|provider, deadline| provider.provisioning()?.delete(id, deadline))
+    }
+
+    pub fn snapshots(&self, tags: &[TagFilter]) -> CloudResult<Vec<Snapshot>> {
+        self.call(|provider, deadline| provider.snapshots()?.list(tags, deadline))
+    }
+
+    /// The cloud's own account of why a volume failed, if one is to be had.
+    pub fn failure_reason(&self, id: &VolumeId) -> Option<String> {
+        let cloud = self
+            .within(EXPLANATION_TIME)
+            .at_most_once()
+            .without_denial_retry();
+        cloud
+            .call(|provider, deadline| provider.volumes()?.failure_reason(id, deadline))
+            .ok()?
     }
 }
 

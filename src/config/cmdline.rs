@@ -14,6 +14,7 @@ const PREFIX: &str = "volinit.";
 /// x86 and Arm kernels keep this many bytes and drop the rest without a word.
 const KERNEL_LIMIT: usize = 2047;
 
+/// volinit's words on the kernel command line.
 #[derive(Debug, Default)]
 pub struct Cmdline {
     /// What volinit as PID 1 hands over to.
@@ -46,7 +47,7 @@ impl Cmdline {
                 }
                 "init" => cmdline.init = Some(entry.value.into()),
                 "setup" => cmdline.setup = Some(entry.value.into()),
-                key if setting::find(globals::GROUPS, key).is_some() => cmdline.globals.push(entry),
+                key if setting::is_known(globals::GROUPS, key) => cmdline.globals.push(entry),
                 _ => cmdline.volume.push(entry),
             }
         }

@@ -15,6 +15,7 @@ const SYNTAX_ADVICE: &str =
 const MAX_TABLES: usize = 10_000;
 const MAX_TOKENS: usize = 100_000;
 
+/// One file's entries.
 #[derive(Debug, Default)]
 pub struct Document {
     pub globals: Vec<Entry>,
@@ -22,6 +23,7 @@ pub struct Document {
     pub volumes: Vec<Table>,
 }
 
+/// The entries under one `[volume.NAME]`, and where that heading is.
 #[derive(Clone, Debug)]
 pub struct Table {
     pub name: String,
@@ -29,6 +31,7 @@ pub struct Table {
     pub entries: Vec<Entry>,
 }
 
+/// The file that is being read, for messages that name a line.
 struct Source<'a> {
     name: &'a str,
     line_starts: Vec<usize>,
@@ -46,9 +49,10 @@ pub fn parse(name: &str, text: &str) -> Result<Document> {
         line_starts: text.match_indices('\n').map(|(at, _)| at + 1).collect(),
     };
     let root = DeTable::parse(text).map_err(|cause| {
-        let place = cause
-            .span()
-            .map_or_else(|| name.to_owned(), |span| source.place(span.start));
+        let place = match cause.span() {
+            Some(span) => source.place(span.start),
+            None => name.to_owned(),
+        };
         Error::usage(format!("{place}: {}", cause.message().trim())).fix(SYNTAX_ADVICE)
     })?;
     let mut document = Document::default();
@@ -90,7 +94,7 @@ fn check_size(text: &str) -> Result<()> {
 }
 
 fn is_volume_key(key: &str) -> bool {
-    setting::find(volume_settings::GROUPS, key).is_some()
+    setting::is_known(volume_settings::GROUPS, key)
 }
 
 fn in_file_order<'t, 'i>(table: &'t DeTable<'i>) -> Vec<Pair<'t, 'i>> {
@@ -122,7 +126,7 @@ impl Source<'_> {
         }
         match entries
             .iter()
-            .find(|entry| setting::find(globals::GROUPS, &entry.key).is_some())
+            .find(|entry| setting::is_known(globals::GROUPS, &entry.key))
         {
             Some(entry) => Err(entry
                 .error("holds for all volumes")
@@ -141,42 +145,40 @@ impl Source<'_> {
             value: String::new(),
             place: Some(self.place(key.span().start)),
         };
-        let known =
-            is_volume_key(&blank.key) || setting::find(globals::GROUPS, &blank.key).is_some();
         // An unknown key is reported, with a suggestion, when the entries are applied.
-        if !known {
+        if !is_volume_key(&blank.key) && !setting::is_known(globals::GROUPS, &blank.key) {
             return Ok(vec![blank]);
         }
-        let items = value
-            .get_ref()
-            .as_array()
-            .map_or(std::slice::from_ref(value), |array| array.as_ref());
-        let entry = |item: &Spanned<DeValue<'_>>| {
-            let value = match item.get_ref() {
-                DeValue::String(text) => text.to_string(),
-                DeValue::Boolean(on) => on.to_string(),
-                DeValue::Float(number) => number.as_str().to_owned(),
-                DeValue::Integer(number)
-                    if number.radix() == 10 || (number.radix() == 8 && blank.key == "mode") =>
-                {
-                    number.as_str().to_owned()
-                }
-                _ => {
-                    return Err(blank
-                        .error("has a value of the wrong kind")
-                        .fix("Write a \"string\", or a list of them"));
-                }
-            };
-            Ok(Entry {
-                value,
-                ..blank.clone()
-            })
+        let items = match value.get_ref() {
+            DeValue::Array(array) => array.as_ref(),
+            _ => std::slice::from_ref(value),
         };
         // One more than any setting takes is enough to have the excess reported.
+        let items = items.iter().take(setting::MAX_REPEATS + 1);
         items
-            .iter()
-            .take(setting::MAX_REPEATS + 1)
-            .map(entry)
+            .map(|item| with_value(&blank, item.get_ref()))
             .collect()
     }
+}
+
+fn with_value(blank: &Entry, value: &DeValue<'_>) -> Result<Entry> {
+    let value = match value {
+        DeValue::String(text) => text.to_string(),
+        DeValue::Boolean(on) => on.to_string(),
+        DeValue::Float(number) => number.as_str().to_owned(),
+        DeValue::Integer(number)
+            if number.radix() == 10 || (number.radix() == 8 && blank.key == "mode") =>
+        {
+            number.as_str().to_owned()
+        }
+        _ => {
+            return Err(blank
+                .error("has a value of the wrong kind")
+                .fix("Write a \"string\", or a list of them"));
+        }
+    };
+    Ok(Entry {
+        value,
+        ..blank.clone()
+    })
 }

@@ -4,16 +4,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::setting::Takes::One;
-use super::setting::{Group, Setting, set};
+use super::setting::{Setting, SettingGroup, set};
 use super::values;
-use crate::cloud::{CloudSettings, ProviderKind};
+use crate::cloud::{CloudSettings, ProviderKind, registry};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const DEFAULT_STATE_DIR: &str = "/var/lib/volinit";
 
+/// The settings that hold for all volumes. Unset means the default.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Globals {
-    pub provider: Option<ProviderKind>,
+    pub provider: Option<&'static ProviderKind>,
     /// `Duration::MAX` is never.
     pub timeout: Option<Duration>,
     pub state_dir: Option<PathBuf>,
@@ -33,7 +34,7 @@ impl Globals {
     }
 }
 
-pub const GROUPS: &[&Group<Globals>] = &[&Group {
+pub const GROUPS: &[&SettingGroup<Globals>] = &[&SettingGroup {
     heading: "Options of every command",
     has_flags: true,
     settings: &[
@@ -41,7 +42,7 @@ pub const GROUPS: &[&Group<Globals>] = &[&Group {
             name: "provider",
             takes: One("NAME"),
             help: "aws, openstack or local [default: from the firmware's DMI data]",
-            apply: |globals, text| set(&mut globals.provider, text.parse::<ProviderKind>()),
+            apply: |globals, text| set(&mut globals.provider, registry::named(text)),
         },
         Setting {
             name: "timeout",

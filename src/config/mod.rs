@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use self::file::Table;
 pub use self::globals::Globals;
 pub use self::setting::Entry;
-pub use self::volume::{LATEST, Selector, VolumeSpec, validate_options};
+pub use self::volume::{Selector, VolumeSpec};
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::files;
 
@@ -22,6 +22,7 @@ const DROP_IN_DIR: &str = "/etc/volinit.d";
 const MAX_VOLUMES: usize = 64;
 const MAX_FILES: usize = 64;
 
+/// The config files as read. A volume's table becomes a spec only once the flags are known.
 #[derive(Debug, Default)]
 pub struct Config {
     pub globals: Globals,
@@ -35,7 +36,11 @@ impl Config {
     pub fn load(file: Option<&Path>, root: Option<&Path>) -> Result<Self> {
         let mut config = Self::default();
         let mut bytes = 0;
-        for path in file.map_or_else(|| usual_files(root), |file| Ok(vec![file.to_owned()]))? {
+        let paths = match file {
+            Some(file) => vec![file.to_owned()],
+            None => usual_files(root)?,
+        };
+        for path in paths {
             let text = files::read_edited(&path)
                 .or_exit(Exit::Usage, || format!("cannot read {}", path.display()))?;
             bytes += text.len() as u64;
@@ -54,10 +59,10 @@ impl Config {
     pub fn add_text(&mut self, name: &str, text: &str) -> Result<()> {
         let document = file::parse(name, text)?;
         self.set_globals(&document.globals)?;
-        document
-            .volumes
-            .into_iter()
-            .try_for_each(|table| self.add_volume(table))
+        for table in document.volumes {
+            self.add_volume(table)?;
+        }
+        Ok(())
     }
 
     /// Later values replace earlier ones.
@@ -66,24 +71,22 @@ impl Config {
     }
 
     pub fn add_volume(&mut self, table: Table) -> Result<()> {
-        let refuse = |what: String| Err(Error::usage(what).at(&table.place));
         if self.tables.len() == MAX_VOLUMES {
-            return refuse(format!(
+            return Err(Error::usage(format!(
                 "there are more than the limit of {MAX_VOLUMES} volumes"
-            ));
+            ))
+            .at(&table.place));
         }
-        // Names become parts of variables, where case and punctuation are lost.
-        let same_name = |other: &&Table| {
-            other
-                .name
-                .replace('-', "_")
-                .eq_ignore_ascii_case(&table.name.replace('-', "_"))
-        };
-        if let Some(other) = self.tables.iter().find(same_name) {
-            return refuse(format!(
+        if let Some(other) = self
+            .tables
+            .iter()
+            .find(|other| is_same_name(&other.name, &table.name))
+        {
+            let what = format!(
                 "the volume {} is already defined, at {}; rename one",
                 other.name, other.place
-            ));
+            );
+            return Err(Error::usage(what).at(&table.place));
         }
         setting::apply(
             volume_settings::GROUPS,
@@ -104,42 +107,45 @@ impl Config {
     pub fn select(&self, names: &[String], flags: &[Entry]) -> Result<Vec<VolumeSpec>> {
         let described = from_flags(flags)?;
         let describes_one = flags.iter().any(|flag| flag.key != "env-file");
-        match names {
-            [] if !described.selector.is_empty() => described.validate().map(|()| vec![described]),
-            [] if describes_one => match self.mounted_at(described.disk.mount.as_deref())? {
-                Some(name) => self.select(&[name], flags),
-                None => described.validate().map(|()| vec![described]),
-            },
-            [] if self.tables.is_empty() => {
-                Err(Error::usage("no volume is configured").fix(format!(
-                    "Describe one in {MAIN_FILE}, or with flags such as --tag KEY=VALUE --mount DIR"
-                )))
+        if describes_one && names.len() > 1 {
+            return Err(
+                Error::usage("volume flags describe one volume").fix("Give at most one NAME")
+            );
+        }
+        if !names.is_empty() {
+            return self.select_named(names, flags);
+        }
+        if describes_one {
+            if described.selector.is_empty()
+                && let Some(directory) = &described.disk.mount
+                && let Some(name) = self.mounted_at(directory)?
+            {
+                return self.select_named(&[name], flags);
             }
-            [] => build(self.tables.iter(), flags),
-            [_, _, ..] if describes_one => {
-                Err(Error::usage("volume flags describe one volume").fix("Give at most one NAME"))
-            }
-            _ => {
-                let unique = names
-                    .iter()
-                    .enumerate()
-                    .filter(|(at, name)| !names[..*at].contains(name));
-                build(
-                    unique
-                        .map(|(_, name)| self.table(name))
-                        .collect::<Result<Vec<_>>>()?
-                        .into_iter(),
-                    flags,
-                )
+            described.validate()?;
+            return Ok(vec![described]);
+        }
+        if self.tables.is_empty() {
+            let fix = format!(
+                "Describe one in {MAIN_FILE}, or with flags such as --tag KEY=VALUE --mount DIR"
+            );
+            return Err(Error::usage("no volume is configured").fix(fix));
+        }
+        build(self.tables.iter(), flags)
+    }
+
+    fn select_named(&self, names: &[String], flags: &[Entry]) -> Result<Vec<VolumeSpec>> {
+        let mut tables: Vec<&Table> = Vec::new();
+        for name in names {
+            if tables.iter().all(|table| table.name != *name) {
+                tables.push(self.table(name)?);
             }
         }
+        build(tables.into_iter(), flags)
     }
 
     /// The name of the configured volume with this mount point.
-    pub fn mounted_at(&self, directory: Option<&Path>) -> Result<Option<String>> {
-        let Some(directory) = directory else {
-            return Ok(None);
-        };
+    pub fn mounted_at(&self, directory: &Path) -> Result<Option<String>> {
         let volume = self
             .volumes()?
             .into_iter()
@@ -148,29 +154,33 @@ impl Config {
     }
 
     fn table(&self, name: &str) -> Result<&Table> {
-        self.tables
+        if let Some(table) = self.tables.iter().find(|table| table.name == name) {
+            return Ok(table);
+        }
+        let known: Vec<_> = self
+            .tables
             .iter()
-            .find(|table| table.name == name)
-            .ok_or_else(|| {
-                let known: Vec<_> = self
-                    .tables
-                    .iter()
-                    .map(|table| table.name.as_str())
-                    .collect();
-                Error::usage(format!("no volume is named {name}")).fix(match known.as_slice() {
-                    [] => format!(
-                        "Add [volume.{name}] to {MAIN_FILE}; a command to run goes after --"
-                    ),
-                    _ => format!("The config has {}", known.join(", ")),
-                })
-            })
+            .map(|table| table.name.as_str())
+            .collect();
+        let fix = match known.as_slice() {
+            [] => format!("Add [volume.{name}] to {MAIN_FILE}; a command to run goes after --"),
+            _ => format!("The config has {}", known.join(", ")),
+        };
+        Err(Error::usage(format!("no volume is named {name}")).fix(fix))
     }
 }
 
 /// Parsed, but not yet checked as a whole.
 pub fn from_flags(flags: &[Entry]) -> Result<VolumeSpec> {
     let mut spec = VolumeSpec::default();
-    setting::apply(volume_settings::GROUPS, &mut spec, flags, &[]).map(|()| spec)
+    setting::apply(volume_settings::GROUPS, &mut spec, flags, &[])?;
+    Ok(spec)
+}
+
+/// Names become parts of variables, where case and punctuation are lost.
+fn is_same_name(one: &str, other: &str) -> bool {
+    one.replace('-', "_")
+        .eq_ignore_ascii_case(&other.replace('-', "_"))
 }
 
 fn usual_files(root: Option<&Path>) -> Result<Vec<PathBuf>> {
@@ -186,11 +196,11 @@ fn usual_files(root: Option<&Path>) -> Result<Vec<PathBuf>> {
             directory.display()
         )));
     }
-    let main = main.symlink_metadata().is_ok().then_some(main);
-    Ok(main
-        .into_iter()
-        .chain(names.iter().map(|name| directory.join(name)))
-        .collect())
+    let mut paths: Vec<_> = names.iter().map(|name| directory.join(name)).collect();
+    if main.symlink_metadata().is_ok() {
+        paths.insert(0, main);
+    }
+    Ok(paths)
 }
 
 fn build<'a>(tables: impl Iterator<Item = &'a Table>, flags: &[Entry]) -> Result<Vec<VolumeSpec>> {
@@ -201,12 +211,8 @@ fn build<'a>(tables: impl Iterator<Item = &'a Table>, flags: &[Entry]) -> Result
             ..VolumeSpec::default()
         };
         setting::apply(volume_settings::GROUPS, &mut spec, &table.entries, flags)?;
-        let checked = spec.validate().and(spec.require_mount()).and_then(|()| {
-            specs
-                .iter()
-                .try_for_each(|earlier| keep_apart(earlier, &spec))
-        });
-        checked.map_err(|error| error.at(format!("{}: volume {}", table.place, table.name)))?;
+        check_beside(&spec, &specs)
+            .map_err(|error| error.at(format!("{}: volume {}", table.place, table.name)))?;
         specs.push(spec);
     }
     refuse_circles(&specs)?;
@@ -216,10 +222,10 @@ fn build<'a>(tables: impl Iterator<Item = &'a Table>, flags: &[Entry]) -> Result
 /// With binds, volumes can each lie inside another, so that none could be mounted first.
 fn refuse_circles(specs: &[VolumeSpec]) -> Result<()> {
     let mut left: Vec<_> = specs.iter().collect();
-    while let Some(outermost) = left
-        .iter()
-        .position(|a| left.iter().all(|b| a.name == b.name || !a.is_inside(b)))
-    {
+    while let Some(outermost) = left.iter().position(|spec| {
+        left.iter()
+            .all(|other| spec.name == other.name || !spec.is_inside(other))
+    }) {
         left.swap_remove(outermost);
     }
     let names: Vec<_> = left
@@ -236,6 +242,15 @@ fn refuse_circles(specs: &[VolumeSpec]) -> Result<()> {
     }
 }
 
+fn check_beside(spec: &VolumeSpec, earlier: &[VolumeSpec]) -> Result<()> {
+    spec.validate()?;
+    spec.require_mount()?;
+    for other in earlier {
+        keep_apart(other, spec)?;
+    }
+    Ok(())
+}
+
 fn keep_apart(earlier: &VolumeSpec, spec: &VolumeSpec) -> Result<()> {
     let name = earlier.name.as_deref().unwrap_or_default();
     if earlier.selector.key() == spec.selector.key() {
@@ -245,8 +260,8 @@ fn keep_apart(earlier: &VolumeSpec, spec: &VolumeSpec) -> Result<()> {
         );
     }
     match spec
-        .targets()
-        .find(|target| earlier.targets().any(|taken| taken == *target))
+        .mount_points()
+        .find(|target| earlier.mount_points().any(|taken| taken == *target))
     {
         Some(target) => Err(Error::usage(format!(
             "{} is also where {name} is mounted",

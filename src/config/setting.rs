@@ -8,6 +8,7 @@ const MAX_VALUE_BYTES: usize = 4096;
 /// The most values that one repeatable setting takes.
 pub const MAX_REPEATS: usize = 40;
 
+/// How many values a setting takes, and what `--help` calls one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Takes {
     /// A switch: `true` or `false` in a file.
@@ -16,6 +17,7 @@ pub enum Takes {
     Many(&'static str),
 }
 
+/// One setting of a `T`. `apply` parses a value and stores it.
 pub struct Setting<T> {
     pub name: &'static str,
     pub takes: Takes,
@@ -24,7 +26,7 @@ pub struct Setting<T> {
 }
 
 /// Settings that `--help` shows together.
-pub struct Group<T: 'static> {
+pub struct SettingGroup<T: 'static> {
     pub heading: &'static str,
     /// False for keys that exist only in the file and on the kernel command line.
     pub has_flags: bool,
@@ -59,23 +61,35 @@ pub fn add<V>(list: &mut Vec<V>, parsed: Parsed<V>) -> Parsed<()> {
     parsed.map(|value| list.push(value))
 }
 
-pub fn all<T>(groups: &[&Group<T>]) -> impl Iterator<Item = &'static Setting<T>> {
+pub fn all<T>(groups: &[&SettingGroup<T>]) -> impl Iterator<Item = &'static Setting<T>> {
     groups.iter().flat_map(|group| group.settings)
 }
 
-/// The setting that `key` names, and whether it names its opposite: `grow` for `no-grow`.
-pub fn find<T>(groups: &[&Group<T>], key: &str) -> Option<(&'static Setting<T>, bool)> {
-    let exact = all(groups)
-        .find(|setting| setting.name == key)
-        .map(|setting| (setting, false));
-    exact.or_else(|| {
-        all(groups)
-            .find(|setting| setting.name.strip_prefix("no-") == Some(key))
-            .map(|setting| (setting, true))
-    })
+/// How a key names a setting.
+#[derive(Clone, Copy)]
+enum Sense {
+    Plain,
+    /// As `grow` names `no-grow`.
+    Opposite,
 }
 
-pub fn unknown<T>(groups: &[&Group<T>], entry: &Entry) -> Error {
+pub fn is_known<T>(groups: &[&SettingGroup<T>], key: &str) -> bool {
+    find(groups, key).is_some()
+}
+
+fn find<T>(groups: &[&SettingGroup<T>], key: &str) -> Option<(&'static Setting<T>, Sense)> {
+    if let Some(setting) = all(groups).find(|setting| setting.name == key) {
+        return Some((setting, Sense::Plain));
+    }
+    let setting = all(groups).find(|setting| setting.name.strip_prefix("no-") == Some(key))?;
+    Some((setting, Sense::Opposite))
+}
+
+fn name_of<T>(groups: &[&SettingGroup<T>], entry: &Entry) -> Option<&'static str> {
+    find(groups, &entry.key).map(|(setting, _)| setting.name)
+}
+
+pub fn unknown<T>(groups: &[&SettingGroup<T>], entry: &Entry) -> Error {
     let typed: String = entry.key.to_lowercase().chars().take(64).collect();
     let keys = all(groups).map(|setting| setting.name.trim_start_matches("no-"));
     let nearest = keys
@@ -87,23 +101,23 @@ pub fn unknown<T>(groups: &[&Group<T>], entry: &Entry) -> Error {
 
 /// Applies `entries` to `target`. A key among `overrides` replaces all of its values in `entries`.
 pub fn apply<T>(
-    groups: &[&Group<T>],
+    groups: &[&SettingGroup<T>],
     target: &mut T,
     entries: &[Entry],
     overrides: &[Entry],
 ) -> Result<()> {
-    let name = |entry: &Entry| find(groups, &entry.key).map(|(setting, _)| setting.name);
-    let replaced: Vec<_> = overrides.iter().filter_map(name).collect();
+    let replaced: Vec<_> = overrides
+        .iter()
+        .filter_map(|entry| name_of(groups, entry))
+        .collect();
     let kept = entries
         .iter()
-        .filter(|entry| name(entry).is_none_or(|name| !replaced.contains(&name)));
+        .filter(|entry| name_of(groups, entry).is_none_or(|name| !replaced.contains(&name)));
     let mut seen = Vec::new();
     for entry in kept.chain(overrides) {
-        let (setting, opposite) = find(groups, &entry.key).ok_or_else(|| unknown(groups, entry))?;
-        match (
-            setting.takes,
-            seen.iter().filter(|name| **name == setting.name).count(),
-        ) {
+        let (setting, sense) = find(groups, &entry.key).ok_or_else(|| unknown(groups, entry))?;
+        let times_seen = seen.iter().filter(|name| **name == setting.name).count();
+        match (setting.takes, times_seen) {
             (Takes::Many(_), MAX_REPEATS) => {
                 return Err(entry.error(format!("takes at most {MAX_REPEATS} values")));
             }
@@ -112,23 +126,28 @@ pub fn apply<T>(
             }
             _ => seen.push(setting.name),
         }
-        let value = entry.value.trim();
-        if value.is_empty() {
-            return Err(entry
-                .error("is empty")
-                .fix("Give it a value, or leave it out"));
-        }
-        if value.len() > MAX_VALUE_BYTES || value.contains('\0') {
-            return Err(entry.error(format!(
-                "is longer than the limit of {MAX_VALUE_BYTES} bytes, or holds a NUL"
-            )));
-        }
-        let applied = match opposite {
-            true => values::switch(value)
-                .and_then(|on| (setting.apply)(target, if on { "false" } else { "true" })),
-            false => (setting.apply)(target, value),
-        };
-        applied.map_err(|why| entry.error(format!("cannot be \"{value}\": {why}")))?;
+        apply_one(setting, sense, target, entry)?;
     }
     Ok(())
+}
+
+fn apply_one<T>(setting: &Setting<T>, sense: Sense, target: &mut T, entry: &Entry) -> Result<()> {
+    let value = entry.value.trim();
+    if value.is_empty() {
+        return Err(entry
+            .error("is empty")
+            .fix("Give it a value, or leave it out"));
+    }
+    if value.len() > MAX_VALUE_BYTES || value.contains('\0') {
+        return Err(entry.error(format!(
+            "is longer than the limit of {MAX_VALUE_BYTES} bytes, or holds a NUL"
+        )));
+    }
+    let applied = match sense {
+        Sense::Plain => (setting.apply)(target, value),
+        Sense::Opposite => {
+            values::switch(value).and_then(|on| (setting.apply)(target, &(!on).to_string()))
+        }
+    };
+    applied.map_err(|why| entry.error(format!("cannot be \"{value}\": {why}")))
 }

@@ -3,12 +3,15 @@
 use std::path::{Component, PathBuf};
 use std::time::Duration;
 
-use crate::cloud::{TagFilter, is_plain_id};
+use crate::cloud::{TagFilter, is_plain_id, registry};
+use crate::identity::VolumeId;
+use crate::text::is_alphanumeric_or;
 
 const MAX_KEY_CHARS: usize = 255;
 const MAX_VALUE_CHARS: usize = 256;
 const MAX_GIB: u64 = 1 << 20;
 
+/// A value, or what to write instead.
 pub type Parsed<T> = Result<T, String>;
 
 pub fn switch(text: &str) -> Parsed<bool> {
@@ -24,29 +27,30 @@ pub fn count(text: &str) -> Parsed<u32> {
 
 /// `10`, `10G`, `10GB` and `10GiB` all mean GiB, as in the clouds' consoles.
 pub fn size_gib(text: &str) -> Parsed<u64> {
-    let text = text.to_lowercase();
+    match parse_gib(&text.to_lowercase()) {
+        Some(gib) if gib.fract() == 0.0 && (1.0..=MAX_GIB as f64).contains(&gib) => Ok(gib as u64),
+        _ => Err("use a whole number of GiB, from 1G to 1024T, such as 10G".into()),
+    }
+}
+
+fn parse_gib(text: &str) -> Option<f64> {
     let number = text.trim_end_matches(|character: char| character.is_ascii_alphabetic());
     let gib_per_unit = match &text[number.len()..] {
         "m" | "mb" | "mi" | "mib" => 1.0 / 1024.0,
         "" | "g" | "gb" | "gi" | "gib" => 1.0,
         "t" | "tb" | "ti" | "tib" => 1024.0,
-        _ => f64::NAN,
+        _ => return None,
     };
-    let digits = Some(number.trim()).filter(|digits| {
-        digits
+    let digits = number.trim();
+    // "1.000" is one thousand to some and one to others.
+    if digits.ends_with(".000")
+        || !digits
             .bytes()
             .all(|byte| byte.is_ascii_digit() || byte == b'.')
-    });
-    // "1.000" is one thousand to some and one to others.
-    let digits = digits.filter(|digits| !digits.ends_with(".000"));
-    let gib = digits
-        .and_then(|digits| digits.parse::<f64>().ok())
-        .unwrap_or(f64::NAN)
-        * gib_per_unit;
-    if gib.fract() == 0.0 && (1.0..=MAX_GIB as f64).contains(&gib) {
-        return Ok(gib as u64);
+    {
+        return None;
     }
-    Err("use a whole number of GiB, from 1G to 1024T, such as 10G".into())
+    Some(digits.parse::<f64>().ok()? * gib_per_unit)
 }
 
 /// `never` is the longest duration there is.
@@ -70,9 +74,10 @@ pub fn tag_key(text: &str) -> Parsed<String> {
 }
 
 pub fn tag(text: &str) -> Parsed<TagFilter> {
-    let (key, value) = text
-        .split_once('=')
-        .map_or((text, None), |(key, value)| (key, Some(value.trim())));
+    let (key, value) = match text.split_once('=') {
+        Some((key, value)) => (key, Some(value.trim())),
+        None => (text, None),
+    };
     if value.is_some_and(|value| value.chars().count() > MAX_VALUE_CHARS) {
         return Err(format!(
             "a tag's value has at most {MAX_VALUE_CHARS} characters"
@@ -84,21 +89,9 @@ pub fn tag(text: &str) -> Parsed<TagFilter> {
     })
 }
 
-/// `vol-…`, Kubernetes' `aws://zone/vol-…`, or a Cinder UUID.
-pub fn volume_id(text: &str) -> Parsed<String> {
-    let in_url = text
-        .strip_prefix("aws://")
-        .and_then(|rest| rest.split_once('/'));
-    let id = in_url.map_or(text, |(_zone, id)| id).to_lowercase();
-    let is_hex = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let is_ebs = id
-        .strip_prefix("vol-")
-        .is_some_and(|digits| !digits.is_empty() && is_hex(digits));
-    let is_uuid = id.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && id.split('-').all(is_hex);
-    if is_plain_id(&id) && (is_ebs || is_uuid) {
-        return Ok(id);
-    }
-    Err("use vol-0123456789abcdef0, aws://ZONE/vol-… or a Cinder UUID".into())
+/// An ID of any cloud, in any of the forms that people write it in.
+pub fn volume_id(text: &str) -> Parsed<VolumeId> {
+    registry::parse_volume_id(text)
 }
 
 pub fn snapshot_id(text: &str) -> Parsed<String> {
@@ -111,10 +104,10 @@ pub fn snapshot_id(text: &str) -> Parsed<String> {
 }
 
 pub fn role_arn(text: &str) -> Parsed<String> {
-    match text.starts_with("arn:") && text.contains(":role/") {
-        true => Ok(text.into()),
-        false => Err("use a role's ARN, such as arn:aws:iam::123456789012:role/NAME".into()),
+    if text.starts_with("arn:") && text.contains(":role/") {
+        return Ok(text.into());
     }
+    Err("use a role's ARN, such as arn:aws:iam::123456789012:role/NAME".into())
 }
 
 /// Tidied, so that `/a//b/` and `/a/b` are one directory.
@@ -141,8 +134,7 @@ pub fn unit_name(text: &str) -> Parsed<String> {
         "timer",
         "swap",
     ];
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b":-_.@\\".contains(&byte);
-    if text.len() > 240 || text.starts_with(['.', '@']) || !text.bytes().all(allowed) {
+    if text.len() > 240 || text.starts_with(['.', '@']) || !is_alphanumeric_or(text, ":-_.@\\") {
         return Err("use a systemd unit's name, such as etcd.service".into());
     }
     let has_type = text
@@ -156,8 +148,7 @@ pub fn unit_name(text: &str) -> Parsed<String> {
 }
 
 pub fn volume_name(text: &str) -> Parsed<String> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-    if (1..=64).contains(&text.len()) && !text.starts_with('-') && text.bytes().all(allowed) {
+    if (1..=64).contains(&text.len()) && !text.starts_with('-') && is_alphanumeric_or(text, "-_") {
         return Ok(text.into());
     }
     Err("a volume's name has 1 to 64 letters, digits, - and _".into())
@@ -217,7 +208,7 @@ mod tests {
     #[test]
     fn kubernetes_volume_names_are_ids() {
         for text in ["vol-0A", "aws://eu-west-1a/vol-0a", "aws:///vol-0a"] {
-            assert_eq!(volume_id(text).as_deref(), Ok("vol-0a"));
+            assert_eq!(volume_id(text), Ok(VolumeId::new("vol-0a")));
         }
         for text in ["vol-", "vol-../x", "i-0a", "aws://vol-0a"] {
             assert!(volume_id(text).is_err(), "{text}");

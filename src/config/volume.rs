@@ -3,19 +3,17 @@
 use std::fmt::{self, Display};
 use std::path::PathBuf;
 
-use crate::cloud::{TagFilter, VolumeOptions};
+use crate::cloud::{DevicePath, TagFilter, VolumeOptions, registry};
 use crate::disk::{FormatPolicy, Plan};
 use crate::error::{Error, Result};
-
-/// `--from-snapshot` takes this in place of an ID.
-pub const LATEST: &str = "latest";
+use crate::identity::VolumeId;
 
 /// Which volume is meant.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selector {
     pub tags: Vec<TagFilter>,
     pub node_tags: Vec<String>,
-    pub id: Option<String>,
+    pub id: Option<VolumeId>,
     pub pool: bool,
     pub kops: bool,
     pub no_attach: bool,
@@ -33,6 +31,14 @@ impl Selector {
         self.pool || self.kops
     }
 
+    pub fn device_path(&self) -> DevicePath {
+        if self.trust_device_path {
+            DevicePath::Trusted
+        } else {
+            DevicePath::Untrusted
+        }
+    }
+
     /// Names the selector in records and locks. It needs no cloud, and ignores the order of flags.
     pub fn key(&self) -> String {
         let mut terms = self.terms();
@@ -45,10 +51,11 @@ impl Selector {
         let id = self.id.iter().map(|id| format!("--id {id}"));
         let tags = self.tags.iter().map(|tag| format!("--tag {tag}"));
         let node_tags = self.node_tags.iter().map(|key| format!("--node-tag {key}"));
-        id.chain(tags)
-            .chain(node_tags)
-            .chain(self.kops.then(|| "--kops".into()))
-            .collect()
+        let mut terms: Vec<_> = id.chain(tags).chain(node_tags).collect();
+        if self.kops {
+            terms.push("--kops".into());
+        }
+        terms
     }
 }
 
@@ -58,6 +65,7 @@ impl Display for Selector {
     }
 }
 
+/// All the settings of one volume, from flags, a file or the kernel command line.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct VolumeSpec {
     pub name: Option<String>,
@@ -74,7 +82,7 @@ pub struct VolumeSpec {
 
 impl VolumeSpec {
     /// The mount point, and the directory of each bind.
-    pub fn targets(&self) -> impl Iterator<Item = &PathBuf> {
+    pub fn mount_points(&self) -> impl Iterator<Item = &PathBuf> {
         self.disk
             .mount
             .iter()
@@ -83,51 +91,40 @@ impl VolumeSpec {
 
     /// Whether any of its directories lies below one of `outer`'s.
     pub fn is_inside(&self, outer: &Self) -> bool {
-        self.targets()
-            .any(|inner| outer.targets().any(|outer| inner.starts_with(outer)))
+        self.mount_points()
+            .any(|inner| outer.mount_points().any(|outer| inner.starts_with(outer)))
+    }
+
+    /// Whether a volume that is created for this spec needs the tag that permits its format.
+    pub fn creates_with_format_tag(&self) -> bool {
+        self.disk.format == FormatPolicy::Tagged && !self.options.has_source()
     }
 
     pub fn validate(&self) -> Result<()> {
         self.validate_selector()?;
         self.validate_create()?;
-        let mount = self
-            .disk
-            .mount
-            .clone()
-            .or_else(|| self.selector.kops.then(|| "/mnt/master".into()));
-        Plan {
-            mount,
-            ..self.disk.clone()
+        let mut plan = self.disk.clone();
+        if self.selector.kops {
+            // This stands for the mount point that a kops volume will bring.
+            plan.mount = Some("/mnt/master".into());
         }
-        .validate()
+        plan.validate()
     }
 
     /// With a forgotten mount point, a service would start on the root disk.
     pub fn require_mount(&self) -> Result<()> {
-        let missing = self.disk.mount.is_none() && !self.selector.kops;
-        refuse(&[(
-            missing,
-            "nothing says where to mount the volume; give --mount DIR",
-        )])
+        if self.disk.mount.is_none() && !self.selector.kops {
+            return Err(Error::usage(
+                "nothing says where to mount the volume; give --mount DIR",
+            ));
+        }
+        Ok(())
     }
 
     fn validate_selector(&self) -> Result<()> {
         let selector = &self.selector;
         let by_tags = !selector.tags.is_empty() || !selector.node_tags.is_empty();
-        let clash = |a: &TagFilter, b: &TagFilter| {
-            a.key == b.key && a.value.is_some() && b.value.is_some() && a != b
-        };
-        if let Some(tag) = selector
-            .tags
-            .iter()
-            .find(|a| selector.tags.iter().any(|b| clash(a, b)))
-        {
-            let what = format!(
-                "the tag {} is given with two values, which no volume can match",
-                tag.key
-            );
-            return Err(Error::usage(what).fix("Keep one"));
-        }
+        refuse_two_values(&selector.tags)?;
         refuse(&[
             (
                 selector.no_attach && selector.id.is_none(),
@@ -161,14 +158,17 @@ impl VolumeSpec {
     }
 
     fn validate_create(&self) -> Result<()> {
-        let (selector, options) = (&self.selector, &self.options);
-        let has_source = options.from_snapshot.is_some() || options.from_volume.is_some();
+        let Self {
+            selector, options, ..
+        } = self;
+        let has_source = options.has_source();
         if !self.create {
-            let asked = *options != VolumeOptions::default() || self.pool_size.is_some();
-            return refuse(&[(
-                asked,
-                "--size and the other settings of a new volume need --create",
-            )]);
+            if *options != VolumeOptions::default() || self.pool_size.is_some() {
+                return Err(Error::usage(
+                    "--size and the other settings of a new volume need --create",
+                ));
+            }
+            return Ok(());
         }
         refuse(&[
             (
@@ -196,21 +196,17 @@ impl VolumeSpec {
                 !has_source && self.disk.format == FormatPolicy::Never,
                 "--format never would leave the new volume unusable; drop it or --create",
             ),
-            (
-                selector.tags.iter().any(|tag| tag.key.starts_with("aws:")),
-                "AWS reserves tags that start with aws:; drop it or --create",
-            ),
         ])?;
+        refuse_reserved(&selector.tags)?;
         validate_options(options)
     }
 }
 
 /// The checks on a new volume that hold in every cloud.
-pub fn validate_options(options: &VolumeOptions) -> Result<()> {
-    let has_source = options.from_snapshot.is_some() || options.from_volume.is_some();
+fn validate_options(options: &VolumeOptions) -> Result<()> {
     refuse(&[
         (
-            options.size_gib.is_none() && !has_source,
+            options.size_gib.is_none() && !options.has_source(),
             "a new volume needs --size",
         ),
         (
@@ -224,11 +220,42 @@ pub fn validate_options(options: &VolumeOptions) -> Result<()> {
     ])
 }
 
+fn refuse_two_values(tags: &[TagFilter]) -> Result<()> {
+    let with_values = tags.iter().filter(|tag| tag.value.is_some());
+    for tag in with_values.clone() {
+        if with_values
+            .clone()
+            .any(|other| other.key == tag.key && other.value != tag.value)
+        {
+            let what = format!(
+                "the tag {} is given with two values, which no volume can match",
+                tag.key
+            );
+            return Err(Error::usage(what).fix("Keep one"));
+        }
+    }
+    Ok(())
+}
+
+fn refuse_reserved(tags: &[TagFilter]) -> Result<()> {
+    for tag in tags {
+        if let Some(kind) = registry::reserver_of(&tag.key) {
+            let prefix = kind.reserved_tag_prefix.unwrap_or_default();
+            return Err(Error::usage(format!(
+                "{} reserves tags that start with {prefix}; drop it or --create",
+                kind.title
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Each rule is whether it is broken, and what to say then.
 fn refuse(rules: &[(bool, &str)]) -> Result<()> {
-    rules
-        .iter()
-        .find(|(broken, _)| *broken)
-        .map_or(Ok(()), |(_, why)| Err(Error::usage(*why)))
+    match rules.iter().find(|(is_broken, _)| *is_broken) {
+        Some((_, why)) => Err(Error::usage(*why)),
+        None => Ok(()),
+    }
 }
 
 #[cfg(test)]

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use super::setting::Takes::{Many, Nothing, One};
-use super::setting::{Group, Setting, add, set};
+use super::setting::{Setting, SettingGroup, add, set};
 use super::{VolumeSpec, values};
 use crate::disk;
 
-pub const GROUPS: &[&Group<VolumeSpec>] = &[
+pub const GROUPS: &[&SettingGroup<VolumeSpec>] = &[
     &WHICH,
     &FILE_SYSTEM,
     &MOUNT,
@@ -17,7 +17,7 @@ pub const GROUPS: &[&Group<VolumeSpec>] = &[
     &BOOT,
 ];
 
-pub const WHICH: Group<VolumeSpec> = Group {
+pub const WHICH: SettingGroup<VolumeSpec> = SettingGroup {
     heading: "Which volume",
     has_flags: true,
     settings: &[
@@ -78,7 +78,7 @@ pub const WHICH: Group<VolumeSpec> = Group {
     ],
 };
 
-pub const FILE_SYSTEM: Group<VolumeSpec> = Group {
+pub const FILE_SYSTEM: SettingGroup<VolumeSpec> = SettingGroup {
     heading: "File system",
     has_flags: true,
     settings: &[
@@ -127,7 +127,7 @@ pub const FILE_SYSTEM: Group<VolumeSpec> = Group {
     ],
 };
 
-pub const MOUNT: Group<VolumeSpec> = Group {
+pub const MOUNT: SettingGroup<VolumeSpec> = SettingGroup {
     heading: "Mount",
     has_flags: true,
     settings: &[
@@ -204,7 +204,7 @@ pub const MOUNT: Group<VolumeSpec> = Group {
     ],
 };
 
-pub const CREATE: Group<VolumeSpec> = Group {
+pub const CREATE: SettingGroup<VolumeSpec> = SettingGroup {
     heading: "Create",
     has_flags: true,
     settings: &[
@@ -223,7 +223,7 @@ pub const CREATE: Group<VolumeSpec> = Group {
     ],
 };
 
-pub const NEW_VOLUME: Group<VolumeSpec> = Group {
+pub const NEW_VOLUME: SettingGroup<VolumeSpec> = SettingGroup {
     heading: "A new volume",
     has_flags: true,
     settings: &[
@@ -294,7 +294,7 @@ pub const NEW_VOLUME: Group<VolumeSpec> = Group {
     ],
 };
 
-pub const HAND_OFF: Group<VolumeSpec> = Group {
+pub const HAND_OFF: SettingGroup<VolumeSpec> = SettingGroup {
     heading: "Hand-off",
     has_flags: true,
     settings: &[Setting {
@@ -305,7 +305,7 @@ pub const HAND_OFF: Group<VolumeSpec> = Group {
     }],
 };
 
-pub const BOOT: Group<VolumeSpec> = Group {
+pub const BOOT: SettingGroup<VolumeSpec> = SettingGroup {
     heading: "Boot",
     has_flags: false,
     settings: &[

@@ -1,139 +1,115 @@
 //! Takes a device to where it can be mounted: probe, then format or check.
 
-use super::claim::{DiskLock, Exclusive};
-use super::layout::Bytes;
-use super::layout::superblock::{Health, Superblock};
-use super::mount_point::Places;
-use super::probe::{self, Grounds, Permit, Verdict};
-use super::tool::Tool;
-use super::{Device, Facts, FsKind, Plan, format, fsck, mounts, users};
-use crate::clock::Timings;
-use crate::error::{Error, Exit, Result};
+use super::block::device::Device;
+use super::fs::found::{FileSystem, mounted_superblock};
+use super::fs::tool::Tool;
+use super::fs::{format, fsck};
+use super::lock::{DiskLock, Exclusive};
+use super::mount::place::Places;
+use super::plan::history::VolumeHistory;
+use super::plan::options::FsKind;
+use super::plan::{Plan, Site};
+use super::probe::layout::superblock::Superblock;
+use super::probe::permit::{EraseConsent, Permit};
+use super::probe::{self, Decision, Grounds, Verdict};
+use super::units::Bytes;
+use super::usage::{table, users};
+use crate::clock::{Deadline, Timings};
+use crate::error::{Error, Result};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FileSystem {
-    pub kind: FsKind,
-    pub uuid: String,
-    /// By this run.
-    pub formatted: bool,
-    pub(super) superblock: Superblock,
-}
-
-impl FileSystem {
-    fn new(superblock: Superblock, formatted: bool) -> Self {
-        Self {
-            kind: superblock.kind(),
-            uuid: superblock.uuid.to_string(),
-            formatted,
-            superblock,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Preview {
-    pub fs: FsKind,
-    pub would_format: bool,
-    /// At the plan's mount point.
-    pub mounted: bool,
-}
-
+/// Returns the device's file system: the one that it has, checked if need be, or a new one if it is blank.
 pub fn prepare(
     device: &Device,
+    history: &VolumeHistory,
     plan: &Plan,
-    facts: &Facts,
+    site: Site<'_>,
     timings: &mut Timings,
 ) -> Result<FileSystem> {
-    let part = device.part(plan.partition)?;
-    let claim = DiskLock::take(device, &part, plan.deadline)?;
-    let places = Places::of(plan)?;
-    places.check(Some(&part))?;
-    if let Some(superblock) = mounted_file_system(&part, plan)? {
+    let fs_device = &device.fs_device(plan.partition)?;
+    let lock = DiskLock::take(device, fs_device, site.deadline)?;
+    let places = Places::of(plan, site.root)?;
+    places.check(Some(fs_device))?;
+    if let Some(superblock) = mounted_superblock(fs_device, plan.fs)? {
         log::info!(
-            "found {} on {part}, already mounted ({})",
+            "found {} on {fs_device}, already mounted ({})",
             superblock.kind(),
             timings.finish("probe")
         );
-        return Ok(FileSystem::new(superblock, false));
+        return Ok(FileSystem::existing(superblock));
     }
 
-    claim.drop_cache();
-    // A device that is busy but not mounted here may be mounted in another namespace. It can be mounted again, but
-    // nothing else may be done to it.
-    let mut exclusive = Exclusive::try_take(&part)?;
-    loop {
-        let verdict = probe::examine(&part, plan, facts)?;
-        match (verdict, exclusive) {
-            (
-                Verdict::Keep {
-                    superblock,
-                    stale_marker,
-                },
-                exclusive,
-            ) => {
+    lock.drop_cache();
+    let exclusive = match Exclusive::try_take(&lock)? {
+        Some(exclusive) => exclusive,
+        None => match probe::examine(fs_device, plan, history)? {
+            Verdict::Keep { superblock, .. } => {
+                return Ok(keep_in_use(fs_device, superblock, plan, timings));
+            }
+            // Whoever holds the device may be writing, so it is probed again once it is free.
+            Verdict::Format(_) => Exclusive::take(&lock)?,
+        },
+    };
+    match probe::decide(exclusive, plan, history)? {
+        Decision::Keep {
+            superblock,
+            has_stale_marker,
+            exclusive,
+        } => {
+            log_found(fs_device, &superblock, timings);
+            if has_stale_marker && !plan.is_read_only() {
                 log::info!(
-                    "found {} on {part} ({})",
-                    superblock.kind(),
-                    timings.finish("probe")
+                    "keeping the file system on {fs_device}, and clearing the marker of an earlier format"
                 );
-                keep(
-                    &claim,
-                    exclusive,
-                    &superblock,
-                    stale_marker.is_some(),
-                    plan,
-                    timings,
-                )?;
-                return Ok(FileSystem::new(superblock, false));
+                format::clear_markers(&lock)?;
             }
-            (Verdict::Format(permit), Some(exclusive)) => {
-                places.refuse_existing_files(&part, plan)?;
-                log::info!("{part} {} ({})", describe(&permit), timings.finish("probe"));
-                return make(&claim, exclusive, &permit, plan, timings);
+            // e2fsck needs the device to itself.
+            drop(exclusive);
+            if let Some(reason) = fsck::reason(&superblock, plan) {
+                fsck::check(&lock, reason, timings)?;
             }
-            // Whoever holds it may be writing, so the probe does not count.
-            (Verdict::Format(_), None) => exclusive = Some(Exclusive::take(&part)?),
+            Ok(FileSystem::existing(superblock))
+        }
+        Decision::Format(permit) => {
+            places.refuse_existing_files(fs_device, plan)?;
+            log::info!(
+                "{fs_device} {} ({})",
+                describe(&permit),
+                timings.finish("probe")
+            );
+            make(permit, plan, timings)
         }
     }
 }
 
-fn keep(
-    claim: &DiskLock<'_>,
-    exclusive: Option<Exclusive>,
-    superblock: &Superblock,
-    is_marked: bool,
+/// A device that is busy but not mounted here may be mounted in another namespace. It can be
+/// mounted again, but nothing else may be done to it.
+fn keep_in_use(
+    fs_device: &Device,
+    superblock: Superblock,
     plan: &Plan,
     timings: &mut Timings,
-) -> Result<()> {
-    let (part, check) = (claim.part, fsck::reason(superblock, plan));
-    if exclusive.is_none() {
-        if check.is_some() {
-            log::warn!("not checking {part}, because it is in use");
-        }
-        return Ok(());
+) -> FileSystem {
+    log_found(fs_device, &superblock, timings);
+    if fsck::reason(&superblock, plan).is_some() {
+        log::warn!("not checking {fs_device}, because it is in use");
     }
-    if is_marked && !plan.is_read_only() {
-        log::info!(
-            "keeping the file system on {part}, and clearing the marker of an earlier format"
-        );
-        format::clear_markers(claim)?;
-    }
-    drop(exclusive);
-    check.map_or(Ok(()), |reason| fsck::check(claim, reason, timings))
+    FileSystem::existing(superblock)
 }
 
-fn make(
-    claim: &DiskLock<'_>,
-    exclusive: Exclusive,
-    permit: &Permit,
-    plan: &Plan,
-    timings: &mut Timings,
-) -> Result<FileSystem> {
-    let made = FileSystem::new(format::format(claim, exclusive, permit, plan)?, true);
-    let size = Bytes(claim.part.size_bytes()?);
+fn log_found(fs_device: &Device, superblock: &Superblock, timings: &mut Timings) {
     log::info!(
-        "formatted {} as {}, {size}, UUID {} ({})",
-        claim.part,
+        "found {} on {fs_device} ({})",
+        superblock.kind(),
+        timings.finish("probe")
+    );
+}
+
+fn make(permit: Permit<'_>, plan: &Plan, timings: &mut Timings) -> Result<FileSystem> {
+    let device = permit.lock().device();
+    let made = FileSystem::made(format::format(permit, plan)?);
+    let size = Bytes(device.size_bytes()?);
+    log::info!(
+        "formatted {device} as {}, {size}, UUID {} ({})",
         made.kind,
         made.uuid,
         timings.finish("format")
@@ -141,8 +117,8 @@ fn make(
     Ok(made)
 }
 
-fn describe(permit: &Permit) -> &'static str {
-    match permit.grounds() {
+fn describe(permit: &Permit<'_>) -> &'static str {
+    match permit.terms().grounds {
         Grounds::Zeros => "is blank",
         Grounds::EncryptedNoise => "is blank: it has only the noise of a new encrypted volume",
         Grounds::Interrupted(_) => "holds an interrupted format and was never mounted",
@@ -150,92 +126,80 @@ fn describe(permit: &Permit) -> &'static str {
     }
 }
 
+/// What [`prepare`] and the mount would do to a device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Preview {
+    pub fs: FsKind,
+    pub would_format: bool,
+    pub would_mount: bool,
+}
+
 /// Makes the decisions of [`prepare`], and writes nothing.
-pub fn preview(device: &Device, plan: &Plan, facts: &Facts) -> Result<Preview> {
-    let part = device.part(plan.partition)?;
-    let places = Places::of(plan)?;
-    places.check(Some(&part))?;
-    if let Some(superblock) = mounted_file_system(&part, plan)? {
+pub fn preview(
+    device: &Device,
+    history: &VolumeHistory,
+    plan: &Plan,
+    site: Site<'_>,
+) -> Result<Preview> {
+    let fs_device = &device.fs_device(plan.partition)?;
+    let places = Places::of(plan, site.root)?;
+    places.check(Some(fs_device))?;
+    if let Some(superblock) = mounted_superblock(fs_device, plan.fs)? {
+        let would_mount = table::visible_at(&places.main()?.target)?.is_none();
         return Ok(Preview {
             fs: superblock.kind(),
             would_format: false,
-            mounted: places.main_is_mounted()?,
+            would_mount,
         });
     }
-    match probe::examine(&part, plan, facts)? {
+    match probe::examine(fs_device, plan, history)? {
         Verdict::Keep { superblock, .. } => {
-            fsck::reason(&superblock, plan)
-                .map(fsck::tool)
-                .transpose()?;
+            if let Some(reason) = fsck::reason(&superblock, plan) {
+                fsck::tool(reason)?;
+            }
             Ok(Preview {
                 fs: superblock.kind(),
                 would_format: false,
-                mounted: false,
+                would_mount: true,
             })
         }
         Verdict::Format(_) => {
-            places.refuse_existing_files(&part, plan)?;
+            places.refuse_existing_files(fs_device, plan)?;
             Tool::mkfs(plan.new_fs())?;
             Ok(Preview {
                 fs: plan.new_fs(),
                 would_format: true,
-                mounted: false,
+                would_mount: true,
             })
         }
     }
 }
 
-/// The file system that the superblock describes, if there is a sound one.
-pub fn peek(device: &Device, plan: &Plan) -> Result<Option<FileSystem>> {
-    let primaries = probe::primaries(&device.part(plan.partition)?)?;
-    Ok(primaries
-        .into_iter()
-        .find(|sb| sb.health == Health::Sound)
-        .map(|sb| FileSystem::new(sb, false)))
-}
-
 /// Formats the whole device, whatever it holds.
-pub fn erase_and_format(device: &Device, plan: &Plan, timings: &mut Timings) -> Result<FileSystem> {
+pub fn erase_and_format(
+    device: &Device,
+    consent: EraseConsent,
+    plan: &Plan,
+    deadline: Deadline,
+    timings: &mut Timings,
+) -> Result<FileSystem> {
     if plan.partition.is_some() || plan.is_read_only() {
         return Err(Error::usage(
             "an erase takes the whole volume; leave out --partition and --read-only",
         ));
     }
-    let claim = DiskLock::take(device, device, plan.deadline)?;
-    if !mounts::mounts_of(device)?.is_empty() {
+    let lock = DiskLock::take(device, device, deadline)?;
+    if table::is_mounted(device)? {
         return Err(users::in_use(device));
     }
-    claim.drop_cache();
-    let exclusive = Exclusive::take(device)?;
-    let permit = probe::permit_erase(device)?;
+    lock.drop_cache();
+    let permit = probe::permit_erase(Exclusive::take(&lock)?, consent)?;
     let took = timings.finish("probe");
-    match permit.signatures().first() {
+    match permit.terms().signatures.first() {
         Some(signature) => log::info!("erasing {device}, which holds {signature} ({took})"),
         None => log::info!("{device} {} ({took})", describe(&permit)),
     }
-    let made = make(&claim, exclusive, &permit, plan, timings)?;
-    format::forget_partitions(&claim);
+    let made = make(permit, plan, timings)?;
+    format::forget_partitions(&lock);
     Ok(made)
-}
-
-/// The kernel has already judged a mounted file system, and a live superblock's checksum may lag.
-pub(super) fn mounted_file_system(part: &Device, plan: &Plan) -> Result<Option<Superblock>> {
-    let Some(entry) = mounts::table()?.into_iter().find(|entry| entry.is_on(part)) else {
-        return Ok(None);
-    };
-    let kind = entry
-        .kind()
-        .filter(|kind| plan.fs.is_none_or(|wanted| wanted == *kind));
-    let superblock = probe::primaries(part)?
-        .into_iter()
-        .find(|superblock| Some(superblock.kind()) == kind);
-    superblock.map(Some).ok_or_else(|| {
-        let wanted = plan.fs.map_or("ext4, xfs or btrfs", FsKind::name);
-        let what = format!(
-            "{part} is mounted on {} as {}, but is not a sound {wanted}",
-            entry.target.display(),
-            entry.fs
-        );
-        Error::new(Exit::Refused, what).fix("Check --fs, and that this is the right volume")
-    })
 }

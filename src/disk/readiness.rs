@@ -7,14 +7,23 @@ use std::time::Duration;
 
 use rustix::fs::Access;
 
-use super::mount_point::Places;
-use super::ownership::Ownership;
-use super::sysfs::Block;
-use super::tool::Tool;
-use super::{FsKind, Plan, mounts};
+use super::block::sysfs::Block;
+use super::fs::tool::Tool;
+use super::mount::ownership::Ownership;
+use super::mount::place::Places;
+use super::plan::options::FsKind;
+use super::plan::{Plan, Site};
+use super::usage::table;
 use crate::error::{Exit, OrExit, Result};
 
 const MAX_LIST_BYTES: u64 = 16 << 20;
+
+/// Finds what is wrong with the plan on this machine, before anything is attached.
+pub fn check_plan(plan: &Plan, site: Site<'_>) -> Result<()> {
+    check_owner(plan, site)?;
+    Places::of(plan, site.root)?;
+    Ok(())
+}
 
 pub fn mkfs(kind: FsKind) -> Result<PathBuf> {
     Tool::mkfs(kind).map(Tool::into_path)
@@ -24,41 +33,58 @@ pub fn e2fsck() -> Result<PathBuf> {
     Tool::e2fsck().map(Tool::into_path)
 }
 
-pub fn check_owner(plan: &Plan) -> Result<()> {
-    Ownership::look_up(plan).map(drop)
+pub fn check_owner(plan: &Plan, site: Site<'_>) -> Result<()> {
+    Ownership::look_up(plan, site.root).map(drop)
 }
 
-/// Whether the kernel has the driver or can load it. `None` where its modules are out of sight, as in a container.
-pub fn has_driver(kind: FsKind) -> Option<bool> {
-    let is_loaded = any_line("/proc/filesystems", |line| line.trim() == kind.name())?;
-    if is_loaded || !Path::new("/proc/modules").exists() {
-        return Some(is_loaded);
+/// Whether the kernel can mount a kind of file system.
+pub enum Driver {
+    /// It is loaded, or there is a module for it.
+    Available,
+    Missing,
+    /// The kernel's modules are out of sight, as in a container.
+    Unknown,
+}
+
+pub fn driver(kind: FsKind) -> Driver {
+    match has_driver(kind) {
+        Ok(true) => Driver::Available,
+        Ok(false) => Driver::Missing,
+        Err(_) => Driver::Unknown,
     }
-    let modules = format!(
+}
+
+fn has_driver(kind: FsKind) -> io::Result<bool> {
+    let is_loaded = lines_of("/proc/filesystems")?.any(|line| line.trim() == kind.name());
+    if is_loaded || !Path::new("/proc/modules").exists() {
+        return Ok(is_loaded);
+    }
+    let list = format!(
         "/lib/modules/{}/modules.dep",
         rustix::system::uname().release().to_string_lossy()
     );
     let module = format!("/{kind}.ko");
-    any_line(&modules, |line| {
+    Ok(lines_of(&list)?.any(|line| {
         line.split(':')
             .next()
             .is_some_and(|file| file.contains(&module))
-    })
+    }))
 }
 
-fn any_line(path: &str, is_it: impl Fn(&str) -> bool) -> Option<bool> {
-    let lines = BufReader::new(File::open(path).ok()?.take(MAX_LIST_BYTES)).lines();
-    Some(lines.map_while(Result::ok).any(|line| is_it(&line)))
+fn lines_of(path: &str) -> io::Result<impl Iterator<Item = String>> {
+    Ok(BufReader::new(File::open(path)?.take(MAX_LIST_BYTES))
+        .lines()
+        .map_while(Result::ok))
 }
 
 /// Fails if a mount point is missing and cannot be made. Returns a file that a mount would hide, if there is one.
-pub fn bare_mount_points(plan: &Plan) -> Result<Option<PathBuf>> {
+pub fn bare_mount_points(plan: &Plan, site: Site<'_>) -> Result<Option<PathBuf>> {
     let mut hidden = None;
-    for place in Places::of(plan)?.0 {
+    for place in Places::of(plan, site.root)?.all() {
         if !place.target.exists() {
             check_writable(&place.target)
                 .map_err(|error| error.fix("Create the directory, or choose another"))?;
-        } else if mounts::visible_at(&place.target)?.is_none() {
+        } else if table::visible_at(&place.target)?.is_none() {
             hidden = hidden.or(place.existing_file()?.map(|name| place.target.join(name)));
         }
     }
@@ -71,34 +97,40 @@ pub fn check_writable(directory: &Path) -> Result<()> {
         .ancestors()
         .find(|path| path.exists())
         .unwrap_or(Path::new("."));
-    let writable = match nearest.is_dir() {
-        true => rustix::fs::access(nearest, Access::WRITE_OK).map_err(io::Error::from),
-        false => Err(io::ErrorKind::NotADirectory.into()),
+    let writable = if nearest.is_dir() {
+        rustix::fs::access(nearest, Access::WRITE_OK).map_err(io::Error::from)
+    } else {
+        Err(io::ErrorKind::NotADirectory.into())
     };
     writable.or_exit(Exit::Disk, || {
         format!("cannot write in {}", nearest.display())
     })
 }
 
-/// The EBS disk on NVMe that gives up on I/O soonest. The root disk shows what a volume that is yet to come gets.
-pub fn ebs_io_timeout() -> Option<(String, Duration)> {
-    let of_the_driver = || {
-        let seconds =
-            std::fs::read_to_string("/sys/module/nvme_core/parameters/io_timeout").ok()?;
-        seconds.trim().parse().ok().map(Duration::from_secs)
-    };
-    let is_ebs = |disk: &Block| {
-        disk.name().starts_with("nvme") && disk.serial().is_some_and(|id| id.starts_with("vol"))
-    };
-    let timeout = |disk: Block| {
-        let own = disk
-            .text("queue/io_timeout")
-            .and_then(|millis| millis.parse().ok())
-            .map(Duration::from_millis);
-        Some((disk.name(), own.or_else(of_the_driver)?))
-    };
-    Block::disks()
-        .filter(is_ebs)
-        .filter_map(timeout)
-        .min_by_key(|(_, limit)| *limit)
+/// Of the NVMe disks whose serial starts like this, the one that gives up on I/O soonest. The root
+/// disk shows what a volume that is yet to come will get.
+pub fn shortest_nvme_timeout(serial_prefix: &str) -> Option<(String, Duration)> {
+    let mut timeouts = Vec::new();
+    for disk in Block::disks().filter(|disk| disk.name().starts_with("nvme")) {
+        if disk
+            .serial()
+            .is_some_and(|serial| serial.starts_with(serial_prefix))
+            && let Some(timeout) = queue_timeout(&disk).or_else(nvme_driver_timeout)
+        {
+            timeouts.push((disk.name(), timeout));
+        }
+    }
+    timeouts.into_iter().min_by_key(|(_, timeout)| *timeout)
+}
+
+fn queue_timeout(disk: &Block) -> Option<Duration> {
+    disk.text("queue/io_timeout")?
+        .parse()
+        .ok()
+        .map(Duration::from_millis)
+}
+
+fn nvme_driver_timeout() -> Option<Duration> {
+    let seconds = std::fs::read_to_string("/sys/module/nvme_core/parameters/io_timeout").ok()?;
+    seconds.trim().parse().ok().map(Duration::from_secs)
 }

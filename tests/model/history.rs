@@ -3,9 +3,9 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use volinit::cloud::{AttachmentState, TagFilter, Tags, VolumeOptions, VolumeState};
-use volinit::config::{Selector, VolumeSpec};
-use volinit::error::{Exit, Result};
+use volinit::testing::cloud::{AttachmentState, TagFilter, Tags, VolumeOptions, VolumeState};
+use volinit::testing::config::{Selector, VolumeSpec};
+use volinit::testing::{Exit, Result, VolumeId};
 
 use crate::node::Machine;
 use crate::scheduler::Scheduler;
@@ -136,7 +136,7 @@ impl Story {
     }
 
     /// A node that shares one volume with others uses it for a while, and is then terminated.
-    fn life(&self, machine: &Machine<'_>, spec: &VolumeSpec) -> Result<Option<String>> {
+    fn life(&self, machine: &Machine<'_>, spec: &VolumeSpec) -> Result<Option<VolumeId>> {
         machine.pause(0, 3000);
         let volume = machine.up(spec)?;
         machine.world().used.extend(volume.clone());
@@ -163,7 +163,7 @@ impl Story {
         spec: &VolumeSpec,
         scheduler: &Scheduler,
         world: &Mutex<World>,
-    ) -> Result<Option<String>> {
+    ) -> Result<Option<VolumeId>> {
         scheduler.sleep(index, Duration::from_secs(3600));
         let zone = {
             let world = world.lock().unwrap();
@@ -178,7 +178,7 @@ impl Story {
         }
     }
 
-    fn judge(&self, world: World, results: &[Result<Option<String>>], wanted: usize) -> Ending {
+    fn judge(&self, world: World, results: &[Result<Option<VolumeId>>], wanted: usize) -> Ending {
         let World {
             mut violations,
             used,

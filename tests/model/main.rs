@@ -11,8 +11,8 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use volinit::cloud::{AttachmentState, VolumeState};
-use volinit::steps::claim::Host;
+use volinit::testing::IntentStore;
+use volinit::testing::cloud::{AttachmentState, VolumeState};
 
 use crate::history::Story;
 use crate::node::Machine;
@@ -30,7 +30,7 @@ fn setting(name: &str, default: u64) -> u64 {
 #[test]
 fn the_invariants_hold_in_every_history() {
     if std::env::var_os("RUST_LOG").is_some() {
-        volinit::logging::init(None);
+        volinit::testing::init_logging(None);
     }
     let (first, count) = (setting("FIRST_SEED", 0), setting("HISTORIES", 1000));
     let (mut failed, mut best_effort, mut split) = (Vec::new(), 0, 0);
@@ -76,7 +76,7 @@ fn a_rerun_makes_no_twin_of_a_new_volume_that_a_killed_run_asked_for() {
             fastrand::seed(seed);
             scheduler.sleep(index, created);
             let machine = Machine::new(index, "a", &spec, &scheduler, &world);
-            (&machine).set_intent(Some(&id));
+            machine.set(&id);
             machine.up(&spec).unwrap()
         });
         assert_eq!(

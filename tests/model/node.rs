@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use volinit::clock::{Clock, Deadline, Timings};
-use volinit::cloud::*;
-use volinit::config::VolumeSpec;
-use volinit::error::Result;
-use volinit::steps::claim::{Claim, Host, Search};
+use volinit::testing::cloud::*;
+use volinit::testing::config::VolumeSpec;
+use volinit::testing::{
+    Claim, Clock, Deadline, Host, Intent, IntentStore, Result, Search, Timings, VolumeId, Witness,
+};
 
 use crate::scheduler::Scheduler;
 use crate::world::{World, refusal};
@@ -25,7 +25,8 @@ pub struct Machine<'a> {
     scheduler: &'a Scheduler,
     world: &'a Mutex<World>,
     /// Outlives a kill, as a file in /run does.
-    intent: Mutex<Option<(String, Duration)>>,
+    intent: Mutex<Option<(VolumeId, Duration)>>,
+    profile: Profile,
     /// Whether the selector matched anything in the last list that this node got.
     saw_a_match: AtomicBool,
     is_pool: bool,
@@ -44,14 +45,27 @@ impl<'a> Machine<'a> {
             zone: zone.into(),
             private_ip: None,
         };
-        let (intent, saw_a_match) = Default::default();
+        let profile = Profile {
+            tag_limits: TagLimits {
+                count: 50,
+                key_chars: 128,
+            },
+            has_create_tokens: world.lock().unwrap().has_tokens,
+            has_account_key: false,
+            ignores_zones: false,
+            default_zone: None,
+            cluster_name: None,
+            kubernetes_scheme: None,
+            unused_volume_id: "",
+        };
         Self {
             index,
             node,
             scheduler,
             world,
-            intent,
-            saw_a_match,
+            intent: Mutex::default(),
+            profile,
+            saw_a_match: AtomicBool::default(),
             is_pool: spec.selector.pool,
         }
     }
@@ -65,7 +79,7 @@ impl<'a> Machine<'a> {
     }
 
     /// Runs `up`'s claim, again after each kill. Returns the volume, unless it may not be formatted.
-    pub fn up(&self, spec: &VolumeSpec) -> Result<Option<String>> {
+    pub fn up(&self, spec: &VolumeSpec) -> Result<Option<VolumeId>> {
         loop {
             match panic::catch_unwind(AssertUnwindSafe(|| self.claim(spec))) {
                 Ok(result) => return result,
@@ -75,13 +89,16 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn claim(&self, spec: &VolumeSpec) -> Result<Option<String>> {
+    fn claim(&self, spec: &VolumeSpec) -> Result<Option<VolumeId>> {
         let pace = Pace::default();
         let cloud = Cloud::new(self, self, &pace, Deadline::after(self.now(), TIMEOUT));
-        let mut search = Search::new(cloud, self.node.clone(), &spec.selector);
-        let look = search.look(cloud)?;
-        let claimed = Claim::new(cloud, spec, search, &mut &*self)
-            .run(look, &mut Timings::start(self.now()))?;
+        let mut search = Search::for_node(cloud, &spec.selector, &self.node);
+        let matches = search.run(cloud)?;
+        let claimed = Claim::new(cloud, spec, &self.node.id, search, self).run(
+            &mut &*self,
+            matches,
+            &mut Timings::start(self.now()),
+        )?;
         let id = claimed.volume.id;
         let state = self.attachment(&id);
         if state != Some(AttachmentState::Attached) {
@@ -98,7 +115,7 @@ impl<'a> Machine<'a> {
         self.sleep(pause);
     }
 
-    fn attachment(&self, volume: &str) -> Option<AttachmentState> {
+    fn attachment(&self, volume: &VolumeId) -> Option<AttachmentState> {
         Some(
             self.world()
                 .volumes
@@ -110,7 +127,7 @@ impl<'a> Machine<'a> {
     }
 
     /// A device is there from "attached" until the end of a detach that began after that.
-    fn has_device(&self, volume: &str) -> bool {
+    fn has_device(&self, volume: &VolumeId) -> bool {
         match self.attachment(volume) {
             Some(AttachmentState::Attached) => true,
             Some(AttachmentState::Detaching) => self.world().had_device(self.elapsed(), volume),
@@ -172,7 +189,7 @@ impl<'a> Machine<'a> {
                 .collect();
             Ok(Page {
                 volumes,
-                complete: matches.next().is_none(),
+                is_complete: matches.next().is_none(),
             })
         })?;
         if !tags[0].key.starts_with("volinit:") {
@@ -195,10 +212,11 @@ impl Clock for Machine<'_> {
     }
 }
 
-impl Host for &Machine<'_> {
-    type Device = ();
+impl Witness for &Machine<'_> {
+    type Proof = ();
 
-    fn device(&mut self, volume: &str, _: &DeviceHint, limit: Duration) -> Result<Option<()>> {
+    fn wait_for(&mut self, volume: &Volume, limit: Duration) -> Result<Option<()>> {
+        let volume = &volume.id;
         let end = self.elapsed() + limit;
         while !self.has_device(volume) {
             let now = self.elapsed();
@@ -215,49 +233,95 @@ impl Host for &Machine<'_> {
         Ok(Some(()))
     }
 
-    fn first_present<'v>(&self, volumes: &[&'v str]) -> Option<&'v str> {
-        volumes
-            .iter()
-            .copied()
-            .find(|volume| self.has_device(volume))
+    fn relies_on_descriptions(&self, _: &Volume) -> bool {
+        false
+    }
+}
+
+impl Host for &Machine<'_> {
+    fn first_present(&self, volumes: &[Volume]) -> Option<VolumeId> {
+        let present = volumes.iter().find(|volume| self.has_device(&volume.id))?;
+        Some(present.id.clone())
+    }
+}
+
+impl IntentStore for Machine<'_> {
+    fn current(&self) -> Option<Intent> {
+        let (volume, since) = self.intent.lock().unwrap().clone()?;
+        Some(Intent {
+            volume,
+            age: self.elapsed() - since,
+        })
     }
 
-    fn intent(&self) -> Option<String> {
-        self.intent
-            .lock()
-            .unwrap()
-            .clone()
-            .map(|(volume, _)| volume)
+    fn set(&self, volume: &VolumeId) {
+        *self.intent.lock().unwrap() = Some((volume.clone(), self.elapsed()));
     }
 
-    fn intent_age(&self) -> Duration {
-        self.intent
-            .lock()
-            .unwrap()
-            .as_ref()
-            .map_or(Duration::MAX, |(_, since)| self.elapsed() - *since)
-    }
-
-    fn set_intent(&mut self, volume: Option<&str>) {
-        *self.intent.lock().unwrap() = volume.map(|volume| (volume.to_owned(), self.elapsed()));
+    fn clear(&self) {
+        *self.intent.lock().unwrap() = None;
     }
 }
 
 impl Provider for Machine<'_> {
-    fn delete_snapshot(&self, _: &str, _: Deadline) -> CloudResult<()> {
-        unreachable!("a claim deletes no snapshot")
+    fn profile(&self) -> &Profile {
+        &self.profile
     }
 
+    fn metadata(&self) -> &dyn Metadata {
+        self
+    }
+
+    fn volumes(&self) -> CloudResult<&dyn Volumes> {
+        Ok(self)
+    }
+
+    fn provisioning(&self) -> CloudResult<&dyn Provisioning> {
+        Ok(self)
+    }
+
+    fn disks(&self) -> &dyn Disks {
+        not_modelled()
+    }
+
+    fn snapshots(&self) -> CloudResult<&dyn Snapshots> {
+        not_modelled()
+    }
+
+    fn account(&self) -> CloudResult<&dyn Account> {
+        not_modelled()
+    }
+
+    fn groups(&self) -> CloudResult<&dyn Groups> {
+        not_modelled()
+    }
+
+    fn permissions(&self) -> CloudResult<&dyn Permissions> {
+        not_modelled()
+    }
+}
+
+impl Metadata for Machine<'_> {
     fn node(&self, _: Deadline) -> CloudResult<Node> {
         Ok(self.node.clone())
     }
 
-    fn volumes(&self, tags: &[TagFilter], _: Deadline) -> CloudResult<Vec<Volume>> {
+    fn standby_reason(&self, _: Deadline) -> CloudResult<Option<String>> {
+        Ok(None)
+    }
+
+    fn node_tags(&self, _: &[String], _: Deadline) -> CloudResult<Tags> {
+        not_modelled()
+    }
+}
+
+impl Volumes for Machine<'_> {
+    fn list(&self, tags: &[TagFilter], _: Deadline) -> CloudResult<Vec<Volume>> {
         let mut volumes = Vec::new();
         for number in 0.. {
             let page = self.page(tags, Among::All, number)?;
             volumes.extend(page.volumes);
-            if page.complete {
+            if page.is_complete {
                 break;
             }
         }
@@ -268,7 +332,7 @@ impl Provider for Machine<'_> {
         self.page(tags, among, 0)
     }
 
-    fn volume(&self, id: &str, _: Deadline) -> CloudResult<Option<Volume>> {
+    fn describe(&self, id: &VolumeId, _: Deadline) -> CloudResult<Option<Volume>> {
         self.call("describe", |world, now| {
             let time = world.read_time(now);
             Ok(world.volumes[id]
@@ -278,18 +342,28 @@ impl Provider for Machine<'_> {
         })
     }
 
+    fn failure_reason(&self, _: &VolumeId, _: Deadline) -> CloudResult<Option<String>> {
+        Ok(None)
+    }
+
     fn is_root_disk(&self, _: &Volume, _: Deadline) -> CloudResult<bool> {
         Ok(false)
     }
 
-    fn attach(&self, volume: &str, instance: &str, _: Deadline) -> CloudResult<()> {
+    fn attach(&self, volume: &VolumeId, instance: &str, _: Deadline) -> CloudResult<()> {
         self.call("attach", |world, now| {
             world.attach(now, volume, instance, &self.node.zone)
         })
     }
 
-    fn detach(&self, volume: &str, instance: &str, force: bool, _: Deadline) -> CloudResult<()> {
-        if force || instance != self.node.id {
+    fn detach(
+        &self,
+        volume: &VolumeId,
+        instance: &str,
+        mode: DetachMode,
+        _: Deadline,
+    ) -> CloudResult<()> {
+        if mode == DetachMode::Forced || instance != self.node.id {
             self.world().violations.push(format!(
                 "{} tried to take {volume} from {instance}",
                 self.node.id
@@ -298,12 +372,22 @@ impl Provider for Machine<'_> {
         self.call("detach", |world, now| world.detach(now, volume, instance))
     }
 
-    fn device_hint(&self, _: &Volume, _: &str, _: bool) -> DeviceHint {
-        DeviceHint::None
+    fn set_tags(&self, volume: &VolumeId, tags: &Tags, _: Deadline) -> CloudResult<()> {
+        self.call("tag", |world, now| world.set_tags(now, volume, tags))
     }
 
-    fn has_create_tokens(&self) -> bool {
-        self.world().has_tokens
+    fn remove_tags(&self, _: &VolumeId, _: &[String], _: Deadline) -> CloudResult<()> {
+        not_modelled()
+    }
+}
+
+impl Provisioning for Machine<'_> {
+    fn check_options(&self, _: &VolumeOptions) -> CloudResult<()> {
+        Ok(())
+    }
+
+    fn prepare(&self, _: &mut NewVolume, _: Deadline) -> CloudResult<()> {
+        Ok(())
     }
 
     fn create(&self, new: &NewVolume, _: Deadline) -> CloudResult<Volume> {
@@ -323,47 +407,15 @@ impl Provider for Machine<'_> {
         })
     }
 
-    fn delete(&self, volume: &str, _: Deadline) -> CloudResult<()> {
+    fn delete(&self, volume: &VolumeId, _: Deadline) -> CloudResult<()> {
         self.call("delete", |world, now| world.delete(now, volume))
     }
 
-    fn set_tags(&self, volume: &str, tags: &Tags, _: Deadline) -> CloudResult<()> {
-        self.call("tag", |world, now| world.set_tags(now, volume, tags))
-    }
-
-    fn check_options(&self, _: &VolumeOptions) -> CloudResult<()> {
-        Ok(())
-    }
-
-    fn node_tags(&self, _: &[String], _: Deadline) -> CloudResult<Tags> {
+    fn resize(&self, _: &VolumeId, _: u64, _: Deadline) -> CloudResult<()> {
         not_modelled()
     }
 
-    fn region(&self, _: Deadline) -> CloudResult<Option<String>> {
-        not_modelled()
-    }
-
-    fn instances(&self, _: InstanceQuery<'_>, _: Deadline) -> CloudResult<Vec<Instance>> {
-        not_modelled()
-    }
-
-    fn resize(&self, _: &str, _: u64, _: Deadline) -> CloudResult<()> {
-        not_modelled()
-    }
-
-    fn remove_tags(&self, _: &str, _: &[String], _: Deadline) -> CloudResult<()> {
-        not_modelled()
-    }
-
-    fn create_snapshot(&self, _: &str, _: &Tags, _: Deadline) -> CloudResult<Snapshot> {
-        not_modelled()
-    }
-
-    fn snapshots(&self, _: &[TagFilter], _: Deadline) -> CloudResult<Vec<Snapshot>> {
-        not_modelled()
-    }
-
-    fn snapshot(&self, _: &str, _: Deadline) -> CloudResult<Option<Snapshot>> {
+    fn resize_failure(&self, _: &VolumeId, _: u64, _: Deadline) -> CloudResult<Option<String>> {
         not_modelled()
     }
 }

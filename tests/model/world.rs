@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, UNIX_EPOCH};
 
-use volinit::cloud::{
+use volinit::testing::VolumeId;
+use volinit::testing::cloud::{
     Attachment, AttachmentState, CloudError, CloudResult, Fault, NewVolume, Tags, Volume,
     VolumeState,
 };
@@ -50,11 +51,7 @@ impl Timeline {
 
     pub fn hold(&mut self, time: Duration, holder: Option<(&str, AttachmentState)>) {
         self.change(time, |volume| {
-            let attachment = holder.map(|(instance, state)| Attachment {
-                instance: instance.into(),
-                state,
-                ..Attachment::default()
-            });
+            let attachment = holder.map(|(instance, state)| Attachment::new(instance, state));
             set_state(
                 volume,
                 if holder.is_some() {
@@ -107,14 +104,14 @@ pub struct World {
     pub has_tokens: bool,
     /// The most volumes that a zone may hold, where the cloud's tokens make that a promise.
     pub zone_limit: usize,
-    pub volumes: BTreeMap<String, Timeline>,
+    pub volumes: BTreeMap<VolumeId, Timeline>,
     pub buckets: BTreeMap<&'static str, Bucket>,
     /// The volumes that a service was started on.
-    pub used: BTreeSet<String>,
+    pub used: BTreeSet<VolumeId>,
     pub attach_attempts: usize,
     pub calls: usize,
     pub violations: Vec<String>,
-    tokens: BTreeMap<String, String>,
+    tokens: BTreeMap<String, VolumeId>,
 }
 
 impl World {
@@ -159,17 +156,16 @@ impl World {
             .filter(|volume| volume.state != VolumeState::Gone)
     }
 
-    pub fn add(&mut self, now: Duration, zone: &str, tags: Tags, state: VolumeState) -> String {
-        let id = format!("vol-{:016x}", self.random.u64(..));
+    pub fn add(&mut self, now: Duration, zone: &str, tags: Tags, state: VolumeState) -> VolumeId {
+        let id = VolumeId::new(format!("vol-{:016x}", self.random.u64(..)));
         // Whole seconds, as on Cinder, so that ages can tie.
         let created = Some(UNIX_EPOCH + Duration::from_secs(now.as_secs()));
         let mut volume = Volume {
-            id: id.clone(),
             zone: zone.into(),
             size_gib: 1,
             tags,
             created,
-            ..Volume::default()
+            ..Volume::undescribed(id.clone())
         };
         set_state(&mut volume, state);
         self.volumes
@@ -177,7 +173,7 @@ impl World {
         id
     }
 
-    fn existing(&self, now: Duration, id: &str) -> CloudResult<Volume> {
+    fn existing(&self, now: Duration, id: &VolumeId) -> CloudResult<Volume> {
         let volume = self.volumes.get(id).and_then(|timeline| timeline.at(now));
         volume
             .filter(|volume| volume.state != VolumeState::Gone)
@@ -185,12 +181,12 @@ impl World {
             .ok_or_else(|| refusal(Fault::NotFound))
     }
 
-    pub fn timeline(&mut self, id: &str) -> &mut Timeline {
+    pub fn timeline(&mut self, id: &VolumeId) -> &mut Timeline {
         self.volumes.get_mut(id).unwrap()
     }
 
     /// Whether the attachment that is now detaching had been completed.
-    pub fn had_device(&self, now: Duration, id: &str) -> bool {
+    pub fn had_device(&self, now: Duration, id: &VolumeId) -> bool {
         let past = self.volumes[id]
             .0
             .iter()
@@ -209,7 +205,7 @@ impl World {
     pub fn attach(
         &mut self,
         now: Duration,
-        id: &str,
+        id: &VolumeId,
         instance: &str,
         zone: &str,
     ) -> CloudResult<()> {
@@ -239,7 +235,7 @@ impl World {
         Ok(())
     }
 
-    pub fn detach(&mut self, now: Duration, id: &str, instance: &str) -> CloudResult<()> {
+    pub fn detach(&mut self, now: Duration, id: &VolumeId, instance: &str) -> CloudResult<()> {
         if self.existing(now, id)?.attachment_to(instance).is_none() {
             return Err(refusal(Fault::Conflict));
         }
@@ -278,7 +274,7 @@ impl World {
         self.existing(now, &id)
     }
 
-    pub fn delete(&mut self, now: Duration, id: &str) -> CloudResult<()> {
+    pub fn delete(&mut self, now: Duration, id: &VolumeId) -> CloudResult<()> {
         if self.existing(now, id)?.state != VolumeState::Available {
             return Err(refusal(Fault::Conflict));
         }
@@ -292,7 +288,7 @@ impl World {
         Ok(())
     }
 
-    pub fn set_tags(&mut self, now: Duration, id: &str, tags: &Tags) -> CloudResult<()> {
+    pub fn set_tags(&mut self, now: Duration, id: &VolumeId, tags: &Tags) -> CloudResult<()> {
         let current = self.existing(now, id)?;
         let Timeline(states) = self.timeline(id);
         let at = states.partition_point(|(since, _)| *since <= now);

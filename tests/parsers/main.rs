@@ -15,7 +15,7 @@ fn seeds(target: &str) -> Vec<Vec<u8>> {
     let directory = Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("tests/parsers/seeds")
         .join(target);
-    let names = volinit::files::names_in(&directory).unwrap();
+    let names = volinit::testing::names_in(&directory).unwrap();
     names
         .iter()
         .map(|name| fs::read(directory.join(name)).unwrap())

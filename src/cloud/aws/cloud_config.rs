@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
-use super::endpoint;
+use super::region;
 use crate::cloud::ini::{self, Dialect, Section};
 use crate::error::{Error, Result};
+use crate::text::parse_bool;
 
+/// The settings that volinit takes from the file.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct CloudConfig {
     pub zone: Option<String>,
@@ -16,55 +18,51 @@ pub struct CloudConfig {
 
 impl CloudConfig {
     pub fn read(path: &Path) -> Result<Self> {
-        let refuse = |what: &str| {
-            Error::usage(format!("{} {what}", path.display())).fix("Check --k8s-cloud-config")
-        };
-        let file = ini::read(path, Dialect::Gcfg)?.ok_or_else(|| refuse("does not exist"))?;
-        // Clusters often have an empty file.
-        let global = match file.get("global") {
+        let file =
+            ini::read(path, Dialect::Gcfg)?.ok_or_else(|| unusable(path, "does not exist"))?;
+        match file.get("global") {
+            Some(global) => Self::parse(global).map_err(|error| error.at(path.display())),
+            // Clusters often have an empty file.
             None if file.keys().all(|name| name.starts_with("serviceoverride")) => {
-                return Ok(Self::default());
+                Ok(Self::default())
             }
-            global => global.ok_or_else(|| refuse("has no [Global] section"))?,
-        };
-        Self::parse(global).map_err(|error| error.at(path.display()))
+            None => Err(unusable(path, "has no [Global] section")),
+        }
     }
 
     fn parse(global: &Section) -> Result<Self> {
-        let get = |key: &str| global.get(key).filter(|value| !value.is_empty()).cloned();
-        let is_strict = match get("disablestrictzonecheck")
-            .map(|value| value.to_lowercase())
-            .as_deref()
-        {
-            None | Some("false" | "no" | "off" | "0") => true,
-            Some("true" | "yes" | "on" | "1") => false,
-            Some(_) => {
-                return Err(Error::usage(
-                    "DisableStrictZoneCheck is neither true nor false",
-                ));
-            }
+        let switch = value(global, "disablestrictzonecheck").unwrap_or_else(|| "false".into());
+        let accepts_any_zone = parse_bool(&switch)
+            .ok_or_else(|| Error::usage("DisableStrictZoneCheck is neither true nor false"))?;
+        let mut config = Self {
+            zone: value(global, "zone"),
+            region: None,
+            role_arn: value(global, "rolearn"),
+            cluster: value(global, "kubernetesclusterid")
+                .or_else(|| value(global, "kubernetesclustertag")),
         };
-        let zone = get("zone");
-        let region = zone.as_deref().map(|zone| {
-            let region = region_of(zone).filter(|region| !is_strict || endpoint::is_in_aws_style(region));
-            region.map(str::to_owned).ok_or_else(|| {
-                Error::usage(format!("Zone is \"{zone}\", which is not an AWS zone"))
-                    .fix("Write it like eu-west-1a; for a cloud that imitates AWS, set DisableStrictZoneCheck")
-            })
-        });
-        Ok(Self {
-            region: region.transpose()?,
-            zone,
-            role_arn: get("rolearn"),
-            cluster: get("kubernetesclusterid").or_else(|| get("kubernetesclustertag")),
-        })
+        if let Some(zone) = &config.zone {
+            config.region = match region::of_zone(zone) {
+                Some(region) if accepts_any_zone || region::is_in_aws_style(region) => {
+                    Some(region.to_owned())
+                }
+                _ => {
+                    return Err(Error::usage(format!("Zone is \"{zone}\", which is not an AWS zone"))
+                        .fix("Write it like eu-west-1a; for a cloud that imitates AWS, set DisableStrictZoneCheck"));
+                }
+            };
+        }
+        Ok(config)
     }
 }
 
-/// A region ends with its first number, so that `us-west-2-lax-1a` is in `us-west-2`.
-fn region_of(zone: &str) -> Option<&str> {
-    let number = zone.find(|character: char| character.is_ascii_digit())?;
-    Some(&zone[..number + zone[number..].find(|character: char| !character.is_ascii_digit())?])
+/// An empty value counts as none.
+fn value(section: &Section, key: &str) -> Option<String> {
+    section.get(key).filter(|value| !value.is_empty()).cloned()
+}
+
+fn unusable(path: &Path, why: &str) -> Error {
+    Error::usage(format!("{} {why}", path.display())).fix("Check --k8s-cloud-config")
 }
 
 #[cfg(test)]

@@ -9,10 +9,10 @@ const PREFERRED: usize = 52;
 /// Every name, starting at a place drawn from the volume's ID, so that the volumes of one node
 /// rarely meet and no call is spent on learning which names are taken.
 pub fn candidates(volume: &str) -> Vec<String> {
-    let row = |&(prefix, length): &(&'static str, u8)| {
-        (b'a'..b'a' + length).map(move |last| format!("{prefix}{}", char::from(last)))
-    };
-    let mut names: Vec<_> = ROWS.iter().flat_map(row).collect();
+    let mut names = Vec::new();
+    for (prefix, length) in ROWS {
+        names.extend((b'a'..b'a' + length).map(|last| format!("{prefix}{}", char::from(last))));
+    }
     let start = volume
         .bytes()
         .fold(0, |sum, byte| (sum * 31 + usize::from(byte)) % PREFERRED);
@@ -40,10 +40,10 @@ pub fn on_xen(name: &str) -> Option<PathBuf> {
     let letters = name
         .strip_prefix("xvd")
         .or_else(|| name.strip_prefix("sd"))?;
-    letters
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric())
-        .then(|| Path::new("/dev").join(format!("xvd{letters}")))
+    if !letters.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return None;
+    }
+    Some(Path::new("/dev").join(format!("xvd{letters}")))
 }
 
 #[cfg(test)]

@@ -1,65 +1,64 @@
-//! EC2's `DryRun`: it checks a call's signature and rights, and does nothing.
+//! EC2's `DryRun`: it checks a call's signature and permissions, and does nothing.
 
-use super::query::Query;
-use super::{Aws, device_names, ec2, new_volume};
+use super::query::{Query, ec2};
+use super::{Aws, device_names, provisioning};
 use crate::clock::Deadline;
-use crate::cloud::{Change, CloudError, CloudResult, Fault, SignIn};
+use crate::cloud::{Change, CloudError, CloudResult, Fault, Permissions, SignIn};
 
 const WOULD_SUCCEED: &str = "DryRunOperation";
+const DENIED: &str = "UnauthorizedOperation";
 
-/// A denial, too, shows that the signature was good.
-pub fn sign_in(aws: &Aws, deadline: Deadline) -> CloudResult<SignIn> {
-    let origin = Some(aws.client.credentials(deadline)?.origin);
-    // An endpoint that merely resembles EC2 may ignore the flag. A read finds that out without harm.
-    match aws.act(
-        ec2("DescribeVolumes")
+impl Permissions for Aws {
+    fn sign_in(&self, deadline: Deadline) -> CloudResult<SignIn> {
+        let origin = Some(self.client.own_credentials(deadline)?.origin);
+        // An endpoint that merely resembles EC2 may ignore the flag. A read finds that out without harm.
+        let read = ec2("DescribeVolumes")
             .with("MaxResults", 5)
-            .with("DryRun", true),
-        deadline,
-    ) {
-        Ok(()) => Ok(SignIn {
-            origin,
-            rehearses: false,
-        }),
-        Err(error) if matches!(error.code(), WOULD_SUCCEED | "UnauthorizedOperation") => {
-            Ok(SignIn {
+            .with("DryRun", true);
+        match self.client.act(&read, deadline) {
+            Ok(()) => Ok(SignIn {
                 origin,
-                rehearses: true,
-            })
+                has_dry_run: false,
+            }),
+            // A denial, too, shows that the signature was good.
+            Err(error) if matches!(error.code(), WOULD_SUCCEED | DENIED) => Ok(SignIn {
+                origin,
+                has_dry_run: true,
+            }),
+            Err(error) => Err(error),
         }
-        Err(error) => Err(error),
     }
-}
 
-pub fn rehearse(aws: &Aws, change: Change<'_>, deadline: Deadline) -> CloudResult<()> {
-    let query = query(aws, change, deadline)?.with("DryRun", true);
-    let action = query.action;
-    match aws.act(query, deadline) {
-        Err(error) if error.code() == WOULD_SUCCEED => Ok(()),
-        Err(error) if error.code() == "UnauthorizedOperation" => {
-            let tagging = if matches!(change, Change::Create(_)) {
-                " and ec2:CreateTags"
-            } else {
-                ""
-            };
-            Err(error.with_fix(format!(
-                "Allow ec2:{action}{tagging}; volinit iam-policy prints the whole policy"
-            )))
+    fn dry_run(&self, change: Change<'_>, deadline: Deadline) -> CloudResult<()> {
+        let query = query(self, change, deadline)?.with("DryRun", true);
+        let action = query.action;
+        match self.client.act(&query, deadline) {
+            Err(error) if error.code() == WOULD_SUCCEED => Ok(()),
+            Err(error) if error.code() == DENIED => {
+                let tagging = if matches!(change, Change::Create(_)) {
+                    " and ec2:CreateTags"
+                } else {
+                    ""
+                };
+                Err(error.with_fix(format!(
+                    "Allow ec2:{action}{tagging}; volinit iam-policy prints the whole policy"
+                )))
+            }
+            Err(error) => Err(error),
+            Ok(()) => Err(CloudError::new(
+                Fault::Transient,
+                action,
+                "the endpoint ignored DryRun, and may have acted",
+            )
+            .with_fix("Check that the endpoint is AWS's")),
         }
-        Err(error) => Err(error),
-        Ok(()) => Err(CloudError::new(
-            Fault::Transient,
-            action,
-            "the endpoint ignored DryRun, and may have acted",
-        )
-        .with_fix("Check that the endpoint is AWS's")),
     }
 }
 
 fn query(aws: &Aws, change: Change<'_>, deadline: Deadline) -> CloudResult<Query> {
     Ok(match change {
         Change::Attach { volume, instance } => {
-            let device = device_names::candidates(volume)
+            let device = device_names::candidates(volume.as_str())
                 .first()
                 .map(|name| format!("/dev/{name}"));
             ec2("AttachVolume")
@@ -73,6 +72,6 @@ fn query(aws: &Aws, change: Change<'_>, deadline: Deadline) -> CloudResult<Query
         Change::RemoveTag { volume, key } => ec2("DeleteTags")
             .with("ResourceId.1", volume)
             .with("Tag.1.Key", key),
-        Change::Create(new) => new_volume::query(aws, new, deadline)?,
+        Change::Create(new) => provisioning::create_query(aws, new, deadline)?,
     })
 }

@@ -1,10 +1,11 @@
 //! AWS's error replies, sorted by code: their wording drifts.
 
-use serde_json::Value;
+use serde::Deserialize;
 
-use super::endpoint::Service;
+use super::service::{Protocol, Service};
 use super::xml::Element;
-use crate::cloud::http::Reply;
+use crate::cloud::transport::http::Reply;
+use crate::cloud::transport::json;
 use crate::cloud::{CloudError, Fault};
 
 /// Codes that a wrong clock or expired credentials can cause.
@@ -24,38 +25,66 @@ pub fn is_about_signing(code: &str) -> bool {
     )
 }
 
+/// What an error reply's body says, as far as it can be read.
+#[derive(Default, Deserialize)]
+struct ErrorBody {
+    #[serde(rename = "__type")]
+    code: Option<String>,
+    message: Option<String>,
+    #[serde(skip)]
+    request_id: Option<String>,
+}
+
 pub fn from_reply(service: Service, action: &str, reply: &Reply) -> CloudError {
-    let root = Element::parse(&reply.body).unwrap_or_default();
-    let detail = root.at("Errors/Error").or_else(|| root.at("Error"));
-    // KMS answers in JSON.
-    let json: Value = serde_json::from_str(&reply.body).unwrap_or_default();
-    let text = |name| match name {
-        _ if json.is_null() => detail?.string(name),
-        "Code" => Some(json["__type"].as_str()?.rsplit('#').next()?.to_owned()),
-        _ => Some(json["message"].as_str()?.to_owned()),
+    let body = match service.protocol {
+        Protocol::Xml => xml_body(&reply.body),
+        Protocol::Json => json_body(&reply.body),
     };
-    let code = text("Code").unwrap_or_else(|| format!("HTTP {}", reply.status));
-    let message = text("Message").unwrap_or_else(|| "the reply gives no reason".into());
-    let request_id = root
-        .string("RequestID")
-        .or_else(|| root.string("RequestId"))
-        .or_else(|| reply.request_id());
+    let code = body
+        .code
+        .unwrap_or_else(|| format!("HTTP {}", reply.status));
+    let message = body
+        .message
+        .unwrap_or_else(|| "the reply gives no reason".into());
+    let request_id = body.request_id.or_else(|| reply.request_id.clone());
     let fault = classify(reply.status, &code, &message);
-    let fix = match (fault, code.as_str()) {
-        (Fault::Denied, _) => Some(format!("Allow {}:{action} in the IAM policy", service.name)),
+    let error = CloudError::new(fault, action, message).with_code(&code, request_id);
+    match (fault, code.as_str()) {
+        (Fault::Denied, _) => {
+            error.with_fix(format!("Allow {}:{action} in the IAM policy", service.name))
+        }
         (_, "CustomerKeyHasBeenRevoked") => {
-            Some("Check that the KMS key is enabled and that this role may use it".into())
+            error.with_fix("Check that the KMS key is enabled and that this role may use it")
         }
         (_, "AttachmentLimitExceeded") => {
-            Some("Detach another volume, or use a larger instance type".into())
+            error.with_fix("Detach another volume, or use a larger instance type")
         }
         (Fault::Rejected, code) if code.ends_with("LimitExceeded") => {
-            Some("Free some quota, or ask AWS for more".into())
+            error.with_fix("Free some quota, or ask AWS for more")
         }
-        _ => None,
-    };
-    let error = CloudError::new(fault, action, message).with_code(code, request_id);
-    fix.into_iter().fold(error, CloudError::with_fix)
+        _ => error,
+    }
+}
+
+fn xml_body(text: &str) -> ErrorBody {
+    let root = Element::parse(text).unwrap_or_default();
+    let detail = root.at("Errors/Error").or_else(|| root.at("Error"));
+    ErrorBody {
+        code: detail.and_then(|detail| detail.string("Code")),
+        message: detail.and_then(|detail| detail.string("Message")),
+        request_id: root
+            .string("RequestID")
+            .or_else(|| root.string("RequestId")),
+    }
+}
+
+fn json_body(text: &str) -> ErrorBody {
+    let mut body: ErrorBody = json::parse(text).unwrap_or_default();
+    // The code may follow a namespace and a #.
+    body.code = body
+        .code
+        .and_then(|code| code.rsplit('#').next().map(str::to_owned));
+    body
 }
 
 fn classify(status: u16, code: &str, message: &str) -> Fault {

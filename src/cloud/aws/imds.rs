@@ -4,16 +4,18 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::Deserialize;
 
+use super::firmware;
 use super::settings::AwsSettings;
 use crate::clock::Deadline;
-use crate::cloud::http::{self, Http, Reply, Request};
-use crate::cloud::{Cached, CloudError, CloudResult, Fault, dmi, env};
+use crate::cloud::transport::http::{self, Http, Reply, Request};
+use crate::cloud::{Cached, CloudError, CloudResult, Fault, env};
 use crate::error::{Error, Result};
 
 const IPV4: &str = "http://169.254.169.254";
 const IPV6: &str = "http://[fd00:ec2::254]";
 const ACTION: &str = "instance metadata";
 
+/// What the service says of this instance.
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct IdentityDocument {
@@ -23,6 +25,7 @@ pub struct IdentityDocument {
     pub private_ip: Option<String>,
 }
 
+/// A client of the service, which keeps its token and its identity document.
 pub struct Imds {
     http: Http,
     /// Tried in turn until one answers. Empty when metadata is switched off.
@@ -54,7 +57,7 @@ impl Imds {
                 endpoints(url.as_deref(), mode.as_deref())?
             },
             current: AtomicUsize::new(0),
-            expected: url.is_some() || dmi::is_ec2(),
+            expected: url.is_some() || firmware::is_ec2(),
             token: Cached::default(),
             identity: Cached::default(),
         })
@@ -62,31 +65,31 @@ impl Imds {
 
     pub fn identity(&self, deadline: Deadline) -> CloudResult<IdentityDocument> {
         self.identity.get(|| {
-            let late = |what: String| CloudError::new(Fault::Transient, ACTION, what);
             let document = self.get("dynamic/instance-identity/document", deadline)?;
             let document =
-                document.ok_or_else(|| late("there is no instance identity document".into()))?;
+                document.ok_or_else(|| not_yet("there is no instance identity document".into()))?;
             serde_json::from_str(&document)
-                .map_err(|cause| late(format!("bad instance identity document: {cause}")))
+                .map_err(|cause| not_yet(format!("bad instance identity document: {cause}")))
         })
     }
 
     /// The text under `/latest/`, or `None` where there is none.
     pub fn get(&self, path: &str, deadline: Deadline) -> CloudResult<Option<String>> {
-        let fetch = || {
-            let token = self.token.get(|| self.new_token(deadline))?;
-            self.send("GET", path, ("x-aws-ec2-metadata-token", &token), deadline)
-        };
-        let mut reply = fetch()?;
+        let mut reply = self.get_with_token(path, deadline)?;
         if reply.status == 401 {
             self.token.forget();
-            reply = fetch()?;
+            reply = self.get_with_token(path, deadline)?;
         }
         match reply.status {
             200 => Ok(Some(reply.body)),
             404 => Ok(None),
             status => Err(refusal(path, status)),
         }
+    }
+
+    fn get_with_token(&self, path: &str, deadline: Deadline) -> CloudResult<Reply> {
+        let token = self.token.get(|| self.new_token(deadline))?;
+        self.send("GET", path, ("x-aws-ec2-metadata-token", &token), deadline)
     }
 
     fn new_token(&self, deadline: Deadline) -> CloudResult<String> {
@@ -109,15 +112,13 @@ impl Imds {
         header: (&str, &str),
         deadline: Deadline,
     ) -> CloudResult<Reply> {
-        let turn = self.current.load(Ordering::Relaxed);
-        let Some(endpoint) = self.endpoints.get(turn) else {
+        let index = self.current.load(Ordering::Relaxed);
+        let Some(endpoint) = self.endpoints.get(index) else {
             return Err(CloudError::new(Fault::Rejected, ACTION, "it is switched off by AWS_EC2_METADATA_DISABLED")
                 .with_fix("Unset that, or give credentials, --region, --zone and --instance as the command needs"));
         };
-        let (action, url) = (
-            format!("{ACTION} {path}"),
-            format!("{endpoint}/latest/{path}"),
-        );
+        let action = format!("{ACTION} {path}");
+        let url = format!("{endpoint}/latest/{path}");
         let request = Request {
             action: &action,
             method,
@@ -126,7 +127,7 @@ impl Imds {
             body: &[],
         };
         self.http.send(&request, deadline).map_err(|error| {
-            self.current.store((turn + 1) % self.endpoints.len(), Ordering::Relaxed);
+            self.current.store((index + 1) % self.endpoints.len(), Ordering::Relaxed);
             match (error.fault(), self.expected) {
                 (Fault::Transient, true) => error.with_fix(
                     "Check that the network is up; in a container, the instance's metadata hop limit must be at least 2",
@@ -157,13 +158,21 @@ fn endpoints(url: Option<&str>, mode: Option<&str>) -> Result<Vec<String>> {
     }
 }
 
+fn not_yet(what: String) -> CloudError {
+    CloudError::new(Fault::Transient, ACTION, what)
+}
+
 fn refusal(path: &str, status: u16) -> CloudError {
-    let error =
-        |fault| CloudError::new(fault, format!("{ACTION} {path}"), format!("HTTP {status}"));
+    let error = CloudError::new(
+        Fault::Transient,
+        format!("{ACTION} {path}"),
+        format!("HTTP {status}"),
+    );
     match status {
-        400 | 403 | 405 => error(Fault::Rejected)
+        400 | 403 | 405 => error
+            .with_fault(Fault::Rejected)
             .with_fix("Enable the instance's metadata endpoint; volinit needs IMDSv2"),
-        _ => error(Fault::Transient),
+        _ => error,
     }
 }
 

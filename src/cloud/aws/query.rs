@@ -2,17 +2,22 @@
 
 use std::fmt::Display;
 
-use super::endpoint::Service;
+use super::service::{EC2, Service};
 use crate::cloud::{TagFilter, Tags};
 
 const MAX_FILTER_CHARS: usize = 255;
 
+/// An action and its parameters, built up step by step.
 #[derive(Clone)]
 pub struct Query {
     pub service: Service,
     pub action: &'static str,
     parameters: Vec<(String, String)>,
     filters: usize,
+}
+
+pub fn ec2(action: &'static str) -> Query {
+    Query::new(EC2, action)
 }
 
 impl Query {
@@ -44,24 +49,21 @@ impl Query {
 
     /// Adds `name.1`, `name.2` and so on.
     #[must_use]
-    pub fn with_list(self, name: &str, values: impl IntoIterator<Item = impl Display>) -> Self {
-        values
-            .into_iter()
-            .zip(1..)
-            .fold(self, |query, (value, number)| {
-                query.with(format!("{name}.{number}"), value)
-            })
+    fn with_list(mut self, name: &str, values: impl IntoIterator<Item = impl Display>) -> Self {
+        for (number, value) in (1..).zip(values) {
+            self = self.with(format!("{name}.{number}"), value);
+        }
+        self
     }
 
     #[must_use]
-    pub fn with_tags(self, name: &str, tags: &Tags) -> Self {
-        tags.iter()
-            .zip(1..)
-            .fold(self, |query, ((key, value), number)| {
-                query
-                    .with(format!("{name}.{number}.Key"), key)
-                    .with(format!("{name}.{number}.Value"), value)
-            })
+    pub fn with_tags(mut self, name: &str, tags: &Tags) -> Self {
+        for (number, (key, value)) in (1..).zip(tags) {
+            self = self
+                .with(format!("{name}.{number}.Key"), key)
+                .with(format!("{name}.{number}.Value"), value);
+        }
+        self
     }
 
     /// Tags the new resource in the same call, so that it never exists without them.
@@ -92,15 +94,17 @@ impl Query {
 
     /// May let too much through, so the caller compares the tags again.
     #[must_use]
-    pub fn with_tag_filters(self, tags: &[TagFilter]) -> Self {
-        let fits =
-            |text: &str| !text.is_empty() && escape(text).chars().count() <= MAX_FILTER_CHARS;
-        tags.iter()
-            .fold(self, |query, TagFilter { key, value }| match value {
-                Some(value) if fits(value) => query.with_filter(&format!("tag:{key}"), &[value]),
-                _ if fits(key) => query.with_filter("tag-key", &[key]),
-                _ => query,
-            })
+    pub fn with_tag_filters(mut self, tags: &[TagFilter]) -> Self {
+        for TagFilter { key, value } in tags {
+            if let Some(value) = value
+                && fits_a_filter(value)
+            {
+                self = self.with_filter(&format!("tag:{key}"), &[value]);
+            } else if fits_a_filter(key) {
+                self = self.with_filter("tag-key", &[key]);
+            }
+        }
+        self
     }
 
     /// Spelled as AWS's own clients spell it, for servers that encode the form anew to check its signature.
@@ -119,10 +123,13 @@ fn escape(value: &str) -> String {
         .replace('?', "\\?")
 }
 
+fn fits_a_filter(text: &str) -> bool {
+    !text.is_empty() && escape(text).chars().count() <= MAX_FILTER_CHARS
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cloud::aws::endpoint::EC2;
 
     fn filters(tag: TagFilter) -> Vec<String> {
         let query = Query::new(EC2, "DescribeVolumes").with_tag_filters(&[tag]);

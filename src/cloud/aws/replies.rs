@@ -5,6 +5,7 @@ use crate::cloud::{
     Attachment, AttachmentState, CloudError, CloudResult, Fault, Instance, Snapshot, SnapshotState,
     TagFilter, Tags, Volume, VolumeState, is_plain_id,
 };
+use crate::identity::VolumeId;
 
 /// The volumes of one page of DescribeVolumes whose tags match exactly.
 pub fn volumes_tagged(page: &Element, tags: &[TagFilter]) -> CloudResult<Vec<Volume>> {
@@ -20,7 +21,7 @@ pub fn volumes_tagged(page: &Element, tags: &[TagFilter]) -> CloudResult<Vec<Vol
 pub fn volume(item: &Element) -> CloudResult<Volume> {
     let status = item.string("status").unwrap_or_default();
     Ok(Volume {
-        id: id(item, "volumeId")?,
+        id: VolumeId::new(id(item, "volumeId")?),
         name: None,
         zone: item.string("availabilityZone").unwrap_or_default(),
         size_gib: item.parsed("size").unwrap_or_default(),
@@ -91,11 +92,16 @@ pub fn instance(item: &Element) -> CloudResult<Instance> {
     })
 }
 
+/// Every snapshot of one page of DescribeSnapshots.
+pub fn snapshots(page: &Element) -> CloudResult<Vec<Snapshot>> {
+    page.items("snapshotSet").iter().map(snapshot).collect()
+}
+
 pub fn snapshot(item: &Element) -> CloudResult<Snapshot> {
     let status = item.string("status").unwrap_or_default();
     Ok(Snapshot {
         id: id(item, "snapshotId")?,
-        volume_id: item.string("volumeId").unwrap_or_default(),
+        volume_id: VolumeId::new(item.string("volumeId").unwrap_or_default()),
         size_gib: item.parsed("volumeSize").unwrap_or_default(),
         state: match status.as_str() {
             "completed" => SnapshotState::Completed,
@@ -117,14 +123,13 @@ pub fn tags(item: &Element) -> Tags {
 }
 
 fn id(item: &Element, name: &str) -> CloudResult<String> {
-    let missing = || {
-        CloudError::new(
-            Fault::Transient,
-            "reading EC2's reply",
-            format!("an item has no usable {name}"),
-        )
-    };
     item.string(name)
         .filter(|id| is_plain_id(id))
-        .ok_or_else(missing)
+        .ok_or_else(|| {
+            CloudError::new(
+                Fault::Transient,
+                "reading EC2's reply",
+                format!("an item has no usable {name}"),
+            )
+        })
 }

@@ -7,6 +7,7 @@ use crate::cloud::ini::{self, Dialect, Ini, Section};
 use crate::cloud::{CloudSettings, env};
 use crate::error::{Error, Result};
 
+/// Everything that the flags, the environment and the files say about AWS.
 pub struct AwsSettings {
     pub flags: CloudSettings,
     pub profile_name: String,
@@ -26,29 +27,27 @@ impl AwsSettings {
         let profile_name = named.clone().unwrap_or_else(|| "default".into());
         // A damaged credentials file is reported when credentials are needed.
         let secrets = ini::read(&credentials_file(), Dialect::Aws).ok().flatten();
+        let kubernetes = match &flags.k8s_cloud_config {
+            Some(path) => CloudConfig::read(path)?,
+            None => CloudConfig::default(),
+        };
         let settings = Self {
             overrides: secrets
                 .and_then(|mut file| file.remove(&profile_name))
                 .unwrap_or_default(),
             flags: flags.clone(),
             profile_name,
-            kubernetes: flags
-                .k8s_cloud_config
-                .as_deref()
-                .map(CloudConfig::read)
-                .transpose()?
-                .unwrap_or_default(),
+            kubernetes,
             config: ini::read(&config_file(), Dialect::Aws)?.unwrap_or_default(),
         };
         // A mistyped profile must not fall through to some other identity.
         if let Some(name) = named.filter(|name| name != "default")
             && settings.profile(&name)?.is_none()
         {
-            let (config, credentials) = (config_file(), credentials_file());
             return Err(Error::usage(format!(
                 "the AWS profile {name} is in neither {} nor {}",
-                config.display(),
-                credentials.display()
+                config_file().display(),
+                credentials_file().display()
             ))
             .fix("Check --profile and AWS_PROFILE"));
         }
@@ -116,8 +115,10 @@ impl AwsSettings {
     }
 
     fn config_section(&self, profile: &str) -> Option<&Section> {
-        let bare = || self.config.get("default").filter(|_| profile == "default");
-        self.config.get(&format!("profile {profile}")).or_else(bare)
+        match self.config.get(&format!("profile {profile}")) {
+            None if profile == "default" => self.config.get("default"),
+            section => section,
+        }
     }
 }
 
@@ -136,10 +137,11 @@ fn shared_file(variable: &str, name: &str) -> PathBuf {
             .filter(|home| home != "/")
             .unwrap_or_else(|| "/root".into()),
     );
-    match env(variable) {
-        Some(path) => path
-            .strip_prefix("~/")
-            .map_or_else(|| PathBuf::from(&path), |rest| home.join(rest)),
-        None => home.join(".aws").join(name),
+    let Some(path) = env(variable) else {
+        return home.join(".aws").join(name);
+    };
+    match path.strip_prefix("~/") {
+        Some(rest) => home.join(rest),
+        None => PathBuf::from(path),
     }
 }

@@ -6,6 +6,7 @@ use crate::cloud::VolumeOptions;
 
 pub const DEFAULT: &str = "gp3";
 
+/// What one type allows. A range of `None` means that the type does not take that setting.
 struct TypeLimits {
     name: &'static str,
     gib: RangeInclusive<u64>,
@@ -73,14 +74,37 @@ impl TypeLimits {
             .find(|limits| limits.name == options.volume_type.as_deref().unwrap_or(DEFAULT))
     }
 
-    /// The least is allowed at any size.
+    /// The IOPS that a volume of this size can have. The type's minimum is allowed at any size.
     fn iops_at(&self, size_gib: Option<u64>) -> Option<RangeInclusive<u64>> {
         let (least, most) = self.iops.clone()?.into_inner();
-        let by_size = self
-            .iops_per_gib
-            .zip(size_gib)
-            .map_or(most, |(ratio, size)| ratio.saturating_mul(size));
-        Some(least..=by_size.clamp(least, most))
+        match self.iops_per_gib.zip(size_gib) {
+            Some((ratio, size)) => Some(least..=ratio.saturating_mul(size).clamp(least, most)),
+            None => Some(least..=most),
+        }
+    }
+
+    fn check_range(
+        &self,
+        flag: &str,
+        value: Option<u64>,
+        range: Option<RangeInclusive<u64>>,
+        unit: &str,
+    ) -> Result<(), String> {
+        let name = self.name;
+        let Some(value) = value else { return Ok(()) };
+        let Some(range) = range else {
+            return Err(format!(
+                "{name} volumes take no {flag}; leave it out, or choose another --volume-type"
+            ));
+        };
+        if !range.contains(&value) {
+            return Err(format!(
+                "{flag} is {value}, but this {name} volume takes {} to {} {unit}",
+                range.start(),
+                range.end()
+            ));
+        }
+        Ok(())
     }
 }
 
@@ -88,68 +112,56 @@ pub fn check(options: &VolumeOptions) -> Result<(), String> {
     let Some(limits) = TypeLimits::of(options) else {
         return Ok(());
     };
-    let name = limits.name;
-    let within = |flag: &str,
-                  value: Option<u64>,
-                  range: Option<RangeInclusive<u64>>,
-                  unit: &str| match (value, range) {
-        (Some(_), None) => Err(format!(
-            "{name} volumes take no {flag}; leave it out, or choose another --volume-type"
-        )),
-        (Some(value), Some(range)) if !range.contains(&value) => Err(format!(
-            "{flag} is {value}, but this {name} volume takes {} to {} {unit}",
-            range.start(),
-            range.end()
-        )),
-        _ => Ok(()),
+    let any_ratio = if limits.iops.is_some() {
+        Some(1..=u64::MAX)
+    } else {
+        None
     };
-    within("--size", options.size_gib, Some(limits.gib.clone()), "GiB")?;
-    within(
+    limits.check_range("--size", options.size_gib, Some(limits.gib.clone()), "GiB")?;
+    limits.check_range(
         "--iops",
         options.iops,
         limits.iops_at(options.size_gib),
         "IOPS",
     )?;
-    within(
-        "--iops-per-gib",
-        options.iops_per_gib,
-        limits.iops.as_ref().map(|_| 1..=u64::MAX),
-        "",
-    )?;
-    within(
+    limits.check_range("--iops-per-gib", options.iops_per_gib, any_ratio, "")?;
+    limits.check_range(
         "--throughput",
         options.throughput,
         limits.throughput.clone(),
         "MiB/s",
     )?;
-    match iops(options) {
-        None if limits.needs_iops && options.iops_per_gib.is_none() => {
-            Err(format!("{name} volumes need --iops or --iops-per-gib"))
-        }
-        iops if name == "gp3"
-            && options
-                .throughput
-                .is_some_and(|speed| speed * 4 > iops.unwrap_or(3000)) =>
-        {
-            Err(
-                "gp3 gives at most 1 MiB/s for every 4 IOPS; raise --iops, or lower --throughput"
-                    .into(),
-            )
-        }
-        _ => Ok(()),
+    if limits.needs_iops && options.iops.is_none() && options.iops_per_gib.is_none() {
+        return Err(format!(
+            "{} volumes need --iops or --iops-per-gib",
+            limits.name
+        ));
     }
+    if limits.name == "gp3"
+        && options
+            .throughput
+            .is_some_and(|speed| speed * 4 > iops(options).unwrap_or(3000))
+    {
+        return Err(
+            "gp3 gives at most 1 MiB/s for every 4 IOPS; raise --iops, or lower --throughput"
+                .into(),
+        );
+    }
+    Ok(())
 }
 
 /// The IOPS to ask for. A ratio is clamped to what the type allows.
 pub fn iops(options: &VolumeOptions) -> Option<u64> {
-    options.iops.or_else(|| {
-        let wanted = options.iops_per_gib?.saturating_mul(options.size_gib?);
-        let range = TypeLimits::of(options).and_then(|limits| limits.iops_at(options.size_gib));
-        Some(range.map_or(wanted, |range| wanted.clamp(*range.start(), *range.end())))
-    })
+    if options.iops.is_some() {
+        return options.iops;
+    }
+    let wanted = options.iops_per_gib?.saturating_mul(options.size_gib?);
+    match TypeLimits::of(options).and_then(|limits| limits.iops_at(options.size_gib)) {
+        Some(range) => Some(wanted.clamp(*range.start(), *range.end())),
+        None => Some(wanted),
+    }
 }
 
-/// The settings to send, less those that EC2 reports for a type but does not take.
 pub fn takes_iops(volume_type: &str) -> bool {
     TYPES
         .iter()

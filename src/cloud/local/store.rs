@@ -4,6 +4,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,22 +13,23 @@ use crate::files;
 
 const VERSION: u32 = 1;
 
+/// The content of `ID.json`. It is a stored format.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Description {
     version: u32,
     pub tags: Tags,
     /// Seconds since 1970, with a fraction.
-    pub created: f64,
+    created: f64,
     /// The snapshot or volume that it is a copy of.
     pub source: Option<String>,
 }
 
 impl Description {
+    pub fn created(&self) -> Option<SystemTime> {
+        UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(self.created).ok()?)
+    }
     pub fn new(tags: Tags, source: Option<String>) -> Self {
-        let created = std::time::UNIX_EPOCH
-            .elapsed()
-            .unwrap_or_default()
-            .as_secs_f64();
+        let created = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
         Self {
             version: VERSION,
             tags,
@@ -37,6 +39,7 @@ impl Description {
     }
 }
 
+/// The directory that holds the files.
 pub struct Store {
     directory: PathBuf,
 }
@@ -117,8 +120,10 @@ impl Store {
     }
 
     fn description(&self, id: &str) -> io::Result<PathBuf> {
-        let path = is_plain_id(id).then(|| self.directory.join(format!("{id}.json")));
-        path.ok_or_else(|| io::Error::other(format!("\"{id}\" is not an ID")))
+        if !is_plain_id(id) {
+            return Err(io::Error::other(format!("\"{id}\" is not an ID")));
+        }
+        Ok(self.directory.join(format!("{id}.json")))
     }
 }
 

@@ -3,22 +3,34 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
+use super::disks::is_uuid;
 use super::keystone::{Catalog, CatalogService, Login};
 use super::settings::Settings;
 use crate::clock::Deadline;
-use crate::cloud::http::{Http, Reply, Request, Tls};
-use crate::cloud::listing::{Listed, Listing};
-use crate::cloud::{Cached, CloudError, CloudResult, Fault};
+use crate::cloud::transport::http::{Conventions, Http, Reply, Request};
+use crate::cloud::transport::json::{self, JsonError, List, Map};
+use crate::cloud::transport::listing::{Listed, Listing};
+use crate::cloud::transport::tls::Tls;
+use crate::cloud::{Cached, CloudError, CloudResult, Fault, Tags};
 use crate::error::{Error, Exit, Result};
 
 const LOG_IN: &str = "log in to Keystone";
 /// Keeps a page far below the limit on a reply.
 const PAGE_SIZE: usize = 200;
 const MAX_PAGES: usize = 500;
+/// The longest name that Cinder takes.
+const MAX_NAME_CHARS: usize = 255;
+const CONVENTIONS: Conventions = Conventions {
+    request_id_headers: &["x-openstack-request-id", "x-compute-request-id"],
+    untrusted_fix: "Check the endpoint, or name its CA file in OS_CACERT",
+};
 
+/// One request to Cinder or Nova, before it has a host and a token.
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
     pub action: &'a str,
@@ -53,11 +65,13 @@ impl<'a> Call<'a> {
     }
 }
 
+/// What a login gave.
 struct Session {
     token: String,
     catalog: Catalog,
 }
 
+/// A client of one cloud, which logs in when it first has to.
 pub struct Api {
     settings: Settings,
     login: Login,
@@ -69,30 +83,7 @@ pub struct Api {
 impl Api {
     pub fn new(settings: Settings) -> Result<Self> {
         let login = Login::new(&settings)?;
-        // As in Python's clients, `verify` is a switch or the path of a CA file.
-        let verify_with = settings
-            .path("verify")
-            .filter(|path| path.to_string_lossy().contains(['/', '.']));
-        let verify = if verify_with.is_some() {
-            None
-        } else {
-            settings.flag("verify")?
-        };
-        let unverified = settings.flag("insecure")? == Some(true) || verify == Some(false);
-        if unverified {
-            log::warn!(
-                "TLS certificates are not checked, as set in {}; cacert is safer",
-                settings.origin
-            );
-        }
-        let client = settings
-            .path("cert")
-            .map(|cert| (cert.clone(), settings.path("key").unwrap_or(cert)));
-        let http = Http::with_tls(&Tls {
-            ca_file: settings.path("cacert").or(verify_with),
-            client,
-            unverified,
-        })?;
+        let http = Http::for_api(&tls_settings(&settings)?, CONVENTIONS)?;
         Ok(Self {
             settings,
             login,
@@ -117,9 +108,7 @@ impl Api {
     }
 
     pub fn project(&self, deadline: Deadline) -> CloudResult<Option<String>> {
-        Ok(self.session(None, deadline)?.catalog.project["id"]
-            .as_str()
-            .map(str::to_owned))
+        Ok(self.session(None, deadline)?.catalog.project_id())
     }
 
     /// Only a 2xx is a reply. An error's code is `HTTP` and the status.
@@ -173,7 +162,7 @@ impl Api {
             if call.path.contains('?') { '&' } else { '?' }
         );
         let mut path = first.clone();
-        let mut all = Listing::default();
+        let mut all = Listing::new();
         for _ in 0..MAX_PAGES {
             let reply = self
                 .send(
@@ -188,22 +177,11 @@ impl Api {
                     Fault::NotFound if path != first => error.with_fault(Fault::Transient),
                     _ => error,
                 })?;
-            let mut page: Value = serde_json::from_str(&reply.body).unwrap_or_default();
-            let links = page[format!("{key}_links")].as_array();
-            let more = links.is_some_and(|links| links.iter().any(|link| link["rel"] == "next"));
+            let List::<Raw>(items) = field(call.action, &reply, key)?;
+            all.add(call.action, items.into_iter().filter_map(&keep))?;
             // The link itself is not followed: behind a load balancer it often has the wrong scheme or host.
-            let last = page[key]
-                .as_array()
-                .and_then(|items| items.last()?["id"].as_str());
-            let next = last
-                .filter(|_| more)
-                .map(|id| format!("{first}&marker={}", encode(id)));
-            all.add(
-                call.action,
-                take::<Vec<Raw>>(call.action, &mut page, key)?
-                    .into_iter()
-                    .filter_map(&keep),
-            )?;
+            let next =
+                next_marker(&reply.body, key).map(|id| format!("{first}&marker={}", encode(&id)));
             match next {
                 Some(next) if next == path => break,
                 Some(_) if deadline.passed(Instant::now()) => {
@@ -239,7 +217,9 @@ impl Api {
     fn exchange(&self, call: Call<'_>, deadline: Deadline) -> CloudResult<Reply> {
         let body = call.body.map(Value::to_string).unwrap_or_default();
         let mut headers = [call.headers, &[("Accept", "application/json")]].concat();
-        headers.extend(call.body.map(|_| ("Content-Type", "application/json")));
+        if call.body.is_some() {
+            headers.push(("Content-Type", "application/json"));
+        }
         let Call {
             action,
             method,
@@ -275,13 +255,17 @@ impl Api {
         expired: Option<&Arc<Session>>,
         deadline: Deadline,
     ) -> CloudResult<Arc<Session>> {
-        let is_expired = |session| expired.is_some_and(|expired| Arc::ptr_eq(expired, &session));
-        let log_in = |_: Option<&_>| match self.log_in(deadline) {
-            Err(error) if error.fault() != Fault::Rejected => Err(error),
-            lasting => Ok(lasting.map(Arc::new)),
-        };
-        self.session
-            .get_fresh(|kept| !kept.clone().is_ok_and(is_expired), log_in)?
+        self.session.get_fresh(
+            |kept| match (kept, expired) {
+                (Ok(session), Some(expired)) => !Arc::ptr_eq(session, expired),
+                _ => true,
+            },
+            |_| match self.log_in(deadline) {
+                Ok(session) => Ok(Ok(Arc::new(session))),
+                Err(refusal) if refusal.fault() == Fault::Rejected => Ok(Err(refusal)),
+                Err(passing) => Err(passing),
+            },
+        )?
     }
 
     fn log_in(&self, deadline: Deadline) -> CloudResult<Session> {
@@ -289,32 +273,27 @@ impl Api {
             .body(&self.login.body);
         let reply = self.exchange(call, deadline)?;
         let origin = &self.settings.origin;
-        let wrong_url = |error: CloudError| error.with_fix(format!("Check auth_url in {origin}"));
+        let check_url = format!("Check auth_url in {origin}");
         if !(200..300).contains(&reply.status) {
             let error = refusal(LOG_IN, &reply, &self.login.secret);
             return Err(match error.fault() {
                 Fault::Transient | Fault::Throttled => error,
                 _ if explanation(&reply.body).is_none() => {
-                    wrong_url(error.with_fault(Fault::Rejected))
+                    error.with_fault(Fault::Rejected).with_fix(check_url)
                 }
                 _ => error.with_fault(Fault::Rejected).with_fix(format!(
                     "Check the credentials, project and domains in {origin}"
                 )),
             });
         }
-        let no_token = || {
-            wrong_url(CloudError::new(
-                Fault::Rejected,
-                LOG_IN,
-                "the reply has no token",
-            ))
+        let Some(token) = reply.header("X-Subject-Token") else {
+            return Err(
+                CloudError::new(Fault::Rejected, LOG_IN, "the reply has no token")
+                    .with_fix(check_url),
+            );
         };
-        let token = reply
-            .header("X-Subject-Token")
-            .ok_or_else(no_token)?
-            .to_owned();
         Ok(Session {
-            token,
+            token: token.to_owned(),
             catalog: field(LOG_IN, &reply, "token")?,
         })
     }
@@ -333,25 +312,97 @@ pub fn settings_error(error: &Error) -> CloudError {
     )
 }
 
+/// The value under `key` in a reply.
 pub fn field<T: DeserializeOwned>(action: &str, reply: &Reply, key: &str) -> CloudResult<T> {
-    take(
-        action,
-        &mut serde_json::from_str(&reply.body).unwrap_or_default(),
-        key,
-    )
+    json::field(&reply.body, key).map_err(|cause| match cause {
+        JsonError::Malformed => CloudError::new(
+            Fault::Transient,
+            action,
+            format!("the reply is not JSON with a usable \"{key}\""),
+        )
+        .with_fix("Check the endpoint, and any proxy in front of it"),
+        JsonError::TooLarge => CloudError::new(
+            Fault::Rejected,
+            action,
+            "the reply's lists and maps are larger than the limit of 16 MiB",
+        )
+        .with_fix("Check that the endpoint is the cloud's"),
+    })
 }
 
-fn take<T: DeserializeOwned>(action: &str, body: &mut Value, key: &str) -> CloudResult<T> {
-    body.get_mut(key)
-        .and_then(|value| serde_json::from_value(value.take()).ok())
-        .ok_or_else(|| {
-            CloudError::new(
-                Fault::Transient,
-                action,
-                format!("the reply is not JSON with a usable \"{key}\""),
-            )
-            .with_fix("Check the endpoint, and any proxy in front of it")
-        })
+/// The ID after which the next page starts, if the list under `key` has another.
+fn next_marker(body: &str, key: &str) -> Option<String> {
+    /// A link in a reply, such as to the next page.
+    #[derive(Deserialize)]
+    struct Link {
+        rel: Option<String>,
+    }
+    let List::<Link>(links) = json::field(body, &format!("{key}_links")).ok()?;
+    if !links.iter().any(|link| link.rel.as_deref() == Some("next")) {
+        return None;
+    }
+    let List::<&RawValue>(items) = json::field(body, key).ok()?;
+    json::field(items.last()?.get(), "id").ok()
+}
+
+fn tls_settings(settings: &Settings) -> Result<Tls> {
+    let mut tls = Tls {
+        ca_file: settings.path("cacert"),
+        client: settings
+            .path("cert")
+            .map(|cert| (cert.clone(), settings.path("key").unwrap_or(cert))),
+        unverified: settings.flag("insecure")? == Some(true),
+    };
+    // As in Python's clients, `verify` is a switch or the path of a CA file.
+    if settings
+        .get("verify")
+        .is_some_and(|value| value.contains(['/', '.']))
+    {
+        tls.ca_file = tls.ca_file.or(settings.path("verify"));
+    } else if settings.flag("verify")? == Some(false) {
+        tls.unverified = true;
+    }
+    if tls.unverified {
+        log::warn!(
+            "TLS certificates are not checked, as set in {}; cacert is safer",
+            settings.origin
+        );
+    }
+    Ok(tls)
+}
+
+/// An ID goes into a URL's path, where any other text could name something else.
+pub fn checked_id(kind: &str, id: &str) -> CloudResult<String> {
+    if is_uuid(id) {
+        return Ok(id.to_lowercase());
+    }
+    Err(CloudError::new(
+        Fault::Usage,
+        "OpenStack",
+        format!("{id} is not the ID of a {kind}"),
+    )
+    .with_fix("Give its UUID"))
+}
+
+/// Cinder and Nova answer 400 when a volume is in the wrong state.
+pub fn conflict_on_400(error: CloudError) -> CloudError {
+    if error.code() == "HTTP 400" {
+        error.with_fault(Fault::Conflict)
+    } else {
+        error
+    }
+}
+
+/// The name of a new volume or snapshot: the `Name` tag, as in AWS's console, or else the user's tag values.
+pub fn display_name(tags: &Tags) -> String {
+    let mut words = vec!["volinit"];
+    for (key, value) in tags {
+        if !key.starts_with("volinit:") && !value.is_empty() {
+            words.push(value);
+        }
+    }
+    let name = tags.get("Name").cloned().unwrap_or_else(|| words.join("-"));
+    name.chars().take(MAX_NAME_CHARS).collect()
 }
 
 pub fn encode(text: &str) -> String {
@@ -360,11 +411,10 @@ pub fn encode(text: &str) -> String {
 
 /// The message of an OpenStack error, which sits under one key whose name varies.
 fn explanation(body: &str) -> Option<String> {
-    let body: Value = serde_json::from_str(body).ok()?;
-    body.as_object()?
+    let Map::<&RawValue>(errors) = json::parse(body).ok()?;
+    errors
         .values()
-        .find_map(|error| error["message"].as_str())
-        .map(str::to_owned)
+        .find_map(|error| json::field(error.get(), "message").ok())
 }
 
 fn refusal(action: &str, reply: &Reply, secret: &str) -> CloudError {
@@ -375,8 +425,11 @@ fn refusal(action: &str, reply: &Reply, secret: &str) -> CloudError {
         action,
         message.as_deref().unwrap_or("the reply gives no reason"),
     )
-    .with_code(format!("HTTP {}", reply.status), reply.request_id());
-    fix.into_iter().fold(error, CloudError::with_fix)
+    .with_code(format!("HTTP {}", reply.status), reply.request_id.clone());
+    match fix {
+        Some(fix) => error.with_fix(fix),
+        None => error,
+    }
 }
 
 fn classify(status: u16, from_openstack: bool) -> (Fault, Option<&'static str>) {

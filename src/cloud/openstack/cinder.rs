@@ -1,22 +1,24 @@
 //! Cinder's volumes.
 
-use std::time::SystemTime;
-
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use serde_json::value::RawValue;
 
-use super::api::{Api, Call, encode, field};
+use super::api::{Api, Call, checked_id, conflict_on_400, display_name, encode, field};
 use super::keystone::CatalogService::Cinder;
-use super::{checked_id, conflict_on_400, snapshots};
+use super::snapshots;
 use crate::clock::Deadline;
+use crate::cloud::transport::json::{self, List, Map};
 use crate::cloud::{
     Attachment, AttachmentState, CloudError, CloudResult, Fault, NewVolume, TagFilter, Tags,
-    Volume, VolumeState,
+    Volume, VolumeState, parse_time,
 };
+use crate::identity::VolumeId;
 
 const VERSION: &str = "OpenStack-API-Version";
 const MAX_TEXT_CHARS: usize = 255;
 
+/// A volume as Cinder describes it.
 #[derive(Deserialize)]
 pub struct RawVolume {
     id: String,
@@ -24,57 +26,76 @@ pub struct RawVolume {
     size: u64,
     name: Option<String>,
     availability_zone: Option<String>,
-    metadata: Tags,
-    attachments: Vec<RawAttachment>,
+    metadata: Map<String>,
+    attachments: List<RawAttachment>,
     volume_type: Option<String>,
     encrypted: Option<bool>,
     multiattach: Option<bool>,
-    bootable: Option<Value>,
+    bootable: Option<Box<RawValue>>,
     snapshot_id: Option<String>,
     source_volid: Option<String>,
-    volume_image_metadata: Option<Value>,
+    volume_image_metadata: Option<Box<RawValue>>,
     created_at: Option<String>,
 }
 
+/// An attachment as Cinder writes it.
 #[derive(Deserialize)]
 struct RawAttachment {
     server_id: Option<String>,
     device: Option<String>,
 }
 
+/// An entry of Cinder's list of attachments.
+#[derive(Deserialize)]
+struct ListedAttachment {
+    volume_id: Option<String>,
+    status: Option<String>,
+    instance: Option<String>,
+}
+
+/// One of Cinder's messages to the user, which say why an operation failed.
+#[derive(Deserialize)]
+struct Message {
+    resource_uuid: Option<String>,
+    user_message: Option<String>,
+}
+
 impl RawVolume {
-    /// Cinder sends this one as a string.
+    /// Cinder sends this switch as a string, and some other servers as a boolean.
     pub fn is_bootable(&self) -> bool {
         self.bootable
             .as_ref()
-            .is_some_and(|flag| *flag == "true" || *flag == true)
+            .is_some_and(|flag| flag.get().trim_matches('"') == "true")
     }
 
     fn source(&self) -> Option<String> {
-        let image = self
-            .volume_image_metadata
-            .as_ref()
-            .filter(|image| image.as_object().is_some_and(|it| !it.is_empty()));
+        let backup = self.metadata.0.get("src_backup_id").cloned();
         let sources = [
-            self.snapshot_id.as_deref(),
-            self.source_volid.as_deref(),
-            image.map(|image| image["image_id"].as_str().unwrap_or("an image")),
-            self.metadata.get("src_backup_id").map(String::as_str),
+            self.snapshot_id.clone(),
+            self.source_volid.clone(),
+            self.image(),
+            backup,
         ];
         sources
             .into_iter()
             .flatten()
             .find(|source| !source.is_empty())
-            .map(str::to_owned)
     }
-}
 
-impl From<RawVolume> for Volume {
-    fn from(raw: RawVolume) -> Self {
-        let source = raw.source();
-        let (state, attachment_state) = match raw.status.as_str() {
+    /// Any image metadata at all shows that the volume was made from an image.
+    fn image(&self) -> Option<String> {
+        let metadata = self.volume_image_metadata.as_ref()?.get();
+        if !metadata.starts_with('{') || !metadata.contains(':') {
+            return None;
+        }
+        Some(json::field(metadata, "image_id").unwrap_or_else(|_| "an image".into()))
+    }
+
+    /// The volume's state, and that of each of its attachments.
+    fn states(&self) -> (VolumeState, AttachmentState) {
+        match self.status.as_str() {
             "creating" | "downloading" => (VolumeState::Creating, AttachmentState::Attached),
-            "available" if raw.attachments.is_empty() => {
+            "available" if self.attachments.0.is_empty() => {
                 (VolumeState::Available, AttachmentState::Attached)
             }
             "available" | "in-use" => (VolumeState::InUse, AttachmentState::Attached),
@@ -85,24 +106,28 @@ impl From<RawVolume> for Volume {
                 (VolumeState::Failed, AttachmentState::Attached)
             }
             _ => (VolumeState::Busy, AttachmentState::Attached),
-        };
-        let attachment = |instance: Option<String>, device| Attachment {
-            instance: instance.unwrap_or_default(),
-            device,
-            state: attachment_state,
-            ..Attachment::default()
-        };
-        let mut attachments: Vec<_> = raw
-            .attachments
-            .into_iter()
-            .map(|it| attachment(it.server_id, it.device))
-            .collect();
+        }
+    }
+}
+
+impl From<RawVolume> for Volume {
+    fn from(raw: RawVolume) -> Self {
+        let source = raw.source();
+        let (state, attachment_state) = raw.states();
+        let mut attachments = Vec::new();
+        for RawAttachment { server_id, device } in raw.attachments.0 {
+            let attachment = Attachment::new(&server_id.unwrap_or_default(), attachment_state);
+            attachments.push(Attachment {
+                device,
+                ..attachment
+            });
+        }
         // A live migration lists one server twice.
         attachments.dedup_by(|a, b| a.instance == b.instance);
         if state == VolumeState::InUse && attachments.is_empty() {
-            attachments.push(attachment(None, None));
+            attachments.push(Attachment::new("", attachment_state));
         }
-        let mut tags = raw.metadata;
+        let mut tags = raw.metadata.0;
         // Cinder shows these two of its own among the user's.
         tags.retain(|key, value| {
             !matches!(
@@ -111,7 +136,7 @@ impl From<RawVolume> for Volume {
             )
         });
         Self {
-            id: raw.id,
+            id: VolumeId::new(raw.id),
             name: raw.name.filter(|name| !name.is_empty()),
             zone: raw.availability_zone.unwrap_or_default(),
             size_gib: raw.size,
@@ -123,31 +148,33 @@ impl From<RawVolume> for Volume {
             encrypted: raw.encrypted.unwrap_or_default(),
             multi_attach: raw.multiattach.unwrap_or_default(),
             source,
-            created: raw.created_at.as_deref().and_then(timestamp),
-            ..Self::default()
+            created: raw.created_at.as_deref().and_then(parse_time),
+            iops: None,
+            throughput: None,
+            kms_key: None,
+            multi_zone: false,
         }
     }
 }
 
-/// Cinder's times are UTC, and mostly do not say so.
-pub fn timestamp(text: &str) -> Option<SystemTime> {
-    humantime::parse_rfc3339_weak(text.trim_end_matches("+00:00")).ok()
-}
-
-fn volume_path(id: &str, rest: &str) -> CloudResult<String> {
-    Ok(format!("/volumes/{}{rest}", checked_id("volume", id)?))
+fn volume_path(id: &VolumeId, rest: &str) -> CloudResult<String> {
+    Ok(format!(
+        "/volumes/{}{rest}",
+        checked_id("volume", id.as_str())?
+    ))
 }
 
 pub fn volumes(api: &Api, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Volume>> {
     let path = format!("/volumes/detail{}", metadata_query(tags));
-    let keep =
-        |raw: RawVolume| TagFilter::all_match(tags, &raw.metadata).then(|| Volume::from(raw));
-    let found = api.list(
-        Call::new("list volumes", Cinder, "GET", &path),
-        "volumes",
-        deadline,
-        keep,
-    )?;
+    let call = Call::new("list volumes", Cinder, "GET", &path);
+    let found = api.list(call, "volumes", deadline, |raw: RawVolume| {
+        let is_match = TagFilter::all_match(tags, &raw.metadata.0);
+        if is_match {
+            Some(Volume::from(raw))
+        } else {
+            None
+        }
+    })?;
     Ok(found
         .into_iter()
         .map(|volume| with_holder(api, volume, deadline))
@@ -157,29 +184,29 @@ pub fn volumes(api: &Api, tags: &[TagFilter], deadline: Deadline) -> CloudResult
 /// Cinder reads the filter as a Python literal, and silently matches nothing if it cannot. So it gets only
 /// plain text, as a hint; the caller checks every tag.
 fn metadata_query(tags: &[TagFilter]) -> String {
-    let is_plain = |text: &str| {
-        !text.is_empty()
-            && text
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"-_./:,".contains(&byte))
-    };
-    let mut hint = json!({});
+    let mut hint = Tags::new();
     for TagFilter { key, value } in tags {
         if let Some(value) = value
-            .as_deref()
-            .filter(|value| is_plain(key) && is_plain(value))
+            && is_plain_text(key)
+            && is_plain_text(value)
         {
-            hint[key] = value.into();
+            hint.insert(key.clone(), value.clone());
         }
     }
-    if hint == json!({}) {
-        String::new()
-    } else {
-        format!("?metadata={}", encode(&hint.to_string()))
+    if hint.is_empty() {
+        return String::new();
     }
+    format!("?metadata={}", encode(&json!(hint).to_string()))
 }
 
-pub fn raw_volume(api: &Api, id: &str, deadline: Deadline) -> CloudResult<Option<RawVolume>> {
+fn is_plain_text(text: &str) -> bool {
+    !text.is_empty()
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_./:,".contains(&byte))
+}
+
+pub fn raw_volume(api: &Api, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<RawVolume>> {
     api.find(
         Call::new("show volume", Cinder, "GET", &volume_path(id, "")?),
         "volume",
@@ -187,31 +214,18 @@ pub fn raw_volume(api: &Api, id: &str, deadline: Deadline) -> CloudResult<Option
     )
 }
 
-pub fn volume(api: &Api, id: &str, deadline: Deadline) -> CloudResult<Option<Volume>> {
+pub fn volume(api: &Api, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<Volume>> {
     Ok(raw_volume(api, id, deadline)?.map(|raw| with_holder(api, raw.into(), deadline)))
 }
 
-/// A volume does not list an attachment that is under way. If this call cannot either, the holder stays unnamed.
+/// Names the holder of an attachment that is under way, which the volume itself does not.
 fn with_holder(api: &Api, mut volume: Volume, deadline: Deadline) -> Volume {
     if let [attachment] = volume.attachments.as_mut_slice()
         && attachment.instance.is_empty()
         && attachment.state == AttachmentState::Attaching
     {
-        let path = format!("/attachments?volume_id={}", encode(&volume.id));
-        let call = Call::new("list attachments", Cinder, "GET", &path)
-            .headers(&[(VERSION, "volume 3.27")]);
-        let listed: Vec<Value> = api.fetch(call, "attachments", deadline).unwrap_or_default();
-        let mut live = listed.iter().filter(|it| {
-            it["volume_id"] == volume.id
-                && matches!(
-                    it["status"].as_str(),
-                    Some("reserved" | "attaching" | "attached")
-                )
-        });
-        if let (Some(only), None) = (live.next(), live.next()) {
-            attachment.instance = only["instance"].as_str().unwrap_or_default().to_owned();
-        }
-        // It may be this node's, so nothing can be concluded from it yet.
+        attachment.instance = coming_holder(api, &volume.id, deadline).unwrap_or_default();
+        // An unnamed holder may be this node, so nothing can be concluded from it yet.
         if attachment.instance.is_empty() {
             volume.state = VolumeState::Busy;
         }
@@ -219,47 +233,54 @@ fn with_holder(api: &Api, mut volume: Volume, deadline: Deadline) -> Volume {
     volume
 }
 
+fn coming_holder(api: &Api, id: &VolumeId, deadline: Deadline) -> Option<String> {
+    let path = format!("/attachments?volume_id={}", encode(id.as_str()));
+    let call =
+        Call::new("list attachments", Cinder, "GET", &path).headers(&[(VERSION, "volume 3.27")]);
+    let List::<ListedAttachment>(mut live) = api.fetch(call, "attachments", deadline).ok()?;
+    live.retain(|attachment| {
+        attachment.volume_id.as_deref() == Some(id.as_str())
+            && matches!(
+                attachment.status.as_deref(),
+                Some("reserved" | "attaching" | "attached")
+            )
+    });
+    let [only] = live.as_slice() else { return None };
+    only.instance.clone()
+}
+
 /// Cinder's latest message about a volume, which is where it says why an accepted request failed.
-pub fn last_message(api: &Api, id: &str, deadline: Deadline) -> Option<String> {
-    let path = format!("/messages?resource_uuid={}&limit=1", encode(id));
+pub fn last_message(api: &Api, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<String>> {
+    let path = format!("/messages?resource_uuid={}&limit=1", encode(id.as_str()));
     let call = Call::new("list messages", Cinder, "GET", &path).headers(&[(VERSION, "volume 3.5")]);
-    let messages: Vec<Value> = api.fetch(call, "messages", deadline).ok()?;
-    let message = messages
-        .iter()
-        .find(|message| message["resource_uuid"] == id)?;
-    Some(
-        message["user_message"]
-            .as_str()?
-            .chars()
-            .take(MAX_TEXT_CHARS)
-            .collect(),
-    )
+    let List::<Message>(messages) = api.fetch(call, "messages", deadline)?;
+    let own = messages
+        .into_iter()
+        .find(|message| message.resource_uuid.as_deref() == Some(id.as_str()));
+    let text = own.and_then(|message| message.user_message);
+    Ok(text.map(|text| text.chars().take(MAX_TEXT_CHARS).collect()))
 }
 
 pub fn create(api: &Api, new: &NewVolume, deadline: Deadline) -> CloudResult<Volume> {
     let options = &new.options;
     let name = new.name.clone().unwrap_or_else(|| display_name(&new.tags));
     let mut volume = json!({"name": name, "metadata": new.tags});
-    let source =
-        |kind, id: &Option<String>| id.as_deref().map(|id| checked_id(kind, id)).transpose();
-    let optional = [
-        ("size", json!(options.size_gib)),
-        (
-            "availability_zone",
-            json!(new.zone.as_ref().filter(|zone| !zone.is_empty())),
-        ),
-        ("volume_type", json!(options.volume_type)),
-        (
-            "snapshot_id",
-            json!(source("snapshot", &options.from_snapshot)?),
-        ),
-        (
-            "source_volid",
-            json!(source("volume", &options.from_volume)?),
-        ),
-    ];
-    for (key, value) in optional.into_iter().filter(|(_, value)| !value.is_null()) {
-        volume[key] = value;
+    if let Some(size_gib) = options.size_gib {
+        volume["size"] = json!(size_gib);
+    }
+    if let Some(zone) = &new.zone
+        && !zone.is_empty()
+    {
+        volume["availability_zone"] = json!(zone);
+    }
+    if let Some(volume_type) = &options.volume_type {
+        volume["volume_type"] = json!(volume_type);
+    }
+    if let Some(id) = &options.from_snapshot {
+        volume["snapshot_id"] = json!(checked_id("snapshot", id)?);
+    }
+    if let Some(id) = &options.from_volume {
+        volume["source_volid"] = json!(checked_id("volume", id.as_str())?);
     }
     let body = json!({"volume": volume});
     let created = api.fetch::<RawVolume>(
@@ -280,19 +301,7 @@ pub fn create(api: &Api, new: &NewVolume, deadline: Deadline) -> CloudResult<Vol
     })
 }
 
-/// The `Name` tag, as in AWS's console; else the user's tag values.
-pub fn display_name(tags: &Tags) -> String {
-    let values = tags
-        .iter()
-        .filter(|(key, value)| !key.starts_with("volinit:") && !value.is_empty());
-    let name = tags.get("Name").cloned();
-    let name = name.unwrap_or_else(|| {
-        values.fold("volinit".to_owned(), |name, (_, value)| name + "-" + value)
-    });
-    name.chars().take(MAX_TEXT_CHARS).collect()
-}
-
-pub fn delete(api: &Api, id: &str, deadline: Deadline) -> CloudResult<()> {
+pub fn delete(api: &Api, id: &VolumeId, deadline: Deadline) -> CloudResult<()> {
     let Err(error) = api.send(
         Call::new("delete volume", Cinder, "DELETE", &volume_path(id, "")?),
         deadline,
@@ -307,7 +316,7 @@ pub fn delete(api: &Api, id: &str, deadline: Deadline) -> CloudResult<()> {
         let all = snapshots::list(api, &[], deadline)?;
         let own: Vec<&str> = all
             .iter()
-            .filter(|it| it.volume_id == id)
+            .filter(|it| it.volume_id == *id)
             .map(|it| it.id.as_str())
             .collect();
         if !own.is_empty() {
@@ -322,11 +331,9 @@ pub fn delete(api: &Api, id: &str, deadline: Deadline) -> CloudResult<()> {
     Err(error)
 }
 
-pub fn extend(api: &Api, id: &str, size_gib: u64, deadline: Deadline) -> CloudResult<()> {
-    let (path, body) = (
-        volume_path(id, "/action")?,
-        json!({"os-extend": {"new_size": size_gib}}),
-    );
+pub fn extend(api: &Api, id: &VolumeId, size_gib: u64, deadline: Deadline) -> CloudResult<()> {
+    let path = volume_path(id, "/action")?;
+    let body = json!({"os-extend": {"new_size": size_gib}});
     let call = Call::new("extend volume", Cinder, "POST", &path).body(&body);
     let sent = match api.send(call.headers(&[(VERSION, "volume 3.42")]), deadline) {
         // An older Cinder can still extend a volume that is not attached.
@@ -342,8 +349,9 @@ pub fn extend(api: &Api, id: &str, size_gib: u64, deadline: Deadline) -> CloudRe
     })
 }
 
-pub fn set_metadata(api: &Api, id: &str, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
-    let (path, body) = (volume_path(id, "/metadata")?, json!({"metadata": tags}));
+pub fn set_metadata(api: &Api, id: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
+    let path = volume_path(id, "/metadata")?;
+    let body = json!({"metadata": tags});
     api.send(
         Call::new("set volume metadata", Cinder, "POST", &path).body(&body),
         deadline,
@@ -354,7 +362,7 @@ pub fn set_metadata(api: &Api, id: &str, tags: &Tags, deadline: Deadline) -> Clo
 /// Replaces the whole set, unless it changed meanwhile: a key with a slash cannot be deleted by its own URL.
 pub fn remove_metadata(
     api: &Api,
-    id: &str,
+    id: &VolumeId,
     keys: &[String],
     deadline: Deadline,
 ) -> CloudResult<()> {
@@ -362,7 +370,7 @@ pub fn remove_metadata(
     let mut headers = vec![(VERSION, "volume 3.15")];
     let show = Call::new("show volume metadata", Cinder, "GET", &path).headers(&headers);
     let reply = api.send(show, deadline)?;
-    let mut tags: Tags = field(show.action, &reply, "metadata")?;
+    let Map::<String>(mut tags) = field(show.action, &reply, "metadata")?;
     if !keys.iter().any(|key| tags.contains_key(key)) {
         return Ok(());
     }
@@ -380,7 +388,9 @@ pub fn remove_metadata(
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
+    use std::time::{Duration, SystemTime};
+
+    use serde_json::Value;
 
     use super::*;
 
@@ -390,7 +400,7 @@ mod tests {
         raw.as_object_mut()
             .unwrap()
             .extend(changes.as_object().unwrap().clone());
-        serde_json::from_value::<RawVolume>(raw).unwrap().into()
+        json::parse::<RawVolume>(&raw.to_string()).unwrap().into()
     }
 
     #[test]
@@ -446,7 +456,7 @@ mod tests {
             "1970-01-01T00:00:01.5+00:00",
         ] {
             assert_eq!(
-                timestamp(text),
+                parse_time(text),
                 Some(SystemTime::UNIX_EPOCH + Duration::from_millis(1500)),
                 "{text}"
             );

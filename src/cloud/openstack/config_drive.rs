@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
 
-use crate::cloud::http::Limits;
+use crate::cloud::transport::http::Limits;
 use crate::files;
 
 /// A Cinder volume has at least 1 GiB, so a data volume is never read here, whatever its label.
@@ -31,22 +31,23 @@ pub fn read(file: &str) -> io::Result<Option<String>> {
 
 /// Small hardware disks, since udev may not be running; then udev's links, which also cover partitions.
 fn candidates() -> impl Iterator<Item = PathBuf> {
-    let is_small_disk = |directory: &Path| {
-        let sectors = fs::read_to_string(directory.join("size"))
-            .ok()
-            .and_then(|size| size.trim().parse::<u64>().ok());
-        directory.join("device").exists()
-            && sectors.is_some_and(|n| PLAUSIBLE_BYTES.contains(&n.saturating_mul(512)))
-    };
     let disks = fs::read_dir("/sys/class/block")
         .into_iter()
         .flatten()
         .flatten();
-    let small = disks.filter(move |disk| is_small_disk(&disk.path()));
+    let small = disks.filter(|disk| is_small_disk(&disk.path()));
     let links = ["config-2", "CONFIG-2"].map(|label| Path::new("/dev/disk/by-label").join(label));
     small
         .map(|disk| Path::new("/dev").join(disk.file_name()))
         .chain(links)
+}
+
+fn is_small_disk(directory: &Path) -> bool {
+    let size = fs::read_to_string(directory.join("size")).unwrap_or_default();
+    let Ok(sectors) = size.trim().parse::<u64>() else {
+        return false;
+    };
+    directory.join("device").exists() && PLAUSIBLE_BYTES.contains(&sectors.saturating_mul(512))
 }
 
 /// The file system's type, if this is a config drive.
@@ -66,18 +67,23 @@ fn probe(device: &Path) -> Option<&'static str> {
 }
 
 fn labelled_fs(head: &[u8]) -> Option<&'static str> {
-    let has_label = |at: usize, length: usize| {
-        let label = head[at..at + length]
-            .split(|byte| *byte == 0)
-            .next()
-            .unwrap_or_default();
-        label.trim_ascii_end().eq_ignore_ascii_case(b"config-2")
+    let (fs, is_labelled) = if head[ISO_DESCRIPTOR..].starts_with(b"\x01CD001") {
+        ("iso9660", is_label(&head[ISO_DESCRIPTOR + 40..][..32]))
+    } else if head[510..512] == [0x55, 0xaa] {
+        // FAT12 and FAT16 keep the label in one place, and FAT32 in another.
+        (
+            "vfat",
+            is_label(&head[43..][..11]) || is_label(&head[71..][..11]),
+        )
+    } else {
+        return None;
     };
-    if head[ISO_DESCRIPTOR..].starts_with(b"\x01CD001") {
-        return has_label(ISO_DESCRIPTOR + 40, 32).then_some("iso9660");
-    }
-    // The label's place in FAT12 and FAT16, and in FAT32.
-    (head[510..512] == [0x55, 0xaa] && (has_label(43, 11) || has_label(71, 11))).then_some("vfat")
+    if is_labelled { Some(fs) } else { None }
+}
+
+fn is_label(field: &[u8]) -> bool {
+    let label = field.split(|byte| *byte == 0).next().unwrap_or_default();
+    label.trim_ascii_end().eq_ignore_ascii_case(b"config-2")
 }
 
 /// The mount is attached to no directory: nobody else sees it, and it ends with its descriptor, even on a kill.

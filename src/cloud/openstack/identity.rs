@@ -2,27 +2,40 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
-
+use super::cloud_conf::IdentitySource;
 use super::config_drive;
-use super::is_uuid;
-use super::settings::IdentitySource;
+use super::disks::is_uuid;
 use crate::clock::Deadline;
-use crate::cloud::http::{Http, Request, base_url};
-use crate::cloud::{CloudError, CloudResult, Fault, Node, env};
+use crate::cloud::transport::http::{Http, Request, base_url};
+use crate::cloud::transport::json;
+use crate::cloud::{CloudError, CloudResult, Fault, Node, dmi, env};
 
 const ACTION: &str = "read the server's metadata";
 const DOCUMENT: &str = "openstack/latest/meta_data.json";
 const URL_VARIABLE: &str = "VOLINIT_OPENSTACK_METADATA_URL";
 const DEFAULT_URL: &str = "http://169.254.169.254";
 /// Nova builds the document on the first request, which takes seconds on a busy cloud.
-const PATIENCE: Duration = Duration::from_secs(15);
+const SERVICE_TIME: Duration = Duration::from_secs(15);
 
+/// What the server's metadata says of it.
 pub struct ServerIdentity {
     pub node: Node,
     pub project: Option<String>,
 }
 
+pub fn firmware_says_openstack() -> bool {
+    const NOVA: [&str; 2] = ["OpenStack Nova", "OpenStack Compute"];
+    const RESELLERS: [&str; 3] = ["OpenTelekomCloud", "HUAWEICLOUD", "SAP CCloud VM"];
+    is_any("sys_vendor", &["OpenStack Foundation"])
+        || is_any("product_name", &NOVA)
+        || is_any("chassis_asset_tag", &[NOVA.as_slice(), &RESELLERS].concat())
+}
+
+fn is_any(field: &str, values: &[&str]) -> bool {
+    dmi::field(field).is_some_and(|value| values.contains(&value.as_str()))
+}
+
+/// Tries each source in turn.
 pub fn discover(order: &[IdentitySource], deadline: Deadline) -> CloudResult<ServerIdentity> {
     let mut causes = Vec::new();
     let mut fault = Fault::Transient;
@@ -81,7 +94,7 @@ fn from_service(deadline: Deadline) -> CloudResult<ServerIdentity> {
         body: &[],
     };
     let reply = Http::for_metadata()
-        .patient(PATIENCE)
+        .with_time_limit(SERVICE_TIME)
         .send(&request, deadline)?;
     match reply.status {
         200 => parse(&reply.body),
@@ -92,17 +105,18 @@ fn from_service(deadline: Deadline) -> CloudResult<ServerIdentity> {
 
 /// The document also holds a random seed and may hold a password, so no error quotes it.
 fn parse(text: &str) -> CloudResult<ServerIdentity> {
-    let document: Value = serde_json::from_str(text).unwrap_or_default();
-    let id = document["uuid"].as_str().filter(|id| is_uuid(id));
+    let id = json::field::<String>(text, "uuid")
+        .ok()
+        .filter(|id| is_uuid(id));
     let id = id.ok_or_else(|| not_yet("meta_data.json is not JSON with the server's uuid"))?;
-    let zone = document["availability_zone"].as_str().unwrap_or_default();
+    let zone = json::field(text, "availability_zone").unwrap_or_default();
     let node = Node {
         id: id.to_lowercase(),
-        zone: zone.to_owned(),
+        zone,
         private_ip: None,
     };
     Ok(ServerIdentity {
         node,
-        project: document["project_id"].as_str().map(str::to_owned),
+        project: json::field(text, "project_id").ok(),
     })
 }

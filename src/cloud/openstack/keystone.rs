@@ -4,7 +4,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::settings::Settings;
-use crate::cloud::http::base_url;
+use crate::cloud::transport::http::base_url;
+use crate::cloud::transport::json::List;
 use crate::error::{Error, Result};
 
 /// Cinder's names in a catalog, best first. The older ones count only where they point at the v3 API.
@@ -107,13 +108,17 @@ fn user(settings: &Settings) -> Result<Value> {
 
 /// The first domain that is set under one of these prefixes.
 fn domain(settings: &Settings, prefixes: [&str; 3]) -> Value {
-    let mut keys = prefixes
-        .into_iter()
-        .flat_map(|prefix| ["id", "name"].map(|by| (prefix, by)));
-    keys.find_map(|(prefix, by)| Some(json!({by: settings.get(&format!("{prefix}domain_{by}"))?})))
-        .unwrap_or_else(|| json!({"id": settings.get("default_domain").unwrap_or("default")}))
+    for prefix in prefixes {
+        for key in ["id", "name"] {
+            if let Some(domain) = settings.get(&format!("{prefix}domain_{key}")) {
+                return json!({key: domain});
+            }
+        }
+    }
+    json!({"id": settings.get("default_domain").unwrap_or("default")})
 }
 
+/// A service that volinit looks up in the catalog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CatalogService {
     Cinder,
@@ -121,21 +126,27 @@ pub enum CatalogService {
 }
 
 /// What a token is good for.
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 pub struct Catalog {
-    pub project: Value,
-    catalog: Vec<CatalogEntry>,
+    project: Option<Project>,
+    catalog: Option<List<CatalogEntry>>,
 }
 
+/// The project that a token is scoped to.
+#[derive(Deserialize)]
+struct Project {
+    id: Option<String>,
+}
+
+/// One service of the catalog.
 #[derive(Deserialize)]
 struct CatalogEntry {
     #[serde(rename = "type")]
     kind: String,
-    #[serde(default)]
-    endpoints: Vec<Endpoint>,
+    endpoints: Option<List<Endpoint>>,
 }
 
+/// One address of a service.
 #[derive(Deserialize)]
 struct Endpoint {
     interface: String,
@@ -153,76 +164,117 @@ impl Endpoint {
     }
 }
 
+impl CatalogService {
+    fn title(self) -> &'static str {
+        match self {
+            Self::Cinder => "Cinder v3",
+            Self::Nova => "Nova",
+        }
+    }
+
+    fn types(self) -> &'static [&'static str] {
+        match self {
+            Self::Cinder => &CINDER_TYPES,
+            Self::Nova => &["compute"],
+        }
+    }
+
+    /// The setting that replaces the catalog's URL.
+    fn override_key(self) -> &'static str {
+        match self {
+            Self::Cinder => "block_storage_endpoint_override",
+            Self::Nova => "compute_endpoint_override",
+        }
+    }
+
+    /// What a URL that names no version needs at its end.
+    fn version_path(self) -> &'static str {
+        match self {
+            Self::Cinder => "/v3",
+            Self::Nova => "/v2.1",
+        }
+    }
+}
+
 impl Catalog {
+    pub fn project_id(&self) -> Option<String> {
+        self.project.as_ref()?.id.clone()
+    }
+
     /// The service's URL and, where it is known, its region.
     pub fn locate(
         &self,
         service: CatalogService,
         settings: &Settings,
     ) -> Result<(String, Option<String>)> {
-        let (name, types, key) = match service {
-            CatalogService::Cinder => (
-                "Cinder v3",
-                CINDER_TYPES.as_slice(),
-                "block_storage_endpoint_override",
-            ),
-            CatalogService::Nova => ("Nova", ["compute"].as_slice(), "compute_endpoint_override"),
-        };
+        let name = service.title();
         let region = settings.get("region_name");
-        if let Some(url) = settings.get(key) {
-            return Ok((base_url(key, url)?, region.map(str::to_owned)));
+        if let Some(url) = settings.get(service.override_key()) {
+            return Ok((
+                base_url(service.override_key(), url)?,
+                region.map(str::to_owned),
+            ));
         }
         let interface = settings.get("interface").unwrap_or("public").to_lowercase();
         let interface = interface.trim_end_matches("url");
-        let offered: Vec<&Endpoint> = types
-            .iter()
-            .flat_map(|kind| self.catalog.iter().filter(move |entry| entry.kind == *kind))
-            .flat_map(|entry| &entry.endpoints)
-            .filter(|endpoint| service == CatalogService::Nova || !is_retired(&endpoint.url))
-            .collect();
-        let fits = |it: &&&Endpoint| {
-            it.interface == interface && region.is_none_or(|name| name == it.region())
+        let offered = self.endpoints_of(service);
+        let mut fitting = offered.clone();
+        fitting.retain(|endpoint| {
+            endpoint.interface == interface && region.is_none_or(|name| name == endpoint.region())
+        });
+        let Some(first) = fitting.first() else {
+            let region = region.unwrap_or("any region");
+            let what = format!("the catalog has no {interface} endpoint for {name} in {region}");
+            return Err(Error::usage(what).fix(how_to_choose(service, &offered)));
         };
-        let mut fitting = offered.iter().filter(fits);
-        let problem = match fitting.next() {
-            Some(first) if fitting.all(|other| other.region() == first.region()) => {
-                let mut url = base_url(&format!("the catalog's entry for {name}"), &first.url)?;
-                if !url.split('/').skip(3).any(is_version) {
-                    url += if service == CatalogService::Cinder {
-                        "/v3"
-                    } else {
-                        "/v2.1"
-                    };
-                }
-                return Ok((
-                    url,
-                    Some(first.region().to_owned()).filter(|region| !region.is_empty()),
-                ));
-            }
-            Some(_) => format!("the catalog has {name} in several regions"),
-            None => format!(
-                "the catalog has no {interface} endpoint for {name} in {}",
-                region.unwrap_or("any region")
-            ),
-        };
-        let mut choices: Vec<String> = Vec::new();
-        for choice in offered
-            .iter()
-            .map(|endpoint| format!("{} ({})", endpoint.region(), endpoint.interface))
-        {
-            if !choices.contains(&choice) {
-                choices.push(choice);
+        if fitting.iter().any(|other| other.region() != first.region()) {
+            let what = format!("the catalog has {name} in several regions");
+            return Err(Error::usage(what).fix(how_to_choose(service, &offered)));
+        }
+        let mut url = base_url(&format!("the catalog's entry for {name}"), &first.url)?;
+        if !url.split('/').skip(3).any(is_version) {
+            url += service.version_path();
+        }
+        Ok((
+            url,
+            Some(first.region().to_owned()).filter(|region| !region.is_empty()),
+        ))
+    }
+
+    /// The service's usable endpoints, best first.
+    fn endpoints_of(&self, service: CatalogService) -> Vec<&Endpoint> {
+        let mut endpoints: Vec<&Endpoint> = Vec::new();
+        for kind in service.types() {
+            let entries = self.catalog.iter().flat_map(|entries| &entries.0);
+            for entry in entries.filter(|entry| entry.kind == *kind) {
+                endpoints.extend(entry.endpoints.iter().flat_map(|own| &own.0));
             }
         }
-        Err(Error::usage(problem).fix(if choices.is_empty() {
-            format!("Check that the project may use it, or set {key}")
-        } else {
-            format!(
-                "Set --region or region_name, and interface, to one of: {}",
-                choices.join(", ")
-            )
-        }))
+        if service == CatalogService::Cinder {
+            endpoints.retain(|endpoint| !is_retired(&endpoint.url));
+        }
+        endpoints
     }
+}
+
+fn how_to_choose(service: CatalogService, offered: &[&Endpoint]) -> String {
+    let mut choices: Vec<String> = Vec::new();
+    for endpoint in offered {
+        let choice = format!("{} ({})", endpoint.region(), endpoint.interface);
+        if !choices.contains(&choice) {
+            choices.push(choice);
+        }
+    }
+    if choices.is_empty() {
+        return format!(
+            "Check that the project may use it, or set {}",
+            service.override_key()
+        );
+    }
+    format!(
+        "Set --region or region_name, and interface, to one of: {}",
+        choices.join(", ")
+    )
 }
 
 fn is_retired(url: &str) -> bool {
@@ -252,9 +304,8 @@ mod tests {
             let part: Vec<_> = line.split(' ').collect();
             json!({"type": part[0], "endpoints": [{"region_id": part[1], "interface": part[2], "url": part[3]}]})
         };
-        let catalog = Catalog::deserialize(
-            json!({"catalog": endpoints.iter().map(entry).collect::<Vec<_>>()}),
-        );
+        let token = json!({"catalog": endpoints.iter().map(entry).collect::<Vec<_>>()});
+        let catalog = crate::cloud::transport::json::parse::<Catalog>(&token.to_string());
         Ok(catalog
             .unwrap()
             .locate(CatalogService::Cinder, &settings(pairs))?

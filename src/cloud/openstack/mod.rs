@@ -2,29 +2,53 @@
 
 mod api;
 pub mod cinder;
+mod cloud_conf;
 mod config_drive;
+mod disks;
 mod identity;
 pub mod keystone;
 pub mod nova;
 pub mod settings;
 mod snapshots;
+mod volumes;
 pub mod yaml;
 
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use self::api::{Api, settings_error};
-use self::settings::{CloudConf, IdentitySource, Settings};
+use self::cloud_conf::{CloudConf, IdentitySource};
+use self::disks::CinderDisks;
+use self::settings::Settings;
 use super::{
-    Cached, CloudError, CloudResult, CloudSettings, DeviceHint, Fault, Instance, InstanceQuery,
-    NewVolume, Node, Provider, SignIn, Snapshot, TagFilter, Tags, Volume, VolumeOptions,
+    Account, Cached, Change, CloudError, CloudResult, CloudSettings, Disks, Groups, Instance,
+    InstanceQuery, Metadata, Node, Permissions, Profile, Provider, ProviderKind, Provisioning,
+    SignIn, Snapshots, TagLimits, Tags, Volumes,
 };
 use crate::clock::Deadline;
 use crate::error::Result;
 
-pub struct OpenStack {
+pub static KIND: ProviderKind = ProviderKind {
+    name: "openstack",
+    title: "OpenStack",
+    open: |flags, _| Ok(Box::new(OpenStack::new(flags))),
+    hosts_this_machine: identity::firmware_says_openstack,
+    has_own_flag: |flags| flags.os_cloud.is_some(),
+    is_set_up: |_| false,
+    parse_id: disks::parse_id,
+    id_forms: &["a Cinder UUID"],
+    serials: disks::serials,
+    reserved_tag_prefix: None,
+    nvme_disks: None,
+    write_policy: None,
+};
+
+/// The provider. Bad API settings fail only the calls that need them, so a reboot does not depend on them.
+struct OpenStack {
     flags: CloudSettings,
+    /// `None` without `--k8s-cloud-config`.
     cloud_conf: Option<Result<CloudConf>>,
+    profile: Profile,
+    disks: CinderDisks,
     api: Cached<Arc<Api>>,
     node: Cached<Node>,
     /// The project of this server, once a command has asked which server it is.
@@ -32,40 +56,98 @@ pub struct OpenStack {
 }
 
 impl OpenStack {
-    /// Contacts nothing. Bad API settings fail only the calls that need them, so a reboot does not depend on them.
-    pub fn new(flags: &CloudSettings) -> Result<Self> {
+    fn new(flags: &CloudSettings) -> Self {
         let cloud_conf = flags.k8s_cloud_config.as_deref().map(CloudConf::read);
-        Ok(Self {
+        let ignores_zones = matches!(&cloud_conf, Some(Ok(conf)) if conf.ignore_volume_az);
+        let always_trusts_device_path =
+            matches!(&cloud_conf, Some(Ok(conf)) if conf.trust_device_path);
+        Self {
             flags: flags.clone(),
             cloud_conf,
+            profile: Profile {
+                tag_limits: TagLimits {
+                    count: usize::MAX,
+                    key_chars: 255,
+                },
+                has_create_tokens: false,
+                has_account_key: false,
+                ignores_zones,
+                default_zone: None,
+                cluster_name: None,
+                kubernetes_scheme: None,
+                unused_volume_id: "00000000-0000-0000-0000-000000000000",
+            },
+            disks: CinderDisks {
+                always_trusts_device_path,
+            },
             api: Cached::default(),
             node: Cached::default(),
             project: OnceLock::new(),
-        })
-    }
-
-    fn cloud_conf(&self) -> Option<&CloudConf> {
-        self.cloud_conf.as_ref()?.as_ref().ok()
+        }
     }
 
     fn api(&self) -> CloudResult<Arc<Api>> {
         self.api.get(|| {
-            let api = match &self.cloud_conf {
-                Some(Err(error)) => Err(error.clone()),
-                _ => Settings::load(&self.flags, self.cloud_conf()).and_then(Api::new),
-            };
-            api.map(Arc::new).map_err(|error| settings_error(&error))
+            self.load_api()
+                .map(Arc::new)
+                .map_err(|error| settings_error(&error))
         })
+    }
+
+    fn load_api(&self) -> Result<Api> {
+        let cloud_conf = match &self.cloud_conf {
+            Some(Ok(conf)) => Some(conf),
+            Some(Err(error)) => return Err(error.clone()),
+            None => None,
+        };
+        Api::new(Settings::load(&self.flags, cloud_conf)?)
     }
 }
 
 impl Provider for OpenStack {
+    fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    fn metadata(&self) -> &dyn Metadata {
+        self
+    }
+
+    fn disks(&self) -> &dyn Disks {
+        &self.disks
+    }
+
+    fn volumes(&self) -> CloudResult<&dyn Volumes> {
+        Ok(self)
+    }
+
+    fn provisioning(&self) -> CloudResult<&dyn Provisioning> {
+        Ok(self)
+    }
+
+    fn snapshots(&self) -> CloudResult<&dyn Snapshots> {
+        Ok(self)
+    }
+
+    fn account(&self) -> CloudResult<&dyn Account> {
+        Ok(self)
+    }
+
+    fn groups(&self) -> CloudResult<&dyn Groups> {
+        Err(CloudError::no_groups())
+    }
+
+    fn permissions(&self) -> CloudResult<&dyn Permissions> {
+        Ok(self)
+    }
+}
+
+impl Metadata for OpenStack {
     fn node(&self, deadline: Deadline) -> CloudResult<Node> {
-        let order = self
-            .cloud_conf()
-            .map_or(&IdentitySource::DEFAULT_ORDER[..], |conf| {
-                &conf.search_order
-            });
+        let order: &[IdentitySource] = match &self.cloud_conf {
+            Some(Ok(conf)) => &conf.search_order,
+            _ => &IdentitySource::DEFAULT_ORDER,
+        };
         self.node.get(|| {
             let identity = identity::discover(order, deadline)?;
             if let Some(project) = identity.project {
@@ -75,26 +157,26 @@ impl Provider for OpenStack {
         })
     }
 
-    /// From Nova, because the copy on a config drive never changes.
-    fn node_tags(&self, _wanted: &[String], deadline: Deadline) -> CloudResult<Tags> {
+    /// Asks Nova, because the copy on a config drive never changes.
+    fn node_tags(&self, _: &[String], deadline: Deadline) -> CloudResult<Tags> {
         let id = self.node(deadline)?.id;
         let server = nova::server(&*self.api()?, &id, deadline)?;
         Ok(Instance::from(server.ok_or_else(|| nova::unknown_server(&id))?).tags)
     }
 
-    fn sign_in(&self, deadline: Deadline) -> CloudResult<SignIn> {
-        Ok(SignIn {
-            origin: Some(self.api()?.sign_in(deadline)?),
-            rehearses: false,
-        })
+    /// Nova has no warm pools, so a running server is always in service.
+    fn standby_reason(&self, _: Deadline) -> CloudResult<Option<String>> {
+        Ok(None)
     }
+}
 
+impl Account for OpenStack {
     fn region(&self, deadline: Deadline) -> CloudResult<Option<String>> {
         self.api()?.region(deadline)
     }
 
-    fn ignores_zones(&self) -> bool {
-        self.cloud_conf().is_some_and(|conf| conf.ignore_volume_az)
+    fn zones(&self, _: Deadline) -> CloudResult<Vec<String>> {
+        Ok(Vec::new())
     }
 
     fn instances(
@@ -104,178 +186,17 @@ impl Provider for OpenStack {
     ) -> CloudResult<Vec<Instance>> {
         nova::instances(&*self.api()?, query, deadline)
     }
-
-    fn volumes(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Volume>> {
-        cinder::volumes(&*self.api()?, tags, deadline)
-    }
-
-    fn volume(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Volume>> {
-        cinder::volume(&*self.api()?, id, deadline)
-    }
-
-    fn failure_reason(&self, volume: &str, deadline: Deadline) -> Option<String> {
-        cinder::last_message(&*self.api().ok()?, volume, deadline)
-    }
-
-    /// Only an administrator is told a server's root device, so three signs together stand for it.
-    fn is_root_disk(&self, volume: &Volume, deadline: Deadline) -> CloudResult<bool> {
-        let first = volume
-            .attachments
-            .iter()
-            .find(|it| it.device.as_deref().is_some_and(nova::is_first_disk));
-        let Some(attachment) = first.filter(|attachment| is_uuid(&attachment.instance)) else {
-            return Ok(false);
-        };
-        let api = self.api()?;
-        Ok(
-            cinder::raw_volume(&api, &volume.id, deadline)?.is_some_and(|raw| raw.is_bootable())
-                && nova::server(&api, &attachment.instance, deadline)?
-                    .is_some_and(|server| server.boots_from_volume()),
-        )
-    }
-
-    fn attach(&self, volume: &str, instance: &str, deadline: Deadline) -> CloudResult<()> {
-        nova::attach(&*self.api()?, volume, instance, deadline)
-    }
-
-    fn detach(
-        &self,
-        volume: &str,
-        instance: &str,
-        force: bool,
-        deadline: Deadline,
-    ) -> CloudResult<()> {
-        if force {
-            return Err(CloudError::new(
-                Fault::Usage,
-                "detach volume",
-                "Nova has no forced detach",
-            )
-            .with_fix(
-                "Drop --force; if the server does not let go of the volume, stop the server first",
-            ));
-        }
-        nova::detach(&*self.api()?, volume, instance, deadline)
-    }
-
-    fn shows_serials(&self) -> bool {
-        !self.cloud_conf().is_some_and(|conf| conf.trust_device_path)
-    }
-
-    /// Nova's name is a guess at what the guest's kernel will choose, so it never permits a format.
-    fn device_hint(&self, volume: &Volume, instance: &str, trust_name: bool) -> DeviceHint {
-        let trusted = trust_name || !self.shows_serials();
-        match volume
-            .attachment_to(instance)
-            .and_then(|attachment| attachment.device.as_deref())
-        {
-            Some(device) if trusted => DeviceHint::Name {
-                path: PathBuf::from(device),
-                may_format: false,
-            },
-            _ => DeviceHint::None,
-        }
-    }
-
-    fn check_options(&self, options: &VolumeOptions) -> CloudResult<()> {
-        let of_the_type = [
-            ("--iops", options.iops.is_some()),
-            ("--iops-per-gib", options.iops_per_gib.is_some()),
-            ("--throughput", options.throughput.is_some()),
-            ("--encrypted", options.encrypted),
-            ("--kms-key", options.kms_key.is_some()),
-        ];
-        match of_the_type.iter().find(|(_, given)| *given) {
-            Some((flag, _)) => {
-                Err(
-                    CloudError::new(Fault::Usage, *flag, "Cinder sets this by the volume's type")
-                        .with_fix("Drop it, and give a --volume-type that has it"),
-                )
-            }
-            None => Ok(()),
-        }
-    }
-
-    fn has_create_tokens(&self) -> bool {
-        false
-    }
-
-    fn create(&self, new: &NewVolume, deadline: Deadline) -> CloudResult<Volume> {
-        let api = self.api()?;
-        // Such credentials do not see the server's volumes, so the new one could be an empty stand-in.
-        if let (Some(own), Some(other)) = (self.project.get(), api.project(deadline)?)
-            && *own != other
-        {
-            let what = format!(
-                "this server is in project {own}, but the credentials are for project {other}"
-            );
-            return Err(CloudError::new(Fault::Rejected, "create volume", what)
-                .with_fix("Use credentials of the server's project, or `volinit volume create` with --zone"));
-        }
-        cinder::create(&api, new, deadline)
-    }
-
-    fn delete(&self, volume: &str, deadline: Deadline) -> CloudResult<()> {
-        cinder::delete(&*self.api()?, volume, deadline)
-    }
-
-    fn resize(&self, volume: &str, size_gib: u64, deadline: Deadline) -> CloudResult<()> {
-        cinder::extend(&*self.api()?, volume, size_gib, deadline)
-    }
-
-    fn set_tags(&self, volume: &str, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
-        cinder::set_metadata(&*self.api()?, volume, tags, deadline)
-    }
-
-    fn remove_tags(&self, volume: &str, keys: &[String], deadline: Deadline) -> CloudResult<()> {
-        cinder::remove_metadata(&*self.api()?, volume, keys, deadline)
-    }
-
-    fn create_snapshot(
-        &self,
-        volume: &str,
-        tags: &Tags,
-        deadline: Deadline,
-    ) -> CloudResult<Snapshot> {
-        snapshots::create(&*self.api()?, volume, tags, deadline)
-    }
-
-    fn snapshots(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
-        snapshots::list(&*self.api()?, tags, deadline)
-    }
-
-    fn snapshot(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Snapshot>> {
-        snapshots::show(&*self.api()?, id, deadline)
-    }
-
-    fn delete_snapshot(&self, id: &str, deadline: Deadline) -> CloudResult<()> {
-        snapshots::delete(&*self.api()?, id, deadline)
-    }
 }
 
-fn is_uuid(text: &str) -> bool {
-    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-        && text.chars().all(|it| it == '-' || it.is_ascii_hexdigit())
-}
-
-/// An ID goes into a URL's path, where any other text could name something else.
-fn checked_id(kind: &str, id: &str) -> CloudResult<String> {
-    if is_uuid(id) {
-        return Ok(id.to_lowercase());
+impl Permissions for OpenStack {
+    fn sign_in(&self, deadline: Deadline) -> CloudResult<SignIn> {
+        Ok(SignIn {
+            origin: Some(self.api()?.sign_in(deadline)?),
+            has_dry_run: false,
+        })
     }
-    Err(CloudError::new(
-        Fault::Usage,
-        "OpenStack",
-        format!("{id} is not the ID of a {kind}"),
-    )
-    .with_fix("Give its UUID"))
-}
 
-/// Cinder and Nova answer 400 when a volume is in the wrong state.
-fn conflict_on_400(error: CloudError) -> CloudError {
-    if error.code() == "HTTP 400" {
-        error.with_fault(Fault::Conflict)
-    } else {
-        error
+    fn dry_run(&self, _: Change<'_>, _: Deadline) -> CloudResult<()> {
+        Err(CloudError::no_dry_run())
     }
 }

@@ -1,14 +1,17 @@
 //! Nova's servers, and attaching volumes to them.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use serde_json::value::RawValue;
 
-use super::api::{Api, Call, encode};
+use super::api::{Api, Call, checked_id, conflict_on_400, encode};
+use super::disks::is_uuid;
 use super::keystone::CatalogService::Nova;
-use super::{checked_id, conflict_on_400, is_uuid};
 use crate::clock::Deadline;
-use crate::cloud::{CloudError, CloudResult, Fault, Instance, InstanceQuery, TagFilter, Tags};
+use crate::cloud::transport::json::{self, List, Map};
+use crate::cloud::{CloudError, CloudResult, Fault, Instance, InstanceQuery, TagFilter};
 
+/// A server as Nova describes it.
 #[derive(Deserialize)]
 pub struct Server {
     id: String,
@@ -16,32 +19,37 @@ pub struct Server {
     status: String,
     #[serde(rename = "OS-EXT-AZ:availability_zone")]
     zone: Option<String>,
-    metadata: Option<Tags>,
-    #[serde(default)]
-    addresses: Value,
-    #[serde(default)]
-    image: Value,
+    metadata: Option<Map<String>>,
+    addresses: Option<Box<RawValue>>,
+    /// An object, or an empty string for a server that boots from a volume.
+    image: Option<Box<RawValue>>,
+}
+
+/// One of a server's IP addresses.
+#[derive(Deserialize)]
+struct Address {
+    addr: String,
+    version: Option<u8>,
+    #[serde(rename = "OS-EXT-IPS:type")]
+    kind: Option<String>,
 }
 
 impl Server {
     pub fn boots_from_volume(&self) -> bool {
-        self.image["id"].is_null()
+        self.image
+            .as_ref()
+            .is_none_or(|image| json::field::<String>(image.get(), "id").is_err())
     }
 
-    /// IPv4 where there is one.
+    /// An address of this kind: IPv4, if there is one.
     fn address(&self, kind: &str) -> Option<String> {
-        let networks = self
-            .addresses
-            .as_object()?
-            .values()
-            .filter_map(Value::as_array);
-        let of_kind = networks
-            .flatten()
-            .filter(|it| it["OS-EXT-IPS:type"].as_str().unwrap_or("fixed") == kind);
+        let Map::<List<Address>>(networks) = json::parse(self.addresses.as_ref()?.get()).ok()?;
+        let all = networks.into_values().flat_map(|addresses| addresses.0);
+        let of_kind = all.filter(|address| address.kind.as_deref().unwrap_or("fixed") == kind);
         Some(
-            of_kind.min_by_key(|address| address["version"] != 4)?["addr"]
-                .as_str()?
-                .to_owned(),
+            of_kind
+                .min_by_key(|address| address.version != Some(4))?
+                .addr,
         )
     }
 }
@@ -55,7 +63,7 @@ impl From<Server> for Instance {
             name: server.name,
             zone: server.zone.unwrap_or_default(),
             state: server.status.to_lowercase(),
-            tags: server.metadata.unwrap_or_default(),
+            tags: server.metadata.map(|tags| tags.0).unwrap_or_default(),
         }
     }
 }
@@ -78,40 +86,46 @@ pub fn instances(
     query: InstanceQuery<'_>,
     deadline: Deadline,
 ) -> CloudResult<Vec<Instance>> {
-    let list = |filter: &str| {
-        let path = format!("/servers/detail?{filter}");
-        let keep = |server: Server| Some(Instance::from(server));
-        api.list(
-            Call::new("list servers", Nova, "GET", &path),
-            "servers",
-            deadline,
-            keep,
-        )
-        .map(Vec::into_iter)
-    };
     let mut found = Vec::new();
     match query {
         InstanceQuery::Tagged(tags) => {
-            found.extend(
-                list("status=ACTIVE")?.filter(|server| TagFilter::all_match(tags, &server.tags)),
-            );
+            found = list(api, "status=ACTIVE", deadline)?;
+            found.retain(|server| TagFilter::all_match(tags, &server.tags));
         }
         InstanceQuery::Named(names) => {
             for name in names {
-                if is_uuid(name) {
-                    found.extend(server(api, name, deadline)?.map(Instance::from));
-                } else {
-                    // The filter is a regular expression in the database's dialect, so it gets the plain start only.
-                    let start = name
-                        .split(|it: char| !it.is_ascii_alphanumeric() && it != '-')
-                        .next();
-                    let filter = format!("name={}", encode(start.unwrap_or_default()));
-                    found.extend(list(&filter)?.filter(|server| server.name == *name));
-                }
+                found.extend(named(api, name, deadline)?);
             }
         }
     }
     Ok(found)
+}
+
+fn named(api: &Api, name: &str, deadline: Deadline) -> CloudResult<Vec<Instance>> {
+    if is_uuid(name) {
+        return Ok(Vec::from_iter(
+            server(api, name, deadline)?.map(Instance::from),
+        ));
+    }
+    // The filter is a regular expression in the database's dialect, so it gets the plain start only.
+    let start = name
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '-')
+        .next();
+    let mut found = list(
+        api,
+        &format!("name={}", encode(start.unwrap_or_default())),
+        deadline,
+    )?;
+    found.retain(|server| server.name == name);
+    Ok(found)
+}
+
+fn list(api: &Api, filter: &str, deadline: Deadline) -> CloudResult<Vec<Instance>> {
+    let path = format!("/servers/detail?{filter}");
+    let call = Call::new("list servers", Nova, "GET", &path);
+    api.list(call, "servers", deadline, |server: Server| {
+        Some(Instance::from(server))
+    })
 }
 
 pub fn unknown_server(id: &str) -> CloudError {
@@ -191,7 +205,7 @@ mod tests {
             address("192.0.2.1", 4, "fixed"),
         ];
         let server = json!({"id": "s", "name": "n", "status": "ACTIVE", "addresses": {"net": all}});
-        let instance = Instance::from(serde_json::from_value::<Server>(server).unwrap());
+        let instance = Instance::from(json::parse::<Server>(&server.to_string()).unwrap());
         assert_eq!(instance.private_ip.as_deref(), Some("192.0.2.1"));
         assert_eq!(instance.public_ip.as_deref(), Some("203.0.113.1"));
     }

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::cloud_conf::{CloudConf, boolean};
 use super::yaml::{self, Yaml};
-use crate::cloud::ini::{self, Dialect, Ini};
 use crate::cloud::{CloudSettings, env};
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::files;
-use crate::text::parse_bool;
 
 /// The parser may hold a whole `[...]` before it yields anything, at about 100 times its size.
 const MAX_YAML_BYTES: usize = 128 << 10;
@@ -59,7 +58,7 @@ impl Settings {
         let environment = Self::from_environment();
         let name = flags.os_cloud.as_deref();
         let file = match (cloud_conf, name.or(environment.get("cloud"))) {
-            (Some(cloud_conf), _) => Some(cloud_conf.settings(name)?),
+            (Some(cloud_conf), _) => Some(Self::from_cloud_conf(cloud_conf, name)?),
             (None, None) if environment.get("auth_url").is_some() => None,
             (None, name) => Some(Self::from_clouds_yaml(None, name)?),
         };
@@ -83,10 +82,14 @@ impl Settings {
         self.values.get(key).map(String::as_str)
     }
 
+    /// `None` if the switch is not set.
     pub fn flag(&self, key: &str) -> Result<Option<bool>> {
-        self.get(key)
-            .map(|value| boolean(key, value).map_err(|error| error.at(&self.origin)))
-            .transpose()
+        let Some(value) = self.get(key) else {
+            return Ok(None);
+        };
+        boolean(key, value)
+            .map(Some)
+            .map_err(|error| error.at(&self.origin))
     }
 
     pub fn path(&self, key: &str) -> Option<PathBuf> {
@@ -110,10 +113,8 @@ impl Settings {
     /// The first value given for a key stays.
     fn add(&mut self, key: &str, value: &str) {
         let key = key.trim().to_lowercase().replace('-', "_");
-        let key = ALIASES
-            .iter()
-            .find(|(alias, _)| *alias == key)
-            .map_or(key.as_str(), |(_, name)| name);
+        let alias = ALIASES.iter().find(|(alias, _)| *alias == key);
+        let key = alias.map(|(_, name)| *name).unwrap_or(&key);
         // A space can be part of a password. A line end is left over from how the value was stored.
         let value = if is_secret(key) {
             value.trim_end_matches(['\r', '\n'])
@@ -152,6 +153,39 @@ impl Settings {
         Self::from_pairs(VARIABLES, ours)
     }
 
+    /// `name` picks a `[Global "name"]` section, or else the entry of `clouds.yaml` that `use-clouds` reads.
+    fn from_cloud_conf(conf: &CloudConf, name: Option<&str>) -> Result<Self> {
+        let origin = conf.path.display().to_string();
+        let named =
+            name.and_then(|name| conf.ini.get(&format!("global \"{}\"", name.to_lowercase())));
+        let section = named.or(conf.ini.get("global")).ok_or_else(|| {
+            Error::usage(format!("{origin} has no [Global] section"))
+                .fix("Add one, or pick a [Global \"NAME\"] with --os-cloud NAME")
+        })?;
+        let mut settings = Self::from_pairs(
+            &origin,
+            section.iter().map(|(key, value)| (&**key, &**value)),
+        );
+        let unused_name = if named.is_none() { name } else { None };
+        if settings.flag("use_clouds")? == Some(true) {
+            let cloud = unused_name
+                .or(settings.get("cloud"))
+                .map(str::to_owned)
+                .or_else(|| env("OS_CLOUD"));
+            let rest = Self::from_clouds_yaml(settings.path("clouds_file"), cloud.as_deref())?;
+            settings.origin = format!("{origin} and {}", rest.origin);
+            for (key, value) in &rest.values {
+                settings.add(key, value);
+            }
+        } else if let Some(name) = unused_name {
+            return Err(
+                Error::usage(format!("{origin} has no [Global \"{name}\"] section"))
+                    .fix("Drop --os-cloud"),
+            );
+        }
+        Ok(settings)
+    }
+
     /// Without a name, the file's only cloud.
     fn from_clouds_yaml(path: Option<PathBuf>, name: Option<&str>) -> Result<Self> {
         let Some(path) = path.or_else(|| find("OS_CLIENT_CONFIG_FILE", "clouds")) else {
@@ -165,42 +199,11 @@ impl Settings {
             });
         };
         let public = read_yaml(&path)?;
-        let secure = find("OS_CLIENT_SECURE_FILE", "secure")
-            .map(|path| read_yaml(&path))
-            .transpose()?;
-        let secure = secure.unwrap_or_default();
-
-        let names: Vec<&str> = public
-            .get("clouds")
-            .entries()
-            .map(|(name, _)| name.as_str())
-            .collect();
-        let defined = |name: &str| {
-            [&public, &secure]
-                .iter()
-                .any(|file| *file.get("clouds").get(name) != Yaml::Null)
+        let secure = match find("OS_CLIENT_SECURE_FILE", "secure") {
+            Some(path) => read_yaml(&path)?,
+            None => Yaml::Null,
         };
-        let unclear = |what: String| {
-            Error::usage(format!("{} {what}", path.display())).fix(format!(
-                "Give --os-cloud or OS_CLOUD one of: {}",
-                names.join(", ")
-            ))
-        };
-        let name = match (name, names.as_slice()) {
-            (Some(name), _) if defined(name) => name,
-            (_, []) => {
-                let what = format!("{} defines no cloud", path.display());
-                return Err(
-                    Error::usage(what).fix("Indent each cloud's name under a top-level `clouds:`")
-                );
-            }
-            (Some(name), _) => {
-                return Err(unclear(format!("has no settings for a cloud named {name}")));
-            }
-            (None, [only]) => only,
-            (None, _) => return Err(unclear("defines several clouds".into())),
-        };
-
+        let name = choose_cloud(&path, &public, &secure, name)?;
         let mut settings = Self {
             origin: format!("{}, cloud {name}", path.display()),
             ..Self::default()
@@ -231,6 +234,44 @@ impl Settings {
         }
         Ok(())
     }
+}
+
+/// The name of the cloud to use. `public` is the content of the file at `path`.
+fn choose_cloud<'a>(
+    path: &Path,
+    public: &'a Yaml,
+    secure: &Yaml,
+    wanted: Option<&'a str>,
+) -> Result<&'a str> {
+    if let Some(name) = wanted
+        && [public, secure]
+            .iter()
+            .any(|file| *file.get("clouds").get(name) != Yaml::Null)
+    {
+        return Ok(name);
+    }
+    let names: Vec<&str> = public
+        .get("clouds")
+        .entries()
+        .map(|(name, _)| name.as_str())
+        .collect();
+    let problem = match (wanted, names.as_slice()) {
+        (_, []) => {
+            let what = format!("{} defines no cloud", path.display());
+            return Err(
+                Error::usage(what).fix("Indent each cloud's name under a top-level `clouds:`")
+            );
+        }
+        (None, [only]) => return Ok(only),
+        (None, _) => "defines several clouds".to_owned(),
+        (Some(name), _) => format!("has no settings for a cloud named {name}"),
+    };
+    Err(
+        Error::usage(format!("{} {problem}", path.display())).fix(format!(
+            "Give --os-cloud or OS_CLOUD one of: {}",
+            names.join(", ")
+        )),
+    )
 }
 
 fn is_secret(key: &str) -> bool {
@@ -268,106 +309,11 @@ fn read_yaml(path: &Path) -> Result<Yaml> {
     yaml::parse(&text).map_err(|error| error.at(path.display()))
 }
 
-fn boolean(key: &str, value: &str) -> Result<bool> {
-    parse_bool(value)
-        .ok_or_else(|| Error::usage(format!("{key} is {value:?}")).fix("Write true or false"))
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum IdentitySource {
-    ConfigDrive,
-    MetadataService,
-}
-
-impl IdentitySource {
-    pub const DEFAULT_ORDER: [Self; 2] = [Self::ConfigDrive, Self::MetadataService];
-}
-
-/// Kubernetes' `cloud.conf`.
-pub struct CloudConf {
-    path: PathBuf,
-    ini: Ini,
-    pub ignore_volume_az: bool,
-    pub trust_device_path: bool,
-    pub search_order: Vec<IdentitySource>,
-}
-
-impl CloudConf {
-    pub fn read(path: &Path) -> Result<Self> {
-        let ini = ini::read(path, Dialect::Gcfg)?;
-        let ini = ini.ok_or_else(|| {
-            Error::usage(format!("cannot read {}: it does not exist", path.display()))
-        })?;
-        Self::from_ini(path, ini).map_err(|error| error.at(path.display()))
-    }
-
-    fn from_ini(path: &Path, ini: Ini) -> Result<Self> {
-        let value = |section: &str, key: &str| {
-            let section = ini.get(section)?;
-            section
-                .get(key)
-                .or_else(|| section.get(&key.replace('-', "_")))
-                .filter(|value| !value.is_empty())
-        };
-        let flag = |key| value("blockstorage", key).map_or(Ok(false), |value| boolean(key, value));
-        let source = |name: &str| match name.trim().to_lowercase().as_str() {
-            "configdrive" => Ok(IdentitySource::ConfigDrive),
-            "metadataservice" => Ok(IdentitySource::MetadataService),
-            _ => Err(Error::usage(format!("search-order has {name:?}"))
-                .fix("List configDrive and metadataService")),
-        };
-        let search_order = match value("metadata", "search-order") {
-            Some(list) => list.split(',').map(source).collect::<Result<_>>()?,
-            None => IdentitySource::DEFAULT_ORDER.to_vec(),
-        };
-        let (ignore_volume_az, trust_device_path) =
-            (flag("ignore-volume-az")?, flag("trust-device-path")?);
-        Ok(Self {
-            path: path.to_owned(),
-            ini,
-            ignore_volume_az,
-            trust_device_path,
-            search_order,
-        })
-    }
-
-    /// `name` picks a `[Global "name"]` section, or else the entry of `clouds.yaml` that `use-clouds` reads.
-    fn settings(&self, name: Option<&str>) -> Result<Settings> {
-        let origin = self.path.display().to_string();
-        let named =
-            name.and_then(|name| self.ini.get(&format!("global \"{}\"", name.to_lowercase())));
-        let section = named.or(self.ini.get("global")).ok_or_else(|| {
-            Error::usage(format!("{origin} has no [Global] section"))
-                .fix("Add one, or pick a [Global \"NAME\"] with --os-cloud NAME")
-        })?;
-        let mut settings = Settings::from_pairs(
-            &origin,
-            section.iter().map(|(key, value)| (&**key, &**value)),
-        );
-        let unused_name = name.filter(|_| named.is_none());
-        if settings.flag("use_clouds")? == Some(true) {
-            let cloud = unused_name
-                .or(settings.get("cloud"))
-                .map(str::to_owned)
-                .or_else(|| env("OS_CLOUD"));
-            let rest = Settings::from_clouds_yaml(settings.path("clouds_file"), cloud.as_deref())?;
-            settings.origin = format!("{origin} and {}", rest.origin);
-            rest.values
-                .iter()
-                .for_each(|(key, value)| settings.add(key, value));
-        } else if let Some(name) = unused_name {
-            return Err(
-                Error::usage(format!("{origin} has no [Global \"{name}\"] section"))
-                    .fix("Drop --os-cloud"),
-            );
-        }
-        Ok(settings)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cloud::ini::{self, Dialect};
+    use crate::cloud::openstack::cloud_conf::IdentitySource;
 
     fn cloud_conf(text: &str) -> Result<CloudConf> {
         CloudConf::from_ini(Path::new("cloud.conf"), ini::parse(text, Dialect::Gcfg)?)
@@ -407,12 +353,19 @@ mod tests {
     #[test]
     fn cloud_conf_names_a_section_or_says_that_it_lacks_it() {
         let conf = cloud_conf("[Global]\nregion=a\n[Global \"B\"]\nregion=b\n").unwrap();
-        assert_eq!(conf.settings(None).unwrap().get("region_name"), Some("a"));
         assert_eq!(
-            conf.settings(Some("B")).unwrap().get("region_name"),
+            Settings::from_cloud_conf(&conf, None)
+                .unwrap()
+                .get("region_name"),
+            Some("a")
+        );
+        assert_eq!(
+            Settings::from_cloud_conf(&conf, Some("B"))
+                .unwrap()
+                .get("region_name"),
             Some("b")
         );
-        assert!(conf.settings(Some("c")).is_err());
+        assert!(Settings::from_cloud_conf(&conf, Some("c")).is_err());
     }
 
     #[test]

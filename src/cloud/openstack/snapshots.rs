@@ -5,22 +5,27 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::api::{Api, Call};
-use super::checked_id;
-use super::cinder::{display_name, timestamp};
+use super::OpenStack;
+use super::api::{Api, Call, checked_id, display_name};
 use super::keystone::CatalogService::Cinder;
 use crate::clock::Deadline;
-use crate::cloud::{CloudError, CloudResult, Fault, Snapshot, SnapshotState, TagFilter, Tags};
+use crate::cloud::transport::json::Map;
+use crate::cloud::{
+    CloudError, CloudResult, Fault, Snapshot, SnapshotState, Snapshots, TagFilter, Tags, parse_time,
+};
+use crate::identity::VolumeId;
 
 const POLL: Duration = Duration::from_millis(250);
+const CREATE: &str = "create snapshot";
 
+/// A snapshot as Cinder writes it.
 #[derive(Deserialize)]
 struct RawSnapshot {
     id: String,
     volume_id: String,
     status: String,
     size: u64,
-    metadata: Option<Tags>,
+    metadata: Option<Map<String>>,
     created_at: Option<String>,
     #[serde(rename = "os-extended-snapshot-attributes:progress")]
     progress: Option<String>,
@@ -37,75 +42,79 @@ impl From<RawSnapshot> for Snapshot {
         };
         Self {
             id: raw.id,
-            volume_id: raw.volume_id,
+            volume_id: VolumeId::new(raw.volume_id),
             size_gib: raw.size,
             state,
             status: raw.status,
             progress: raw.progress,
-            tags: raw.metadata.unwrap_or_default(),
-            created: raw.created_at.as_deref().and_then(timestamp),
+            tags: raw.metadata.map(|tags| tags.0).unwrap_or_default(),
+            created: raw.created_at.as_deref().and_then(parse_time),
         }
     }
 }
 
 pub fn list(api: &Api, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
-    let keep = |raw: RawSnapshot| {
-        Some(Snapshot::from(raw)).filter(|it| TagFilter::all_match(tags, &it.tags))
-    };
-    api.list(
-        Call::new("list snapshots", Cinder, "GET", "/snapshots/detail"),
-        "snapshots",
-        deadline,
-        keep,
-    )
+    let call = Call::new("list snapshots", Cinder, "GET", "/snapshots/detail");
+    api.list(call, "snapshots", deadline, |raw: RawSnapshot| {
+        Some(Snapshot::from(raw)).filter(|snapshot| TagFilter::all_match(tags, &snapshot.tags))
+    })
 }
 
-pub fn show(api: &Api, id: &str, deadline: Deadline) -> CloudResult<Option<Snapshot>> {
-    let path = format!("/snapshots/{}", checked_id("snapshot", id)?);
-    Ok(api
-        .find::<RawSnapshot>(
-            Call::new("show snapshot", Cinder, "GET", &path),
-            "snapshot",
-            deadline,
-        )?
-        .map(Snapshot::from))
-}
-
-pub fn delete(api: &Api, id: &str, deadline: Deadline) -> CloudResult<()> {
-    let path = format!("/snapshots/{}", checked_id("snapshot", id)?);
-    api.send(
-        Call::new("delete snapshot", Cinder, "DELETE", &path),
-        deadline,
-    )
-    .map(drop)
-}
-
-/// Cinder takes the snapshot some time after it accepts the request, so this waits until it has.
-pub fn create(api: &Api, volume: &str, tags: &Tags, deadline: Deadline) -> CloudResult<Snapshot> {
-    let volume = checked_id("volume", volume)?;
-    // Here `force` only means that the volume may be attached.
-    let body = json!({"snapshot": {"volume_id": volume, "name": display_name(tags), "metadata": tags, "force": true}});
-    let call = Call::new("create snapshot", Cinder, "POST", "/snapshots").body(&body);
-    let mut taken = Snapshot::from(api.fetch::<RawSnapshot>(call, "snapshot", deadline)?);
-    while taken.state == SnapshotState::Pending {
-        // No fault from here on may be one that is retried, or there would be a second snapshot.
-        let unfinished = |why| {
-            CloudError::new(
-                Fault::Rejected,
-                call.action,
-                format!("snapshot {} {why}", taken.id),
-            )
-        };
-        if deadline.passed(Instant::now()) {
-            return Err(unfinished("was not taken in time, and may be inconsistent")
-                .with_fix("Delete it and retry"));
+impl Snapshots for OpenStack {
+    /// Cinder takes the snapshot some time after it accepts the request, so this polls until it has.
+    fn create(&self, volume: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<Snapshot> {
+        let api = self.api()?;
+        let volume = checked_id("volume", volume.as_str())?;
+        // Here `force` only means that the volume may be attached.
+        let body = json!({"snapshot": {"volume_id": volume, "name": display_name(tags), "metadata": tags, "force": true}});
+        let call = Call::new(CREATE, Cinder, "POST", "/snapshots").body(&body);
+        let mut taken = Snapshot::from(api.fetch::<RawSnapshot>(call, "snapshot", deadline)?);
+        while taken.state == SnapshotState::Pending {
+            if deadline.passed(Instant::now()) {
+                return Err(
+                    unfinished(&taken, "was not taken in time, and may be inconsistent")
+                        .with_fix("Delete it and retry"),
+                );
+            }
+            std::thread::sleep(POLL);
+            match self.describe(&taken.id, deadline) {
+                Ok(Some(latest)) => taken = latest,
+                Ok(None) => return Err(unfinished(&taken, "was deleted while it was being taken")),
+                Err(error) => log::debug!("{error}"),
+            }
         }
-        std::thread::sleep(POLL);
-        match show(api, &taken.id, deadline) {
-            Ok(Some(latest)) => taken = latest,
-            Ok(None) => return Err(unfinished("was deleted while it was being taken")),
-            Err(error) => log::debug!("{error}"),
-        }
+        Ok(taken)
     }
-    Ok(taken)
+
+    fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
+        list(&*self.api()?, tags, deadline)
+    }
+
+    fn describe(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Snapshot>> {
+        let path = format!("/snapshots/{}", checked_id("snapshot", id)?);
+        let call = Call::new("show snapshot", Cinder, "GET", &path);
+        Ok(self
+            .api()?
+            .find::<RawSnapshot>(call, "snapshot", deadline)?
+            .map(Snapshot::from))
+    }
+
+    fn delete(&self, id: &str, deadline: Deadline) -> CloudResult<()> {
+        let path = format!("/snapshots/{}", checked_id("snapshot", id)?);
+        self.api()?
+            .send(
+                Call::new("delete snapshot", Cinder, "DELETE", &path),
+                deadline,
+            )
+            .map(drop)
+    }
+}
+
+/// The fault is one that is never retried, since a retry would make a second snapshot.
+fn unfinished(snapshot: &Snapshot, why: &str) -> CloudError {
+    CloudError::new(
+        Fault::Rejected,
+        CREATE,
+        format!("snapshot {} {why}", snapshot.id),
+    )
 }

@@ -86,6 +86,7 @@ pub fn parse(text: &str) -> Result<Yaml> {
     }
 }
 
+/// Builds the tree from the parser's events, and counts what it costs.
 struct Reader<'a> {
     events: Parser<'a, saphyr_parser::StrInput<'a>>,
     anchors: BTreeMap<usize, Yaml>,
@@ -124,7 +125,12 @@ impl<'a> Reader<'a> {
         self.spend(BYTES_PER_NODE)?;
         let (node, anchor) = match event {
             Event::Alias(anchor) => {
-                self.spend(self.anchors.get(&anchor).map_or(0, Yaml::weight))?;
+                self.spend(
+                    self.anchors
+                        .get(&anchor)
+                        .map(Yaml::weight)
+                        .unwrap_or_default(),
+                )?;
                 return self
                     .anchors
                     .get(&anchor)

@@ -1,58 +1,38 @@
 //! Tells a person what was found on a refused volume, where, and what to try.
 
-use super::verdict::Objection;
-use super::{Evidence, Grounds};
-use crate::disk::layout::signature::{Foreign, Found, Signature};
-use crate::disk::layout::superblock::{Detail, Health};
-use crate::disk::layout::{Bytes, marker};
-use crate::disk::{Device, FsKind};
+use super::evidence::Evidence;
+use super::layout::content::Content;
+use super::layout::marker;
+use super::layout::signature::{Foreign, Found, Signature};
+use super::layout::superblock::{Detail, Health, Superblock};
+use super::verdict::{Grounds, Objection, Refusal};
+use crate::disk::block::device::Device;
+use crate::disk::units::Bytes;
 use crate::error::{Error, Exit};
 
 const MOST_LISTED: usize = 3;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    /// Something is there, and it cannot be mounted.
-    Holds,
-    UnexplainedNoise,
-    OtherKind {
-        found: FsKind,
-        wanted: FsKind,
-    },
-    CutShort {
-        kind: FsKind,
-        needs: u64,
-    },
-    Forbidden {
-        grounds: Grounds,
-        why: Objection,
-    },
-    Unidentified,
-    TooSmall,
-}
-
-impl Refusal {
-    pub(super) fn explain(self, device: &Device, evidence: &Evidence) -> Error {
-        let erase = format!("`volinit format --id {} --erase`", device.volume_id());
-        let (what, fix) = match self {
-            Self::Holds => {
+pub fn explain(refusal: Refusal, device: &Device, evidence: &Evidence) -> Error {
+    let erase = format!("`volinit format --id {} --erase`", device.volume_id());
+    let (what, fix) = match refusal {
+            Refusal::NotBlank => {
                 let advice = advice(&evidence.signatures, &device.path().display().to_string());
                 let what = format!("has no file system to mount, and is not blank: found {}", what_was_found(evidence));
                 (what, format!("{advice}. If nothing on it is wanted, run {erase}"))
             }
-            Self::UnexplainedNoise => (
+            Refusal::UnexplainedNoise => (
                 "is full of random bytes, but no cloud says that it is encrypted, so they may be ciphertext".into(),
                 format!("If it is a new encrypted volume, let volinit describe it, or run {erase}"),
             ),
-            Self::OtherKind { found, wanted } => (
+            Refusal::OtherKind { found, wanted } => (
                 format!("holds {found}, but --fs asks for {wanted}"),
                 format!("Check that this is the right volume, then use --fs {found} or leave --fs out"),
             ),
-            Self::CutShort { kind, needs } => (
+            Refusal::CutShort { kind, needs } => (
                 format!("has {} but holds {kind} that needs {}", Bytes(evidence.size), Bytes(needs)),
                 "Its end is missing: enlarge the volume, or copy the original again".into(),
             ),
-            Self::Forbidden { grounds, why } => {
+            Refusal::Forbidden { grounds, why } => {
                 let state = match grounds {
                     Grounds::Interrupted(_) => "holds only an interrupted format",
                     _ => "looks blank",
@@ -60,21 +40,20 @@ impl Refusal {
                 let (why, fix) = objection(why, &erase);
                 (format!("{state}, but {why}"), fix)
             }
-            Self::Unidentified => (
+            Refusal::Unidentified => (
                 "is known only by its device name, which may be another disk's".into(),
                 "Check the disk and make its file system by hand".into(),
             ),
-            Self::TooSmall => (
+            Refusal::TooSmall => (
                 format!("has only {}, too little to format safely", Bytes(evidence.size)),
                 format!("Enlarge it to {} or more", Bytes(marker::PLACES[1].1)),
             ),
         };
-        Error::new(
-            Exit::Refused,
-            format!("{device} {what}; nothing was written"),
-        )
-        .fix(fix)
-    }
+    Error::new(
+        Exit::Refused,
+        format!("{device} {what}; nothing was written"),
+    )
+    .fix(fix)
 }
 
 fn objection(why: Objection, erase: &str) -> (String, String) {
@@ -113,7 +92,7 @@ fn objection(why: Objection, erase: &str) -> (String, String) {
 
 fn what_was_found(evidence: &Evidence) -> String {
     let mut signatures: Vec<&Signature> = evidence.signatures.iter().collect();
-    // Backups are many, and say the least.
+    // Backup superblocks are many and say the least, so they come last.
     signatures
         .sort_by_key(|signature| signature.superblock().is_some() && signature.primary().is_none());
     let mut found: Vec<String> = signatures
@@ -121,13 +100,8 @@ fn what_was_found(evidence: &Evidence) -> String {
         .take(MOST_LISTED)
         .map(ToString::to_string)
         .collect();
-    if let Some(more) = evidence
-        .signatures
-        .len()
-        .checked_sub(MOST_LISTED)
-        .filter(|more| *more > 0)
-    {
-        found.push(format!("{more} more"));
+    if signatures.len() > MOST_LISTED {
+        found.push(format!("{} more", signatures.len() - MOST_LISTED));
     }
     if let Some((offset, marker)) = &evidence.marker {
         found.push(format!(
@@ -138,31 +112,31 @@ fn what_was_found(evidence: &Evidence) -> String {
     if evidence.shows_use {
         found.push("signs that it has been used since".into());
     }
-    if evidence.signatures.is_empty() {
-        found.extend(
-            match (
-                evidence.content.data,
-                evidence.content.noise,
-                evidence.content.zeros,
-            ) {
-                (Some(data), ..) => Some(format!("data of no known format at byte {data}")),
-                (_, Some(noise), Some(zeros)) => Some(format!(
-                    "random bytes at byte {noise} but zeros at byte {zeros}"
-                )),
-                _ => None,
-            },
-        );
+    if signatures.is_empty() {
+        found.extend(unnamed_content(evidence.content));
     }
     found.join(", ")
 }
 
+fn unnamed_content(content: Content) -> Option<String> {
+    if let Some(data) = content.data {
+        return Some(format!("data of no known format at byte {data}"));
+    }
+    Some(format!(
+        "random bytes at byte {} but zeros at byte {}",
+        content.noise?, content.zeros?
+    ))
+}
+
 fn advice(signatures: &[Signature], path: &str) -> String {
-    let is_foreign = |signature: &&Signature| signature.superblock().is_none();
+    let foreign = signatures
+        .iter()
+        .find(|signature| signature.superblock().is_none());
     let primaries = signatures.iter().filter_map(Signature::primary).count();
-    let Some(chief) = signatures.iter().find(is_foreign).or(signatures.first()) else {
+    let Some(chief) = foreign.or(signatures.first()) else {
         return "Take a snapshot and find out what wrote to it".into();
     };
-    let repair = |command: String| format!("Take a snapshot, then try `{command}`");
+
     match &chief.found {
         Found::Foreign(Foreign::Raid) => "Assemble the array with mdadm and mount that".into(),
         Found::Foreign(Foreign::Mbr | Foreign::Gpt) => {
@@ -184,27 +158,40 @@ fn advice(signatures: &[Signature], path: &str) -> String {
         Found::FileSystem(sb) if sb.health == Health::Unfinished && primaries == 1 => {
             "A mkfs or a repair was cut short on it".into()
         }
-        Found::FileSystem(sb) => match &sb.detail {
-            Detail::Ext4(_) => match signatures
-                .iter()
-                .find(|signature| is_ext4_backup(signature))
-            {
-                Some(backup) => repair(format!(
-                    "e2fsck -b {} -B {} {path}",
-                    backup.offset / sb.block_size,
-                    sb.block_size
-                )),
-                None if primaries == 1 => repair(format!("e2fsck {path}")),
-                None => "Take a snapshot, then look for a lost partition table".into(),
-            },
-            Detail::Xfs { .. } => repair(format!("xfs_repair {path}")),
-            Detail::Btrfs { .. } => repair(format!("btrfs rescue super-recover {path}")),
+        Found::FileSystem(sb) => match repair_command(sb, signatures, path) {
+            Some(command) => format!("Take a snapshot, then try `{command}`"),
+            None => "Take a snapshot, then look for a lost partition table".into(),
         },
     }
 }
 
+fn repair_command(superblock: &Superblock, signatures: &[Signature], path: &str) -> Option<String> {
+    let block_size = superblock.block_size;
+    let backup = signatures
+        .iter()
+        .find(|signature| is_ext4_backup(signature));
+    let has_primary = signatures
+        .iter()
+        .any(|signature| signature.primary().is_some());
+    match (&superblock.detail, backup) {
+        (Detail::Ext4(_), Some(backup)) => Some(format!(
+            "e2fsck -b {} -B {block_size} {path}",
+            backup.offset / block_size
+        )),
+        (Detail::Ext4(_), None) if has_primary => Some(format!("e2fsck {path}")),
+        (Detail::Ext4(_), None) => None,
+        (Detail::Xfs { .. }, _) => Some(format!("xfs_repair {path}")),
+        (Detail::Btrfs { .. }, _) => Some(format!("btrfs rescue super-recover {path}")),
+    }
+}
+
 fn is_ext4_backup(signature: &Signature) -> bool {
-    let is_home =
-        |detail: &Detail| matches!(detail, Detail::Ext4(ext4) if ext4.home == signature.offset);
-    signature.primary().is_none() && signature.superblock().is_some_and(|sb| is_home(&sb.detail))
+    let Some(Superblock {
+        detail: Detail::Ext4(ext4),
+        ..
+    }) = signature.superblock()
+    else {
+        return false;
+    };
+    signature.primary().is_none() && ext4.home == signature.offset
 }

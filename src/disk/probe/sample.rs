@@ -1,11 +1,12 @@
 //! Which parts of a volume are read, and reading them side by side.
 
 use std::ops::Range;
-use std::sync::Mutex;
-use std::{iter, thread};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{iter, panic, thread};
 
-use crate::disk::device::{Buffer, Device};
-use crate::disk::layout::{BLOCK, GIB, KIB, MIB, marker};
+use super::layout::marker;
+use crate::disk::block::device::{Buffer, Device};
+use crate::disk::units::{BLOCK, GIB, KIB, MIB};
 use crate::error::Result;
 
 const EDGE: u64 = 4 * MIB;
@@ -15,15 +16,14 @@ pub const PIECE: u64 = 128 * KIB;
 /// Each read crosses a network, so several are kept in flight.
 const READERS: usize = 8;
 
-/// Enough to recognise a file system: both ends, and the marker's places.
+/// The ranges that are enough to recognise a file system: both ends, and the marker's places.
 pub fn quick_ranges(size: u64) -> Vec<Range<u64>> {
     let markers = marker::PLACES.iter().map(|(offset, _)| *offset);
     with_edges(size, PIECE, markers)
 }
 
-/// Enough to call a volume blank.
+/// The ranges that are enough to call a volume blank.
 pub fn full_ranges(size: u64) -> Vec<Range<u64>> {
-    let powers = |base: u64| iter::successors(Some(1), move |power: &u64| power.checked_mul(base));
     // ext4 keeps backups in the groups that are powers of 3, 5 and 7. Groups are 128 MiB unless blocks are small.
     let ext4_groups = [3, 5, 7]
         .into_iter()
@@ -51,29 +51,33 @@ fn with_edges(size: u64, edge: u64, places: impl Iterator<Item = u64>) -> Vec<Ra
     let block = BLOCK as u64;
     let head_end = edge.min(size);
     let tail_start = (size.saturating_sub(edge) / block * block).max(head_end);
-    // The last piece takes in any part of a block that the device ends with.
-    let pieces = |Range { start, end }: Range<u64>| {
-        let starts = (start..end)
-            .step_by(PIECE as usize)
-            .filter(move |at| *at == start || end - at >= block);
-        starts.map(move |at| {
-            at..if end - at < PIECE + block {
-                end
-            } else {
-                at + PIECE
-            }
-        })
-    };
-    let between = places
-        .map(|place| place / block * block)
-        .filter(|place| (head_end..tail_start).contains(place));
-    let mut ranges: Vec<_> = pieces(0..head_end)
-        .chain(between.map(|at| at..at + block))
-        .chain(pieces(tail_start..size))
-        .collect();
+    let mut ranges = pieces(0..head_end);
+    for place in places.map(|place| place / block * block) {
+        if (head_end..tail_start).contains(&place) {
+            ranges.push(place..place + block);
+        }
+    }
+    ranges.extend(pieces(tail_start..size));
     ranges.sort_by_key(|range| range.start);
     ranges.dedup();
     ranges
+}
+
+/// Cuts an edge into reads. The last one takes in any fraction of a block that the device ends with.
+fn pieces(edge: Range<u64>) -> Vec<Range<u64>> {
+    let mut pieces = Vec::new();
+    let mut start = edge.start;
+    while start < edge.end {
+        let is_last = edge.end - start < PIECE + BLOCK as u64;
+        let end = if is_last { edge.end } else { start + PIECE };
+        pieces.push(start..end);
+        start = end;
+    }
+    pieces
+}
+
+fn powers(base: u64) -> impl Iterator<Item = u64> {
+    iter::successors(Some(1), move |power: &u64| power.checked_mul(base))
 }
 
 /// Hands each range's bytes to `visit`, in no order. The first failed read stops the rest.
@@ -82,37 +86,51 @@ pub fn read(
     ranges: &[Range<u64>],
     visit: impl Fn(u64, &[u8]) + Sync,
 ) -> Result<()> {
-    let queue = Mutex::new(ranges.iter());
-    let queue = || {
-        queue
-            .lock()
-            .unwrap_or_else(|poisoned| poisoned.into_inner())
-    };
-    let work = || {
-        let mut buffer = Buffer::new(PIECE as usize + BLOCK);
-        while let Some(range) = { queue().next() } {
-            let bytes = &mut buffer[..(range.end - range.start) as usize];
-            device
-                .read(range.start, bytes)
-                .inspect_err(|_| *queue() = [].iter())?;
-            visit(range.start, bytes);
-        }
-        Ok(())
+    let queue = ReadQueue {
+        device,
+        ranges,
+        next: AtomicUsize::new(0),
+        visit: &visit,
     };
     thread::scope(|scope| {
-        // If a thread cannot be started, the others do its share.
-        let spawn = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
-        let readers: Vec<_> = (1..READERS.min(ranges.len())).filter_map(spawn).collect();
-        let own = work();
-        readers
-            .into_iter()
-            .map(|reader| {
-                reader
-                    .join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            })
-            .fold(own, Result::and)
+        let mut readers = Vec::new();
+        for _ in 1..READERS.min(ranges.len()) {
+            // If a thread cannot be started, the others do its share.
+            readers.extend(thread::Builder::new().spawn_scoped(scope, || queue.drain()));
+        }
+        let mut outcome = queue.drain();
+        for reader in readers {
+            let theirs = reader
+                .join()
+                .unwrap_or_else(|cause| panic::resume_unwind(cause));
+            outcome = outcome.and(theirs);
+        }
+        outcome
     })
+}
+
+/// The reads that several threads share.
+struct ReadQueue<'a> {
+    device: &'a Device,
+    ranges: &'a [Range<u64>],
+    /// The index of the first range that no thread has taken.
+    next: AtomicUsize,
+    visit: &'a (dyn Fn(u64, &[u8]) + Sync),
+}
+
+impl ReadQueue<'_> {
+    fn drain(&self) -> Result<()> {
+        let mut buffer = Buffer::new(PIECE as usize + BLOCK);
+        while let Some(range) = self.ranges.get(self.next.fetch_add(1, Ordering::Relaxed)) {
+            let bytes = &mut buffer[..(range.end - range.start) as usize];
+            if let Err(error) = self.device.read(range.start, bytes) {
+                self.next.store(self.ranges.len(), Ordering::Relaxed);
+                return Err(error);
+            }
+            (self.visit)(range.start, bytes);
+        }
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -120,7 +138,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_survey_covers_both_edges_within_its_budget_at_any_size() {
+    fn a_full_sample_covers_both_edges_within_its_budget_at_any_size() {
         let mut rng = fastrand::Rng::with_seed(5);
         for _ in 0..500 {
             let size = (rng.u64(..) >> rng.u32(27..63)).max(1) * 512;

@@ -1,77 +1,73 @@
 //! Keep, format or refuse: the rule itself, as a pure function.
 
-use super::refusal::Refusal;
-use super::{Evidence, Grounds, Permit, Verdict};
-use crate::disk::layout::content::Content;
-use crate::disk::layout::crc32c;
-use crate::disk::layout::marker::{self, Marker};
-use crate::disk::layout::signature::{Foreign, Found, Signature};
-use crate::disk::layout::superblock::{BTRFS_OFFSET, Health, Superblock};
-use crate::disk::{Facts, FormatPolicy, Plan};
+use super::evidence::Evidence;
+use super::layout::content::Content;
+use super::layout::crc32c;
+use super::layout::marker::{self, Marker};
+use super::layout::signature::Signature;
+use super::layout::superblock::Superblock;
+use crate::disk::plan::Plan;
+use crate::disk::plan::history::VolumeHistory;
+use crate::disk::plan::options::{FormatPolicy, FsKind};
 
+/// All that bears on a verdict, apart from the volume's bytes.
 pub struct Circumstances<'a> {
     pub volume_id: &'a str,
     /// The device is known to be this volume, not merely said to be.
     pub may_format: bool,
     pub plan: &'a Plan,
-    pub facts: &'a Facts,
+    pub history: &'a VolumeHistory,
 }
 
-pub fn decide(evidence: &Evidence, case: &Circumstances<'_>) -> Result<Verdict, Refusal> {
-    let grounds = if let Some(marker) = evidence.interrupted_format(case.volume_id) {
-        Grounds::Interrupted(marker.clone())
-    } else if let Some(superblock) = evidence.file_system() {
-        return keep(evidence, superblock, case.plan);
-    } else {
-        blank(evidence, case.facts)?
-    };
-    match objection(&grounds, case) {
-        Some(why) => Err(Refusal::Forbidden { grounds, why }),
-        None => permit(evidence, grounds, case.may_format).map(Verdict::Format),
-    }
+/// What may be done with a volume that is not refused.
+pub enum Verdict {
+    /// Mount it. A stale marker must be cleared first, or it could permit a format later.
+    Keep {
+        superblock: Superblock,
+        has_stale_marker: bool,
+    },
+    Format(FormatTerms),
 }
 
-fn keep(evidence: &Evidence, superblock: &Superblock, plan: &Plan) -> Result<Verdict, Refusal> {
-    if let Some(wanted) = plan.fs.filter(|wanted| *wanted != superblock.kind()) {
-        return Err(Refusal::OtherKind {
-            found: superblock.kind(),
-            wanted,
-        });
-    }
-    if superblock.size_bytes > evidence.size {
-        return Err(Refusal::CutShort {
-            kind: superblock.kind(),
-            needs: superblock.size_bytes,
-        });
-    }
-    Ok(Verdict::Keep {
-        superblock: superblock.clone(),
-        stale_marker: evidence.marker.as_ref().map(|(at, _)| *at),
-    })
+/// Why a volume may be formatted, and what the format must know of it.
+pub struct FormatTerms {
+    pub grounds: Grounds,
+    pub marker_offset: u64,
+    /// The checksum of the first 512 bytes.
+    pub first_sector: u32,
+    /// What is on the device and must be wiped, so that it cannot be mistaken for the new file system.
+    pub signatures: Vec<Signature>,
 }
 
-fn blank(evidence: &Evidence, facts: &Facts) -> Result<Grounds, Refusal> {
-    if !evidence.signatures.is_empty() || evidence.marker.is_some() {
-        return Err(Refusal::Holds);
-    }
-    match evidence.content {
-        Content {
-            zeros: Some(_),
-            noise: None,
-            data: None,
-        } => Ok(Grounds::Zeros),
-        Content {
-            zeros: None,
-            noise: Some(_),
-            data: None,
-        } if facts.encrypted => Ok(Grounds::EncryptedNoise),
-        Content {
-            zeros: None,
-            noise: Some(_),
-            data: None,
-        } => Err(Refusal::UnexplainedNoise),
-        _ => Err(Refusal::Holds),
-    }
+/// Why a format loses nothing that is wanted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Grounds {
+    Zeros,
+    EncryptedNoise,
+    Interrupted(Marker),
+    Erase,
+}
+
+/// Why a volume can be neither mounted nor formatted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// Something is there, and it cannot be mounted.
+    NotBlank,
+    UnexplainedNoise,
+    OtherKind {
+        found: FsKind,
+        wanted: FsKind,
+    },
+    CutShort {
+        kind: FsKind,
+        needs: u64,
+    },
+    Forbidden {
+        grounds: Grounds,
+        why: Objection,
+    },
+    Unidentified,
+    TooSmall,
 }
 
 /// Why a volume that could be formatted without loss must not be.
@@ -86,40 +82,119 @@ pub enum Objection {
     NotTagged,
 }
 
-fn objection(
-    grounds: &Grounds,
-    Circumstances { plan, facts, .. }: &Circumstances<'_>,
-) -> Option<Objection> {
-    // A person who began an erase has already given up the volume's past.
-    let past_matters = !matches!(grounds, Grounds::Interrupted(Marker { erased: true, .. }));
-    [
-        facts
-            .source
-            .clone()
-            .filter(|_| past_matters)
-            .map(Objection::MadeFrom),
-        facts
-            .used_before
-            .clone()
-            .filter(|_| past_matters)
-            .map(Objection::UsedBefore),
-        facts.offline.then_some(Objection::Offline),
-        plan.is_read_only().then_some(Objection::ReadOnly),
-        plan.partition.map(|_| Objection::Partition),
-        (plan.format == FormatPolicy::Never).then_some(Objection::Never),
-        (plan.format == FormatPolicy::Tagged && !facts.format_tagged)
-            .then_some(Objection::NotTagged),
-    ]
-    .into_iter()
-    .flatten()
-    .next()
+pub fn decide(evidence: &Evidence, circumstances: &Circumstances<'_>) -> Result<Verdict, Refusal> {
+    let grounds = if let Some(marker) = interrupted_format(evidence, circumstances.volume_id) {
+        Grounds::Interrupted(marker.clone())
+    } else if let Some(superblock) = evidence.file_system() {
+        return keep(evidence, superblock, circumstances.plan);
+    } else {
+        blank(evidence, circumstances.history)?
+    };
+    if let Some(why) = objection(&grounds, circumstances.plan, circumstances.history) {
+        return Err(Refusal::Forbidden { grounds, why });
+    }
+    format_terms(evidence, grounds, circumstances.may_format).map(Verdict::Format)
 }
 
-pub fn permit(evidence: &Evidence, grounds: Grounds, may_format: bool) -> Result<Permit, Refusal> {
+/// The marker, if it is this volume's and nothing but volinit's own mkfs has been at work since.
+fn interrupted_format<'e>(evidence: &'e Evidence, volume_id: &str) -> Option<&'e Marker> {
+    let (_, marker) = evidence.marker.as_ref()?;
+    let all_are_ours = evidence.signatures.iter().all(|signature| {
+        signature
+            .superblock()
+            .is_some_and(|superblock| superblock.uuid == marker.uuid)
+    });
+    // Raw data has no signature, but nearly all of it starts at the first sector.
+    let start_is_explained = [marker.first_sector, crc32c(&[0; 512])]
+        .contains(&evidence.first_sector)
+        || evidence
+            .signatures
+            .first()
+            .is_some_and(|signature| signature.offset == 0);
+    let is_untouched = all_are_ours && start_is_explained && !evidence.shows_use;
+    if marker.volume_id == volume_id && is_untouched {
+        Some(marker)
+    } else {
+        None
+    }
+}
+
+fn keep(evidence: &Evidence, superblock: &Superblock, plan: &Plan) -> Result<Verdict, Refusal> {
+    if let Some(wanted) = plan.fs
+        && wanted != superblock.kind()
+    {
+        return Err(Refusal::OtherKind {
+            found: superblock.kind(),
+            wanted,
+        });
+    }
+    if superblock.size_bytes > evidence.size {
+        return Err(Refusal::CutShort {
+            kind: superblock.kind(),
+            needs: superblock.size_bytes,
+        });
+    }
+    Ok(Verdict::Keep {
+        superblock: superblock.clone(),
+        has_stale_marker: evidence.marker.is_some(),
+    })
+}
+
+fn blank(evidence: &Evidence, history: &VolumeHistory) -> Result<Grounds, Refusal> {
+    if !evidence.signatures.is_empty() || evidence.marker.is_some() {
+        return Err(Refusal::NotBlank);
+    }
+    match evidence.content {
+        Content {
+            zeros: Some(_),
+            noise: None,
+            data: None,
+        } => Ok(Grounds::Zeros),
+        Content {
+            zeros: None,
+            noise: Some(_),
+            data: None,
+        } if history.is_encrypted() => Ok(Grounds::EncryptedNoise),
+        Content {
+            zeros: None,
+            noise: Some(_),
+            data: None,
+        } => Err(Refusal::UnexplainedNoise),
+        _ => Err(Refusal::NotBlank),
+    }
+}
+
+fn objection(grounds: &Grounds, plan: &Plan, history: &VolumeHistory) -> Option<Objection> {
+    // A person who began an erase has already given up the volume's past.
+    let past_matters = !matches!(grounds, Grounds::Interrupted(Marker { erased: true, .. }));
+    if past_matters && let Some(source) = history.source() {
+        Some(Objection::MadeFrom(source.to_owned()))
+    } else if past_matters && let Some(why) = history.used_before() {
+        Some(Objection::UsedBefore(why.to_owned()))
+    } else if *history == VolumeHistory::FromRecord {
+        Some(Objection::Offline)
+    } else if plan.is_read_only() {
+        Some(Objection::ReadOnly)
+    } else if plan.partition.is_some() {
+        Some(Objection::Partition)
+    } else if plan.format == FormatPolicy::Never {
+        Some(Objection::Never)
+    } else if plan.format == FormatPolicy::Tagged && !history.has_format_tag() {
+        Some(Objection::NotTagged)
+    } else {
+        None
+    }
+}
+
+pub fn format_terms(
+    evidence: &Evidence,
+    grounds: Grounds,
+    may_format: bool,
+) -> Result<FormatTerms, Refusal> {
     if !may_format {
         return Err(Refusal::Unidentified);
     }
-    Ok(Permit {
+    Ok(FormatTerms {
         grounds,
         marker_offset: marker::place_on(evidence.size).ok_or(Refusal::TooSmall)?,
         first_sector: evidence.first_sector,
@@ -127,54 +202,13 @@ pub fn permit(evidence: &Evidence, grounds: Grounds, may_format: bool) -> Result
     })
 }
 
-impl Evidence {
-    /// The file system to mount: there is one primary superblock, it is sound, and nothing else claims the device.
-    pub(super) fn file_system(&self) -> Option<&Superblock> {
-        let mut primaries = self.signatures.iter().filter_map(Signature::primary);
-        let (Some(superblock), None) = (primaries.next(), primaries.next()) else {
-            return None;
-        };
-        let is_rival = |signature: &Signature| match signature.found {
-            Found::FileSystem(_) | Found::Foreign(Foreign::GptBackup | Foreign::LuksBackup) => {
-                false
-            }
-            // A RAID 1 member looks like its file system but for a header behind it. One inside is a file's content.
-            Found::Foreign(Foreign::Raid) => {
-                signature.offset >= superblock.size_bytes || signature.offset <= 4096
-            }
-            // Further on, it is a file's content or a leftover that mkfs had no need to overwrite.
-            Found::Foreign(_) => signature.offset <= BTRFS_OFFSET,
-        };
-        (superblock.health == Health::Sound && !self.signatures.iter().any(is_rival))
-            .then_some(superblock)
-    }
-
-    /// The marker, if it is this volume's and nothing but volinit's own mkfs has been at work since.
-    fn interrupted_format(&self, volume_id: &str) -> Option<&Marker> {
-        let (_, marker) = self.marker.as_ref()?;
-        let is_ours = |signature: &Signature| {
-            signature
-                .superblock()
-                .is_some_and(|sb| sb.uuid == marker.uuid)
-        };
-        // Raw data has no signature, but nearly all of it starts at the first sector.
-        let start_is_explained = [marker.first_sector, crc32c(&[0; 512])]
-            .contains(&self.first_sector)
-            || self
-                .signatures
-                .first()
-                .is_some_and(|signature| signature.offset == 0);
-        let untouched =
-            self.signatures.iter().all(is_ours) && start_is_explained && !self.shows_use;
-        (marker.volume_id == volume_id && untouched).then_some(marker)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::disk::layout::superblock::Detail;
-    use crate::disk::layout::{GIB, Uuid};
+    use crate::disk::probe::layout::Uuid;
+    use crate::disk::probe::layout::signature::{Foreign, Found};
+    use crate::disk::probe::layout::superblock::{Detail, Health};
+    use crate::disk::units::GIB;
 
     fn xfs(uuid: u8, offset: u64) -> Signature {
         let detail = Detail::Xfs {
@@ -209,12 +243,24 @@ mod tests {
                 noise: rarely().then_some(0),
                 data: rarely().then_some(0),
             };
-            let facts = Facts {
-                encrypted: !rarely(),
-                source: rarely().then(String::new),
-                used_before: rarely().then(String::new),
-                format_tagged: rarely(),
-                offline: rarely(),
+            let is_offline = rarely();
+            let is_described = !is_offline && !rarely();
+            let is_encrypted = is_described && !rarely();
+            let has_source = is_described && rarely();
+            let has_format_tag = is_described && rarely();
+            let was_used = !is_offline && rarely();
+            let used_before = was_used.then(String::new);
+            let history = if is_offline {
+                VolumeHistory::FromRecord
+            } else if is_described {
+                VolumeHistory::Described {
+                    is_encrypted,
+                    source: has_source.then(String::new),
+                    has_format_tag,
+                    used_before,
+                }
+            } else {
+                VolumeHistory::Undescribed { used_before }
             };
             let (never, tagged, may_format) = (rarely(), rarely(), !rarely());
             let format = [
@@ -263,12 +309,11 @@ mod tests {
                     noise: Some(0),
                     ..Content::default()
                 };
-            let is_blank = !ours && !marked && (all_zeros || all_noise && facts.encrypted);
+            let is_blank = !ours && !marked && (all_zeros || all_noise && is_encrypted);
             let is_unfinished = marked && !copied && !shows_use && (ours || !overwritten);
-            let has_past = (facts.source.is_some() || facts.used_before.is_some())
-                && !(is_unfinished && erased);
+            let has_past = (has_source || was_used) && !(is_unfinished && erased);
             let allowed = !never
-                && (!tagged || facts.format_tagged)
+                && (!tagged || has_format_tag)
                 && !plan.read_only
                 && plan.partition.is_none();
             let expected = (is_blank || is_unfinished)
@@ -276,7 +321,7 @@ mod tests {
                 && !luks
                 && !has_past
                 && allowed
-                && !facts.offline
+                && !is_offline
                 && may_format;
 
             let verdict = decide(
@@ -285,13 +330,13 @@ mod tests {
                     volume_id: "vol",
                     may_format,
                     plan: &plan,
-                    facts: &facts,
+                    history: &history,
                 },
             );
             assert_eq!(
                 matches!(verdict, Ok(Verdict::Format(_))),
                 expected,
-                "{evidence:?} {facts:?} {plan:?}"
+                "{evidence:?} {history:?} {plan:?}"
             );
             formats += usize::from(expected);
         }

@@ -1,8 +1,8 @@
 //! The input is a kernel command line.
 
-use volinit::config::cmdline::Cmdline;
-use volinit::config::{Config, Globals, VolumeSpec, globals, setting};
-use volinit::error::Result;
+use volinit::testing::Result;
+use volinit::testing::config::Cmdline;
+use volinit::testing::config::{Config, Globals, VolumeSpec, globals, setting};
 
 use super::config::meaning;
 use super::quoted;
@@ -63,7 +63,7 @@ fn from_file(line: &str) -> Result<(Globals, Vec<VolumeSpec>)> {
         .iter()
         .filter(|(key, _)| key != "init" && key != "setup")
     {
-        let part = if setting::find(globals::GROUPS, key).is_some() {
+        let part = if setting::is_known(globals::GROUPS, key) {
             &mut top
         } else {
             &mut volume

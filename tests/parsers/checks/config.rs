@@ -1,9 +1,9 @@
 //! The input is volinit's TOML, one of the INI files, or clouds.yaml.
 
-use volinit::cloud::ini::{self, Dialect};
-use volinit::cloud::openstack::yaml::{self, Yaml};
-use volinit::config::{Config, Entry, Globals, VolumeSpec, file};
-use volinit::error::{Error, Exit, Result};
+use volinit::testing::cloud::ini::{self, Dialect};
+use volinit::testing::cloud::openstack::yaml::{self, Yaml};
+use volinit::testing::config::{Config, Entry, Globals, VolumeSpec, file};
+use volinit::testing::{Error, Exit, Result};
 
 use super::quoted;
 
@@ -24,7 +24,7 @@ pub fn meaning(fill: impl FnOnce(&mut Config) -> Result<()>) -> Result<(Globals,
         assert!(!volume.selector.is_empty(), "it would match every volume");
         assert!(volume.disk.mount.is_some() || volume.selector.kops);
         assert!(volume.options.size_gib != Some(0));
-        for target in volume.targets() {
+        for target in volume.mount_points() {
             assert!(
                 target.is_absolute()
                     && target.file_name().is_some()

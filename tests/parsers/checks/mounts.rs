@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Component;
 use std::str::FromStr;
 
-use volinit::disk::mkfs_args::MkfsArgs;
-use volinit::disk::{Bind, FsKind, Mode, MountOptions, Owner, Subdir, mountinfo};
+use volinit::testing::disk::MkfsArgs;
+use volinit::testing::disk::{Bind, FsKind, Mode, MountOptions, Owner, Subdir, mountinfo};
 
 pub fn check(bytes: &[u8]) -> bool {
     any_path_is_read_back(bytes);

@@ -1,13 +1,11 @@
 //! The input is the body of a reply from EC2, Cinder, Nova or Keystone.
 
 use serde_json::{Value, from_value};
-use volinit::cloud::aws::xml::Element;
-use volinit::cloud::aws::{endpoint, faults, replies};
-use volinit::cloud::http::Reply;
-use volinit::cloud::openstack::keystone::{Catalog, CatalogService};
-use volinit::cloud::openstack::settings::Settings;
-use volinit::cloud::openstack::{cinder, nova};
-use volinit::cloud::{Fault, Instance, TagFilter, Volume, VolumeState, is_plain_id};
+use volinit::testing::cloud::aws::{Element, faults, replies, service};
+use volinit::testing::cloud::openstack::{Catalog, CatalogService, Settings, cinder, nova};
+use volinit::testing::cloud::{
+    Fault, Instance, Reply, TagFilter, Volume, VolumeState, is_plain_id,
+};
 
 pub fn check(body: &str) -> bool {
     any_tag_is_read_back(body);
@@ -41,7 +39,7 @@ fn ec2(body: &str) -> bool {
         );
     }
     for volume in volumes.iter().flatten() {
-        assert!(is_plain_id(&volume.id));
+        assert!(is_plain_id(volume.id.as_str()));
         assert_eq!(
             volume.state == VolumeState::Available,
             volume.status == "available"
@@ -73,8 +71,9 @@ fn ec2_error(body: &str) -> bool {
         status: 400,
         body: body.into(),
         headers: Default::default(),
+        request_id: None,
     };
-    let error = faults::from_reply(endpoint::EC2, "DescribeVolumes", &reply);
+    let error = faults::from_reply(service::EC2, "DescribeVolumes", &reply);
     assert!(error.fault() != Fault::NotFound || error.code().ends_with(".NotFound"));
     assert!(error.message().chars().count() <= 600);
     error.code() != "HTTP 400"
@@ -101,12 +100,13 @@ fn openstack(body: &str) -> bool {
         );
     }
     for item in items("servers") {
-        let Ok(instance) = from_value::<nova::Server>(item).map(Instance::from) else {
-            continue;
-        };
-        assert!(instance.answers_to(&instance.id));
+        if let Ok(instance) = from_value::<nova::Server>(item.clone()).map(Instance::from) {
+            assert_eq!(item["id"], instance.id);
+        }
     }
-    let catalog = from_value::<Catalog>(reply["token"].clone()).unwrap_or_default();
+    let Ok(catalog) = from_value::<Catalog>(reply["token"].clone()) else {
+        return reply.is_object();
+    };
     for (url, _) in [CatalogService::Cinder, CatalogService::Nova]
         .iter()
         .flat_map(|it| catalog.locate(*it, &Settings::default()))

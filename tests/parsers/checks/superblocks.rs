@@ -3,12 +3,13 @@
 use std::cell::Cell;
 use std::io;
 
-use volinit::disk::layout::content::{Texture, texture};
-use volinit::disk::layout::marker::{self, Marker};
-use volinit::disk::layout::signature::{Signature, scan};
-use volinit::disk::layout::superblock::{BTRFS_OFFSET, Detail};
-use volinit::disk::layout::traces::shows_use;
-use volinit::disk::layout::{BLOCK, crc32c};
+use volinit::testing::disk::BLOCK;
+use volinit::testing::disk::layout::content::{Texture, texture};
+use volinit::testing::disk::layout::crc32c;
+use volinit::testing::disk::layout::marker::{self, Marker};
+use volinit::testing::disk::layout::signature::{Signature, scan};
+use volinit::testing::disk::layout::superblock::{BTRFS_OFFSET, Detail};
+use volinit::testing::disk::layout::traces::shows_use;
 
 pub fn check(bytes: &[u8]) -> bool {
     let found = [0, BTRFS_OFFSET].map(|start| signatures(start, bytes));

@@ -1,17 +1,15 @@
 //! The input is `KEY=VALUE|KEY=VALUE`, with `||` between volumes.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::{fs, process};
+use std::path::Path;
 
-use volinit::boot::handoff;
-use volinit::cloud::aws::{endpoint, query::Query};
-use volinit::cloud::{Attachment, TagFilter, Tags, Volume};
-use volinit::config::{VolumeSpec, values};
-use volinit::steps::claim::kops::{self, Membership};
-use volinit::steps::claim::race;
-use volinit::steps::report::Report;
-use volinit::text::printable;
+use volinit::testing::cloud::aws::{Query, service};
+use volinit::testing::cloud::{TagFilter, Tags, Volume};
+use volinit::testing::config::{VolumeSpec, values};
+use volinit::testing::kops::{self, KopsNode, Membership};
+use volinit::testing::race::{self, Race};
+use volinit::testing::tags::{CREATE_TAG, slot};
+use volinit::testing::{Report, VolumeId, env_file, printable};
 
 pub fn check(text: &str) -> bool {
     assert!(!printable(text).contains(char::is_control));
@@ -32,47 +30,55 @@ fn volume((number, text): (usize, &str)) -> Volume {
         .split('|')
         .map(|pair| pair.split_once('=').unwrap_or((pair, "")));
     let mut volume = Volume {
-        id: format!("vol-{number}"),
         tags: pairs
             .map(|(key, value)| (key.to_owned(), value.to_owned()))
             .collect(),
-        ..Volume::default()
+        ..Volume::undescribed(VolumeId::new(format!("vol-{number}")))
     };
     // No fuzzer guesses a hash.
-    let slot = race::slot(&volume);
-    if let Some(mark) = volume.tags.get_mut(race::CREATE_TAG) {
-        *mark = mark.replace("PURPOSE", &race::purpose(&[], slot));
+    let purpose = Race {
+        tags: &[],
+        is_pool: false,
+    }
+    .purpose(slot(&volume.tags));
+    if let Some(mark) = volume.tags.get_mut(CREATE_TAG) {
+        *mark = mark.replace("PURPOSE", &purpose);
     }
     volume.name = volume.tags.get("Name").cloned();
     volume.zone = volume.tags.get("zone").cloned().unwrap_or_default();
-    volume
-        .attachments
-        .extend(volume.tags.contains_key("held").then(Attachment::default));
+    if volume.tags.contains_key("held") {
+        volume.mark_attached_to("i-holder");
+    }
     volume
 }
 
 fn one_survives_a_race(volumes: &[Volume], pool: bool) {
-    let loses = |volume: &&Volume| race::winner_over(volume, volumes, &[], pool, true).is_some();
-    let losers: Vec<_> = volumes.iter().filter(loses).collect();
-    assert!(losers.len() < volumes.len());
-    for loser in losers {
-        assert!(
-            loser.attachments.is_empty() && loser.tags[race::CREATE_TAG].starts_with("pending:")
-        );
+    let race = Race {
+        tags: &[],
+        is_pool: pool,
+    };
+    // Any one of them may be the volume that a run has just made.
+    for created in volumes {
+        let losers = race.losers(volumes, Some(&created.id));
+        assert!(losers.len() < volumes.len());
+        for loser in losers {
+            assert!(loser.volume.attachments.is_empty());
+            assert!(loser.volume.tags[CREATE_TAG].starts_with("pending:"));
+        }
     }
     let open = race::open_slots(&Vec::from_iter(volumes), 3);
     assert!(open.len() <= 3_usize.saturating_sub(volumes.len()));
     assert!(
         volumes
             .iter()
-            .filter_map(race::slot)
+            .filter_map(|volume| slot(&volume.tags))
             .all(|taken| !open.contains(&taken))
     );
 }
 
 fn filters_stay_text(tags: &Tags) {
     for (key, value) in tags.iter().take(3) {
-        let query = Query::new(endpoint::EC2, "DescribeVolumes")
+        let query = Query::new(service::EC2, "DescribeVolumes")
             .with_tag_filters(&[TagFilter::equals(key, value)]);
         let form: Vec<_> = form_urlencoded::parse(query.encode().as_bytes())
             .into_owned()
@@ -101,21 +107,22 @@ fn literal(pattern: &str) -> String {
 }
 
 fn variables_stay_text(volume: &Volume) {
-    let file = PathBuf::from(format!("/dev/shm/volinit-parsers-{}.env", process::id()));
     // With this name, the volume's facts and its tags share a prefix.
     let spec = VolumeSpec {
         name: Some("tag".into()),
-        env_file: Some(file.clone()),
+
         ..VolumeSpec::default()
     };
     let report = Report {
         volume: Some(volume.clone()),
-        kops_cluster: Some("c".into()),
+        kops: Some(KopsNode {
+            cluster: "c".into(),
+            private_ip: None,
+            etcd_clusters: Vec::new(),
+        }),
         ..Report::new(&spec)
     };
-    handoff::write_env_files(&[report]).unwrap();
-    let text = fs::read_to_string(&file).unwrap();
-    fs::remove_file(file).unwrap();
+    let text = env_file(&[&report]);
 
     let variables = as_a_shell_reads(&text);
     assert!(
@@ -128,7 +135,7 @@ fn variables_stay_text(volume: &Volume) {
             &variables["VOLINIT_VOLUME_ID"],
             &variables["VOLINIT_TAG_VOLUME_ID"]
         ],
-        [&volume.id; 2]
+        [volume.id.as_str(); 2]
     );
     for (name, value) in &variables {
         assert!(

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use ureq::http::Uri;
 
-use super::{Credentials, from_json, unusable};
+use super::sources::{from_json, unusable};
 use crate::clock::Deadline;
-use crate::cloud::http::{Http, Request};
+use crate::cloud::aws::sender::Credentials;
+use crate::cloud::transport::http::{Http, Request};
 use crate::cloud::{CloudError, CloudResult, Fault, env};
 use crate::files;
 
@@ -43,11 +44,12 @@ pub fn fetch(deadline: Deadline) -> CloudResult<Option<Credentials>> {
         body: &[],
     };
     let reply = Http::for_metadata().send(&request, deadline)?;
-    let refusal = |fault| CloudError::new(fault, ACTION, format!("HTTP {}", reply.status));
+    let refusal = CloudError::new(Fault::Transient, ACTION, format!("HTTP {}", reply.status));
     match reply.status {
         200 => from_json(&reply.body, "the container's role").map(Some),
-        429 | 500.. => Err(refusal(Fault::Transient)),
-        _ => Err(refusal(Fault::Rejected)
+        429 | 500.. => Err(refusal),
+        _ => Err(refusal
+            .with_fault(Fault::Rejected)
             .with_fix("Check the container's role and its AWS_CONTAINER_* variables")),
     }
 }

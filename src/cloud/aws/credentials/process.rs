@@ -5,21 +5,22 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use super::{ACTION, Credentials, from_json, unusable};
+use super::sources::{ACTION, from_json, unusable};
 use crate::clock::Deadline;
+use crate::cloud::aws::sender::Credentials;
+use crate::cloud::transport::json;
 use crate::cloud::{CloudError, CloudResult, Fault};
 
 const MAX_OUTPUT_BYTES: usize = 64 << 10;
 const SHORTEST_RUN: Duration = Duration::from_secs(2);
-/// It may be asking a person for a code.
+/// The program may be asking a person for a code.
 const LONGEST_RUN: Duration = Duration::from_secs(60);
 const EXIT_POLL: Duration = Duration::from_millis(2);
 
 /// Neither the arguments nor the output reach a message, since both may hold secrets.
 pub fn run(command: &str, profile: &str, deadline: Deadline) -> CloudResult<Credentials> {
     let origin = format!("the credential_process of the profile {profile}");
-    let failed =
-        |what: String| CloudError::new(Fault::Rejected, ACTION, format!("{origin} {what}"));
+
     let words = shlex::split(command).unwrap_or_default();
     let (program, arguments) = words
         .split_first()
@@ -35,19 +36,21 @@ pub fn run(command: &str, profile: &str, deadline: Deadline) -> CloudResult<Cred
         &mut child,
         Deadline::after(now, deadline.left(now).clamp(SHORTEST_RUN, LONGEST_RUN)),
     );
-    let _ = (child.kill(), child.wait());
-    let (status, output) = outcome.map_err(|cause| failed(format!("failed: {cause}")))?;
+    let _ = child.kill();
+    let _ = child.wait();
+    let (status, output) = outcome.map_err(|cause| failed(&origin, &format!("failed: {cause}")))?;
     if !status.success() {
-        return Err(failed(format!("failed ({status})")).with_fix("Run it by hand to see why"));
+        return Err(
+            failed(&origin, &format!("failed ({status})")).with_fix("Run it by hand to see why")
+        );
     }
-    if serde_json::from_str::<serde_json::Value>(&output).unwrap_or_default()["Version"] != 1 {
-        return Err(failed("did not print JSON with \"Version\": 1".into()));
+    if json::field::<u32>(&output, "Version") != Ok(1) {
+        return Err(failed(&origin, "did not print JSON with \"Version\": 1"));
     }
     from_json(&output, &origin).map_err(|error| error.with_fault(Fault::Rejected))
 }
 
 fn finish(child: &mut Child, deadline: Deadline) -> io::Result<(ExitStatus, String)> {
-    let too_slow = || io::Error::other("it did not finish in time");
     let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
     let (sender, receiver) = mpsc::channel();
     std::thread::Builder::new()
@@ -65,4 +68,12 @@ fn finish(child: &mut Child, deadline: Deadline) -> io::Result<(ExitStatus, Stri
         }
     }
     Err(too_slow())
+}
+
+fn too_slow() -> io::Error {
+    io::Error::other("it did not finish in time")
+}
+
+fn failed(origin: &str, what: &str) -> CloudError {
+    CloudError::new(Fault::Rejected, ACTION, format!("{origin} {what}"))
 }

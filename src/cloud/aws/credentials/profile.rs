@@ -1,12 +1,11 @@
 //! What a profile of the shared files says about credentials.
 
-use super::{
-    Credentials, container, fixed_keys, instance_role, keys_in_environment, process, sts, unusable,
-};
+use super::sources::{fixed_keys, instance_role, keys_in_environment, unusable};
+use super::{container, process, sts};
 use crate::clock::Deadline;
-use crate::cloud::CloudResult;
-use crate::cloud::aws::client::Client;
+use crate::cloud::aws::sender::{Credentials, Sender};
 use crate::cloud::ini::Section;
+use crate::cloud::{CloudError, CloudResult};
 
 /// The most profiles that `source_profile` may lead through.
 const MAX_CHAIN: usize = 8;
@@ -19,22 +18,23 @@ const INTERACTIVE: [&str; 5] = [
     "login_session",
 ];
 
+/// One profile, with its keys from both shared files.
 pub struct SharedProfile<'a> {
-    client: &'a Client,
+    sender: &'a Sender,
     name: String,
     keys: Section,
 }
 
 impl<'a> SharedProfile<'a> {
     /// A profile that does not exist has no keys.
-    pub fn load(client: &'a Client, name: &str) -> CloudResult<Self> {
-        let keys = client
+    pub fn load(sender: &'a Sender, name: &str) -> CloudResult<Self> {
+        let keys = sender
             .settings
             .profile(name)
             .map_err(unusable)?
             .unwrap_or_default();
         Ok(Self {
-            client,
+            sender,
             name: name.into(),
             keys,
         })
@@ -75,7 +75,7 @@ impl<'a> SharedProfile<'a> {
             [None, Some(source), None] => self.credential_source(&source, deadline)?,
             [None, None, Some(file)] => {
                 return role
-                    .assume_with_token(self.client, &file, deadline)
+                    .assume_with_token(self.sender, &file, deadline)
                     .map(Some);
             }
             _ => {
@@ -88,7 +88,7 @@ impl<'a> SharedProfile<'a> {
                 );
             }
         };
-        role.assume(self.client, &source, deadline).map(Some)
+        role.assume(self.sender, &source, deadline).map(Some)
     }
 
     fn own_credentials(&self, deadline: Deadline) -> CloudResult<Option<Credentials>> {
@@ -132,12 +132,11 @@ impl<'a> SharedProfile<'a> {
             .with_fix(format!("Look at the profile {name}")));
         }
         // A source's own keys end the chain, which lets a profile be its own source.
-        let source = Self::load(self.client, name)?;
-        let found = source.fixed_keys()?.map_or_else(
-            || source.credentials(depth + 1, deadline),
-            |keys| Ok(Some(keys)),
-        )?;
-        found.ok_or_else(|| {
+        let source = Self::load(self.sender, name)?;
+        if let Some(keys) = source.fixed_keys()? {
+            return Ok(keys);
+        }
+        source.credentials(depth + 1, deadline)?.ok_or_else(|| {
             unusable(format!(
                 "{name}, the source_profile of {}, has no credentials",
                 self.name
@@ -149,7 +148,7 @@ impl<'a> SharedProfile<'a> {
         let found = match source.to_lowercase().as_str() {
             "environment" => keys_in_environment()?,
             "ecscontainer" => container::fetch(deadline)?,
-            "ec2instancemetadata" => Some(instance_role(&self.client.imds, deadline)?),
+            "ec2instancemetadata" => Some(instance_role(&self.sender.imds, deadline)?),
             _ => None,
         };
         found.ok_or_else(|| {
@@ -161,7 +160,7 @@ impl<'a> SharedProfile<'a> {
         })
     }
 
-    fn unsupported(&self, key: &str) -> crate::cloud::CloudError {
+    fn unsupported(&self, key: &str) -> CloudError {
         unusable(format!("the profile {} uses {key}, which volinit does not support", self.name)).with_fix(format!(
             "Use a profile with: credential_process = aws configure export-credentials --profile {}",
             self.name

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use super::{Credentials, unusable};
+use super::sources::unusable;
 use crate::clock::Deadline;
-use crate::cloud::aws::client::{Client, Signer};
-use crate::cloud::aws::endpoint::STS;
 use crate::cloud::aws::query::Query;
-use crate::cloud::{CloudError, CloudResult, Fault};
+use crate::cloud::aws::sender::{Credentials, FixedSigner, Sender};
+use crate::cloud::aws::service::STS;
+use crate::cloud::{CloudError, CloudResult, Fault, env};
 use crate::files;
 
-#[derive(Default)]
+/// A role to assume, and the terms of its session.
 pub struct Role {
     pub arn: String,
     pub session_name: Option<String>,
@@ -19,9 +19,18 @@ pub struct Role {
 }
 
 impl Role {
+    /// A role that the flags or the environment name.
+    pub fn new(arn: String) -> Self {
+        Self {
+            arn,
+            session_name: env("AWS_ROLE_SESSION_NAME"),
+            external_id: None,
+            seconds: None,
+        }
+    }
     pub fn assume(
         &self,
-        client: &Client,
+        sender: &Sender,
         source: &Credentials,
         deadline: Deadline,
     ) -> CloudResult<Credentials> {
@@ -32,13 +41,13 @@ impl Role {
             "Allow sts:AssumeRole to {}, and check that {} trusts it",
             source.origin, self.arn
         );
-        self.ask(client, &query, Signer::Given(source), fix, deadline)
+        self.ask(sender, &query, FixedSigner(Some(source)), fix, deadline)
     }
 
     /// The file is read each time, since Kubernetes rotates it.
     pub fn assume_with_token(
         &self,
-        client: &Client,
+        sender: &Sender,
         file: &str,
         deadline: Deadline,
     ) -> CloudResult<Credentials> {
@@ -51,9 +60,9 @@ impl Role {
             .query("AssumeRoleWithWebIdentity")
             .with("WebIdentityToken", token.trim());
         self.ask(
-            client,
+            sender,
             &query,
-            Signer::Nobody,
+            FixedSigner(None),
             format!("Check that {} trusts the token in {file}", self.arn),
             deadline,
         )
@@ -71,20 +80,19 @@ impl Role {
 
     fn ask(
         &self,
-        client: &Client,
+        sender: &Sender,
         query: &Query,
-        signer: Signer<'_>,
+        signer: FixedSigner<'_>,
         fix: String,
         deadline: Deadline,
     ) -> CloudResult<Credentials> {
-        let reply =
-            client
-                .query_as(signer, query, deadline)
-                .map_err(|error| match error.code() {
-                    "AccessDenied" | "InvalidIdentityToken" => error.with_fix(fix),
-                    "IDPCommunicationError" => error.with_fault(Fault::Transient),
-                    _ => error,
-                })?;
+        let reply = sender
+            .query(&signer, query, deadline)
+            .map_err(|error| match error.code() {
+                "AccessDenied" | "InvalidIdentityToken" => error.with_fix(fix),
+                "IDPCommunicationError" => error.with_fault(Fault::Transient),
+                _ => error,
+            })?;
         let issued = reply.at(&format!("{}Result/Credentials", query.action));
         let read = issued.and_then(|issued| {
             Some(Credentials {

@@ -1,0 +1,213 @@
+//! The three ways to get a volume's disk: from the cloud, from the record, or by waiting for it.
+
+use std::time::Duration;
+
+use super::claim::Claim;
+use super::detach::detach_and_wait;
+use super::discover::{Candidates, Target};
+use super::external::ExternalVolume;
+use super::history::{self, Origin};
+use super::host::{self, ThisMachine};
+use super::kops::KopsNode;
+use super::remembered::Remembered;
+use crate::clock::Timings;
+use crate::cloud::{DetachMode, InstanceQuery, Node, Volume};
+use crate::config::VolumeSpec;
+use crate::context::Context;
+use crate::disk::{self, Device, VolumeHistory};
+use crate::error::Result;
+use crate::identity::VolumeId;
+use crate::state::intent::IntentFile;
+use crate::state::record::RecordKey;
+
+/// How long an undo may take, even after the deadline.
+const UNDO_TIME: Duration = Duration::from_secs(60);
+
+/// A volume whose disk is here. All that follows is the same, however it came.
+pub struct Attached {
+    pub volume: Volume,
+    pub device: Device,
+    pub history: VolumeHistory,
+    /// The record that this mount belongs in.
+    pub key: RecordKey,
+    pub kops: Option<KopsNode>,
+}
+
+/// Gets one volume, and remembers what it would take to undo that.
+pub struct Acquirer<'a> {
+    context: &'a Context,
+    spec: &'a VolumeSpec,
+    requested: Option<RequestedAttachment>,
+}
+
+/// An attachment that this run asked for and has not lost.
+struct RequestedAttachment {
+    volume: VolumeId,
+    instance: String,
+}
+
+impl<'a> Acquirer<'a> {
+    pub fn new(context: &'a Context, spec: &'a VolumeSpec) -> Self {
+        Self {
+            context,
+            spec,
+            requested: None,
+        }
+    }
+
+    /// Waits for the target's disk until the deadline.
+    pub fn acquire(&mut self, target: Target<'_>, timings: &mut Timings) -> Result<Attached> {
+        let attached = match target {
+            Target::FromCloud(candidates) => self.claim(*candidates, timings)?,
+            Target::FromRecord(remembered) => recall(*remembered),
+            Target::External => self.await_external()?,
+        };
+        let id = &attached.volume.id;
+        let device = attached.device.path().display();
+        if attached.history == VolumeHistory::FromRecord {
+            log::info!("found {id} as {device} ({})", timings.finish("find"));
+        } else {
+            log::info!(
+                "{id} is attached as {device} ({})",
+                timings.finish("attach")
+            );
+        }
+        Ok(attached)
+    }
+
+    fn claim(&mut self, candidates: Candidates<'_>, timings: &mut Timings) -> Result<Attached> {
+        self.refuse_taken_mount_point(&candidates)?;
+        let cloud = self.context.cloud();
+        let Candidates {
+            node,
+            key,
+            mut kops,
+            search,
+            matches,
+        } = candidates;
+        if let Some(kops) = &mut kops
+            && kops.private_ip.is_none()
+        {
+            kops.private_ip = self.look_up_private_ip(&node);
+        }
+        let mut machine = ThisMachine::new(cloud, &node.id, self.spec.selector.device_path());
+        let intents = IntentFile::new(&key);
+        let mut claim = Claim::new(cloud, self.spec, &node.id, search, &intents);
+        let outcome = claim.run(&mut machine, matches, timings);
+        self.requested = claim.requested.map(|volume| RequestedAttachment {
+            volume,
+            instance: node.id.clone(),
+        });
+        let claimed = outcome?;
+        let history = history::of(
+            self.context,
+            &key,
+            &claimed.volume,
+            Origin::Described,
+            claimed.contested,
+        );
+        Ok(Attached {
+            volume: claimed.volume,
+            device: claimed.device,
+            history,
+            key,
+            kops,
+        })
+    }
+
+    fn await_external(&self) -> Result<Attached> {
+        let (external, device) = ExternalVolume::wait(self.context.cloud(), self.spec)?;
+        let key = RecordKey::new(&external.instance, &self.spec.selector, None);
+        let history = history::of(self.context, &key, &external.volume, external.origin, None);
+        Ok(Attached {
+            volume: external.into_volume_on(&device)?,
+            device,
+            history,
+            key,
+            kops: None,
+        })
+    }
+
+    /// Attaching is pointless if something else is mounted on the mount point.
+    fn refuse_taken_mount_point(&self, candidates: &Candidates<'_>) -> Result<()> {
+        let plan = &self.spec.disk;
+        let site = self.context.site();
+        let volumes = &candidates.matches.volumes;
+        if plan.mount.is_none()
+            || volumes
+                .iter()
+                .any(|volume| candidates.search.is_here(volume))
+        {
+            return Ok(());
+        }
+        let Err(refusal) = disk::check_mount_point(None, plan, site) else {
+            return Ok(());
+        };
+        // A stale list may hide that the mounted volume is one of the matches.
+        for volume in volumes {
+            if let Ok(Some(device)) = self.find_device(volume, &candidates.node.id)
+                && disk::check_mount_point(Some(&device), plan, site).is_ok()
+            {
+                return Ok(());
+            }
+        }
+        Err(refusal)
+    }
+
+    fn look_up_private_ip(&self, node: &Node) -> Option<String> {
+        let query = InstanceQuery::Named(std::slice::from_ref(&node.id));
+        let mut found = self
+            .context
+            .cloud()
+            .try_once(|provider, deadline| provider.account()?.instances(query, deadline))?;
+        found.pop()?.private_ip
+    }
+
+    fn find_device(&self, volume: &Volume, instance: &str) -> Result<Option<Device>> {
+        host::find_device(
+            self.context.cloud(),
+            volume,
+            instance,
+            self.spec.selector.device_path(),
+        )
+    }
+
+    /// The volume that this run attached, or may have.
+    pub fn requested(&self) -> Option<&VolumeId> {
+        self.requested.as_ref().map(|requested| &requested.volume)
+    }
+
+    /// Unmounts and detaches [`Self::requested`]. `known` is its description, if one was had.
+    /// Returns its description afterwards.
+    pub fn undo(&self, known: Option<&Volume>) -> Result<Option<Volume>> {
+        let Some(RequestedAttachment {
+            volume: id,
+            instance,
+        }) = &self.requested
+        else {
+            return Ok(known.cloned());
+        };
+        let volume = known
+            .cloned()
+            .unwrap_or_else(|| Volume::undescribed(id.clone()));
+        if let Some(device) = self.find_device(&volume, instance)? {
+            disk::unmount_all(&device, self.context.site().deadline)?;
+        }
+        let cloud = self
+            .context
+            .cloud()
+            .with_new_deadline(UNDO_TIME)
+            .without_denial_retry();
+        detach_and_wait(cloud, id, instance, DetachMode::Orderly)
+    }
+}
+
+fn recall(Remembered { record, device }: Remembered) -> Attached {
+    Attached {
+        volume: record.to_volume(),
+        device,
+        history: VolumeHistory::FromRecord,
+        key: record.key(),
+        kops: KopsNode::from_record(&record),
+    }
+}

@@ -1,0 +1,455 @@
+//! The one attach loop: it gets a volume to an instance, or learns for certain that it is not coming.
+//!
+//! A request can take effect although its reply is lost, and descriptions can be old. So once a
+//! request may have been accepted, a refusal no longer means that the volume is someone else's.
+//! Only the witness, or a description that holds for [`DESCRIPTION_LAG`], settles it.
+
+use std::time::{Duration, Instant};
+
+use super::refusals::{condition, refuse_unattachable};
+use crate::clock::Took;
+use crate::cloud::{
+    AttachmentState, Cloud, CloudError, CloudResult, DESCRIPTION_LAG, DetachMode, Fault, Volume,
+    VolumeState,
+};
+use crate::error::{Error, Exit, Result};
+use crate::state::intent::IntentStore;
+use crate::wait::{Polling, Wait};
+
+/// An attachment is cancelled after a third of the time that is left, within these bounds, so that
+/// even a short --timeout leaves room for a second try.
+const SOONEST_CANCEL: Duration = Duration::from_secs(5);
+const LATEST_CANCEL: Duration = Duration::from_secs(90);
+const CANCEL_TIME: Duration = Duration::from_secs(1);
+/// A command takes an accepted attachment that does not show after this long for dropped.
+const DROPPED_AFTER: Duration = Duration::from_secs(5);
+const MAX_DROPS: u32 = 4;
+
+/// What can prove that a volume has arrived. At boot it is the kernel.
+pub trait Witness {
+    type Proof;
+    /// The proof, if there is one or it comes within `limit`. `volume` is the latest description.
+    fn wait_for(&mut self, volume: &Volume, limit: Duration) -> Result<Option<Self::Proof>>;
+    /// Whether the proof may come only with a newer description.
+    fn relies_on_descriptions(&self, volume: &Volume) -> bool;
+}
+
+/// Who wants the attachment.
+#[derive(Clone, Copy)]
+pub enum Caller<'a> {
+    /// Nobody is watching, so whatever may pass is waited out, and a stuck attachment is cancelled.
+    Boot {
+        /// Another volume would do as well, as in a pool.
+        has_alternatives: bool,
+        intents: &'a dyn IntentStore,
+    },
+    /// Someone waits for the answer, so an obstacle is reported at once, and nothing is cancelled.
+    Person,
+}
+
+/// How the loop ended, other than by an error or the deadline.
+pub enum AttachOutcome<P> {
+    Attached(P),
+    /// The volume is not coming, for this reason.
+    Lost(String),
+    /// Nothing was attached, and the choice of this volume is too old to act on.
+    Outdated,
+}
+
+/// What is known of the request to attach.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum RequestState {
+    /// None can be under way, so a conflict means that someone else has the volume.
+    NotSent,
+    /// One may be under way: its reply was lost, or an earlier run made it.
+    Uncertain,
+    Accepted,
+    /// It was stuck, and is being undone. A device that shows up now is about to go again.
+    Cancelling,
+}
+
+/// What came of one call to attach, with all its retries.
+enum AttachReply<P> {
+    Accepted,
+    /// A retry turned out to be needless.
+    Overtaken(AttachOutcome<P>),
+}
+
+/// One volume on its way to one instance.
+pub struct Attacher<'a> {
+    cloud: Cloud<'a>,
+    caller: Caller<'a>,
+    instance: &'a str,
+    /// As last described.
+    pub volume: Volume,
+    /// Whether this run made a request that was, or may have been, accepted.
+    pub has_requested: bool,
+    request: RequestState,
+    times_accepted: u32,
+    /// When the cloud last took a request to attach or to cancel.
+    asked_at: Instant,
+    /// How long an attachment may take. `None` if it is never cancelled.
+    cancel_after: Option<Duration>,
+    /// Since when every description has shown the volume as out of reach.
+    elsewhere_since: Option<Instant>,
+    first_conflict: Option<Instant>,
+}
+
+impl<'a> Attacher<'a> {
+    pub fn new(cloud: Cloud<'a>, caller: Caller<'a>, instance: &'a str, volume: Volume) -> Self {
+        let cancel_after = match caller {
+            Caller::Boot { .. } => {
+                Some((cloud.time_left() / 3).clamp(SOONEST_CANCEL, LATEST_CANCEL))
+            }
+            Caller::Person => None,
+        };
+        Self {
+            cloud,
+            caller,
+            instance,
+            volume,
+            has_requested: false,
+            request: RequestState::NotSent,
+            times_accepted: 0,
+            asked_at: cloud.now(),
+            cancel_after,
+            elsewhere_since: None,
+            first_conflict: None,
+        }
+    }
+
+    /// Says that an earlier run may have asked for this volume.
+    pub fn inherit_request(&mut self) {
+        self.request = RequestState::Uncertain;
+    }
+
+    /// Acts on each new description, and watches for the proof in between, until the deadline.
+    pub fn run<W: Witness>(&mut self, witness: &mut W) -> Result<AttachOutcome<W::Proof>> {
+        let mut waiter = self.cloud.waiter(match self.caller {
+            Caller::Boot { .. } => Polling::Attach,
+            Caller::Person => Polling::Command,
+        });
+        let mut has_new_description = true;
+        loop {
+            let accepted_before = self.times_accepted;
+            if has_new_description && let Some(outcome) = self.act(witness)? {
+                return Ok(outcome);
+            }
+            if let Some(proof) = self.watch(witness, Duration::ZERO)? {
+                return Ok(AttachOutcome::Attached(proof));
+            }
+
+            let mut wait = Wait::new(Exit::Unavailable, self.what_is_awaited(), self.advice());
+            if self.needs_description_soon(witness, accepted_before) {
+                wait = wait.brief();
+            }
+            if let Some(proof) = waiter.watch(wait, |pause| self.watch(witness, pause))? {
+                return Ok(AttachOutcome::Attached(proof));
+            }
+            has_new_description = self.describe_again()?;
+        }
+    }
+
+    /// Does what the latest description calls for. `None` means that the wait goes on.
+    fn act<W: Witness>(&mut self, witness: &mut W) -> Result<Option<AttachOutcome<W::Proof>>> {
+        if self.is_out_of_reach()? {
+            return Ok(Some(AttachOutcome::Lost(format!(
+                "it is {}",
+                self.volume.status
+            ))));
+        }
+        if self.is_stuck() {
+            self.cancel();
+        }
+        if !self.volume.is_free() || self.is_too_soon_to_ask_again() {
+            return Ok(None);
+        }
+        match self.send_request(witness) {
+            Ok(AttachReply::Accepted) => {
+                self.note_acceptance()?;
+                Ok(None)
+            }
+            Ok(AttachReply::Overtaken(outcome)) => Ok(Some(outcome)),
+            Err(error) => self.judge_refusal(error, witness),
+        }
+    }
+
+    fn is_out_of_reach(&mut self) -> Result<bool> {
+        if let Caller::Person = self.caller {
+            if self.state_here().is_none() {
+                refuse_unattachable(self.cloud, &self.volume)?;
+            }
+            return Ok(self.volume.is_gone());
+        }
+        // An anonymous holder may be this instance.
+        if self.state_here().is_some()
+            || self.volume.is_free()
+            || self.volume.has_anonymous_holder()
+        {
+            self.elsewhere_since = None;
+            return Ok(false);
+        }
+        let now = self.cloud.now();
+        Ok(now - *self.elsewhere_since.get_or_insert(now) >= DESCRIPTION_LAG)
+    }
+
+    fn is_stuck(&self) -> bool {
+        self.state_here() == Some(AttachmentState::Attaching)
+            && self
+                .cancel_after
+                .is_some_and(|limit| self.since_asked() >= limit)
+    }
+
+    /// A command looks so often that a description which still says "free" may only be lag.
+    fn is_too_soon_to_ask_again(&self) -> bool {
+        matches!(self.caller, Caller::Person)
+            && self.request == RequestState::Accepted
+            && self.since_asked() < DROPPED_AFTER
+    }
+
+    /// Asks for the attachment. [`Cloud::call`] repeats the request if its reply is lost.
+    fn send_request<W: Witness>(&mut self, witness: &mut W) -> CloudResult<AttachReply<W::Proof>> {
+        let cloud = self.cloud;
+        let mut last_fault = None;
+        cloud.call(|provider, deadline| {
+            if let Some(fault) = last_fault
+                && let Some(outcome) = self.reason_not_to_retry(fault, witness)
+            {
+                return Ok(AttachReply::Overtaken(outcome));
+            }
+            // An intent's age counts from the latest request.
+            if let Caller::Boot { intents, .. } = self.caller
+                && intents.current().is_some()
+            {
+                intents.set(&self.volume.id);
+            }
+            let answer = provider
+                .volumes()?
+                .attach(&self.volume.id, self.instance, deadline);
+            last_fault = answer.as_ref().err().map(CloudError::fault);
+            if last_fault == Some(Fault::Transient) {
+                self.note_lost_reply();
+            }
+            answer.map(|()| AttachReply::Accepted)
+        })
+    }
+
+    fn reason_not_to_retry<W: Witness>(
+        &self,
+        fault: Fault,
+        witness: &mut W,
+    ) -> Option<AttachOutcome<W::Proof>> {
+        if let Ok(Some(proof)) = self.watch(witness, Duration::ZERO) {
+            return Some(AttachOutcome::Attached(proof));
+        }
+        // During a throttled pause, another node has probably taken it.
+        let has_alternatives = matches!(
+            self.caller,
+            Caller::Boot {
+                has_alternatives: true,
+                ..
+            }
+        );
+        if fault == Fault::Throttled && has_alternatives && self.request == RequestState::NotSent {
+            return Some(AttachOutcome::Outdated);
+        }
+        None
+    }
+
+    fn note_lost_reply(&mut self) {
+        self.has_requested = true;
+        if self.request == RequestState::NotSent {
+            self.request = RequestState::Uncertain;
+        }
+    }
+
+    fn note_acceptance(&mut self) -> Result<()> {
+        let id = &self.volume.id;
+        log::debug!("asked for {id} to be attached");
+        self.has_requested = true;
+        self.request = RequestState::Accepted;
+        self.times_accepted += 1;
+        self.asked_at = self.cloud.now();
+        if matches!(self.caller, Caller::Person) && self.times_accepted > MAX_DROPS {
+            let what = format!("the cloud accepts the attachment of {id}, and then drops it");
+            return Err(Error::new(Exit::Unavailable, what)
+                .fix("If it is encrypted, check that this role may use its KMS key"));
+        }
+        Ok(())
+    }
+
+    /// Decides what a refused request means. `None` means that the wait goes on.
+    fn judge_refusal<W: Witness>(
+        &mut self,
+        error: CloudError,
+        witness: &mut W,
+    ) -> Result<Option<AttachOutcome<W::Proof>>> {
+        match (self.caller, error.fault()) {
+            (Caller::Boot { .. }, Fault::Conflict | Fault::NotFound) => {
+                // The conflict may be with this node's own request.
+                if self.request != RequestState::NotSent {
+                    return Ok(None);
+                }
+                // The volume may have been here all along, with the description out of date.
+                Ok(Some(match self.watch(witness, Duration::ZERO)? {
+                    Some(proof) => AttachOutcome::Attached(proof),
+                    None => AttachOutcome::Lost(error.summary()),
+                }))
+            }
+            // The next descriptions will show who holds it, and that may be this very instance.
+            (Caller::Person, Fault::Conflict) => {
+                let now = self.cloud.now();
+                if now - *self.first_conflict.get_or_insert(now) >= DESCRIPTION_LAG {
+                    return Err(error.into());
+                }
+                log::debug!("{error}");
+                Ok(None)
+            }
+            _ => Err(error.into()),
+        }
+    }
+
+    /// Detaches a stuck attachment, so that it can be tried again under another device name.
+    fn cancel(&mut self) {
+        let id = &self.volume.id;
+        let stuck_for = Took(self.since_asked());
+        let cloud = self
+            .cloud
+            .without_denial_retry()
+            .at_most_once()
+            .within(CANCEL_TIME);
+        match cloud.call(|provider, deadline| {
+            provider
+                .volumes()?
+                .detach(id, self.instance, DetachMode::Orderly, deadline)
+        }) {
+            Err(error) if error.fault() == Fault::Denied => {
+                log::warn!(
+                    "{id} has been attaching for {stuck_for}, and cancelling that is not allowed: {error}"
+                );
+                self.cancel_after = None;
+            }
+            Err(error) if error.fault() != Fault::Transient => log::debug!("{error}"),
+            // A cancel whose reply was lost may still take effect.
+            Ok(()) | Err(_) => {
+                log::warn!(
+                    "{id} has been attaching for {stuck_for}; cancelling, to try again under another device name"
+                );
+                self.request = RequestState::Cancelling;
+                self.asked_at = self.cloud.now();
+            }
+        }
+    }
+
+    /// Asks the witness, unless the volume is on its way out.
+    fn watch<W: Witness>(&self, witness: &mut W, limit: Duration) -> Result<Option<W::Proof>> {
+        if self.request == RequestState::Cancelling
+            || self.state_here() == Some(AttachmentState::Detaching)
+        {
+            self.cloud.clock.sleep(limit);
+            return Ok(None);
+        }
+        witness.wait_for(&self.volume, limit)
+    }
+
+    /// An attachment that is going well needs no description, and neither does one that is long overdue.
+    fn needs_description_soon(&self, witness: &impl Witness, accepted_before: u32) -> bool {
+        let is_under_way = self.times_accepted > accepted_before
+            || matches!(
+                self.state_here(),
+                Some(AttachmentState::Attaching | AttachmentState::Attached)
+            );
+        let is_going_well =
+            is_under_way && self.has_requested && self.request != RequestState::Cancelling;
+        if is_going_well && !witness.relies_on_descriptions(&self.volume) {
+            return false;
+        }
+        self.since_asked() <= DESCRIPTION_LAG
+    }
+
+    /// Whether a new description came.
+    fn describe_again(&mut self) -> Result<bool> {
+        let id = &self.volume.id;
+        let answer = match self.caller {
+            // The device is the proof, so a call that fails is no error.
+            Caller::Boot { .. } => self
+                .cloud
+                .try_once(|provider, deadline| provider.volumes()?.describe(id, deadline)),
+            Caller::Person => Some(self.cloud.describe(id)?),
+        };
+        match answer {
+            None => return Ok(false),
+            Some(Some(volume)) => self.volume = volume,
+            Some(None) => {
+                self.volume.state = VolumeState::Gone;
+                self.volume.status = "gone".into();
+                self.volume.attachments.clear();
+            }
+        }
+        // If it is still attached long after a cancel, the cancel never arrived and the attachment finished.
+        let is_attached = self.state_here() == Some(AttachmentState::Attached);
+        if self.request == RequestState::Cancelling
+            && is_attached
+            && self.since_asked() >= DESCRIPTION_LAG
+        {
+            self.request = RequestState::Accepted;
+        }
+        Ok(true)
+    }
+
+    fn state_here(&self) -> Option<AttachmentState> {
+        self.volume.state_on(self.instance)
+    }
+
+    fn since_asked(&self) -> Duration {
+        self.cloud.now() - self.asked_at
+    }
+
+    fn what_is_awaited(&self) -> String {
+        let id = &self.volume.id;
+        let instance = self.instance;
+        let holders = self.volume.holders();
+        match (self.caller, self.state_here()) {
+            (_, Some(AttachmentState::Attached)) => {
+                format!("{id} is attached, but the kernel shows no device for it")
+            }
+            (Caller::Person, Some(AttachmentState::Detaching)) => {
+                format!("{id} is detaching from {instance}")
+            }
+            (Caller::Person, None) if !self.volume.is_free() => condition(&self.volume),
+            (Caller::Person, _) => format!("{id} is attaching to {instance}"),
+            (_, Some(AttachmentState::Detaching)) => {
+                format!("{id} is detaching from this instance")
+            }
+            (_, None) if !holders.is_empty() => format!("{id} is held by {}", holders.join(", ")),
+            _ if self.times_accepted > 1 => {
+                format!("{id} is attaching, on try {}", self.times_accepted)
+            }
+            _ => format!("{id} is attaching"),
+        }
+    }
+
+    /// What to do if the deadline ends the wait now.
+    fn advice(&self) -> &'static str {
+        if let Caller::Person = self.caller {
+            return "If it stays so, detach it and try again";
+        }
+        match self.state_here() {
+            Some(AttachmentState::Attached) => {
+                "Look in dmesg for the disk's driver and for PCI hot-plug"
+            }
+            Some(AttachmentState::Detaching) => {
+                "Unmount it, if it is still mounted, so that the detach can end"
+            }
+            None if !self.volume.holders().is_empty() => {
+                "Terminate that instance, or run volinit down there"
+            }
+            _ if self.times_accepted > 1 && self.volume.encrypted => {
+                "The cloud accepts the attachment and then drops it; check that this role may use the volume's KMS key"
+            }
+            _ => {
+                "Detach the volume and run this again; if it stays stuck, stop and start the instance"
+            }
+        }
+    }
+}

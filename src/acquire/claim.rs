@@ -1,0 +1,320 @@
+//! The claim: choose, create if need be, and attach, again and again until one volume is here.
+//!
+//! Time, the cloud, the kernel and the intent are behind traits, so that a model can drive this very code.
+
+use super::attach::{AttachOutcome, Attacher, Caller, Witness};
+use super::choose::{Choice, LostVolume, Preferences, Rules, choose};
+use super::create::{CreateAttempt, Creation};
+use super::duplicates;
+use super::refusals::with_failure_reason;
+use super::search::{Matches, Search};
+use crate::clock::Timings;
+use crate::cloud::{Cloud, DESCRIPTION_LAG, TagFilter, Volume};
+use crate::config::VolumeSpec;
+use crate::error::{Exit, Result};
+use crate::identity::VolumeId;
+use crate::state::intent::IntentStore;
+use crate::wait::{Polling, Wait};
+
+/// What a claim needs of the machine that it runs on.
+pub trait Host: Witness {
+    /// One of `volumes` whose device is here.
+    fn first_present(&self, volumes: &[Volume]) -> Option<VolumeId>;
+}
+
+/// A volume that this node holds, and its device.
+pub struct Claimed<D> {
+    pub volume: Volume,
+    pub device: D,
+    /// Why a later boot might not choose this volume, if that is so. It must then stay blank.
+    pub contested: Option<String>,
+}
+
+/// What to do about one list of matches.
+enum Step<'v> {
+    /// Attach a volume for which no request of this node can be under way.
+    Attach(&'v Volume),
+    /// Go on with a volume that is here, or may be on its way.
+    Resume(&'v Volume),
+    Create {
+        slot: Option<u32>,
+    },
+    Wait(Wait),
+}
+
+/// What a step left to do.
+enum StepOutcome<D> {
+    Claimed(Box<Claimed<D>>),
+    SearchAgain,
+    Wait(Wait),
+}
+
+/// One node's attempt to get one volume for one selector.
+pub struct Claim<'a> {
+    cloud: Cloud<'a>,
+    spec: &'a VolumeSpec,
+    instance: &'a str,
+    search: Search<'a>,
+    intents: &'a dyn IntentStore,
+    creation: Creation,
+    /// The volumes that another node got first, since the last wait.
+    lost: Vec<LostVolume>,
+    /// Set once an attach has ended without the volume, which settles whatever an earlier run asked for.
+    has_settled_a_request: bool,
+    /// The volume that this run attached, or may have.
+    pub requested: Option<VolumeId>,
+}
+
+impl<'a> Claim<'a> {
+    pub fn new(
+        cloud: Cloud<'a>,
+        spec: &'a VolumeSpec,
+        instance: &'a str,
+        search: Search<'a>,
+        intents: &'a dyn IntentStore,
+    ) -> Self {
+        Self {
+            cloud,
+            spec,
+            instance,
+            search,
+            intents,
+            creation: Creation::default(),
+            lost: Vec::new(),
+            has_settled_a_request: false,
+            requested: None,
+        }
+    }
+
+    /// Starts from `matches`, and waits until the deadline for whatever is missing.
+    pub fn run<H: Host>(
+        &mut self,
+        host: &mut H,
+        mut matches: Matches,
+        timings: &mut Timings,
+    ) -> Result<Claimed<H::Proof>> {
+        let mut waiter = self.cloud.waiter(Polling::Claim);
+        loop {
+            let pinned = self.pinned_volume(host, &matches);
+            if let Some(id) = &pinned {
+                self.add_if_unlisted(id, &mut matches)?;
+            }
+            let outcome = match self.next_step(&matches, pinned.as_ref())? {
+                Step::Attach(volume) => {
+                    let attacher = self.attacher(volume);
+                    self.attach(attacher, host, &matches, timings)?
+                }
+                Step::Resume(volume) => {
+                    let mut attacher = self.attacher(volume);
+                    attacher.inherit_request();
+                    self.attach(attacher, host, &matches, timings)?
+                }
+                Step::Create { slot } => {
+                    match self
+                        .creation
+                        .attempt(self.cloud, self.spec, &self.search, slot)?
+                    {
+                        CreateAttempt::Created => StepOutcome::SearchAgain,
+                        CreateAttempt::Wait(wait) => StepOutcome::Wait(wait),
+                    }
+                }
+                Step::Wait(wait) => StepOutcome::Wait(wait),
+            };
+            match outcome {
+                StepOutcome::Claimed(claimed) => return Ok(*claimed),
+                StepOutcome::SearchAgain => {}
+                StepOutcome::Wait(wait) => {
+                    waiter.wait(wait)?;
+                    self.lost.clear();
+                }
+            }
+            matches = self.creation.search_again(self.cloud, &mut self.search)?;
+        }
+    }
+
+    /// A pool's list may be stale, but a device that is here, or a request that is under way, counts.
+    fn pinned_volume(&self, host: &impl Host, matches: &Matches) -> Option<VolumeId> {
+        let is_one_listed_here = matches
+            .volumes
+            .iter()
+            .any(|volume| self.search.is_here(volume));
+        if self.has_settled_a_request || is_one_listed_here || !self.spec.selector.takes_any() {
+            return None;
+        }
+        host.first_present(&matches.volumes)
+            .or_else(|| self.intended_volume())
+    }
+
+    fn intended_volume(&self) -> Option<VolumeId> {
+        self.intents.current().map(|intent| intent.volume)
+    }
+
+    /// A list can leave out the pinned volume, so that is asked for by its ID.
+    fn add_if_unlisted(&self, id: &VolumeId, matches: &mut Matches) -> Result<()> {
+        if matches.find(id).is_none()
+            && let Some(volume) = self.cloud.describe(id)?
+            && !volume.is_gone()
+            && TagFilter::all_match(&self.search.tags, &volume.tags)
+        {
+            matches.volumes.push(volume);
+        }
+        Ok(())
+    }
+
+    fn next_step<'v>(&self, matches: &'v Matches, pinned: Option<&VolumeId>) -> Result<Step<'v>> {
+        if let Some(wait) = self.creation.awaited(matches) {
+            return Ok(Step::Wait(wait));
+        }
+        let preferences = Preferences {
+            pinned,
+            created: self.creation.volume_id(),
+            lost: &self.lost,
+        };
+        let choice = choose_among(self.spec, self.instance, &self.search, matches, preferences);
+        let choice = choice.map_err(|error| match matches.volumes.as_slice() {
+            [volume] => with_failure_reason(self.cloud, volume, error),
+            _ => error,
+        })?;
+        let new_request = match choice {
+            Choice::Wait(wait) => return Ok(Step::Wait(wait)),
+            Choice::Take(volume) if self.may_be_ours(volume, pinned) => {
+                return Ok(Step::Resume(volume));
+            }
+            Choice::Take(volume) => Step::Attach(volume),
+            Choice::Create { slot } => Step::Create { slot },
+        };
+        Ok(match self.reason_to_hold_back()? {
+            Some(wait) => Step::Wait(wait),
+            None => new_request,
+        })
+    }
+
+    fn may_be_ours(&self, volume: &Volume, pinned: Option<&VolumeId>) -> bool {
+        self.search.is_here(volume)
+            || pinned == Some(&volume.id)
+            || self.intended_volume().as_ref() == Some(&volume.id)
+    }
+
+    /// Why this node must not ask for a volume yet.
+    fn reason_to_hold_back(&self) -> Result<Option<Wait>> {
+        // A killed run may have asked for a volume that is too new for the cloud's descriptions.
+        if self.spec.create
+            && let Some(intent) = self.intents.current()
+            && intent.age < DESCRIPTION_LAG
+        {
+            let reason = format!(
+                "an earlier run asked for {}, which may still be on its way here",
+                intent.volume
+            );
+            return Ok(Some(Wait::new(
+                Exit::Unavailable,
+                reason,
+                "Run it again in 20 s",
+            )));
+        }
+        let standby = self.cloud.standby_reason()?;
+        Ok(standby.map(|reason| {
+            Wait::new(
+                Exit::Unavailable,
+                reason,
+                "It claims no volume until it is in service",
+            )
+        }))
+    }
+
+    fn attacher(&self, volume: &Volume) -> Attacher<'a> {
+        let caller = Caller::Boot {
+            has_alternatives: self.spec.selector.takes_any(),
+            intents: self.intents,
+        };
+        Attacher::new(self.cloud, caller, self.instance, volume.clone())
+    }
+
+    fn attach<H: Host>(
+        &mut self,
+        mut attacher: Attacher<'_>,
+        host: &mut H,
+        matches: &Matches,
+        timings: &mut Timings,
+    ) -> Result<StepOutcome<H::Proof>> {
+        let Volume {
+            id,
+            size_gib,
+            zone,
+            status,
+            ..
+        } = attacher.volume.clone();
+        let took = timings.finish_at("find", self.cloud.now());
+        log::info!("found {id}: {size_gib} GiB in {zone}, {status} ({took})");
+        if self.could_a_rerun_choose_another() && !self.search.is_here(&attacher.volume) {
+            self.intents.set(&id);
+        }
+
+        let outcome = attacher.run(host);
+        if attacher.has_requested {
+            self.requested = Some(id.clone());
+        }
+        match outcome? {
+            AttachOutcome::Attached(device) => {
+                return Ok(StepOutcome::Claimed(Box::new(self.conclude(
+                    attacher.volume,
+                    device,
+                    matches,
+                ))));
+            }
+            AttachOutcome::Lost(why) => self.lost.push(LostVolume { id, why }),
+            AttachOutcome::Outdated => {}
+        }
+        self.intents.clear();
+        self.requested = None;
+        self.has_settled_a_request = true;
+        Ok(StepOutcome::SearchAgain)
+    }
+
+    fn could_a_rerun_choose_another(&self) -> bool {
+        let may_get_a_duplicate = self.spec.create && !self.cloud.profile().has_create_tokens;
+        self.spec.selector.takes_any() || may_get_a_duplicate
+    }
+
+    fn conclude<D>(&self, mut volume: Volume, device: D, matches: &Matches) -> Claimed<D> {
+        volume.mark_attached_to(self.instance);
+        if volume.is_deleted_on_termination() {
+            log::warn!(
+                "{} will be deleted when this instance terminates; turn off its DeleteOnTermination",
+                volume.id
+            );
+        }
+        let contested =
+            duplicates::settle(self.cloud, self.spec, &self.search, &mut volume, matches);
+        Claimed {
+            volume,
+            device,
+            contested,
+        }
+    }
+}
+
+/// Applies the spec's rules to one list of matches.
+pub fn choose_among<'v>(
+    spec: &VolumeSpec,
+    instance: &str,
+    search: &Search<'_>,
+    matches: &'v Matches,
+    preferences: Preferences<'_>,
+) -> Result<Choice<'v>> {
+    if let Some(wait) = &matches.blocked {
+        return Ok(Choice::Wait(wait.clone()));
+    }
+    let rules = Rules {
+        wanted: search.wanted(),
+        instance,
+        zone: search.zone(),
+        takes_any: spec.selector.takes_any(),
+        // Part of a pool says nothing about its size.
+        may_create: spec.create && !matches.is_partial,
+        pool_size: spec.pool_size,
+        last_mount: &search.last_mount,
+        preferences,
+    };
+    choose(&rules, &matches.volumes)
+}

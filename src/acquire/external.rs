@@ -1,0 +1,116 @@
+//! `--no-attach`: something else attaches the volume. The cloud is asked, but need not answer.
+
+use std::time::Duration;
+
+use super::history::Origin;
+use super::host;
+use super::refusals::refuse_multi_attach;
+use super::remembered::CLOUD_GRACE;
+use crate::cloud::{Cloud, Volume, dmi};
+use crate::config::VolumeSpec;
+use crate::disk::{self, Device, Watcher};
+use crate::error::{Error, Exit, Result};
+use crate::identity::Locator;
+use crate::state::record::UNKNOWN_INSTANCE;
+use crate::wait::{Polling, Wait};
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(3);
+
+/// What is known of a volume that others attach, which may be its ID alone.
+pub struct ExternalVolume {
+    /// This machine.
+    pub instance: String,
+    pub volume: Volume,
+    pub origin: Origin,
+}
+
+impl ExternalVolume {
+    /// Makes one try at each call.
+    pub fn ask(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Self> {
+        Self::ask_within(cloud, spec, Duration::ZERO)
+    }
+
+    fn ask_within(cloud: Cloud<'_>, spec: &VolumeSpec, limit: Duration) -> Result<Self> {
+        let id = spec
+            .selector
+            .id
+            .as_ref()
+            .ok_or_else(|| Error::usage("--no-attach needs --id"))?;
+        let cloud = cloud.within(limit).without_denial_retry();
+        let instance = match cloud.node() {
+            Ok(node) => node.id,
+            Err(_) => dmi::machine_id().unwrap_or_else(|| UNKNOWN_INSTANCE.into()),
+        };
+        match cloud.describe(id) {
+            Ok(Some(volume)) => {
+                return Ok(Self {
+                    instance,
+                    volume,
+                    origin: Origin::Described,
+                });
+            }
+            Ok(None) => {}
+            Err(error) => log::debug!("going on without the cloud's description: {error}"),
+        }
+        Ok(Self {
+            instance,
+            volume: Volume::undescribed(id.clone()),
+            origin: Origin::Undescribed,
+        })
+    }
+
+    /// Waits until the deadline for the volume's device.
+    pub fn wait(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<(Self, Device)> {
+        let mut external = Self::ask(cloud, spec)?;
+        let mut watcher = Watcher::start();
+        let mut waiter = cloud.waiter(Polling::Every(CHECK_INTERVAL));
+        let device = loop {
+            let locator = external.locator(cloud, spec);
+            if let Some(device) = disk::find(&locator)? {
+                break device;
+            }
+            let reason = format!(
+                "no device for {} has appeared, and --no-attach leaves attaching to others",
+                locator.volume
+            );
+            let wait = Wait::new(
+                Exit::Unavailable,
+                reason,
+                "Attach it to this instance, or drop --no-attach",
+            );
+            if let Some(device) = waiter.watch(wait, |limit| watcher.wait_for(&locator, limit))? {
+                break device;
+            }
+            if locator.relies_on_descriptions() {
+                external = Self::ask(cloud, spec)?;
+            }
+        };
+        // Only a format depends on the cloud's description, so only then is it worth a wait.
+        if external.origin == Origin::Undescribed
+            && matches!(disk::peek(&device, &spec.disk), Ok(None))
+        {
+            external = Self::ask_within(cloud, spec, CLOUD_GRACE)?;
+        }
+        refuse_multi_attach(&external.volume)?;
+        Ok((external, device))
+    }
+
+    pub fn locator(&self, cloud: Cloud<'_>, spec: &VolumeSpec) -> Locator {
+        host::locator(
+            cloud,
+            &self.volume,
+            &self.instance,
+            spec.selector.device_path(),
+        )
+    }
+
+    /// The volume, with what its device proves.
+    pub fn into_volume_on(self, device: &Device) -> Result<Volume> {
+        let mut volume = self.volume;
+        volume.mark_attached_to(&self.instance);
+        if self.origin == Origin::Undescribed {
+            volume.size_gib = device.size_gib()?;
+        }
+        Ok(volume)
+    }
+}

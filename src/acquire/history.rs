@@ -1,0 +1,59 @@
+//! Gathers what the cloud and this node's records say about whether a volume can be blank.
+
+use crate::cloud::Volume;
+use crate::context::Context;
+use crate::disk::VolumeHistory;
+use crate::state::record::{LastMount, RecordKey, UNKNOWN_INSTANCE};
+use crate::state::tags;
+
+/// Where a volume's description came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The cloud described it.
+    Described,
+    /// Only its ID is known, from `--no-attach`.
+    Undescribed,
+    /// The cloud did not answer, and the record described it.
+    FromRecord,
+}
+
+/// `contested` is a reason to keep the volume blank that the claim found.
+pub fn of(
+    context: &Context,
+    key: &RecordKey,
+    volume: &Volume,
+    origin: Origin,
+    contested: Option<String>,
+) -> VolumeHistory {
+    let used_before = match earlier_mount(context, key, volume).describe() {
+        Some((name, file)) => Some(format!(
+            "this node has mounted {name} before (the record is {file})"
+        )),
+        None => contested,
+    };
+    match origin {
+        Origin::Described => VolumeHistory::Described {
+            is_encrypted: volume.encrypted,
+            source: volume.source.clone(),
+            has_format_tag: tags::allows_format(&volume.tags),
+            used_before,
+        },
+        Origin::Undescribed => VolumeHistory::Undescribed { used_before },
+        Origin::FromRecord => VolumeHistory::FromRecord,
+    }
+}
+
+/// What this selector last mounted, or else this volume's mount by any other selector.
+fn earlier_mount(context: &Context, key: &RecordKey, volume: &Volume) -> LastMount {
+    let own = context.records.last_mount(key);
+    if own != LastMount::None {
+        return own;
+    }
+    for record in context.records.all() {
+        let may_be_this_node = record.instance == key.instance || key.instance == UNKNOWN_INSTANCE;
+        if record.volume == volume.id && may_be_this_node {
+            return context.records.last_mount(&record.key());
+        }
+    }
+    LastMount::None
+}

@@ -1,0 +1,101 @@
+//! Where a cloud's volume meets this kernel's device.
+
+use std::time::Duration;
+
+use super::attach::Witness;
+use super::claim::Host;
+use crate::cloud::{Cloud, DevicePath, Volume};
+use crate::disk::{self, Device, Watcher};
+use crate::error::{Error, Exit, Result};
+use crate::identity::{Locator, VolumeId};
+
+/// How to recognise the disk of `volume`. `instance` is this machine.
+pub fn locator(
+    cloud: Cloud<'_>,
+    volume: &Volume,
+    instance: &str,
+    device_path: DevicePath,
+) -> Locator {
+    cloud
+        .disks()
+        .locator(&volume.id, volume.attachment_to(instance), device_path)
+}
+
+/// The device of `volume`, if it is here now. `instance` is this machine.
+pub fn find_device(
+    cloud: Cloud<'_>,
+    volume: &Volume,
+    instance: &str,
+    device_path: DevicePath,
+) -> Result<Option<Device>> {
+    disk::find(&locator(cloud, volume, instance, device_path))
+}
+
+/// Guards the detach of a volume that has no known device here. A run that trusted the cloud's name
+/// for its device may have mounted it.
+pub fn refuse_if_mounted_by_name(cloud: Cloud<'_>, volume: &Volume, instance: &str) -> Result<()> {
+    let Some(device) = find_device(cloud, volume, instance, DevicePath::Trusted)? else {
+        return Ok(());
+    };
+    let Some(mount) = disk::mounts_of(&device)?.into_iter().next() else {
+        return Ok(());
+    };
+    let id = &volume.id;
+    let what = format!(
+        "the cloud calls {id} {}, which is mounted here, on {}",
+        device.path().display(),
+        mount.target.display()
+    );
+    Err(Error::new(Exit::Unavailable, what).fix(format!(
+        "If that is this volume, run volinit down --id {id} --trust-device-path"
+    )))
+}
+
+/// The kernel that volinit runs on, as the witness of attachments.
+pub struct ThisMachine<'a> {
+    cloud: Cloud<'a>,
+    instance: &'a str,
+    device_path: DevicePath,
+    /// Started on the first wait, since a reboot needs none.
+    watcher: Option<Watcher>,
+}
+
+impl<'a> ThisMachine<'a> {
+    pub fn new(cloud: Cloud<'a>, instance: &'a str, device_path: DevicePath) -> Self {
+        Self {
+            cloud,
+            instance,
+            device_path,
+            watcher: None,
+        }
+    }
+
+    fn locator(&self, volume: &Volume) -> Locator {
+        locator(self.cloud, volume, self.instance, self.device_path)
+    }
+}
+
+impl Witness for ThisMachine<'_> {
+    type Proof = Device;
+
+    fn wait_for(&mut self, volume: &Volume, limit: Duration) -> Result<Option<Device>> {
+        let locator = self.locator(volume);
+        if limit.is_zero() {
+            return disk::find(&locator);
+        }
+        self.watcher
+            .get_or_insert_with(Watcher::start)
+            .wait_for(&locator, limit)
+    }
+
+    fn relies_on_descriptions(&self, volume: &Volume) -> bool {
+        self.locator(volume).relies_on_descriptions()
+    }
+}
+
+impl Host for ThisMachine<'_> {
+    fn first_present(&self, volumes: &[Volume]) -> Option<VolumeId> {
+        let locators: Vec<_> = volumes.iter().map(|volume| self.locator(volume)).collect();
+        disk::first_present(&locators).map(|locator| locator.volume.clone())
+    }
+}

@@ -1,0 +1,156 @@
+//! Where a selector's volumes are right now, without waiting or changing anything.
+
+use super::choose::{Choice, Preferences};
+use super::discover::{Candidates, Purpose, Target, discover};
+use super::external::ExternalVolume;
+use super::history::{self, Origin};
+use super::kops::KopsNode;
+use super::remembered::Remembered;
+use super::{claim, host};
+use crate::cloud::{Cloud, TagFilter, Volume};
+use crate::config::VolumeSpec;
+use crate::context::Context;
+use crate::disk::{self, Device, VolumeHistory};
+use crate::error::{Error, Exit, Result};
+use crate::state::record::{RecordKey, UNKNOWN_INSTANCE};
+
+/// One target as it stands: its volume and its device, as far as there are any.
+pub struct Located {
+    pub key: RecordKey,
+    pub kops: Option<KopsNode>,
+    pub volume: Option<Volume>,
+    pub origin: Origin,
+    pub device: Option<Device>,
+    pub next: Next,
+}
+
+/// What `up` would do first.
+#[derive(Debug, PartialEq)]
+pub enum Next {
+    /// It is attached here, or is attaching or detaching.
+    Use,
+    Attach,
+    /// With these tags.
+    Create(Vec<TagFilter>),
+    /// It would wait, and end like this if nothing changed.
+    Wait(Error),
+}
+
+impl Located {
+    pub fn from_record(Remembered { record, device }: Remembered) -> Self {
+        Self {
+            key: record.key(),
+            kops: KopsNode::from_record(&record),
+            volume: Some(record.to_volume()),
+            origin: Origin::FromRecord,
+            device: Some(device),
+            next: Next::Use,
+        }
+    }
+
+    /// What `up` would know of the volume's past.
+    pub fn history(&self, context: &Context) -> Option<VolumeHistory> {
+        Some(history::of(
+            context,
+            &self.key,
+            self.volume.as_ref()?,
+            self.origin,
+            None,
+        ))
+    }
+}
+
+pub fn locate(context: &Context, cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Vec<Located>> {
+    let targets = match discover(context, cloud, spec, Purpose::Inspect) {
+        Err(error) if error.exit == Exit::NoMatch => return Ok(vec![nothing_yet(spec, error)]),
+        targets => targets?,
+    };
+    let mut all = Vec::new();
+    for target in targets {
+        all.push(match target {
+            Target::FromCloud(candidates) => locate_among(cloud, spec, &candidates)?,
+            Target::FromRecord(remembered) => Located::from_record(*remembered),
+            Target::External => locate_external(cloud, spec)?,
+        });
+    }
+    Ok(all)
+}
+
+/// Makes the claim's first decision.
+pub fn locate_among(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+    candidates: &Candidates<'_>,
+) -> Result<Located> {
+    let Candidates {
+        node,
+        key,
+        kops,
+        search,
+        matches,
+    } = candidates;
+    let mut device = None;
+    let (volume, next) =
+        match claim::choose_among(spec, &node.id, search, matches, Preferences::NONE)? {
+            Choice::Take(volume) => {
+                device = host::find_device(cloud, volume, &node.id, spec.selector.device_path())?;
+                // The device is newer evidence than the description.
+                let is_here = device.is_some() || search.is_here(volume);
+                (Some(volume), if is_here { Next::Use } else { Next::Attach })
+            }
+            Choice::Create { .. } => (None, Next::Create(search.tags.clone())),
+            // In a pool, no member is this node's more than another.
+            Choice::Wait(wait) if spec.selector.takes_any() => {
+                (None, Next::Wait(wait.into_error()))
+            }
+            Choice::Wait(wait) => (matches.volumes.first(), Next::Wait(wait.into_error())),
+        };
+    Ok(Located {
+        key: key.clone(),
+        kops: kops.clone(),
+        volume: volume.cloned(),
+        origin: Origin::Described,
+        device,
+        next,
+    })
+}
+
+fn locate_external(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Located> {
+    let external = ExternalVolume::ask(cloud, spec)?;
+    let key = RecordKey::new(&external.instance, &spec.selector, None);
+    let origin = external.origin;
+    let device = disk::find(&external.locator(cloud, spec))?;
+    let (volume, next) = match &device {
+        Some(device) => (external.into_volume_on(device)?, Next::Use),
+        None => {
+            let absent = Error::new(
+                Exit::Unavailable,
+                format!("{} has no device here", external.volume.id),
+            );
+            (
+                external.volume,
+                Next::Wait(absent.fix("Attach it, or drop --no-attach")),
+            )
+        }
+    };
+    Ok(Located {
+        key,
+        kops: None,
+        volume: Some(volume),
+        origin,
+        device,
+        next,
+    })
+}
+
+/// Stands for a kops selector that has no volumes, and so no targets.
+fn nothing_yet(spec: &VolumeSpec, why: Error) -> Located {
+    Located {
+        key: RecordKey::new(UNKNOWN_INSTANCE, &spec.selector, None),
+        kops: None,
+        volume: None,
+        origin: Origin::Described,
+        device: None,
+        next: Next::Wait(why),
+    }
+}

@@ -1,0 +1,115 @@
+//! EBS volume IDs, and how a guest's disks show them.
+
+use super::device_names;
+use crate::cloud::{Attachment, AttachmentState, DevicePath, Disks, is_plain_id};
+use crate::identity::{Clue, DeviceName, DiskLabels, Locator, VolumeId};
+
+/// How this instance shows its EBS volumes.
+pub struct EbsDisks {
+    pub is_on_xen: bool,
+}
+
+/// Reads `vol-…`, or Kubernetes' `aws://ZONE/vol-…`.
+pub fn parse_id(text: &str) -> Option<VolumeId> {
+    let id = match text.strip_prefix("aws://") {
+        Some(zone_and_id) => zone_and_id.split_once('/')?.1.to_lowercase(),
+        None => text.to_lowercase(),
+    };
+    let digits = id.strip_prefix("vol-")?;
+    if digits.is_empty() || !is_hex(digits) || !is_plain_id(&id) {
+        return None;
+    }
+    Some(VolumeId::new(id))
+}
+
+/// NVMe's serial has no room for the dash.
+pub fn serials(volume: &VolumeId) -> Vec<String> {
+    vec![volume.to_string(), volume.as_str().replace('-', "")]
+}
+
+impl Disks for EbsDisks {
+    fn locator(
+        &self,
+        volume: &VolumeId,
+        attachment: Option<&Attachment>,
+        _: DevicePath,
+    ) -> Locator {
+        let serials = serials(volume);
+        let clue = if self.is_on_xen {
+            Clue::SerialOrName {
+                serials,
+                name: attachment.and_then(name_on_xen),
+            }
+        } else {
+            Clue::Serial(serials)
+        };
+        Locator {
+            volume: volume.clone(),
+            clue,
+        }
+    }
+
+    fn identify(&self, labels: &DiskLabels) -> Option<VolumeId> {
+        labels.serials.iter().find_map(|serial| id_in(serial))
+    }
+}
+
+fn name_on_xen(attachment: &Attachment) -> Option<DeviceName> {
+    // Until EC2 says "attached", a device of that name may be a leftover of another volume.
+    if attachment.state != AttachmentState::Attached {
+        return None;
+    }
+    Some(DeviceName {
+        path: device_names::on_xen(attachment.device.as_ref()?)?,
+        is_certain: true,
+    })
+}
+
+fn id_in(serial: &str) -> Option<VolumeId> {
+    for after_prefix in serial.split("vol").skip(1) {
+        let digits = after_prefix
+            .trim_start_matches('-')
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .next()?;
+        if matches!(digits.len(), 8 | 17) && is_hex(digits) {
+            return Some(VolumeId::new(format!("vol-{digits}")));
+        }
+    }
+    None
+}
+
+fn is_hex(digits: &str) -> bool {
+    digits.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kubernetes_volume_names_are_ids() {
+        for text in ["vol-0A", "aws://eu-west-1a/vol-0a", "aws:///vol-0a"] {
+            assert_eq!(parse_id(text), Some(VolumeId::new("vol-0a")));
+        }
+        for text in ["vol-", "vol-../x", "i-0a", "aws://vol-0a"] {
+            assert_eq!(parse_id(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_serial_or_a_link_gives_the_whole_id() {
+        let id = VolumeId::new("vol-0123456789abcdef0");
+        for text in [
+            "vol0123456789abcdef0",
+            "vol-0123456789abcdef0",
+            "nvme-Amazon_Elastic_Block_Store_vol0123456789abcdef0-ns-1",
+        ] {
+            assert_eq!(id_in(text).as_ref(), Some(&id), "{text}");
+            assert!(
+                serials(&id).iter().any(|serial| text.contains(serial)),
+                "{text}"
+            );
+        }
+        assert_eq!(id_in("vol0123456789abcdef"), None);
+    }
+}

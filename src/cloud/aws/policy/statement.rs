@@ -1,0 +1,152 @@
+//! IAM's policy language, as far as volinit needs it.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::cloud::TagFilter;
+use crate::cloud::aws::region::partition_of;
+
+/// With no region, it holds in every region of every partition.
+pub fn arn(region: Option<&str>, service: &str, resource: &str) -> String {
+    match region {
+        Some(region) => format!(
+            "arn:{}:{service}:{region}:*:{resource}",
+            partition_of(region).name
+        ),
+        None => format!("arn:*:{service}:*:*:{resource}"),
+    }
+}
+
+/// For an operator without wildcards, where only `${` is special: it would start a variable.
+pub fn exactly(text: &str) -> String {
+    text.replace("${", "${$}{")
+}
+
+/// For a place where `*` and `?` are wildcards.
+pub fn without_wildcards(text: &str) -> String {
+    exactly(text).replace('*', "${*}").replace('?', "${?}")
+}
+
+/// Some actions that are allowed on one resource, under conditions.
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Statement {
+    effect: &'static str,
+    action: Vec<&'static str>,
+    resource: String,
+    /// Operator, key, value.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    condition: BTreeMap<&'static str, BTreeMap<String, Value>>,
+}
+
+impl Statement {
+    pub fn allow(actions: &[&'static str], resource: impl Into<String>) -> Self {
+        Self {
+            effect: "Allow",
+            action: actions.to_vec(),
+            resource: resource.into(),
+            condition: BTreeMap::new(),
+        }
+    }
+
+    #[must_use]
+    pub fn when(
+        mut self,
+        operator: &'static str,
+        key: impl Into<String>,
+        value: impl Into<Value>,
+    ) -> Self {
+        self.condition
+            .entry(operator)
+            .or_default()
+            .insert(key.into(), value.into());
+        self
+    }
+
+    #[must_use]
+    pub fn when_present(self, key: impl Into<String>) -> Self {
+        self.when("Null", key, "false")
+    }
+
+    /// `prefix` says whose tags they are: the resource's, or the request's.
+    #[must_use]
+    pub fn when_tagged(mut self, prefix: &str, tags: &[TagFilter]) -> Self {
+        // IAM ignores the case of keys, so it cannot hold two spellings to a value each.
+        let mut by_key = BTreeMap::<String, Vec<&TagFilter>>::new();
+        for tag in tags {
+            by_key.entry(tag.key.to_lowercase()).or_default().push(tag);
+        }
+        for same_key in by_key.values() {
+            let key = &same_key[0].key;
+            let has_one_spelling = same_key.iter().all(|tag| tag.key == *key);
+            let condition_key = format!("{prefix}/{key}");
+            self = match same_key.iter().find_map(|tag| tag.value.as_ref()) {
+                Some(value) if has_one_spelling => {
+                    self.when("StringEquals", condition_key, exactly(value))
+                }
+                _ => self.when_present(condition_key),
+            };
+        }
+        self
+    }
+
+    #[must_use]
+    pub fn with_only_tag_keys<'a>(self, keys: impl IntoIterator<Item = &'a str>) -> Self {
+        let keys: std::collections::BTreeSet<_> = keys.into_iter().map(exactly).collect();
+        self.when(
+            "ForAllValues:StringEquals",
+            "aws:TagKeys",
+            Value::from_iter(keys),
+        )
+    }
+}
+
+/// A policy document.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Policy {
+    version: &'static str,
+    statement: Vec<Statement>,
+}
+
+impl Policy {
+    pub fn new() -> Self {
+        Self {
+            version: "2012-10-17",
+            statement: Vec::new(),
+        }
+    }
+
+    /// Statements that differ only in their actions become one, since a policy's size is limited.
+    pub fn add(&mut self, new: Statement) {
+        match self
+            .statement
+            .iter_mut()
+            .find(|old| old.resource == new.resource && old.condition == new.condition)
+        {
+            Some(old) => {
+                old.action.extend(new.action);
+                old.action.sort_unstable();
+                old.action.dedup();
+            }
+            None => self.statement.push(new),
+        }
+    }
+
+    /// In ASCII: IAM takes few other characters unless they are escaped.
+    pub fn to_text(&self) -> String {
+        let mut text = String::new();
+        for unit in serde_json::to_string_pretty(self)
+            .unwrap_or_default()
+            .encode_utf16()
+        {
+            match u8::try_from(unit) {
+                Ok(byte) if byte.is_ascii() => text.push(char::from(byte)),
+                _ => text += &format!("\\u{unit:04x}"),
+            }
+        }
+        text
+    }
+}

@@ -1,0 +1,238 @@
+//! Creating, enlarging and deleting volumes, and finding out beforehand what EC2 would get wrong in silence.
+
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::client::Client;
+use super::query::{Query, ec2};
+use super::sender::UnsignedCall;
+use super::service::KMS;
+use super::{Aws, replies, volume_types};
+use crate::clock::Deadline;
+use crate::cloud::transport::json;
+use crate::cloud::{
+    CloudError, CloudResult, Fault, Metadata, NewVolume, Provisioning, Snapshots, Volume,
+    VolumeOptions, Volumes,
+};
+use crate::identity::VolumeId;
+
+/// A private subnet may have a way to EC2 and none to KMS.
+const KEY_CHECK_TIME: Duration = Duration::from_secs(3);
+const DESCRIBE_KEY: &str = "DescribeKey";
+
+impl Provisioning for Aws {
+    fn check_options(&self, options: &VolumeOptions) -> CloudResult<()> {
+        volume_types::check(options)
+            .map_err(|what| CloudError::new(Fault::Usage, "the new volume", what))
+    }
+
+    fn prepare(&self, new: &mut NewVolume, deadline: Deadline) -> CloudResult<()> {
+        // IOPS by size can be worked out only once the size is known.
+        let needs_size = new.options.iops_per_gib.is_some() && new.options.size_gib.is_none();
+        let mut source_gib = None;
+        if let Some(id) = &new.options.from_volume {
+            let source = self
+                .describe(id, deadline)?
+                .ok_or_else(|| missing_source(id.as_str()))?;
+            check_copy(&source, new)?;
+            source_gib = Some(source.size_gib);
+        } else if needs_size && let Some(id) = &new.options.from_snapshot {
+            let source = self
+                .client
+                .describe(id, deadline)?
+                .ok_or_else(|| missing_source(id))?;
+            source_gib = Some(source.size_gib);
+        }
+        if needs_size {
+            new.options.size_gib = source_gib;
+            self.check_options(&new.options)?;
+        }
+        if let Some(key) = &new.options.kms_key {
+            check_key(&self.client, key, deadline)?;
+        }
+        Ok(())
+    }
+
+    fn create(&self, new: &NewVolume, deadline: Deadline) -> CloudResult<Volume> {
+        let reply = self
+            .client
+            .query(&create_query(self, new, deadline)?, deadline)?;
+        // CopyVolumes answers with a list.
+        replies::volume(reply.items("volumeSet").first().unwrap_or(&reply))
+    }
+
+    fn delete(&self, id: &VolumeId, deadline: Deadline) -> CloudResult<()> {
+        match self
+            .client
+            .act(&ec2("DeleteVolume").with("VolumeId", id), deadline)
+        {
+            Err(error) if error.code() == "VolumeInUse" => Err(error.proving_attachment()),
+            answer => answer,
+        }
+    }
+
+    fn resize(&self, id: &VolumeId, size_gib: u64, deadline: Deadline) -> CloudResult<()> {
+        self.client.act(
+            &ec2("ModifyVolume")
+                .with("VolumeId", id)
+                .with("Size", size_gib),
+            deadline,
+        )
+    }
+
+    fn resize_failure(
+        &self,
+        id: &VolumeId,
+        size_gib: u64,
+        deadline: Deadline,
+    ) -> CloudResult<Option<String>> {
+        let reply = self.client.query(
+            &ec2("DescribeVolumesModifications").with("VolumeId.1", id),
+            deadline,
+        )?;
+        let latest = reply
+            .items("volumeModificationSet")
+            .iter()
+            .max_by_key(|change| change.time("startTime"));
+        let failed = latest.filter(|change| {
+            change.text("modificationState") == "failed"
+                && change.parsed("targetSize") == Some(size_gib)
+        });
+        Ok(failed.map(|change| {
+            change
+                .string("statusMessage")
+                .unwrap_or_else(|| "EC2 gives no reason".into())
+        }))
+    }
+}
+
+fn missing_source(id: &str) -> CloudError {
+    CloudError::new(
+        Fault::NotFound,
+        "the new volume",
+        format!("its source {id} does not exist"),
+    )
+    .with_fix("Check the ID and the region")
+}
+
+/// CopyVolumes has no way to ask for another zone.
+fn check_copy(source: &Volume, new: &NewVolume) -> CloudResult<()> {
+    let Some(zone) = new.zone.as_ref().filter(|zone| **zone != source.zone) else {
+        return Ok(());
+    };
+    let what = format!(
+        "a copy of {} is made in {}, not in {zone}",
+        source.id, source.zone
+    );
+    Err(CloudError::new(Fault::Usage, "--from-volume", what)
+        .with_fix("Take a snapshot with volinit volume snapshot, and use --from-snapshot"))
+}
+
+/// What KMS says of a key.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct KeyMetadata {
+    key_state: Option<String>,
+    key_spec: Option<String>,
+}
+
+/// With a bad key, EC2 accepts the volume and then drops it. Only KMS's clear "no" is an error here.
+fn check_key(client: &Client, key: &str, deadline: Deadline) -> CloudResult<()> {
+    let headers = [
+        ("content-type", "application/x-amz-json-1.1"),
+        ("x-amz-target", "TrentService.DescribeKey"),
+    ];
+    let body = json!({"KeyId": key}).to_string();
+    let call = UnsignedCall {
+        service: KMS,
+        action: DESCRIBE_KEY,
+        headers: &headers,
+        body: &body,
+    };
+    let reply = match client.sender.call(
+        client,
+        &call,
+        deadline.within(Instant::now(), KEY_CHECK_TIME),
+    ) {
+        Ok(reply) => reply,
+        Err(error) if matches!(error.code(), "NotFoundException" | "InvalidArnException") => {
+            return Err(bad_key(key, "does not exist")
+                .with_fix("Check it and the region; another account's key needs its ARN"));
+        }
+        Err(error) => {
+            log::debug!("the KMS key goes unchecked: {error}");
+            return Ok(());
+        }
+    };
+    let Ok(metadata) = json::field::<KeyMetadata>(&reply.body, "KeyMetadata") else {
+        return Ok(());
+    };
+    if let Some(state) = metadata.key_state
+        && state != "Enabled"
+        && state != "Updating"
+    {
+        return Err(bad_key(key, &format!("is {state}")).with_fix("Enable it, or give another"));
+    }
+    if let Some(kind) = metadata.key_spec
+        && kind != "SYMMETRIC_DEFAULT"
+    {
+        return Err(bad_key(key, &format!("is of the kind {kind}"))
+            .with_fix("EBS takes only symmetric keys"));
+    }
+    Ok(())
+}
+
+fn bad_key(key: &str, why: &str) -> CloudError {
+    CloudError::new(
+        Fault::Rejected,
+        DESCRIBE_KEY,
+        format!("the KMS key {key} {why}"),
+    )
+}
+
+pub fn create_query(
+    metadata: &dyn Metadata,
+    new: &NewVolume,
+    deadline: Deadline,
+) -> CloudResult<Query> {
+    if let Some(source) = &new.options.from_volume {
+        return Ok(with_settings(
+            ec2("CopyVolumes").with("SourceVolumeId", source),
+            new,
+        ));
+    }
+    let zone = match &new.zone {
+        Some(zone) => zone.clone(),
+        None => metadata.node(deadline)?.zone,
+    };
+    let query = ec2("CreateVolume")
+        .with("AvailabilityZone", zone)
+        .with_optional("SnapshotId", new.options.from_snapshot.as_ref());
+    Ok(with_settings(query, new))
+}
+
+fn with_settings(query: Query, new: &NewVolume) -> Query {
+    let options = &new.options;
+    let volume_type = options
+        .volume_type
+        .as_deref()
+        .unwrap_or(volume_types::DEFAULT);
+    let mut query = query.with("ClientToken", &new.token);
+    if options.encrypted || options.kms_key.is_some() {
+        query = query.with("Encrypted", true);
+    }
+    query = query
+        .with_optional("KmsKeyId", options.kms_key.as_ref())
+        .with("VolumeType", volume_type)
+        .with_optional("Size", options.size_gib);
+    // EC2 reports these two for some types that do not take them, and a move passes on what it reports.
+    if volume_types::takes_iops(volume_type) {
+        query = query.with_optional("Iops", volume_types::iops(options));
+    }
+    if volume_types::takes_throughput(volume_type) {
+        query = query.with_optional("Throughput", options.throughput);
+    }
+    query.tagging("volume", &new.tags)
+}

@@ -1,0 +1,36 @@
+//! EBS snapshots.
+
+use super::client::Client;
+use super::query::ec2;
+use super::replies;
+use crate::clock::Deadline;
+use crate::cloud::{CloudResult, Snapshot, Snapshots, TagFilter, Tags};
+use crate::identity::VolumeId;
+
+impl Snapshots for Client {
+    fn create(&self, volume: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<Snapshot> {
+        let query = ec2("CreateSnapshot")
+            .with("VolumeId", volume)
+            .tagging("snapshot", tags);
+        replies::snapshot(&self.query(&query, deadline)?)
+    }
+
+    fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
+        let query = ec2("DescribeSnapshots")
+            .with("Owner.1", "self")
+            .with_tag_filters(tags);
+        let mut snapshots = self.pages(query, deadline, replies::snapshots)?;
+        snapshots.retain(|snapshot| TagFilter::all_match(tags, &snapshot.tags));
+        Ok(snapshots)
+    }
+
+    fn describe(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Snapshot>> {
+        let page =
+            self.query_by_id(&ec2("DescribeSnapshots").with("SnapshotId.1", id), deadline)?;
+        Ok(replies::snapshots(&page)?.into_iter().next())
+    }
+
+    fn delete(&self, id: &str, deadline: Deadline) -> CloudResult<()> {
+        self.act(&ec2("DeleteSnapshot").with("SnapshotId", id), deadline)
+    }
+}

@@ -1,0 +1,192 @@
+//! The interface to a cloud. No method has a default: each cloud must answer for itself.
+//!
+//! A method that takes a deadline makes one attempt. [`super::Cloud`] retries and waits.
+
+use super::{
+    Among, Attachment, Change, CloudResult, Instance, InstanceGroup, InstanceQuery, NewVolume,
+    Node, Page, SignIn, Snapshot, TagFilter, TagLimits, Tags, Volume, VolumeOptions,
+};
+use crate::clock::Deadline;
+use crate::identity::{DiskLabels, Locator, VolumeId};
+
+/// A cloud, as a set of parts. Asking for a part that it lacks is an error that says so.
+pub trait Provider: Send + Sync {
+    fn profile(&self) -> &Profile;
+    fn metadata(&self) -> &dyn Metadata;
+    fn disks(&self) -> &dyn Disks;
+    fn volumes(&self) -> CloudResult<&dyn Volumes>;
+    fn provisioning(&self) -> CloudResult<&dyn Provisioning>;
+    fn snapshots(&self) -> CloudResult<&dyn Snapshots>;
+    fn account(&self) -> CloudResult<&dyn Account>;
+    fn groups(&self) -> CloudResult<&dyn Groups>;
+    fn permissions(&self) -> CloudResult<&dyn Permissions>;
+}
+
+/// The plain facts about a cloud, with its settings applied.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub tag_limits: TagLimits,
+    /// [`NewVolume::token`] makes a repeated create harmless.
+    pub has_create_tokens: bool,
+    /// The account can encrypt a new volume with a key that the request did not name.
+    pub has_account_key: bool,
+    /// An instance can use a volume of any zone.
+    pub ignores_zones: bool,
+    /// The zone for a command that is given none.
+    pub default_zone: Option<String>,
+    /// The Kubernetes cluster that the settings name, which overrides the instance's tags.
+    pub cluster_name: Option<String>,
+    /// Kubernetes calls a volume `SCHEME://ZONE/ID`.
+    pub kubernetes_scheme: Option<&'static str>,
+    /// A well-formed ID that no volume has, for a dry run.
+    pub unused_volume_id: &'static str,
+}
+
+/// What the cloud says of this machine.
+pub trait Metadata {
+    /// Asked often, so the answer is kept.
+    fn node(&self, deadline: Deadline) -> CloudResult<Node>;
+
+    /// This machine's tags as they are now. It may return more than those `wanted`.
+    fn node_tags(&self, wanted: &[String], deadline: Deadline) -> CloudResult<Tags>;
+
+    /// Why this machine must not claim a volume yet, such as being in a warm pool.
+    fn standby_reason(&self, deadline: Deadline) -> CloudResult<Option<String>>;
+}
+
+/// How the cloud's volumes show among this machine's disks. Nothing here makes a call.
+pub trait Disks {
+    /// How to recognise a volume. `attachment` is its attachment to this machine, if one is known.
+    fn locator(
+        &self,
+        volume: &VolumeId,
+        attachment: Option<&Attachment>,
+        device_path: DevicePath,
+    ) -> Locator;
+
+    /// The volume that a disk is, if its labels give the whole ID.
+    fn identify(&self, labels: &DiskLabels) -> Option<VolumeId>;
+}
+
+/// Whether the user vouches for the device name that the cloud reports, where that is only a guess.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DevicePath {
+    Trusted,
+    Untrusted,
+}
+
+/// Finding, attaching and tagging the volumes that exist.
+pub trait Volumes {
+    /// The volumes of every zone whose tags match exactly, from all pages.
+    fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Volume>>;
+
+    /// The first page of [`Self::list`]. A cloud that can answer [`Among::All`] only in part must
+    /// also narrow the list as `among` says.
+    fn first_page(
+        &self,
+        tags: &[TagFilter],
+        among: Among<'_>,
+        deadline: Deadline,
+    ) -> CloudResult<Page>;
+
+    fn describe(&self, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<Volume>>;
+
+    /// Why a volume is in an error state, where the cloud says so apart from the volume.
+    fn failure_reason(&self, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<String>>;
+
+    /// Whether `volume` is some instance's root disk. Makes a call only when in doubt.
+    fn is_root_disk(&self, volume: &Volume, deadline: Deadline) -> CloudResult<bool>;
+
+    /// Asks for the attachment. A volume that is held, even by `instance`, is a conflict.
+    fn attach(&self, id: &VolumeId, instance: &str, deadline: Deadline) -> CloudResult<()>;
+
+    /// Asks for the detachment. A volume that `instance` does not hold is a conflict.
+    fn detach(
+        &self,
+        id: &VolumeId,
+        instance: &str,
+        mode: DetachMode,
+        deadline: Deadline,
+    ) -> CloudResult<()>;
+
+    /// Adds or overwrites these tags, and leaves the others.
+    fn set_tags(&self, id: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<()>;
+
+    fn remove_tags(&self, id: &VolumeId, keys: &[String], deadline: Deadline) -> CloudResult<()>;
+}
+
+/// Whether a detach waits for the instance to let go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DetachMode {
+    Orderly,
+    /// What the instance has not written yet is lost.
+    Forced,
+}
+
+/// Making, enlarging and deleting volumes.
+pub trait Provisioning {
+    /// Refuses, without a call, options that this cloud cannot honour.
+    fn check_options(&self, options: &VolumeOptions) -> CloudResult<()>;
+
+    /// Fills in what depends on the source, and refuses what the cloud would ignore or fail at without a word.
+    fn prepare(&self, new: &mut NewVolume, deadline: Deadline) -> CloudResult<()>;
+
+    fn create(&self, new: &NewVolume, deadline: Deadline) -> CloudResult<Volume>;
+
+    /// A volume in use is a conflict.
+    fn delete(&self, id: &VolumeId, deadline: Deadline) -> CloudResult<()>;
+
+    /// Asks for the new size; [`Volume::size_gib`] shows it later.
+    fn resize(&self, id: &VolumeId, size_gib: u64, deadline: Deadline) -> CloudResult<()>;
+
+    /// Why a resize to this size failed, where the volume's state does not show that it did.
+    fn resize_failure(
+        &self,
+        id: &VolumeId,
+        size_gib: u64,
+        deadline: Deadline,
+    ) -> CloudResult<Option<String>>;
+}
+
+/// The snapshots of volumes.
+pub trait Snapshots {
+    /// Returns once the snapshot's point in time is fixed.
+    fn create(&self, volume: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<Snapshot>;
+
+    /// This account's snapshots whose tags match exactly.
+    fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>>;
+
+    fn describe(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Snapshot>>;
+
+    fn delete(&self, id: &str, deadline: Deadline) -> CloudResult<()>;
+}
+
+/// Where the account is, and which instances it has.
+pub trait Account {
+    fn region(&self, deadline: Deadline) -> CloudResult<Option<String>>;
+
+    /// The zones that a volume can be made in. Empty where that is left to the cloud to judge.
+    fn zones(&self, deadline: Deadline) -> CloudResult<Vec<String>>;
+
+    fn instances(&self, query: InstanceQuery<'_>, deadline: Deadline)
+    -> CloudResult<Vec<Instance>>;
+}
+
+/// Sets of instances that the cloud keeps at a size.
+pub trait Groups {
+    /// The name of the group that `instance` is in.
+    fn name_of(&self, instance: &str, deadline: Deadline) -> CloudResult<Option<String>>;
+
+    fn describe(&self, name: &str, deadline: Deadline) -> CloudResult<Option<InstanceGroup>>;
+
+    fn resize(&self, name: &str, size: u32, deadline: Deadline) -> CloudResult<()>;
+}
+
+/// Finding out what the credentials allow, without changing anything.
+pub trait Permissions {
+    /// Proves that the cloud accepts the credentials.
+    fn sign_in(&self, deadline: Deadline) -> CloudResult<SignIn>;
+
+    /// Succeeds if `change` would be allowed. Only for use where [`SignIn::has_dry_run`].
+    fn dry_run(&self, change: Change<'_>, deadline: Deadline) -> CloudResult<()>;
+}

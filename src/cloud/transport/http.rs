@@ -1,0 +1,323 @@
+//! HTTP, with a limit on the size and time of every reply.
+
+use std::io::ErrorKind;
+use std::time::{Duration, Instant};
+
+use rustls::CertificateError::{self, Expired, ExpiredContext, NotValidYet, NotValidYetContext};
+use ureq::http::{self, HeaderMap, Response, Uri};
+use ureq::tls::TlsConfig;
+use ureq::{Agent, Body, Proxy};
+
+use super::proxy;
+use super::tls::{self, Tls};
+use crate::clock::{Deadline, Took};
+use crate::cloud::{CloudError, CloudResult, Fault};
+use crate::error::{Error, Result};
+use crate::metrics;
+
+const USER_AGENT: &str = concat!("volinit/", env!("CARGO_PKG_VERSION"));
+const BUFFER_BYTES: usize = 32 << 10;
+/// Even `--timeout 0` gets one fair try.
+const SHORTEST_ATTEMPT: Duration = Duration::from_secs(1);
+/// A shorter secret is not masked, since it would also be found in innocent text.
+const SHORTEST_SECRET: usize = 8;
+
+/// What one exchange may cost.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub bytes: u64,
+    pub time: Duration,
+}
+
+impl Limits {
+    pub const API: Self = Self {
+        bytes: 8 << 20,
+        time: Duration::from_secs(20),
+    };
+    pub const METADATA: Self = Self {
+        bytes: 256 << 10,
+        time: Duration::from_secs(2),
+    };
+}
+
+/// One request, ready to send.
+pub struct Request<'a> {
+    /// What the log and errors call this request.
+    pub action: &'a str,
+    pub method: &'a str,
+    pub url: &'a str,
+    pub headers: &'a [(&'a str, &'a str)],
+    pub body: &'a [u8],
+}
+
+/// A server's answer, of any status.
+pub struct Reply {
+    pub status: u16,
+    pub body: String,
+    pub headers: HeaderMap,
+    /// The cloud's name for this exchange, which its support asks for.
+    pub request_id: Option<String>,
+}
+
+/// What differs between the clouds' APIs at this level.
+#[derive(Clone, Copy)]
+pub struct Conventions {
+    pub request_id_headers: &'static [&'static str],
+    /// What to do about a certificate that is not trusted.
+    pub untrusted_fix: &'static str,
+}
+
+impl Reply {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+}
+
+/// A pool of connections, and the rules for using it.
+pub struct Http {
+    direct: Agent,
+    /// The agents for each scheme, where the environment names a proxy.
+    http_proxy: Option<Agent>,
+    https_proxy: Option<Agent>,
+    limits: Limits,
+    conventions: Conventions,
+}
+
+impl Http {
+    /// For a metadata service, which must never be reached through a proxy.
+    pub fn for_metadata() -> Self {
+        Self {
+            direct: agent(tls::built_in(), None),
+            http_proxy: None,
+            https_proxy: None,
+            limits: Limits::METADATA,
+            conventions: Conventions {
+                request_id_headers: &[],
+                untrusted_fix: "Check the endpoint",
+            },
+        }
+    }
+
+    pub fn for_api(tls: &Tls, conventions: Conventions) -> Result<Self> {
+        let tls = tls.load()?;
+        Ok(Self {
+            http_proxy: proxy::named_by("http_proxy")?.map(|proxy| agent(tls.clone(), Some(proxy))),
+            https_proxy: proxy::named_by("https_proxy")?
+                .map(|proxy| agent(tls.clone(), Some(proxy))),
+            direct: agent(tls, None),
+            limits: Limits::API,
+            conventions,
+        })
+    }
+
+    /// Gives each exchange up to `time`.
+    #[must_use]
+    pub fn with_time_limit(mut self, time: Duration) -> Self {
+        self.limits.time = time;
+        self
+    }
+
+    /// Any status is a reply; only a failed exchange is an error.
+    pub fn send(&self, request: &Request<'_>, deadline: Deadline) -> CloudResult<Reply> {
+        let mut builder = http::Request::builder()
+            .method(request.method)
+            .uri(request.url);
+        for (name, value) in request.headers {
+            builder = builder.header(*name, *value);
+        }
+        let outgoing = builder
+            .body(request.body)
+            .map_err(|cause| CloudError::new(Fault::Rejected, request.action, cause))?;
+        let uri = outgoing.uri().clone();
+        let agent = self.agent_for(&uri);
+        let began = Instant::now();
+        let time = deadline
+            .left(began)
+            .clamp(SHORTEST_ATTEMPT, self.limits.time);
+        let outgoing = agent
+            .configure_request(outgoing)
+            .timeout_global(Some(time))
+            .build();
+        let exchange = agent
+            .run(outgoing)
+            .and_then(|response| self.read_reply(response, request));
+        note_exchange(request.action, &exchange, Took(began.elapsed()));
+        exchange.map_err(|cause| self.explain(request.action, &uri, &cause))
+    }
+
+    fn agent_for(&self, uri: &Uri) -> &Agent {
+        let proxied = if uri.scheme_str() == Some("https") {
+            &self.https_proxy
+        } else {
+            &self.http_proxy
+        };
+        match proxied {
+            Some(agent) if !proxy::is_exempt(uri) => agent,
+            _ => &self.direct,
+        }
+    }
+
+    fn read_reply(
+        &self,
+        response: Response<Body>,
+        request: &Request<'_>,
+    ) -> Result<Reply, ureq::Error> {
+        let (head, mut body) = response.into_parts();
+        let text = String::from_utf8(body.with_config().limit(self.limits.bytes).read_to_vec()?);
+        let body = if head.status.is_success() {
+            text.map_err(|_| std::io::Error::other("the reply is not UTF-8"))?
+        } else {
+            // The status says enough if the explanation is unusable.
+            without_secrets(text.unwrap_or_default(), request)
+        };
+        let mut reply = Reply {
+            status: head.status.as_u16(),
+            body,
+            headers: head.headers,
+            request_id: None,
+        };
+        let mut id_headers = self.conventions.request_id_headers.iter();
+        reply.request_id = id_headers
+            .find_map(|name| reply.header(name))
+            .map(str::to_owned);
+        Ok(reply)
+    }
+
+    fn explain(&self, action: &str, uri: &Uri, cause: &ureq::Error) -> CloudError {
+        let host = uri
+            .authority()
+            .map(|authority| authority.as_str())
+            .unwrap_or_default();
+        match (certificate_problem(cause), cause) {
+            // Time synchronisation may still be starting.
+            (
+                Some(Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. }),
+                _,
+            ) => {
+                let what = format!("the TLS certificate of {host} is not valid at this time");
+                CloudError::new(Fault::Transient, action, what)
+                    .with_fix("Check this machine's clock")
+            }
+            (Some(problem), _) => {
+                let what = format!("the TLS certificate of {host} is not trusted: {problem}");
+                CloudError::new(Fault::Rejected, action, what)
+                    .with_fix(self.conventions.untrusted_fix)
+            }
+            (None, ureq::Error::BodyExceedsLimit(bytes)) => {
+                let what = format!(
+                    "the reply from {host} is larger than the limit of {} KiB",
+                    bytes >> 10
+                );
+                CloudError::new(Fault::Rejected, action, what)
+                    .with_fix("Check that the endpoint is the cloud's")
+            }
+            (None, ureq::Error::LargeResponseHeader(..)) => {
+                let what =
+                    format!("the reply's headers from {host} are larger than the limit of 16 KiB");
+                CloudError::new(Fault::Rejected, action, what)
+            }
+            (None, _) => CloudError::new(
+                Fault::Transient,
+                action,
+                format!("no answer from {host}: {cause}"),
+            )
+            .with_fix("Check the network, DNS, and any proxy or endpoint setting"),
+        }
+    }
+}
+
+/// Puts an exchange in the metrics and in the debug log.
+fn note_exchange(action: &str, exchange: &Result<Reply, ureq::Error>, took: Took) {
+    let has_failed = !exchange.as_ref().is_ok_and(|reply| reply.status < 400);
+    metrics::count_call(action, took.0, has_failed);
+    match exchange {
+        Ok(Reply {
+            status,
+            request_id: Some(id),
+            ..
+        }) => log::debug!("{action}: HTTP {status}, request {id} ({took})"),
+        Ok(Reply { status, .. }) => log::debug!("{action}: HTTP {status} ({took})"),
+        Err(cause) => log::debug!("{action}: {cause} ({took})"),
+    }
+}
+
+/// A refusal is logged, and may quote the request: AWS's for a bad signature includes the session token.
+fn without_secrets(mut body: String, request: &Request<'_>) -> String {
+    for (name, value) in request.headers {
+        let is_secret =
+            name.eq_ignore_ascii_case("authorization") || name.to_lowercase().ends_with("-token");
+        if is_secret && value.len() >= SHORTEST_SECRET {
+            // JSON may escape a slash.
+            body = body
+                .replace(value, "***")
+                .replace(&value.replace('/', "\\/"), "***");
+        }
+    }
+    body
+}
+
+/// Checks a URL from the user's settings, and drops its last slash.
+pub fn base_url(setting: &str, url: &str) -> Result<String> {
+    let parsed = url.trim().parse::<Uri>().ok();
+    let usable = parsed.is_some_and(|uri| {
+        matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some()
+    });
+    // Paths are appended to it, and would be lost in a query or a fragment.
+    if !usable || url.contains(['@', '?', '#']) {
+        return Err(Error::usage(format!("{setting} is not a usable URL"))
+            .fix("Write it as https://HOST[:PORT]"));
+    }
+    Ok(url.trim().trim_end_matches('/').to_owned())
+}
+
+fn agent(tls: TlsConfig, proxy: Option<Proxy>) -> Agent {
+    let config = Agent::config_builder()
+        .tls_config(tls)
+        .proxy(proxy)
+        .user_agent(USER_AGENT)
+        .http_status_as_error(false)
+        // A redirect could carry a token to another host.
+        .max_redirects(0)
+        .max_idle_connections(32)
+        .max_idle_connections_per_host(16)
+        .max_response_header_size(BUFFER_BYTES / 2)
+        .input_buffer_size(BUFFER_BYTES)
+        .output_buffer_size(BUFFER_BYTES);
+    config.build().new_agent()
+}
+
+fn certificate_problem(cause: &ureq::Error) -> Option<&CertificateError> {
+    let tls = match cause {
+        ureq::Error::Rustls(tls) => tls,
+        ureq::Error::Io(io) if io.kind() == ErrorKind::InvalidData => {
+            io.get_ref()?.downcast_ref()?
+        }
+        _ => return None,
+    };
+    match tls {
+        rustls::Error::InvalidCertificate(problem) => Some(problem),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::Exit;
+
+    #[test]
+    fn a_base_url_is_one_that_a_path_can_follow() {
+        assert_eq!(
+            base_url("url", " https://cloud.test:5000/v3/ ").unwrap(),
+            "https://cloud.test:5000/v3"
+        );
+        for url in [
+            "cloud.test",
+            "https://me:secret@cloud.test",
+            "https://cloud.test/?a",
+            "https://cloud.test/#a b",
+        ] {
+            assert_eq!(base_url("url", url).unwrap_err().exit, Exit::Usage, "{url}");
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The usual proxy variables.
+
+use ureq::Proxy;
+use ureq::http::Uri;
+
+use crate::cloud::env;
+use crate::error::{Error, Result};
+
+/// The proxy that `variable` names, in lower or upper case.
+pub fn named_by(variable: &str) -> Result<Option<Proxy>> {
+    let Some(url) = either_case(variable) else {
+        return Ok(None);
+    };
+    match Proxy::new(&url) {
+        Ok(proxy) => Ok(Some(proxy)),
+        // The value stays out of the message, since it may hold a password.
+        Err(_) => Err(
+            Error::usage(format!("{} is not a usable proxy", variable.to_uppercase()))
+                .fix("Write it as http://HOST:PORT"),
+        ),
+    }
+}
+
+/// Whether `NO_PROXY` says to reach this host directly.
+pub fn is_exempt(uri: &Uri) -> bool {
+    either_case("no_proxy").is_some_and(|list| is_listed(&list, uri))
+}
+
+fn either_case(variable: &str) -> Option<String> {
+    env(variable).or_else(|| env(&variable.to_uppercase()))
+}
+
+/// Whether the list names this host, or a domain above it.
+fn is_listed(list: &str, uri: &Uri) -> bool {
+    let mut names = vec![
+        uri.host()
+            .unwrap_or_default()
+            .trim_matches(['[', ']'])
+            .to_lowercase(),
+    ];
+    names.extend(
+        uri.authority()
+            .map(|with_port| with_port.as_str().to_lowercase()),
+    );
+    list.split([',', ' '])
+        .filter(|entry| !entry.is_empty())
+        .any(|entry| {
+            let domain = entry.trim_start_matches(['*', '.']).to_lowercase();
+            entry == "*" || names.iter().any(|name| is_within(name, &domain))
+        })
+}
+
+fn is_within(name: &str, domain: &str) -> bool {
+    name.strip_suffix(domain)
+        .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_proxy_covers_a_host_and_its_subdomains_only() {
+        let uri = "https://ec2.example.test:8443/".parse().unwrap();
+        for list in [
+            "*",
+            "a, example.test",
+            ".example.test",
+            "*.EXAMPLE.test",
+            "ec2.example.test:8443",
+        ] {
+            assert!(is_listed(list, &uri), "{list}");
+        }
+        for list in ["", ",", "ample.test", "ec2.example", "ec2.example.test:1"] {
+            assert!(!is_listed(list, &uri), "{list}");
+        }
+    }
+}

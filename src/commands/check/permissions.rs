@@ -1,0 +1,202 @@
+//! Whether the cloud would allow each change that the config can lead to.
+
+use super::access::{Access, Answer};
+use super::findings::{Findings, Status, Topic};
+use crate::acquire::search::Search;
+use crate::acquire::{Next, new_volume};
+use crate::cloud::{Change, CloudError, Fault, Volume};
+use crate::config::VolumeSpec;
+use crate::disk::FormatPolicy;
+use crate::error::Exit;
+use crate::identity::VolumeId;
+use crate::state::tags::FORMAT_TAG;
+
+/// The permissions on an existing volume. `volume` is one that the selector matches.
+pub fn check(
+    access: &Access<'_>,
+    spec: &VolumeSpec,
+    volume: Option<&Volume>,
+    findings: &mut Findings,
+) {
+    let made_up = VolumeId::new(access.cloud().profile().unused_volume_id);
+    let (id, name, subject) = match volume {
+        Some(volume) => (&volume.id, volume.id.as_str(), Subject::Real),
+        None => (&made_up, "a volume", Subject::MadeUp),
+    };
+    let instance = &access.node.id;
+    let mut trial = Trial {
+        access,
+        findings,
+        subject,
+    };
+    if !spec.selector.no_attach {
+        trial.run(
+            Change::Attach {
+                volume: id,
+                instance,
+            },
+            &format!("attach {name}"),
+            Need::Required,
+        );
+        let need = if spec.detach_on_failure {
+            Need::Required
+        } else {
+            Need::Optional("up does without that, but down needs it")
+        };
+        trial.run(
+            Change::Detach {
+                volume: id,
+                instance,
+            },
+            &format!("detach {name}"),
+            need,
+        );
+    }
+    if spec.disk.format == FormatPolicy::Tagged {
+        let change = Change::RemoveTag {
+            volume: id,
+            key: FORMAT_TAG,
+        };
+        trial.run(
+            change,
+            &format!("remove the tag {FORMAT_TAG} from {name}"),
+            Need::Required,
+        );
+    }
+    if let Some(key) = volume
+        .and_then(|volume| volume.kms_key.as_ref())
+        .or(spec.options.kms_key.as_ref())
+    {
+        findings.unchecked(
+            Topic::Permission,
+            format!("whether it may use the KMS key {key}: only an attach shows"),
+        );
+    }
+}
+
+/// `next` is what `up` would do first, if that is known.
+pub fn check_create(
+    access: &Access<'_>,
+    spec: &VolumeSpec,
+    search: &Search<'_>,
+    next: Option<&Next>,
+    findings: &mut Findings,
+) {
+    if !access.can_list() {
+        return findings.unchecked(
+            Topic::Permission,
+            "whether it may create a volume: the cloud is silent",
+        );
+    }
+    let would_create = matches!(next, Some(Next::Create(_)));
+    if would_create && !spec.selector.pool {
+        match new_volume::hidden_by_a_move(access.cloud(), &search.tags) {
+            Ok(None) => {}
+            Ok(Some(wait)) => findings.fail(Topic::Volume, wait.into_error()),
+            Err(error) => findings.fail(Topic::Volume, error),
+        }
+    }
+
+    let slot = if spec.selector.pool { Some(0) } else { None };
+    let mut request = match new_volume::request(access.cloud(), spec, search, slot) {
+        Ok(request) => request,
+        // While the volume exists, nothing has to be restored.
+        Err(error) if !would_create && error.exit == Exit::NoMatch => {
+            return findings.problem(Topic::Volume, Status::Warning, error);
+        }
+        Err(error) => return findings.fail(Topic::Volume, error),
+    };
+    request.token = format!("volinit-check-{:016x}", fastrand::u64(..));
+    let mut trial = Trial {
+        access,
+        findings,
+        subject: Subject::Real,
+    };
+    trial.run(
+        Change::Create(&request),
+        "create the volume, with its tags",
+        Need::Required,
+    );
+    if would_create {
+        let what = "whether it may mark a new volume as used, and delete one that lost a race: that takes a new volume";
+        findings.unchecked(Topic::Permission, what);
+    }
+}
+
+/// What a dry run is tried on.
+#[derive(Clone, Copy)]
+enum Subject {
+    Real,
+    /// An ID that no volume has. Only a policy without tag conditions allows a change to it.
+    MadeUp,
+}
+
+/// Whether a denial fails the check.
+#[derive(Clone, Copy)]
+enum Need {
+    Required,
+    /// It does not, for this reason.
+    Optional(&'static str),
+}
+
+/// Dry runs on one subject.
+struct Trial<'a> {
+    access: &'a Access<'a>,
+    findings: &'a mut Findings,
+    subject: Subject,
+}
+
+impl Trial<'_> {
+    fn run(&mut self, change: Change<'_>, what: &str, need: Need) {
+        if !self.access.has_dry_run {
+            return self.leave_unchecked(what, "this provider has no dry run");
+        }
+        match self
+            .access
+            .ask(|provider, deadline| provider.permissions()?.dry_run(change, deadline))
+        {
+            Answer::Yes => self.findings.ok(Topic::Permission, format!("may {what}")),
+            Answer::Failed(error) => self.judge_failure(error, change, what, need),
+            Answer::NotAsked => self.leave_unchecked(what, "the cloud is silent"),
+        }
+    }
+
+    fn judge_failure(&mut self, error: CloudError, change: Change<'_>, what: &str, need: Need) {
+        match (error.fault(), self.subject, need) {
+            (Fault::Transient | Fault::Throttled, ..)
+            | (Fault::Denied, Subject::Real, Need::Required) => {
+                self.findings.fail(Topic::Permission, error);
+            }
+            (Fault::Denied, Subject::Real, Need::Optional(why)) => self
+                .findings
+                .ok(Topic::Permission, format!("may not {what}; {why}")),
+            (Fault::Denied, Subject::MadeUp, Need::Required) => {
+                let doubt = format!(
+                    "there is no volume to try yet, and a made-up ID gets {}",
+                    error.summary()
+                );
+                let fix = "That is right under a tag condition; otherwise compare with volinit iam-policy";
+                self.findings.warn(Topic::Permission, doubt, fix);
+            }
+            (_, Subject::MadeUp, _) => {
+                self.leave_unchecked(
+                    what,
+                    &format!(
+                        "there is none to try it on, and a made-up ID gets {}",
+                        error.code()
+                    ),
+                );
+            }
+            _ if matches!(change, Change::Create(_)) => self.findings.fail(Topic::Volume, error),
+            // The cloud may look at the volume's state before it looks at the policy.
+            _ => self.leave_unchecked(what, &error.summary()),
+        }
+    }
+
+    fn leave_unchecked(&mut self, what: &str, obstacle: &str) {
+        self.findings.unchecked(
+            Topic::Permission,
+            format!("whether it may {what}: {obstacle}"),
+        );
+    }
+}

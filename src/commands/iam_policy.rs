@@ -1,0 +1,83 @@
+//! `volinit iam-policy`: what a config needs of the cloud, written as a policy by the provider that has them.
+
+use crate::acquire::kops;
+use crate::cloud::needs::{CreateNeeds, Needs, VolumeNeeds};
+use crate::cloud::{TagFilter, registry};
+use crate::config::{Globals, VolumeSpec};
+use crate::disk::FormatPolicy;
+use crate::error::{Error, Result};
+use crate::state::tags::{CREATE_TAG, FORMAT_TAG, PENDING_PREFIX, SETTLED_PREFIX, SLOT_TAG};
+
+/// Permissions that no setting of `up` implies.
+pub struct Extras<'a> {
+    pub detach: bool,
+    /// The encryption keys of volumes and snapshots that exist already.
+    pub keys: &'a [String],
+}
+
+pub fn iam_policy(globals: &Globals, specs: &[VolumeSpec], extras: &Extras<'_>) -> Result<String> {
+    let writer = match globals.provider {
+        Some(kind) => kind.write_policy,
+        None => registry::KINDS.iter().find_map(|kind| kind.write_policy),
+    };
+    let Some(write) = writer else {
+        return Err(Error::usage("only AWS has IAM policies")
+            .fix("Give --provider aws, if this config is for AWS too"));
+    };
+    let own_keys = specs
+        .iter()
+        .filter_map(|spec| spec.options.kms_key.as_ref());
+    let needs = Needs {
+        volumes: specs
+            .iter()
+            .map(|spec| volume_needs(spec, extras))
+            .collect(),
+        keys: own_keys.chain(extras.keys).cloned().collect(),
+    };
+    write(&globals.cloud, &needs)
+}
+
+fn volume_needs(spec: &VolumeSpec, extras: &Extras<'_>) -> VolumeNeeds {
+    let selector = &spec.selector;
+    // A policy cannot compare a volume's tag with an instance's, so any value passes.
+    let instance_tags: Vec<_> = selector
+        .node_tags
+        .iter()
+        .map(TagFilter::any_value)
+        .collect();
+    VolumeNeeds {
+        id: selector.id.clone(),
+        tags: [selector.tags.as_slice(), &instance_tags].concat(),
+        alternative_keys: if selector.kops { &kops::ROLE_TAGS } else { &[] },
+        instance_tags,
+        attach: !selector.no_attach,
+        detach: extras.detach || spec.detach_on_failure,
+        remove_tag: if spec.disk.format == FormatPolicy::Tagged {
+            Some(FORMAT_TAG)
+        } else {
+            None
+        },
+        create: if spec.create {
+            Some(create_needs(spec))
+        } else {
+            None
+        },
+    }
+}
+
+fn create_needs(spec: &VolumeSpec) -> CreateNeeds {
+    let mut own_keys = vec![CREATE_TAG];
+    if spec.selector.pool {
+        own_keys.push(SLOT_TAG);
+    }
+    if spec.creates_with_format_tag() {
+        own_keys.push(FORMAT_TAG);
+    }
+    CreateNeeds {
+        options: spec.options.clone(),
+        own_keys,
+        mark_key: CREATE_TAG,
+        unused_prefix: PENDING_PREFIX,
+        used_prefix: SETTLED_PREFIX,
+    }
+}

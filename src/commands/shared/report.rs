@@ -1,0 +1,246 @@
+//! What a command found or did for one volume, for people and for scripts.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use serde_json::{Value, json};
+
+use crate::acquire::kops::{KopsNode, Membership};
+use crate::acquire::{Attached, Located, Origin};
+use crate::clock::Timings;
+use crate::cloud::Volume;
+use crate::config::VolumeSpec;
+use crate::disk::{self, Device, FileSystem, VolumeHistory};
+use crate::error::{Error, Exit, Result};
+use crate::logging;
+use crate::text::printable;
+
+/// How a command ended. `Ok(Some(_))` is a failure that is in the log already.
+pub type Outcome = Result<Option<Exit>>;
+
+/// One volume's result. It is only ever written to: no decision about a volume is read from it.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub name: Option<String>,
+    pub volume: Option<Volume>,
+    pub device: Option<PathBuf>,
+    pub fs: Option<String>,
+    /// Where it is mounted, or in a dry run would be.
+    pub mount: Option<PathBuf>,
+    pub formatted: bool,
+    /// Whether this comes from the record, because the cloud did not answer.
+    pub offline: bool,
+    pub kops: Option<KopsNode>,
+    /// In a dry run, what a real one would do.
+    pub planned: Vec<&'static str>,
+    pub timings: Timings,
+    pub env_file: Option<PathBuf>,
+    pub optional: bool,
+    pub error: Option<Error>,
+}
+
+/// Which command a report is printed for. That decides its fields.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    Up,
+    DryRun,
+    Other,
+}
+
+impl Report {
+    /// Starts the clock of the first step.
+    pub fn new(spec: &VolumeSpec) -> Self {
+        Self {
+            name: spec.name.clone(),
+            volume: None,
+            device: None,
+            fs: None,
+            mount: None,
+            formatted: false,
+            offline: false,
+            kops: None,
+            planned: Vec::new(),
+            timings: Timings::start(Instant::now()),
+            env_file: spec.env_file.clone(),
+            optional: spec.optional,
+            error: None,
+        }
+    }
+
+    pub fn of(spec: &VolumeSpec, located: &Located) -> Self {
+        Self {
+            volume: located.volume.clone(),
+            device: located
+                .device
+                .as_ref()
+                .map(|device| device.path().to_owned()),
+            offline: located.origin == Origin::FromRecord,
+            kops: located.kops.clone(),
+            ..Self::new(spec).for_etcd_cluster(located.key.etcd_cluster.as_deref())
+        }
+    }
+
+    /// A copy for one of the volumes that a kops selector stands for.
+    #[must_use]
+    pub fn for_etcd_cluster(&self, etcd_cluster: Option<&str>) -> Self {
+        let name = match (&self.name, etcd_cluster) {
+            (name, None | Some("")) => name.clone(),
+            (None, Some(cluster)) => Some(cluster.to_owned()),
+            (Some(name), Some(cluster)) => Some(format!("{name}-{cluster}")),
+        };
+        Self {
+            name,
+            ..self.clone()
+        }
+    }
+
+    /// Runs `work` with the volume's name on each line of the log, and logs and keeps its failure.
+    #[must_use]
+    pub fn completed_by(mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Self {
+        if let Some(name) = &self.name {
+            logging::set_subject(name);
+        }
+        match work(&mut self) {
+            Ok(()) => self,
+            Err(error) => self.failed(error),
+        }
+    }
+
+    #[must_use]
+    pub fn failed(self, error: Error) -> Self {
+        log::error!("{error}");
+        Self {
+            error: Some(error),
+            ..self
+        }
+    }
+
+    pub fn note_attached(&mut self, attached: &Attached) {
+        self.volume = Some(attached.volume.clone());
+        self.device = Some(attached.device.path().to_owned());
+        self.offline = attached.history == VolumeHistory::FromRecord;
+        self.kops.clone_from(&attached.kops);
+    }
+
+    pub fn note_file_system(&mut self, file_system: &FileSystem) {
+        self.fs = Some(file_system.kind.to_string());
+        self.formatted = file_system.is_new;
+    }
+
+    /// Takes the mount point and the file system from the device's first mount, if it has one.
+    pub fn note_first_mount(&mut self, device: &Device) -> Result<()> {
+        if let Some(mount) = disk::mounts_of(device)?.into_iter().next() {
+            self.mount = Some(mount.target);
+            self.fs = Some(mount.fs);
+        }
+        Ok(())
+    }
+
+    pub fn exit(&self) -> Option<Exit> {
+        self.error.as_ref().map(|error| error.exit)
+    }
+
+    /// What a kops volume's tags say of it.
+    pub fn membership(&self) -> Option<Membership> {
+        self.kops.as_ref()?;
+        Membership::parse(&self.volume.as_ref()?.tags).ok()
+    }
+
+    pub fn to_json(&self, shape: Shape) -> Value {
+        let mut object = volume_json(self.volume.as_ref());
+        object["name"] = json!(self.name);
+        object["device"] = json!(self.device.as_ref().map(|path| path.to_string_lossy()));
+        object["fs"] = json!(self.fs);
+        object["mount"] = json!(self.mount.as_ref().map(|path| path.to_string_lossy()));
+        object["offline"] = json!(self.offline);
+        object["error"] = match &self.error {
+            Some(error) => json!({"exit": error.exit as u8, "message": error.to_string()}),
+            None => Value::Null,
+        };
+        if let Some(node) = &self.kops
+            && let Some(membership) = self.membership()
+        {
+            object["kops"] = kops_json(node, &membership);
+        }
+        if shape != Shape::Other {
+            object["formatted"] = json!(self.formatted);
+            object["timings_ms"] = self
+                .timings
+                .steps
+                .iter()
+                .map(|(step, took)| (*step, took.as_micros() as f64 / 1e3))
+                .collect();
+        }
+        if shape == Shape::DryRun {
+            object["planned"] = json!(self.planned);
+        }
+        object
+    }
+
+    pub fn to_line(&self, shape: Shape) -> String {
+        let mut line = self.whereabouts();
+        if shape == Shape::DryRun && !self.planned.is_empty() {
+            line += &format!("; would {}", self.planned.join(", "));
+        } else if let Some(mount) = &self.mount {
+            line += &format!(
+                ", mounted at {} ({})",
+                mount.display(),
+                self.fs.as_deref().unwrap_or("?")
+            );
+        } else if self.device.is_some() {
+            line += ", not mounted";
+        }
+        match &self.name {
+            Some(name) => printable(&format!("{name}: {line}")),
+            None => printable(&line),
+        }
+    }
+
+    fn whereabouts(&self) -> String {
+        let Some(volume) = &self.volume else {
+            return "no volume".into();
+        };
+        match (&self.device, volume.holders().as_slice()) {
+            (Some(device), _) => format!("{} is attached as {}", volume.id, device.display()),
+            (None, []) => format!("{} is {}", volume.id, volume.status),
+            (None, holders) => format!("{} is held by {}", volume.id, holders.join(", ")),
+        }
+    }
+}
+
+/// The report whose failure gives the run its exit code.
+pub fn first_failed<'r>(reports: impl IntoIterator<Item = &'r Report>) -> Option<&'r Report> {
+    // A volume that only waited for another fails with the general code, which says least.
+    let failed = reports.into_iter().filter(|report| report.error.is_some());
+    failed.min_by_key(|report| report.exit() == Some(Exit::Other))
+}
+
+/// The run's exit code, if any volume failed.
+pub fn first_failure(reports: &[Report]) -> Option<Exit> {
+    first_failed(reports)?.exit()
+}
+
+/// The fields that every command's JSON has for a volume. They are null or empty if there is none.
+pub fn volume_json(volume: Option<&Volume>) -> Value {
+    json!({
+        "id": volume.map(|volume| &volume.id),
+        "zone": volume.map(|volume| &volume.zone).filter(|zone| !zone.is_empty()),
+        "size_gib": volume.map(|volume| volume.size_gib),
+        "state": volume.map(|volume| &volume.status),
+        "tags": volume.map(|volume| volume.tags.clone()).unwrap_or_default(),
+        "attached_to": volume.map(Volume::holders).unwrap_or_default(),
+    })
+}
+
+fn kops_json(node: &KopsNode, membership: &Membership) -> Value {
+    let etcd = membership
+        .etcd
+        .iter()
+        .map(|etcd| json!({"cluster": etcd.cluster, "member": etcd.member, "peers": etcd.peers}));
+    json!({
+        "cluster": node.cluster,
+        "private_ip": node.private_ip,
+        "master_id": membership.master_id,
+        "etcd": Value::from_iter(etcd),
+    })
+}

@@ -1,0 +1,75 @@
+//! `volinit status`: is each volume attached and mounted as configured?
+
+use super::shared::machine::{QUESTION_TIME, require_root};
+use super::shared::report::Report;
+use super::shared::side_by_side;
+use crate::acquire::{self, Located, Next, kops};
+use crate::config::VolumeSpec;
+use crate::context::Context;
+use crate::disk;
+use crate::error::{Error, Exit, Result};
+
+/// Whatever is amiss gives the general exit code. Only a question that could not be asked has its own.
+pub fn status(context: &Context, specs: &[VolumeSpec]) -> Result<Vec<Report>> {
+    require_root()?;
+    Ok(side_by_side::for_each_spec(specs, &|spec, _| {
+        let cloud = context.cloud().within(QUESTION_TIME);
+        let all = acquire::locate(context, cloud, spec).map_err(|error| match error.exit {
+            Exit::Cloud | Exit::Usage => error,
+            _ => error.with_exit(Exit::Other),
+        })?;
+        let mut reports = Vec::new();
+        for located in &all {
+            reports.push(
+                Report::of(spec, located)
+                    .completed_by(|report| inspect(context, spec, located, report)),
+            );
+        }
+        Ok(reports)
+    }))
+}
+
+fn inspect(
+    context: &Context,
+    spec: &VolumeSpec,
+    located: &Located,
+    report: &mut Report,
+) -> Result<()> {
+    let id = located
+        .volume
+        .as_ref()
+        .map(|volume| volume.id.as_str())
+        .unwrap_or_default();
+    let Some(device) = &located.device else {
+        return Err(match &located.next {
+            Next::Wait(error) => error.clone().with_exit(Exit::Other),
+            Next::Create(_) => amiss(format!("no volume matches {} yet", spec.selector)),
+            Next::Attach => amiss(format!("{id} is not attached")),
+            Next::Use => amiss(format!(
+                "the cloud has {id} on this instance, but the kernel shows no device"
+            )),
+        });
+    };
+
+    let plan = kops::plan_for(spec, located.volume.as_ref(), context.site());
+    report.note_first_mount(device)?;
+    if report.fs.is_none()
+        && let Ok(Some(on_disk)) = disk::peek(device, &plan)
+    {
+        report.fs = Some(on_disk.kind.to_string());
+    }
+    if let Some(mount) = &plan.mount {
+        if !disk::is_mounted_as_planned(device, &plan, context.site())? {
+            return Err(amiss(format!(
+                "{id} is not mounted at {} as configured",
+                mount.display()
+            )));
+        }
+        report.mount = Some(mount.clone());
+    }
+    Ok(())
+}
+
+fn amiss(what: String) -> Error {
+    Error::new(Exit::Other, what).fix("Run volinit up")
+}

@@ -1,0 +1,210 @@
+//! `volume create`: the tags name the volume, so however often it runs, there is one.
+
+use serde_json::json;
+
+use super::shared::details::details;
+use super::shared::lookup::{existing, live};
+use super::shared::zone;
+use crate::acquire::create::{CreateAttempt, Creation};
+use crate::acquire::duplicates;
+use crate::acquire::refusals::with_failure_reason;
+use crate::acquire::search::{Matches, Search};
+use crate::cloud::{Cloud, LATEST, Tags, Volume, VolumeOptions, VolumeState};
+use crate::commands::shared::view::Shown;
+use crate::config::VolumeSpec;
+use crate::error::{Error, Exit, Result};
+use crate::wait::{Polling, Wait};
+
+const ANOTHER_TAG: &str = "For another volume, add a --tag that tells it apart";
+const MAX_LISTED: usize = 10;
+
+pub fn create(cloud: Cloud<'_>, spec: &VolumeSpec, zone_flag: Option<&str>) -> Result<Shown> {
+    cloud.check_options(&spec.options)?;
+    cloud.profile().tag_limits.check(&spec.selector.tags)?;
+    let zone = choose_zone(cloud, spec, zone_flag)?;
+    let leaves_zone_to_cloud = zone_flag.is_none() && cloud.profile().ignores_zones;
+    let mut search = Search::in_zone(
+        &spec.selector,
+        if leaves_zone_to_cloud {
+            None
+        } else {
+            Some(zone)
+        },
+    );
+
+    let mut creation = Creation::default();
+    let (mut volume, matches) = find_or_create(cloud, spec, &mut search, &mut creation)?;
+    let is_created = creation.volume_id() == Some(&volume.id);
+    if !is_created {
+        let required_zone = if zone_flag == Some(zone::AUTO) {
+            None
+        } else {
+            search.zone()
+        };
+        accept(cloud, &volume, &spec.options, required_zone)?;
+    }
+    duplicates::settle(cloud, spec, &search, &mut volume, &matches);
+
+    let mut json = details(cloud, &volume);
+    json["created"] = json!(is_created);
+    Ok(Shown {
+        json,
+        text: volume.id.to_string(),
+    })
+}
+
+fn choose_zone(cloud: Cloud<'_>, spec: &VolumeSpec, zone_flag: Option<&str>) -> Result<String> {
+    if matches!(zone_flag, None | Some(zone::AUTO))
+        && let Some(source) = &spec.options.from_volume
+    {
+        return Ok(existing(cloud, source)?.zone);
+    }
+    let tags: Tags = spec
+        .selector
+        .tags
+        .iter()
+        .map(|tag| (tag.key.clone(), tag.value.clone().unwrap_or_default()))
+        .collect();
+    zone::choose(cloud, zone_flag, &tags)
+}
+
+/// Waits until exactly one volume matches and is ready. Returns it, and the search that showed it.
+fn find_or_create(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+    search: &mut Search<'_>,
+    creation: &mut Creation,
+) -> Result<(Volume, Matches)> {
+    let mut waiter = cloud.waiter(Polling::Command);
+    loop {
+        let matches = creation.search_again(cloud, search)?;
+        if let Some(wait) = creation.awaited(&matches) {
+            waiter.wait(wait)?;
+            continue;
+        }
+        let wait = match matches.volumes.as_slice() {
+            [] => match creation.attempt(cloud, spec, search, None)? {
+                CreateAttempt::Created => continue,
+                // Nothing but a person ends a move that was left unfinished.
+                CreateAttempt::Wait(wait) if wait.exit == Exit::NoMatch => {
+                    return Err(wait.into_error().with_exit(Exit::Refused));
+                }
+                CreateAttempt::Wait(wait) => wait,
+            },
+            [volume] if volume.state == VolumeState::Creating => Wait::new(
+                Exit::Cloud,
+                format!("{} is being created", volume.id),
+                "Run it again to wait on",
+            ),
+            // A search by tag can still show a volume that has been deleted.
+            [volume] if live(cloud, &volume.id)?.is_none() => Wait::new(
+                Exit::Cloud,
+                format!("{} is listed, but not found", volume.id),
+                "Run it again",
+            ),
+            [volume] => return Ok((volume.clone(), matches)),
+            several => return Err(ambiguous(several)),
+        };
+        waiter.wait(wait)?;
+    }
+}
+
+fn ambiguous(volumes: &[Volume]) -> Error {
+    let ids: Vec<_> = volumes
+        .iter()
+        .take(MAX_LISTED)
+        .map(|volume| volume.id.as_str())
+        .collect();
+    Error::new(
+        Exit::Ambiguous,
+        format!(
+            "{} volumes have these tags already: {}",
+            volumes.len(),
+            ids.join(", ")
+        ),
+    )
+    .fix(ANOTHER_TAG)
+}
+
+/// A volume that was there already is the answer only if it is what was asked for.
+fn accept(
+    cloud: Cloud<'_>,
+    volume: &Volume,
+    options: &VolumeOptions,
+    zone: Option<&str>,
+) -> Result<()> {
+    let Volume {
+        id,
+        status,
+        size_gib,
+        ..
+    } = volume;
+    if volume.state == VolumeState::Failed {
+        let error = Error::new(
+            Exit::Cloud,
+            format!("{id} has these tags, and is in the state {status}"),
+        );
+        return Err(with_failure_reason(
+            cloud,
+            volume,
+            error.fix("Delete it before trying again"),
+        ));
+    }
+    if let Some(difference) = difference(volume, options, zone) {
+        let what = format!("{id} has these tags already, but {difference}");
+        return Err(Error::new(Exit::Refused, what)
+            .fix(format!("Resize, move or delete it. {ANOTHER_TAG}")));
+    }
+    log::info!(
+        "{id} has these tags already: {size_gib} GiB in {}, {status}",
+        volume.zone
+    );
+    Ok(())
+}
+
+fn difference(volume: &Volume, wanted: &VolumeOptions, zone: Option<&str>) -> Option<String> {
+    if zone.is_some_and(|zone| zone != volume.zone) {
+        return Some(format!("it is in {}", volume.zone));
+    }
+    if is_less(Some(volume.size_gib), wanted.size_gib) {
+        return Some(format!("it has only {} GiB", volume.size_gib));
+    }
+    if let (Some(has), Some(wanted)) = (&volume.volume_type, &wanted.volume_type)
+        && has != wanted
+    {
+        return Some(format!("its type is {has}"));
+    }
+    if is_less(volume.iops, wanted.iops) {
+        return Some("it has fewer IOPS".into());
+    }
+    if is_less(volume.throughput, wanted.throughput) {
+        return Some("it has less throughput".into());
+    }
+    // A cloud that has no types has no encryption either, and accepts both settings.
+    if volume.volume_type.is_some()
+        && !volume.encrypted
+        && (wanted.encrypted || wanted.kms_key.is_some())
+    {
+        return Some("it is not encrypted".into());
+    }
+    // An alias cannot be compared with the key's ARN.
+    if let (Some(has), Some(wanted)) = (&volume.kms_key, &wanted.kms_key)
+        && !wanted.contains("alias/")
+        && !has.ends_with(wanted)
+    {
+        return Some("it has another KMS key".into());
+    }
+    if let Some(wanted) = wanted.source()
+        && !volume
+            .source
+            .as_deref()
+            .is_some_and(|has| wanted == LATEST || has == wanted)
+    {
+        return Some("it was not made from that source".into());
+    }
+    None
+}
+
+fn is_less(has: Option<u64>, wanted: Option<u64>) -> bool {
+    matches!((has, wanted), (Some(has), Some(wanted)) if has < wanted)
+}

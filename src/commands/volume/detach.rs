@@ -1,0 +1,95 @@
+//! `volume detach`, from this instance or another.
+
+use super::shared::details::details;
+use super::shared::instances::resolve_one;
+use super::shared::lookup::{existing, local_device};
+use crate::acquire::refusals::condition;
+use crate::acquire::{detach_and_wait, host};
+use crate::cloud::{Cloud, DetachMode, DevicePath, Volume, registry};
+use crate::commands::shared::machine::this_node;
+use crate::commands::shared::view::Shown;
+use crate::context::Context;
+use crate::disk::{self, Device};
+use crate::error::{Error, Exit, Result};
+use crate::files::Lock;
+use crate::identity::VolumeId;
+
+pub fn detach(
+    context: &Context,
+    id: &VolumeId,
+    instance_flag: Option<&str>,
+    mode: DetachMode,
+) -> Result<Shown> {
+    let cloud = context.cloud();
+    let mut volume = existing(cloud, id)?;
+    let has_holder = !volume.holders().is_empty();
+    match resolve_one(cloud, &volume, instance_flag)? {
+        // A description that shows no holder may be old, so the cloud is asked even then.
+        Some(instance) if !has_holder || volume.attachment_to(&instance).is_some() => {
+            refuse_root_disk(cloud, &volume, &instance)?;
+            let _lock = refuse_use_here(context, &volume, &instance, instance_flag)?;
+            if let Some(detached) = detach_and_wait(cloud, id, &instance, mode)? {
+                volume = detached;
+            }
+            context.records.forget(&instance, id);
+        }
+        _ if has_holder => {
+            log::warn!(
+                "{}, not to {}; nothing is detached",
+                condition(&volume),
+                instance_flag.unwrap_or("this instance")
+            );
+        }
+        _ => {}
+    }
+    Ok(Shown {
+        json: details(cloud, &volume),
+        text: condition(&volume),
+    })
+}
+
+fn refuse_root_disk(cloud: Cloud<'_>, volume: &Volume, instance: &str) -> Result<()> {
+    if cloud.is_root_disk(volume)? {
+        let what = format!("{} is the root disk of {instance}", volume.id);
+        return Err(Error::new(Exit::Refused, what).fix("Give the ID of a data volume"));
+    }
+    Ok(())
+}
+
+/// If the volume's device is here, returns the lock that keeps other runs from mounting it.
+fn refuse_use_here(
+    context: &Context,
+    volume: &Volume,
+    instance: &str,
+    instance_flag: Option<&str>,
+) -> Result<Option<Lock>> {
+    let cloud = context.cloud();
+    if let Some(device) = local_device(cloud, volume)? {
+        let lock = context.lock(volume.id.as_str())?;
+        refuse_in_use(&device)?;
+        return Ok(lock);
+    }
+    let has_device_name = host::locator(cloud, volume, instance, DevicePath::Trusted)
+        .name()
+        .is_some();
+    if has_device_name && (instance_flag.is_none() || is_this_machine(cloud, instance)) {
+        host::refuse_if_mounted_by_name(cloud, volume, instance)?;
+    }
+    Ok(None)
+}
+
+fn is_this_machine(cloud: Cloud<'_>, instance: &str) -> bool {
+    registry::is_in_a_cloud()
+        && this_node(cloud, "--instance").is_ok_and(|node| node.id == instance)
+}
+
+fn refuse_in_use(device: &Device) -> Result<()> {
+    if let Some(mount) = disk::mounts_of(device)?.first() {
+        let id = device.volume_id();
+        let what = format!("{id} is mounted here, on {}", mount.target.display());
+        return Err(Error::new(Exit::Unavailable, what).fix(format!(
+            "Run volinit down --id {id}, which unmounts it first"
+        )));
+    }
+    disk::wait_until_free(device)
+}

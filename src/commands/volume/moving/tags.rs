@@ -1,0 +1,201 @@
+//! Taking a volume's tags away and putting them back, within the cloud's limits.
+
+use crate::cloud::{Cloud, DESCRIPTION_LAG, TagLimits, Tags, Volume};
+use crate::commands::volume::shared::lookup::existing;
+use crate::commands::volume::shared::tags::is_reserved;
+use crate::error::{Error, Exit, Result};
+use crate::identity::VolumeId;
+use crate::state::tags::{
+    self as stored, ASIDE_PREFIX, CREATE_TAG, FORMAT_TAG, PENDING_PREFIX, RUN_TAG, SETTLED_PREFIX,
+    SLOT_TAG, STAGE_TAG,
+};
+use crate::wait::{Polling, Wait};
+
+/// The stage, the run, and one tag that is under both of its keys.
+const OWN_TAGS: usize = 3;
+
+fn can_go_aside(key: &str) -> bool {
+    !is_reserved(key) && !key.starts_with(ASIDE_PREFIX) && key != STAGE_TAG && key != RUN_TAG
+}
+
+/// The tags that a move sets aside, wherever they are now.
+fn movable(tags: &Tags) -> Tags {
+    let mut tags = stored::put_back(tags);
+    tags.retain(|key, _| can_go_aside(key));
+    tags
+}
+
+/// What the copy is given.
+pub fn carried(source: &Tags) -> Tags {
+    let mut tags = movable(source);
+    // A copy is never formatted, and a place in a pool belongs to one zone.
+    tags.remove(FORMAT_TAG);
+    if tags.remove(SLOT_TAG).is_some() {
+        tags.remove(CREATE_TAG);
+    }
+    // A volume that is still "pending" may be taken for an unused duplicate.
+    if let Some(mark) = tags.get_mut(CREATE_TAG) {
+        *mark = mark.replacen(PENDING_PREFIX, SETTLED_PREFIX, 1);
+    }
+    tags
+}
+
+pub fn check_fit(volume: &Volume, limits: TagLimits) -> Result<()> {
+    let id = &volume.id;
+    let tags = movable(&volume.tags);
+    let longest = limits.key_chars - ASIDE_PREFIX.len();
+    if let Some(key) = tags.keys().find(|key| key.chars().count() > longest) {
+        let what = format!(
+            "the tag {key} of {id} cannot be set aside: its key has more than {longest} characters"
+        );
+        return Err(Error::usage(what).fix("Shorten or remove it for the move"));
+    }
+    let most = limits.count - OWN_TAGS;
+    if tags.len() > most {
+        return Err(Error::usage(format!(
+            "{id} has {} tags, and a move takes {most}",
+            tags.len()
+        ))
+        .fix("Remove some for the move"));
+    }
+    Ok(())
+}
+
+/// Writes tags, and returns the first description that shows the one under `key`. Whatever happened before the
+/// write is in that description too, however far descriptions lag.
+pub fn write_and_see(cloud: Cloud<'_>, id: &VolumeId, tags: &Tags, key: &str) -> Result<Volume> {
+    cloud.set_tags(id, tags)?;
+    see(cloud, id, &|seen| seen.get(key) == tags.get(key))
+}
+
+/// The source, once descriptions no longer offer it to nodes.
+pub fn seen_aside(cloud: Cloud<'_>, id: &VolumeId, tags: &Tags) -> Result<Volume> {
+    see(cloud, id, &|seen| {
+        movable(tags).keys().all(|key| !seen.contains_key(key))
+    })
+}
+
+pub fn see(cloud: Cloud<'_>, id: &VolumeId, is_current: &dyn Fn(&Tags) -> bool) -> Result<Volume> {
+    let mut waiter = cloud.waiter(Polling::Command);
+    loop {
+        let volume = existing(cloud, id)?;
+        if is_current(&volume.tags) {
+            return Ok(volume);
+        }
+        let reason = format!("the cloud does not show the new tags of {id} yet");
+        let wait = Wait::new(
+            Exit::Unavailable,
+            reason,
+            "Run it again, unless something else is changing its tags",
+        );
+        if waiter.elapsed() > DESCRIPTION_LAG * 3 {
+            return Err(wait.into_error());
+        }
+        waiter.wait(wait)?;
+    }
+}
+
+pub fn set_aside(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
+    let mut renames = Vec::new();
+    for (key, value) in &volume.tags {
+        if can_go_aside(key) {
+            renames.push(Rename {
+                old: key,
+                new: format!("{ASIDE_PREFIX}{key}"),
+                value,
+            });
+        }
+    }
+    rename(cloud, volume, renames)
+}
+
+pub fn put_back(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
+    let mut renames = Vec::new();
+    for (key, value) in &volume.tags {
+        if let Some(plain) = key.strip_prefix(ASIDE_PREFIX) {
+            // A tag that is in both places keeps the value in place.
+            renames.push(Rename {
+                old: key,
+                new: plain.to_owned(),
+                value: volume.tags.get(plain).unwrap_or(value),
+            });
+        }
+    }
+    rename(cloud, volume, renames)
+}
+
+/// One tag on its way to another key.
+struct Rename<'a> {
+    old: &'a String,
+    new: String,
+    value: &'a String,
+}
+
+/// Each tag is written under its new key before the old one goes, as many at a time as there is room for.
+fn rename(cloud: Cloud<'_>, volume: &Volume, mut left: Vec<Rename<'_>>) -> Result<()> {
+    let id = &volume.id;
+    let in_use = volume.tags.keys().filter(|key| !is_reserved(key)).count();
+    let mut room = cloud.profile().tag_limits.count.saturating_sub(in_use);
+    while !left.is_empty() {
+        let mut batch = Vec::new();
+        let mut added = 0;
+        for rename in std::mem::take(&mut left) {
+            // After a kill, both keys may be there already, and then the write takes no room.
+            if volume.tags.contains_key(&rename.new) {
+                batch.push(rename);
+            } else if added < room {
+                added += 1;
+                batch.push(rename);
+            } else {
+                left.push(rename);
+            }
+        }
+        if batch.is_empty() {
+            return Err(
+                Error::new(Exit::Cloud, format!("{id} has no room for another tag"))
+                    .fix("Remove one"),
+            );
+        }
+        let written: Tags = batch
+            .iter()
+            .map(|rename| (rename.new.clone(), rename.value.clone()))
+            .collect();
+        let removed: Vec<_> = batch.iter().map(|rename| rename.old.clone()).collect();
+        cloud.set_tags(id, &written)?;
+        cloud.remove_tags(id, &removed)?;
+        room += batch.len() - added;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tags(pairs: &[(&str, &str)]) -> Tags {
+        pairs
+            .iter()
+            .map(|(key, value)| ((*key).into(), (*value).into()))
+            .collect()
+    }
+
+    #[test]
+    fn a_copy_gets_the_tags_that_are_still_true_of_it() {
+        let source = [
+            ("volinit:aside:a", "1"),
+            ("b", "2"),
+            ("aws:c", ""),
+            (STAGE_TAG, ""),
+            (FORMAT_TAG, "allowed"),
+        ];
+        assert_eq!(carried(&tags(&source)), tags(&[("a", "1"), ("b", "2")]));
+        assert_eq!(
+            carried(&tags(&[(CREATE_TAG, "pending:x")])),
+            tags(&[(CREATE_TAG, "settled:x")])
+        );
+        assert_eq!(
+            carried(&tags(&[(CREATE_TAG, "settled:x"), (SLOT_TAG, "0")])),
+            Tags::new()
+        );
+    }
+}

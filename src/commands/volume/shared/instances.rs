@@ -1,0 +1,71 @@
+//! What `--instance` means.
+
+use crate::cloud::{Cloud, InstanceQuery, Volume};
+use crate::commands::shared::machine::this_node;
+use crate::error::{Error, Exit, Result};
+
+/// An instance as the user named it, and the instances that have this ID or node name.
+pub struct NamedInstance {
+    pub name: String,
+    ids: Vec<String>,
+}
+
+impl NamedInstance {
+    pub fn holds(&self, volume: &Volume) -> bool {
+        self.ids.iter().any(|id| volume.attachment_to(id).is_some())
+    }
+}
+
+pub fn resolve(cloud: Cloud<'_>, names: &[String]) -> Result<Vec<NamedInstance>> {
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let found = cloud.call(|provider, deadline| {
+        provider
+            .account()?
+            .instances(InstanceQuery::Named(names), deadline)
+    })?;
+    let mut all = Vec::new();
+    for name in names {
+        let matching = found.iter().filter(|instance| instance.answers_to(name));
+        let mut ids: Vec<_> = matching.map(|instance| instance.id.clone()).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        if ids.is_empty() {
+            log::warn!("there is no instance {name}");
+        }
+        all.push(NamedInstance {
+            name: name.clone(),
+            ids,
+        });
+    }
+    Ok(all)
+}
+
+/// The ID of the one instance that `name` means, if there is such an instance. The default is this one.
+pub fn resolve_one(
+    cloud: Cloud<'_>,
+    volume: &Volume,
+    name: Option<&str>,
+) -> Result<Option<String>> {
+    let Some(name) = name else {
+        return Ok(Some(this_node(cloud, "--instance")?.id));
+    };
+    // An attachment can outlast its instance.
+    if volume.attachment_to(name).is_some() {
+        return Ok(Some(name.into()));
+    }
+    let mut ids: Vec<_> = resolve(cloud, &[name.into()])?
+        .into_iter()
+        .flat_map(|named| named.ids)
+        .collect();
+    if ids.len() > 1 {
+        let what = format!(
+            "{} instances are named {name}: {}",
+            ids.len(),
+            ids.join(", ")
+        );
+        return Err(Error::new(Exit::Ambiguous, what).fix("Give --instance one of these IDs"));
+    }
+    Ok(ids.pop())
+}

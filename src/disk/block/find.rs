@@ -1,0 +1,277 @@
+//! Finds the block device that is a volume. Kernel names change between boots, so they are the last resort.
+
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::device::{Device, Formatting, number_at};
+use super::ioctl;
+use super::sysfs::{self, Block};
+use crate::error::{Error, Exit, Result};
+use crate::identity::{Clue, DiskLabels, Locator};
+
+pub(super) const BY_ID: &str = "/dev/disk/by-id";
+/// udev puts these directly before a world-wide name, with no separator.
+const WWN_PREFIXES: [&str; 2] = ["wwn-0x", "scsi-3"];
+
+/// What one pass over the disks showed of a volume.
+pub(super) enum Lookup {
+    Found(Device),
+    /// The kernel lists it, but it cannot be opened or has no size yet.
+    Arriving,
+    Absent,
+}
+
+/// The volume's device, if it is here now.
+pub fn find(locator: &Locator) -> Result<Option<Device>> {
+    match look_up(locator)? {
+        Lookup::Found(device) => Ok(Some(device)),
+        Lookup::Arriving | Lookup::Absent => Ok(None),
+    }
+}
+
+/// The first of these volumes that a serial or a link names, from one pass over the disks. [`find`] can confirm it.
+pub fn first_present(locators: &[Locator]) -> Option<&Locator> {
+    let mut texts = Vec::new();
+    for disk in Block::disks() {
+        texts.extend(ids_of(&disk));
+    }
+    for link in sysfs::entries(Path::new(BY_ID)) {
+        if disk_without_serial(&link).is_some() {
+            texts.push(link_name(&link));
+        }
+    }
+    locators
+        .iter()
+        .find(|locator| texts.iter().any(|text| carries(text, locator.serials())))
+}
+
+pub(super) fn look_up(locator: &Locator) -> Result<Lookup> {
+    let (blocks, formatting) = candidates(locator);
+    let mut found: Option<Device> = None;
+    let mut is_arriving = false;
+    for block in blocks {
+        let Some(device) = try_open(block, locator, formatting)? else {
+            is_arriving = true;
+            continue;
+        };
+        // The name may have passed to another disk before it was opened, so it is checked again.
+        if !is_located_by(&device, locator) {
+            continue;
+        }
+        if device.size_bytes()? == 0 {
+            is_arriving = true;
+            continue;
+        }
+        if let Some(first) = &found {
+            let what = format!(
+                "both {} and {} claim to be {}",
+                first.path().display(),
+                device.path().display(),
+                locator.volume
+            );
+            return Err(Error::new(Exit::Refused, what)
+                .fix("volinit will not guess; detach the one that is not"));
+        }
+        found = Some(device);
+    }
+    match found {
+        Some(device) => Ok(Lookup::Found(device)),
+        None if is_arriving => Ok(Lookup::Arriving),
+        None => Ok(Lookup::Absent),
+    }
+}
+
+/// The disks that fit the strongest clue: the kernel's own, then udev's link, then the cloud's name.
+fn candidates(locator: &Locator) -> (Vec<Block>, Formatting) {
+    let mut blocks: Vec<Block> = Block::disks()
+        .filter(|block| kernel_shows(block, locator))
+        .collect();
+    if blocks.is_empty() {
+        blocks = linked_disks(locator);
+    }
+    if blocks.is_empty()
+        && let Some(name) = locator.name()
+    {
+        let formatting = if name.is_certain {
+            Formatting::Allowed
+        } else {
+            Formatting::Forbidden
+        };
+        return (Vec::from_iter(named_disk(locator)), formatting);
+    }
+    (blocks, Formatting::Allowed)
+}
+
+/// `None` if the device is not ready yet.
+fn try_open(block: Block, locator: &Locator, formatting: Formatting) -> Result<Option<Device>> {
+    let node = block.node();
+    match Device::open(block, Some(&locator.volume), formatting) {
+        Ok(device) => Ok(Some(device)),
+        Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
+            let what = format!(
+                "cannot open {} for {}: {cause}",
+                node.display(),
+                locator.volume
+            );
+            Err(Error::new(Exit::Other, what)
+                .fix("Run volinit as root, with access to the host's devices"))
+        }
+        Err(cause) => {
+            log::debug!("{} is not ready: {cause}", node.display());
+            Ok(None)
+        }
+    }
+}
+
+/// Whether an open device is the locator's volume.
+pub fn is_located_by(device: &Device, locator: &Locator) -> bool {
+    // Two mount namespaces can have different files at one path, so the inode decides.
+    if let Clue::BackingFile(image) = &locator.clue {
+        return image
+            .metadata()
+            .is_ok_and(|image| ioctl::loop_backing(device) == Ok((image.dev(), image.ino())));
+    }
+    let block = device.block();
+    kernel_shows(block, locator)
+        || linked_disks(locator).contains(block)
+        || named_disk(locator).as_ref() == Some(block)
+}
+
+/// Whether the kernel itself ties `block` to the volume.
+pub(super) fn kernel_shows(block: &Block, locator: &Locator) -> bool {
+    let matches = if let Clue::BackingFile(image) = &locator.clue {
+        let image = image.canonicalize().unwrap_or_default();
+        backing_file(block).is_some_and(|file| file.file_name() == image.file_name())
+    } else {
+        ids_of(block).any(|text| carries(&text, locator.serials()))
+    };
+    // NVMe multipath lists each path as a hidden disk with the same serial.
+    matches && block.text("hidden").as_deref() != Some("1")
+}
+
+/// Disks with no serial that a link ties to the volume. udev's links can be stale, so a serial overrules them.
+pub(super) fn linked_disks(locator: &Locator) -> Vec<Block> {
+    let links = sysfs::entries(Path::new(BY_ID))
+        .filter(|link| carries(&link_name(link), locator.serials()));
+    let mut blocks: Vec<Block> = links
+        .filter_map(|link| disk_without_serial(&link))
+        .collect();
+    blocks.sort_by_key(Block::name);
+    blocks.dedup();
+    blocks
+}
+
+/// The disk that has the cloud's name for the attachment, provided that it has no serial.
+pub(super) fn named_disk(locator: &Locator) -> Option<Block> {
+    let path = &locator.name()?.path;
+    // Xen's driver shows sdf as xvdf.
+    if let Some(letters) = path.to_string_lossy().strip_prefix("/dev/sd")
+        && let Some(disk) = disk_without_serial(Path::new(&format!("/dev/xvd{letters}")))
+    {
+        return Some(disk);
+    }
+    disk_without_serial(path)
+}
+
+pub(in crate::disk) fn labels_of(disk: &Block) -> DiskLabels {
+    let serials = match disk.serial() {
+        Some(serial) => vec![serial],
+        None => sysfs::entries(Path::new(BY_ID))
+            .filter(|link| number_at(link).is_some_and(|number| disk.number() == Some(number)))
+            .map(|link| link_name(&link))
+            .collect(),
+    };
+    DiskLabels {
+        serials,
+        backing_file: backing_file(disk),
+    }
+}
+
+fn ids_of(block: &Block) -> impl Iterator<Item = String> {
+    block.serial().into_iter().chain(block.other_ids())
+}
+
+fn disk_without_serial(path: &Path) -> Option<Block> {
+    Block::numbered(number_at(path)?)
+        .filter(|block| block.partition_number().is_none() && block.serial().is_none())
+}
+
+fn link_name(link: &Path) -> String {
+    link.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
+}
+
+fn backing_file(block: &Block) -> Option<PathBuf> {
+    block.text("loop/backing_file").map(PathBuf::from)
+}
+
+/// Whether a serial, a world-wide name or a link's name holds one of `serials` as a word of its own.
+fn carries(text: &str, serials: &[String]) -> bool {
+    let text = text.to_ascii_lowercase();
+    for serial in serials.iter().filter(|serial| !serial.is_empty()) {
+        for (at, _) in text.match_indices(&serial.to_ascii_lowercase()) {
+            let before = &text[..at];
+            let after = &text[at + serial.len()..];
+            let starts_word =
+                !before.ends_with(is_word_character) || WWN_PREFIXES.contains(&before);
+            if starts_word && !after.starts_with(is_word_character) {
+                return true;
+            }
+        }
+    }
+    false
+}
+
+fn is_word_character(character: char) -> bool {
+    character.is_ascii_alphanumeric()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_serial_is_recognised_wherever_the_kernel_and_udev_put_it() {
+        for (text, serial) in [
+            ("vol0123456789abcdef0", "vol0123456789abcdef0"),
+            (
+                "nvme-Amazon_Elastic_Block_Store_vol0123456789abcdef0-ns-1",
+                "vol0123456789abcdef0",
+            ),
+            ("virtio-6a1b2c3d-1111-4222-8", "6a1b2c3d-1111-4222-8"),
+            (
+                "scsi-0QEMU_QEMU_HARDDISK_6a1b2c3d-1111-4222-8333",
+                "6a1b2c3d-1111-4222-8333",
+            ),
+            (
+                "naa.6A1B2C3D111142228333444455556666",
+                "6a1b2c3d111142228333444455556666",
+            ),
+            (
+                "wwn-0x6a1b2c3d111142228333444455556666",
+                "6a1b2c3d111142228333444455556666",
+            ),
+        ] {
+            assert!(carries(text, &["other".into(), serial.into()]), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_shared_prefix_is_another_volume() {
+        for (text, serial) in [
+            ("vol0123456789abcdef0", "vol01234567"),
+            ("vol-0123456789abcdef", "vol-0123456789abcdef0"),
+            (
+                "6a1b2c3d-1111-4222-8333-000000000000",
+                "6a1b2c3d-1111-4222-8",
+            ),
+            ("6a1b2c3d-1111-4222", "6a1b2c3d-1111-4222-8"),
+            ("anything", ""),
+        ] {
+            assert!(!carries(text, &[serial.into()]), "{text}");
+        }
+    }
+}

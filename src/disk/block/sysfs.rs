@@ -1,0 +1,160 @@
+//! What the kernel says about block devices.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Dev, major, makedev, minor};
+
+const MAX_ATTRIBUTE_BYTES: u64 = 4096;
+
+/// A whole disk or a partition, by its directory in sysfs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Block(PathBuf);
+
+impl Block {
+    pub fn disks() -> impl Iterator<Item = Self> {
+        entries(Path::new("/sys/block")).map(Self)
+    }
+
+    pub fn disk_named(name: &str) -> Self {
+        Self(Path::new("/sys/block").join(name))
+    }
+
+    pub fn numbered(number: Dev) -> Option<Self> {
+        let link = format!("/sys/dev/block/{}:{}", major(number), minor(number));
+        let found = Self(fs::canonicalize(link).ok()?);
+        // Blocks are compared by path, so every one is spelled as under /sys/block.
+        let disk = Self::disk_named(&found.whole_disk().name());
+        match found.partition_number() {
+            Some(_) => Some(Self(disk.0.join(found.name()))),
+            None => Some(disk),
+        }
+    }
+
+    pub fn name(&self) -> String {
+        self.0
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    }
+
+    pub fn node(&self) -> PathBuf {
+        Path::new("/dev").join(self.name().replace('!', "/"))
+    }
+
+    pub fn number(&self) -> Option<Dev> {
+        parse_number(&self.text("dev")?)
+    }
+
+    pub fn partition_number(&self) -> Option<u32> {
+        self.text("partition")?.parse().ok()
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = Self> + use<> {
+        let name = self.name();
+        let children = entries(&self.0).map(Self);
+        children.filter(move |child| {
+            child.name().starts_with(&name) && child.partition_number().is_some()
+        })
+    }
+
+    pub fn whole_disk(&self) -> Self {
+        match self.0.parent() {
+            Some(disk) if self.partition_number().is_some() => Self(disk.to_owned()),
+            _ => self.clone(),
+        }
+    }
+
+    /// The device mapper or RAID devices that are built on this one.
+    pub fn holders(&self) -> impl Iterator<Item = String> + use<> {
+        entries(&self.0.join("holders")).map(|holder| Self(holder).name())
+    }
+
+    /// The serial number, from wherever virtio, NVMe or SCSI keeps it.
+    pub fn serial(&self) -> Option<String> {
+        self.text("serial")
+            .or_else(|| self.text("device/serial"))
+            .or_else(|| self.scsi_page("device/vpd_pg80"))
+    }
+
+    /// World-wide names and SCSI's other designators.
+    pub fn other_ids(&self) -> impl Iterator<Item = String> {
+        self.text("device/wwid")
+            .into_iter()
+            .chain(self.scsi_page("device/vpd_pg83"))
+    }
+
+    /// An attribute without its padding, unless it is missing or empty.
+    pub fn text(&self, attribute: &str) -> Option<String> {
+        trimmed(&self.bytes(attribute)?)
+    }
+
+    /// Asks a SCSI disk for its size again. Other drivers have no such file, and learn of a change by themselves.
+    pub fn rescan(&self) {
+        poke(&self.0.join("device/rescan"), "1");
+    }
+
+    /// Has udev read the device again. Before systemd 251, it drops an event that comes while the disk is locked.
+    pub fn announce(&self) {
+        poke(&self.0.join("uevent"), "change");
+    }
+
+    fn scsi_page(&self, attribute: &str) -> Option<String> {
+        trimmed(self.bytes(attribute)?.get(4..)?)
+    }
+
+    fn bytes(&self, attribute: &str) -> Option<Vec<u8>> {
+        let mut bytes = Vec::new();
+        File::open(self.0.join(attribute))
+            .ok()?
+            .take(MAX_ATTRIBUTE_BYTES)
+            .read_to_end(&mut bytes)
+            .ok()?;
+        Some(bytes)
+    }
+}
+
+/// Some hypervisors add a SCSI disk without telling the guest.
+pub fn rescan_scsi_hosts() {
+    for host in entries(Path::new("/sys/class/scsi_host")) {
+        // Scanning an ATA port resets its link, and no cloud adds volumes there.
+        let driver = Block(host.clone()).text("proc_name").unwrap_or_default();
+        if !driver.contains("ata") && driver != "ahci" {
+            poke(&host.join("scan"), "- - -");
+        }
+    }
+}
+
+/// `MAJOR:MINOR`.
+pub fn parse_number(text: &str) -> Option<Dev> {
+    let (major, minor) = text.split_once(':')?;
+    Some(makedev(major.parse().ok()?, minor.parse().ok()?))
+}
+
+/// The paths in a directory. One that cannot be read is as good as empty.
+pub fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(directory)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+}
+
+fn poke(path: &Path, request: &str) {
+    if path.exists()
+        && let Err(cause) = fs::write(path, request)
+    {
+        log::debug!("cannot write to {}: {cause}", path.display());
+    }
+}
+
+fn trimmed(bytes: &[u8]) -> Option<String> {
+    let text = String::from_utf8_lossy(bytes);
+    Some(
+        text.trim_matches(|c: char| c == '\0' || c.is_whitespace())
+            .to_owned(),
+    )
+    .filter(|text| !text.is_empty())
+}

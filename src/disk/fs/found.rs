@@ -1,0 +1,71 @@
+//! The file system that a device holds.
+
+use crate::disk::block::device::Device;
+use crate::disk::plan::Plan;
+use crate::disk::plan::options::FsKind;
+use crate::disk::probe;
+use crate::disk::probe::layout::superblock::{Health, Superblock};
+use crate::disk::usage::table;
+use crate::error::{Error, Exit, Result};
+
+/// A file system that is fit to be mounted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FileSystem {
+    pub kind: FsKind,
+    pub uuid: String,
+    /// Whether this run made it.
+    pub is_new: bool,
+    pub(in crate::disk) superblock: Superblock,
+}
+
+impl FileSystem {
+    pub(in crate::disk) fn existing(superblock: Superblock) -> Self {
+        Self {
+            kind: superblock.kind(),
+            uuid: superblock.uuid.to_string(),
+            is_new: false,
+            superblock,
+        }
+    }
+
+    pub(in crate::disk) fn made(superblock: Superblock) -> Self {
+        Self {
+            is_new: true,
+            ..Self::existing(superblock)
+        }
+    }
+}
+
+/// The file system that the superblock describes, if there is a sound one.
+pub fn peek(device: &Device, plan: &Plan) -> Result<Option<FileSystem>> {
+    let primaries = probe::primaries(&device.fs_device(plan.partition)?)?;
+    let sound = primaries
+        .into_iter()
+        .find(|superblock| superblock.health == Health::Sound);
+    Ok(sound.map(FileSystem::existing))
+}
+
+/// The superblock of a device that is mounted, which must be of the `wanted` kind if one is given.
+///
+/// The kernel has already judged such a file system, and a live superblock's checksum may lag.
+pub fn mounted_superblock(
+    fs_device: &Device,
+    wanted: Option<FsKind>,
+) -> Result<Option<Superblock>> {
+    let Some(entry) = table::first_mount_of(fs_device)? else {
+        return Ok(None);
+    };
+    for superblock in probe::primaries(fs_device)? {
+        let kind = superblock.kind();
+        if entry.kind() == Some(kind) && wanted.is_none_or(|wanted| wanted == kind) {
+            return Ok(Some(superblock));
+        }
+    }
+    let wanted = wanted.map(FsKind::name).unwrap_or("ext4, xfs or btrfs");
+    let target = entry.target.display();
+    let what = format!(
+        "{fs_device} is mounted on {target} as {}, but is not a sound {wanted}",
+        entry.fs
+    );
+    Err(Error::new(Exit::Refused, what).fix("Check --fs, and that this is the right volume"))
+}

@@ -1,0 +1,129 @@
+//! Freezes a mounted file system for a snapshot. A child process does it, and thaws it however volinit ends.
+
+#![expect(
+    unsafe_code,
+    reason = "only a forked child can outlive a killed volinit"
+)]
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, Signal, raise};
+use nix::sys::wait::waitpid;
+use nix::unistd::{ForkResult, Pid, fork, setsid};
+
+use super::grow;
+use crate::clock::Took;
+use crate::disk::block::device::Device;
+use crate::disk::block::ioctl;
+use crate::disk::lock;
+use crate::error::{Exit, OrExit, Result};
+
+/// A freeze stalls the service, and volinit too if its log is on the volume. So it ends by itself.
+const LONGEST_FREEZE: Duration = Duration::from_secs(60);
+
+/// The file systems thaw when this is dropped.
+pub struct Frozen {
+    _guardians: Vec<Guardian>,
+    since: Instant,
+}
+
+impl Frozen {
+    /// False once the limit of 60 s has ended the freeze.
+    pub fn holds(&self) -> bool {
+        self.since.elapsed() < LONGEST_FREEZE
+    }
+}
+
+/// `None` if nothing of the device is mounted writable here.
+pub fn freeze(device: &Device) -> Result<Option<Frozen>> {
+    let since = Instant::now();
+    let mut guardians = Vec::new();
+    for (_, directory) in grow::writable_file_systems(device)? {
+        let guardian = Guardian::start(&directory);
+        guardians.push(guardian.or_exit(Exit::Disk, || format!("cannot freeze {device}"))?);
+    }
+    if guardians.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(Frozen {
+        _guardians: guardians,
+        since,
+    }))
+}
+
+/// A child process that keeps one file system frozen until its socket to the parent closes.
+struct Guardian {
+    pid: Pid,
+    socket: UnixStream,
+    since: Instant,
+}
+
+impl Guardian {
+    fn start(directory: &File) -> io::Result<Self> {
+        let (socket, childs_end) = UnixStream::pair()?;
+        childs_end.set_read_timeout(Some(LONGEST_FREEZE))?;
+        let no_other_forks = lock::hold_forks();
+        // SAFETY: the child makes only system calls, and never returns.
+        let pid = match unsafe { fork() }? {
+            ForkResult::Parent { child } => child,
+            ForkResult::Child => {
+                drop(socket);
+                guard(directory, &childs_end)
+            }
+        };
+        drop(no_other_forks);
+        drop(childs_end);
+        let guardian = Self {
+            pid,
+            socket,
+            since: Instant::now(),
+        };
+        let mut errno = [0; 4];
+        (&guardian.socket).read_exact(&mut errno)?;
+        match i32::from_ne_bytes(errno) {
+            0 => Ok(guardian),
+            errno if errno == Errno::EBUSY as i32 => {
+                Err(io::Error::other("another program has already frozen it"))
+            }
+            errno => Err(io::Error::from_raw_os_error(errno)),
+        }
+    }
+}
+
+impl Drop for Guardian {
+    fn drop(&mut self) {
+        let _ = self.socket.shutdown(Shutdown::Both);
+        while waitpid(self.pid, None) == Err(Errno::EINTR) {}
+        let held = self.since.elapsed();
+        if held < LONGEST_FREEZE {
+            log::debug!("thawed after {}", Took(held));
+        } else {
+            log::warn!("the freeze ended by itself after {}", Took(LONGEST_FREEZE));
+        }
+    }
+}
+
+/// The child: freezes, reports, and thaws when the socket closes or the time is up.
+fn guard(directory: &File, mut socket: &UnixStream) -> ! {
+    // Ctrl-C, or a kill of volinit's process group, must not take the child along.
+    let _ = setsid();
+    let _ = SigSet::all().thread_set_mask();
+    let errno = match ioctl::freeze(directory) {
+        Ok(()) => 0,
+        Err(errno) => errno.raw_os_error(),
+    };
+    let _ = socket.write_all(&errno.to_ne_bytes());
+    if errno == 0 {
+        let _ = socket.read_exact(&mut [0]);
+        let _ = ioctl::thaw(directory);
+    }
+    // An ordinary exit would run the parent's exit handlers, which is unsafe after a fork.
+    let _ = raise(Signal::SIGKILL);
+    std::process::abort()
+}

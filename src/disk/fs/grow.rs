@@ -1,0 +1,116 @@
+//! Grows a mounted file system to fill its device. The kernel journals that; the offline tools do not.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::time::Instant;
+
+use rustix::io::Errno;
+
+use super::found::mounted_superblock;
+use crate::clock::Timings;
+use crate::disk::block::device::Device;
+use crate::disk::block::ioctl;
+use crate::disk::block::sysfs::Block;
+use crate::disk::probe::layout::superblock::{Detail, Superblock};
+use crate::disk::units::{Bytes, MIB};
+use crate::disk::usage::table;
+use crate::error::{Error, Exit, OrExit, Result};
+
+/// mkfs leaves a tail unused if it is too short for a group of blocks.
+const LEAST_GAIN: u64 = 16 * MIB;
+
+/// Makes the kernel ask the disk for its size again.
+pub fn rescan_size(device: &Device) {
+    device.block().rescan();
+}
+
+/// Grows what is mounted writable from the device. False if nothing is, or it is as large as it can be.
+pub fn grow_mounted(device: &Device) -> Result<bool> {
+    let mut grown = false;
+    for (block, directory) in writable_file_systems(device)? {
+        let fs_device = device.fs_device(block.partition_number())?;
+        if let Some(superblock) = mounted_superblock(&fs_device, None)? {
+            grown |= grow(
+                &fs_device,
+                &superblock,
+                &directory,
+                &mut Timings::start(Instant::now()),
+            )?;
+        }
+    }
+    Ok(grown)
+}
+
+/// One open directory for each file system of the device that is mounted writable.
+pub(in crate::disk) fn writable_file_systems(device: &Device) -> Result<Vec<(Block, File)>> {
+    let mut found: Vec<(Block, File)> = Vec::new();
+    for entry in table::mounts_of(device)?
+        .iter()
+        .filter(|entry| !entry.read_only && entry.target.is_dir())
+    {
+        let directory = File::open(&entry.target).or_exit(Exit::Disk, || {
+            format!("cannot open {}", entry.target.display())
+        })?;
+        let Some(block) = entry.block_number().and_then(Block::numbered) else {
+            continue;
+        };
+        let is_repeat = found.iter().any(|(seen, _)| *seen == block);
+        let is_covered = table::mount_id(&directory) != Some(entry.id);
+        if !is_repeat && !is_covered {
+            found.push((block, directory));
+        }
+    }
+    Ok(found)
+}
+
+/// Grows the file system that `directory` is on, and says whether it grew.
+///
+/// The superblock on the device may lag behind the journal. The kernel then finds nothing to do.
+pub(in crate::disk) fn grow(
+    fs_device: &Device,
+    superblock: &Superblock,
+    directory: impl AsFd,
+    timings: &mut Timings,
+) -> Result<bool> {
+    let size = fs_device.size_bytes()?;
+    let kind = superblock.kind();
+    if size.saturating_sub(superblock.size_bytes) < LEAST_GAIN {
+        return Ok(false);
+    }
+    let before = capacity(&directory);
+    let blocks = size / superblock.block_size;
+    let outcome = match superblock.detail {
+        Detail::Ext4(_) => ioctl::grow_ext4(&directory, blocks),
+        Detail::Xfs { inode_percent, .. } => {
+            ioctl::grow_xfs(&directory, blocks, inode_percent.into())
+        }
+        Detail::Btrfs { device_id } => ioctl::grow_btrfs(&directory, device_id),
+    };
+    if let Err(cause) = outcome {
+        let fix = match cause {
+            Errno::PERM => {
+                "It needs CAP_SYS_RESOURCE and CAP_SYS_ADMIN, and a file system without errors"
+            }
+            _ => "`dmesg` may have the kernel's reason",
+        };
+        let what = format!(
+            "cannot grow {kind} on {fs_device} to {}: {cause}",
+            Bytes(size)
+        );
+        return Err(Error::new(Exit::Disk, what).fix(fix));
+    }
+    let has_grown = capacity(&directory) > before;
+    if has_grown {
+        let took = timings.finish("grow");
+        log::info!(
+            "grew {kind} on {fs_device} from {} to {} ({took})",
+            Bytes(superblock.size_bytes),
+            Bytes(size)
+        );
+    }
+    Ok(has_grown)
+}
+
+fn capacity(directory: impl AsFd) -> Option<u64> {
+    Some(rustix::fs::fstatvfs(directory).ok()?.f_blocks)
+}

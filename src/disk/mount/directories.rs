@@ -1,0 +1,113 @@
+//! Opens the directories of a volume that are to be shown, and gives them their owner.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{self, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::ownership::Ownership;
+use super::place::Place;
+use super::temp;
+use crate::disk::block::device::Device;
+use crate::disk::plan::options::Subdir;
+use crate::disk::usage::table;
+use crate::error::{Error, Exit, OrExit, Result};
+
+const DIRECTORY: OFlags = OFlags::DIRECTORY
+    .union(OFlags::NOFOLLOW)
+    .union(OFlags::CLOEXEC);
+const NEW_DIRECTORY_MODE: Mode = Mode::from_raw_mode(0o755);
+
+/// The top directory of a mounted volume.
+pub struct Top<'a> {
+    pub directory: OwnedFd,
+    pub fs_device: &'a Device,
+    pub is_read_only: bool,
+}
+
+pub fn open(path: &Path) -> Result<OwnedFd> {
+    fs::open(path, DIRECTORY, Mode::empty())
+        .or_exit(Exit::Disk, || format!("cannot open {}", path.display()))
+}
+
+impl Top<'_> {
+    /// The directory of each place, in their order, with its owner set. The first is the mount point.
+    pub fn directories(&self, places: &[Place], ownership: &Ownership) -> Result<Vec<OwnedFd>> {
+        // A bind's directory gets the owner only while it is empty, so outer ones go first. The
+        // mount point's goes last, since --fs-group must reach every directory that is made.
+        let mut order: Vec<_> = places.iter().enumerate().collect();
+        order.sort_by_key(|(index, place)| {
+            (*index == 0, place.subdir.as_ref().map(Subdir::as_path))
+        });
+        let mut directories = BTreeMap::new();
+        for (index, place) in order {
+            let directory = self.descend(place.subdir.as_ref())?;
+            let applied = if index == 0 || is_empty(&directory) {
+                ownership.apply(&directory)
+            } else {
+                ownership.only_fs_group().apply(&directory)
+            };
+            applied.or_exit(Exit::Disk, || {
+                format!(
+                    "cannot set the owner or mode of {} on {}",
+                    place.target.display(),
+                    self.fs_device
+                )
+            })?;
+            directories.insert(index, directory);
+        }
+        Ok(directories.into_values().collect())
+    }
+
+    /// Opens a directory of the volume, making it if need be. Whoever wrote the volume chose its
+    /// symlinks, so none is followed.
+    fn descend(&self, subdir: Option<&Subdir>) -> Result<OwnedFd> {
+        let fs_device = self.fs_device;
+        let path = subdir.map(Subdir::as_path).unwrap_or(Path::new(""));
+        let mut directory = self
+            .directory
+            .try_clone()
+            .or_exit(Exit::Disk, || format!("cannot open the top of {fs_device}"))?;
+        for name in path {
+            directory = match self.open_or_make(&directory, name) {
+                Err(Errno::NOTDIR | Errno::LOOP) => {
+                    return Err(self.refusal(name, path, "is a symlink or a file"));
+                }
+                opened => opened.or_exit(Exit::Disk, || {
+                    format!("cannot open the directory {path:?} on {fs_device}")
+                })?,
+            };
+            if table::mount_id(&directory) != table::mount_id(&self.directory) {
+                return Err(self.refusal(name, path, "has something else mounted on it"));
+            }
+        }
+        Ok(directory)
+    }
+
+    fn open_or_make(&self, parent: &OwnedFd, name: &OsStr) -> Result<OwnedFd, Errno> {
+        match fs::openat(parent, name, DIRECTORY, Mode::empty()) {
+            Err(Errno::NOENT) if !self.is_read_only => {}
+            opened => return opened,
+        }
+        fs::mkdirat(parent, name, NEW_DIRECTORY_MODE)?;
+        let made = fs::openat(parent, name, DIRECTORY, Mode::empty())?;
+        // The umask is the caller's, and should not decide who can reach the service's directory.
+        fs::fchmod(&made, NEW_DIRECTORY_MODE)?;
+        Ok(made)
+    }
+
+    fn refusal(&self, name: &OsStr, path: &Path, why: &str) -> Error {
+        Error::new(
+            Exit::Refused,
+            format!("{name:?}, in {path:?} on {}, {why}", self.fs_device),
+        )
+        .fix("Name a real directory of the volume")
+    }
+}
+
+fn is_empty(directory: &OwnedFd) -> bool {
+    std::fs::read_dir(temp::path_of(directory)).is_ok_and(|mut entries| entries.next().is_none())
+}

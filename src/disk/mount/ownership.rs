@@ -1,0 +1,207 @@
+//! `--owner`, `--mode` and `--fs-group`.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags, Dir, FileType, Gid, Mode, OFlags, Stat, Uid};
+use rustix::io::Errno;
+
+use super::temp;
+use crate::disk::plan::Plan;
+use crate::disk::plan::options::UnixGroup;
+use crate::disk::usage::table;
+use crate::error::{Error, Result};
+
+/// Image-based systems keep their own accounts outside /etc.
+const ACCOUNT_DIRECTORIES: [&str; 3] = ["etc", "usr/lib", "usr/share/baselayout"];
+const MAX_ACCOUNT_FILE_BYTES: u64 = 64 << 20;
+const GROUP_FILE_BITS: u32 = 0o660;
+const GROUP_DIRECTORY_BITS: u32 = 0o2770;
+
+/// The owner, mode and shared group that a plan asks for, as numbers.
+pub struct Ownership {
+    user: Option<Uid>,
+    group: Option<Gid>,
+    mode: Option<u32>,
+    fs_group: Option<Gid>,
+}
+
+impl Ownership {
+    /// Looks the names up in the account files under `root`.
+    pub fn look_up(plan: &Plan, root: Option<&Path>) -> Result<Self> {
+        let root = root.unwrap_or(Path::new("/"));
+        let mut ownership = Self {
+            user: None,
+            group: None,
+            mode: plan.mode.map(|mode| mode.0),
+            fs_group: None,
+        };
+        if let Some(owner) = &plan.owner {
+            ownership.user = Some(Uid::from_raw(account_id(
+                root,
+                "passwd",
+                "user",
+                &owner.user,
+            )?));
+            if let Some(group) = &owner.group {
+                ownership.group = Some(group_id(root, group)?);
+            }
+        }
+        if let Some(group) = &plan.fs_group {
+            ownership.fs_group = Some(group_id(root, group)?);
+        }
+        Ok(ownership)
+    }
+
+    /// For a directory that keeps its own owner and mode.
+    pub fn only_fs_group(&self) -> Self {
+        Self {
+            user: None,
+            group: None,
+            mode: None,
+            fs_group: self.fs_group,
+        }
+    }
+
+    /// Sets what was asked for on `directory`, where it differs.
+    pub fn apply(&self, directory: &OwnedFd) -> Result<(), Errno> {
+        let before = fs::fstat(directory)?;
+        // The top changes last, so it says whether a walk has finished, and a large volume is walked only once.
+        if let Some(gid) = self.fs_group
+            && !is_shared(&before, gid, GROUP_DIRECTORY_BITS)
+        {
+            log::info!(
+                "giving every file to group {}, as --fs-group asks",
+                gid.as_raw()
+            );
+            share_contents(directory, gid)?;
+        }
+        let user = self.user.filter(|user| user.as_raw() != before.st_uid);
+        let group = self
+            .fs_group
+            .or(self.group)
+            .filter(|group| group.as_raw() != before.st_gid);
+        if user.is_some() || group.is_some() {
+            fs::fchown(directory, user, group)?;
+        }
+        let old_mode = before.st_mode & 0o7777;
+        let mut new_mode = self.mode.unwrap_or(old_mode);
+        if self.fs_group.is_some() {
+            new_mode |= GROUP_DIRECTORY_BITS;
+        }
+        if new_mode != old_mode {
+            fs::fchmod(directory, Mode::from_raw_mode(new_mode))?;
+        }
+        Ok(())
+    }
+}
+
+fn is_shared(stat: &Stat, gid: Gid, bits: u32) -> bool {
+    stat.st_gid == gid.as_raw() && stat.st_mode & bits == bits
+}
+
+/// Gives everything below `top` to the group. It follows no symlink and enters no other mount.
+fn share_contents(top: &OwnedFd, gid: Gid) -> Result<(), Errno> {
+    let mount = table::mount_id(top);
+    let mut open = vec![(Dir::read_from(top)?, fs::fstat(top)?.st_dev)];
+    while let Some((directory, device)) = open.last_mut() {
+        let Some(entry) = directory.next() else {
+            // A directory changes after its contents. The top is left to the caller.
+            if let Some((finished, _)) = open.pop()
+                && !open.is_empty()
+            {
+                share(finished.fd()?, gid)?;
+            }
+            continue;
+        };
+        let Some(file) = open_entry(directory, entry?.file_name())? else {
+            continue;
+        };
+        let stat = fs::fstat(&file)?;
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Directory if table::mount_id(&file) == mount => {
+                let inner = fs::openat(
+                    &file,
+                    c".",
+                    OFlags::DIRECTORY | OFlags::CLOEXEC,
+                    Mode::empty(),
+                )?;
+                open.push((Dir::new(inner)?, stat.st_dev));
+            }
+            // A device node would hand the group whatever it leads to.
+            FileType::RegularFile | FileType::Fifo | FileType::Socket if stat.st_dev == *device => {
+                share(&file, gid)?
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// `None` for an entry that is to be left alone, or that has been removed meanwhile.
+fn open_entry(directory: &Dir, name: &CStr) -> Result<Option<OwnedFd>, Errno> {
+    if [c".", c"..", c"lost+found"].contains(&name) {
+        return Ok(None);
+    }
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    match fs::openat(directory.fd()?, name, flags, Mode::empty()) {
+        Ok(file) => Ok(Some(file)),
+        Err(Errno::NOENT) => Ok(None),
+        Err(cause) => Err(cause),
+    }
+}
+
+fn share(file: impl AsFd, gid: Gid) -> Result<(), Errno> {
+    let stat = fs::fstat(&file)?;
+    let is_directory = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
+    let bits = if is_directory {
+        GROUP_DIRECTORY_BITS
+    } else {
+        GROUP_FILE_BITS
+    };
+    if is_shared(&stat, gid, bits) {
+        return Ok(());
+    }
+    fs::chownat(&file, c"", None, Some(gid), AtFlags::EMPTY_PATH)?;
+    // As with chown(1), a program that changes hands loses its set-ID bits.
+    let kept = stat.st_mode & if is_directory { 0o7777 } else { 0o1777 };
+    fs::chmod(temp::path_of(&file), Mode::from_raw_mode(kept | bits))
+}
+
+/// A static binary has no name service, so only the files are read.
+fn account_id(root: &Path, file: &str, kind: &str, name: &str) -> Result<u32> {
+    let listed = ACCOUNT_DIRECTORIES
+        .iter()
+        .find_map(|directory| id_in_file(&root.join(directory).join(file), name));
+    // To chown(2), the highest ID means "no change".
+    listed
+        .or_else(|| name.parse().ok())
+        .filter(|id| *id != u32::MAX)
+        .ok_or_else(|| {
+            Error::usage(format!(
+                "there is no {kind} {name:?} in {}",
+                root.join("etc").join(file).display()
+            ))
+            .fix(format!("Create the {kind} first, or give its number"))
+        })
+}
+
+fn group_id(root: &Path, group: &UnixGroup) -> Result<Gid> {
+    account_id(root, "group", "group", &group.0).map(Gid::from_raw)
+}
+
+fn id_in_file(path: &Path, name: &str) -> Option<u32> {
+    let accounts = File::open(path).ok()?.take(MAX_ACCOUNT_FILE_BYTES);
+    let mut lines = BufReader::new(accounts).split(b'\n').map_while(Result::ok);
+    lines.find_map(|line| id_in_line(&line, name))
+}
+
+/// A line starts with `NAME:PASSWORD:ID:`.
+fn id_in_line(line: &[u8], name: &str) -> Option<u32> {
+    let rest = line.strip_prefix(name.as_bytes())?.strip_prefix(b":")?;
+    let id = rest.split(|byte| *byte == b':').nth(1)?;
+    str::from_utf8(id).ok()?.parse().ok()
+}

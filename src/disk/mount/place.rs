@@ -1,0 +1,243 @@
+//! The directories of this machine on which a volume is to show.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Component, Path, PathBuf};
+
+use crate::disk::block::device::Device;
+use crate::disk::plan::options::{ExistingFiles, Subdir};
+use crate::disk::plan::{Plan, Site, check_apart};
+use crate::disk::usage::mountinfo::MountEntry;
+use crate::disk::usage::table;
+use crate::error::{Error, Exit, OrExit, Result};
+use crate::files::{self, MAX_SYMLINKS};
+
+/// One directory of the machine, and what of the volume belongs there.
+pub struct Place {
+    /// With no symlinks in it.
+    pub target: PathBuf,
+    pub subdir: Option<Subdir>,
+    pub read_only: bool,
+}
+
+/// The mount point, if there is one, and then the binds.
+pub struct Places(Vec<Place>);
+
+impl Places {
+    pub fn of(plan: &Plan, root: Option<&Path>) -> Result<Self> {
+        let mut places = Vec::new();
+        if let Some(target) = &plan.mount {
+            places.push(Place {
+                target: resolve(root, target)?,
+                subdir: plan.subdir.clone(),
+                read_only: plan.is_read_only(),
+            });
+        }
+        for bind in &plan.binds {
+            places.push(Place {
+                target: resolve(root, &bind.target)?,
+                subdir: Some(bind.subdir.clone()),
+                read_only: bind.read_only || plan.is_read_only(),
+            });
+        }
+        let targets: Vec<&Path> = places.iter().map(|place| &*place.target).collect();
+        check_apart(&targets).map_err(Error::usage)?;
+        Ok(Self(places))
+    }
+
+    pub fn all(&self) -> &[Place] {
+        &self.0
+    }
+
+    /// The mount point.
+    pub fn main(&self) -> Result<&Place> {
+        self.0
+            .first()
+            .ok_or_else(|| Error::usage("there is no mount point").fix("Give --mount DIR"))
+    }
+
+    /// Fails if something other than `fs_device` is mounted on any of them.
+    pub fn check(&self, fs_device: Option<&Device>) -> Result<()> {
+        for place in &self.0 {
+            place.mounted(fs_device)?;
+        }
+        Ok(())
+    }
+
+    /// An empty volume over a directory with files in it would look, to the service, as if its data were gone.
+    pub fn refuse_existing_files(&self, fs_device: &Device, plan: &Plan) -> Result<()> {
+        if plan.existing_files == ExistingFiles::Hide {
+            return Ok(());
+        }
+        for place in &self.0 {
+            let Some(name) = place.existing_file()? else {
+                continue;
+            };
+            let target = place.target.display();
+            let what = format!(
+                "{target} holds files, such as {name:?}, and {fs_device} is blank, so it would hide them"
+            );
+            let unseal = if plan.seal {
+                format!(" after `chattr -i {target}`")
+            } else {
+                String::new()
+            };
+            return Err(
+                Error::new(Exit::Refused, format!("{what}; nothing was written")).fix(format!(
+                    "Move them away{unseal}, or use --existing-files hide"
+                )),
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Place {
+    /// The mount that is there, which must be the planned one.
+    pub fn mounted(&self, fs_device: Option<&Device>) -> Result<Option<MountEntry>> {
+        let Some(entry) = table::visible_at(&self.target)? else {
+            return Ok(None);
+        };
+        let target = self.target.display();
+        let source = entry.source.display();
+        let what = if !fs_device.is_some_and(|fs_device| entry.is_on(fs_device)) {
+            format!(
+                "another device, {source} ({}), is already mounted on {target}",
+                entry.fs
+            )
+        } else if !entry.shows(self.subdir.as_ref()) {
+            let wanted = self
+                .subdir
+                .as_ref()
+                .map(Subdir::to_string)
+                .unwrap_or_default();
+            format!(
+                "{target} shows {} of {source}, but should show /{wanted}",
+                entry.root.display()
+            )
+        } else {
+            return Ok(Some(entry));
+        };
+        Err(Error::new(Exit::Refused, what).fix("Unmount it, or choose another directory"))
+    }
+
+    /// What keeps the planned mount from serving.
+    pub fn wrong_state(&self, entry: &MountEntry) -> Option<&'static str> {
+        // After a bad I/O error, XFS stays in the table as it was and fails every call.
+        if entry.shut_down || self.target.metadata().is_err() {
+            return Some("shut down");
+        }
+        match (entry.read_only, self.read_only) {
+            (true, false) => Some("read-only, but should be writable"),
+            (false, true) => Some("writable, but should be read-only"),
+            _ => None,
+        }
+    }
+
+    /// The name of a file that a mount here would hide.
+    pub fn existing_file(&self) -> Result<Option<String>> {
+        let entries = files::if_present(fs::read_dir(&self.target)).or_exit(Exit::Disk, || {
+            format!("cannot list {}", self.target.display())
+        })?;
+        let Some(entries) = entries else {
+            return Ok(None);
+        };
+        let file = entries
+            .flatten()
+            .find(|entry| !is_empty_lost_and_found(entry));
+        Ok(file.map(|file| file.file_name().to_string_lossy().into_owned()))
+    }
+
+    pub fn create(&self) -> Result<()> {
+        let made = DirBuilder::new()
+            .recursive(true)
+            .mode(0o755)
+            .create(&self.target);
+        made.or_exit(Exit::Disk, || {
+            format!("cannot create the mount point {}", self.target.display())
+        })
+    }
+}
+
+/// Follows the symlinks in `path` as they would be followed with `root` as the root. The end need not exist.
+fn resolve(root: Option<&Path>, path: &Path) -> Result<PathBuf> {
+    follow_symlinks(root.unwrap_or(Path::new("/")), path).map_err(|why| {
+        Error::usage(format!("cannot mount on {}: {why}", path.display()))
+            .fix("Choose another directory")
+    })
+}
+
+fn follow_symlinks(root: &Path, path: &Path) -> Result<PathBuf, String> {
+    let root = root
+        .canonicalize()
+        .map_err(|cause| format!("{}: {cause}", root.display()))?;
+    let mut resolved = root.clone();
+    let mut rest = path.to_owned();
+    let mut symlinks = 0;
+    loop {
+        let mut components = rest.components();
+        let Some(component) = components.next() else {
+            break;
+        };
+        let mut next = components.as_path().to_owned();
+        match component {
+            Component::RootDir => resolved.clone_from(&root),
+            Component::ParentDir if resolved != root => {
+                resolved.pop();
+            }
+            Component::Normal(name) => {
+                resolved.push(name);
+                if let Ok(link) = fs::read_link(&resolved) {
+                    symlinks += 1;
+                    resolved.pop();
+                    next = link.join(next);
+                } else if resolved.metadata().is_ok_and(|file| !file.is_dir()) {
+                    return Err(format!("{} is not a directory", resolved.display()));
+                }
+            }
+            _ => {}
+        }
+        if symlinks > MAX_SYMLINKS {
+            return Err("its symlinks form a loop".into());
+        }
+        rest = next;
+    }
+    if resolved == root {
+        return Err("it leads to the root directory".into());
+    }
+    Ok(resolved)
+}
+
+fn is_empty_lost_and_found(entry: &fs::DirEntry) -> bool {
+    entry.file_name() == "lost+found"
+        && fs::read_dir(entry.path()).is_ok_and(|mut inner| inner.next().is_none())
+}
+
+/// Fails if a mount point is taken by anything but `device`, which is `None` while the volume is not attached.
+pub fn check_mount_point(device: Option<&Device>, plan: &Plan, site: Site<'_>) -> Result<()> {
+    let fs_device = match device {
+        Some(device) => Some(device.fs_device(plan.partition)?),
+        None => None,
+    };
+    Places::of(plan, site.root)?.check(fs_device.as_ref())
+}
+
+/// Whether every mount of the plan is there, and is writable or not as planned.
+pub fn is_mounted_as_planned(device: &Device, plan: &Plan, site: Site<'_>) -> Result<bool> {
+    let Ok(fs_device) = device.fs_device(plan.partition) else {
+        return Ok(false);
+    };
+    for place in Places::of(plan, site.root)?.all() {
+        let Some(entry) = table::visible_at(&place.target)? else {
+            return Ok(false);
+        };
+        let is_planned = entry.is_on(&fs_device)
+            && entry.shows(place.subdir.as_ref())
+            && place.wrong_state(&entry).is_none()
+            && plan.fs.is_none_or(|kind| entry.kind() == Some(kind));
+        if !is_planned {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,100 @@
+//! What is mounted where. Devices are compared by number, never by name.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::Path;
+
+use rustix::fs::{Dev, Mode, OFlags, major};
+
+use super::mountinfo::{self, MountEntry};
+use crate::disk::block::device::{Device, number_at};
+use crate::error::{Exit, OrExit, Result};
+
+const MAX_TABLE_BYTES: u64 = 64 << 20;
+
+impl MountEntry {
+    /// The block device behind the mount.
+    pub(in crate::disk) fn block_number(&self) -> Option<Dev> {
+        match major(self.device) {
+            0 if self.fs == "btrfs" => number_at(&self.source),
+            0 => None,
+            _ => Some(self.device),
+        }
+    }
+
+    pub(in crate::disk) fn is_on(&self, fs_device: &Device) -> bool {
+        self.block_number() == Some(fs_device.number())
+    }
+}
+
+pub(in crate::disk) fn read() -> Result<Vec<MountEntry>> {
+    read_of(Path::new("/proc/self")).or_exit(Exit::Other, || {
+        "cannot read /proc/self/mountinfo; is /proc mounted?".into()
+    })
+}
+
+pub(in crate::disk) fn read_of(process: &Path) -> io::Result<Vec<MountEntry>> {
+    let mut bytes = Vec::new();
+    File::open(process.join("mountinfo"))?
+        .take(MAX_TABLE_BYTES)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() as u64 == MAX_TABLE_BYTES {
+        return Err(io::Error::other("it is larger than the limit of 64 MiB"));
+    }
+    Ok(mountinfo::parse(&bytes))
+}
+
+/// Every mount of the device and of its partitions, oldest first.
+pub fn mounts_of(device: &Device) -> Result<Vec<MountEntry>> {
+    Ok(only_of(device, read()?))
+}
+
+pub(in crate::disk) fn only_of(device: &Device, mut table: Vec<MountEntry>) -> Vec<MountEntry> {
+    let partitions = device
+        .block()
+        .partitions()
+        .filter_map(|block| block.number());
+    let numbers: Vec<Dev> = partitions.chain([device.number()]).collect();
+    table.retain(|entry| {
+        entry
+            .block_number()
+            .is_some_and(|number| numbers.contains(&number))
+    });
+    table
+}
+
+/// The mount that a program sees at exactly `directory`, which has no symlinks in it.
+pub(in crate::disk) fn visible_at(directory: &Path) -> Result<Option<MountEntry>> {
+    let Some(id) = mount_id_at(directory) else {
+        return Ok(None);
+    };
+    Ok(read()?
+        .into_iter()
+        .find(|entry| entry.id == id && entry.target == directory))
+}
+
+pub(in crate::disk) fn mount_id_at(path: &Path) -> Option<u64> {
+    mount_id(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?)
+}
+
+/// Which mount an open file is on. Unlike `st_dev`, this is right for btrfs and for binds.
+pub(in crate::disk) fn mount_id(file: impl AsFd) -> Option<u64> {
+    let info =
+        fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_fd().as_raw_fd())).ok()?;
+    info.lines()
+        .find_map(|line| line.strip_prefix("mnt_id:"))?
+        .trim()
+        .parse()
+        .ok()
+}
+
+/// Whether the device or one of its partitions is mounted in this namespace.
+pub fn is_mounted(device: &Device) -> Result<bool> {
+    Ok(!mounts_of(device)?.is_empty())
+}
+
+/// The oldest mount of exactly this device.
+pub(in crate::disk) fn first_mount_of(fs_device: &Device) -> Result<Option<MountEntry>> {
+    Ok(read()?.into_iter().find(|entry| entry.is_on(fs_device)))
+}

@@ -1,0 +1,93 @@
+//! A volume's ID, and how its disk is recognised. The cloud says it and the disk code applies it,
+//! so that neither needs to know the other.
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// A cloud's name for a volume. Only that cloud's provider knows its form.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct VolumeId(String);
+
+impl VolumeId {
+    pub fn new(id: impl Into<String>) -> Self {
+        Self(id.into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Display for VolumeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl fmt::Debug for VolumeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
+    }
+}
+
+/// How to recognise one volume among this machine's disks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Locator {
+    pub volume: VolumeId,
+    pub clue: Clue,
+}
+
+/// What sets a volume's disk apart from the others.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Clue {
+    /// Its serial holds one of these words, or its link in /dev/disk/by-id does if it has no serial.
+    Serial(Vec<String>),
+    /// As `Serial`, and failing that the disk that has this name and no serial. The name is `None`
+    /// until the cloud's description gives it.
+    SerialOrName {
+        serials: Vec<String>,
+        name: Option<DeviceName>,
+    },
+    /// It is the loop device on this image.
+    BackingFile(PathBuf),
+}
+
+/// What the cloud calls an attached disk.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceName {
+    pub path: PathBuf,
+    /// Whether the kernel is sure to use this name. A guess never permits a format.
+    pub is_certain: bool,
+}
+
+impl Locator {
+    pub fn serials(&self) -> &[String] {
+        match &self.clue {
+            Clue::Serial(serials) | Clue::SerialOrName { serials, .. } => serials,
+            Clue::BackingFile(_) => &[],
+        }
+    }
+
+    pub fn name(&self) -> Option<&DeviceName> {
+        match &self.clue {
+            Clue::SerialOrName { name, .. } => name.as_ref(),
+            Clue::Serial(_) | Clue::BackingFile(_) => None,
+        }
+    }
+
+    /// Whether the disk may be recognisable only once the cloud has described its attachment.
+    pub fn relies_on_descriptions(&self) -> bool {
+        matches!(self.clue, Clue::SerialOrName { .. })
+    }
+}
+
+/// What the kernel shows of a disk, from which a provider may read a volume's ID.
+#[derive(Clone, Debug)]
+pub struct DiskLabels {
+    /// Its serial, or the names of its links in /dev/disk/by-id if it has none.
+    pub serials: Vec<String>,
+    pub backing_file: Option<PathBuf>,
+}

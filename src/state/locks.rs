@@ -1,0 +1,29 @@
+//! Keeps two runs on one node from working on the same selector or volume.
+
+use std::time::Duration;
+
+use crate::clock::{Deadline, SystemClock};
+use crate::error::{Exit, Result};
+use crate::files::{Lock, LockError};
+use crate::wait::{Polling, Wait, Waiter};
+
+const POLL: Duration = Duration::from_millis(50);
+
+/// Takes the lock once it is free. Where no lock can be made, the run goes on with a warning and
+/// `None`, since a format has a lock of its own on the device.
+pub fn wait_for(name: &str, deadline: Deadline) -> Result<Option<Lock>> {
+    let mut waiter = Waiter::new(&SystemClock, deadline, Polling::Every(POLL));
+    loop {
+        match Lock::try_take(name) {
+            Ok(lock) => return Ok(Some(lock)),
+            Err(LockError::Held) => {
+                let reason = "another volinit on this node is working on this volume";
+                waiter.wait(Wait::new(Exit::Unavailable, reason, "Let it finish"))?;
+            }
+            Err(LockError::Unusable(cause)) => {
+                Lock::warn_of_failure(&cause);
+                return Ok(None);
+            }
+        }
+    }
+}

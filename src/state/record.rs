@@ -1,0 +1,244 @@
+//! The record of what this node last mounted: one small file for each instance and selector.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::cloud::{Attachment, AttachmentState, Tags, Volume, VolumeState, dmi};
+use crate::config::Selector;
+use crate::files;
+use crate::identity::VolumeId;
+use crate::text::fingerprint;
+
+const VERSION: u32 = 1;
+
+/// Stands for this instance where neither its metadata nor its firmware names it.
+pub const UNKNOWN_INSTANCE: &str = "unknown";
+
+/// Which record is meant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RecordKey {
+    pub instance: String,
+    /// The selector's key.
+    pub selector: String,
+    /// Set with `--kops`, where one selector stands for a volume for each etcd cluster.
+    pub etcd_cluster: Option<String>,
+}
+
+impl RecordKey {
+    pub fn new(instance: &str, selector: &Selector, etcd_cluster: Option<String>) -> Self {
+        Self {
+            instance: instance.to_owned(),
+            selector: selector.key(),
+            etcd_cluster,
+        }
+    }
+}
+
+/// One mount, as its file holds it. Later releases may add fields, but keep these.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    version: u32,
+    pub instance: String,
+    /// From the firmware, to tell whose record this is while the metadata service is down.
+    machine: Option<String>,
+    pub selector: String,
+    #[serde(rename = "part")]
+    pub etcd_cluster: Option<String>,
+    /// Every etcd cluster that the selector stood for.
+    #[serde(rename = "all_parts", default)]
+    pub all_etcd_clusters: Vec<String>,
+    pub volume: VolumeId,
+    volume_name: Option<String>,
+    zone: String,
+    size_gib: u64,
+    tags: Tags,
+    /// The cloud's name for the attachment, for hypervisors that show no serial.
+    attached_as: Option<String>,
+    pub fs_uuid: String,
+    pub private_ip: Option<String>,
+    pub kops_cluster: Option<String>,
+}
+
+impl Record {
+    pub fn new(key: &RecordKey, volume: &Volume, fs_uuid: &str) -> Self {
+        Self {
+            version: VERSION,
+            instance: key.instance.clone(),
+            machine: dmi::machine_id(),
+            selector: key.selector.clone(),
+            etcd_cluster: key.etcd_cluster.clone(),
+            all_etcd_clusters: Vec::new(),
+            volume: volume.id.clone(),
+            volume_name: volume.name.clone(),
+            zone: volume.zone.clone(),
+            size_gib: volume.size_gib,
+            tags: volume.tags.clone(),
+            attached_as: volume
+                .attachment_to(&key.instance)
+                .and_then(|attachment| attachment.device.clone()),
+            fs_uuid: fs_uuid.to_owned(),
+            private_ip: None,
+            kops_cluster: None,
+        }
+    }
+
+    pub fn key(&self) -> RecordKey {
+        RecordKey {
+            instance: self.instance.clone(),
+            selector: self.selector.clone(),
+            etcd_cluster: self.etcd_cluster.clone(),
+        }
+    }
+
+    /// The volume as it was when it was mounted.
+    pub fn to_volume(&self) -> Volume {
+        let attachment = Attachment {
+            device: self.attached_as.clone(),
+            ..Attachment::new(&self.instance, AttachmentState::Attached)
+        };
+        Volume {
+            name: self.volume_name.clone(),
+            zone: self.zone.clone(),
+            size_gib: self.size_gib,
+            state: VolumeState::InUse,
+            status: "in-use".into(),
+            tags: self.tags.clone(),
+            attachments: vec![attachment],
+            ..Volume::undescribed(self.volume.clone())
+        }
+    }
+
+    /// False for a record that came with an image or a cloned root disk, where the firmware can tell.
+    pub fn may_be_this_machines(&self) -> bool {
+        match (&self.machine, dmi::machine_id()) {
+            (Some(recorded), Some(actual)) => *recorded == actual,
+            _ => true,
+        }
+    }
+}
+
+/// What a record says was last mounted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LastMount {
+    None,
+    Volume {
+        id: VolumeId,
+        file: PathBuf,
+    },
+    /// A damaged file still shows that there was a volume, so it forbids a create and a format.
+    Unreadable {
+        file: PathBuf,
+    },
+}
+
+impl LastMount {
+    pub fn is(&self, volume: &VolumeId) -> bool {
+        matches!(self, Self::Volume { id, .. } if id == volume)
+    }
+
+    /// For messages: what to call the volume, and the record's file.
+    pub fn describe(&self) -> Option<(&str, std::path::Display<'_>)> {
+        match self {
+            Self::None => None,
+            Self::Volume { id, file } => Some((id.as_str(), file.display())),
+            Self::Unreadable { file } => {
+                Some(("a volume whose record is unreadable", file.display()))
+            }
+        }
+    }
+}
+
+/// The directory of records.
+pub struct Records {
+    directory: PathBuf,
+}
+
+impl Records {
+    pub fn new(state_dir: &Path) -> Self {
+        Self {
+            directory: state_dir.join("records"),
+        }
+    }
+
+    /// The file that has, or would have, this record.
+    fn path(&self, key: &RecordKey) -> PathBuf {
+        let name = fingerprint(&[
+            &key.instance,
+            &key.selector,
+            key.etcd_cluster.as_deref().unwrap_or_default(),
+        ]);
+        self.directory.join(format!("{name}.json"))
+    }
+
+    /// Every readable record, of any instance.
+    pub fn all(&self) -> Vec<Record> {
+        let names = files::names_in(&self.directory).unwrap_or_default();
+        let names = names.iter().filter(|name| name.ends_with(".json"));
+        names
+            .filter_map(|name| read(&self.directory.join(name)))
+            .collect()
+    }
+
+    /// What the record under this key says.
+    pub fn last_mount(&self, key: &RecordKey) -> LastMount {
+        let file = self.path(key);
+        match read(&file) {
+            Some(record) => LastMount::Volume {
+                id: record.volume,
+                file,
+            },
+            None if file.exists() => LastMount::Unreadable { file },
+            None => LastMount::None,
+        }
+    }
+
+    /// A state directory that cannot be written costs only the record, so a failure is only logged.
+    pub fn save(&self, record: &Record) {
+        let path = self.path(&record.key());
+        if read(&path).as_ref() == Some(record) {
+            return;
+        }
+        match write(&path, record) {
+            Ok(()) => {}
+            // An initramfs finds the new root read-only; the host's own run writes the record later.
+            Err(cause) if cause.kind() == ErrorKind::ReadOnlyFilesystem => {
+                log::info!(
+                    "{} is read-only, so this mount is not recorded",
+                    self.directory.display()
+                );
+            }
+            Err(cause) => log::warn!(
+                "cannot write {}, so a reboot will need the cloud: {cause}",
+                path.display()
+            ),
+        }
+    }
+
+    /// Removes each record that says that `instance` mounted `volume`.
+    pub fn forget(&self, instance: &str, volume: &VolumeId) {
+        for record in self
+            .all()
+            .iter()
+            .filter(|record| record.instance == instance && record.volume == *volume)
+        {
+            let path = self.path(&record.key());
+            if let Err(cause) = std::fs::remove_file(&path) {
+                log::warn!("cannot remove {}: {cause}", path.display());
+            }
+        }
+    }
+}
+
+fn read(path: &Path) -> Option<Record> {
+    let record: Record = serde_json::from_str(&files::read_utf8(path).ok()?).ok()?;
+    if record.version != VERSION || record.volume.as_str().is_empty() {
+        return None;
+    }
+    Some(record)
+}
+
+fn write(path: &Path, record: &Record) -> io::Result<()> {
+    files::write_atomically(path, &serde_json::to_vec_pretty(record)?)
+}

@@ -1,0 +1,154 @@
+//! The tags that volinit keeps on volumes and snapshots. They are a stored format.
+
+use crate::cloud::Tags;
+use crate::identity::VolumeId;
+
+/// Each of volinit's own keys starts with this.
+pub const OWN_PREFIX: &str = "volinit:";
+
+/// `--format tagged` asks for this tag, with the value [`FORMAT_ALLOWED`].
+pub const FORMAT_TAG: &str = "volinit:format";
+pub const FORMAT_ALLOWED: &str = "allowed";
+
+/// Holds a [`CreateMark`].
+pub const CREATE_TAG: &str = "volinit:create";
+pub const PENDING_PREFIX: &str = "pending:";
+pub const SETTLED_PREFIX: &str = "settled:";
+/// A created volume's place in its pool.
+pub const SLOT_TAG: &str = "volinit:slot";
+
+/// `volume move` sets a tag aside by putting this before its key.
+pub const ASIDE_PREFIX: &str = "volinit:aside:";
+/// Holds a [`MoveStage`].
+pub const STAGE_TAG: &str = "volinit:move";
+/// Names the run of `volume move` that is at work on the volume.
+pub const RUN_TAG: &str = "volinit:move-run";
+
+/// No cloud takes an idempotency token for a snapshot, so one whose answer was lost is found by this tag.
+pub const REQUEST_TAG: &str = "volinit:request";
+
+pub fn allows_format(tags: &Tags) -> bool {
+    tags.get(FORMAT_TAG)
+        .is_some_and(|value| value == FORMAT_ALLOWED)
+}
+
+pub fn slot(tags: &Tags) -> Option<u32> {
+    tags.get(SLOT_TAG)?.parse().ok()
+}
+
+/// What a volume that volinit created says of itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CreateMark<'a> {
+    pub state: CreateState,
+    /// A fingerprint of the tags and the slot that it was created for.
+    pub purpose: &'a str,
+}
+
+/// Whether a created volume has been put to use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CreateState {
+    /// It is not marked as used, and may still lose a race to a duplicate.
+    Pending,
+    /// It may hold data.
+    Settled,
+    /// A later release wrote the mark.
+    Unknown,
+}
+
+impl<'a> CreateMark<'a> {
+    pub fn of(tags: &'a Tags) -> Option<Self> {
+        let (state, purpose) = tags.get(CREATE_TAG)?.split_once(':')?;
+        let state = match state {
+            "pending" => CreateState::Pending,
+            "settled" => CreateState::Settled,
+            _ => CreateState::Unknown,
+        };
+        Some(Self { state, purpose })
+    }
+}
+
+/// The value of [`CREATE_TAG`] on a new volume.
+pub fn pending(purpose: &str) -> String {
+    format!("{PENDING_PREFIX}{purpose}")
+}
+
+/// The value of [`CREATE_TAG`] once the volume is in use.
+pub fn settled(purpose: &str) -> String {
+    format!("{SETTLED_PREFIX}{purpose}")
+}
+
+/// How far `volume move` has come with a volume or a snapshot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MoveStage {
+    /// On the source: its tags may be aside, and no copy has them.
+    Started,
+    /// On the source: this copy has its tags, or is about to get them.
+    To(VolumeId),
+    /// On a snapshot, and on a copy that has never had the tags.
+    DraftOf(VolumeId),
+    /// On the copy, written in the same call as its tags.
+    From(VolumeId),
+    /// Written by a later release.
+    Unknown,
+}
+
+impl MoveStage {
+    pub fn of(tags: &Tags) -> Option<Self> {
+        Some(
+            match tags.get(STAGE_TAG)?.split(':').collect::<Vec<_>>()[..] {
+                ["1", "started"] => Self::Started,
+                ["1", "to", copy] => Self::To(VolumeId::new(copy)),
+                ["1", "draft-of", source] => Self::DraftOf(VolumeId::new(source)),
+                ["1", "from", source] => Self::From(VolumeId::new(source)),
+                _ => Self::Unknown,
+            },
+        )
+    }
+
+    pub fn value(&self) -> String {
+        match self {
+            Self::Started => "1:started".into(),
+            Self::To(copy) => format!("1:to:{copy}"),
+            Self::DraftOf(source) => format!("1:draft-of:{source}"),
+            Self::From(source) => format!("1:from:{source}"),
+            Self::Unknown => String::new(),
+        }
+    }
+
+    pub fn tag(&self) -> Tags {
+        Tags::from([(STAGE_TAG.into(), self.value())])
+    }
+}
+
+/// The tags as they would be with none set aside. A tag that is in both places keeps the value in place.
+pub fn put_back(tags: &Tags) -> Tags {
+    let mut all = tags.clone();
+    all.retain(|key, _| !key.starts_with(ASIDE_PREFIX));
+    for (key, value) in tags {
+        if let Some(plain) = key.strip_prefix(ASIDE_PREFIX) {
+            all.entry(plain.to_owned()).or_insert_with(|| value.clone());
+        }
+    }
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_stages_never_change() {
+        let id = VolumeId::new("vol-1");
+        for (text, stage) in [
+            ("1:started", MoveStage::Started),
+            ("1:to:vol-1", MoveStage::To(id.clone())),
+            ("1:draft-of:vol-1", MoveStage::DraftOf(id.clone())),
+            ("1:from:vol-1", MoveStage::From(id.clone())),
+        ] {
+            assert_eq!(stage.value(), text);
+            assert_eq!(MoveStage::of(&stage.tag()), Some(stage));
+        }
+        let later = Tags::from([(STAGE_TAG.into(), "2:started".into())]);
+        assert_eq!(MoveStage::of(&later), Some(MoveStage::Unknown));
+    }
+}

@@ -1,0 +1,185 @@
+//! The one way to wait for the cloud, the kernel or another run: say why, pause, and give up at the deadline.
+
+use std::io::{IsTerminal, Write, stderr};
+use std::time::{Duration, Instant};
+
+use crate::clock::{Clock, Deadline, jitter};
+use crate::error::{Error, Exit, Result};
+use crate::logging::WaitLog;
+use crate::text::printable;
+
+/// How often to look at a volume that is being created.
+pub const CREATION_POLL: Duration = Duration::from_millis(700);
+/// How often to look at a volume that another instance holds, at first.
+pub const EAGER_POLL: Duration = Duration::from_millis(2200);
+/// A holder that is shutting down lets go within this time, so it is watched more closely.
+const EAGER_FOR: Duration = Duration::from_secs(120);
+
+/// With wrapping off, a long line stays one line, which can be erased.
+const NO_WRAP: &str = "\x1b[?7l";
+const WRAP: &str = "\x1b[?7h";
+const ERASE_LINE: &str = "\r\x1b[K";
+
+/// Something that may pass, and the error that it becomes if it does not.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wait {
+    reason: String,
+    /// Whether it should pass within seconds.
+    is_brief: bool,
+    pub exit: Exit,
+    fix: String,
+}
+
+impl Wait {
+    pub fn new(exit: Exit, reason: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self {
+            reason: reason.into(),
+            is_brief: false,
+            exit,
+            fix: fix.into(),
+        }
+    }
+
+    #[must_use]
+    pub fn brief(self) -> Self {
+        Self {
+            is_brief: true,
+            ..self
+        }
+    }
+
+    pub fn into_error(self) -> Error {
+        Error::new(self.exit, self.reason).fix(self.fix)
+    }
+
+    fn give_up(self) -> Error {
+        self.into_error().at("gave up at the --timeout")
+    }
+}
+
+/// How often a wait looks again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Polling {
+    /// For a volume to come free at boot. A whole fleet shares the account's request budget.
+    Claim,
+    /// For an attachment at boot. The kernel announces the disk, so looks at the cloud can be rare.
+    Attach,
+    Detach,
+    /// For a command that a person watches. A terminal gets one line that keeps moving.
+    Command,
+    Every(Duration),
+}
+
+/// Paces one wait, keeps the log informed, and ends it at the deadline.
+pub struct Waiter<'a> {
+    clock: &'a dyn Clock,
+    deadline: Deadline,
+    polling: Polling,
+    began: Instant,
+    pauses: u32,
+    log: WaitLog,
+}
+
+impl<'a> Waiter<'a> {
+    pub fn new(clock: &'a dyn Clock, deadline: Deadline, polling: Polling) -> Self {
+        Self {
+            clock,
+            deadline,
+            polling,
+            began: clock.now(),
+            pauses: 0,
+            log: WaitLog::default(),
+        }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.clock.now() - self.began
+    }
+
+    /// Pauses before the next look, or fails with `wait` at the deadline.
+    pub fn wait(&mut self, wait: Wait) -> Result<()> {
+        let clock = self.clock;
+        self.watch(wait, |pause| {
+            clock.sleep(pause);
+            Ok(None::<()>)
+        })?;
+        Ok(())
+    }
+
+    /// As [`Self::wait`], but spends the pause in `watch`, which may end it early with a value.
+    pub fn watch<T>(
+        &mut self,
+        wait: Wait,
+        watch: impl FnOnce(Duration) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        if self.is_out_of_time() {
+            return Err(wait.give_up());
+        }
+        let pause = self.next_pause(wait.is_brief);
+        let found = if self.polling == Polling::Command && is_watched() {
+            self.show_moving_line(&wait.reason);
+            let found = watch(pause);
+            let _ = write!(stderr(), "{ERASE_LINE}");
+            found?
+        } else {
+            self.log.say(self.clock.now(), &wait.reason);
+            watch(pause)?
+        };
+        // A look with no time left could only fail, and its error would hide this reason.
+        if found.is_none() && self.is_out_of_time() {
+            return Err(wait.give_up());
+        }
+        Ok(found)
+    }
+
+    /// Pauses without a word, for a wait whose end is no failure. False if the time was already up.
+    pub fn pause(&mut self) -> bool {
+        let has_time = !self.is_out_of_time();
+        let pause = self.next_pause(false);
+        self.clock.sleep(pause);
+        has_time
+    }
+
+    fn is_out_of_time(&self) -> bool {
+        self.deadline.passed(self.clock.now())
+    }
+
+    fn next_pause(&mut self, is_brief: bool) -> Duration {
+        let interval = match self.polling {
+            Polling::Claim if self.elapsed() >= EAGER_FOR => Duration::from_millis(3600),
+            Polling::Claim if is_brief => CREATION_POLL,
+            Polling::Claim => EAGER_POLL,
+            Polling::Attach if is_brief => Duration::from_secs(1),
+            // Most attachments end within 4 s, and then cost no further call.
+            Polling::Attach => Duration::from_secs(6),
+            Polling::Detach => self.doubling(Duration::from_millis(250), Duration::from_secs(4)),
+            Polling::Command => self.doubling(Duration::from_millis(200), Duration::from_secs(2)),
+            Polling::Every(interval) => interval,
+        };
+        self.pauses += 1;
+        jitter(interval).min(self.deadline.left(self.clock.now()))
+    }
+
+    fn doubling(&self, first: Duration, longest: Duration) -> Duration {
+        first
+            .saturating_mul(2_u32.saturating_pow(self.pauses))
+            .min(longest)
+    }
+
+    fn show_moving_line(&self, reason: &str) {
+        let seconds = self.elapsed().as_secs();
+        let reason = printable(reason);
+        let _ = write!(
+            stderr(),
+            "{NO_WRAP}[{}:{:02}] {reason}{WRAP}",
+            seconds / 60,
+            seconds % 60
+        );
+    }
+}
+
+/// Whether the log goes to a terminal that can redraw a line.
+fn is_watched() -> bool {
+    let is_dumb = std::env::var_os("TERM").is_some_and(|kind| kind == "dumb");
+    stderr().is_terminal() && !is_dumb && log::log_enabled!(log::Level::Info)
+}
