@@ -10,7 +10,7 @@ pub trait Clock: Sync {
 }
 
 /// The real clock.
-pub struct SystemClock;
+pub(crate) struct SystemClock;
 
 impl Clock for SystemClock {
     fn now(&self) -> Instant {
@@ -52,7 +52,7 @@ impl Deadline {
 }
 
 /// Within a quarter either side of `pause`, so that a fleet does not move in step.
-pub fn jitter(pause: Duration) -> Duration {
+pub(crate) fn jitter(pause: Duration) -> Duration {
     pause.mul_f32(0.75 + fastrand::f32() / 2.0)
 }
 

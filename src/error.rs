@@ -87,7 +87,7 @@ impl Display for Error {
 impl std::error::Error for Error {}
 
 /// Turns another library's error into an [`Error`] that says what was tried.
-pub trait OrExit<T> {
+pub(crate) trait OrExit<T> {
     /// Turns a low-level error into "`action`: cause".
     fn or_exit(self, exit: Exit, action: impl FnOnce() -> String) -> Result<T>;
 }

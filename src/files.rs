@@ -8,20 +8,20 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{OFlags, PROC_SUPER_MAGIC, statfs};
 
 /// The most that any config, credentials or state file may hold.
-pub const MAX_FILE_BYTES: u64 = 1 << 20;
+pub(crate) const MAX_FILE_BYTES: u64 = 1 << 20;
 /// The most symlinks that the kernel follows in one path.
-pub const MAX_SYMLINKS: usize = 40;
+pub(crate) const MAX_SYMLINKS: usize = 40;
 
 /// The directory for what ends with this boot.
-pub const RUN_DIR: &str = "/run/volinit";
+pub(crate) const RUN_DIR: &str = "/run/volinit";
 
 /// Reads a file that the kernel or volinit wrote.
-pub fn read_utf8(path: &Path) -> io::Result<String> {
+pub(crate) fn read_utf8(path: &Path) -> io::Result<String> {
     String::from_utf8(read_bounded(path)?).map_err(io::Error::other)
 }
 
 /// Reads a file that a person may have saved: UTF-8 or UTF-16 by its BOM, with any line ends.
-pub fn read_edited(path: &Path) -> io::Result<String> {
+pub(crate) fn read_edited(path: &Path) -> io::Result<String> {
     decode(&read_bounded(path)?)
 }
 
@@ -47,7 +47,7 @@ fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// Turns "no such file" into `None`.
-pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Ok(value) => Ok(Some(value)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -69,7 +69,7 @@ pub fn names_in(directory: &Path) -> io::Result<Vec<String>> {
 }
 
 /// `path` as seen from outside of `root`.
-pub fn under(root: Option<&Path>, path: &Path) -> PathBuf {
+pub(crate) fn under(root: Option<&Path>, path: &Path) -> PathBuf {
     match root {
         Some(root) => root.join(path.strip_prefix("/").unwrap_or(path)),
         None => path.to_owned(),
@@ -79,7 +79,7 @@ pub fn under(root: Option<&Path>, path: &Path) -> PathBuf {
 /// Replaces a file so that a reader, even after a power cut, sees the old content or the new.
 ///
 /// A stream such as `/dev/stderr` is written to instead, since a rename would destroy it.
-pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
+pub(crate) fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
     match destination(path)? {
         Destination::File(file) => replace(&file, content),
         Destination::Stream(stream) => append(&stream, content),
@@ -159,7 +159,7 @@ fn append(stream: &Path, content: &[u8]) -> io::Result<()> {
 }
 
 /// `flags` as [`OpenOptionsExt::custom_flags`] takes them.
-pub fn open_flags(flags: OFlags) -> i32 {
+pub(crate) fn open_flags(flags: OFlags) -> i32 {
     flags.bits().cast_signed()
 }
 

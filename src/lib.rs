@@ -3,7 +3,7 @@
 // A build for one cloud leaves unused some of what all clouds share.
 #![cfg_attr(
     not(all(feature = "aws", feature = "openstack")),
-    allow(dead_code, unused_imports)
+    allow(dead_code, unused_imports, unreachable_pub)
 )]
 
 mod acquire;

@@ -11,7 +11,7 @@ use env_logger::fmt::Formatter;
 use log::{Level, LevelFilter, Record};
 
 use self::outlet::Outlet;
-pub use self::outlet::log_to_kernel;
+pub(crate) use self::outlet::log_to_kernel;
 use crate::clock::Took;
 use crate::text::printable;
 
@@ -56,7 +56,7 @@ fn keeping_errors(filters: &str) -> String {
 }
 
 /// Puts `name` before every line that this thread logs.
-pub fn set_subject(name: &str) {
+pub(crate) fn set_subject(name: &str) {
     SUBJECT.set(format!("{name}: "));
 }
 
@@ -84,13 +84,13 @@ fn format(line: &mut Formatter, record: &Record<'_>) -> io::Result<()> {
 
 /// Says what a wait is for when it starts or its reason changes, and again now and then.
 #[derive(Default)]
-pub struct WaitLog {
+pub(crate) struct WaitLog {
     began: Option<Instant>,
     said: Option<(String, Instant)>,
 }
 
 impl WaitLog {
-    pub fn say(&mut self, now: Instant, reason: &str) {
+    pub(crate) fn say(&mut self, now: Instant, reason: &str) {
         let began = *self.began.get_or_insert(now);
         match &self.said {
             Some((said, at)) if said == reason && now - *at < REMINDER_INTERVAL => return,

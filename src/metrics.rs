@@ -61,7 +61,7 @@ struct CallTotals {
 /// By action. Requests are sent from deep inside each provider, so this is the one global.
 static CALLS_SENT: Mutex<BTreeMap<String, CallTotals>> = Mutex::new(BTreeMap::new());
 
-pub fn count_call(action: &str, took: Duration, failed: bool) {
+pub(crate) fn count_call(action: &str, took: Duration, failed: bool) {
     let mut all = CALLS_SENT.lock().unwrap_or_else(PoisonError::into_inner);
     let totals = all.entry(action.to_owned()).or_default();
     totals.calls += 1;
@@ -71,7 +71,7 @@ pub fn count_call(action: &str, took: Duration, failed: bool) {
 }
 
 /// One run's figures, and the file that they go to.
-pub struct Metrics {
+pub(crate) struct Metrics {
     file: Option<PathBuf>,
     began: Instant,
     samples: Samples,
@@ -79,7 +79,7 @@ pub struct Metrics {
 
 impl Metrics {
     /// Without a `file`, nothing is written.
-    pub fn start(file: Option<PathBuf>) -> Self {
+    pub(crate) fn start(file: Option<PathBuf>) -> Self {
         Self {
             file,
             began: Instant::now(),
@@ -87,7 +87,7 @@ impl Metrics {
         }
     }
 
-    pub fn add_steps(&mut self, volume: &str, timings: &Timings) {
+    pub(crate) fn add_steps(&mut self, volume: &str, timings: &Timings) {
         for (step, took) in &timings.steps {
             self.samples.add(
                 STEP,
@@ -98,7 +98,7 @@ impl Metrics {
     }
 
     /// A failure is a warning: metrics must not stop a boot.
-    pub fn write(&self, failure: Option<Exit>) {
+    pub(crate) fn write(&self, failure: Option<Exit>) {
         let Some(file) = &self.file else { return };
         let mut samples = self.samples.clone();
         for (action, totals) in CALLS_SENT

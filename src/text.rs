@@ -1,7 +1,7 @@
 //! Small rules about text that several layers share.
 
 /// A switch as people write it, in any case.
-pub fn parse_bool(text: &str) -> Option<bool> {
+pub(crate) fn parse_bool(text: &str) -> Option<bool> {
     match text.to_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Some(true),
         "false" | "no" | "off" | "0" => Some(false),
@@ -23,7 +23,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// A short name, safe in a path or a token, that stands for `parts`. Stored names depend on it.
-pub fn fingerprint(parts: &[&str]) -> String {
+pub(crate) fn fingerprint(parts: &[&str]) -> String {
     let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
     for part in parts {
         hash.update(&(part.len() as u64).to_be_bytes());
@@ -36,7 +36,7 @@ pub fn fingerprint(parts: &[&str]) -> String {
 }
 
 /// Whether `text` has only ASCII letters and digits, and characters of `others`.
-pub fn is_alphanumeric_or(text: &str, others: &str) -> bool {
+pub(crate) fn is_alphanumeric_or(text: &str, others: &str) -> bool {
     text.chars()
         .all(|character| character.is_ascii_alphanumeric() || others.contains(character))
 }

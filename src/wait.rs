@@ -9,9 +9,9 @@ use crate::logging::WaitLog;
 use crate::text::printable;
 
 /// How often to look at a volume that is being created.
-pub const CREATION_POLL: Duration = Duration::from_millis(700);
+pub(crate) const CREATION_POLL: Duration = Duration::from_millis(700);
 /// How often to look at a volume that another instance holds, at first.
-pub const EAGER_POLL: Duration = Duration::from_millis(2200);
+pub(crate) const EAGER_POLL: Duration = Duration::from_millis(2200);
 /// A holder that is shutting down lets go within this time, so it is watched more closely.
 const EAGER_FOR: Duration = Duration::from_secs(120);
 

@@ -34,7 +34,7 @@ pub struct Attached {
 }
 
 /// Gets one volume, and remembers what it would take to undo that.
-pub struct Acquirer<'a> {
+pub(crate) struct Acquirer<'a> {
     context: &'a Context,
     spec: &'a VolumeSpec,
     requested: Option<RequestedAttachment>,
@@ -47,7 +47,7 @@ struct RequestedAttachment {
 }
 
 impl<'a> Acquirer<'a> {
-    pub fn new(context: &'a Context, spec: &'a VolumeSpec) -> Self {
+    pub(crate) fn new(context: &'a Context, spec: &'a VolumeSpec) -> Self {
         Self {
             context,
             spec,
@@ -56,7 +56,11 @@ impl<'a> Acquirer<'a> {
     }
 
     /// Waits for the target's disk until the deadline.
-    pub fn acquire(&mut self, target: Target<'_>, timings: &mut Timings) -> Result<Attached> {
+    pub(crate) fn acquire(
+        &mut self,
+        target: Target<'_>,
+        timings: &mut Timings,
+    ) -> Result<Attached> {
         let attached = match target {
             Target::FromCloud(candidates) => self.claim(*candidates, timings)?,
             Target::FromRecord(remembered) => recall(*remembered),
@@ -173,13 +177,13 @@ impl<'a> Acquirer<'a> {
     }
 
     /// The volume that this run attached, or may have.
-    pub fn requested(&self) -> Option<&VolumeId> {
+    pub(crate) fn requested(&self) -> Option<&VolumeId> {
         self.requested.as_ref().map(|requested| &requested.volume)
     }
 
     /// Unmounts and detaches [`Self::requested`]. `known` is its description, if one was had.
     /// Returns its description afterwards.
-    pub fn undo(&self, known: Option<&Volume>) -> Result<Option<Volume>> {
+    pub(crate) fn undo(&self, known: Option<&Volume>) -> Result<Option<Volume>> {
         let Some(RequestedAttachment {
             volume: id,
             instance,

@@ -36,22 +36,22 @@ pub trait Witness {
 
 /// Who wants the attachment.
 #[derive(Clone, Copy)]
-pub enum Caller<'a> {
-    /// Nobody is watching, so whatever may pass is waited out, and a stuck attachment is cancelled.
+pub(crate) enum Caller<'a> {
+    /// `up`. Nobody may be watching, so whatever may pass is waited out, and a stuck attachment is cancelled.
     Boot {
         /// Another volume would do as well, as in a pool.
         has_alternatives: bool,
         intents: &'a dyn IntentStore,
     },
-    /// Someone waits for the answer, so an obstacle is reported at once, and nothing is cancelled.
+    /// `volume attach`. Someone waits for the answer, so an obstacle is reported at once, and nothing is cancelled.
     Person,
 }
 
 /// How the loop ended, other than by an error or the deadline.
-pub enum AttachOutcome<P> {
+pub(crate) enum AttachOutcome<P> {
     Attached(P),
     /// The volume is not coming, for this reason.
-    Lost(String),
+    NotComing(String),
     /// Nothing was attached, and the choice of this volume is too old to act on.
     Outdated,
 }
@@ -59,7 +59,8 @@ pub enum AttachOutcome<P> {
 /// What is known of the request to attach.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum RequestState {
-    /// None can be under way, so a conflict means that someone else has the volume.
+    /// This run knows of none, so a conflict ends the loop. If a killed run did ask, the claim
+    /// waits, and comes back once a description shows the volume here.
     NotSent,
     /// One may be under way: its reply was lost, or an earlier run made it.
     Uncertain,
@@ -72,11 +73,11 @@ enum RequestState {
 enum AttachReply<P> {
     Accepted,
     /// A retry turned out to be needless.
-    Overtaken(AttachOutcome<P>),
+    Needless(AttachOutcome<P>),
 }
 
 /// One volume on its way to one instance.
-pub struct Attacher<'a> {
+pub(crate) struct Attacher<'a> {
     cloud: Cloud<'a>,
     caller: Caller<'a>,
     instance: &'a str,
@@ -86,17 +87,23 @@ pub struct Attacher<'a> {
     pub has_requested: bool,
     request: RequestState,
     times_accepted: u32,
-    /// When the cloud last took a request to attach or to cancel.
+    /// When this loop began, or the cloud last confirmed a request to attach or to cancel.
     asked_at: Instant,
     /// How long an attachment may take. `None` if it is never cancelled.
     cancel_after: Option<Duration>,
     /// Since when every description has shown the volume as out of reach.
     elsewhere_since: Option<Instant>,
-    first_conflict: Option<Instant>,
+    /// For a person: when the cloud began to refuse the request, and its latest words.
+    conflict: Option<(Instant, String)>,
 }
 
 impl<'a> Attacher<'a> {
-    pub fn new(cloud: Cloud<'a>, caller: Caller<'a>, instance: &'a str, volume: Volume) -> Self {
+    pub(crate) fn new(
+        cloud: Cloud<'a>,
+        caller: Caller<'a>,
+        instance: &'a str,
+        volume: Volume,
+    ) -> Self {
         let cancel_after = match caller {
             Caller::Boot { .. } => {
                 Some((cloud.time_left() / 3).clamp(SOONEST_CANCEL, LATEST_CANCEL))
@@ -114,17 +121,17 @@ impl<'a> Attacher<'a> {
             asked_at: cloud.now(),
             cancel_after,
             elsewhere_since: None,
-            first_conflict: None,
+            conflict: None,
         }
     }
 
     /// Says that an earlier run may have asked for this volume.
-    pub fn inherit_request(&mut self) {
+    pub(crate) fn inherit_request(&mut self) {
         self.request = RequestState::Uncertain;
     }
 
     /// Acts on each new description, and watches for the proof in between, until the deadline.
-    pub fn run<W: Witness>(&mut self, witness: &mut W) -> Result<AttachOutcome<W::Proof>> {
+    pub(crate) fn run<W: Witness>(&mut self, witness: &mut W) -> Result<AttachOutcome<W::Proof>> {
         let mut waiter = self.cloud.waiter(match self.caller {
             Caller::Boot { .. } => Polling::Attach,
             Caller::Person => Polling::Command,
@@ -153,7 +160,7 @@ impl<'a> Attacher<'a> {
     /// Does what the latest description calls for. `None` means that the wait goes on.
     fn act<W: Witness>(&mut self, witness: &mut W) -> Result<Option<AttachOutcome<W::Proof>>> {
         if self.is_out_of_reach()? {
-            return Ok(Some(AttachOutcome::Lost(format!(
+            return Ok(Some(AttachOutcome::NotComing(format!(
                 "it is {}",
                 self.volume.status
             ))));
@@ -169,7 +176,7 @@ impl<'a> Attacher<'a> {
                 self.note_acceptance()?;
                 Ok(None)
             }
-            Ok(AttachReply::Overtaken(outcome)) => Ok(Some(outcome)),
+            Ok(AttachReply::Needless(outcome)) => Ok(Some(outcome)),
             Err(error) => self.judge_refusal(error, witness),
         }
     }
@@ -215,7 +222,7 @@ impl<'a> Attacher<'a> {
             if let Some(fault) = last_fault
                 && let Some(outcome) = self.reason_not_to_retry(fault, witness)
             {
-                return Ok(AttachReply::Overtaken(outcome));
+                return Ok(AttachReply::Needless(outcome));
             }
             // An intent's age counts from the latest request.
             if let Caller::Boot { intents, .. } = self.caller
@@ -228,7 +235,7 @@ impl<'a> Attacher<'a> {
                 .attach(&self.volume.id, self.instance, deadline);
             last_fault = answer.as_ref().err().map(CloudError::fault);
             if last_fault == Some(Fault::Transient) {
-                self.note_lost_reply();
+                self.note_missing_reply();
             }
             answer.map(|()| AttachReply::Accepted)
         })
@@ -256,7 +263,7 @@ impl<'a> Attacher<'a> {
         None
     }
 
-    fn note_lost_reply(&mut self) {
+    fn note_missing_reply(&mut self) {
         self.has_requested = true;
         if self.request == RequestState::NotSent {
             self.request = RequestState::Uncertain;
@@ -293,16 +300,17 @@ impl<'a> Attacher<'a> {
                 // The volume may have been here all along, with the description out of date.
                 Ok(Some(match self.watch(witness, Duration::ZERO)? {
                     Some(proof) => AttachOutcome::Attached(proof),
-                    None => AttachOutcome::Lost(error.summary()),
+                    None => AttachOutcome::NotComing(error.summary()),
                 }))
             }
             // The next descriptions will show who holds it, and that may be this very instance.
             (Caller::Person, Fault::Conflict) => {
                 let now = self.cloud.now();
-                if now - *self.first_conflict.get_or_insert(now) >= DESCRIPTION_LAG {
+                let (since, words) = self.conflict.get_or_insert((now, String::new()));
+                if now - *since >= DESCRIPTION_LAG {
                     return Err(error.into());
                 }
-                log::debug!("{error}");
+                *words = error.summary();
                 Ok(None)
             }
             _ => Err(error.into()),
@@ -417,6 +425,12 @@ impl<'a> Attacher<'a> {
                 format!("{id} is detaching from {instance}")
             }
             (Caller::Person, None) if !self.volume.is_free() => condition(&self.volume),
+            (Caller::Person, None)
+                if self.request != RequestState::Accepted
+                    && let Some((_, words)) = &self.conflict =>
+            {
+                words.clone()
+            }
             (Caller::Person, _) => format!("{id} is attaching to {instance}"),
             (_, Some(AttachmentState::Detaching)) => {
                 format!("{id} is detaching from this instance")

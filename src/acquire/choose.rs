@@ -15,7 +15,7 @@ const MAX_LISTED: usize = 10;
 
 /// All that a choice depends on, besides the matches.
 #[derive(Clone, Copy)]
-pub struct Rules<'a> {
+pub(crate) struct Rules<'a> {
     /// The selector, for messages.
     pub wanted: &'a str,
     pub instance: &'a str,
@@ -31,7 +31,7 @@ pub struct Rules<'a> {
 
 /// What a claim has learned so far.
 #[derive(Clone, Copy)]
-pub struct Preferences<'a> {
+pub(crate) struct Preferences<'a> {
     /// A volume that may be on its way here. No other is taken until that is settled.
     pub pinned: Option<&'a VolumeId>,
     /// The volume that this run created.
@@ -40,7 +40,7 @@ pub struct Preferences<'a> {
 }
 
 impl Preferences<'_> {
-    pub const NONE: Self = Self {
+    pub(crate) const NONE: Self = Self {
         pinned: None,
         created: None,
         lost: &[],
@@ -48,14 +48,14 @@ impl Preferences<'_> {
 }
 
 /// A volume that was listed as free but could not be attached.
-pub struct LostVolume {
+pub(crate) struct LostVolume {
     pub id: VolumeId,
     pub why: String,
 }
 
 /// What to do about the matches.
 #[derive(Debug, PartialEq)]
-pub enum Choice<'a> {
+pub(crate) enum Choice<'a> {
     Take(&'a Volume),
     /// `slot` is the place in a pool.
     Create {
@@ -64,7 +64,7 @@ pub enum Choice<'a> {
     Wait(Wait),
 }
 
-pub fn choose<'a>(rules: &Rules<'_>, matches: &'a [Volume]) -> Result<Choice<'a>> {
+pub(crate) fn choose<'a>(rules: &Rules<'_>, matches: &'a [Volume]) -> Result<Choice<'a>> {
     let here: Vec<_> = matches
         .iter()
         .filter(|volume| rules.is_here(volume))

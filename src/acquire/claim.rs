@@ -32,7 +32,7 @@ pub struct Claimed<D> {
 
 /// What to do about one list of matches.
 enum Step<'v> {
-    /// Attach a volume for which no request of this node can be under way.
+    /// Attach a volume for which this run knows of no request.
     Attach(&'v Volume),
     /// Go on with a volume that is here, or may be on its way.
     Resume(&'v Volume),
@@ -59,8 +59,8 @@ pub struct Claim<'a> {
     creation: Creation,
     /// The volumes that another node got first, since the last wait.
     lost: Vec<LostVolume>,
-    /// Set once an attach has ended without the volume, which settles whatever an earlier run asked for.
-    has_settled_a_request: bool,
+    /// Set once an attach has ended without the volume, after which nothing is pinned.
+    has_given_up_a_volume: bool,
     /// The volume that this run attached, or may have.
     pub requested: Option<VolumeId>,
 }
@@ -81,7 +81,7 @@ impl<'a> Claim<'a> {
             intents,
             creation: Creation::default(),
             lost: Vec::new(),
-            has_settled_a_request: false,
+            has_given_up_a_volume: false,
             requested: None,
         }
     }
@@ -138,7 +138,7 @@ impl<'a> Claim<'a> {
             .volumes
             .iter()
             .any(|volume| self.search.is_here(volume));
-        if self.has_settled_a_request || is_one_listed_here || !self.spec.selector.takes_any() {
+        if self.has_given_up_a_volume || is_one_listed_here || !self.spec.selector.takes_any() {
             return None;
         }
         host.first_present(&matches.volumes)
@@ -262,12 +262,12 @@ impl<'a> Claim<'a> {
                     matches,
                 ))));
             }
-            AttachOutcome::Lost(why) => self.lost.push(LostVolume { id, why }),
+            AttachOutcome::NotComing(why) => self.lost.push(LostVolume { id, why }),
             AttachOutcome::Outdated => {}
         }
         self.intents.clear();
         self.requested = None;
-        self.has_settled_a_request = true;
+        self.has_given_up_a_volume = true;
         Ok(StepOutcome::SearchAgain)
     }
 
@@ -295,7 +295,7 @@ impl<'a> Claim<'a> {
 }
 
 /// Applies the spec's rules to one list of matches.
-pub fn choose_among<'v>(
+pub(crate) fn choose_among<'v>(
     spec: &VolumeSpec,
     instance: &str,
     search: &Search<'_>,

@@ -23,7 +23,7 @@ const MAX_UNPACED_CREATIONS: u32 = 8;
 
 /// What one run knows of its attempts to create a selector's volume.
 #[derive(Default)]
-pub struct Creation {
+pub(crate) struct Creation {
     created: Option<CreatedVolume>,
     /// The place in a pool that `generation` counts for.
     slot: Option<u32>,
@@ -36,7 +36,7 @@ pub struct Creation {
 }
 
 /// How one attempt ended. Either way, the caller searches again before the next.
-pub enum CreateAttempt {
+pub(crate) enum CreateAttempt {
     Created,
     Wait(Wait),
 }
@@ -52,12 +52,12 @@ enum Doubt {
 }
 
 impl Creation {
-    pub fn volume_id(&self) -> Option<&VolumeId> {
+    pub(crate) fn volume_id(&self) -> Option<&VolumeId> {
         self.created.as_ref().map(|created| &created.id)
     }
 
     /// While the volume that this run made is unlisted, nothing else is made or taken.
-    pub fn awaited(&self, matches: &Matches) -> Option<Wait> {
+    pub(crate) fn awaited(&self, matches: &Matches) -> Option<Wait> {
         let created = self.created.as_ref()?;
         if matches.find(&created.id).is_some() {
             return None;
@@ -65,7 +65,7 @@ impl Creation {
         Some(created.not_listed_yet())
     }
 
-    pub fn attempt(
+    pub(crate) fn attempt(
         &mut self,
         cloud: Cloud<'_>,
         spec: &VolumeSpec,
@@ -190,7 +190,11 @@ impl Creation {
     }
 
     /// Runs the search, and keeps track of the volume that this run made: it may lose a race, fail or vanish.
-    pub fn search_again(&mut self, cloud: Cloud<'_>, search: &mut Search<'_>) -> Result<Matches> {
+    pub(crate) fn search_again(
+        &mut self,
+        cloud: Cloud<'_>,
+        search: &mut Search<'_>,
+    ) -> Result<Matches> {
         let mut matches = search.run_including(cloud, self.volume_id())?;
         let Some(created) = &mut self.created else {
             return Ok(matches);

@@ -9,10 +9,10 @@ use crate::identity::VolumeId;
 use crate::wait::{EAGER_POLL, Wait};
 
 /// How long a volume that may exist is given to be listed.
-pub const LISTING_TIME: Duration = Duration::from_secs(10);
+pub(crate) const LISTING_TIME: Duration = Duration::from_secs(10);
 
 /// A volume that this run asked for.
-pub struct CreatedVolume {
+pub(crate) struct CreatedVolume {
     pub id: VolumeId,
     /// False if a token may have led back to an older volume, which may hold data.
     pub is_new: bool,
@@ -25,7 +25,7 @@ pub struct CreatedVolume {
 
 impl CreatedVolume {
     /// `reply` is the cloud's answer to `request`.
-    pub fn new(cloud: Cloud<'_>, reply: &Volume, request: NewVolume) -> Self {
+    pub(crate) fn new(cloud: Cloud<'_>, reply: &Volume, request: NewVolume) -> Self {
         let profile = cloud.profile();
         // The account can encrypt by default, so the reply counts as well as the request.
         let mut key = request
@@ -54,12 +54,12 @@ impl CreatedVolume {
     }
 
     /// A key that cannot be used makes every new volume vanish, so a second try is pointless.
-    pub fn names_a_key(&self) -> bool {
+    pub(crate) fn names_a_key(&self) -> bool {
         self.request.options.kms_key.is_some()
     }
 
     /// An error if the description shows that the cloud failed to create it.
-    pub fn note_description(&mut self, cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
+    pub(crate) fn note_description(&mut self, cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
         self.last_heard_of = cloud.now();
         self.was_listed = true;
         if volume.state != VolumeState::Failed {
@@ -75,7 +75,7 @@ impl CreatedVolume {
     }
 
     /// For a volume that is not listed. That may only be lag, but a token that is spent is proof.
-    pub fn has_vanished(&mut self, cloud: Cloud<'_>) -> bool {
+    pub(crate) fn has_vanished(&mut self, cloud: Cloud<'_>) -> bool {
         let silence = cloud.now() - self.last_heard_of;
         if !cloud.profile().has_create_tokens {
             return silence >= LISTING_TIME;
@@ -97,7 +97,7 @@ impl CreatedVolume {
         is_spent == Some(true)
     }
 
-    pub fn not_listed_yet(&self) -> Wait {
+    pub(crate) fn not_listed_yet(&self) -> Wait {
         Wait::new(
             Exit::Cloud,
             format!("the new volume {} is not listed yet", self.id),
@@ -106,7 +106,7 @@ impl CreatedVolume {
         .brief()
     }
 
-    pub fn vanished(&self) -> Error {
+    pub(crate) fn vanished(&self) -> Error {
         Error::new(
             Exit::Cloud,
             format!("{} vanished after it was created", self.id),

@@ -11,7 +11,7 @@ use crate::wait::{Polling, Wait};
 const LOOKS_BEFORE_ASKING_AGAIN: u32 = 5;
 
 /// Returns the volume as last described, or `None` if it no longer exists. Not attached is success.
-pub fn detach_and_wait(
+pub(crate) fn detach_and_wait(
     cloud: Cloud<'_>,
     id: &VolumeId,
     instance: &str,

@@ -14,7 +14,7 @@ use crate::state::record::RecordKey;
 use crate::wait::{Polling, Wait};
 
 /// One volume to be had, and the way to it.
-pub enum Target<'a> {
+pub(crate) enum Target<'a> {
     /// The cloud answered, and the volume is to be chosen among its matches.
     FromCloud(Box<Candidates<'a>>),
     /// The cloud is out of reach, but what was last mounted is still attached.
@@ -24,7 +24,7 @@ pub enum Target<'a> {
 }
 
 impl Target<'_> {
-    pub fn etcd_cluster(&self) -> Option<&str> {
+    pub(crate) fn etcd_cluster(&self) -> Option<&str> {
         match self {
             Self::FromCloud(candidates) => candidates.key.etcd_cluster.as_deref(),
             Self::FromRecord(remembered) => remembered.record.etcd_cluster.as_deref(),
@@ -34,7 +34,7 @@ impl Target<'_> {
 }
 
 /// The cloud's first answer for one volume, and the search that can ask again.
-pub struct Candidates<'a> {
+pub(crate) struct Candidates<'a> {
     pub node: Node,
     pub key: RecordKey,
     pub kops: Option<KopsNode>,
@@ -44,7 +44,7 @@ pub struct Candidates<'a> {
 
 /// Why the caller asks.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub(crate) enum Purpose {
     /// To bring the volumes up, which is worth a wait and needs all of them.
     BringUp,
     /// To see how things stand.
@@ -52,7 +52,7 @@ pub enum Purpose {
 }
 
 /// The selector's targets. There is one, except with `--kops`, which has one for each etcd cluster.
-pub fn discover<'a>(
+pub(crate) fn discover<'a>(
     context: &Context,
     cloud: Cloud<'_>,
     spec: &'a VolumeSpec,

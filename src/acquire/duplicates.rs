@@ -13,7 +13,7 @@ use crate::wait::{CREATION_POLL, Polling};
 const TIDYING_TIME: Duration = Duration::from_secs(10);
 
 /// Marks an attached volume as the winner. Says why it must not be formatted, if it could still lose.
-pub fn settle(
+pub(crate) fn settle(
     cloud: Cloud<'_>,
     spec: &VolumeSpec,
     search: &Search<'_>,
@@ -48,7 +48,7 @@ pub fn settle(
 
 /// Deletes this run's own volume, which lost, and says whether it is gone. The cloud refuses if some
 /// node has attached it after all.
-pub fn withdraw(cloud: Cloud<'_>, loser: &Loser) -> bool {
+pub(crate) fn withdraw(cloud: Cloud<'_>, loser: &Loser) -> bool {
     let cloud = cloud.without_denial_retry().within(TIDYING_TIME);
     if !is_still_unused(cloud, &loser.volume) {
         return false;

@@ -17,7 +17,7 @@ use crate::wait::{Polling, Wait};
 const CHECK_INTERVAL: Duration = Duration::from_secs(3);
 
 /// What is known of a volume that others attach, which may be its ID alone.
-pub struct ExternalVolume {
+pub(crate) struct ExternalVolume {
     /// This machine.
     pub instance: String,
     pub volume: Volume,
@@ -26,7 +26,7 @@ pub struct ExternalVolume {
 
 impl ExternalVolume {
     /// Makes one try at each call.
-    pub fn ask(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Self> {
+    pub(crate) fn ask(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Self> {
         Self::ask_within(cloud, spec, Duration::ZERO)
     }
 
@@ -60,7 +60,7 @@ impl ExternalVolume {
     }
 
     /// Waits until the deadline for the volume's device.
-    pub fn wait(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<(Self, Device)> {
+    pub(crate) fn wait(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<(Self, Device)> {
         let mut external = Self::ask(cloud, spec)?;
         let mut watcher = Watcher::start();
         let mut waiter = cloud.waiter(Polling::Every(CHECK_INTERVAL));
@@ -95,7 +95,7 @@ impl ExternalVolume {
         Ok((external, device))
     }
 
-    pub fn locator(&self, cloud: Cloud<'_>, spec: &VolumeSpec) -> Locator {
+    pub(crate) fn locator(&self, cloud: Cloud<'_>, spec: &VolumeSpec) -> Locator {
         host::locator(
             cloud,
             &self.volume,
@@ -105,7 +105,7 @@ impl ExternalVolume {
     }
 
     /// The volume, with what its device proves.
-    pub fn into_volume_on(self, device: &Device) -> Result<Volume> {
+    pub(crate) fn into_volume_on(self, device: &Device) -> Result<Volume> {
         let mut volume = self.volume;
         volume.mark_attached_to(&self.instance);
         if self.origin == Origin::Undescribed {

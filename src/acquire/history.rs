@@ -18,7 +18,7 @@ pub enum Origin {
 }
 
 /// `contested` is a reason to keep the volume blank that the claim found.
-pub fn of(
+pub(crate) fn of(
     context: &Context,
     key: &RecordKey,
     volume: &Volume,

@@ -10,7 +10,7 @@ use crate::error::{Error, Exit, Result};
 use crate::identity::{Locator, VolumeId};
 
 /// How to recognise the disk of `volume`. `instance` is this machine.
-pub fn locator(
+pub(crate) fn locator(
     cloud: Cloud<'_>,
     volume: &Volume,
     instance: &str,
@@ -22,7 +22,7 @@ pub fn locator(
 }
 
 /// The device of `volume`, if it is here now. `instance` is this machine.
-pub fn find_device(
+pub(crate) fn find_device(
     cloud: Cloud<'_>,
     volume: &Volume,
     instance: &str,
@@ -33,7 +33,11 @@ pub fn find_device(
 
 /// Guards the detach of a volume that has no known device here. A run that trusted the cloud's name
 /// for its device may have mounted it.
-pub fn refuse_if_mounted_by_name(cloud: Cloud<'_>, volume: &Volume, instance: &str) -> Result<()> {
+pub(crate) fn refuse_if_mounted_by_name(
+    cloud: Cloud<'_>,
+    volume: &Volume,
+    instance: &str,
+) -> Result<()> {
     let Some(device) = find_device(cloud, volume, instance, DevicePath::Trusted)? else {
         return Ok(());
     };
@@ -52,7 +56,7 @@ pub fn refuse_if_mounted_by_name(cloud: Cloud<'_>, volume: &Volume, instance: &s
 }
 
 /// The kernel that volinit runs on, as the witness of attachments.
-pub struct ThisMachine<'a> {
+pub(crate) struct ThisMachine<'a> {
     cloud: Cloud<'a>,
     instance: &'a str,
     device_path: DevicePath,
@@ -61,7 +65,7 @@ pub struct ThisMachine<'a> {
 }
 
 impl<'a> ThisMachine<'a> {
-    pub fn new(cloud: Cloud<'a>, instance: &'a str, device_path: DevicePath) -> Self {
+    pub(crate) fn new(cloud: Cloud<'a>, instance: &'a str, device_path: DevicePath) -> Self {
         Self {
             cloud,
             instance,

@@ -60,7 +60,11 @@ impl Located {
     }
 }
 
-pub fn locate(context: &Context, cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Vec<Located>> {
+pub(crate) fn locate(
+    context: &Context,
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+) -> Result<Vec<Located>> {
     let targets = match discover(context, cloud, spec, Purpose::Inspect) {
         Err(error) if error.exit == Exit::NoMatch => return Ok(vec![nothing_yet(spec, error)]),
         targets => targets?,
@@ -77,7 +81,7 @@ pub fn locate(context: &Context, cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<
 }
 
 /// Makes the claim's first decision.
-pub fn locate_among(
+pub(crate) fn locate_among(
     cloud: Cloud<'_>,
     spec: &VolumeSpec,
     candidates: &Candidates<'_>,

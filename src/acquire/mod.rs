@@ -5,28 +5,28 @@
 //! makes the same first decision without acting on it.
 
 mod acquirer;
-pub mod attach;
+pub(crate) mod attach;
 mod choose;
-pub mod claim;
-pub mod create;
-pub mod created;
+pub(crate) mod claim;
+pub(crate) mod create;
+pub(crate) mod created;
 mod detach;
 mod discover;
-pub mod duplicates;
-pub mod external;
+pub(crate) mod duplicates;
+pub(crate) mod external;
 mod history;
-pub mod host;
+pub(crate) mod host;
 pub mod kops;
 mod locate;
-pub mod new_volume;
+pub(crate) mod new_volume;
 pub mod race;
-pub mod refusals;
+pub(crate) mod refusals;
 mod remembered;
-pub mod search;
+pub(crate) mod search;
 
-pub use acquirer::{Acquirer, Attached};
-pub use detach::detach_and_wait;
-pub use discover::{Candidates, Purpose, Target, discover};
-pub use history::Origin;
-pub use locate::{Located, Next, locate, locate_among};
-pub use remembered::{CLOUD_GRACE, remembered};
+pub(crate) use acquirer::{Acquirer, Attached};
+pub(crate) use detach::detach_and_wait;
+pub(crate) use discover::{Candidates, Purpose, Target, discover};
+pub(crate) use history::Origin;
+pub(crate) use locate::{Located, Next, locate, locate_among};
+pub(crate) use remembered::{CLOUD_GRACE, remembered};

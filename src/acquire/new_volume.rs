@@ -10,7 +10,7 @@ use crate::state::tags::{
 use crate::wait::Wait;
 
 /// The request for a volume that the search would match. The caller gives it a token.
-pub fn request(
+pub(crate) fn request(
     cloud: Cloud<'_>,
     spec: &VolumeSpec,
     search: &Search<'_>,
@@ -51,7 +51,7 @@ pub fn request(
 }
 
 /// This account's newest completed snapshot with these tags.
-pub fn latest_snapshot(cloud: Cloud<'_>, tags: &[TagFilter]) -> Result<String> {
+pub(crate) fn latest_snapshot(cloud: Cloud<'_>, tags: &[TagFilter]) -> Result<String> {
     let completed = cloud
         .snapshots(tags)?
         .into_iter()
@@ -69,7 +69,7 @@ pub fn latest_snapshot(cloud: Cloud<'_>, tags: &[TagFilter]) -> Result<String> {
 }
 
 /// Set if a volume that `volume move` is carrying would match. It has no tags for a while, but it does exist.
-pub fn hidden_by_a_move(cloud: Cloud<'_>, wanted: &[TagFilter]) -> Result<Option<Wait>> {
+pub(crate) fn hidden_by_a_move(cloud: Cloud<'_>, wanted: &[TagFilter]) -> Result<Option<Wait>> {
     let mut aside = wanted.to_vec();
     for tag in &mut aside {
         tag.key.insert_str(0, ASIDE_PREFIX);

@@ -6,7 +6,7 @@ use crate::state::tags::{MoveStage, STAGE_TAG};
 use crate::wait::Wait;
 
 /// Refuses a volume that two nodes could write to at once.
-pub fn refuse_multi_attach(volume: &Volume) -> Result<()> {
+pub(crate) fn refuse_multi_attach(volume: &Volume) -> Result<()> {
     let id = &volume.id;
     let is_on_standby = volume.attachments.iter().any(|attachment| {
         attachment
@@ -34,7 +34,7 @@ pub fn refuse_multi_attach(volume: &Volume) -> Result<()> {
 }
 
 /// Set for a volume in the middle of a move. What a node wrote to it would be left behind.
-pub fn unfinished_move(volume: &Volume) -> Option<Wait> {
+pub(crate) fn unfinished_move(volume: &Volume) -> Option<Wait> {
     let Volume { id, zone, .. } = volume;
     match MoveStage::of(&volume.tags)? {
         MoveStage::Started => Some(Wait::new(
@@ -54,7 +54,7 @@ pub fn unfinished_move(volume: &Volume) -> Option<Wait> {
 }
 
 /// Refuses the source of a finished move, which holds old data.
-pub fn refuse_superseded(volume: &Volume) -> Result<()> {
+pub(crate) fn refuse_superseded(volume: &Volume) -> Result<()> {
     let Some(MoveStage::To(copy)) = MoveStage::of(&volume.tags) else {
         return Ok(());
     };
@@ -68,7 +68,7 @@ pub fn refuse_superseded(volume: &Volume) -> Result<()> {
 }
 
 /// Refuses a volume that will not come free by itself, for a person who should not be kept waiting.
-pub fn refuse_unattachable(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
+pub(crate) fn refuse_unattachable(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
     refuse_multi_attach(volume)?;
     if let Some(wait) = unfinished_move(volume) {
         return Err(wait.into_error());
@@ -87,7 +87,7 @@ pub fn refuse_unattachable(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
 }
 
 /// Says who holds the volume, or else what state it is in.
-pub fn condition(volume: &Volume) -> String {
+pub(crate) fn condition(volume: &Volume) -> String {
     match volume.holders().as_slice() {
         [] => format!("{} is {}", volume.id, volume.status),
         holders => format!("{} is attached to {}", volume.id, holders.join(", ")),
@@ -95,7 +95,7 @@ pub fn condition(volume: &Volume) -> String {
 }
 
 /// Adds the cloud's own account, if `volume` is in an error state.
-pub fn with_failure_reason(cloud: Cloud<'_>, volume: &Volume, error: Error) -> Error {
+pub(crate) fn with_failure_reason(cloud: Cloud<'_>, volume: &Volume, error: Error) -> Error {
     if volume.state == VolumeState::Failed
         && let Some(reason) = cloud.failure_reason(&volume.id)
     {

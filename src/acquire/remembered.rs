@@ -10,7 +10,7 @@ use crate::disk::{self, Device};
 use crate::state::record::Record;
 
 /// How long a node that could do without the cloud waits for it.
-pub const CLOUD_GRACE: Duration = Duration::from_secs(3);
+pub(crate) const CLOUD_GRACE: Duration = Duration::from_secs(3);
 
 /// A record, and its volume's disk.
 pub struct Remembered {
@@ -20,7 +20,11 @@ pub struct Remembered {
 
 /// What this machine last mounted for the selector, if all of it is still here. `instance` is this
 /// machine's ID, once the metadata has given it.
-pub fn remembered(context: &Context, spec: &VolumeSpec, instance: Option<&str>) -> Vec<Remembered> {
+pub(crate) fn remembered(
+    context: &Context,
+    spec: &VolumeSpec,
+    instance: Option<&str>,
+) -> Vec<Remembered> {
     let selector = spec.selector.key();
     let mut by_instance = BTreeMap::<String, Vec<Record>>::new();
     for record in context
@@ -54,7 +58,7 @@ pub fn remembered(context: &Context, spec: &VolumeSpec, instance: Option<&str>) 
 }
 
 /// Whether there is a volume for each etcd cluster that any of the records names.
-pub fn is_complete(found: &[Remembered]) -> bool {
+pub(crate) fn is_complete(found: &[Remembered]) -> bool {
     let mut expected = found.iter().flat_map(|one| &one.record.all_etcd_clusters);
     expected.all(|name| {
         found

@@ -19,7 +19,7 @@ const RUN: &str = "/run";
 const RUNTIME_UNIT_DIR: &str = "/run/systemd/system";
 
 /// Brings up the volumes of `config` and of the kernel command line. Only an optional one may fail.
-pub fn up(mut config: Config, cmdline: &Cmdline, root: Option<&Path>) -> Result<()> {
+pub(crate) fn up(mut config: Config, cmdline: &Cmdline, root: Option<&Path>) -> Result<()> {
     cmdline.add_to(&mut config)?;
     // Dropped last, so that the metrics can still be written to the new root.
     let _writable = root.and_then(Writable::make);

@@ -25,7 +25,7 @@ enum UnitFile {
 type Files = BTreeMap<String, UnitFile>;
 
 /// `config_file` is the file that `--config` named. Everything is checked before anything is written.
-pub fn run(config: &Config, config_file: Option<&Path>, root: Option<&Path>) -> Result<()> {
+pub(crate) fn run(config: &Config, config_file: Option<&Path>, root: Option<&Path>) -> Result<()> {
     // Without this, a mistyped --root or a lost file would free every service from its volume.
     if config.files.is_empty() {
         let missing = files::under(root, Path::new("/etc/volinit.toml"));

@@ -15,7 +15,7 @@ const OPTIONAL_MODULES: &str = "nvme xen-blkfront virtio_pci virtio_blk virtio_s
     ata_piix ahci sr_mod isofs vfat nls_cp437 nls_ascii nls_utf8";
 
 /// Lines of `KIND NAME`. `more` adds file systems that the kernel command line may ask for.
-pub fn lines(config: &Config, more: &[FsKind]) -> Result<BTreeSet<String>> {
+pub(crate) fn lines(config: &Config, more: &[FsKind]) -> Result<BTreeSet<String>> {
     check_initramfs_is_booted()?;
     let mut plans: Vec<Plan> = config
         .volumes()?

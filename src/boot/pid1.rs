@@ -27,7 +27,7 @@ const USUAL_INITS: [&str; 2] = ["/init", "/sbin/init"];
 const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 /// Whether this is PID 1 of the machine. As PID 1 of a container, volinit is an ordinary command.
-pub fn is_init() -> bool {
+pub(crate) fn is_init() -> bool {
     std::process::id() == 1
         && match fs::metadata("/proc/self/ns/pid") {
             Ok(namespace) => namespace.ino() == FIRST_PID_NAMESPACE,
@@ -36,7 +36,7 @@ pub fn is_init() -> bool {
         }
 }
 
-pub fn halt_on_panic() {
+pub(crate) fn halt_on_panic() {
     std::panic::set_hook(Box::new(|panic| {
         logging::init(None);
         log::error!("{panic}");
@@ -44,7 +44,7 @@ pub fn halt_on_panic() {
     }));
 }
 
-pub fn run() -> ! {
+pub(crate) fn run() -> ! {
     logging::log_to_kernel();
     logging::init(None);
     let mut setup = Setup::Pending;
@@ -60,7 +60,7 @@ pub fn run() -> ! {
 }
 
 /// Waits for ever, in place of an exit.
-pub fn halt() -> ! {
+pub(crate) fn halt() -> ! {
     logging::init(None);
     log::error!("init has not been started; correct the above and reboot");
     loop {

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::text::is_alphanumeric_or;
 
 /// Marks a file as volinit's to rewrite or remove. Installed files depend on these words.
-pub const MARK: &str = "# Written by volinit";
+pub(crate) const MARK: &str = "# Written by volinit";
 const HEADER: &str =
     "# Written by volinit (format 1). Edits are lost; add a drop-in of your own instead.\n";
 
@@ -36,7 +36,7 @@ const EARLY_UNITS: [&str; 20] = [
 ];
 
 /// The service that brings one volume up.
-pub struct VolumeUnit<'a> {
+pub(crate) struct VolumeUnit<'a> {
     pub volume: &'a str,
     pub program: &'a Path,
     /// What `up` and `down` both need to find the config.
@@ -48,23 +48,23 @@ pub struct VolumeUnit<'a> {
     pub inside: Vec<&'a str>,
 }
 
-pub fn service_name(volume: &str) -> String {
+pub(crate) fn service_name(volume: &str) -> String {
     format!("volinit-{volume}.service")
 }
 
-pub fn could_be_ours(file_name: &str) -> bool {
+pub(crate) fn could_be_ours(file_name: &str) -> bool {
     file_name.starts_with("volinit-")
         && (file_name.ends_with(".service") || file_name.ends_with(".conf"))
 }
 
-pub fn drop_in_path(unit: &str, volume: &str) -> String {
+pub(crate) fn drop_in_path(unit: &str, volume: &str) -> String {
     format!("{unit}.d/volinit-{volume}.conf")
 }
 
 impl VolumeUnit<'_> {
     /// Not ordered before remote-fs.target: logins wait for that, and a volume that never comes
     /// must not lock out the person who can fix it.
-    pub fn text(&self) -> Result<String> {
+    pub(crate) fn text(&self) -> Result<String> {
         let volume = self.volume;
         let mut volinit = quoted(self.program)?;
         if let Some(config) = self.config {
@@ -109,7 +109,7 @@ WantedBy=multi-user.target
 }
 
 /// Makes a unit require and follow the unit of `volume`, if given, and assert each mount point.
-pub fn drop_in<'a>(
+pub(crate) fn drop_in<'a>(
     volume: Option<&str>,
     mounts: impl Iterator<Item = &'a PathBuf>,
 ) -> Result<String> {
@@ -128,7 +128,7 @@ fn dependency_on(volume: &str) -> String {
 }
 
 /// Refuses a `before` unit that systemd would not know, or that would close an ordering cycle.
-pub fn check_dependant(unit: &str) -> Result<()> {
+pub(crate) fn check_dependant(unit: &str) -> Result<()> {
     if !is_service_or_target(unit) {
         let what = format!("before: {unit:?} is not the name of a service or target");
         return Err(Error::usage(what).fix("Give the whole name, such as \"etcd.service\""));

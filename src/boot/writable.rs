@@ -7,7 +7,7 @@ use rustix::mount::{MountFlags, mount_remount};
 
 /// Most systems boot with `ro`, and `up` has mount points to make and its record to write.
 /// Dropping this makes the root read-only again.
-pub struct Writable {
+pub(crate) struct Writable {
     root: PathBuf,
     /// A remount resets any flag that it is not given again, except those for access times.
     flags: MountFlags,
@@ -15,7 +15,7 @@ pub struct Writable {
 
 impl Writable {
     /// `None` if it is writable already, or cannot be made so.
-    pub fn make(root: &Path) -> Option<Self> {
+    pub(crate) fn make(root: &Path) -> Option<Self> {
         let state = statvfs(root).ok()?.f_flag;
         if !state.contains(StatVfsMountFlags::RDONLY) {
             return None;

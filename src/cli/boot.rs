@@ -12,14 +12,19 @@ use crate::disk::FsKind;
 use crate::error::{Error, Result};
 
 #[derive(Args)]
-pub struct Install {
+pub(crate) struct Install {
     /// Work on the system image in this directory, with its config and its volinit
     #[arg(long, value_name = "DIR")]
     pub root: Option<PathBuf>,
 }
 
 impl Install {
-    pub fn run(&self, config: &Config, config_file: Option<&Path>, flags: &[Entry]) -> Result<()> {
+    pub(crate) fn run(
+        &self,
+        config: &Config,
+        config_file: Option<&Path>,
+        flags: &[Entry],
+    ) -> Result<()> {
         if let Some(flag) = flags.first() {
             return Err(
                 Error::usage(format!("the units would not get --{}", flag.key)).fix(format!(
@@ -33,7 +38,7 @@ impl Install {
 }
 
 #[derive(Subcommand)]
-pub enum Initramfs {
+pub(crate) enum Initramfs {
     /// List the files, programs and kernel modules that an initramfs needs for this config
     Needs {
         /// More file systems to provide for: ext4, xfs or btrfs
@@ -49,7 +54,7 @@ pub enum Initramfs {
 }
 
 impl Initramfs {
-    pub fn run(&self, config: Config, output: Output) -> Result<()> {
+    pub(crate) fn run(&self, config: Config, output: Output) -> Result<()> {
         match self {
             Self::Needs { more } => {
                 let lines = Vec::from_iter(needs::lines(&config, more)?);

@@ -101,7 +101,7 @@ const EXAMPLES: &[(&str, &str, &str)] = &[
     ("initramfs needs", "With XFS as well", "xfs"),
 ];
 
-pub fn add_to(volinit: Command) -> Command {
+pub(crate) fn add_to(volinit: Command) -> Command {
     volinit
         .after_help(OVERVIEW)
         .mut_subcommands(|command| add_below("", command))

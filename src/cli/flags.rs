@@ -11,7 +11,7 @@ use crate::error::Result;
 const MAX_NAME_BYTES: usize = 255;
 
 /// A choice of settings that a command takes.
-pub trait FlagSet {
+pub(crate) trait FlagSet {
     type Target: 'static;
     const GROUPS: &'static [&'static SettingGroup<Self::Target>];
     /// Whether they may also stand before the subcommand.
@@ -21,7 +21,7 @@ pub trait FlagSet {
 }
 
 /// The settings that every command takes.
-pub struct OfEveryCommand;
+pub(crate) struct OfEveryCommand;
 
 impl FlagSet for OfEveryCommand {
     type Target = Globals;
@@ -30,7 +30,7 @@ impl FlagSet for OfEveryCommand {
 }
 
 /// All the settings of a volume.
-pub struct OfAVolume;
+pub(crate) struct OfAVolume;
 
 impl FlagSet for OfAVolume {
     type Target = VolumeSpec;
@@ -38,7 +38,7 @@ impl FlagSet for OfAVolume {
 }
 
 /// The settings that `format` takes.
-pub struct OfFormat;
+pub(crate) struct OfFormat;
 
 impl FlagSet for OfFormat {
     type Target = VolumeSpec;
@@ -47,7 +47,7 @@ impl FlagSet for OfFormat {
 }
 
 /// The flags of `S` that were given.
-pub struct Flags<S> {
+pub(crate) struct Flags<S> {
     pub entries: Vec<Entry>,
     set: PhantomData<S>,
 }
@@ -121,7 +121,7 @@ impl<S: FlagSet> FromArgMatches for Flags<S> {
 
 // The arguments that say which volumes a command is about.
 #[derive(Args)]
-pub struct VolumeArgs {
+pub(crate) struct VolumeArgs {
     /// Volumes of the config file [default: all of them, or the one that the flags describe]
     #[arg(value_name = "NAME")]
     pub names: Vec<String>,
@@ -130,13 +130,13 @@ pub struct VolumeArgs {
 }
 
 impl VolumeArgs {
-    pub fn select(&self, config: &Config) -> Result<Vec<VolumeSpec>> {
+    pub(crate) fn select(&self, config: &Config) -> Result<Vec<VolumeSpec>> {
         config.select(&self.names, &self.flags.entries)
     }
 }
 
 /// Parses the name of something in the cloud.
-pub fn name(text: &str) -> Result<String, String> {
+pub(crate) fn name(text: &str) -> Result<String, String> {
     match text.trim() {
         name if (1..=MAX_NAME_BYTES).contains(&name.len()) => Ok(name.into()),
         _ => Err(format!("use 1 to {MAX_NAME_BYTES} characters")),

@@ -10,14 +10,14 @@ use crate::commands::shared::report::{Outcome, Shape, first_failure};
 use crate::config::Config;
 use crate::context::Context;
 
-pub fn status(volumes: &VolumeArgs, config: &Config, output: Output) -> Outcome {
+pub(crate) fn status(volumes: &VolumeArgs, config: &Config, output: Output) -> Outcome {
     let specs = volumes.select(config)?;
     let reports = commands::status::status(&Context::new(&config.globals, None)?, &specs)?;
     output.never_quiet().reports(&reports, Shape::Other);
     Ok(first_failure(&reports))
 }
 
-pub fn check(volumes: &VolumeArgs, config: &Config, output: Output) -> Outcome {
+pub(crate) fn check(volumes: &VolumeArgs, config: &Config, output: Output) -> Outcome {
     let findings = commands::check::check(&config.globals, &volumes.select(config)?)?;
     let text = if output.quiet {
         findings.problems_to_text()
@@ -29,7 +29,7 @@ pub fn check(volumes: &VolumeArgs, config: &Config, output: Output) -> Outcome {
 }
 
 #[derive(Args)]
-pub struct IamPolicy {
+pub(crate) struct IamPolicy {
     /// Also allow detaching: for `down`, and for cancelling a stuck attachment
     #[arg(long)]
     allow_detach: bool,
@@ -41,7 +41,7 @@ pub struct IamPolicy {
 }
 
 impl IamPolicy {
-    pub fn run(&self, config: &Config) -> Outcome {
+    pub(crate) fn run(&self, config: &Config) -> Outcome {
         let extras = Extras {
             detach: self.allow_detach,
             keys: &self.allow_key,

@@ -82,7 +82,7 @@ pub fn command() -> clap::Command {
 }
 
 /// Whether the arguments are a command line of volinit's, rather than words that the kernel passes to init.
-pub fn names_a_command() -> bool {
+pub(crate) fn names_a_command() -> bool {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
     let Some(first) = arguments.first() else {
         return false;
@@ -96,7 +96,7 @@ fn is_command(word: &OsString) -> bool {
 }
 
 /// Never exits by itself, since PID 1 may be the caller.
-pub fn main() -> ExitCode {
+pub(crate) fn main() -> ExitCode {
     let cli = match command()
         .try_get_matches()
         .and_then(|matches| Cli::from_arg_matches(&matches))

@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::metrics::Metrics;
 
 #[derive(Args)]
-pub struct Up {
+pub(crate) struct Up {
     /// Say what would be done, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -33,7 +33,12 @@ pub struct Up {
 }
 
 impl Up {
-    pub fn run(&self, config: &Config, mut output: Output, metrics: &mut Metrics) -> Outcome {
+    pub(crate) fn run(
+        &self,
+        config: &Config,
+        mut output: Output,
+        metrics: &mut Metrics,
+    ) -> Outcome {
         let specs = self.volumes.select(config)?;
         let context = Context::new(&config.globals, self.root.as_deref())?;
         if self.dry_run {
@@ -60,7 +65,7 @@ impl Up {
 }
 
 #[derive(Args)]
-pub struct Down {
+pub(crate) struct Down {
     /// Only unmount; this needs no cloud
     #[arg(long)]
     keep_attached: bool,
@@ -69,7 +74,7 @@ pub struct Down {
 }
 
 impl Down {
-    pub fn run(&self, config: &Config, output: Output) -> Outcome {
+    pub(crate) fn run(&self, config: &Config, output: Output) -> Outcome {
         let extent = if self.keep_attached {
             Extent::Unmount
         } else {
@@ -100,7 +105,7 @@ impl Down {
 }
 
 #[derive(Args)]
-pub struct Format {
+pub(crate) struct Format {
     /// Confirm that everything on the volume is to be lost
     #[arg(long)]
     erase: bool,
@@ -109,7 +114,7 @@ pub struct Format {
 }
 
 impl Format {
-    pub fn run(&self, config: &Config, output: Output) -> Outcome {
+    pub(crate) fn run(&self, config: &Config, output: Output) -> Outcome {
         let spec = config::from_flags(&self.flags.entries)?;
         let Some(id) = &spec.selector.id else {
             return Err(Error::usage(

@@ -8,7 +8,7 @@ use crate::commands::shared::report::{Report, Shape};
 
 /// How the flags ask for results to be printed.
 #[derive(Clone, Copy)]
-pub struct Output {
+pub(crate) struct Output {
     pub json: bool,
     pub quiet: bool,
 }
@@ -16,7 +16,7 @@ pub struct Output {
 impl Output {
     /// For a command that is run for its result, which `-q` therefore does not hide.
     #[must_use]
-    pub fn never_quiet(self) -> Self {
+    pub(crate) fn never_quiet(self) -> Self {
         Self {
             quiet: false,
             ..self
@@ -24,7 +24,7 @@ impl Output {
     }
 
     /// Prints `json` or `text`, as the flags ask.
-    pub fn print(self, json: &Value, text: &str) {
+    pub(crate) fn print(self, json: &Value, text: &str) {
         if self.json {
             print_line(&format!("{json:#}"));
         } else if !self.quiet && !text.is_empty() {
@@ -32,7 +32,7 @@ impl Output {
         }
     }
 
-    pub fn reports(self, reports: &[Report], shape: Shape) {
+    pub(crate) fn reports(self, reports: &[Report], shape: Shape) {
         let mut lines = Vec::new();
         for report in reports {
             // A failure is in the log already, but it helps to see how the volume stands.
@@ -48,7 +48,7 @@ impl Output {
 }
 
 /// A reader that has gone, such as `head`, is no reason to fail or to skip the hand-off.
-pub fn print_line(text: &str) {
+pub(crate) fn print_line(text: &str) {
     let mut stdout = std::io::stdout().lock();
     let _ = writeln!(stdout, "{text}");
     let _ = stdout.flush();

@@ -18,7 +18,7 @@ use crate::identity::VolumeId;
 use crate::state::tags::{FORMAT_TAG, OWN_PREFIX};
 
 #[derive(Subcommand)]
-pub enum VolumeCommand {
+pub(crate) enum VolumeCommand {
     /// List volumes: all, those with some tags, or those named
     List {
         /// Only these volumes
@@ -90,7 +90,7 @@ pub enum VolumeCommand {
 }
 
 #[derive(Subcommand)]
-pub enum GroupCommand {
+pub(crate) enum GroupCommand {
     /// Show a group's capacity, zones and members
     Show(GroupName),
     /// Set how many instances a group should have
@@ -104,14 +104,14 @@ pub enum GroupCommand {
 }
 
 #[derive(Args)]
-pub struct Id {
+pub(crate) struct Id {
     /// vol-…, aws://ZONE/vol-… or a Cinder UUID
     #[arg(value_parser = volume_id)]
     id: VolumeId,
 }
 
 #[derive(Args)]
-pub struct Holder {
+pub(crate) struct Holder {
     #[command(flatten)]
     volume: Id,
     /// An instance's ID or node name [default: this instance]
@@ -120,21 +120,21 @@ pub struct Holder {
 }
 
 #[derive(Args)]
-pub struct Zone {
+pub(crate) struct Zone {
     /// A zone, or auto for one where the cluster has instances [default: this instance's]
     #[arg(long, value_parser = name)]
     zone: Option<String>,
 }
 
 #[derive(Args)]
-pub struct GroupName {
+pub(crate) struct GroupName {
     /// An Auto Scaling group [default: this instance's]
     #[arg(value_parser = name)]
     group: Option<String>,
 }
 
 /// The settings that `volume create` takes.
-pub struct OfANewVolume;
+pub(crate) struct OfANewVolume;
 
 impl FlagSet for OfANewVolume {
     type Target = VolumeSpec;
@@ -164,7 +164,7 @@ fn print(output: Output, shown: &Shown) -> Outcome {
 }
 
 impl VolumeCommand {
-    pub fn run(&self, globals: &Globals, output: Output) -> Outcome {
+    pub(crate) fn run(&self, globals: &Globals, output: Output) -> Outcome {
         let context = context(globals)?;
         let cloud = context.cloud();
         let for_query = context.for_query(globals);
@@ -250,7 +250,7 @@ fn new_volume(
 }
 
 impl GroupCommand {
-    pub fn run(&self, globals: &Globals, output: Output) -> Outcome {
+    pub(crate) fn run(&self, globals: &Globals, output: Output) -> Outcome {
         let context = context(globals)?;
         let shown = match self {
             Self::Show(GroupName { group }) => {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::{CloudError, CloudResult};
 
 /// A value that is fetched on first use. Other threads wait for that fetch.
-pub struct Cached<T>(Mutex<Slot<T>>);
+pub(crate) struct Cached<T>(Mutex<Slot<T>>);
 
 /// The value once it is had, and until then the last failure.
 struct Slot<T> {
@@ -24,12 +24,12 @@ impl<T> Default for Cached<T> {
 }
 
 impl<T: Clone> Cached<T> {
-    pub fn get(&self, fetch: impl FnOnce() -> CloudResult<T>) -> CloudResult<T> {
+    pub(crate) fn get(&self, fetch: impl FnOnce() -> CloudResult<T>) -> CloudResult<T> {
         self.get_fresh(|_| true, |_| fetch())
     }
 
     /// Fetches unless the kept value is `fresh`. `fetch` is given the old value.
-    pub fn get_fresh(
+    pub(crate) fn get_fresh(
         &self,
         fresh: impl FnOnce(&T) -> bool,
         fetch: impl FnOnce(Option<&T>) -> CloudResult<T>,
@@ -51,7 +51,7 @@ impl<T: Clone> Cached<T> {
         fetched
     }
 
-    pub fn forget(&self) {
+    pub(crate) fn forget(&self) {
         self.lock().value = None;
     }
 

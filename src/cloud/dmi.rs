@@ -4,12 +4,12 @@ use std::path::Path;
 
 use crate::files;
 
-pub fn field(name: &str) -> Option<String> {
+pub(crate) fn field(name: &str) -> Option<String> {
     read(&Path::new("/sys/class/dmi/id").join(name))
 }
 
 /// A one-line file of sysfs, unless it is missing or empty.
-pub fn read(path: &Path) -> Option<String> {
+pub(crate) fn read(path: &Path) -> Option<String> {
     files::read_utf8(path)
         .ok()
         .map(|text| text.trim().to_owned())
@@ -17,7 +17,7 @@ pub fn read(path: &Path) -> Option<String> {
 }
 
 /// A name that differs between machines, even those made from one image.
-pub fn machine_id() -> Option<String> {
+pub(crate) fn machine_id() -> Option<String> {
     field("board_asset_tag")
         .filter(|tag| tag.starts_with("i-"))
         .or_else(|| field("product_uuid"))

@@ -1,27 +1,28 @@
 //! Clouds: the [`Provider`] traits, a folder for each cloud, and what they share. Knows nothing of disks.
 
 #[cfg(feature = "aws")]
-pub mod aws;
+pub(crate) mod aws;
 mod cached;
-pub mod dmi;
+pub(crate) mod dmi;
 mod error;
 pub mod ini;
 mod kind;
 mod local;
 mod model;
-pub mod needs;
+pub(crate) mod needs;
 #[cfg(feature = "openstack")]
-pub mod openstack;
+pub(crate) mod openstack;
 pub mod registry;
 mod retry;
 mod settings;
 mod traits;
-pub mod transport;
+pub(crate) mod transport;
 
-pub use cached::Cached;
+pub(crate) use cached::Cached;
 pub use error::{CloudError, CloudResult, Fault};
-pub use kind::{NvmeDisks, ProviderKind};
+pub(crate) use kind::{NvmeDisks, ProviderKind};
 pub use model::*;
 pub use retry::{Cloud, Pace};
-pub use settings::{CloudSettings, env};
+pub use settings::CloudSettings;
+pub(crate) use settings::env;
 pub use traits::*;

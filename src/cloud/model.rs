@@ -8,9 +8,9 @@ use crate::error::{Error, Result};
 use crate::identity::VolumeId;
 
 /// How long a cloud's descriptions are taken to lag behind a change, at most.
-pub const DESCRIPTION_LAG: Duration = Duration::from_secs(20);
+pub(crate) const DESCRIPTION_LAG: Duration = Duration::from_secs(20);
 /// `--from-snapshot` takes this in place of an ID.
-pub const LATEST: &str = "latest";
+pub(crate) const LATEST: &str = "latest";
 
 pub type Tags = BTreeMap<String, String>;
 
@@ -401,6 +401,6 @@ pub enum Change<'a> {
 }
 
 /// Reads a cloud's timestamp, which is in UTC whether or not it says so.
-pub fn parse_time(text: &str) -> Option<SystemTime> {
+pub(crate) fn parse_time(text: &str) -> Option<SystemTime> {
     humantime::parse_rfc3339_weak(text.trim().trim_end_matches("+00:00")).ok()
 }

@@ -41,6 +41,14 @@ pub fn is_in_a_cloud() -> bool {
 
 /// Reads an ID of any cloud, since a config is checked before its cloud is known.
 pub fn parse_volume_id(text: &str) -> Result<VolumeId, String> {
+    // Kubernetes puts a zone before the ID.
+    let text = match text
+        .strip_prefix("aws://")
+        .and_then(|rest| rest.split_once('/'))
+    {
+        Some((_zone, id)) => id,
+        None => text,
+    };
     KINDS
         .iter()
         .find_map(|kind| (kind.parse_id)(text))

@@ -244,12 +244,11 @@ impl<'a> Cloud<'a> {
 
     /// The cloud's own account of why a volume failed, if one is to be had.
     pub fn failure_reason(&self, id: &VolumeId) -> Option<String> {
-        let cloud = self
-            .within(EXPLANATION_TIME)
-            .at_most_once()
-            .without_denial_retry();
-        cloud
-            .call(|provider, deadline| provider.volumes()?.failure_reason(id, deadline))
+        let deadline = self.within(EXPLANATION_TIME).deadline;
+        self.provider
+            .volumes()
+            .ok()?
+            .failure_reason(id, deadline)
             .ok()?
     }
 }

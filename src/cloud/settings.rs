@@ -13,7 +13,7 @@ pub struct CloudSettings {
 }
 
 /// An environment variable, trimmed. Empty counts as unset.
-pub fn env(name: &str) -> Option<String> {
+pub(crate) fn env(name: &str) -> Option<String> {
     std::env::var(name)
         .ok()
         .map(|value| value.trim().to_owned())

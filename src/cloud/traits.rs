@@ -1,6 +1,7 @@
 //! The interface to a cloud. No method has a default: each cloud must answer for itself.
 //!
-//! A method that takes a deadline makes one attempt. [`super::Cloud`] retries and waits.
+//! A method that takes a deadline makes one attempt. [`super::Cloud`] retries and waits. Within
+//! an attempt, a provider may send again only what had no effect, such as under another device name.
 
 use super::{
     Among, Attachment, Change, CloudResult, Instance, InstanceGroup, InstanceQuery, NewVolume,

@@ -15,13 +15,13 @@ use crate::identity::VolumeId;
 
 /// How far down a volume is taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Extent {
+pub(crate) enum Extent {
     /// It stays attached, so the cloud is seldom needed.
     Unmount,
     Detach,
 }
 
-pub fn down(context: &Context, specs: &[VolumeSpec], extent: Extent) -> Result<Vec<Report>> {
+pub(crate) fn down(context: &Context, specs: &[VolumeSpec], extent: Extent) -> Result<Vec<Report>> {
     require_root()?;
     Ok(side_by_side::for_each_spec(specs, &|spec, order| {
         // What volinit did not attach, it does not detach.
@@ -157,7 +157,11 @@ impl DownJob<'_> {
 }
 
 /// `down --mount DIR`, with nothing else to say which volume is meant.
-pub fn down_directory(context: &Context, directory: &Path, extent: Extent) -> Result<Vec<Report>> {
+pub(crate) fn down_directory(
+    context: &Context,
+    directory: &Path,
+    extent: Extent,
+) -> Result<Vec<Report>> {
     require_root()?;
     let Some(mounted) = disk::mounted_at(directory)? else {
         log::info!("nothing is mounted at {}", directory.display());

@@ -12,7 +12,7 @@ use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 
 /// Needs no cloud. `context`, if there is one, helps to find a device that shows no serial.
-pub fn format(
+pub(crate) fn format(
     context: Option<&Context>,
     id: &VolumeId,
     spec: &VolumeSpec,

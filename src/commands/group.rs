@@ -18,7 +18,7 @@ const COLUMNS: [(&str, &str); 7] = [
     ("NAME", "name"),
 ];
 
-pub fn show(cloud: Cloud<'_>, name: Option<&str>) -> Result<Shown> {
+pub(crate) fn show(cloud: Cloud<'_>, name: Option<&str>) -> Result<Shown> {
     let group = find(cloud, name)?;
     let ids: Vec<_> = group
         .members
@@ -56,7 +56,7 @@ fn member_json(member: &GroupMember, instances: &[Instance]) -> Value {
     })
 }
 
-pub fn resize(cloud: Cloud<'_>, name: Option<&str>, size: u32) -> Result<Shown> {
+pub(crate) fn resize(cloud: Cloud<'_>, name: Option<&str>, size: u32) -> Result<Shown> {
     let group = find(cloud, name)?;
     let InstanceGroup {
         name,

@@ -9,13 +9,17 @@ use crate::error::{Error, Result};
 use crate::state::tags::{CREATE_TAG, FORMAT_TAG, PENDING_PREFIX, SETTLED_PREFIX, SLOT_TAG};
 
 /// Permissions that no setting of `up` implies.
-pub struct Extras<'a> {
+pub(crate) struct Extras<'a> {
     pub detach: bool,
     /// The encryption keys of volumes and snapshots that exist already.
     pub keys: &'a [String],
 }
 
-pub fn iam_policy(globals: &Globals, specs: &[VolumeSpec], extras: &Extras<'_>) -> Result<String> {
+pub(crate) fn iam_policy(
+    globals: &Globals,
+    specs: &[VolumeSpec],
+    extras: &Extras<'_>,
+) -> Result<String> {
     let writer = match globals.provider {
         Some(kind) => kind.write_policy,
         None => registry::KINDS.iter().find_map(|kind| kind.write_policy),

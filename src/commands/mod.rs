@@ -1,11 +1,11 @@
 //! One module for each command. A command never imports another: what two need is in `shared`.
 
-pub mod check;
-pub mod down;
-pub mod format;
-pub mod group;
-pub mod iam_policy;
-pub mod shared;
-pub mod status;
-pub mod up;
-pub mod volume;
+pub(crate) mod check;
+pub(crate) mod down;
+pub(crate) mod format;
+pub(crate) mod group;
+pub(crate) mod iam_policy;
+pub(crate) mod shared;
+pub(crate) mod status;
+pub(crate) mod up;
+pub(crate) mod volume;

@@ -10,7 +10,7 @@ use crate::disk;
 use crate::error::{Error, Exit, Result};
 
 /// Whatever is amiss gives the general exit code. Only a question that could not be asked has its own.
-pub fn status(context: &Context, specs: &[VolumeSpec]) -> Result<Vec<Report>> {
+pub(crate) fn status(context: &Context, specs: &[VolumeSpec]) -> Result<Vec<Report>> {
     require_root()?;
     Ok(side_by_side::for_each_spec(specs, &|spec, _| {
         let cloud = context.cloud().within(QUESTION_TIME);

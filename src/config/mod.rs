@@ -1,6 +1,6 @@
 //! Flags, TOML files and the kernel command line become one validated spec.
 
-pub mod cmdline;
+pub(crate) mod cmdline;
 pub mod file;
 pub mod globals;
 pub mod setting;
@@ -171,7 +171,7 @@ impl Config {
 }
 
 /// Parsed, but not yet checked as a whole.
-pub fn from_flags(flags: &[Entry]) -> Result<VolumeSpec> {
+pub(crate) fn from_flags(flags: &[Entry]) -> Result<VolumeSpec> {
     let mut spec = VolumeSpec::default();
     setting::apply(volume_settings::GROUPS, &mut spec, flags, &[])?;
     Ok(spec)

@@ -239,8 +239,11 @@ fn refuse_two_values(tags: &[TagFilter]) -> Result<()> {
 
 fn refuse_reserved(tags: &[TagFilter]) -> Result<()> {
     for tag in tags {
-        if let Some(kind) = registry::reserver_of(&tag.key) {
-            let prefix = kind.reserved_tag_prefix.unwrap_or_default();
+        // Another spelling is left to the cloud, since the other clouds allow it.
+        if let Some(kind) = registry::reserver_of(&tag.key)
+            && let Some(prefix) = kind.reserved_tag_prefix
+            && tag.key.starts_with(prefix)
+        {
             return Err(Error::usage(format!(
                 "{} reserves tags that start with {prefix}; drop it or --create",
                 kind.title

@@ -22,7 +22,7 @@ const QUIET_WAIT: Duration = Duration::from_secs(1);
 const BUSY_WAIT: Duration = Duration::from_secs(3);
 
 /// The whole-disk lock that udev and other formatting tools honour. All writes go through it.
-pub struct DiskLock {
+pub(crate) struct DiskLock {
     device: Device,
     file: File,
     /// Closing a writer makes udev read the device again, so it stays open until the lock is gone.
@@ -31,7 +31,7 @@ pub struct DiskLock {
 
 impl DiskLock {
     /// Locks `disk` in order to work on `fs_device`, which is that disk or a partition of it.
-    pub fn take(disk: &Device, fs_device: &Device, deadline: Deadline) -> Result<Self> {
+    pub(crate) fn take(disk: &Device, fs_device: &Device, deadline: Deadline) -> Result<Self> {
         let file = disk
             .reopen(OFlags::RDONLY)
             .or_exit(Exit::Unavailable, || format!("cannot open {disk}"))?;
@@ -63,12 +63,12 @@ impl DiskLock {
     }
 
     /// The disk or partition to work on.
-    pub fn device(&self) -> &Device {
+    pub(crate) fn device(&self) -> &Device {
         &self.device
     }
 
     /// The descriptor that holds the lock.
-    pub fn file(&self) -> &File {
+    pub(crate) fn file(&self) -> &File {
         &self.file
     }
 
@@ -82,14 +82,14 @@ impl DiskLock {
     }
 
     /// Returns once everything written so far, by anyone, would survive a power cut.
-    pub fn flush(&self) -> Result<()> {
+    pub(crate) fn flush(&self) -> Result<()> {
         self.writer()?
             .sync_all()
             .or_exit(Exit::Disk, || format!("cannot flush {}", self.device))
     }
 
     /// mkfs, fsck and mount read through the page cache, which may date from before the volume was used elsewhere.
-    pub fn drop_cache(&self) {
+    pub(crate) fn drop_cache(&self) {
         if let Err(cause) = ioctl::drop_cache(&self.device) {
             log::debug!("cannot drop the cache of {}: {cause}", self.device);
         }
@@ -117,14 +117,14 @@ impl Drop for DiskLock {
 
 /// Sole use of a locked device. While this is held, nobody can mount the device or build on it,
 /// and that includes mkfs and fsck.
-pub struct Exclusive<'l> {
+pub(crate) struct Exclusive<'l> {
     lock: &'l DiskLock,
     _file: File,
 }
 
 impl<'l> Exclusive<'l> {
     /// `None` if the device is in use.
-    pub fn try_take(lock: &'l DiskLock) -> Result<Option<Self>> {
+    pub(crate) fn try_take(lock: &'l DiskLock) -> Result<Option<Self>> {
         match open_exclusively(lock.device()) {
             Ok(file) => Ok(Some(Self { lock, _file: file })),
             Err(cause) if is_busy(&cause) => Ok(None),
@@ -133,19 +133,19 @@ impl<'l> Exclusive<'l> {
     }
 
     /// Waits a little for a device that is in use.
-    pub fn take(lock: &'l DiskLock) -> Result<Self> {
+    pub(crate) fn take(lock: &'l DiskLock) -> Result<Self> {
         let opened = retry_for(BUSY_WAIT, || open_exclusively(lock.device()), is_busy);
         let file = opened.map_err(|cause| cannot_open(lock.device(), &cause))?;
         Ok(Self { lock, _file: file })
     }
 
-    pub fn lock(&self) -> &'l DiskLock {
+    pub(crate) fn lock(&self) -> &'l DiskLock {
         self.lock
     }
 }
 
 /// Returns once nothing holds the device, volinit included.
-pub fn wait_until_free(device: &Device) -> Result<()> {
+pub(crate) fn wait_until_free(device: &Device) -> Result<()> {
     retry_for(BUSY_WAIT, || check_free(device), is_busy)
         .map_err(|cause| cannot_open(device, &cause))
 }
@@ -157,7 +157,7 @@ fn check_free(device: &Device) -> io::Result<()> {
 
 /// Keeps other threads from starting a child. From fork to exec, a child has copies of every open
 /// file, and so would prolong another thread's [`Exclusive`].
-pub fn hold_forks() -> MutexGuard<'static, ()> {
+pub(crate) fn hold_forks() -> MutexGuard<'static, ()> {
     static FORKS: Mutex<()> = Mutex::new(());
     FORKS.lock().unwrap_or_else(PoisonError::into_inner)
 }

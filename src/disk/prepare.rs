@@ -18,7 +18,7 @@ use crate::clock::{Deadline, Timings};
 use crate::error::{Error, Result};
 
 /// Returns the device's file system: the one that it has, checked if need be, or a new one if it is blank.
-pub fn prepare(
+pub(crate) fn prepare(
     device: &Device,
     history: &VolumeHistory,
     plan: &Plan,
@@ -128,14 +128,14 @@ fn describe(permit: &Permit<'_>) -> &'static str {
 
 /// What [`prepare`] and the mount would do to a device.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Preview {
+pub(crate) struct Preview {
     pub fs: FsKind,
     pub would_format: bool,
     pub would_mount: bool,
 }
 
 /// Makes the decisions of [`prepare`], and writes nothing.
-pub fn preview(
+pub(crate) fn preview(
     device: &Device,
     history: &VolumeHistory,
     plan: &Plan,
@@ -176,7 +176,7 @@ pub fn preview(
 }
 
 /// Formats the whole device, whatever it holds.
-pub fn erase_and_format(
+pub(crate) fn erase_and_format(
     device: &Device,
     consent: EraseConsent,
     plan: &Plan,

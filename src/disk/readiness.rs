@@ -19,26 +19,26 @@ use crate::error::{Exit, OrExit, Result};
 const MAX_LIST_BYTES: u64 = 16 << 20;
 
 /// Finds what is wrong with the plan on this machine, before anything is attached.
-pub fn check_plan(plan: &Plan, site: Site<'_>) -> Result<()> {
+pub(crate) fn check_plan(plan: &Plan, site: Site<'_>) -> Result<()> {
     check_owner(plan, site)?;
     Places::of(plan, site.root)?;
     Ok(())
 }
 
-pub fn mkfs(kind: FsKind) -> Result<PathBuf> {
+pub(crate) fn mkfs(kind: FsKind) -> Result<PathBuf> {
     Tool::mkfs(kind).map(Tool::into_path)
 }
 
-pub fn e2fsck() -> Result<PathBuf> {
+pub(crate) fn e2fsck() -> Result<PathBuf> {
     Tool::e2fsck().map(Tool::into_path)
 }
 
-pub fn check_owner(plan: &Plan, site: Site<'_>) -> Result<()> {
+pub(crate) fn check_owner(plan: &Plan, site: Site<'_>) -> Result<()> {
     Ownership::look_up(plan, site.root).map(drop)
 }
 
 /// Whether the kernel can mount a kind of file system.
-pub enum Driver {
+pub(crate) enum Driver {
     /// It is loaded, or there is a module for it.
     Available,
     Missing,
@@ -46,7 +46,7 @@ pub enum Driver {
     Unknown,
 }
 
-pub fn driver(kind: FsKind) -> Driver {
+pub(crate) fn driver(kind: FsKind) -> Driver {
     match has_driver(kind) {
         Ok(true) => Driver::Available,
         Ok(false) => Driver::Missing,
@@ -78,7 +78,7 @@ fn lines_of(path: &str) -> io::Result<impl Iterator<Item = String>> {
 }
 
 /// Fails if a mount point is missing and cannot be made. Returns a file that a mount would hide, if there is one.
-pub fn bare_mount_points(plan: &Plan, site: Site<'_>) -> Result<Option<PathBuf>> {
+pub(crate) fn bare_mount_points(plan: &Plan, site: Site<'_>) -> Result<Option<PathBuf>> {
     let mut hidden = None;
     for place in Places::of(plan, site.root)?.all() {
         if !place.target.exists() {
@@ -92,7 +92,7 @@ pub fn bare_mount_points(plan: &Plan, site: Site<'_>) -> Result<Option<PathBuf>>
 }
 
 /// Whether files can be made in `directory`, which need not exist yet.
-pub fn check_writable(directory: &Path) -> Result<()> {
+pub(crate) fn check_writable(directory: &Path) -> Result<()> {
     let nearest = directory
         .ancestors()
         .find(|path| path.exists())
@@ -109,7 +109,7 @@ pub fn check_writable(directory: &Path) -> Result<()> {
 
 /// Of the NVMe disks whose serial starts like this, the one that gives up on I/O soonest. The root
 /// disk shows what a volume that is yet to come will get.
-pub fn shortest_nvme_timeout(serial_prefix: &str) -> Option<(String, Duration)> {
+pub(crate) fn shortest_nvme_timeout(serial_prefix: &str) -> Option<(String, Duration)> {
     let mut timeouts = Vec::new();
     for disk in Block::disks().filter(|disk| disk.name().starts_with("nvme")) {
         if disk

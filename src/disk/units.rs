@@ -2,15 +2,15 @@
 
 use std::fmt::{self, Display};
 
-pub const KIB: u64 = 1 << 10;
-pub const MIB: u64 = 1 << 20;
-pub const GIB: u64 = 1 << 30;
+pub(crate) const KIB: u64 = 1 << 10;
+pub(crate) const MIB: u64 = 1 << 20;
+pub(crate) const GIB: u64 = 1 << 30;
 
 /// The unit in which a volume is read. No sector is larger.
 pub const BLOCK: usize = 4096;
 
 /// A size or an offset, in the largest unit that leaves it readable.
-pub struct Bytes(pub u64);
+pub(crate) struct Bytes(pub u64);
 
 impl Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

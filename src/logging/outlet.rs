@@ -32,7 +32,7 @@ static STDERR_IS_JOURNAL: LazyLock<bool> = LazyLock::new(|| {
 });
 
 /// From now on, logs to the kernel's log and the console. For use before the real init runs.
-pub fn log_to_kernel() {
+pub(crate) fn log_to_kernel() {
     TO_KERNEL.store(true, Ordering::Relaxed);
 }
 

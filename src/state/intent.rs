@@ -28,10 +28,10 @@ pub trait IntentStore {
 }
 
 /// The file that holds the ID. Its modification time gives the age.
-pub struct IntentFile(PathBuf);
+pub(crate) struct IntentFile(PathBuf);
 
 impl IntentFile {
-    pub fn new(key: &RecordKey) -> Self {
+    pub(crate) fn new(key: &RecordKey) -> Self {
         let name = fingerprint(&[
             &key.selector,
             key.etcd_cluster.as_deref().unwrap_or_default(),
@@ -67,7 +67,7 @@ impl IntentStore for IntentFile {
 }
 
 /// Clears every selector's intent for a volume that has been detached.
-pub fn forget(volume: &VolumeId) {
+pub(crate) fn forget(volume: &VolumeId) {
     let directory = Path::new(files::RUN_DIR);
     for name in files::names_in(directory).unwrap_or_default() {
         let file = IntentFile(directory.join(&name));

@@ -11,7 +11,7 @@ const POLL: Duration = Duration::from_millis(50);
 
 /// Takes the lock once it is free. Where no lock can be made, the run goes on with a warning and
 /// `None`, since a format has a lock of its own on the device.
-pub fn wait_for(name: &str, deadline: Deadline) -> Result<Option<Lock>> {
+pub(crate) fn wait_for(name: &str, deadline: Deadline) -> Result<Option<Lock>> {
     let mut waiter = Waiter::new(&SystemClock, deadline, Polling::Every(POLL));
     loop {
         match Lock::try_take(name) {

@@ -14,7 +14,7 @@ use crate::text::fingerprint;
 const VERSION: u32 = 1;
 
 /// Stands for this instance where neither its metadata nor its firmware names it.
-pub const UNKNOWN_INSTANCE: &str = "unknown";
+pub(crate) const UNKNOWN_INSTANCE: &str = "unknown";
 
 /// Which record is meant.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -232,8 +232,8 @@ impl Records {
 }
 
 fn read(path: &Path) -> Option<Record> {
-    let record: Record = serde_json::from_str(&files::read_utf8(path).ok()?).ok()?;
-    if record.version != VERSION || record.volume.as_str().is_empty() {
+    let record: Record = serde_json::from_str(&files::read_edited(path).ok()?).ok()?;
+    if record.version != VERSION || !crate::cloud::is_plain_id(record.volume.as_str()) {
         return None;
     }
     Some(record)

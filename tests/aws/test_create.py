@@ -392,6 +392,6 @@ def test_creations_that_keep_being_undone_end_at_the_deadline(
     launch().run(*UP, "--pool", *CREATE, "--pool-size", "1").ok()
     # The slot now looks open, but its token still leads to this volume, which is held.
     del aws.volumes[0].tags["volinit:slot"]
-    launch().run(*UP, "--pool", *CREATE, "--pool-size", "2", *BRIEFLY).fails(4, "volinit:slot")
+    launch().run(*UP, "--pool", *CREATE, "--pool-size", "2", *BRIEFLY).expect(4, "volinit:slot")
     assert len(aws.volumes) == 1
     assert len(aws.calls("CreateVolume")) < 20

@@ -14,7 +14,7 @@ use crate::world::{Weather, World};
 const ZONES: [&str; 2] = ["a", "b"];
 
 #[derive(Debug)]
-pub struct Story {
+pub(crate) struct Story {
     pool: bool,
     create: bool,
     has_tokens: bool,
@@ -25,7 +25,7 @@ pub struct Story {
 }
 
 #[derive(Default)]
-pub struct Ending {
+pub(crate) struct Ending {
     pub violations: Vec<String>,
     /// Whether nothing but "list again, and the oldest wins" kept two creators apart, and reads lagged.
     pub was_best_effort: bool,
@@ -33,11 +33,11 @@ pub struct Ending {
     pub split: bool,
 }
 
-pub fn tags() -> Tags {
+pub(crate) fn tags() -> Tags {
     Tags::from([("app".into(), "db".into())])
 }
 
-pub fn spec(pool: bool, create: Option<usize>) -> VolumeSpec {
+pub(crate) fn spec(pool: bool, create: Option<usize>) -> VolumeSpec {
     VolumeSpec {
         selector: Selector {
             tags: vec![TagFilter::equals("app", "db")],
@@ -55,7 +55,7 @@ pub fn spec(pool: bool, create: Option<usize>) -> VolumeSpec {
 }
 
 impl Story {
-    pub fn new(seed: u64) -> Self {
+    pub(crate) fn new(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let (pool, create, has_tokens) = (random.bool(), random.bool(), random.u8(..4) > 0);
         let zones = if create && !pool && random.bool() {
@@ -99,7 +99,7 @@ impl Story {
         }
     }
 
-    pub fn play(&self, seed: u64) -> Ending {
+    pub(crate) fn play(&self, seed: u64) -> Ending {
         let wanted = if self.pool { self.nodes.len() } else { 1 };
         let spec = spec(self.pool, self.create.then_some(wanted));
         let world = Mutex::new(self.opening(seed, wanted));

@@ -69,7 +69,7 @@ fn set_state(volume: &mut Volume, state: VolumeState) {
     (volume.state, volume.status) = (state, format!("{state:?}"));
 }
 
-pub fn refusal(fault: Fault) -> CloudError {
+pub(crate) fn refusal(fault: Fault) -> CloudError {
     CloudError::new(fault, "model", format!("{fault:?}"))
 }
 

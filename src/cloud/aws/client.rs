@@ -12,36 +12,36 @@ use crate::cloud::transport::listing::{Listed, Listing};
 use crate::cloud::{Cached, CloudError, CloudResult, Fault};
 use crate::error::Result;
 
-pub const PAGE_SIZE: u32 = 500;
+pub(crate) const PAGE_SIZE: u32 = 500;
 const MAX_PAGES: usize = 2000;
 /// AWS offers new role credentials at least this long before the old ones expire.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(5 * 60);
 
 /// A sender, with the credentials that the chain finds.
-pub struct Client {
+pub(crate) struct Client {
     pub sender: Sender,
     credentials: Cached<Credentials>,
 }
 
 impl Client {
-    pub fn new(settings: AwsSettings) -> Result<Self> {
+    pub(crate) fn new(settings: AwsSettings) -> Result<Self> {
         Ok(Self {
             sender: Sender::new(settings)?,
             credentials: Cached::default(),
         })
     }
 
-    pub fn query(&self, query: &Query, deadline: Deadline) -> CloudResult<Element> {
+    pub(crate) fn query(&self, query: &Query, deadline: Deadline) -> CloudResult<Element> {
         self.sender.query(self, query, deadline)
     }
 
     /// For a call whose reply says nothing more than that it worked.
-    pub fn act(&self, query: &Query, deadline: Deadline) -> CloudResult<()> {
+    pub(crate) fn act(&self, query: &Query, deadline: Deadline) -> CloudResult<()> {
         self.query(query, deadline).map(drop)
     }
 
     /// For a call that names one resource. The reply is empty if that does not exist.
-    pub fn query_by_id(&self, query: &Query, deadline: Deadline) -> CloudResult<Element> {
+    pub(crate) fn query_by_id(&self, query: &Query, deadline: Deadline) -> CloudResult<Element> {
         match self.query(query, deadline) {
             Err(error) if error.fault() == Fault::NotFound => Ok(Element::default()),
             Err(error) if error.code().ends_with(".Malformed") => {
@@ -52,7 +52,7 @@ impl Client {
     }
 
     /// Collects what `read` takes from each page. A page may be empty and still have a successor.
-    pub fn pages<T: Listed>(
+    pub(crate) fn pages<T: Listed>(
         &self,
         query: Query,
         deadline: Deadline,
@@ -87,7 +87,7 @@ impl Client {
             .with_fix("Narrow it with more tags"))
     }
 
-    pub fn own_credentials(&self, deadline: Deadline) -> CloudResult<Credentials> {
+    pub(crate) fn own_credentials(&self, deadline: Deadline) -> CloudResult<Credentials> {
         self.credentials.get_fresh(
             |kept| {
                 kept.expires

@@ -9,7 +9,7 @@ use crate::text::parse_bool;
 
 /// The settings that volinit takes from the file.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct CloudConfig {
+pub(crate) struct CloudConfig {
     pub zone: Option<String>,
     pub region: Option<String>,
     pub role_arn: Option<String>,
@@ -17,7 +17,7 @@ pub struct CloudConfig {
 }
 
 impl CloudConfig {
-    pub fn read(path: &Path) -> Result<Self> {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
         let file =
             ini::read(path, Dialect::Gcfg)?.ok_or_else(|| unusable(path, "does not exist"))?;
         match file.get("global") {

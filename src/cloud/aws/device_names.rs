@@ -8,7 +8,7 @@ const PREFERRED: usize = 52;
 
 /// Every name, starting at a place drawn from the volume's ID, so that the volumes of one node
 /// rarely meet and no call is spent on learning which names are taken.
-pub fn candidates(volume: &str) -> Vec<String> {
+pub(crate) fn candidates(volume: &str) -> Vec<String> {
     let mut names = Vec::new();
     for (prefix, length) in ROWS {
         names.extend((b'a'..b'a' + length).map(|last| format!("{prefix}{}", char::from(last))));
@@ -21,13 +21,13 @@ pub fn candidates(volume: &str) -> Vec<String> {
 }
 
 /// Whether EC2 refused this name, rather than the attachment.
-pub fn is_refusal(code: &str, message: &str) -> bool {
+pub(crate) fn is_refusal(code: &str, message: &str) -> bool {
     code == "InvalidDevice.InUse"
         || (code == "InvalidParameterValue" && message.to_lowercase().contains("device"))
 }
 
 /// Whether AMIs give their root disk this name.
-pub fn is_root_name(name: &str) -> bool {
+pub(crate) fn is_root_name(name: &str) -> bool {
     matches!(
         name.trim_start_matches("/dev/"),
         "sda" | "sda1" | "xvda" | "xvda1"
@@ -35,7 +35,7 @@ pub fn is_root_name(name: &str) -> bool {
 }
 
 /// Where a Xen guest shows the attachment: `sdf` becomes `xvdf`.
-pub fn on_xen(name: &str) -> Option<PathBuf> {
+pub(crate) fn on_xen(name: &str) -> Option<PathBuf> {
     let name = name.trim_start_matches("/dev/");
     let letters = name
         .strip_prefix("xvd")

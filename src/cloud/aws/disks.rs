@@ -5,16 +5,13 @@ use crate::cloud::{Attachment, AttachmentState, DevicePath, Disks, is_plain_id};
 use crate::identity::{Clue, DeviceName, DiskLabels, Locator, VolumeId};
 
 /// How this instance shows its EBS volumes.
-pub struct EbsDisks {
+pub(crate) struct EbsDisks {
     pub is_on_xen: bool,
 }
 
-/// Reads `vol-…`, or Kubernetes' `aws://ZONE/vol-…`.
-pub fn parse_id(text: &str) -> Option<VolumeId> {
-    let id = match text.strip_prefix("aws://") {
-        Some(zone_and_id) => zone_and_id.split_once('/')?.1.to_lowercase(),
-        None => text.to_lowercase(),
-    };
+/// Reads `vol-…`, in either case.
+pub(crate) fn parse_id(text: &str) -> Option<VolumeId> {
+    let id = text.to_lowercase();
     let digits = id.strip_prefix("vol-")?;
     if digits.is_empty() || !is_hex(digits) || !is_plain_id(&id) {
         return None;
@@ -23,7 +20,7 @@ pub fn parse_id(text: &str) -> Option<VolumeId> {
 }
 
 /// NVMe's serial has no room for the dash.
-pub fn serials(volume: &VolumeId) -> Vec<String> {
+pub(crate) fn serials(volume: &VolumeId) -> Vec<String> {
     vec![volume.to_string(), volume.as_str().replace('-', "")]
 }
 
@@ -87,8 +84,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn kubernetes_volume_names_are_ids() {
-        for text in ["vol-0A", "aws://eu-west-1a/vol-0a", "aws:///vol-0a"] {
+    fn an_id_is_read_in_either_case() {
+        for text in ["vol-0A", "vol-0a"] {
             assert_eq!(parse_id(text), Some(VolumeId::new("vol-0a")));
         }
         for text in ["vol-", "vol-../x", "i-0a", "aws://vol-0a"] {

@@ -7,7 +7,7 @@ use crate::cloud::env;
 use crate::cloud::transport::http;
 use crate::error::Result;
 
-pub fn url(settings: &AwsSettings, service: Service, region: &str) -> Result<String> {
+pub(crate) fn url(settings: &AwsSettings, service: Service, region: &str) -> Result<String> {
     region::check(region)?;
     if let Some(url) = configured_url(settings, service)? {
         return Ok(url);
@@ -20,7 +20,7 @@ pub fn url(settings: &AwsSettings, service: Service, region: &str) -> Result<Str
     ))
 }
 
-pub fn configured_url(settings: &AwsSettings, service: Service) -> Result<Option<String>> {
+pub(crate) fn configured_url(settings: &AwsSettings, service: Service) -> Result<Option<String>> {
     if settings.is_on(
         "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS",
         "ignore_configured_endpoint_urls",

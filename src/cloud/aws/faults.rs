@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::service::{Protocol, Service};
+use super::service::Service;
 use super::xml::Element;
 use crate::cloud::transport::http::Reply;
 use crate::cloud::transport::json;
@@ -36,9 +36,11 @@ struct ErrorBody {
 }
 
 pub fn from_reply(service: Service, action: &str, reply: &Reply) -> CloudError {
-    let body = match service.protocol {
-        Protocol::Xml => xml_body(&reply.body),
-        Protocol::Json => json_body(&reply.body),
+    // A gateway in front of a service need not answer in the service's own protocol.
+    let body = if reply.body.trim_start().starts_with('{') {
+        json_body(&reply.body)
+    } else {
+        xml_body(&reply.body)
     };
     let code = body
         .code

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use crate::cloud::dmi;
 
-pub fn is_ec2() -> bool {
+pub(crate) fn is_ec2() -> bool {
     dmi::field("sys_vendor").is_some_and(|vendor| vendor == "Amazon EC2") || is_ec2_on_xen()
 }
 
 /// Older instance types run on Xen, where disks show no serial.
-pub fn is_ec2_on_xen() -> bool {
+pub(crate) fn is_ec2_on_xen() -> bool {
     let by_uuid =
         dmi::read(Path::new("/sys/hypervisor/uuid")).is_some_and(|uuid| uuid.starts_with("ec2"));
     let by_bios = dmi::field("sys_vendor").is_some_and(|vendor| vendor == "Xen")

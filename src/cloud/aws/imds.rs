@@ -18,7 +18,7 @@ const ACTION: &str = "instance metadata";
 /// What the service says of this instance.
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct IdentityDocument {
+pub(crate) struct IdentityDocument {
     pub instance_id: String,
     pub region: String,
     pub availability_zone: String,
@@ -26,7 +26,7 @@ pub struct IdentityDocument {
 }
 
 /// A client of the service, which keeps its token and its identity document.
-pub struct Imds {
+pub(crate) struct Imds {
     http: Http,
     /// Tried in turn until one answers. Empty when metadata is switched off.
     endpoints: Vec<String>,
@@ -38,7 +38,7 @@ pub struct Imds {
 }
 
 impl Imds {
-    pub fn new(settings: &AwsSettings) -> Result<Self> {
+    pub(crate) fn new(settings: &AwsSettings) -> Result<Self> {
         let url = settings.get(
             "AWS_EC2_METADATA_SERVICE_ENDPOINT",
             "ec2_metadata_service_endpoint",
@@ -63,7 +63,7 @@ impl Imds {
         })
     }
 
-    pub fn identity(&self, deadline: Deadline) -> CloudResult<IdentityDocument> {
+    pub(crate) fn identity(&self, deadline: Deadline) -> CloudResult<IdentityDocument> {
         self.identity.get(|| {
             let document = self.get("dynamic/instance-identity/document", deadline)?;
             let document =
@@ -74,7 +74,7 @@ impl Imds {
     }
 
     /// The text under `/latest/`, or `None` where there is none.
-    pub fn get(&self, path: &str, deadline: Deadline) -> CloudResult<Option<String>> {
+    pub(crate) fn get(&self, path: &str, deadline: Deadline) -> CloudResult<Option<String>> {
         let mut reply = self.get_with_token(path, deadline)?;
         if reply.status == 401 {
             self.token.forget();

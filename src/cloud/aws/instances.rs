@@ -91,7 +91,7 @@ impl Account for Aws {
 }
 
 /// What `read` takes from one instance's description, if the instance exists.
-pub fn read_one<T>(
+pub(crate) fn read_one<T>(
     client: &Client,
     id: &str,
     deadline: Deadline,

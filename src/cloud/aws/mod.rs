@@ -6,7 +6,7 @@ mod credentials;
 mod device_names;
 mod disks;
 mod dry_run;
-pub mod endpoint;
+pub(crate) mod endpoint;
 pub mod faults;
 mod firmware;
 mod groups;
@@ -14,7 +14,7 @@ mod imds;
 mod instances;
 mod policy;
 mod provisioning;
-pub mod query;
+pub(crate) mod query;
 mod region;
 pub mod replies;
 mod sender;
@@ -23,7 +23,7 @@ mod settings;
 mod snapshots;
 mod volume_types;
 mod volumes;
-pub mod xml;
+pub(crate) mod xml;
 
 use std::sync::{Mutex, OnceLock};
 use std::time::Instant;
@@ -37,7 +37,7 @@ use super::{
 use crate::error::Result;
 use crate::files::Lock;
 
-pub static KIND: ProviderKind = ProviderKind {
+pub(crate) static KIND: ProviderKind = ProviderKind {
     name: "aws",
     title: "AWS",
     open: |flags, _| Ok(Box::new(Aws::new(flags)?)),

@@ -192,7 +192,7 @@ fn bad_key(key: &str, why: &str) -> CloudError {
     )
 }
 
-pub fn create_query(
+pub(crate) fn create_query(
     metadata: &dyn Metadata,
     new: &NewVolume,
     deadline: Deadline,

@@ -16,7 +16,7 @@ pub struct Query {
     filters: usize,
 }
 
-pub fn ec2(action: &'static str) -> Query {
+pub(crate) fn ec2(action: &'static str) -> Query {
     Query::new(EC2, action)
 }
 

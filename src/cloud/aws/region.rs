@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 
 /// A set of regions with its own domain and its own accounts.
-pub struct Partition {
+pub(crate) struct Partition {
     region_prefix: &'static str,
     /// Its name in ARNs.
     pub name: &'static str,
@@ -56,7 +56,7 @@ static OTHERS: [Partition; 7] = [
     ),
 ];
 
-pub fn partition_of(region: &str) -> &'static Partition {
+pub(crate) fn partition_of(region: &str) -> &'static Partition {
     OTHERS
         .iter()
         .find(|partition| region.starts_with(partition.region_prefix))
@@ -64,7 +64,7 @@ pub fn partition_of(region: &str) -> &'static Partition {
 }
 
 /// A region becomes part of a host name, so it must be one label.
-pub fn check(region: &str) -> Result<()> {
+pub(crate) fn check(region: &str) -> Result<()> {
     let is_label = region
         .bytes()
         .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
@@ -76,7 +76,7 @@ pub fn check(region: &str) -> Result<()> {
 }
 
 /// True for `eu-west-1` and `us-gov-east-1`, but not for OpenStack's `RegionOne` or `eu-de-1`.
-pub fn is_in_aws_style(region: &str) -> bool {
+pub(crate) fn is_in_aws_style(region: &str) -> bool {
     const DIRECTIONS: [&str; 5] = ["north", "south", "east", "west", "central"];
     let [_, .., word, _] = region.split('-').collect::<Vec<_>>()[..] else {
         return false;
@@ -87,7 +87,7 @@ pub fn is_in_aws_style(region: &str) -> bool {
 }
 
 /// A region ends with its first number, so that `us-west-2-lax-1a` is in `us-west-2`.
-pub fn of_zone(zone: &str) -> Option<&str> {
+pub(crate) fn of_zone(zone: &str) -> Option<&str> {
     let number = zone.find(|character: char| character.is_ascii_digit())?;
     let length = zone[number..].find(|character: char| !character.is_ascii_digit())?;
     Some(&zone[..number + length])

@@ -34,7 +34,7 @@ const CONVENTIONS: Conventions = Conventions {
 };
 
 /// One request to a service, before it is signed.
-pub struct UnsignedCall<'a> {
+pub(crate) struct UnsignedCall<'a> {
     pub service: Service,
     pub action: &'a str,
     pub headers: &'a [(&'a str, &'a str)],
@@ -43,7 +43,7 @@ pub struct UnsignedCall<'a> {
 
 /// A set of AWS keys. It has no `Debug`, so that it cannot reach a log.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Credentials {
+pub(crate) struct Credentials {
     pub key_id: String,
     pub secret: String,
     pub token: Option<String>,
@@ -53,7 +53,7 @@ pub struct Credentials {
 }
 
 /// Whose credentials sign a call.
-pub trait Signer {
+pub(crate) trait Signer {
     /// `None` for a call that goes unsigned.
     fn credentials(&self, deadline: Deadline) -> CloudResult<Option<Credentials>>;
 
@@ -62,7 +62,7 @@ pub trait Signer {
 }
 
 /// Signs with these credentials, or not at all.
-pub struct FixedSigner<'a>(pub Option<&'a Credentials>);
+pub(crate) struct FixedSigner<'a>(pub Option<&'a Credentials>);
 
 impl Signer for FixedSigner<'_> {
     fn credentials(&self, _: Deadline) -> CloudResult<Option<Credentials>> {
@@ -75,7 +75,7 @@ impl Signer for FixedSigner<'_> {
 }
 
 /// The way to AWS's endpoints. It has no credentials of its own, so finding credentials can use it.
-pub struct Sender {
+pub(crate) struct Sender {
     pub imds: Imds,
     pub settings: AwsSettings,
     http: Http,
@@ -84,7 +84,7 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new(settings: AwsSettings) -> Result<Self> {
+    pub(crate) fn new(settings: AwsSettings) -> Result<Self> {
         if let Some(region) = settings.region() {
             region::check(&region)?;
         }
@@ -103,7 +103,7 @@ impl Sender {
         })
     }
 
-    pub fn region(&self, deadline: Deadline) -> CloudResult<String> {
+    pub(crate) fn region(&self, deadline: Deadline) -> CloudResult<String> {
         match self.settings.region() {
             Some(region) => Ok(region),
             None => Ok(self.imds.identity(deadline)?.region),
@@ -111,7 +111,7 @@ impl Sender {
     }
 
     /// The time by AWS's clock, as far as that is known.
-    pub fn now(&self) -> SystemTime {
+    pub(crate) fn now(&self) -> SystemTime {
         let skew = self.skew_seconds.load(Ordering::Relaxed);
         let size = Duration::from_secs(skew.unsigned_abs());
         if skew < 0 {
@@ -122,7 +122,7 @@ impl Sender {
     }
 
     /// Makes a call in the query protocol, and returns the reply's XML.
-    pub fn query(
+    pub(crate) fn query(
         &self,
         signer: &dyn Signer,
         query: &Query,
@@ -154,7 +154,7 @@ impl Sender {
     }
 
     /// Signs and sends. A refused signature gets a second try if the clock or the credentials were at fault.
-    pub fn call(
+    pub(crate) fn call(
         &self,
         signer: &dyn Signer,
         call: &UnsignedCall<'_>,

@@ -8,7 +8,7 @@ use crate::cloud::{CloudSettings, env};
 use crate::error::{Error, Result};
 
 /// Everything that the flags, the environment and the files say about AWS.
-pub struct AwsSettings {
+pub(crate) struct AwsSettings {
     pub flags: CloudSettings,
     pub profile_name: String,
     pub kubernetes: CloudConfig,
@@ -18,7 +18,7 @@ pub struct AwsSettings {
 }
 
 impl AwsSettings {
-    pub fn load(flags: &CloudSettings) -> Result<Self> {
+    pub(crate) fn load(flags: &CloudSettings) -> Result<Self> {
         let named = flags
             .profile
             .clone()
@@ -55,7 +55,7 @@ impl AwsSettings {
     }
 
     /// A profile's keys from both files. The credentials file is read anew, since tools rotate it.
-    pub fn profile(&self, name: &str) -> Result<Option<Section>> {
+    pub(crate) fn profile(&self, name: &str) -> Result<Option<Section>> {
         let secrets =
             ini::read(&credentials_file(), Dialect::Aws)?.and_then(|mut file| file.remove(name));
         let mut profile = self.config_section(name).cloned();
@@ -70,16 +70,16 @@ impl AwsSettings {
     }
 
     /// The environment's `variable`, or else the profile's `key`.
-    pub fn get(&self, variable: &str, key: &str) -> Option<String> {
+    pub(crate) fn get(&self, variable: &str, key: &str) -> Option<String> {
         env(variable).or_else(|| self.in_profile(key))
     }
 
-    pub fn is_on(&self, variable: &str, key: &str) -> bool {
+    pub(crate) fn is_on(&self, variable: &str, key: &str) -> bool {
         self.get(variable, key)
             .is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
-    pub fn in_profile(&self, key: &str) -> Option<String> {
+    pub(crate) fn in_profile(&self, key: &str) -> Option<String> {
         let value = self
             .overrides
             .get(key)
@@ -88,14 +88,14 @@ impl AwsSettings {
     }
 
     /// A key of the `[services NAME]` section that the profile points to.
-    pub fn in_services(&self, key: &str) -> Option<String> {
+    pub(crate) fn in_services(&self, key: &str) -> Option<String> {
         self.config
             .get(&format!("services {}", self.in_profile("services")?))?
             .get(key)
             .cloned()
     }
 
-    pub fn region(&self) -> Option<String> {
+    pub(crate) fn region(&self) -> Option<String> {
         let given = self
             .flags
             .region
@@ -107,7 +107,7 @@ impl AwsSettings {
     }
 
     /// The role to assume with whatever credentials are found.
-    pub fn role_arn(&self) -> Option<String> {
+    pub(crate) fn role_arn(&self) -> Option<String> {
         self.flags
             .role_arn
             .clone()

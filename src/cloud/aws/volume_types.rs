@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use crate::cloud::VolumeOptions;
 
-pub const DEFAULT: &str = "gp3";
+pub(crate) const DEFAULT: &str = "gp3";
 
 /// What one type allows. A range of `None` means that the type does not take that setting.
 struct TypeLimits {
@@ -108,7 +108,7 @@ impl TypeLimits {
     }
 }
 
-pub fn check(options: &VolumeOptions) -> Result<(), String> {
+pub(crate) fn check(options: &VolumeOptions) -> Result<(), String> {
     let Some(limits) = TypeLimits::of(options) else {
         return Ok(());
     };
@@ -151,7 +151,7 @@ pub fn check(options: &VolumeOptions) -> Result<(), String> {
 }
 
 /// The IOPS to ask for. A ratio is clamped to what the type allows.
-pub fn iops(options: &VolumeOptions) -> Option<u64> {
+pub(crate) fn iops(options: &VolumeOptions) -> Option<u64> {
     if options.iops.is_some() {
         return options.iops;
     }
@@ -162,14 +162,14 @@ pub fn iops(options: &VolumeOptions) -> Option<u64> {
     }
 }
 
-pub fn takes_iops(volume_type: &str) -> bool {
+pub(crate) fn takes_iops(volume_type: &str) -> bool {
     TYPES
         .iter()
         .find(|limits| limits.name == volume_type)
         .is_none_or(|limits| limits.iops.is_some())
 }
 
-pub fn takes_throughput(volume_type: &str) -> bool {
+pub(crate) fn takes_throughput(volume_type: &str) -> bool {
     TYPES
         .iter()
         .find(|limits| limits.name == volume_type)

@@ -19,7 +19,7 @@ nix::ioctl_none_bad!(clear_fd, LOOP_CLR_FD);
 nix::ioctl_none_bad!(set_capacity, LOOP_SET_CAPACITY);
 
 /// The loop device that shows `image`, whose path must be canonical.
-pub fn of(image: &Path) -> Option<PathBuf> {
+pub(crate) fn of(image: &Path) -> Option<PathBuf> {
     for device in fs::read_dir("/sys/block").ok()?.flatten() {
         let backing = fs::read_to_string(device.path().join("loop/backing_file"));
         if backing.is_ok_and(|backing| Path::new(backing.trim_end_matches('\n')) == image) {
@@ -29,7 +29,7 @@ pub fn of(image: &Path) -> Option<PathBuf> {
     None
 }
 
-pub fn attach(image: &Path) -> io::Result<()> {
+pub(crate) fn attach(image: &Path) -> io::Result<()> {
     let control = File::open("/dev/loop-control")?;
     let image = open_writable(image)?;
     for _ in 0..ATTEMPTS {
@@ -46,14 +46,14 @@ pub fn attach(image: &Path) -> io::Result<()> {
     Err(io::ErrorKind::ResourceBusy.into())
 }
 
-pub fn detach(device: &Path) -> io::Result<()> {
+pub(crate) fn detach(device: &Path) -> io::Result<()> {
     let device = File::open(device)?;
     // SAFETY: the descriptor is open, and the request touches none of our memory.
     unsafe { clear_fd(device.as_raw_fd()) }?;
     Ok(())
 }
 
-pub fn adopt_new_size(device: &Path) -> io::Result<()> {
+pub(crate) fn adopt_new_size(device: &Path) -> io::Result<()> {
     let device = open_writable(device)?;
     // SAFETY: the descriptor is open, and the request touches none of our memory.
     unsafe { set_capacity(device.as_raw_fd()) }?;

@@ -22,7 +22,7 @@ const HERE: &str = "local";
 const GIB: u64 = 1 << 30;
 const VOLUME_PREFIX: &str = "vol-";
 
-pub static KIND: ProviderKind = ProviderKind {
+pub(crate) static KIND: ProviderKind = ProviderKind {
     name: "local",
     title: "the local provider",
     open: |_, state_dir| Ok(Box::new(Local::new(state_dir))),

@@ -15,7 +15,7 @@ const VERSION: u32 = 1;
 
 /// The content of `ID.json`. It is a stored format.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Description {
+pub(crate) struct Description {
     version: u32,
     pub tags: Tags,
     /// Seconds since 1970, with a fraction.
@@ -25,10 +25,10 @@ pub struct Description {
 }
 
 impl Description {
-    pub fn created(&self) -> Option<SystemTime> {
+    pub(crate) fn created(&self) -> Option<SystemTime> {
         UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(self.created).ok()?)
     }
-    pub fn new(tags: Tags, source: Option<String>) -> Self {
+    pub(crate) fn new(tags: Tags, source: Option<String>) -> Self {
         let created = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
         Self {
             version: VERSION,
@@ -40,21 +40,21 @@ impl Description {
 }
 
 /// The directory that holds the files.
-pub struct Store {
+pub(crate) struct Store {
     directory: PathBuf,
 }
 
 impl Store {
-    pub fn new(directory: PathBuf) -> Self {
+    pub(crate) fn new(directory: PathBuf) -> Self {
         Self { directory }
     }
 
-    pub fn directory(&self) -> &Path {
+    pub(crate) fn directory(&self) -> &Path {
         &self.directory
     }
 
     /// Canonical, as the kernel reports a loop device's file.
-    pub fn image(&self, id: &str) -> PathBuf {
+    pub(crate) fn image(&self, id: &str) -> PathBuf {
         self.directory
             .canonicalize()
             .unwrap_or_else(|_| self.directory.clone())
@@ -62,14 +62,14 @@ impl Store {
     }
 
     /// Keeps other runs from changing anything until it is dropped.
-    pub fn lock(&self) -> io::Result<File> {
+    pub(crate) fn lock(&self) -> io::Result<File> {
         fs::create_dir_all(&self.directory)?;
         let directory = File::open(&self.directory)?;
         directory.lock()?;
         Ok(directory)
     }
 
-    pub fn ids(&self, prefix: &str) -> io::Result<Vec<String>> {
+    pub(crate) fn ids(&self, prefix: &str) -> io::Result<Vec<String>> {
         let names = files::names_in(&self.directory)?;
         let ids = names.iter().filter_map(|name| name.strip_suffix(".json"));
         Ok(ids
@@ -78,7 +78,7 @@ impl Store {
             .collect())
     }
 
-    pub fn read(&self, id: &str) -> io::Result<Option<Description>> {
+    pub(crate) fn read(&self, id: &str) -> io::Result<Option<Description>> {
         let Some(text) = files::if_present(files::read_utf8(&self.description(id)?))? else {
             return Ok(None);
         };
@@ -92,7 +92,7 @@ impl Store {
         Ok(Some(description))
     }
 
-    pub fn write(&self, id: &str, description: &Description) -> io::Result<()> {
+    pub(crate) fn write(&self, id: &str, description: &Description) -> io::Result<()> {
         files::write_atomically(
             &self.description(id)?,
             &serde_json::to_vec_pretty(description)?,
@@ -100,7 +100,7 @@ impl Store {
     }
 
     /// The description comes last, so that a half-made image is never listed.
-    pub fn add(&self, id: &str, description: &Description, bytes: u64) -> io::Result<()> {
+    pub(crate) fn add(&self, id: &str, description: &Description, bytes: u64) -> io::Result<()> {
         let mut image = OpenOptions::new()
             .write(true)
             .create_new(true)
@@ -114,7 +114,7 @@ impl Store {
         self.write(id, description)
     }
 
-    pub fn remove(&self, id: &str) -> io::Result<()> {
+    pub(crate) fn remove(&self, id: &str) -> io::Result<()> {
         fs::remove_file(self.description(id)?)?;
         fs::remove_file(self.image(id))
     }

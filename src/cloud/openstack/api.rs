@@ -180,9 +180,9 @@ impl Api {
             let List::<Raw>(items) = field(call.action, &reply, key)?;
             all.add(call.action, items.into_iter().filter_map(&keep))?;
             // The link itself is not followed: behind a load balancer it often has the wrong scheme or host.
-            let next =
-                next_marker(&reply.body, key).map(|id| format!("{first}&marker={}", encode(&id)));
-            match next {
+            let marker = next_marker(&reply.body, key)
+                .map_err(|cause| unreadable(call.action, key, &cause))?;
+            match marker.map(|id| format!("{first}&marker={}", encode(&id))) {
                 Some(next) if next == path => break,
                 Some(_) if deadline.passed(Instant::now()) => {
                     return Err(CloudError::new(
@@ -300,7 +300,7 @@ impl Api {
 }
 
 /// Settings are read when a call first needs them, so their errors surface as that call's.
-pub fn settings_error(error: &Error) -> CloudError {
+pub(crate) fn settings_error(error: &Error) -> CloudError {
     CloudError::new(
         if error.exit == Exit::Usage {
             Fault::Usage
@@ -313,8 +313,12 @@ pub fn settings_error(error: &Error) -> CloudError {
 }
 
 /// The value under `key` in a reply.
-pub fn field<T: DeserializeOwned>(action: &str, reply: &Reply, key: &str) -> CloudResult<T> {
-    json::field(&reply.body, key).map_err(|cause| match cause {
+pub(crate) fn field<T: DeserializeOwned>(action: &str, reply: &Reply, key: &str) -> CloudResult<T> {
+    json::field(&reply.body, key).map_err(|cause| unreadable(action, key, &cause))
+}
+
+fn unreadable(action: &str, key: &str, cause: &JsonError) -> CloudError {
+    match cause {
         JsonError::Malformed => CloudError::new(
             Fault::Transient,
             action,
@@ -327,22 +331,36 @@ pub fn field<T: DeserializeOwned>(action: &str, reply: &Reply, key: &str) -> Clo
             "the reply's lists and maps are larger than the limit of 16 MiB",
         )
         .with_fix("Check that the endpoint is the cloud's"),
-    })
+    }
 }
 
 /// The ID after which the next page starts, if the list under `key` has another.
-fn next_marker(body: &str, key: &str) -> Option<String> {
+fn next_marker(body: &str, key: &str) -> Result<Option<String>, JsonError> {
     /// A link in a reply, such as to the next page.
     #[derive(Deserialize)]
     struct Link {
         rel: Option<String>,
     }
-    let List::<Link>(links) = json::field(body, &format!("{key}_links")).ok()?;
-    if !links.iter().any(|link| link.rel.as_deref() == Some("next")) {
-        return None;
+    let json::Map::<&RawValue>(fields) = json::parse(body)?;
+    let Some(links) = fields.get(&format!("{key}_links")) else {
+        return Ok(None);
+    };
+    // Links that cannot be read are an error, or a part of the list would pass for all of it.
+    let Some(List::<Option<Link>>(links)) = json::parse(links.get())? else {
+        return Ok(None);
+    };
+    if !links
+        .iter()
+        .flatten()
+        .any(|link| link.rel.as_deref() == Some("next"))
+    {
+        return Ok(None);
     }
-    let List::<&RawValue>(items) = json::field(body, key).ok()?;
-    json::field(items.last()?.get(), "id").ok()
+    let List::<&RawValue>(items) = json::field(body, key)?;
+    match items.last() {
+        Some(last) => json::field(last.get(), "id").map(Some),
+        None => Ok(None),
+    }
 }
 
 fn tls_settings(settings: &Settings) -> Result<Tls> {
@@ -372,7 +390,7 @@ fn tls_settings(settings: &Settings) -> Result<Tls> {
 }
 
 /// An ID goes into a URL's path, where any other text could name something else.
-pub fn checked_id(kind: &str, id: &str) -> CloudResult<String> {
+pub(crate) fn checked_id(kind: &str, id: &str) -> CloudResult<String> {
     if is_uuid(id) {
         return Ok(id.to_lowercase());
     }
@@ -385,7 +403,7 @@ pub fn checked_id(kind: &str, id: &str) -> CloudResult<String> {
 }
 
 /// Cinder and Nova answer 400 when a volume is in the wrong state.
-pub fn conflict_on_400(error: CloudError) -> CloudError {
+pub(crate) fn conflict_on_400(error: CloudError) -> CloudError {
     if error.code() == "HTTP 400" {
         error.with_fault(Fault::Conflict)
     } else {
@@ -394,7 +412,7 @@ pub fn conflict_on_400(error: CloudError) -> CloudError {
 }
 
 /// The name of a new volume or snapshot: the `Name` tag, as in AWS's console, or else the user's tag values.
-pub fn display_name(tags: &Tags) -> String {
+pub(crate) fn display_name(tags: &Tags) -> String {
     let mut words = vec!["volinit"];
     for (key, value) in tags {
         if !key.starts_with("volinit:") && !value.is_empty() {
@@ -405,7 +423,7 @@ pub fn display_name(tags: &Tags) -> String {
     name.chars().take(MAX_NAME_CHARS).collect()
 }
 
-pub fn encode(text: &str) -> String {
+pub(crate) fn encode(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
@@ -483,5 +501,22 @@ mod tests {
     fn only_openstack_itself_can_say_that_something_does_not_exist() {
         assert_eq!(classify(404, true).0, Fault::NotFound);
         assert_eq!(classify(404, false).0, Fault::Rejected);
+    }
+
+    #[test]
+    fn odd_links_never_end_a_list_early() {
+        let marker = |links: &str| {
+            next_marker(
+                &format!(r#"{{"volumes": [{{"id": "a"}}], "volumes_links": {links}}}"#),
+                "volumes",
+            )
+        };
+        assert_eq!(marker(r#"[null, {"rel": "next"}]"#), Ok(Some("a".into())));
+        assert_eq!(
+            marker(r#"[{"rel": 1}, {"rel": "next"}]"#),
+            Err(JsonError::Malformed)
+        );
+        assert_eq!(marker(r#"[{"rel": "previous"}]"#), Ok(None));
+        assert_eq!(marker("null"), Ok(None));
     }
 }

@@ -78,7 +78,7 @@ fn storage_switch(ini: &Ini, key: &str) -> Result<bool> {
     }
 }
 
-pub fn boolean(key: &str, value: &str) -> Result<bool> {
+pub(crate) fn boolean(key: &str, value: &str) -> Result<bool> {
     parse_bool(value)
         .ok_or_else(|| Error::usage(format!("{key} is {value:?}")).fix("Write true or false"))
 }

@@ -18,7 +18,7 @@ const ISO_DESCRIPTOR: usize = 32 << 10;
 const HEAD_BYTES: usize = ISO_DESCRIPTOR + 2048;
 
 /// `None` if the machine has no config drive.
-pub fn read(file: &str) -> io::Result<Option<String>> {
+pub(crate) fn read(file: &str) -> io::Result<Option<String>> {
     let Some((device, fs)) = candidates().find_map(|device| probe(&device).map(|fs| (device, fs)))
     else {
         return Ok(None);

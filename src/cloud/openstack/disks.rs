@@ -9,21 +9,21 @@ use crate::identity::{Clue, DeviceName, DiskLabels, Locator, VolumeId};
 const VIRTIO_SERIAL_LENGTH: usize = 20;
 
 /// How this server shows its Cinder volumes.
-pub struct CinderDisks {
+pub(crate) struct CinderDisks {
     /// `cloud.conf` has `trust-device-path`.
     pub always_trusts_device_path: bool,
 }
 
-pub fn is_uuid(text: &str) -> bool {
+pub(crate) fn is_uuid(text: &str) -> bool {
     text.parse::<Hyphenated>().is_ok()
 }
 
-pub fn parse_id(text: &str) -> Option<VolumeId> {
+pub(crate) fn parse_id(text: &str) -> Option<VolumeId> {
     Some(VolumeId::new(text.parse::<Hyphenated>().ok()?.to_string()))
 }
 
 /// SCSI shows the whole UUID, a world-wide name has it without dashes, and virtio shows its start.
-pub fn serials(volume: &VolumeId) -> Vec<String> {
+pub(crate) fn serials(volume: &VolumeId) -> Vec<String> {
     let id = volume.as_str();
     let mut serials = vec![id.to_owned(), id.replace('-', "")];
     if is_uuid(id) {

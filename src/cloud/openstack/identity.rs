@@ -18,12 +18,12 @@ const DEFAULT_URL: &str = "http://169.254.169.254";
 const SERVICE_TIME: Duration = Duration::from_secs(15);
 
 /// What the server's metadata says of it.
-pub struct ServerIdentity {
+pub(crate) struct ServerIdentity {
     pub node: Node,
     pub project: Option<String>,
 }
 
-pub fn firmware_says_openstack() -> bool {
+pub(crate) fn firmware_says_openstack() -> bool {
     const NOVA: [&str; 2] = ["OpenStack Nova", "OpenStack Compute"];
     const RESELLERS: [&str; 3] = ["OpenTelekomCloud", "HUAWEICLOUD", "SAP CCloud VM"];
     is_any("sys_vendor", &["OpenStack Foundation"])
@@ -36,7 +36,10 @@ fn is_any(field: &str, values: &[&str]) -> bool {
 }
 
 /// Tries each source in turn.
-pub fn discover(order: &[IdentitySource], deadline: Deadline) -> CloudResult<ServerIdentity> {
+pub(crate) fn discover(
+    order: &[IdentitySource],
+    deadline: Deadline,
+) -> CloudResult<ServerIdentity> {
     let mut causes = Vec::new();
     let mut fault = Fault::Transient;
     for source in order {

@@ -12,14 +12,14 @@ use crate::error::{Error, Result};
 const CINDER_TYPES: [&str; 4] = ["volumev3", "block-storage", "block-store", "volume"];
 
 /// Where and how to log in. It holds a secret, so it has no `Debug`.
-pub struct Login {
+pub(crate) struct Login {
     pub url: String,
     pub body: Value,
     pub secret: String,
 }
 
 impl Login {
-    pub fn new(settings: &Settings) -> Result<Self> {
+    pub(crate) fn new(settings: &Settings) -> Result<Self> {
         let url = settings
             .get("auth_url")
             .ok_or_else(|| settings.missing("auth_url"))?;

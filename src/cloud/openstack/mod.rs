@@ -6,9 +6,9 @@ mod cloud_conf;
 mod config_drive;
 mod disks;
 mod identity;
-pub mod keystone;
+pub(crate) mod keystone;
 pub mod nova;
-pub mod settings;
+pub(crate) mod settings;
 mod snapshots;
 mod volumes;
 pub mod yaml;
@@ -27,7 +27,7 @@ use super::{
 use crate::clock::Deadline;
 use crate::error::Result;
 
-pub static KIND: ProviderKind = ProviderKind {
+pub(crate) static KIND: ProviderKind = ProviderKind {
     name: "openstack",
     title: "OpenStack",
     open: |flags, _| Ok(Box::new(OpenStack::new(flags))),

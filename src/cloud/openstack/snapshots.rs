@@ -53,7 +53,11 @@ impl From<RawSnapshot> for Snapshot {
     }
 }
 
-pub fn list(api: &Api, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
+pub(crate) fn list(
+    api: &Api,
+    tags: &[TagFilter],
+    deadline: Deadline,
+) -> CloudResult<Vec<Snapshot>> {
     let call = Call::new("list snapshots", Cinder, "GET", "/snapshots/detail");
     api.list(call, "snapshots", deadline, |raw: RawSnapshot| {
         Some(Snapshot::from(raw)).filter(|snapshot| TagFilter::all_match(tags, &snapshot.tags))

@@ -24,24 +24,24 @@ const SHORTEST_SECRET: usize = 8;
 
 /// What one exchange may cost.
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub(crate) struct Limits {
     pub bytes: u64,
     pub time: Duration,
 }
 
 impl Limits {
-    pub const API: Self = Self {
+    pub(crate) const API: Self = Self {
         bytes: 8 << 20,
         time: Duration::from_secs(20),
     };
-    pub const METADATA: Self = Self {
+    pub(crate) const METADATA: Self = Self {
         bytes: 256 << 10,
         time: Duration::from_secs(2),
     };
 }
 
 /// One request, ready to send.
-pub struct Request<'a> {
+pub(crate) struct Request<'a> {
     /// What the log and errors call this request.
     pub action: &'a str,
     pub method: &'a str,
@@ -61,7 +61,7 @@ pub struct Reply {
 
 /// What differs between the clouds' APIs at this level.
 #[derive(Clone, Copy)]
-pub struct Conventions {
+pub(crate) struct Conventions {
     pub request_id_headers: &'static [&'static str],
     /// What to do about a certificate that is not trusted.
     pub untrusted_fix: &'static str,
@@ -74,7 +74,7 @@ impl Reply {
 }
 
 /// A pool of connections, and the rules for using it.
-pub struct Http {
+pub(crate) struct Http {
     direct: Agent,
     /// The agents for each scheme, where the environment names a proxy.
     http_proxy: Option<Agent>,
@@ -85,7 +85,7 @@ pub struct Http {
 
 impl Http {
     /// For a metadata service, which must never be reached through a proxy.
-    pub fn for_metadata() -> Self {
+    pub(crate) fn for_metadata() -> Self {
         Self {
             direct: agent(tls::built_in(), None),
             http_proxy: None,
@@ -98,7 +98,7 @@ impl Http {
         }
     }
 
-    pub fn for_api(tls: &Tls, conventions: Conventions) -> Result<Self> {
+    pub(crate) fn for_api(tls: &Tls, conventions: Conventions) -> Result<Self> {
         let tls = tls.load()?;
         Ok(Self {
             http_proxy: proxy::named_by("http_proxy")?.map(|proxy| agent(tls.clone(), Some(proxy))),
@@ -112,13 +112,13 @@ impl Http {
 
     /// Gives each exchange up to `time`.
     #[must_use]
-    pub fn with_time_limit(mut self, time: Duration) -> Self {
+    pub(crate) fn with_time_limit(mut self, time: Duration) -> Self {
         self.limits.time = time;
         self
     }
 
     /// Any status is a reply; only a failed exchange is an error.
-    pub fn send(&self, request: &Request<'_>, deadline: Deadline) -> CloudResult<Reply> {
+    pub(crate) fn send(&self, request: &Request<'_>, deadline: Deadline) -> CloudResult<Reply> {
         let mut builder = http::Request::builder()
             .method(request.method)
             .uri(request.url);
@@ -163,12 +163,12 @@ impl Http {
         request: &Request<'_>,
     ) -> Result<Reply, ureq::Error> {
         let (head, mut body) = response.into_parts();
-        let text = String::from_utf8(body.with_config().limit(self.limits.bytes).read_to_vec()?);
+        let bytes = body.with_config().limit(self.limits.bytes).read_to_vec()?;
         let body = if head.status.is_success() {
-            text.map_err(|_| std::io::Error::other("the reply is not UTF-8"))?
+            String::from_utf8(bytes).map_err(|_| std::io::Error::other("the reply is not UTF-8"))?
         } else {
-            // The status says enough if the explanation is unusable.
-            without_secrets(text.unwrap_or_default(), request)
+            // A refusal's code still counts if its explanation is garbled.
+            without_secrets(String::from_utf8_lossy(&bytes).into_owned(), request)
         };
         let mut reply = Reply {
             status: head.status.as_u16(),
@@ -257,7 +257,7 @@ fn without_secrets(mut body: String, request: &Request<'_>) -> String {
 }
 
 /// Checks a URL from the user's settings, and drops its last slash.
-pub fn base_url(setting: &str, url: &str) -> Result<String> {
+pub(crate) fn base_url(setting: &str, url: &str) -> Result<String> {
     let parsed = url.trim().parse::<Uri>().ok();
     let usable = parsed.is_some_and(|uri| {
         matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some()

@@ -21,12 +21,12 @@ thread_local! {
 
 /// Why a reply was not read. The parser's own message is dropped, since it could quote a secret.
 #[derive(Debug, PartialEq, Eq)]
-pub enum JsonError {
+pub(crate) enum JsonError {
     Malformed,
     TooLarge,
 }
 
-pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, JsonError> {
+pub(crate) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, JsonError> {
     SPENT.set(0);
     match serde_json::from_str(text) {
         Ok(value) => Ok(value),
@@ -36,16 +36,16 @@ pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, JsonError> {
 }
 
 /// The value under `key` in an object.
-pub fn field<'a, T: Deserialize<'a>>(text: &'a str, key: &str) -> Result<T, JsonError> {
+pub(crate) fn field<'a, T: Deserialize<'a>>(text: &'a str, key: &str) -> Result<T, JsonError> {
     let Map::<&RawValue>(fields) = parse(text)?;
     parse(fields.get(key).ok_or(JsonError::Malformed)?.get())
 }
 
 /// An array whose items count towards the limit.
-pub struct List<T>(pub Vec<T>);
+pub(crate) struct List<T>(pub Vec<T>);
 
 /// An object whose entries count towards the limit.
-pub struct Map<T>(pub BTreeMap<String, T>);
+pub(crate) struct Map<T>(pub BTreeMap<String, T>);
 
 /// An item that is charged to the limit as it is read.
 struct Counted<T>(T);

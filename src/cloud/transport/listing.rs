@@ -15,20 +15,24 @@ pub trait Listed: Debug {
 }
 
 /// The items of the pages so far.
-pub struct Listing<T> {
+pub(crate) struct Listing<T> {
     pub items: Vec<T>,
     bytes: usize,
 }
 
 impl<T: Listed> Listing<T> {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             items: Vec::new(),
             bytes: 0,
         }
     }
 
-    pub fn add(&mut self, action: &str, page: impl IntoIterator<Item = T>) -> CloudResult<()> {
+    pub(crate) fn add(
+        &mut self,
+        action: &str,
+        page: impl IntoIterator<Item = T>,
+    ) -> CloudResult<()> {
         for item in page {
             // The debug text holds every field, so no long one can slip past the limit.
             self.bytes +=

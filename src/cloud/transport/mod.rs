@@ -1,7 +1,7 @@
 //! Getting replies from a cloud, with a limit on the size and time of each.
 
-pub mod http;
-pub mod json;
-pub mod listing;
+pub(crate) mod http;
+pub(crate) mod json;
+pub(crate) mod listing;
 mod proxy;
-pub mod tls;
+pub(crate) mod tls;

@@ -7,7 +7,7 @@ use crate::cloud::env;
 use crate::error::{Error, Result};
 
 /// The proxy that `variable` names, in lower or upper case.
-pub fn named_by(variable: &str) -> Result<Option<Proxy>> {
+pub(crate) fn named_by(variable: &str) -> Result<Option<Proxy>> {
     let Some(url) = either_case(variable) else {
         return Ok(None);
     };
@@ -22,7 +22,7 @@ pub fn named_by(variable: &str) -> Result<Option<Proxy>> {
 }
 
 /// Whether `NO_PROXY` says to reach this host directly.
-pub fn is_exempt(uri: &Uri) -> bool {
+pub(crate) fn is_exempt(uri: &Uri) -> bool {
     either_case("no_proxy").is_some_and(|list| is_listed(&list, uri))
 }
 

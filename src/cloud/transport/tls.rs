@@ -12,7 +12,7 @@ use crate::files;
 
 /// The user's TLS settings. By default, the built-in roots are trusted and we show no certificate.
 #[derive(Default)]
-pub struct Tls {
+pub(crate) struct Tls {
     /// Replaces the built-in roots.
     pub ca_file: Option<PathBuf>,
     /// The PEM files of a client certificate and of its key.

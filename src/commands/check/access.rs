@@ -12,7 +12,7 @@ use crate::context::Context;
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 
 /// A cloud that has let this machine in.
-pub struct Access<'a> {
+pub(crate) struct Access<'a> {
     context: &'a Context,
     pub node: Node,
     /// Whether the cloud can say if a change would be allowed, without making it.
@@ -22,7 +22,7 @@ pub struct Access<'a> {
 }
 
 /// What came of one question.
-pub enum Answer {
+pub(crate) enum Answer {
     Yes,
     Failed(CloudError),
     /// The cloud had stopped answering.
@@ -31,7 +31,7 @@ pub enum Answer {
 
 impl<'a> Access<'a> {
     /// `None` if nothing more can be asked.
-    pub fn check(context: &'a Context, findings: &mut Findings) -> Option<Self> {
+    pub(crate) fn check(context: &'a Context, findings: &mut Findings) -> Option<Self> {
         let node = check_metadata(context, findings)?;
         let sign_in = match briefly(context)
             .call(|provider, deadline| provider.permissions()?.sign_in(deadline))
@@ -77,20 +77,23 @@ impl<'a> Access<'a> {
         }
     }
 
-    pub fn cloud(&self) -> Cloud<'a> {
+    pub(crate) fn cloud(&self) -> Cloud<'a> {
         briefly(self.context)
     }
 
-    pub fn can_list(&self) -> bool {
+    pub(crate) fn can_list(&self) -> bool {
         self.may_list && !self.is_silent.get()
     }
 
     /// No more questions are asked after this.
-    pub fn note_silence(&self) {
+    pub(crate) fn note_silence(&self) {
         self.is_silent.set(true);
     }
 
-    pub fn ask<T>(&self, call: impl FnMut(&dyn Provider, Deadline) -> CloudResult<T>) -> Answer {
+    pub(crate) fn ask<T>(
+        &self,
+        call: impl FnMut(&dyn Provider, Deadline) -> CloudResult<T>,
+    ) -> Answer {
         if self.is_silent.get() {
             return Answer::NotAsked;
         }

@@ -7,7 +7,7 @@ use crate::text::printable;
 
 /// What was checked. Scripts depend on the names.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Topic {
+pub(crate) enum Topic {
     Config,
     Metadata,
     Credentials,
@@ -41,7 +41,7 @@ impl Topic {
 
 /// How one check came out.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Status {
+pub(crate) enum Status {
     Ok,
     /// There was no way to find out.
     Unchecked,
@@ -73,38 +73,43 @@ struct Finding {
 
 /// All that was found, in the order of the checks.
 #[derive(Default)]
-pub struct Findings {
+pub(crate) struct Findings {
     all: Vec<Finding>,
     /// The name of the volume that the next findings are about.
     pub subject: Option<String>,
 }
 
 impl Findings {
-    pub fn ok(&mut self, topic: Topic, message: impl Into<String>) {
+    pub(crate) fn ok(&mut self, topic: Topic, message: impl Into<String>) {
         self.add(topic, Status::Ok, message.into(), None);
     }
 
-    pub fn unchecked(&mut self, topic: Topic, message: impl Into<String>) {
+    pub(crate) fn unchecked(&mut self, topic: Topic, message: impl Into<String>) {
         self.add(topic, Status::Unchecked, message.into(), None);
     }
 
-    pub fn warn(&mut self, topic: Topic, message: impl Into<String>, fix: impl Into<String>) {
+    pub(crate) fn warn(
+        &mut self,
+        topic: Topic,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) {
         self.add(topic, Status::Warning, message.into(), Some(fix.into()));
     }
 
-    pub fn fail(&mut self, topic: Topic, error: impl Into<Error>) {
+    pub(crate) fn fail(&mut self, topic: Topic, error: impl Into<Error>) {
         self.problem(topic, Status::Failed, error.into());
     }
 
     /// Passes with the text of `result`, or fails with its error.
-    pub fn judge(&mut self, topic: Topic, result: Result<String, Error>) {
+    pub(crate) fn judge(&mut self, topic: Topic, result: Result<String, Error>) {
         match result {
             Ok(message) => self.ok(topic, message),
             Err(error) => self.fail(topic, error),
         }
     }
 
-    pub fn problem(&mut self, topic: Topic, status: Status, error: Error) {
+    pub(crate) fn problem(&mut self, topic: Topic, status: Status, error: Error) {
         let general = match error.exit {
             Exit::Usage => "Correct that setting",
             _ => "Run volinit check -v to see each request",
@@ -135,7 +140,7 @@ impl Findings {
     }
 
     /// The exit code, if any check failed.
-    pub fn failure(&self) -> Option<Exit> {
+    pub(crate) fn failure(&self) -> Option<Exit> {
         if self
             .with_status(Status::Failed)
             .any(|finding| finding.topic == Topic::Config)
@@ -151,12 +156,12 @@ impl Findings {
             .filter(move |finding| finding.status == status)
     }
 
-    pub fn to_json(&self) -> Value {
+    pub(crate) fn to_json(&self) -> Value {
         self.all.iter().map(Finding::to_json).collect()
     }
 
     /// Every finding, and how many there are of each status.
-    pub fn to_text(&self) -> String {
+    pub(crate) fn to_text(&self) -> String {
         let statuses = [
             Status::Ok,
             Status::Unchecked,
@@ -171,7 +176,7 @@ impl Findings {
     }
 
     /// Only the warnings and failures.
-    pub fn problems_to_text(&self) -> String {
+    pub(crate) fn problems_to_text(&self) -> String {
         let problems = self.all.iter().filter(|finding| finding.fix.is_some());
         problems
             .map(Finding::to_text)

@@ -22,7 +22,7 @@ const HERE: Site<'static> = Site {
 
 /// What is known of the volume that `up` would mount.
 #[derive(Clone, Copy)]
-pub struct Expected<'a> {
+pub(crate) struct Expected<'a> {
     device: Option<&'a Device>,
     /// Whether it is certain which volume that is.
     is_known: bool,
@@ -38,7 +38,7 @@ enum Holds {
 }
 
 impl<'a> Expected<'a> {
-    pub fn of(spec: &VolumeSpec, located: &'a Located) -> Self {
+    pub(crate) fn of(spec: &VolumeSpec, located: &'a Located) -> Self {
         let holds = match (&located.next, &located.volume) {
             (Next::Create(_), _) if spec.options.has_source() => Holds::Data,
             (Next::Create(_), _) => Holds::Nothing,
@@ -53,7 +53,7 @@ impl<'a> Expected<'a> {
     }
 
     /// `recorded` is the device of what this node last mounted.
-    pub fn unknown(recorded: Option<&'a Device>) -> Self {
+    pub(crate) fn unknown(recorded: Option<&'a Device>) -> Self {
         Self {
             device: recorded,
             is_known: recorded.is_some(),
@@ -62,7 +62,12 @@ impl<'a> Expected<'a> {
     }
 }
 
-pub fn check(spec: &VolumeSpec, plan: &Plan, mut expected: Expected<'_>, findings: &mut Findings) {
+pub(crate) fn check(
+    spec: &VolumeSpec,
+    plan: &Plan,
+    mut expected: Expected<'_>,
+    findings: &mut Findings,
+) {
     let mut kind = plan.new_fs();
     if let Some(device) = expected.device
         && let Ok(Some(found)) = disk::peek(device, plan)
@@ -189,7 +194,7 @@ fn judge_existing_file(plan: &Plan, file: &Path, holds: Holds, findings: &mut Fi
 }
 
 /// What holds for all volumes.
-pub fn check_host(globals: &Globals, findings: &mut Findings) {
+pub(crate) fn check_host(globals: &Globals, findings: &mut Findings) {
     let state_dir = globals.state_dir();
     match readiness::check_writable(&state_dir) {
         Ok(()) => findings.ok(

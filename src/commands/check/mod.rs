@@ -6,7 +6,7 @@ mod machine;
 mod permissions;
 
 use self::access::Access;
-pub use self::findings::Findings;
+pub(crate) use self::findings::Findings;
 use self::findings::Topic;
 use self::machine::Expected;
 use super::shared::machine::require_root;
@@ -18,7 +18,7 @@ use crate::context::Context;
 use crate::disk::FormatPolicy;
 use crate::error::{Error, Exit, Result};
 
-pub fn check(globals: &Globals, specs: &[VolumeSpec]) -> Result<Findings> {
+pub(crate) fn check(globals: &Globals, specs: &[VolumeSpec]) -> Result<Findings> {
     require_root()?;
     let mut findings = Findings::default();
     let context = Context::new(globals, None)

@@ -12,7 +12,7 @@ use crate::identity::VolumeId;
 use crate::state::tags::FORMAT_TAG;
 
 /// The permissions on an existing volume. `volume` is one that the selector matches.
-pub fn check(
+pub(crate) fn check(
     access: &Access<'_>,
     spec: &VolumeSpec,
     volume: Option<&Volume>,
@@ -75,7 +75,7 @@ pub fn check(
 }
 
 /// `next` is what `up` would do first, if that is known.
-pub fn check_create(
+pub(crate) fn check_create(
     access: &Access<'_>,
     spec: &VolumeSpec,
     search: &Search<'_>,

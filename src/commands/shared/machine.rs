@@ -6,9 +6,9 @@ use crate::cloud::{Cloud, Node, registry};
 use crate::error::{Error, Result};
 
 /// A command that only asks is run by a person, who should not wait for the whole deadline.
-pub const QUESTION_TIME: Duration = Duration::from_secs(15);
+pub(crate) const QUESTION_TIME: Duration = Duration::from_secs(15);
 
-pub fn require_root() -> Result<()> {
+pub(crate) fn require_root() -> Result<()> {
     if rustix::process::geteuid().is_root() {
         return Ok(());
     }
@@ -19,7 +19,7 @@ pub fn require_root() -> Result<()> {
 }
 
 /// This machine, as the default of `argument`. Outside the cloud, metadata is not waited for.
-pub fn this_node(cloud: Cloud<'_>, argument: &str) -> Result<Node> {
+pub(crate) fn this_node(cloud: Cloud<'_>, argument: &str) -> Result<Node> {
     if registry::is_in_a_cloud() {
         return Ok(cloud.within(QUESTION_TIME).node()?);
     }

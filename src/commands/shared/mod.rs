@@ -1,7 +1,7 @@
 //! What more than one command needs.
 
-pub mod machine;
-pub mod predict;
-pub mod report;
-pub mod side_by_side;
-pub mod view;
+pub(crate) mod machine;
+pub(crate) mod predict;
+pub(crate) mod report;
+pub(crate) mod side_by_side;
+pub(crate) mod view;

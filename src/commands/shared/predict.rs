@@ -9,7 +9,7 @@ use crate::disk;
 use crate::error::Result;
 
 /// Fills in the report's planned steps, or fails as `up` would.
-pub fn predict(
+pub(crate) fn predict(
     context: &Context,
     spec: &VolumeSpec,
     located: &Located,

@@ -16,7 +16,7 @@ use crate::logging;
 use crate::text::printable;
 
 /// How a command ended. `Ok(Some(_))` is a failure that is in the log already.
-pub type Outcome = Result<Option<Exit>>;
+pub(crate) type Outcome = Result<Option<Exit>>;
 
 /// One volume's result. It is only ever written to: no decision about a volume is read from it.
 #[derive(Clone, Debug)]
@@ -209,19 +209,21 @@ impl Report {
 }
 
 /// The report whose failure gives the run its exit code.
-pub fn first_failed<'r>(reports: impl IntoIterator<Item = &'r Report>) -> Option<&'r Report> {
+pub(crate) fn first_failed<'r>(
+    reports: impl IntoIterator<Item = &'r Report>,
+) -> Option<&'r Report> {
     // A volume that only waited for another fails with the general code, which says least.
     let failed = reports.into_iter().filter(|report| report.error.is_some());
     failed.min_by_key(|report| report.exit() == Some(Exit::Other))
 }
 
 /// The run's exit code, if any volume failed.
-pub fn first_failure(reports: &[Report]) -> Option<Exit> {
+pub(crate) fn first_failure(reports: &[Report]) -> Option<Exit> {
     first_failed(reports)?.exit()
 }
 
 /// The fields that every command's JSON has for a volume. They are null or empty if there is none.
-pub fn volume_json(volume: Option<&Volume>) -> Value {
+pub(crate) fn volume_json(volume: Option<&Volume>) -> Value {
     json!({
         "id": volume.map(|volume| &volume.id),
         "zone": volume.map(|volume| &volume.zone).filter(|zone| !zone.is_empty()),

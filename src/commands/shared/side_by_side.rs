@@ -19,19 +19,19 @@ struct Progress<'a> {
 /// Lets one volume wait for those whose mount points are nested with its own. The config has
 /// refused circles, so that cannot deadlock.
 #[derive(Clone, Copy)]
-pub struct MountOrder<'a> {
+pub(crate) struct MountOrder<'a> {
     spec: &'a VolumeSpec,
     all: &'a [Progress<'a>],
 }
 
 impl MountOrder<'_> {
     /// Waits for the volumes that this one is mounted inside, and fails if one of them did.
-    pub fn wait_for_outer(self) -> Result<()> {
+    pub(crate) fn wait_for_outer(self) -> Result<()> {
         self.wait_for(|other| self.spec.is_inside(other))
     }
 
     /// Waits for the volumes that are mounted inside this one, and fails if one of them did.
-    pub fn wait_for_inner(self) -> Result<()> {
+    pub(crate) fn wait_for_inner(self) -> Result<()> {
         self.wait_for(|other| other.is_inside(self.spec))
     }
 
@@ -54,7 +54,7 @@ impl MountOrder<'_> {
 type Work<'a> = dyn Fn(&VolumeSpec, MountOrder<'_>) -> Result<Vec<Report>> + Sync + 'a;
 
 /// The reports come in the order of `specs`. Each failure is logged as it happens.
-pub fn for_each_spec(specs: &[VolumeSpec], work: &Work<'_>) -> Vec<Report> {
+pub(crate) fn for_each_spec(specs: &[VolumeSpec], work: &Work<'_>) -> Vec<Report> {
     let all: Vec<_> = specs
         .iter()
         .map(|spec| Progress {
@@ -83,7 +83,7 @@ pub fn for_each_spec(specs: &[VolumeSpec], work: &Work<'_>) -> Vec<Report> {
 }
 
 /// Runs `work` on each item, each on a thread of its own if there are several.
-pub fn map<T: Send, R: Send>(items: Vec<T>, work: &(dyn Fn(T) -> R + Sync)) -> Vec<R> {
+pub(crate) fn map<T: Send, R: Send>(items: Vec<T>, work: &(dyn Fn(T) -> R + Sync)) -> Vec<R> {
     if items.len() == 1 {
         return items.into_iter().map(work).collect();
     }

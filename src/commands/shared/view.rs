@@ -7,17 +7,17 @@ use serde_json::{Value, json};
 use crate::text::printable;
 
 /// What a command prints.
-pub struct Shown {
+pub(crate) struct Shown {
     pub json: Value,
     pub text: String,
 }
 
-pub fn timestamp(time: Option<SystemTime>) -> Value {
+pub(crate) fn timestamp(time: Option<SystemTime>) -> Value {
     json!(time.map(|time| humantime::format_rfc3339_seconds(time).to_string()))
 }
 
 /// A JSON value as a table's cell.
-pub fn cell(value: &Value) -> String {
+pub(crate) fn cell(value: &Value) -> String {
     let text = match value {
         Value::Null => String::new(),
         Value::Bool(true) => "yes".into(),
@@ -36,7 +36,7 @@ pub fn cell(value: &Value) -> String {
 }
 
 /// A heading, and under it a row for each object. Each column is a heading and a JSON key.
-pub fn rows(columns: &[(&str, &str)], objects: &[Value]) -> Vec<Vec<String>> {
+pub(crate) fn rows(columns: &[(&str, &str)], objects: &[Value]) -> Vec<Vec<String>> {
     let mut rows = vec![
         columns
             .iter()
@@ -50,7 +50,7 @@ pub fn rows(columns: &[(&str, &str)], objects: &[Value]) -> Vec<Vec<String>> {
 }
 
 /// The rows, with their columns lined up.
-pub fn table(rows: &[Vec<String>]) -> String {
+pub(crate) fn table(rows: &[Vec<String>]) -> String {
     let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
     for row in rows {
         for (text, width) in row.iter().zip(&mut widths) {

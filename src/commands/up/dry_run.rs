@@ -11,7 +11,7 @@ use crate::config::VolumeSpec;
 use crate::context::Context;
 use crate::error::Result;
 
-pub fn dry_run(context: &Context, specs: &[VolumeSpec]) -> Result<Vec<Report>> {
+pub(crate) fn dry_run(context: &Context, specs: &[VolumeSpec]) -> Result<Vec<Report>> {
     preflight(context, specs)?;
     let cloud = context.cloud().within(QUESTION_TIME);
     Ok(side_by_side::for_each_spec(specs, &|spec, _| {

@@ -16,7 +16,7 @@ use crate::metrics::Metrics;
 
 /// What runs once the volumes are up.
 #[derive(Clone, Copy)]
-pub enum Successor<'a> {
+pub(crate) enum Successor<'a> {
     /// Whatever started volinit, such as systemd or cloud-init. It goes by the exit code.
     Caller,
     /// A command that volinit becomes.
@@ -29,7 +29,7 @@ pub enum Successor<'a> {
 }
 
 /// Where the results of `up` go.
-pub struct HandOff<'a> {
+pub(crate) struct HandOff<'a> {
     pub successor: Successor<'a>,
     pub metrics: &'a mut Metrics,
     pub print: &'a dyn Fn(&[Report]),

@@ -9,9 +9,9 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-pub use self::dry_run::dry_run;
-pub use self::hand_off::{HandOff, Successor};
-pub use self::preflight::preflight;
+pub(crate) use self::dry_run::dry_run;
+pub(crate) use self::hand_off::{HandOff, Successor};
+pub(crate) use self::preflight::preflight;
 pub use self::variables::env_file;
 use super::shared::report::{Outcome, Report};
 use super::shared::side_by_side::{self, MountOrder};
@@ -30,7 +30,7 @@ use crate::state::tags::FORMAT_TAG;
 const UNTAG_TIME: Duration = Duration::from_secs(60);
 
 /// Bad settings fail the whole run before anything is touched. After that, each volume succeeds or fails by itself.
-pub fn up(context: &Context, specs: &[VolumeSpec], hand_off: HandOff<'_>) -> Outcome {
+pub(crate) fn up(context: &Context, specs: &[VolumeSpec], hand_off: HandOff<'_>) -> Outcome {
     preflight(context, specs)?;
     preflight::warn_of_fstab_rivals(context, specs);
     let reserved = Mutex::default();
@@ -189,7 +189,8 @@ impl UpJob<'_> {
             kops.add_to(&mut record);
         }
         self.context.records.save(&record);
-        // From now on the record keeps a rerun from creating another volume.
+        // From now on the record keeps a rerun from creating another volume. A pool's node keeps the
+        // intent, since a stale list could still offer it a second member.
         if !self.spec.selector.takes_any() {
             IntentFile::new(&attached.key).clear();
         }

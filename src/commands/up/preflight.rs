@@ -7,7 +7,7 @@ use crate::disk::{fstab, readiness};
 use crate::error::Result;
 
 /// Makes no call to the cloud.
-pub fn preflight(context: &Context, specs: &[VolumeSpec]) -> Result<()> {
+pub(crate) fn preflight(context: &Context, specs: &[VolumeSpec]) -> Result<()> {
     require_root()?;
     for spec in specs {
         check_spec(context, spec).map_err(|error| match &spec.name {
@@ -31,7 +31,7 @@ fn check_spec(context: &Context, spec: &VolumeSpec) -> Result<()> {
     Ok(())
 }
 
-pub fn warn_of_fstab_rivals(context: &Context, specs: &[VolumeSpec]) {
+pub(crate) fn warn_of_fstab_rivals(context: &Context, specs: &[VolumeSpec]) {
     for mount_point in specs.iter().flat_map(VolumeSpec::mount_points) {
         if let Some(rival) = fstab::rival(mount_point, context.site().root) {
             log::warn!("{rival}");

@@ -10,7 +10,7 @@ use crate::text::is_alphanumeric_or;
 const PREFIX: &str = "VOLINIT_";
 
 /// Each named volume's variables under its name, and the first volume's without a name too.
-pub fn of(reports: &[&Report]) -> BTreeMap<String, String> {
+pub(crate) fn of(reports: &[&Report]) -> BTreeMap<String, String> {
     let mut prefixed = Vec::new();
     for report in reports {
         if let Some(name) = &report.name {

@@ -11,7 +11,11 @@ use crate::commands::shared::view::Shown;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 
-pub fn attach(cloud: Cloud<'_>, id: &VolumeId, instance_flag: Option<&str>) -> Result<Shown> {
+pub(crate) fn attach(
+    cloud: Cloud<'_>,
+    id: &VolumeId,
+    instance_flag: Option<&str>,
+) -> Result<Shown> {
     let volume = existing(cloud, id)?;
     let Some(instance) = resolve_one(cloud, &volume, instance_flag)? else {
         let what = format!(

@@ -18,7 +18,11 @@ use crate::wait::{Polling, Wait};
 const ANOTHER_TAG: &str = "For another volume, add a --tag that tells it apart";
 const MAX_LISTED: usize = 10;
 
-pub fn create(cloud: Cloud<'_>, spec: &VolumeSpec, zone_flag: Option<&str>) -> Result<Shown> {
+pub(crate) fn create(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+    zone_flag: Option<&str>,
+) -> Result<Shown> {
     cloud.check_options(&spec.options)?;
     cloud.profile().tag_limits.check(&spec.selector.tags)?;
     let zone = choose_zone(cloud, spec, zone_flag)?;

@@ -10,7 +10,7 @@ use crate::commands::shared::view::Shown;
 use crate::error::Result;
 use crate::identity::VolumeId;
 
-pub fn delete(cloud: Cloud<'_>, id: &VolumeId) -> Result<Shown> {
+pub(crate) fn delete(cloud: Cloud<'_>, id: &VolumeId) -> Result<Shown> {
     let Deletion {
         last_seen,
         was_needed,

@@ -14,7 +14,7 @@ use crate::error::{Error, Exit, Result};
 use crate::files::Lock;
 use crate::identity::VolumeId;
 
-pub fn detach(
+pub(crate) fn detach(
     context: &Context,
     id: &VolumeId,
     instance_flag: Option<&str>,

@@ -39,7 +39,7 @@ const FACTS: [&str; 16] = [
 ];
 
 /// Volumes named by ID are all listed; `instances` narrows only a search.
-pub fn list(
+pub(crate) fn list(
     cloud: Cloud<'_>,
     ids: &[VolumeId],
     tags: &[TagFilter],
@@ -76,7 +76,7 @@ pub fn list(
     })
 }
 
-pub fn show(cloud: Cloud<'_>, id: &VolumeId, instances: &[String]) -> Result<Shown> {
+pub(crate) fn show(cloud: Cloud<'_>, id: &VolumeId, instances: &[String]) -> Result<Shown> {
     let volume = existing(cloud, id)?;
     let json = to_json(cloud, &volume, &resolve(cloud, instances)?);
     let mut rows: Vec<_> = FACTS

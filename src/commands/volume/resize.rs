@@ -21,7 +21,7 @@ enum ResizeState {
     UnderWay,
 }
 
-pub fn resize(context: &Context, id: &VolumeId, size_gib: u64) -> Result<Shown> {
+pub(crate) fn resize(context: &Context, id: &VolumeId, size_gib: u64) -> Result<Shown> {
     let cloud = context.cloud();
     let volume = existing(cloud, id)?;
     if size_gib < volume.size_gib {

@@ -12,13 +12,13 @@ use crate::identity::VolumeId;
 
 /// When the command returns.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum SnapshotWait {
+pub(crate) enum SnapshotWait {
     /// Once the snapshot's point in time is fixed.
     UntilStarted,
     UntilComplete,
 }
 
-pub fn snapshot(cloud: Cloud<'_>, id: &VolumeId, wait: SnapshotWait) -> Result<Shown> {
+pub(crate) fn snapshot(cloud: Cloud<'_>, id: &VolumeId, wait: SnapshotWait) -> Result<Shown> {
     let volume = existing(cloud, id)?;
     let device = local_device(cloud, &volume)?;
     if device.is_none() && !volume.holders().is_empty() {

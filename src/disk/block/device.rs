@@ -39,7 +39,7 @@ pub struct Device {
 
 /// Whether a device is known well enough to be formatted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Formatting {
+pub(crate) enum Formatting {
     /// It is the whole disk, and is certainly the volume.
     Allowed,
     Forbidden,
@@ -225,7 +225,7 @@ pub(in crate::disk) struct Buffer {
 }
 
 impl Buffer {
-    pub fn new(length: usize) -> Self {
+    pub(crate) fn new(length: usize) -> Self {
         let memory = vec![0; length + BLOCK];
         let start = memory.as_ptr().addr().wrapping_neg() % BLOCK;
         Self {

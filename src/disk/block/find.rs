@@ -23,7 +23,7 @@ pub(super) enum Lookup {
 }
 
 /// The volume's device, if it is here now.
-pub fn find(locator: &Locator) -> Result<Option<Device>> {
+pub(crate) fn find(locator: &Locator) -> Result<Option<Device>> {
     match look_up(locator)? {
         Lookup::Found(device) => Ok(Some(device)),
         Lookup::Arriving | Lookup::Absent => Ok(None),
@@ -31,7 +31,7 @@ pub fn find(locator: &Locator) -> Result<Option<Device>> {
 }
 
 /// The first of these volumes that a serial or a link names, from one pass over the disks. [`find`] can confirm it.
-pub fn first_present(locators: &[Locator]) -> Option<&Locator> {
+pub(crate) fn first_present(locators: &[Locator]) -> Option<&Locator> {
     let mut texts = Vec::new();
     for disk in Block::disks() {
         texts.extend(ids_of(&disk));
@@ -125,7 +125,7 @@ fn try_open(block: Block, locator: &Locator, formatting: Formatting) -> Result<O
 }
 
 /// Whether an open device is the locator's volume.
-pub fn is_located_by(device: &Device, locator: &Locator) -> bool {
+pub(crate) fn is_located_by(device: &Device, locator: &Locator) -> bool {
     // Two mount namespaces can have different files at one path, so the inode decides.
     if let Clue::BackingFile(image) = &locator.clue {
         return image

@@ -11,24 +11,24 @@ use rustix::io::Result;
 use rustix::ioctl::{Getter, NoArg, Opcode, Setter, Updater, ioctl, opcode};
 
 /// Writes out and then drops the kernel's cache of a block device.
-pub fn drop_cache(device: impl AsFd) -> Result<()> {
+pub(crate) fn drop_cache(device: impl AsFd) -> Result<()> {
     // SAFETY: BLKFLSBUF takes no argument.
     unsafe { ioctl(device, NoArg::<{ opcode::none(0x12, 97) }>::new()) }
 }
 
-pub fn reread_partitions(device: impl AsFd) -> Result<()> {
+pub(crate) fn reread_partitions(device: impl AsFd) -> Result<()> {
     // SAFETY: BLKRRPART takes no argument.
     unsafe { ioctl(device, NoArg::<{ opcode::none(0x12, 95) }>::new()) }
 }
 
 /// The device and inode numbers of the file behind a loop device.
-pub fn loop_backing(device: impl AsFd) -> Result<(u64, u64)> {
+pub(crate) fn loop_backing(device: impl AsFd) -> Result<(u64, u64)> {
     // SAFETY: LOOP_GET_STATUS64 fills a 232-byte loop_info64, which starts with these two numbers.
     let info = unsafe { ioctl(device, Getter::<0x4c05, [u64; 29]>::new()) }?;
     Ok((info[0], info[1]))
 }
 
-pub fn grow_ext4(directory: impl AsFd, blocks: u64) -> Result<()> {
+pub(crate) fn grow_ext4(directory: impl AsFd, blocks: u64) -> Result<()> {
     // SAFETY: EXT4_IOC_RESIZE_FS reads one u64.
     unsafe {
         ioctl(
@@ -38,7 +38,7 @@ pub fn grow_ext4(directory: impl AsFd, blocks: u64) -> Result<()> {
     }
 }
 
-pub fn grow_xfs(directory: impl AsFd, blocks: u64, inode_percent: u32) -> Result<()> {
+pub(crate) fn grow_xfs(directory: impl AsFd, blocks: u64, inode_percent: u32) -> Result<()> {
     /// The argument of XFS's ioctl to grow.
     #[repr(C)]
     struct GrowData(u64, u32);
@@ -52,7 +52,7 @@ pub fn grow_xfs(directory: impl AsFd, blocks: u64, inode_percent: u32) -> Result
     }
 }
 
-pub fn grow_btrfs(directory: impl AsFd, device_id: u64) -> Result<()> {
+pub(crate) fn grow_btrfs(directory: impl AsFd, device_id: u64) -> Result<()> {
     const RESIZE: Opcode = opcode::write::<[u8; 4096]>(0x94, 3);
     let amount = format!("{device_id}:max");
     let mut request = [0; 4096];
@@ -61,7 +61,7 @@ pub fn grow_btrfs(directory: impl AsFd, device_id: u64) -> Result<()> {
     unsafe { ioctl(directory, Setter::<RESIZE, [u8; 4096]>::new(request)) }
 }
 
-pub fn freeze(directory: impl AsFd) -> Result<()> {
+pub(crate) fn freeze(directory: impl AsFd) -> Result<()> {
     // SAFETY: FIFREEZE is declared with an int, which it does not use.
     unsafe {
         ioctl(
@@ -71,7 +71,7 @@ pub fn freeze(directory: impl AsFd) -> Result<()> {
     }
 }
 
-pub fn thaw(directory: impl AsFd) -> Result<()> {
+pub(crate) fn thaw(directory: impl AsFd) -> Result<()> {
     // SAFETY: FITHAW is declared with an int, which it does not use.
     unsafe {
         ioctl(

@@ -1,8 +1,8 @@
 //! The kernel's block devices: finding one, waiting for it and reading it.
 
-pub mod device;
-pub mod find;
-pub mod ioctl;
-pub mod retry;
-pub mod sysfs;
-pub mod watch;
+pub(crate) mod device;
+pub(crate) mod find;
+pub(crate) mod ioctl;
+pub(crate) mod retry;
+pub(crate) mod sysfs;
+pub(crate) mod watch;

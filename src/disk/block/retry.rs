@@ -9,12 +9,12 @@ const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 /// How long to wait for a lock. A long fsck may have used up the deadline, and udev's brief hold must not fail the mount.
-pub fn lock_wait(deadline: Deadline) -> Duration {
+pub(crate) fn lock_wait(deadline: Deadline) -> Duration {
     deadline.left(Instant::now()).max(SHORTEST_LOCK_WAIT)
 }
 
 /// Repeats `attempt` for up to `limit` while it fails in a way that `may_pass`.
-pub fn retry_for<T, E>(
+pub(crate) fn retry_for<T, E>(
     limit: Duration,
     mut attempt: impl FnMut() -> Result<T, E>,
     may_pass: impl Fn(&E) -> bool,
@@ -31,6 +31,9 @@ pub fn retry_for<T, E>(
 }
 
 /// Repeats `attempt` for up to `limit`, until it gives a value.
-pub fn retry_until_some<T>(limit: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+pub(crate) fn retry_until_some<T>(
+    limit: Duration,
+    mut attempt: impl FnMut() -> Option<T>,
+) -> Option<T> {
     retry_for(limit, || attempt().ok_or(()), |()| true).ok()
 }

@@ -10,18 +10,18 @@ const MAX_ATTRIBUTE_BYTES: u64 = 4096;
 
 /// A whole disk or a partition, by its directory in sysfs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Block(PathBuf);
+pub(crate) struct Block(PathBuf);
 
 impl Block {
-    pub fn disks() -> impl Iterator<Item = Self> {
+    pub(crate) fn disks() -> impl Iterator<Item = Self> {
         entries(Path::new("/sys/block")).map(Self)
     }
 
-    pub fn disk_named(name: &str) -> Self {
+    pub(crate) fn disk_named(name: &str) -> Self {
         Self(Path::new("/sys/block").join(name))
     }
 
-    pub fn numbered(number: Dev) -> Option<Self> {
+    pub(crate) fn numbered(number: Dev) -> Option<Self> {
         let link = format!("/sys/dev/block/{}:{}", major(number), minor(number));
         let found = Self(fs::canonicalize(link).ok()?);
         // Blocks are compared by path, so every one is spelled as under /sys/block.
@@ -32,7 +32,7 @@ impl Block {
         }
     }
 
-    pub fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         self.0
             .file_name()
             .unwrap_or_default()
@@ -40,19 +40,19 @@ impl Block {
             .into_owned()
     }
 
-    pub fn node(&self) -> PathBuf {
+    pub(crate) fn node(&self) -> PathBuf {
         Path::new("/dev").join(self.name().replace('!', "/"))
     }
 
-    pub fn number(&self) -> Option<Dev> {
+    pub(crate) fn number(&self) -> Option<Dev> {
         parse_number(&self.text("dev")?)
     }
 
-    pub fn partition_number(&self) -> Option<u32> {
+    pub(crate) fn partition_number(&self) -> Option<u32> {
         self.text("partition")?.parse().ok()
     }
 
-    pub fn partitions(&self) -> impl Iterator<Item = Self> + use<> {
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = Self> + use<> {
         let name = self.name();
         let children = entries(&self.0).map(Self);
         children.filter(move |child| {
@@ -60,7 +60,7 @@ impl Block {
         })
     }
 
-    pub fn whole_disk(&self) -> Self {
+    pub(crate) fn whole_disk(&self) -> Self {
         match self.0.parent() {
             Some(disk) if self.partition_number().is_some() => Self(disk.to_owned()),
             _ => self.clone(),
@@ -68,36 +68,36 @@ impl Block {
     }
 
     /// The device mapper or RAID devices that are built on this one.
-    pub fn holders(&self) -> impl Iterator<Item = String> + use<> {
+    pub(crate) fn holders(&self) -> impl Iterator<Item = String> + use<> {
         entries(&self.0.join("holders")).map(|holder| Self(holder).name())
     }
 
     /// The serial number, from wherever virtio, NVMe or SCSI keeps it.
-    pub fn serial(&self) -> Option<String> {
+    pub(crate) fn serial(&self) -> Option<String> {
         self.text("serial")
             .or_else(|| self.text("device/serial"))
             .or_else(|| self.scsi_page("device/vpd_pg80"))
     }
 
     /// World-wide names and SCSI's other designators.
-    pub fn other_ids(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn other_ids(&self) -> impl Iterator<Item = String> {
         self.text("device/wwid")
             .into_iter()
             .chain(self.scsi_page("device/vpd_pg83"))
     }
 
     /// An attribute without its padding, unless it is missing or empty.
-    pub fn text(&self, attribute: &str) -> Option<String> {
+    pub(crate) fn text(&self, attribute: &str) -> Option<String> {
         trimmed(&self.bytes(attribute)?)
     }
 
     /// Asks a SCSI disk for its size again. Other drivers have no such file, and learn of a change by themselves.
-    pub fn rescan(&self) {
+    pub(crate) fn rescan(&self) {
         poke(&self.0.join("device/rescan"), "1");
     }
 
     /// Has udev read the device again. Before systemd 251, it drops an event that comes while the disk is locked.
-    pub fn announce(&self) {
+    pub(crate) fn announce(&self) {
         poke(&self.0.join("uevent"), "change");
     }
 
@@ -117,7 +117,7 @@ impl Block {
 }
 
 /// Some hypervisors add a SCSI disk without telling the guest.
-pub fn rescan_scsi_hosts() {
+pub(crate) fn rescan_scsi_hosts() {
     for host in entries(Path::new("/sys/class/scsi_host")) {
         // Scanning an ATA port resets its link, and no cloud adds volumes there.
         let driver = Block(host.clone()).text("proc_name").unwrap_or_default();
@@ -128,13 +128,13 @@ pub fn rescan_scsi_hosts() {
 }
 
 /// `MAJOR:MINOR`.
-pub fn parse_number(text: &str) -> Option<Dev> {
+pub(crate) fn parse_number(text: &str) -> Option<Dev> {
     let (major, minor) = text.split_once(':')?;
     Some(makedev(major.parse().ok()?, minor.parse().ok()?))
 }
 
 /// The paths in a directory. One that cannot be read is as good as empty.
-pub fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub(crate) fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(directory)
         .into_iter()
         .flatten()

@@ -28,7 +28,7 @@ const REST_FACTOR: u32 = 200;
 const SCSI_RESCAN: Duration = Duration::from_secs(5);
 
 /// A subscription to the kernel's disk events and to udev's links.
-pub struct Watcher {
+pub(crate) struct Watcher {
     uevents: Option<OwnedFd>,
     links: Option<OwnedFd>,
     /// Time spent waiting since the SCSI hosts were last scanned.
@@ -37,7 +37,7 @@ pub struct Watcher {
 
 impl Watcher {
     /// Subscribes to the kernel's events. Where that is not allowed, the timer does the work.
-    pub fn start() -> Self {
+    pub(crate) fn start() -> Self {
         let uevents = subscribe()
             .inspect_err(|cause| log::debug!("no kernel events, so polling: {cause}"))
             .ok();
@@ -49,7 +49,11 @@ impl Watcher {
     }
 
     /// `None` if the device has not come within `limit`.
-    pub fn wait_for(&mut self, locator: &Locator, limit: Duration) -> Result<Option<Device>> {
+    pub(crate) fn wait_for(
+        &mut self,
+        locator: &Locator,
+        limit: Duration,
+    ) -> Result<Option<Device>> {
         let deadline = Deadline::after(Instant::now(), limit);
         loop {
             let began = Instant::now();

@@ -24,7 +24,7 @@ const HEAD: u64 = 128 << 10;
 const ERASED_EDGE: u64 = MIB;
 
 /// Formats the device that the permit is for, and uses the permit up.
-pub fn format(permit: Permit<'_>, plan: &Plan) -> Result<Superblock> {
+pub(crate) fn format(permit: Permit<'_>, plan: &Plan) -> Result<Superblock> {
     let lock = permit.lock();
     let kind = plan.new_fs();
     let mkfs = Tool::mkfs(kind)?;
@@ -89,7 +89,7 @@ fn new_superblock(lock: &DiskLock, kind: FsKind, uuid: Uuid) -> Result<Superbloc
 }
 
 /// Zeroes each marker that is still there. Where mkfs or a user has since put something else, that stays.
-pub fn clear_markers(lock: &DiskLock) -> Result<()> {
+pub(crate) fn clear_markers(lock: &DiskLock) -> Result<()> {
     let size = lock.device().size_bytes()?;
     for (offset, _) in marker::PLACES
         .into_iter()
@@ -143,7 +143,7 @@ fn erase(lock: &DiskLock, signatures: &[Signature]) -> Result<()> {
 }
 
 /// Makes the kernel forget the partitions of an erased disk.
-pub fn forget_partitions(lock: &DiskLock) {
+pub(crate) fn forget_partitions(lock: &DiskLock) {
     if lock.device().block().partitions().next().is_some()
         && let Err(cause) = ioctl::reread_partitions(lock.device())
     {

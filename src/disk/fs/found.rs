@@ -37,7 +37,7 @@ impl FileSystem {
 }
 
 /// The file system that the superblock describes, if there is a sound one.
-pub fn peek(device: &Device, plan: &Plan) -> Result<Option<FileSystem>> {
+pub(crate) fn peek(device: &Device, plan: &Plan) -> Result<Option<FileSystem>> {
     let primaries = probe::primaries(&device.fs_device(plan.partition)?)?;
     let sound = primaries
         .into_iter()
@@ -48,7 +48,7 @@ pub fn peek(device: &Device, plan: &Plan) -> Result<Option<FileSystem>> {
 /// The superblock of a device that is mounted, which must be of the `wanted` kind if one is given.
 ///
 /// The kernel has already judged such a file system, and a live superblock's checksum may lag.
-pub fn mounted_superblock(
+pub(crate) fn mounted_superblock(
     fs_device: &Device,
     wanted: Option<FsKind>,
 ) -> Result<Option<Superblock>> {

@@ -28,20 +28,20 @@ use crate::error::{Exit, OrExit, Result};
 const LONGEST_FREEZE: Duration = Duration::from_secs(60);
 
 /// The file systems thaw when this is dropped.
-pub struct Frozen {
+pub(crate) struct Frozen {
     _guardians: Vec<Guardian>,
     since: Instant,
 }
 
 impl Frozen {
     /// False once the limit of 60 s has ended the freeze.
-    pub fn holds(&self) -> bool {
+    pub(crate) fn holds(&self) -> bool {
         self.since.elapsed() < LONGEST_FREEZE
     }
 }
 
 /// `None` if nothing of the device is mounted writable here.
-pub fn freeze(device: &Device) -> Result<Option<Frozen>> {
+pub(crate) fn freeze(device: &Device) -> Result<Option<Frozen>> {
     let since = Instant::now();
     let mut guardians = Vec::new();
     for (_, directory) in grow::writable_file_systems(device)? {

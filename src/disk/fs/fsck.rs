@@ -17,7 +17,7 @@ const FIT_TO_MOUNT: std::ops::RangeInclusive<i32> = 0..=3;
 
 /// Why e2fsck is run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FsckReason {
+pub(crate) enum FsckReason {
     Asked,
     Errors,
     Unclean,
@@ -25,7 +25,7 @@ pub enum FsckReason {
     Replay,
 }
 
-pub fn reason(superblock: &Superblock, plan: &Plan) -> Option<FsckReason> {
+pub(crate) fn reason(superblock: &Superblock, plan: &Plan) -> Option<FsckReason> {
     let Detail::Ext4(ext4) = &superblock.detail else {
         return None;
     };
@@ -49,7 +49,7 @@ pub fn reason(superblock: &Superblock, plan: &Plan) -> Option<FsckReason> {
 ///
 /// The kernel checks ext4's group descriptors before it replays the journal. After a power cut during growth, the
 /// superblock can count groups whose descriptors are only in the journal. e2fsck replays first.
-pub fn reason_after_rejection(superblock: &Superblock, plan: &Plan) -> Option<FsckReason> {
+pub(crate) fn reason_after_rejection(superblock: &Superblock, plan: &Plan) -> Option<FsckReason> {
     match &superblock.detail {
         Detail::Ext4(ext4) if ext4.needs_replay && plan.may_fsck() => Some(FsckReason::Replay),
         _ => None,
@@ -57,7 +57,7 @@ pub fn reason_after_rejection(superblock: &Superblock, plan: &Plan) -> Option<Fs
 }
 
 /// `None` if the check is only routine and e2fsck is missing, which is no reason to stop a boot.
-pub fn tool(reason: FsckReason) -> Result<Option<Tool>> {
+pub(crate) fn tool(reason: FsckReason) -> Result<Option<Tool>> {
     match Tool::e2fsck() {
         Err(missing) if reason == FsckReason::Routine => {
             log::warn!("a routine check is due, but {missing}");
@@ -68,7 +68,7 @@ pub fn tool(reason: FsckReason) -> Result<Option<Tool>> {
     }
 }
 
-pub fn check(lock: &DiskLock, reason: FsckReason, timings: &mut Timings) -> Result<()> {
+pub(crate) fn check(lock: &DiskLock, reason: FsckReason, timings: &mut Timings) -> Result<()> {
     let Some(e2fsck) = tool(reason)? else {
         return Ok(());
     };

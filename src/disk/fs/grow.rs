@@ -20,12 +20,12 @@ use crate::error::{Error, Exit, OrExit, Result};
 const LEAST_GAIN: u64 = 16 * MIB;
 
 /// Makes the kernel ask the disk for its size again.
-pub fn rescan_size(device: &Device) {
+pub(crate) fn rescan_size(device: &Device) {
     device.block().rescan();
 }
 
 /// Grows what is mounted writable from the device. False if nothing is, or it is as large as it can be.
-pub fn grow_mounted(device: &Device) -> Result<bool> {
+pub(crate) fn grow_mounted(device: &Device) -> Result<bool> {
     let mut grown = false;
     for (block, directory) in writable_file_systems(device)? {
         let fs_device = device.fs_device(block.partition_number())?;

@@ -1,8 +1,8 @@
 //! Work on a file system: recognising, making, checking, growing and freezing it.
 
-pub mod format;
-pub mod found;
-pub mod freeze;
-pub mod fsck;
-pub mod grow;
-pub mod tool;
+pub(crate) mod format;
+pub(crate) mod found;
+pub(crate) mod freeze;
+pub(crate) mod fsck;
+pub(crate) mod grow;
+pub(crate) mod tool;

@@ -19,27 +19,27 @@ const SYSTEM_DIRECTORIES: [&str; 5] = ["/usr/local/sbin", "/usr/sbin", "/sbin", 
 const KEPT_OUTPUT: usize = 1024;
 
 /// An installed mkfs or e2fsck.
-pub struct Tool {
+pub(crate) struct Tool {
     name: String,
     path: PathBuf,
 }
 
 /// How a tool ended, and the end of what it printed.
-pub struct ToolRun {
+pub(crate) struct ToolRun {
     pub status: ExitStatus,
     pub output: String,
 }
 
 impl Tool {
-    pub fn mkfs(kind: FsKind) -> Result<Self> {
+    pub(crate) fn mkfs(kind: FsKind) -> Result<Self> {
         Self::find(format!("mkfs.{kind}"), kind)
     }
 
-    pub fn e2fsck() -> Result<Self> {
+    pub(crate) fn e2fsck() -> Result<Self> {
         Self::find("e2fsck".into(), FsKind::Ext4)
     }
 
-    pub fn into_path(self) -> PathBuf {
+    pub(crate) fn into_path(self) -> PathBuf {
         self.path
     }
 
@@ -63,7 +63,12 @@ impl Tool {
     }
 
     /// Runs the tool on the locked device, for as long as it takes.
-    pub fn run(&self, lock: &DiskLock, args: &[String], env: &[(&str, &str)]) -> Result<ToolRun> {
+    pub(crate) fn run(
+        &self,
+        lock: &DiskLock,
+        args: &[String],
+        env: &[(&str, &str)],
+    ) -> Result<ToolRun> {
         lock::wait_until_free(lock.device())?;
         lock.device().verify()?;
         log::debug!(
@@ -85,7 +90,7 @@ impl Tool {
         Ok(outcome)
     }
 
-    pub fn failure(&self, lock: &DiskLock, ToolRun { status, output }: &ToolRun) -> Error {
+    pub(crate) fn failure(&self, lock: &DiskLock, ToolRun { status, output }: &ToolRun) -> Error {
         let ending = match status.signal() {
             Some(signal) => format!("was killed by signal {signal}"),
             None => format!("exited with {}", status.code().unwrap_or(-1)),

@@ -22,20 +22,24 @@ const DIRECTORY: OFlags = OFlags::DIRECTORY
 const NEW_DIRECTORY_MODE: Mode = Mode::from_raw_mode(0o755);
 
 /// The top directory of a mounted volume.
-pub struct Top<'a> {
+pub(crate) struct Top<'a> {
     pub directory: OwnedFd,
     pub fs_device: &'a Device,
     pub is_read_only: bool,
 }
 
-pub fn open(path: &Path) -> Result<OwnedFd> {
+pub(crate) fn open(path: &Path) -> Result<OwnedFd> {
     fs::open(path, DIRECTORY, Mode::empty())
         .or_exit(Exit::Disk, || format!("cannot open {}", path.display()))
 }
 
 impl Top<'_> {
     /// The directory of each place, in their order, with its owner set. The first is the mount point.
-    pub fn directories(&self, places: &[Place], ownership: &Ownership) -> Result<Vec<OwnedFd>> {
+    pub(crate) fn directories(
+        &self,
+        places: &[Place],
+        ownership: &Ownership,
+    ) -> Result<Vec<OwnedFd>> {
         // A bind's directory gets the owner only while it is empty, so outer ones go first. The
         // mount point's goes last, since --fs-group must reach every directory that is made.
         let mut order: Vec<_> = places.iter().enumerate().collect();

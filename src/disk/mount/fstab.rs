@@ -11,7 +11,7 @@ use crate::files;
 const FSTAB: &str = "/etc/fstab";
 
 /// A line for `target` itself. systemd ties the mount to that line's device, and may unmount ours.
-pub fn rival(target: &Path, root: Option<&Path>) -> Option<Error> {
+pub(crate) fn rival(target: &Path, root: Option<&Path>) -> Option<Error> {
     let (line, _) = read(root)
         .into_iter()
         .find(|(_, directory)| directory == target)?;
@@ -23,7 +23,7 @@ pub fn rival(target: &Path, root: Option<&Path>) -> Option<Error> {
 }
 
 /// Before init has run: refuses a `target` that a file system which init is yet to mount would cover.
-pub fn check_not_covered_later(target: &Path, root: Option<&Path>) -> Result<()> {
+pub(crate) fn check_not_covered_later(target: &Path, root: Option<&Path>) -> Result<()> {
     let mounts = table::read()?;
     for (line, directory) in read(root) {
         let covers =

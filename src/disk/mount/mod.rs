@@ -1,11 +1,11 @@
 //! Showing a volume at its mount points, and taking it away again.
 
 mod directories;
-pub mod fstab;
-pub mod mounted;
-pub mod mounter;
-pub mod ownership;
-pub mod place;
-pub mod seal;
+pub(crate) mod fstab;
+pub(crate) mod mounted;
+pub(crate) mod mounter;
+pub(crate) mod ownership;
+pub(crate) mod place;
+pub(crate) mod seal;
 mod temp;
-pub mod unmount;
+pub(crate) mod unmount;

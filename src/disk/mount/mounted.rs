@@ -12,7 +12,7 @@ use crate::identity::DiskLabels;
 
 /// The disk that shows at a directory.
 #[derive(Clone, Debug)]
-pub struct Mounted {
+pub(crate) struct Mounted {
     /// The whole disk.
     pub device: Device,
     pub labels: DiskLabels,
@@ -21,7 +21,7 @@ pub struct Mounted {
 }
 
 /// `None` unless a block device is mounted at exactly `directory`.
-pub fn mounted_at(directory: &Path) -> Result<Option<Mounted>> {
+pub(crate) fn mounted_at(directory: &Path) -> Result<Option<Mounted>> {
     let Ok(directory) = directory.canonicalize() else {
         return Ok(None);
     };

@@ -35,7 +35,7 @@ const FOR_BIND: &str = "bind";
 
 /// Mounts that have been made and not yet checked. It holds their locks until [`verify`] has run.
 #[must_use = "a mount counts only once it is verified"]
-pub struct Unverified {
+pub(crate) struct Unverified {
     disk_lock: DiskLock,
     _mount_point_lock: Option<Lock>,
     places: Places,
@@ -44,7 +44,7 @@ pub struct Unverified {
 }
 
 /// Shows the file system at the plan's mount point and at each of its binds.
-pub fn mount(
+pub(crate) fn mount(
     device: &Device,
     file_system: &FileSystem,
     plan: &Plan,
@@ -98,7 +98,7 @@ pub fn mount(
 }
 
 /// Checks in the kernel's table that each place shows the planned directory, and is fit to serve.
-pub fn verify(mounts: Unverified, timings: &mut Timings) -> Result<()> {
+pub(crate) fn verify(mounts: Unverified, timings: &mut Timings) -> Result<()> {
     let fs_device = mounts.disk_lock.device().clone();
     for place in mounts.places.all() {
         verify_place(place, &fs_device)?;

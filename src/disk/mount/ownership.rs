@@ -22,7 +22,7 @@ const GROUP_FILE_BITS: u32 = 0o660;
 const GROUP_DIRECTORY_BITS: u32 = 0o2770;
 
 /// The owner, mode and shared group that a plan asks for, as numbers.
-pub struct Ownership {
+pub(crate) struct Ownership {
     user: Option<Uid>,
     group: Option<Gid>,
     mode: Option<u32>,
@@ -31,7 +31,7 @@ pub struct Ownership {
 
 impl Ownership {
     /// Looks the names up in the account files under `root`.
-    pub fn look_up(plan: &Plan, root: Option<&Path>) -> Result<Self> {
+    pub(crate) fn look_up(plan: &Plan, root: Option<&Path>) -> Result<Self> {
         let root = root.unwrap_or(Path::new("/"));
         let mut ownership = Self {
             user: None,
@@ -57,7 +57,7 @@ impl Ownership {
     }
 
     /// For a directory that keeps its own owner and mode.
-    pub fn only_fs_group(&self) -> Self {
+    pub(crate) fn only_fs_group(&self) -> Self {
         Self {
             user: None,
             group: None,
@@ -67,7 +67,7 @@ impl Ownership {
     }
 
     /// Sets what was asked for on `directory`, where it differs.
-    pub fn apply(&self, directory: &OwnedFd) -> Result<(), Errno> {
+    pub(crate) fn apply(&self, directory: &OwnedFd) -> Result<(), Errno> {
         let before = fs::fstat(directory)?;
         // The top changes last, so it says whether a walk has finished, and a large volume is walked only once.
         if let Some(gid) = self.fs_group

@@ -13,7 +13,7 @@ use crate::error::{Error, Exit, OrExit, Result};
 use crate::files::{self, MAX_SYMLINKS};
 
 /// One directory of the machine, and what of the volume belongs there.
-pub struct Place {
+pub(crate) struct Place {
     /// With no symlinks in it.
     pub target: PathBuf,
     pub subdir: Option<Subdir>,
@@ -21,10 +21,10 @@ pub struct Place {
 }
 
 /// The mount point, if there is one, and then the binds.
-pub struct Places(Vec<Place>);
+pub(crate) struct Places(Vec<Place>);
 
 impl Places {
-    pub fn of(plan: &Plan, root: Option<&Path>) -> Result<Self> {
+    pub(crate) fn of(plan: &Plan, root: Option<&Path>) -> Result<Self> {
         let mut places = Vec::new();
         if let Some(target) = &plan.mount {
             places.push(Place {
@@ -45,19 +45,19 @@ impl Places {
         Ok(Self(places))
     }
 
-    pub fn all(&self) -> &[Place] {
+    pub(crate) fn all(&self) -> &[Place] {
         &self.0
     }
 
     /// The mount point.
-    pub fn main(&self) -> Result<&Place> {
+    pub(crate) fn main(&self) -> Result<&Place> {
         self.0
             .first()
             .ok_or_else(|| Error::usage("there is no mount point").fix("Give --mount DIR"))
     }
 
     /// Fails if something other than `fs_device` is mounted on any of them.
-    pub fn check(&self, fs_device: Option<&Device>) -> Result<()> {
+    pub(crate) fn check(&self, fs_device: Option<&Device>) -> Result<()> {
         for place in &self.0 {
             place.mounted(fs_device)?;
         }
@@ -65,7 +65,7 @@ impl Places {
     }
 
     /// An empty volume over a directory with files in it would look, to the service, as if its data were gone.
-    pub fn refuse_existing_files(&self, fs_device: &Device, plan: &Plan) -> Result<()> {
+    pub(crate) fn refuse_existing_files(&self, fs_device: &Device, plan: &Plan) -> Result<()> {
         if plan.existing_files == ExistingFiles::Hide {
             return Ok(());
         }
@@ -94,7 +94,7 @@ impl Places {
 
 impl Place {
     /// The mount that is there, which must be the planned one.
-    pub fn mounted(&self, fs_device: Option<&Device>) -> Result<Option<MountEntry>> {
+    pub(crate) fn mounted(&self, fs_device: Option<&Device>) -> Result<Option<MountEntry>> {
         let Some(entry) = table::visible_at(&self.target)? else {
             return Ok(None);
         };
@@ -122,7 +122,7 @@ impl Place {
     }
 
     /// What keeps the planned mount from serving.
-    pub fn wrong_state(&self, entry: &MountEntry) -> Option<&'static str> {
+    pub(crate) fn wrong_state(&self, entry: &MountEntry) -> Option<&'static str> {
         // After a bad I/O error, XFS stays in the table as it was and fails every call.
         if entry.shut_down || self.target.metadata().is_err() {
             return Some("shut down");
@@ -135,7 +135,7 @@ impl Place {
     }
 
     /// The name of a file that a mount here would hide.
-    pub fn existing_file(&self) -> Result<Option<String>> {
+    pub(crate) fn existing_file(&self) -> Result<Option<String>> {
         let entries = files::if_present(fs::read_dir(&self.target)).or_exit(Exit::Disk, || {
             format!("cannot list {}", self.target.display())
         })?;
@@ -148,7 +148,7 @@ impl Place {
         Ok(file.map(|file| file.file_name().to_string_lossy().into_owned()))
     }
 
-    pub fn create(&self) -> Result<()> {
+    pub(crate) fn create(&self) -> Result<()> {
         let made = DirBuilder::new()
             .recursive(true)
             .mode(0o755)
@@ -214,7 +214,11 @@ fn is_empty_lost_and_found(entry: &fs::DirEntry) -> bool {
 }
 
 /// Fails if a mount point is taken by anything but `device`, which is `None` while the volume is not attached.
-pub fn check_mount_point(device: Option<&Device>, plan: &Plan, site: Site<'_>) -> Result<()> {
+pub(crate) fn check_mount_point(
+    device: Option<&Device>,
+    plan: &Plan,
+    site: Site<'_>,
+) -> Result<()> {
     let fs_device = match device {
         Some(device) => Some(device.fs_device(plan.partition)?),
         None => None,
@@ -223,7 +227,7 @@ pub fn check_mount_point(device: Option<&Device>, plan: &Plan, site: Site<'_>) -
 }
 
 /// Whether every mount of the plan is there, and is writable or not as planned.
-pub fn is_mounted_as_planned(device: &Device, plan: &Plan, site: Site<'_>) -> Result<bool> {
+pub(crate) fn is_mounted_as_planned(device: &Device, plan: &Plan, site: Site<'_>) -> Result<bool> {
     let Ok(fs_device) = device.fs_device(plan.partition) else {
         return Ok(false);
     };

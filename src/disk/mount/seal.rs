@@ -13,7 +13,7 @@ use crate::disk::usage::table;
 use crate::error::{Error, Exit, OrExit, Result};
 
 /// Seals the mount points that have nothing on them. Done before attaching, it also covers a volume that never comes.
-pub fn seal(plan: &Plan, site: Site<'_>) -> Result<()> {
+pub(crate) fn seal(plan: &Plan, site: Site<'_>) -> Result<()> {
     for place in Places::of(plan, site.root)?.all() {
         if table::visible_at(&place.target)?.is_none() {
             seal_bare(place)?;

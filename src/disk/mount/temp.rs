@@ -13,11 +13,11 @@ const DIRECTORY: &str = "/run/volinit/stage";
 
 /// An empty directory to mount on. The mount goes when this is dropped, or after a kill when its
 /// name is next used.
-pub struct TempMount(PathBuf);
+pub(crate) struct TempMount(PathBuf);
 
 impl TempMount {
     /// The caller holds a lock that makes `name` its own.
-    pub fn new(name: &str) -> Result<Self> {
+    pub(crate) fn new(name: &str) -> Result<Self> {
         Self::clear(name);
         let path = Path::new(DIRECTORY).join(name);
         let parent = fs::create_dir_all(Path::new(DIRECTORY).parent().unwrap_or(&path));
@@ -27,11 +27,11 @@ impl TempMount {
         Ok(Self(path))
     }
 
-    pub fn clear(name: &str) {
+    pub(crate) fn clear(name: &str) {
         drop(Self(Path::new(DIRECTORY).join(name)));
     }
 
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.0
     }
 }
@@ -55,11 +55,11 @@ fn unmount_privately(path: &Path) -> rustix::io::Result<()> {
     unmount(path, UnmountFlags::DETACH)
 }
 
-pub fn is_temporary(target: &Path) -> bool {
+pub(crate) fn is_temporary(target: &Path) -> bool {
     target.starts_with(DIRECTORY)
 }
 
 /// A path to an open file that no rename or symlink can redirect.
-pub fn path_of(file: impl AsFd) -> PathBuf {
+pub(crate) fn path_of(file: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
 }

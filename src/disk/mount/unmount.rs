@@ -18,7 +18,7 @@ use crate::error::{Error, Exit, Result};
 const BUSY_WAIT: Duration = Duration::from_secs(1);
 
 /// Unmounts every mount of the device, and makes sure that nothing else still holds it.
-pub fn unmount_all(device: &Device, deadline: Deadline) -> Result<()> {
+pub(crate) fn unmount_all(device: &Device, deadline: Deadline) -> Result<()> {
     let _lock = DiskLock::take(device, device, deadline)?;
     let all = table::mounts_of(device)?;
     // A running service must not lose some of its directories before one turns out to be busy.
@@ -57,7 +57,7 @@ fn is_visible(entry: &MountEntry) -> bool {
 }
 
 /// Unmounts what is on top at `directory`, if anything is.
-pub fn unmount(directory: &Path) -> Result<()> {
+pub(crate) fn unmount(directory: &Path) -> Result<()> {
     let Ok(directory) = directory.canonicalize() else {
         return Ok(());
     };

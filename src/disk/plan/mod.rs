@@ -1,9 +1,9 @@
 //! What the user wants done with a device.
 
-pub mod history;
-pub mod mkfs_args;
-pub mod mount_options;
-pub mod options;
+pub(crate) mod history;
+pub(crate) mod mkfs_args;
+pub(crate) mod mount_options;
+pub(crate) mod options;
 
 use std::path::{Path, PathBuf};
 

@@ -16,7 +16,7 @@ use crate::error::{Error, Exit, OrExit, Result};
 
 /// What the reads of a volume showed. Every one of them succeeded.
 #[derive(Clone, Debug)]
-pub struct Evidence {
+pub(crate) struct Evidence {
     pub size: u64,
     /// In order of offset.
     pub signatures: Vec<Signature>,
@@ -31,7 +31,7 @@ pub struct Evidence {
 
 /// Reads as much as a verdict needs. A sound file system takes four reads; only a volume that may
 /// be formatted, or whose refusal must be explained, is sampled in full.
-pub fn for_verdict(device: &Device) -> Result<Evidence> {
+pub(crate) fn for_verdict(device: &Device) -> Result<Evidence> {
     let mut evidence = gather(device, sample::quick_ranges)?;
     if evidence.marker.is_some() || evidence.file_system().is_none() {
         evidence = gather(device, sample::full_ranges)?;
@@ -48,7 +48,7 @@ pub fn for_verdict(device: &Device) -> Result<Evidence> {
     Ok(evidence)
 }
 
-pub fn gather(device: &Device, ranges: fn(u64) -> Vec<Range<u64>>) -> Result<Evidence> {
+pub(crate) fn gather(device: &Device, ranges: fn(u64) -> Vec<Range<u64>>) -> Result<Evidence> {
     let size = device.size_bytes()?;
     let evidence = Mutex::new(Evidence {
         size,
@@ -106,7 +106,7 @@ impl Evidence {
     }
 
     /// The file system to mount: there is one primary superblock, it is sound, and nothing else claims the device.
-    pub fn file_system(&self) -> Option<&Superblock> {
+    pub(crate) fn file_system(&self) -> Option<&Superblock> {
         let primaries: Vec<_> = self
             .signatures
             .iter()
@@ -141,7 +141,7 @@ fn is_rival(signature: &Signature, superblock: &Superblock) -> bool {
 }
 
 /// The primary superblocks, sound or not.
-pub fn primaries(device: &Device) -> Result<Vec<Superblock>> {
+pub(crate) fn primaries(device: &Device) -> Result<Vec<Superblock>> {
     let head = read_anywhere(device, device.size_bytes()?, 0, sample::PIECE as usize)
         .map_err(|cause| Error::new(Exit::Disk, cause.to_string()))?;
     Ok(signature::scan(0, &head)

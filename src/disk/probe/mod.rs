@@ -4,16 +4,16 @@
 
 mod evidence;
 pub mod layout;
-pub mod permit;
+pub(crate) mod permit;
 mod refusal;
 mod sample;
 mod verdict;
 
-pub use self::evidence::primaries;
+pub(crate) use self::evidence::primaries;
 use self::layout::superblock::Superblock;
 use self::permit::{EraseConsent, Permit};
 use self::verdict::Circumstances;
-pub use self::verdict::{Grounds, Verdict};
+pub(crate) use self::verdict::{Grounds, Verdict};
 use super::block::device::Device;
 use super::lock::Exclusive;
 use super::plan::Plan;
@@ -21,7 +21,7 @@ use super::plan::history::VolumeHistory;
 use crate::error::Result;
 
 /// What to do with a device that is held exclusively. Either way, the hold is passed on.
-pub enum Decision<'l> {
+pub(crate) enum Decision<'l> {
     Keep {
         superblock: Superblock,
         has_stale_marker: bool,
@@ -31,7 +31,7 @@ pub enum Decision<'l> {
 }
 
 /// Says what would be done with the device. Others may be writing to it, so this permits nothing.
-pub fn examine(device: &Device, plan: &Plan, history: &VolumeHistory) -> Result<Verdict> {
+pub(crate) fn examine(device: &Device, plan: &Plan, history: &VolumeHistory) -> Result<Verdict> {
     let evidence = evidence::for_verdict(device)?;
     let circumstances = Circumstances {
         volume_id: device.volume_id(),
@@ -44,7 +44,7 @@ pub fn examine(device: &Device, plan: &Plan, history: &VolumeHistory) -> Result<
 }
 
 /// Examines a device that nothing else can change, and so can permit its format.
-pub fn decide<'l>(
+pub(crate) fn decide<'l>(
     exclusive: Exclusive<'l>,
     plan: &Plan,
     history: &VolumeHistory,
@@ -63,7 +63,7 @@ pub fn decide<'l>(
 }
 
 /// Permits a format whatever the device holds.
-pub fn permit_erase(exclusive: Exclusive<'_>, _consent: EraseConsent) -> Result<Permit<'_>> {
+pub(crate) fn permit_erase(exclusive: Exclusive<'_>, _consent: EraseConsent) -> Result<Permit<'_>> {
     let device = exclusive.lock().device();
     let evidence = evidence::gather(device, sample::full_ranges)?;
     let terms = verdict::format_terms(&evidence, Grounds::Erase, device.may_format())

@@ -5,7 +5,7 @@ use crate::disk::lock::{DiskLock, Exclusive};
 
 /// Permission to format one device, once. It owns the exclusive hold under which that device was
 /// probed, so it cannot be used on another device, or after something else could have written.
-pub struct Permit<'l> {
+pub(crate) struct Permit<'l> {
     exclusive: Exclusive<'l>,
     terms: FormatTerms,
 }
@@ -16,21 +16,21 @@ impl<'l> Permit<'l> {
     }
 
     /// The lock on the device that was probed.
-    pub fn lock(&self) -> &'l DiskLock {
+    pub(crate) fn lock(&self) -> &'l DiskLock {
         self.exclusive.lock()
     }
 
-    pub fn terms(&self) -> &FormatTerms {
+    pub(crate) fn terms(&self) -> &FormatTerms {
         &self.terms
     }
 }
 
 /// A person's word that whatever is on a volume may be lost.
-pub struct EraseConsent(());
+pub(crate) struct EraseConsent(());
 
 impl EraseConsent {
     /// Only `volinit format` calls this, with its `--erase`.
-    pub fn from_flag(erase: bool) -> Option<Self> {
+    pub(crate) fn from_flag(erase: bool) -> Option<Self> {
         if erase { Some(Self(())) } else { None }
     }
 }

@@ -12,7 +12,7 @@ use crate::error::{Error, Exit};
 
 const MOST_LISTED: usize = 3;
 
-pub fn explain(refusal: Refusal, device: &Device, evidence: &Evidence) -> Error {
+pub(crate) fn explain(refusal: Refusal, device: &Device, evidence: &Evidence) -> Error {
     let erase = format!("`volinit format --id {} --erase`", device.volume_id());
     let (what, fix) = match refusal {
             Refusal::NotBlank => {

@@ -12,18 +12,18 @@ use crate::error::Result;
 const EDGE: u64 = 4 * MIB;
 const EVEN_SAMPLES: u64 = 256;
 /// The length of one read of an edge. It holds every primary superblock, or every header at the end of a disk.
-pub const PIECE: u64 = 128 * KIB;
+pub(crate) const PIECE: u64 = 128 * KIB;
 /// Each read crosses a network, so several are kept in flight.
 const READERS: usize = 8;
 
 /// The ranges that are enough to recognise a file system: both ends, and the marker's places.
-pub fn quick_ranges(size: u64) -> Vec<Range<u64>> {
+pub(crate) fn quick_ranges(size: u64) -> Vec<Range<u64>> {
     let markers = marker::PLACES.iter().map(|(offset, _)| *offset);
     with_edges(size, PIECE, markers)
 }
 
 /// The ranges that are enough to call a volume blank.
-pub fn full_ranges(size: u64) -> Vec<Range<u64>> {
+pub(crate) fn full_ranges(size: u64) -> Vec<Range<u64>> {
     // ext4 keeps backups in the groups that are powers of 3, 5 and 7. Groups are 128 MiB unless blocks are small.
     let ext4_groups = [3, 5, 7]
         .into_iter()
@@ -81,7 +81,7 @@ fn powers(base: u64) -> impl Iterator<Item = u64> {
 }
 
 /// Hands each range's bytes to `visit`, in no order. The first failed read stops the rest.
-pub fn read(
+pub(crate) fn read(
     device: &Device,
     ranges: &[Range<u64>],
     visit: impl Fn(u64, &[u8]) + Sync,

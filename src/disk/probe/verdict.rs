@@ -11,7 +11,7 @@ use crate::disk::plan::history::VolumeHistory;
 use crate::disk::plan::options::{FormatPolicy, FsKind};
 
 /// All that bears on a verdict, apart from the volume's bytes.
-pub struct Circumstances<'a> {
+pub(crate) struct Circumstances<'a> {
     pub volume_id: &'a str,
     /// The device is known to be this volume, not merely said to be.
     pub may_format: bool,
@@ -20,7 +20,7 @@ pub struct Circumstances<'a> {
 }
 
 /// What may be done with a volume that is not refused.
-pub enum Verdict {
+pub(crate) enum Verdict {
     /// Mount it. A stale marker must be cleared first, or it could permit a format later.
     Keep {
         superblock: Superblock,
@@ -30,7 +30,7 @@ pub enum Verdict {
 }
 
 /// Why a volume may be formatted, and what the format must know of it.
-pub struct FormatTerms {
+pub(crate) struct FormatTerms {
     pub grounds: Grounds,
     pub marker_offset: u64,
     /// The checksum of the first 512 bytes.
@@ -41,7 +41,7 @@ pub struct FormatTerms {
 
 /// Why a format loses nothing that is wanted.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Grounds {
+pub(crate) enum Grounds {
     Zeros,
     EncryptedNoise,
     Interrupted(Marker),
@@ -50,7 +50,7 @@ pub enum Grounds {
 
 /// Why a volume can be neither mounted nor formatted.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub(crate) enum Refusal {
     /// Something is there, and it cannot be mounted.
     NotBlank,
     UnexplainedNoise,
@@ -72,7 +72,7 @@ pub enum Refusal {
 
 /// Why a volume that could be formatted without loss must not be.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Objection {
+pub(crate) enum Objection {
     MadeFrom(String),
     UsedBefore(String),
     Offline,
@@ -82,7 +82,10 @@ pub enum Objection {
     NotTagged,
 }
 
-pub fn decide(evidence: &Evidence, circumstances: &Circumstances<'_>) -> Result<Verdict, Refusal> {
+pub(crate) fn decide(
+    evidence: &Evidence,
+    circumstances: &Circumstances<'_>,
+) -> Result<Verdict, Refusal> {
     let grounds = if let Some(marker) = interrupted_format(evidence, circumstances.volume_id) {
         Grounds::Interrupted(marker.clone())
     } else if let Some(superblock) = evidence.file_system() {
@@ -186,7 +189,7 @@ fn objection(grounds: &Grounds, plan: &Plan, history: &VolumeHistory) -> Option<
     }
 }
 
-pub fn format_terms(
+pub(crate) fn format_terms(
     evidence: &Evidence,
     grounds: Grounds,
     may_format: bool,

@@ -1,5 +1,5 @@
 //! What uses a device: its mounts, and the processes that keep them busy.
 
 pub mod mountinfo;
-pub mod table;
-pub mod users;
+pub(crate) mod table;
+pub(crate) mod users;

@@ -46,7 +46,7 @@ pub(in crate::disk) fn read_of(process: &Path) -> io::Result<Vec<MountEntry>> {
 }
 
 /// Every mount of the device and of its partitions, oldest first.
-pub fn mounts_of(device: &Device) -> Result<Vec<MountEntry>> {
+pub(crate) fn mounts_of(device: &Device) -> Result<Vec<MountEntry>> {
     Ok(only_of(device, read()?))
 }
 
@@ -90,7 +90,7 @@ pub(in crate::disk) fn mount_id(file: impl AsFd) -> Option<u64> {
 }
 
 /// Whether the device or one of its partitions is mounted in this namespace.
-pub fn is_mounted(device: &Device) -> Result<bool> {
+pub(crate) fn is_mounted(device: &Device) -> Result<bool> {
     Ok(!mounts_of(device)?.is_empty())
 }
 

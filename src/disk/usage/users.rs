@@ -12,7 +12,7 @@ use crate::error::{Error, Exit};
 const MOST_NAMED: usize = 8;
 
 /// The processes that have a file open on this mount, run from it or have their directory in it.
-pub fn of_mount(mount: &MountEntry) -> Vec<String> {
+pub(crate) fn of_mount(mount: &MountEntry) -> Vec<String> {
     let users = processes().filter(|process| uses(process, mount));
     users
         .take(MOST_NAMED)
@@ -35,7 +35,7 @@ fn leads_into(link: &Path, mount: &MountEntry) -> bool {
 }
 
 /// The error for a device that cannot be had exclusively.
-pub fn in_use(device: &Device) -> Error {
+pub(crate) fn in_use(device: &Device) -> Error {
     let mut uses = Vec::new();
     for mount in table::mounts_of(device).unwrap_or_default() {
         uses.push(format!("it is mounted on {}", mount.target.display()));

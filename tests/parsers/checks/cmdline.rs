@@ -10,7 +10,7 @@ use super::quoted;
 /// Longer lines are refused at one exact length, which added words would miss.
 const SURELY_WHOLE: usize = 2000;
 
-pub fn check(line: &str) -> bool {
+pub(crate) fn check(line: &str) -> bool {
     let read = from_line(line);
     if line.len() < SURELY_WHOLE && line.matches('"').count().is_multiple_of(2) {
         let among_others = from_line(&format!(

@@ -10,12 +10,14 @@ use super::quoted;
 /// The seeds' password.
 const SECRET: &str = "hunter2";
 
-pub fn check(text: &str) -> bool {
+pub(crate) fn check(text: &str) -> bool {
     toml(text) | aws_ini(text) | cloud_conf(text) | clouds_yaml(text)
 }
 
 /// What the config says once `fill` has read into it. Checks what every accepted config must satisfy.
-pub fn meaning(fill: impl FnOnce(&mut Config) -> Result<()>) -> Result<(Globals, Vec<VolumeSpec>)> {
+pub(crate) fn meaning(
+    fill: impl FnOnce(&mut Config) -> Result<()>,
+) -> Result<(Globals, Vec<VolumeSpec>)> {
     let mut config = Config::default();
     let volumes = fill(&mut config).and_then(|()| config.volumes());
     let volumes = volumes.inspect_err(|error| assert_eq!(error.exit, Exit::Usage))?;

@@ -8,9 +8,9 @@ mod superblocks;
 mod tags;
 
 /// Panics on a fault. Otherwise says whether the input was understood, which shows that a run got somewhere.
-pub type Check = fn(&[u8]) -> bool;
+pub(crate) type Check = fn(&[u8]) -> bool;
 
-pub fn named(target: &str) -> Check {
+pub(crate) fn named(target: &str) -> Check {
     match target {
         "superblocks" => superblocks::check,
         "mounts" => mounts::check,

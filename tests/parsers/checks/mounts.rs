@@ -8,7 +8,7 @@ use std::str::FromStr;
 use volinit::testing::disk::MkfsArgs;
 use volinit::testing::disk::{Bind, FsKind, Mode, MountOptions, Owner, Subdir, mountinfo};
 
-pub fn check(bytes: &[u8]) -> bool {
+pub(crate) fn check(bytes: &[u8]) -> bool {
     any_path_is_read_back(bytes);
     let values = String::from_utf8_lossy(bytes)
         .lines()

@@ -7,7 +7,7 @@ use volinit::testing::cloud::{
     Fault, Instance, Reply, TagFilter, Volume, VolumeState, is_plain_id,
 };
 
-pub fn check(body: &str) -> bool {
+pub(crate) fn check(body: &str) -> bool {
     any_tag_is_read_back(body);
     ec2(body) | ec2_error(body) | openstack(body)
 }

@@ -11,7 +11,7 @@ use volinit::testing::disk::layout::signature::{Signature, scan};
 use volinit::testing::disk::layout::superblock::{BTRFS_OFFSET, Detail};
 use volinit::testing::disk::layout::traces::shows_use;
 
-pub fn check(bytes: &[u8]) -> bool {
+pub(crate) fn check(bytes: &[u8]) -> bool {
     let found = [0, BTRFS_OFFSET].map(|start| signatures(start, bytes));
     traces(&found[0], bytes);
     if let Some(block) = bytes.chunks(BLOCK).next() {

@@ -11,7 +11,7 @@ use volinit::testing::race::{self, Race};
 use volinit::testing::tags::{CREATE_TAG, slot};
 use volinit::testing::{Report, VolumeId, env_file, printable};
 
-pub fn check(text: &str) -> bool {
+pub(crate) fn check(text: &str) -> bool {
     assert!(!printable(text).contains(char::is_control));
     if let Ok(filter) = values::tag(text) {
         assert_eq!(values::tag(&filter.to_string()), Ok(filter));

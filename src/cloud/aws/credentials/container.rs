@@ -17,7 +17,7 @@ const ECS_AGENT: &str = "169.254.170.2";
 const AGENTS: [&str; 4] = [ECS_AGENT, "169.254.170.23", "fd00:ec2::23", "localhost"];
 
 /// `None` outside such a container.
-pub fn fetch(deadline: Deadline) -> CloudResult<Option<Credentials>> {
+pub(crate) fn fetch(deadline: Deadline) -> CloudResult<Option<Credentials>> {
     let relative = env("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
         .map(|path| format!("http://{ECS_AGENT}{path}"));
     let Some(url) = relative.or_else(|| env("AWS_CONTAINER_CREDENTIALS_FULL_URI")) else {

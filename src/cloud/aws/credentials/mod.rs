@@ -13,7 +13,7 @@ use super::sender::{Credentials, Sender};
 use crate::clock::Deadline;
 use crate::cloud::{CloudResult, env};
 
-pub fn find(sender: &Sender, deadline: Deadline) -> CloudResult<Credentials> {
+pub(crate) fn find(sender: &Sender, deadline: Deadline) -> CloudResult<Credentials> {
     let own = first_in_chain(sender, deadline)?;
     match sender.settings.role_arn() {
         Some(arn) => Role::new(arn).assume(sender, &own, deadline),

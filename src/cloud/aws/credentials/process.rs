@@ -18,7 +18,7 @@ const LONGEST_RUN: Duration = Duration::from_secs(60);
 const EXIT_POLL: Duration = Duration::from_millis(2);
 
 /// Neither the arguments nor the output reach a message, since both may hold secrets.
-pub fn run(command: &str, profile: &str, deadline: Deadline) -> CloudResult<Credentials> {
+pub(crate) fn run(command: &str, profile: &str, deadline: Deadline) -> CloudResult<Credentials> {
     let origin = format!("the credential_process of the profile {profile}");
 
     let words = shlex::split(command).unwrap_or_default();

@@ -19,7 +19,7 @@ const INTERACTIVE: [&str; 5] = [
 ];
 
 /// One profile, with its keys from both shared files.
-pub struct SharedProfile<'a> {
+pub(crate) struct SharedProfile<'a> {
     sender: &'a Sender,
     name: String,
     keys: Section,
@@ -27,7 +27,7 @@ pub struct SharedProfile<'a> {
 
 impl<'a> SharedProfile<'a> {
     /// A profile that does not exist has no keys.
-    pub fn load(sender: &'a Sender, name: &str) -> CloudResult<Self> {
+    pub(crate) fn load(sender: &'a Sender, name: &str) -> CloudResult<Self> {
         let keys = sender
             .settings
             .profile(name)
@@ -40,7 +40,7 @@ impl<'a> SharedProfile<'a> {
         })
     }
 
-    pub fn get(&self, key: &str) -> Option<String> {
+    pub(crate) fn get(&self, key: &str) -> Option<String> {
         self.keys
             .get(key)
             .filter(|value| !value.is_empty())
@@ -48,7 +48,7 @@ impl<'a> SharedProfile<'a> {
     }
 
     /// `None` if the profile says nothing of credentials.
-    pub fn credentials(
+    pub(crate) fn credentials(
         &self,
         depth: usize,
         deadline: Deadline,

@@ -10,19 +10,19 @@ use crate::cloud::aws::sender::Credentials;
 use crate::cloud::transport::json;
 use crate::cloud::{CloudError, CloudResult, Fault, env, parse_time};
 
-pub const ACTION: &str = "credentials";
+pub(crate) const ACTION: &str = "credentials";
 
 /// The error for a source that is set up wrongly.
-pub fn unusable(what: impl Display) -> CloudError {
+pub(crate) fn unusable(what: impl Display) -> CloudError {
     CloudError::new(Fault::Usage, ACTION, what)
 }
 
-pub fn keys_in_environment() -> CloudResult<Option<Credentials>> {
+pub(crate) fn keys_in_environment() -> CloudResult<Option<Credentials>> {
     fixed_keys("the environment", &|key| env(&key.to_uppercase()))
 }
 
 /// Keys that never expire. `get` looks a setting up by its name in the credentials file.
-pub fn fixed_keys(
+pub(crate) fn fixed_keys(
     origin: &str,
     get: &dyn Fn(&str) -> Option<String>,
 ) -> CloudResult<Option<Credentials>> {
@@ -40,7 +40,7 @@ pub fn fixed_keys(
     }
 }
 
-pub fn instance_role(imds: &Imds, deadline: Deadline) -> CloudResult<Credentials> {
+pub(crate) fn instance_role(imds: &Imds, deadline: Deadline) -> CloudResult<Credentials> {
     const ROLES: &str = "meta-data/iam/security-credentials/";
     let roles = imds.get(ROLES, deadline)?.unwrap_or_default();
     let role = roles.split_whitespace().next().ok_or_else(no_role)?;
@@ -71,7 +71,7 @@ struct IssuedKeys {
     expiration: Option<String>,
 }
 
-pub fn from_json(document: &str, origin: &str) -> CloudResult<Credentials> {
+pub(crate) fn from_json(document: &str, origin: &str) -> CloudResult<Credentials> {
     let Ok(issued) = json::parse::<IssuedKeys>(document) else {
         return Err(CloudError::new(
             Fault::Transient,

@@ -11,7 +11,7 @@ use crate::cloud::{CloudError, CloudResult, Fault, env};
 use crate::files;
 
 /// A role to assume, and the terms of its session.
-pub struct Role {
+pub(crate) struct Role {
     pub arn: String,
     pub session_name: Option<String>,
     pub external_id: Option<String>,
@@ -20,7 +20,7 @@ pub struct Role {
 
 impl Role {
     /// A role that the flags or the environment name.
-    pub fn new(arn: String) -> Self {
+    pub(crate) fn new(arn: String) -> Self {
         Self {
             arn,
             session_name: env("AWS_ROLE_SESSION_NAME"),
@@ -28,7 +28,7 @@ impl Role {
             seconds: None,
         }
     }
-    pub fn assume(
+    pub(crate) fn assume(
         &self,
         sender: &Sender,
         source: &Credentials,
@@ -45,7 +45,7 @@ impl Role {
     }
 
     /// The file is read each time, since Kubernetes rotates it.
-    pub fn assume_with_token(
+    pub(crate) fn assume_with_token(
         &self,
         sender: &Sender,
         file: &str,

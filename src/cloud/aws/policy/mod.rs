@@ -20,7 +20,7 @@ const KEY_USES: [&str; 4] = [
     "kms:ReEncryptTo",
 ];
 
-pub fn write(settings: &CloudSettings, needs: &Needs) -> Result<String> {
+pub(crate) fn write(settings: &CloudSettings, needs: &Needs) -> Result<String> {
     let region = settings.region.as_deref();
     if let Some(region) = region {
         region::check(region)?;

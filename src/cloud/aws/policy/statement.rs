@@ -9,7 +9,7 @@ use crate::cloud::TagFilter;
 use crate::cloud::aws::region::partition_of;
 
 /// With no region, it holds in every region of every partition.
-pub fn arn(region: Option<&str>, service: &str, resource: &str) -> String {
+pub(crate) fn arn(region: Option<&str>, service: &str, resource: &str) -> String {
     match region {
         Some(region) => format!(
             "arn:{}:{service}:{region}:*:{resource}",
@@ -20,19 +20,19 @@ pub fn arn(region: Option<&str>, service: &str, resource: &str) -> String {
 }
 
 /// For an operator without wildcards, where only `${` is special: it would start a variable.
-pub fn exactly(text: &str) -> String {
+pub(crate) fn exactly(text: &str) -> String {
     text.replace("${", "${$}{")
 }
 
 /// For a place where `*` and `?` are wildcards.
-pub fn without_wildcards(text: &str) -> String {
+pub(crate) fn without_wildcards(text: &str) -> String {
     exactly(text).replace('*', "${*}").replace('?', "${?}")
 }
 
 /// Some actions that are allowed on one resource, under conditions.
 #[derive(Clone, PartialEq, Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Statement {
+pub(crate) struct Statement {
     effect: &'static str,
     action: Vec<&'static str>,
     resource: String,
@@ -42,7 +42,7 @@ pub struct Statement {
 }
 
 impl Statement {
-    pub fn allow(actions: &[&'static str], resource: impl Into<String>) -> Self {
+    pub(crate) fn allow(actions: &[&'static str], resource: impl Into<String>) -> Self {
         Self {
             effect: "Allow",
             action: actions.to_vec(),
@@ -52,7 +52,7 @@ impl Statement {
     }
 
     #[must_use]
-    pub fn when(
+    pub(crate) fn when(
         mut self,
         operator: &'static str,
         key: impl Into<String>,
@@ -66,13 +66,13 @@ impl Statement {
     }
 
     #[must_use]
-    pub fn when_present(self, key: impl Into<String>) -> Self {
+    pub(crate) fn when_present(self, key: impl Into<String>) -> Self {
         self.when("Null", key, "false")
     }
 
     /// `prefix` says whose tags they are: the resource's, or the request's.
     #[must_use]
-    pub fn when_tagged(mut self, prefix: &str, tags: &[TagFilter]) -> Self {
+    pub(crate) fn when_tagged(mut self, prefix: &str, tags: &[TagFilter]) -> Self {
         // IAM ignores the case of keys, so it cannot hold two spellings to a value each.
         let mut by_key = BTreeMap::<String, Vec<&TagFilter>>::new();
         for tag in tags {
@@ -93,7 +93,7 @@ impl Statement {
     }
 
     #[must_use]
-    pub fn with_only_tag_keys<'a>(self, keys: impl IntoIterator<Item = &'a str>) -> Self {
+    pub(crate) fn with_only_tag_keys<'a>(self, keys: impl IntoIterator<Item = &'a str>) -> Self {
         let keys: std::collections::BTreeSet<_> = keys.into_iter().map(exactly).collect();
         self.when(
             "ForAllValues:StringEquals",
@@ -106,13 +106,13 @@ impl Statement {
 /// A policy document.
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Policy {
+pub(crate) struct Policy {
     version: &'static str,
     statement: Vec<Statement>,
 }
 
 impl Policy {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             version: "2012-10-17",
             statement: Vec::new(),
@@ -120,7 +120,7 @@ impl Policy {
     }
 
     /// Statements that differ only in their actions become one, since a policy's size is limited.
-    pub fn add(&mut self, new: Statement) {
+    pub(crate) fn add(&mut self, new: Statement) {
         match self
             .statement
             .iter_mut()
@@ -136,7 +136,7 @@ impl Policy {
     }
 
     /// In ASCII: IAM takes few other characters unless they are escaped.
-    pub fn to_text(&self) -> String {
+    pub(crate) fn to_text(&self) -> String {
         let mut text = String::new();
         for unit in serde_json::to_string_pretty(self)
             .unwrap_or_default()

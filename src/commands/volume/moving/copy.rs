@@ -15,7 +15,7 @@ use crate::text::fingerprint;
 use crate::wait::{Polling, Wait};
 
 /// A volume like `source`, with none of its tags.
-pub fn request(source: &Volume, zone: &str) -> NewVolume {
+pub(crate) fn request(source: &Volume, zone: &str) -> NewVolume {
     // On Cinder, encryption comes with the type, and there is no key to name.
     let options = VolumeOptions {
         size_gib: Some(source.size_gib),
@@ -36,7 +36,7 @@ pub fn request(source: &Volume, zone: &str) -> NewVolume {
 }
 
 /// Restores the snapshot, and calls `meanwhile` before each look at the new volume.
-pub fn make(
+pub(crate) fn make(
     cloud: Cloud<'_>,
     source: &Volume,
     zone: &str,
@@ -80,14 +80,14 @@ fn drafts_of(source: &VolumeId) -> [TagFilter; 1] {
 }
 
 /// The snapshots that moves of `source` have taken.
-pub fn snapshots(cloud: Cloud<'_>, source: &VolumeId) -> Result<Vec<Snapshot>> {
+pub(crate) fn snapshots(cloud: Cloud<'_>, source: &VolumeId) -> Result<Vec<Snapshot>> {
     let mut snapshots = cloud.snapshots(&drafts_of(source))?;
     snapshots.retain(|snapshot| snapshot.volume_id == *source);
     Ok(snapshots)
 }
 
 /// A draft has no tags that a node could select it by, so one that stays is only a cost.
-pub fn discard_drafts(cloud: Cloud<'_>, source: &VolumeId) {
+pub(crate) fn discard_drafts(cloud: Cloud<'_>, source: &VolumeId) {
     let cloud = cloud.without_denial_retry().within(DESCRIPTION_LAG);
     for Volume { id, .. } in cloud.list(&drafts_of(source)).unwrap_or_default() {
         // Lists lag the most, and a copy that has been given the tags may hold the newest data.
@@ -102,7 +102,7 @@ pub fn discard_drafts(cloud: Cloud<'_>, source: &VolumeId) {
     }
 }
 
-pub fn discard_snapshots(cloud: Cloud<'_>, snapshots: &[Snapshot]) {
+pub(crate) fn discard_snapshots(cloud: Cloud<'_>, snapshots: &[Snapshot]) {
     for Snapshot { id, .. } in snapshots {
         let cloud = cloud.without_denial_retry().within(DESCRIPTION_LAG);
         match cloud.call(|provider, deadline| provider.snapshots()?.delete(id, deadline)) {

@@ -10,7 +10,7 @@ use crate::identity::VolumeId;
 use crate::state::tags::{MoveStage, STAGE_TAG};
 
 /// The copy that an earlier run gave the tags to. `source` is from [`SourceWatch::take_over`].
-pub fn finished_copy(
+pub(crate) fn finished_copy(
     cloud: Cloud<'_>,
     watch: &SourceWatch<'_>,
     source: &Volume,
@@ -43,7 +43,7 @@ pub fn finished_copy(
     Ok(None)
 }
 
-pub fn is_draft_of(copy: &Volume, source: &VolumeId) -> bool {
+pub(crate) fn is_draft_of(copy: &Volume, source: &VolumeId) -> bool {
     MoveStage::of(&copy.tags) == Some(MoveStage::DraftOf(source.clone()))
 }
 
@@ -75,7 +75,7 @@ fn copy_with_the_tags(cloud: Cloud<'_>, source: &Volume) -> Result<Option<Volume
 }
 
 /// A finished copy is the answer only if it is in `zone`, and has not moved on.
-pub fn accept(source: &Volume, copy: Volume, zone: &str) -> Result<Volume> {
+pub(crate) fn accept(source: &Volume, copy: Volume, zone: &str) -> Result<Volume> {
     let moved = format!("{} was moved to {} in {}", source.id, copy.id, copy.zone);
     let stage = MoveStage::of(&copy.tags);
     if let Some(MoveStage::To(next)) = &stage {

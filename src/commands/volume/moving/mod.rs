@@ -22,7 +22,7 @@ use crate::error::Result;
 use crate::identity::VolumeId;
 use crate::state::tags::MoveStage;
 
-pub fn move_to(cloud: Cloud<'_>, id: &VolumeId, zone_flag: Option<&str>) -> Result<Shown> {
+pub(crate) fn move_to(cloud: Cloud<'_>, id: &VolumeId, zone_flag: Option<&str>) -> Result<Shown> {
     let source = existing(cloud, id)?;
     let zone = zone::choose(cloud, zone_flag, &tags::carried(&source.tags))?;
     let volume = match MoveStage::of(&source.tags) {

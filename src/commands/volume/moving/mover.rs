@@ -25,7 +25,7 @@ enum Phase {
 }
 
 /// One run of `volume move`.
-pub struct Mover<'a> {
+pub(crate) struct Mover<'a> {
     cloud: Cloud<'a>,
     zone: &'a str,
     watch: SourceWatch<'a>,
@@ -33,7 +33,7 @@ pub struct Mover<'a> {
 }
 
 impl<'a> Mover<'a> {
-    pub fn new(cloud: Cloud<'a>, source: &'a Volume, zone: &'a str) -> Self {
+    pub(crate) fn new(cloud: Cloud<'a>, source: &'a Volume, zone: &'a str) -> Self {
         Self {
             cloud,
             zone,
@@ -43,7 +43,7 @@ impl<'a> Mover<'a> {
     }
 
     /// A move that cannot succeed gives the tags back, so that the service can start again.
-    pub fn finish_or_undo(mut self) -> Result<Volume> {
+    pub(crate) fn finish_or_undo(mut self) -> Result<Volume> {
         let result = self.finish();
         if result.is_ok() || self.phase != Phase::Copying || self.watch.has_lost_hold {
             return result;

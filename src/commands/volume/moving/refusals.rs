@@ -9,7 +9,7 @@ use crate::state::tags::{
 };
 
 /// What can be refused before anything is changed.
-pub fn check_movable(cloud: Cloud<'_>, source: &Volume, zone: &str) -> Result<()> {
+pub(crate) fn check_movable(cloud: Cloud<'_>, source: &Volume, zone: &str) -> Result<()> {
     let id = &source.id;
     refuse_foreign_stage(source)?;
     if !source.is_free() {
@@ -58,7 +58,7 @@ fn refuse_unused_duplicate(cloud: Cloud<'_>, source: &Volume) -> Result<()> {
     Ok(())
 }
 
-pub fn refuse_foreign_stage(source: &Volume) -> Result<()> {
+pub(crate) fn refuse_foreign_stage(source: &Volume) -> Result<()> {
     match (MoveStage::of(&source.tags), unfinished_move(source)) {
         (Some(MoveStage::DraftOf(_)), Some(wait)) => Err(wait.into_error()),
         (Some(MoveStage::Unknown), _) => {
@@ -72,7 +72,7 @@ pub fn refuse_foreign_stage(source: &Volume) -> Result<()> {
     }
 }
 
-pub fn in_use(source: &Volume) -> Error {
+pub(crate) fn in_use(source: &Volume) -> Error {
     Error::new(
         Exit::Unavailable,
         format!("{}, and only a free volume can move", condition(source)),

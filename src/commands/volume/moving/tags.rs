@@ -26,7 +26,7 @@ fn movable(tags: &Tags) -> Tags {
 }
 
 /// What the copy is given.
-pub fn carried(source: &Tags) -> Tags {
+pub(crate) fn carried(source: &Tags) -> Tags {
     let mut tags = movable(source);
     // A copy is never formatted, and a place in a pool belongs to one zone.
     tags.remove(FORMAT_TAG);
@@ -40,7 +40,7 @@ pub fn carried(source: &Tags) -> Tags {
     tags
 }
 
-pub fn check_fit(volume: &Volume, limits: TagLimits) -> Result<()> {
+pub(crate) fn check_fit(volume: &Volume, limits: TagLimits) -> Result<()> {
     let id = &volume.id;
     let tags = movable(&volume.tags);
     let longest = limits.key_chars - ASIDE_PREFIX.len();
@@ -63,19 +63,28 @@ pub fn check_fit(volume: &Volume, limits: TagLimits) -> Result<()> {
 
 /// Writes tags, and returns the first description that shows the one under `key`. Whatever happened before the
 /// write is in that description too, however far descriptions lag.
-pub fn write_and_see(cloud: Cloud<'_>, id: &VolumeId, tags: &Tags, key: &str) -> Result<Volume> {
+pub(crate) fn write_and_see(
+    cloud: Cloud<'_>,
+    id: &VolumeId,
+    tags: &Tags,
+    key: &str,
+) -> Result<Volume> {
     cloud.set_tags(id, tags)?;
     see(cloud, id, &|seen| seen.get(key) == tags.get(key))
 }
 
 /// The source, once descriptions no longer offer it to nodes.
-pub fn seen_aside(cloud: Cloud<'_>, id: &VolumeId, tags: &Tags) -> Result<Volume> {
+pub(crate) fn seen_aside(cloud: Cloud<'_>, id: &VolumeId, tags: &Tags) -> Result<Volume> {
     see(cloud, id, &|seen| {
         movable(tags).keys().all(|key| !seen.contains_key(key))
     })
 }
 
-pub fn see(cloud: Cloud<'_>, id: &VolumeId, is_current: &dyn Fn(&Tags) -> bool) -> Result<Volume> {
+pub(crate) fn see(
+    cloud: Cloud<'_>,
+    id: &VolumeId,
+    is_current: &dyn Fn(&Tags) -> bool,
+) -> Result<Volume> {
     let mut waiter = cloud.waiter(Polling::Command);
     loop {
         let volume = existing(cloud, id)?;
@@ -95,7 +104,7 @@ pub fn see(cloud: Cloud<'_>, id: &VolumeId, is_current: &dyn Fn(&Tags) -> bool) 
     }
 }
 
-pub fn set_aside(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
+pub(crate) fn set_aside(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
     let mut renames = Vec::new();
     for (key, value) in &volume.tags {
         if can_go_aside(key) {
@@ -109,7 +118,7 @@ pub fn set_aside(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
     rename(cloud, volume, renames)
 }
 
-pub fn put_back(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
+pub(crate) fn put_back(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
     let mut renames = Vec::new();
     for (key, value) in &volume.tags {
         if let Some(plain) = key.strip_prefix(ASIDE_PREFIX) {

@@ -10,13 +10,13 @@ use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::state::tags::{RUN_TAG, STAGE_TAG};
 
-pub const RESUME: &str = "Run it again to resume, perhaps with --timeout never";
+pub(crate) const RESUME: &str = "Run it again to resume, perhaps with --timeout never";
 /// Time enough for a node to attach the source, write and detach it unseen.
 const LONGEST_BLIND_SPELL: Duration = Duration::from_secs(30);
 const LEAVE_TIME: Duration = Duration::from_secs(15);
 
 /// One run's hold on the source of a move.
-pub struct SourceWatch<'a> {
+pub(crate) struct SourceWatch<'a> {
     pub id: &'a VolumeId,
     /// This run's value of [`RUN_TAG`].
     run: String,
@@ -28,7 +28,7 @@ pub struct SourceWatch<'a> {
 }
 
 impl<'a> SourceWatch<'a> {
-    pub fn new(source: &'a Volume) -> Self {
+    pub(crate) fn new(source: &'a Volume) -> Self {
         Self {
             id: &source.id,
             run: nonce(),
@@ -39,7 +39,7 @@ impl<'a> SourceWatch<'a> {
     }
 
     /// Marks a volume as this run's, which stops any other run, and describes it as it is now.
-    pub fn take_over(&self, cloud: Cloud<'_>, id: &VolumeId) -> Result<Volume> {
+    pub(crate) fn take_over(&self, cloud: Cloud<'_>, id: &VolumeId) -> Result<Volume> {
         tags::write_and_see(
             cloud,
             id,
@@ -49,31 +49,31 @@ impl<'a> SourceWatch<'a> {
     }
 
     /// Takes the source over under a new name, so that no description from before now passes for a current one.
-    pub fn take_over_anew(&mut self, cloud: Cloud<'_>) -> Result<Volume> {
+    pub(crate) fn take_over_anew(&mut self, cloud: Cloud<'_>) -> Result<Volume> {
         self.run = nonce();
         self.take_over(cloud, self.id)
     }
 
     /// From now on, a long gap between two looks is an error.
-    pub fn allow_no_gaps(&mut self) {
+    pub(crate) fn allow_no_gaps(&mut self) {
         self.last_look = Some(SystemTime::now());
     }
 
-    pub fn look_and_check(&mut self, cloud: Cloud<'_>) -> Result<()> {
+    pub(crate) fn look_and_check(&mut self, cloud: Cloud<'_>) -> Result<()> {
         let source = self.look(cloud)?;
         self.check(&source)
     }
 
     /// The source, passing over descriptions from before this run took it over.
-    pub fn look(&self, cloud: Cloud<'_>) -> Result<Volume> {
+    pub(crate) fn look(&self, cloud: Cloud<'_>) -> Result<Volume> {
         tags::see(cloud, self.id, &|seen| marks(seen) != self.marks_before)
     }
 
-    pub fn is_own(&self, source: &Volume) -> bool {
+    pub(crate) fn is_own(&self, source: &Volume) -> bool {
         source.tags.get(RUN_TAG) == Some(&self.run)
     }
 
-    pub fn check(&mut self, source: &Volume) -> Result<()> {
+    pub(crate) fn check(&mut self, source: &Volume) -> Result<()> {
         let id = self.id;
         if !self.is_own(source) {
             self.has_lost_hold = true;
@@ -107,7 +107,7 @@ impl<'a> SourceWatch<'a> {
 }
 
 /// Takes this run's mark off a volume.
-pub fn leave(cloud: Cloud<'_>, id: &VolumeId) {
+pub(crate) fn leave(cloud: Cloud<'_>, id: &VolumeId) {
     let cloud = cloud.without_denial_retry().with_new_deadline(LEAVE_TIME);
     if let Err(error) = cloud.remove_tags(id, &[RUN_TAG.into()]) {
         log::warn!("could not remove the tag {RUN_TAG} from {id}: {error}");

@@ -7,13 +7,13 @@ use crate::identity::VolumeId;
 use crate::wait::{Polling, Wait};
 
 /// How a deletion ended.
-pub struct Deletion {
+pub(crate) struct Deletion {
     pub last_seen: Option<Volume>,
     /// False if there was nothing to delete.
     pub was_needed: bool,
 }
 
-pub fn delete_when_free(cloud: Cloud<'_>, id: &VolumeId) -> Result<Deletion> {
+pub(crate) fn delete_when_free(cloud: Cloud<'_>, id: &VolumeId) -> Result<Deletion> {
     let mut waiter = cloud.waiter(Polling::Command);
     loop {
         let last_seen = cloud.describe(id)?;

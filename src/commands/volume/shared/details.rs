@@ -7,7 +7,7 @@ use crate::cloud::{Cloud, Volume};
 use crate::commands::shared::report::volume_json;
 use crate::commands::shared::view::timestamp;
 
-pub fn details(cloud: Cloud<'_>, volume: &Volume) -> Value {
+pub(crate) fn details(cloud: Cloud<'_>, volume: &Volume) -> Value {
     let region = region(cloud);
     let mut object = volume_json(Some(volume));
     object["region"] = json!(region);

@@ -5,18 +5,18 @@ use crate::commands::shared::machine::this_node;
 use crate::error::{Error, Exit, Result};
 
 /// An instance as the user named it, and the instances that have this ID or node name.
-pub struct NamedInstance {
+pub(crate) struct NamedInstance {
     pub name: String,
     ids: Vec<String>,
 }
 
 impl NamedInstance {
-    pub fn holds(&self, volume: &Volume) -> bool {
+    pub(crate) fn holds(&self, volume: &Volume) -> bool {
         self.ids.iter().any(|id| volume.attachment_to(id).is_some())
     }
 }
 
-pub fn resolve(cloud: Cloud<'_>, names: &[String]) -> Result<Vec<NamedInstance>> {
+pub(crate) fn resolve(cloud: Cloud<'_>, names: &[String]) -> Result<Vec<NamedInstance>> {
     if names.is_empty() {
         return Ok(Vec::new());
     }
@@ -43,7 +43,7 @@ pub fn resolve(cloud: Cloud<'_>, names: &[String]) -> Result<Vec<NamedInstance>>
 }
 
 /// The ID of the one instance that `name` means, if there is such an instance. The default is this one.
-pub fn resolve_one(
+pub(crate) fn resolve_one(
     cloud: Cloud<'_>,
     volume: &Volume,
     name: Option<&str>,

@@ -8,31 +8,31 @@ use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 
 /// The volume, unless it is gone or going.
-pub fn live(cloud: Cloud<'_>, id: &VolumeId) -> Result<Option<Volume>> {
+pub(crate) fn live(cloud: Cloud<'_>, id: &VolumeId) -> Result<Option<Volume>> {
     Ok(cloud.describe(id)?.filter(|volume| !volume.is_gone()))
 }
 
-pub fn existing(cloud: Cloud<'_>, id: &VolumeId) -> Result<Volume> {
+pub(crate) fn existing(cloud: Cloud<'_>, id: &VolumeId) -> Result<Volume> {
     live(cloud, id)?.ok_or_else(|| not_found(cloud, id))
 }
 
-pub fn not_found(cloud: Cloud<'_>, id: &VolumeId) -> Error {
+pub(crate) fn not_found(cloud: Cloud<'_>, id: &VolumeId) -> Error {
     Error::new(Exit::NoMatch, no_such(cloud, id)).fix("Check the ID and --region")
 }
 
-pub fn no_such(cloud: Cloud<'_>, id: &VolumeId) -> String {
+pub(crate) fn no_such(cloud: Cloud<'_>, id: &VolumeId) -> String {
     match region(cloud) {
         Some(region) => format!("there is no volume {id} in {region}"),
         None => format!("there is no volume {id}"),
     }
 }
 
-pub fn region(cloud: Cloud<'_>) -> Option<String> {
+pub(crate) fn region(cloud: Cloud<'_>) -> Option<String> {
     cloud.try_once(|provider, deadline| provider.account()?.region(deadline))?
 }
 
 /// The volume's device on this machine. Metadata is asked only where no serial can tell.
-pub fn local_device(cloud: Cloud<'_>, volume: &Volume) -> Result<Option<Device>> {
+pub(crate) fn local_device(cloud: Cloud<'_>, volume: &Volume) -> Result<Option<Device>> {
     let mut locator = cloud
         .disks()
         .locator(&volume.id, None, DevicePath::Untrusted);

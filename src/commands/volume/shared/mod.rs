@@ -1,9 +1,9 @@
 //! What more than one `volume` command needs.
 
-pub mod deletion;
-pub mod details;
-pub mod instances;
-pub mod lookup;
-pub mod snapshots;
-pub mod tags;
-pub mod zone;
+pub(crate) mod deletion;
+pub(crate) mod details;
+pub(crate) mod instances;
+pub(crate) mod lookup;
+pub(crate) mod snapshots;
+pub(crate) mod tags;
+pub(crate) mod zone;

@@ -14,14 +14,14 @@ use crate::wait::{Polling, Wait};
 const SEARCH_TIME: Duration = Duration::from_secs(3);
 
 /// A snapshot whose point in time is fixed.
-pub struct Started {
+pub(crate) struct Started {
     pub snapshot: Snapshot,
     /// A file system is known to have been frozen at that point.
     pub was_frozen: bool,
 }
 
 /// Freezes `device`, if it is mounted, for the moment of the request.
-pub fn start(
+pub(crate) fn start(
     cloud: Cloud<'_>,
     id: &VolumeId,
     mut tags: Tags,
@@ -98,7 +98,7 @@ fn find_by_request(cloud: Cloud<'_>, request: &str) -> Result<Option<Snapshot>> 
 }
 
 /// Waits for the snapshot, and calls `meanwhile` before each look. `at_timeout` is the advice if time runs out.
-pub fn wait_until_complete(
+pub(crate) fn wait_until_complete(
     cloud: Cloud<'_>,
     mut snapshot: Snapshot,
     at_timeout: &str,

@@ -9,10 +9,10 @@ use crate::commands::shared::machine::this_node;
 use crate::error::{Error, Exit, Result};
 use crate::text::fingerprint;
 
-pub const AUTO: &str = "auto";
+pub(crate) const AUTO: &str = "auto";
 
 /// The zone for a volume with these tags.
-pub fn choose(cloud: Cloud<'_>, flag: Option<&str>, tags: &Tags) -> Result<String> {
+pub(crate) fn choose(cloud: Cloud<'_>, flag: Option<&str>, tags: &Tags) -> Result<String> {
     match flag.or(cloud.profile().default_zone.as_deref()) {
         None => Ok(this_node(cloud, "--zone ZONE, or --zone auto")?.zone),
         Some(AUTO) => among_instances(cloud, tags),
