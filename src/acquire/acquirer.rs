@@ -41,8 +41,8 @@ pub(crate) struct Acquirer<'a> {
 }
 
 /// An attachment that this run asked for and has not lost.
-struct RequestedAttachment {
-    volume: VolumeId,
+pub(crate) struct RequestedAttachment {
+    pub volume: VolumeId,
     instance: String,
 }
 
@@ -176,21 +176,22 @@ impl<'a> Acquirer<'a> {
         )
     }
 
-    /// The volume that this run attached, or may have.
-    pub(crate) fn requested(&self) -> Option<&VolumeId> {
-        self.requested.as_ref().map(|requested| &requested.volume)
+    /// The attachment that this run made, or may have.
+    pub(crate) fn requested(&self) -> Option<&RequestedAttachment> {
+        self.requested.as_ref()
     }
 
-    /// Unmounts and detaches [`Self::requested`]. `known` is its description, if one was had.
+    /// Unmounts and detaches the volume. `known` is its description, if one was had.
     /// Returns its description afterwards.
-    pub(crate) fn undo(&self, known: Option<&Volume>) -> Result<Option<Volume>> {
-        let Some(RequestedAttachment {
+    pub(crate) fn undo(
+        &self,
+        requested: &RequestedAttachment,
+        known: Option<&Volume>,
+    ) -> Result<Option<Volume>> {
+        let RequestedAttachment {
             volume: id,
             instance,
-        }) = &self.requested
-        else {
-            return Ok(known.cloned());
-        };
+        } = requested;
         let volume = known
             .cloned()
             .unwrap_or_else(|| Volume::undescribed(id.clone()));

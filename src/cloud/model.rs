@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::error::{Error, Result};
 use crate::identity::VolumeId;
+use crate::text::is_alphanumeric_or;
 
 /// How long a cloud's descriptions are taken to lag behind a change, at most.
 pub(crate) const DESCRIPTION_LAG: Duration = Duration::from_secs(20);
@@ -16,10 +17,7 @@ pub type Tags = BTreeMap<String, String>;
 
 /// Whether `id` can stand in a path or a URL as it is.
 pub fn is_plain_id(id: &str) -> bool {
-    (1..=64).contains(&id.len())
-        && id
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    (1..=64).contains(&id.len()) && is_alphanumeric_or(id, "-")
 }
 
 /// The machine that volinit runs on.

@@ -14,6 +14,7 @@ use crate::cloud::{
     Volume, VolumeState, parse_time,
 };
 use crate::identity::VolumeId;
+use crate::text::is_alphanumeric_or;
 
 const VERSION: &str = "OpenStack-API-Version";
 const MAX_TEXT_CHARS: usize = 255;
@@ -200,10 +201,7 @@ fn metadata_query(tags: &[TagFilter]) -> String {
 }
 
 fn is_plain_text(text: &str) -> bool {
-    !text.is_empty()
-        && text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"-_./:,".contains(&byte))
+    !text.is_empty() && is_alphanumeric_or(text, "-_./:,")
 }
 
 pub fn raw_volume(api: &Api, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<RawVolume>> {

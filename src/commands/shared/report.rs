@@ -18,7 +18,7 @@ use crate::text::printable;
 /// How a command ended. `Ok(Some(_))` is a failure that is in the log already.
 pub(crate) type Outcome = Result<Option<Exit>>;
 
-/// One volume's result. It is only ever written to: no decision about a volume is read from it.
+/// One volume's result, which is printed and which the hand-off goes by.
 #[derive(Clone, Debug)]
 pub struct Report {
     pub name: Option<String>,

@@ -118,14 +118,14 @@ impl UpJob<'_> {
         let result = self.bring_up(&mut acquirer, target, report);
         if result.is_err()
             && self.spec.detach_on_failure
-            && let Some(id) = acquirer.requested()
+            && let Some(requested) = acquirer.requested()
         {
-            match acquirer.undo(report.volume.as_ref()) {
+            match acquirer.undo(requested, report.volume.as_ref()) {
                 Ok(volume) => {
                     report.volume = volume;
                     report.device = None;
                 }
-                Err(error) => log::warn!("{id} stays attached: {error}"),
+                Err(error) => log::warn!("{} stays attached: {error}", requested.volume),
             }
         }
         result
