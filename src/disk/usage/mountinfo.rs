@@ -13,6 +13,12 @@ use crate::disk::plan::options::{FsKind, Subdir};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MountEntry {
     pub id: u64,
+    /// The ID of the mount that this one is mounted on.
+    pub parent: u64,
+    /// The peer group with which this mount exchanges mounts and unmounts.
+    pub shared: Option<u64>,
+    /// The peer group from which this mount receives them, without sending any back.
+    pub master: Option<u64>,
     /// As `stat` reports it. btrfs makes one up.
     pub device: Dev,
     /// The directory of the file system that shows at `target`.
@@ -26,6 +32,8 @@ pub struct MountEntry {
     pub shut_down: bool,
     /// The options of this mount alone, such as `nosuid`.
     pub options: String,
+    /// The options of the whole file system, such as `commit=5`. Most defaults are left out.
+    pub fs_options: String,
     /// The btrfs subvolume that is mounted.
     pub subvolume: Option<PathBuf>,
 }
@@ -64,11 +72,11 @@ pub fn parse(table: &[u8]) -> Vec<MountEntry> {
 
 fn parse_line(line: &[u8]) -> Option<MountEntry> {
     let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
-    let [id, _parent, device, root, target, options, rest @ ..] = &fields[..] else {
+    let [id, parent, device, root, target, options, rest @ ..] = &fields[..] else {
         return None;
     };
-    let [_, fs, source, fs_options, ..] = &rest[rest.iter().position(|field| *field == b"-")?..]
-    else {
+    let (propagation, rest) = rest.split_at(rest.iter().position(|field| *field == b"-")?);
+    let [_, fs, source, fs_options, ..] = rest else {
         return None;
     };
     let mut all_options = options
@@ -76,6 +84,9 @@ fn parse_line(line: &[u8]) -> Option<MountEntry> {
         .chain(fs_options.split(|byte| *byte == b','));
     Some(MountEntry {
         id: text(id).parse().ok()?,
+        parent: text(parent).parse().ok()?,
+        shared: peer_group(propagation, b"shared:"),
+        master: peer_group(propagation, b"master:"),
         device: sysfs::parse_number(&text(device))?,
         root: unescape(root),
         target: unescape(target),
@@ -88,7 +99,13 @@ fn parse_line(line: &[u8]) -> Option<MountEntry> {
         shut_down: all_options.clone().any(|option| option == b"shutdown"),
         read_only: all_options.any(|option| option == b"ro" || option == b"emergency_ro"),
         options: text(options),
+        fs_options: text(fs_options),
     })
+}
+
+fn peer_group(fields: &[&[u8]], tag: &[u8]) -> Option<u64> {
+    let number = fields.iter().find_map(|field| field.strip_prefix(tag))?;
+    text(number).parse().ok()
 }
 
 /// The kernel writes a space as `\040`, and likewise a tab, a newline and a backslash.
@@ -139,6 +156,11 @@ mod tests {
             (&*ext4.target, ext4.read_only),
             (Path::new("/mnt/a b\n"), true)
         );
+        assert_eq!(
+            (ext4.parent, ext4.shared, ext4.master),
+            (35, Some(1), Some(2))
+        );
+        assert_eq!((btrfs.shared, btrfs.master), (None, None));
         assert!(ext4.shows(db.as_ref()) && !ext4.shows(None));
         assert!(btrfs.shows(db.as_ref()) && !btrfs.shows(None) && !btrfs.read_only);
         assert!(tmpfs.shows(None) && tmpfs.kind().is_none());

@@ -34,6 +34,7 @@ pub(in crate::disk) fn read() -> Result<Vec<MountEntry>> {
     })
 }
 
+/// The table of the process whose directory in /proc is `process`. Its paths start at that process's root.
 pub(in crate::disk) fn read_of(process: &Path) -> io::Result<Vec<MountEntry>> {
     let mut bytes = Vec::new();
     File::open(process.join("mountinfo"))?
