@@ -24,17 +24,31 @@ impl Clock for SystemClock {
 
 /// When waiting must end, which may be never.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Deadline(Option<Instant>);
+pub struct Deadline {
+    end: Option<Instant>,
+    paging: Option<Paging>,
+}
+
+/// The time that each page of a list gets, and when the whole list must end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Paging {
+    each: Duration,
+    end: Option<Instant>,
+}
 
 impl Deadline {
-    pub const NEVER: Self = Self(None);
+    pub const NEVER: Self = Self::at(None);
+
+    const fn at(end: Option<Instant>) -> Self {
+        Self { end, paging: None }
+    }
 
     pub fn after(now: Instant, limit: Duration) -> Self {
-        Self(now.checked_add(limit))
+        Self::at(now.checked_add(limit))
     }
 
     pub fn left(self, now: Instant) -> Duration {
-        match self.0 {
+        match self.end {
             Some(end) => end.saturating_duration_since(now),
             None => Duration::MAX,
         }
@@ -48,6 +62,27 @@ impl Deadline {
     #[must_use]
     pub fn within(self, now: Instant, limit: Duration) -> Self {
         Self::after(now, self.left(now).min(limit))
+    }
+
+    /// As [`Self::within`], but each page of a list gets `limit` anew.
+    #[must_use]
+    pub fn within_each_page(self, now: Instant, limit: Duration) -> Self {
+        Self {
+            paging: Some(Paging {
+                each: limit,
+                end: self.end,
+            }),
+            ..self.within(now, limit)
+        }
+    }
+
+    /// The deadline of a list's next page, once one has arrived.
+    #[must_use]
+    pub fn for_next_page(self, now: Instant) -> Self {
+        match self.paging {
+            Some(Paging { each, end }) => Self::at(end).within_each_page(now, each),
+            None => self,
+        }
     }
 }
 

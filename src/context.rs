@@ -21,6 +21,8 @@ pub struct Context {
     pace: Pace,
     deadline: Deadline,
     pub records: Records,
+    /// As the booted system has it.
+    pub state_dir: PathBuf,
     /// An initramfs's new root.
     root: Option<PathBuf>,
 }
@@ -38,6 +40,7 @@ impl Context {
             pace: Pace::default(),
             deadline: Deadline::after(Instant::now(), globals.timeout()),
             records: Records::new(&state_dir),
+            state_dir: std::path::absolute(globals.state_dir()).unwrap_or_default(),
             root: root.map(Path::to_owned),
         })
     }

@@ -1,8 +1,8 @@
 //! Small files: bounded reads, atomic writes and locks.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, Metadata, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{OFlags, PROC_SUPER_MAGIC, statfs};
@@ -130,7 +130,8 @@ fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     let directory = directory_of(path);
     fs::create_dir_all(directory)?;
     let draft = directory.join(format!(".volinit-{:016x}.tmp", fastrand::u64(..)));
-    let written = write_new(&draft, content).and_then(|()| fs::rename(&draft, path));
+    let earlier = path.symlink_metadata().ok().filter(Metadata::is_file);
+    let written = write_new(&draft, content, earlier).and_then(|()| fs::rename(&draft, path));
     if written.is_err() {
         let _ = fs::remove_file(&draft);
     }
@@ -138,12 +139,18 @@ fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     File::open(directory)?.sync_all()
 }
 
-fn write_new(path: &Path, content: &[u8]) -> io::Result<()> {
+/// The file gets the owner and mode of the `earlier` one, which a person may have chosen.
+fn write_new(path: &Path, content: &[u8], earlier: Option<Metadata>) -> io::Result<()> {
     let mut file = OpenOptions::new()
         .write(true)
         .create_new(true)
         .mode(0o644)
         .open(path)?;
+    if let Some(earlier) = earlier {
+        // Only root may give a file away, and some file systems have no owners.
+        let _ = fchown(&file, Some(earlier.uid()), Some(earlier.gid()));
+        file.set_permissions(Permissions::from_mode(earlier.mode() & 0o777))?;
+    }
     file.write_all(content)?;
     file.sync_all()
 }

@@ -18,9 +18,11 @@ mod disk;
 mod error;
 mod files;
 mod identity;
+mod inherited;
 mod logging;
 mod metrics;
 mod state;
+mod suspicion;
 #[doc(hidden)]
 pub mod testing;
 mod text;
@@ -32,7 +34,11 @@ use boot::pid1;
 
 /// Runs the command line, or as the machine's first process, the boot.
 pub fn main() -> ExitCode {
+    inherited::reset();
     if !pid1::is_init() {
+        if std::process::id() == 1 {
+            inherited::end_on_signals();
+        }
         return cli::main();
     }
     pid1::halt_on_panic();

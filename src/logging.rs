@@ -11,7 +11,7 @@ use env_logger::fmt::Formatter;
 use log::{Level, LevelFilter, Record};
 
 use self::outlet::Outlet;
-pub(crate) use self::outlet::log_to_kernel;
+pub(crate) use self::outlet::{HeldLog, log_to_kernel};
 use crate::clock::Took;
 use crate::text::printable;
 

@@ -1,10 +1,13 @@
-//! `--metrics-file`: what one run took, in Prometheus' text format.
+//! `--metrics-file`: how each volume stands and what the last run took, in Prometheus' text format.
+
+mod volumes;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
+pub(crate) use self::volumes::{Standing, Subject, note_standing, note_waiting, watch_this_thread};
 use crate::clock::Timings;
 use crate::error::Exit;
 use crate::files;
@@ -42,7 +45,23 @@ const RUN: Gauge = Gauge {
 };
 const EXIT: Gauge = Gauge {
     name: "exit_code",
-    help: "The exit code; 0 is success.",
+    help: "The exit code; 0 is success. It is not 0 while any volume's last up has failed.",
+};
+const VOLUME_EXIT: Gauge = Gauge {
+    name: "volume_exit_code",
+    help: "The exit code of the volume's last up or down.",
+};
+const MOUNTED: Gauge = Gauge {
+    name: "volume_mounted",
+    help: "Whether its last up or down left the volume mounted.",
+};
+const WAITING: Gauge = Gauge {
+    name: "volume_waiting",
+    help: "1 while up waits for the volume, with the reason.",
+};
+const SIZE: Gauge = Gauge {
+    name: "volume_size_bytes",
+    help: "The size of the volume.",
 };
 const ENDED: Gauge = Gauge {
     name: "run_end_timestamp_seconds",
@@ -58,8 +77,15 @@ struct CallTotals {
     slowest: Duration,
 }
 
-/// By action. Requests are sent from deep inside each provider, so this is the one global.
+/// By action. Requests are sent from deep inside each provider, so this is global.
 static CALLS_SENT: Mutex<BTreeMap<String, CallTotals>> = Mutex::new(BTreeMap::new());
+
+/// Waits begin deep inside a run too, and each rewrites the file.
+static FILE: Mutex<Option<PathBuf>> = Mutex::new(None);
+
+fn file() -> Option<PathBuf> {
+    FILE.lock().unwrap_or_else(PoisonError::into_inner).clone()
+}
 
 pub(crate) fn count_call(action: &str, took: Duration, failed: bool) {
     let mut all = CALLS_SENT.lock().unwrap_or_else(PoisonError::into_inner);
@@ -72,7 +98,6 @@ pub(crate) fn count_call(action: &str, took: Duration, failed: bool) {
 
 /// One run's figures, and the file that they go to.
 pub(crate) struct Metrics {
-    file: Option<PathBuf>,
     began: Instant,
     samples: Samples,
 }
@@ -80,8 +105,8 @@ pub(crate) struct Metrics {
 impl Metrics {
     /// Without a `file`, nothing is written.
     pub(crate) fn start(file: Option<PathBuf>) -> Self {
+        *FILE.lock().unwrap_or_else(PoisonError::into_inner) = file;
         Self {
-            file,
             began: Instant::now(),
             samples: Samples::default(),
         }
@@ -97,40 +122,44 @@ impl Metrics {
         }
     }
 
-    /// A failure is a warning: metrics must not stop a boot.
+    /// Writes the file for a run that has ended.
     pub(crate) fn write(&self, failure: Option<Exit>) {
-        let Some(file) = &self.file else { return };
+        let Some(file) = file() else { return };
         let mut samples = self.samples.clone();
-        for (action, totals) in CALLS_SENT
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .iter()
-        {
-            let labels = [("action", action.as_str())];
-            samples.add(CALLS, &labels, totals.calls.into());
-            samples.add(ERRORS, &labels, totals.errors.into());
-            samples.add(LATENCY, &labels, totals.time.as_secs_f64());
-            samples.add(SLOWEST, &labels, totals.slowest.as_secs_f64());
-        }
-        let exit_code = match failure {
-            Some(exit) => exit as u8,
-            None => 0,
-        };
-        samples.add(EXIT, &[], exit_code.into());
         samples.add(RUN, &[], self.began.elapsed().as_secs_f64());
-        samples.add(
-            ENDED,
-            &[],
-            UNIX_EPOCH
-                .elapsed()
-                .unwrap_or_default()
-                .as_secs_f64()
-                .floor(),
-        );
-        if let Err(cause) = files::write_atomically(file, samples.to_text().as_bytes()) {
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+        samples.add(ENDED, &[], now.as_secs_f64().floor());
+        // Metrics must not stop a boot.
+        if let Err(cause) = publish(&file, samples, failure) {
             log::warn!("cannot write the metrics to {}: {cause}", file.display());
         }
     }
+}
+
+/// Adds this run's calls and every volume's standing to `samples`, and replaces the file.
+fn publish(file: &Path, mut samples: Samples, failure: Option<Exit>) -> std::io::Result<()> {
+    for (action, totals) in CALLS_SENT
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .iter()
+    {
+        let labels = [("action", action.as_str())];
+        samples.add(CALLS, &labels, totals.calls.into());
+        samples.add(ERRORS, &labels, totals.errors.into());
+        samples.add(LATENCY, &labels, totals.time.as_secs_f64());
+        samples.add(SLOWEST, &labels, totals.slowest.as_secs_f64());
+    }
+    // Without the lock, a run could write a standing that another has changed since it was read.
+    let _lock = volumes::lock();
+    let mut exit_code = failure.map(|exit| exit as u8);
+    for (subject, standing) in volumes::all(file) {
+        samples.add_volume(&subject, &standing);
+        if standing.exit_code != 0 {
+            exit_code.get_or_insert(standing.exit_code);
+        }
+    }
+    samples.add(EXIT, &[], exit_code.unwrap_or(0).into());
+    files::write_atomically(file, samples.to_text().as_bytes())
 }
 
 /// Each gauge's values, by their labels as they are written.
@@ -149,6 +178,21 @@ impl Samples {
             format!("{{{}}}", pairs.join(","))
         };
         *self.0.entry(gauge).or_default().entry(labels).or_default() += value;
+    }
+
+    fn add_volume(&mut self, subject: &Subject, standing: &Standing) {
+        let labels = [
+            ("volume", subject.name.as_str()),
+            ("mount", subject.mount.as_str()),
+        ];
+        self.add(VOLUME_EXIT, &labels, standing.exit_code.into());
+        self.add(MOUNTED, &labels, u8::from(standing.is_mounted).into());
+        if let Some(gib) = standing.size_gib {
+            self.add(SIZE, &labels, gib as f64 * f64::from(1 << 30));
+        }
+        if let Some(reason) = &standing.waits_for {
+            self.add(WAITING, &[labels[0], labels[1], ("reason", reason)], 1.0);
+        }
     }
 
     fn to_text(&self) -> String {

@@ -21,8 +21,8 @@ pub mod cloud {
     pub use crate::cloud::{
         Account, Among, Attachment, AttachmentState, Cloud, CloudError, CloudResult, CloudSettings,
         DetachMode, Disks, Fault, Groups, Instance, Metadata, NewVolume, Node, Pace, Page,
-        Permissions, Profile, Provider, Provisioning, Snapshots, TagFilter, TagLimits, Tags,
-        Volume, VolumeOptions, VolumeState, Volumes, ini, is_plain_id, registry,
+        Permissions, Profile, Provider, Provisioning, ResizeProgress, Snapshots, TagFilter,
+        TagLimits, Tags, Volume, VolumeOptions, VolumeState, Volumes, ini, is_plain_id, registry,
     };
 
     #[cfg(feature = "aws")]

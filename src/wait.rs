@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use crate::clock::{Clock, Deadline, jitter};
 use crate::error::{Error, Exit, Result};
 use crate::logging::WaitLog;
+use crate::metrics;
 use crate::text::printable;
 
 /// How often to look at a volume that is being created.
@@ -14,6 +15,11 @@ pub(crate) const CREATION_POLL: Duration = Duration::from_millis(700);
 pub(crate) const EAGER_POLL: Duration = Duration::from_millis(2200);
 /// A holder that is shutting down lets go within this time, so it is watched more closely.
 const EAGER_FOR: Duration = Duration::from_secs(120);
+/// How often to look at a volume that is detaching. These looks span the 8 s that most detaches take.
+const CLOSE_POLL: Duration = Duration::from_millis(380);
+const MAX_CLOSE_LOOKS: u32 = 21;
+/// Close looks are allowed again after this long, so that a state that flickers cannot keep them up.
+const CLOSE_LOOKS_RENEWAL: Duration = Duration::from_secs(60);
 
 /// With wrapping off, a long line stays one line, which can be erased.
 const NO_WRAP: &str = "\x1b[?7l";
@@ -24,17 +30,26 @@ const ERASE_LINE: &str = "\r\x1b[K";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wait {
     reason: String,
-    /// Whether it should pass within seconds.
-    is_brief: bool,
+    outlook: Outlook,
     pub exit: Exit,
     fix: String,
+}
+
+/// How soon a wait should be over.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Outlook {
+    Unknown,
+    /// Within seconds.
+    Brief,
+    /// The holder is letting go, and the service is down until this node notices.
+    HandOver,
 }
 
 impl Wait {
     pub fn new(exit: Exit, reason: impl Into<String>, fix: impl Into<String>) -> Self {
         Self {
             reason: reason.into(),
-            is_brief: false,
+            outlook: Outlook::Unknown,
             exit,
             fix: fix.into(),
         }
@@ -43,7 +58,16 @@ impl Wait {
     #[must_use]
     pub fn brief(self) -> Self {
         Self {
-            is_brief: true,
+            outlook: Outlook::Brief,
+            ..self
+        }
+    }
+
+    /// For a wanted volume that is seen detaching.
+    #[must_use]
+    pub fn hand_over(self) -> Self {
+        Self {
+            outlook: Outlook::HandOver,
             ..self
         }
     }
@@ -77,6 +101,12 @@ pub struct Waiter<'a> {
     polling: Polling,
     began: Instant,
     pauses: u32,
+    /// When the latest pause ended, and how long the look before that pause took.
+    resumed: Instant,
+    previous_look: Duration,
+    /// How many close looks were taken in a row, and when the last of them was.
+    close_looks: u32,
+    looked_closely: Instant,
     log: WaitLog,
 }
 
@@ -88,6 +118,10 @@ impl<'a> Waiter<'a> {
             polling,
             began: clock.now(),
             pauses: 0,
+            resumed: clock.now(),
+            previous_look: Duration::ZERO,
+            close_looks: 0,
+            looked_closely: clock.now(),
             log: WaitLog::default(),
         }
     }
@@ -115,17 +149,23 @@ impl<'a> Waiter<'a> {
         if self.is_out_of_time() {
             return Err(wait.give_up());
         }
-        let pause = self.next_pause(wait.is_brief);
+        let mut pause = self.next_pause(wait.outlook);
+        // A look that the deadline cuts short would fail, and its error would hide this reason.
+        let left = self.deadline.left(self.clock.now());
+        if left < pause + self.time_for_a_look() {
+            pause = left;
+        }
         let found = if self.polling == Polling::Command && is_watched() {
             self.show_moving_line(&wait.reason);
             let found = watch(pause);
             let _ = write!(stderr(), "{ERASE_LINE}");
             found?
         } else {
+            metrics::note_waiting(wait.exit);
             self.log.say(self.clock.now(), &wait.reason);
             watch(pause)?
         };
-        // A look with no time left could only fail, and its error would hide this reason.
+        self.resumed = self.clock.now();
         if found.is_none() && self.is_out_of_time() {
             return Err(wait.give_up());
         }
@@ -135,7 +175,7 @@ impl<'a> Waiter<'a> {
     /// Pauses without a word, for a wait whose end is no failure. False if the time was already up.
     pub fn pause(&mut self) -> bool {
         let has_time = !self.is_out_of_time();
-        let pause = self.next_pause(false);
+        let pause = self.next_pause(Outlook::Unknown);
         self.clock.sleep(pause);
         has_time
     }
@@ -144,8 +184,34 @@ impl<'a> Waiter<'a> {
         self.deadline.passed(self.clock.now())
     }
 
-    fn next_pause(&mut self, is_brief: bool) -> Duration {
+    /// Goes by the quicker of the last two looks, since one alone may have met a passing fault.
+    fn time_for_a_look(&mut self) -> Duration {
+        let latest = self.clock.now() - self.resumed;
+        let usual = latest.min(self.previous_look);
+        self.previous_look = latest;
+        usual * 3 / 2
+    }
+
+    /// Whether one more close look is allowed. A detach can be stuck for hours.
+    fn take_close_look(&mut self) -> bool {
+        if self.close_looks == MAX_CLOSE_LOOKS {
+            return false;
+        }
+        self.close_looks += 1;
+        self.looked_closely = self.clock.now();
+        true
+    }
+
+    fn next_pause(&mut self, outlook: Outlook) -> Duration {
+        let is_brief = outlook == Outlook::Brief;
+        let is_close = outlook == Outlook::HandOver && self.take_close_look();
+        if outlook != Outlook::HandOver
+            && self.clock.now() - self.looked_closely >= CLOSE_LOOKS_RENEWAL
+        {
+            self.close_looks = 0;
+        }
         let interval = match self.polling {
+            Polling::Claim if is_close => CLOSE_POLL,
             Polling::Claim if self.elapsed() >= EAGER_FOR => Duration::from_millis(3600),
             Polling::Claim if is_brief => CREATION_POLL,
             Polling::Claim => EAGER_POLL,

@@ -10,6 +10,7 @@ use super::history::{self, Origin};
 use super::host::{self, ThisMachine};
 use super::kops::KopsNode;
 use super::remembered::Remembered;
+use super::taken::refuse_taken_mount_point;
 use crate::clock::Timings;
 use crate::cloud::{DetachMode, InstanceQuery, Node, Volume};
 use crate::config::VolumeSpec;
@@ -17,7 +18,7 @@ use crate::context::Context;
 use crate::disk::{self, Device, VolumeHistory};
 use crate::error::Result;
 use crate::identity::VolumeId;
-use crate::state::intent::IntentFile;
+use crate::state::intent::{IntentFile, IntentStore};
 use crate::state::record::RecordKey;
 
 /// How long an undo may take, even after the deadline.
@@ -31,6 +32,7 @@ pub struct Attached {
     /// The record that this mount belongs in.
     pub key: RecordKey,
     pub kops: Option<KopsNode>,
+    pub origin: Origin,
 }
 
 /// Gets one volume, and remembers what it would take to undo that.
@@ -62,7 +64,7 @@ impl<'a> Acquirer<'a> {
         timings: &mut Timings,
     ) -> Result<Attached> {
         let attached = match target {
-            Target::FromCloud(candidates) => self.claim(*candidates, timings)?,
+            Target::FromCloud(candidates) => self.claim_own(*candidates, timings)?,
             Target::FromRecord(remembered) => recall(*remembered),
             Target::External => self.await_external()?,
         };
@@ -79,8 +81,38 @@ impl<'a> Acquirer<'a> {
         Ok(attached)
     }
 
+    /// While a pool's node finds its own volume held, it may take another that turns out to be blank.
+    /// That one may not be formatted, so the node gives it back and waits for its own.
+    fn claim_own(&mut self, candidates: Candidates<'_>, timings: &mut Timings) -> Result<Attached> {
+        refuse_taken_mount_point(self.context, self.spec, &candidates)?;
+        let own = candidates.search.last_mount.volume().cloned();
+        let Some(own) =
+            own.filter(|own| self.spec.selector.pool && candidates.matches.find(own).is_some())
+        else {
+            return self.claim(candidates, timings);
+        };
+        let mut narrowed = candidates.clone();
+        let attached = self.claim(candidates, timings)?;
+        if attached.volume.id == own || disk::peek(&attached.device, &self.spec.disk)?.is_some() {
+            return Ok(attached);
+        }
+        let Attached { volume, device, .. } = attached;
+        drop(device);
+        log::info!("{} has no file system, so going back to {own}", volume.id);
+        let stand_in = RequestedAttachment {
+            volume: volume.id.clone(),
+            instance: narrowed.node.id.clone(),
+        };
+        if let Err(error) = self.undo(&stand_in, Some(&volume)) {
+            log::warn!("{} stays attached: {error}", volume.id);
+        }
+        IntentFile::new(&narrowed.key).clear();
+        narrowed.matches.volumes.retain(|volume| volume.id == own);
+        narrowed.search.only = Some(own);
+        self.claim(narrowed, timings)
+    }
+
     fn claim(&mut self, candidates: Candidates<'_>, timings: &mut Timings) -> Result<Attached> {
-        self.refuse_taken_mount_point(&candidates)?;
         let cloud = self.context.cloud();
         let Candidates {
             node,
@@ -105,6 +137,7 @@ impl<'a> Acquirer<'a> {
         let claimed = outcome?;
         let history = history::of(
             self.context,
+            self.spec,
             &key,
             &claimed.volume,
             Origin::Described,
@@ -116,46 +149,29 @@ impl<'a> Acquirer<'a> {
             history,
             key,
             kops,
+            origin: Origin::Described,
         })
     }
 
     fn await_external(&self) -> Result<Attached> {
         let (external, device) = ExternalVolume::wait(self.context.cloud(), self.spec)?;
         let key = RecordKey::new(&external.instance, &self.spec.selector, None);
-        let history = history::of(self.context, &key, &external.volume, external.origin, None);
+        let history = history::of(
+            self.context,
+            self.spec,
+            &key,
+            &external.volume,
+            external.origin,
+            None,
+        );
         Ok(Attached {
+            origin: external.origin,
             volume: external.into_volume_on(&device)?,
             device,
             history,
             key,
             kops: None,
         })
-    }
-
-    /// Attaching is pointless if something else is mounted on the mount point.
-    fn refuse_taken_mount_point(&self, candidates: &Candidates<'_>) -> Result<()> {
-        let plan = &self.spec.disk;
-        let site = self.context.site();
-        let volumes = &candidates.matches.volumes;
-        if plan.mount.is_none()
-            || volumes
-                .iter()
-                .any(|volume| candidates.search.is_here(volume))
-        {
-            return Ok(());
-        }
-        let Err(refusal) = disk::check_mount_point(None, plan, site) else {
-            return Ok(());
-        };
-        // A stale list may hide that the mounted volume is one of the matches.
-        for volume in volumes {
-            if let Ok(Some(device)) = self.find_device(volume, &candidates.node.id)
-                && disk::check_mount_point(Some(&device), plan, site).is_ok()
-            {
-                return Ok(());
-            }
-        }
-        Err(refusal)
     }
 
     fn look_up_private_ip(&self, node: &Node) -> Option<String> {
@@ -214,5 +230,6 @@ fn recall(Remembered { record, device }: Remembered) -> Attached {
         history: VolumeHistory::FromRecord,
         key: record.key(),
         kops: KopsNode::from_record(&record),
+        origin: Origin::FromRecord,
     }
 }

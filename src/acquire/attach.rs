@@ -20,10 +20,14 @@ use crate::wait::{Polling, Wait};
 /// even a short --timeout leaves room for a second try.
 const SOONEST_CANCEL: Duration = Duration::from_secs(5);
 const LATEST_CANCEL: Duration = Duration::from_secs(90);
-const CANCEL_TIME: Duration = Duration::from_secs(1);
+/// A disk goes unnoticed while a description is awaited, so a silent API is first given only this long.
+const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 /// A command takes an accepted attachment that does not show after this long for dropped.
 const DROPPED_AFTER: Duration = Duration::from_secs(5);
 const MAX_DROPS: u32 = 4;
+/// From this request on, the earlier ones are taken to have failed for a lasting reason.
+const SUSPECT_THE_KEY_AT: u32 = 3;
+const SLOWEST_REPEAT: Duration = Duration::from_secs(60);
 
 /// What can prove that a volume has arrived. At boot it is the kernel.
 pub trait Witness {
@@ -83,6 +87,10 @@ pub(crate) struct Attacher<'a> {
     instance: &'a str,
     /// As last described.
     pub volume: Volume,
+    /// When that description was asked for. A slow reply is older than it looks.
+    described_at: Instant,
+    /// How long the next description is waited for. It doubles each time that it proves too short.
+    patience: Duration,
     /// Whether this run made a request that was, or may have been, accepted.
     pub has_requested: bool,
     request: RequestState,
@@ -115,6 +123,8 @@ impl<'a> Attacher<'a> {
             caller,
             instance,
             volume,
+            described_at: cloud.now(),
+            patience: FIRST_PATIENCE,
             has_requested: false,
             request: RequestState::NotSent,
             times_accepted: 0,
@@ -166,6 +176,10 @@ impl<'a> Attacher<'a> {
             ))));
         }
         if self.is_stuck() {
+            // The disk may have come while the description was on its way.
+            if let Some(proof) = self.watch(witness, Duration::ZERO)? {
+                return Ok(Some(AttachOutcome::Attached(proof)));
+            }
             self.cancel();
         }
         if !self.volume.is_free() || self.is_too_soon_to_ask_again() {
@@ -196,8 +210,8 @@ impl<'a> Attacher<'a> {
             self.elsewhere_since = None;
             return Ok(false);
         }
-        let now = self.cloud.now();
-        Ok(now - *self.elsewhere_since.get_or_insert(now) >= DESCRIPTION_LAG)
+        let since = *self.elsewhere_since.get_or_insert(self.cloud.now());
+        Ok(self.described_at >= since + DESCRIPTION_LAG)
     }
 
     fn is_stuck(&self) -> bool {
@@ -207,11 +221,14 @@ impl<'a> Attacher<'a> {
                 .is_some_and(|limit| self.since_asked() >= limit)
     }
 
-    /// A command looks so often that a description which still says "free" may only be lag.
     fn is_too_soon_to_ask_again(&self) -> bool {
-        matches!(self.caller, Caller::Person)
-            && self.request == RequestState::Accepted
-            && self.since_asked() < DROPPED_AFTER
+        let pause = match self.caller {
+            // A command looks so often that a description which still says "free" may only be lag.
+            Caller::Person => DROPPED_AFTER,
+            Caller::Boot { .. } if self.times_accepted < SUSPECT_THE_KEY_AT => Duration::ZERO,
+            Caller::Boot { .. } => SLOWEST_REPEAT.min(DROPPED_AFTER * self.times_accepted),
+        };
+        self.request == RequestState::Accepted && self.since_asked() < pause
     }
 
     /// Asks for the attachment. [`Cloud::call`] repeats the request if its reply is lost.
@@ -277,6 +294,12 @@ impl<'a> Attacher<'a> {
         self.request = RequestState::Accepted;
         self.times_accepted += 1;
         self.asked_at = self.cloud.now();
+        if self.times_accepted == SUSPECT_THE_KEY_AT && self.volume.encrypted {
+            let key = self.volume.kms_key.as_deref().unwrap_or("of the volume");
+            log::warn!(
+                "the cloud keeps dropping the attachment of {id}; check that this role may use the KMS key {key}"
+            );
+        }
         if matches!(self.caller, Caller::Person) && self.times_accepted > MAX_DROPS {
             let what = format!("the cloud accepts the attachment of {id}, and then drops it");
             return Err(Error::new(Exit::Unavailable, what)
@@ -321,12 +344,7 @@ impl<'a> Attacher<'a> {
     fn cancel(&mut self) {
         let id = &self.volume.id;
         let stuck_for = Took(self.since_asked());
-        let cloud = self
-            .cloud
-            .without_denial_retry()
-            .at_most_once()
-            .within(CANCEL_TIME);
-        match cloud.call(|provider, deadline| {
+        match self.cloud.without_retries().call(|provider, deadline| {
             provider
                 .volumes()?
                 .detach(id, self.instance, DetachMode::Orderly, deadline)
@@ -377,13 +395,10 @@ impl<'a> Attacher<'a> {
 
     /// Whether a new description came.
     fn describe_again(&mut self) -> Result<bool> {
-        let id = &self.volume.id;
+        let began = self.cloud.now();
         let answer = match self.caller {
-            // The device is the proof, so a call that fails is no error.
-            Caller::Boot { .. } => self
-                .cloud
-                .try_once(|provider, deadline| provider.volumes()?.describe(id, deadline)),
-            Caller::Person => Some(self.cloud.describe(id)?),
+            Caller::Boot { .. } => self.try_to_describe(),
+            Caller::Person => Some(self.cloud.describe(&self.volume.id)?),
         };
         match answer {
             None => return Ok(false),
@@ -394,15 +409,30 @@ impl<'a> Attacher<'a> {
                 self.volume.attachments.clear();
             }
         }
+        self.described_at = began;
         // If it is still attached long after a cancel, the cancel never arrived and the attachment finished.
         let is_attached = self.state_here() == Some(AttachmentState::Attached);
         if self.request == RequestState::Cancelling
             && is_attached
-            && self.since_asked() >= DESCRIPTION_LAG
+            && began >= self.asked_at + DESCRIPTION_LAG
         {
             self.request = RequestState::Accepted;
         }
         Ok(true)
+    }
+
+    /// At boot the device is the proof, so a call that fails is no error.
+    fn try_to_describe(&mut self) -> Option<Option<Volume>> {
+        let id = &self.volume.id;
+        let cloud = self.cloud.within(self.patience);
+        let began = cloud.now();
+        let answer =
+            cloud.try_once(|provider, deadline| provider.volumes()?.describe(id, deadline));
+        // A timer can fire a moment early, and a reply that barely came in time is a warning too.
+        if cloud.now() - began > self.patience / 2 {
+            self.patience = self.patience.saturating_mul(2);
+        }
+        answer
     }
 
     fn state_here(&self) -> Option<AttachmentState> {
@@ -462,7 +492,8 @@ impl<'a> Attacher<'a> {
                 "The cloud accepts the attachment and then drops it; check that this role may use the volume's KMS key"
             }
             _ => {
-                "Detach the volume and run this again; if it stays stuck, stop and start the instance"
+                "The instance may be at its attachment limit, which network interfaces count towards. \
+                 Otherwise detach the volume and run this again; if it stays stuck, stop and start the instance"
             }
         }
     }

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::race;
 use super::refusals::{refuse_multi_attach, refuse_superseded, unfinished_move};
-use crate::cloud::{Volume, VolumeState};
+use crate::cloud::{AttachmentState, Volume, VolumeState};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::state::record::LastMount;
@@ -73,7 +73,7 @@ pub(crate) fn choose<'a>(rules: &Rules<'_>, matches: &'a [Volume]) -> Result<Cho
         Choice::Take(volume)
     } else if rules.takes_any {
         match here.as_slice() {
-            [] => from_pool(rules, matches),
+            [] => from_pool(rules, matches)?,
             [volume] => Choice::Take(volume),
             several => {
                 return Err(ambiguous(rules, several)
@@ -82,7 +82,7 @@ pub(crate) fn choose<'a>(rules: &Rules<'_>, matches: &'a [Volume]) -> Result<Cho
         }
     } else {
         match matches {
-            [] if rules.may_create => create_unless_recorded(rules, None),
+            [] if rules.may_create => create_unless_recorded(rules, None)?,
             [] => Choice::Wait(nothing_matches(rules)),
             [volume] => the_only(rules, volume)?,
             several => {
@@ -154,25 +154,25 @@ fn the_only<'a>(rules: &Rules<'_>, volume: &'a Volume) -> Result<Choice<'a>> {
     Ok(Choice::Take(volume))
 }
 
-fn from_pool<'a>(rules: &Rules<'_>, matches: &'a [Volume]) -> Choice<'a> {
+fn from_pool<'a>(rules: &Rules<'_>, matches: &'a [Volume]) -> Result<Choice<'a>> {
     let (near, far): (Vec<_>, Vec<_>) = matches.iter().partition(|volume| rules.is_in_zone(volume));
     if let Some(volume) = near
         .iter()
         .find(|volume| rules.preferences.pinned == Some(&volume.id))
     {
-        return Choice::Take(volume);
+        return Ok(Choice::Take(volume));
     }
     let free = near
         .iter()
         .filter(|volume| rules.is_to_be_had(volume) && !is_part_of_a_move(volume));
     if let Some(volume) = free.min_by_key(|volume| rank(rules, volume)) {
-        return Choice::Take(volume);
+        return Ok(Choice::Take(volume));
     }
     if let Some(coming) = near
         .iter()
         .find(|volume| volume.state == VolumeState::Creating)
     {
-        return Choice::Wait(not_free(rules, coming));
+        return Ok(Choice::Wait(not_free(rules, coming)));
     }
     if rules.may_create
         && let Some(size) = rules.pool_size
@@ -182,7 +182,7 @@ fn from_pool<'a>(rules: &Rules<'_>, matches: &'a [Volume]) -> Choice<'a> {
             return create_unless_recorded(rules, Some(slot));
         }
     }
-    Choice::Wait(pool_exhausted(rules, &near, &far))
+    Ok(Choice::Wait(pool_exhausted(rules, &near, &far)))
 }
 
 fn is_part_of_a_move(volume: &Volume) -> bool {
@@ -207,10 +207,21 @@ fn spread(instance: &str, candidate: impl Hash) -> u64 {
     hasher.finish()
 }
 
-fn create_unless_recorded<'a>(rules: &Rules<'_>, slot: Option<u32>) -> Choice<'a> {
+fn create_unless_recorded<'a>(rules: &Rules<'_>, slot: Option<u32>) -> Result<Choice<'a>> {
     let Some((id, file)) = rules.last_mount.describe() else {
-        return Choice::Create { slot };
+        return Ok(Choice::Create { slot });
     };
+    // An edit does not pass by itself, so it is not waited out.
+    if let LastMount::AtMountPoint { mount_point, .. } = rules.last_mount {
+        let what = format!(
+            "no free volume matches {}, and none is created, because this node last mounted {id} on {} by another selector",
+            rules.wanted,
+            mount_point.display()
+        );
+        return Err(Error::new(Exit::Refused, what).fix(format!(
+            "Put the selector back, or tag {id} to match. To start again with an empty volume, delete {file}"
+        )));
+    }
     let reason = format!(
         "no free volume matches {}, and none is created, because this node last mounted {id}",
         rules.wanted
@@ -218,7 +229,7 @@ fn create_unless_recorded<'a>(rules: &Rules<'_>, slot: Option<u32>) -> Choice<'a
     let fix = format!(
         "Bring {id} back, or restore it. To start again with an empty volume, delete {file}"
     );
-    Choice::Wait(Wait::new(Exit::Refused, reason, fix))
+    Ok(Choice::Wait(Wait::new(Exit::Refused, reason, fix)))
 }
 
 fn pool_exhausted(rules: &Rules<'_>, near: &[&Volume], far: &[&Volume]) -> Wait {
@@ -282,8 +293,14 @@ fn not_free(rules: &Rules<'_>, volume: &Volume) -> Wait {
             TRY_AGAIN,
         )
     };
+    let is_detaching = volume
+        .attachments
+        .iter()
+        .any(|attachment| attachment.state == AttachmentState::Detaching);
     if volume.state == VolumeState::Creating {
         wait.brief()
+    } else if is_detaching {
+        wait.hand_over()
     } else {
         wait
     }

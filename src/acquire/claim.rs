@@ -5,9 +5,9 @@
 use super::attach::{AttachOutcome, Attacher, Caller, Witness};
 use super::choose::{Choice, LostVolume, Preferences, Rules, choose};
 use super::create::{CreateAttempt, Creation};
-use super::duplicates;
 use super::refusals::with_failure_reason;
 use super::search::{Matches, Search};
+use super::{duplicates, near_miss};
 use crate::clock::Timings;
 use crate::cloud::{Cloud, DESCRIPTION_LAG, TagFilter, Volume};
 use crate::config::VolumeSpec;
@@ -61,6 +61,7 @@ pub struct Claim<'a> {
     lost: Vec<LostVolume>,
     /// Set once an attach has ended without the volume, after which nothing is pinned.
     has_given_up_a_volume: bool,
+    has_looked_for_near_misses: bool,
     /// The volume that this run attached, or may have.
     pub requested: Option<VolumeId>,
 }
@@ -82,6 +83,7 @@ impl<'a> Claim<'a> {
             creation: Creation::default(),
             lost: Vec::new(),
             has_given_up_a_volume: false,
+            has_looked_for_near_misses: false,
             requested: None,
         }
     }
@@ -109,16 +111,13 @@ impl<'a> Claim<'a> {
                     attacher.inherit_request();
                     self.attach(attacher, host, &matches, timings)?
                 }
-                Step::Create { slot } => {
-                    match self
-                        .creation
-                        .attempt(self.cloud, self.spec, &self.search, slot)?
-                    {
-                        CreateAttempt::Created => StepOutcome::SearchAgain,
-                        CreateAttempt::Wait(wait) => StepOutcome::Wait(wait),
+                Step::Create { slot } => self.create(slot, &matches)?,
+                Step::Wait(wait) => {
+                    if matches.volumes.is_empty() {
+                        near_miss::warn_of_mistyped(&self.spec.selector.tags);
                     }
+                    StepOutcome::Wait(wait)
                 }
-                Step::Wait(wait) => StepOutcome::Wait(wait),
             };
             match outcome {
                 StepOutcome::Claimed(claimed) => return Ok(*claimed),
@@ -130,6 +129,26 @@ impl<'a> Claim<'a> {
             }
             matches = self.creation.search_again(self.cloud, &mut self.search)?;
         }
+    }
+
+    fn create<D>(&mut self, slot: Option<u32>, matches: &Matches) -> Result<StepOutcome<D>> {
+        if !self.has_looked_for_near_misses {
+            self.has_looked_for_near_misses = true;
+            near_miss::warn_of_mistyped(&self.spec.selector.tags);
+            let hits = near_miss::check(self.cloud, self.spec, &self.search)?;
+            if hits.iter().any(|id| matches.find(id).is_none()) {
+                return Ok(StepOutcome::SearchAgain);
+            }
+        }
+        Ok(
+            match self
+                .creation
+                .attempt(self.cloud, self.spec, &self.search, slot)?
+            {
+                CreateAttempt::Created => StepOutcome::SearchAgain,
+                CreateAttempt::Wait(wait) => StepOutcome::Wait(wait),
+            },
+        )
     }
 
     /// A pool's list may be stale, but a device that is here, or a request that is under way, counts.
@@ -212,14 +231,7 @@ impl<'a> Claim<'a> {
                 "Run it again in 20 s",
             )));
         }
-        let standby = self.cloud.standby_reason()?;
-        Ok(standby.map(|reason| {
-            Wait::new(
-                Exit::Unavailable,
-                reason,
-                "It claims no volume until it is in service",
-            )
-        }))
+        standby(self.cloud)
     }
 
     fn attacher(&self, volume: &Volume) -> Attacher<'a> {
@@ -317,4 +329,16 @@ pub(crate) fn choose_among<'v>(
         preferences,
     };
     choose(&rules, &matches.volumes)
+}
+
+/// Set while the cloud keeps this instance out of service.
+pub(crate) fn standby(cloud: Cloud<'_>) -> Result<Option<Wait>> {
+    let Some(reason) = cloud.standby_reason()? else {
+        return Ok(None);
+    };
+    Ok(Some(Wait::new(
+        Exit::Unavailable,
+        reason,
+        "It claims no volume until it is in service",
+    )))
 }

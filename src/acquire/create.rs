@@ -21,6 +21,8 @@ const MAX_GENERATIONS: u32 = 200;
 /// A race can undo a creation or two. After more than this, something keeps undoing them.
 const MAX_UNPACED_CREATIONS: u32 = 8;
 
+const REPLAY_PAUSE: Duration = Duration::from_millis(200);
+
 /// What one run knows of its attempts to create a selector's volume.
 #[derive(Default)]
 pub(crate) struct Creation {
@@ -72,9 +74,7 @@ impl Creation {
         search: &Search<'_>,
         slot: Option<u32>,
     ) -> Result<CreateAttempt> {
-        if slot.is_none()
-            && let Some(wait) = new_volume::hidden_by_a_move(cloud, &search.tags)?
-        {
+        if let Some(wait) = new_volume::hidden_by_a_move(cloud, search)? {
             return Ok(CreateAttempt::Wait(wait));
         }
         let mut doubt = self.doubt(cloud.now());
@@ -113,11 +113,17 @@ impl Creation {
                 Err(error) => return self.judge_failure(error, doubt, cloud.now()),
             }
             self.generation += 1;
+            // All of an account's nodes share one allowance of these calls.
+            if self.generation > MAX_UNPACED_CREATIONS {
+                cloud.waiter(Polling::Every(REPLAY_PAUSE)).pause();
+            }
         }
         let what = format!(
             "this volume was created and deleted {MAX_GENERATIONS} times, which uses up its tokens"
         );
-        Err(Error::new(Exit::Cloud, what).fix("Select it by another tag"))
+        Err(Error::new(Exit::Cloud, what).fix(
+            "A KMS key that this role may not use is the likely cause. Mend that, and wait: each token expires after about 12 hours",
+        ))
     }
 
     fn doubt(&self, now: Instant) -> Doubt {

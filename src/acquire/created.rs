@@ -10,6 +10,7 @@ use crate::wait::{EAGER_POLL, Wait};
 
 /// How long a volume that may exist is given to be listed.
 pub(crate) const LISTING_TIME: Duration = Duration::from_secs(10);
+const NEW_FOR: Duration = Duration::from_secs(60);
 
 /// A volume that this run asked for.
 pub(crate) struct CreatedVolume {
@@ -42,7 +43,13 @@ impl CreatedVolume {
             ),
             None => "See the cloud's events for it".into(),
         };
-        let is_new = !profile.has_create_tokens || reply.state == VolumeState::Creating;
+        // A replayed token may repeat its first reply, state and all. The creation time then gives it away.
+        let age = reply
+            .created
+            .and_then(|time| time.elapsed().ok())
+            .unwrap_or_default();
+        let is_new =
+            !profile.has_create_tokens || (reply.state == VolumeState::Creating && age < NEW_FOR);
         Self {
             id: reply.id.clone(),
             is_new,

@@ -1,7 +1,7 @@
 //! Detaching a volume, and waiting until the cloud shows that it has let go.
 
 use crate::clock::Took;
-use crate::cloud::{AttachmentState, Cloud, DetachMode, Fault, Volume};
+use crate::cloud::{AttachmentState, Cloud, CloudResult, DetachMode, Fault, Volume};
 use crate::error::{Exit, Result};
 use crate::identity::VolumeId;
 use crate::state::intent;
@@ -17,9 +17,19 @@ pub(crate) fn detach_and_wait(
     instance: &str,
     mode: DetachMode,
 ) -> Result<Option<Volume>> {
+    request_detach(cloud, id, instance, mode)?;
+    await_detach(cloud, id, instance, mode)
+}
+
+/// The second half of [`detach_and_wait`].
+pub(crate) fn await_detach(
+    cloud: Cloud<'_>,
+    id: &VolumeId,
+    instance: &str,
+    mode: DetachMode,
+) -> Result<Option<Volume>> {
     let mut waiter = cloud.waiter(Polling::Detach);
     let mut looks = 0;
-    ask(cloud, id, instance, mode)?;
     loop {
         let volume = cloud.describe(id)?;
         looks += 1;
@@ -37,12 +47,17 @@ pub(crate) fn detach_and_wait(
         ))?;
         // A detach can be refused while an attach is under way, or be accepted and then dropped.
         if looks >= LOOKS_BEFORE_ASKING_AGAIN && state != Some(AttachmentState::Detaching) {
-            ask(cloud, id, instance, mode)?;
+            request_detach(cloud, id, instance, mode)?;
         }
     }
 }
 
-fn ask(cloud: Cloud<'_>, id: &VolumeId, instance: &str, mode: DetachMode) -> Result<()> {
+pub(crate) fn request_detach(
+    cloud: Cloud<'_>,
+    id: &VolumeId,
+    instance: &str,
+    mode: DetachMode,
+) -> CloudResult<()> {
     match cloud.call(|provider, deadline| provider.volumes()?.detach(id, instance, mode, deadline))
     {
         // It may be detached already, which the next description will show.
@@ -50,6 +65,6 @@ fn ask(cloud: Cloud<'_>, id: &VolumeId, instance: &str, mode: DetachMode) -> Res
             log::debug!("{error}");
             Ok(())
         }
-        answer => Ok(answer?),
+        answer => answer,
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::kops::{self, KopsNode, Membership, Scope};
-use super::remembered::{self, CLOUD_GRACE, Remembered};
+use super::remembered::{self, Remembered};
 use super::search::{Matches, Search};
 use crate::cloud::{Cloud, Node, Volume};
 use crate::config::VolumeSpec;
@@ -34,6 +34,7 @@ impl Target<'_> {
 }
 
 /// The cloud's first answer for one volume, and the search that can ask again.
+#[derive(Clone)]
 pub(crate) struct Candidates<'a> {
     pub node: Node,
     pub key: RecordKey,
@@ -61,7 +62,7 @@ pub(crate) fn discover<'a>(
     if spec.selector.no_attach {
         return Ok(vec![Target::External]);
     }
-    let grace = cloud.within(CLOUD_GRACE).without_denial_retry();
+    let grace = remembered::with_grace(cloud);
     let mut discovery = Discovery {
         context,
         cloud,
@@ -89,7 +90,7 @@ pub(crate) fn discover<'a>(
 struct Discovery<'c, 'a> {
     context: &'c Context,
     cloud: Cloud<'c>,
-    /// The same cloud, with only [`CLOUD_GRACE`] for all of the first calls together.
+    /// The same cloud, with only a moment for all of the first calls together.
     grace: Cloud<'c>,
     spec: &'a VolumeSpec,
     purpose: Purpose,
@@ -110,7 +111,7 @@ impl<'c, 'a> Discovery<'c, 'a> {
         }
         let key = RecordKey::new(&node.id, &self.spec.selector, None);
         let mut search = Search::for_node(self.cloud, &self.spec.selector, &node);
-        search.last_mount = self.context.records.last_mount(&key);
+        search.last_mount = self.context.records.last_mount_for(&key, self.spec);
         let matches = search.run(self.cloud_or_grace())?;
         Ok(Candidates {
             node,

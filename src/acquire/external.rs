@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::history::Origin;
 use super::host;
 use super::refusals::refuse_multi_attach;
-use super::remembered::CLOUD_GRACE;
+use super::remembered::with_grace;
 use crate::cloud::{Cloud, Volume, dmi};
 use crate::config::VolumeSpec;
 use crate::disk::{self, Device, Watcher};
@@ -27,16 +27,15 @@ pub(crate) struct ExternalVolume {
 impl ExternalVolume {
     /// Makes one try at each call.
     pub(crate) fn ask(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Self> {
-        Self::ask_within(cloud, spec, Duration::ZERO)
+        Self::ask_of(cloud.within(Duration::ZERO).without_denial_retry(), spec)
     }
 
-    fn ask_within(cloud: Cloud<'_>, spec: &VolumeSpec, limit: Duration) -> Result<Self> {
+    fn ask_of(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Self> {
         let id = spec
             .selector
             .id
             .as_ref()
             .ok_or_else(|| Error::usage("--no-attach needs --id"))?;
-        let cloud = cloud.within(limit).without_denial_retry();
         let instance = match cloud.node() {
             Ok(node) => node.id,
             Err(_) => dmi::machine_id().unwrap_or_else(|| UNKNOWN_INSTANCE.into()),
@@ -89,7 +88,7 @@ impl ExternalVolume {
         if external.origin == Origin::Undescribed
             && matches!(disk::peek(&device, &spec.disk), Ok(None))
         {
-            external = Self::ask_within(cloud, spec, CLOUD_GRACE)?;
+            external = Self::ask_of(with_grace(cloud), spec)?;
         }
         refuse_multi_attach(&external.volume)?;
         Ok((external, device))

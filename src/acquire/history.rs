@@ -1,9 +1,10 @@
 //! Gathers what the cloud and this node's records say about whether a volume can be blank.
 
 use crate::cloud::Volume;
+use crate::config::VolumeSpec;
 use crate::context::Context;
 use crate::disk::VolumeHistory;
-use crate::state::record::{LastMount, RecordKey, UNKNOWN_INSTANCE};
+use crate::state::record::{LastMount, RecordKey};
 use crate::state::tags;
 
 /// Where a volume's description came from.
@@ -20,12 +21,13 @@ pub enum Origin {
 /// `contested` is a reason to keep the volume blank that the claim found.
 pub(crate) fn of(
     context: &Context,
+    spec: &VolumeSpec,
     key: &RecordKey,
     volume: &Volume,
     origin: Origin,
     contested: Option<String>,
 ) -> VolumeHistory {
-    let used_before = match earlier_mount(context, key, volume).describe() {
+    let used_before = match earlier_mount(context, spec, key, volume).describe() {
         Some((name, file)) => Some(format!(
             "this node has mounted {name} before (the record is {file})"
         )),
@@ -43,15 +45,19 @@ pub(crate) fn of(
     }
 }
 
-/// What this selector last mounted, or else this volume's mount by any other selector.
-fn earlier_mount(context: &Context, key: &RecordKey, volume: &Volume) -> LastMount {
-    let own = context.records.last_mount(key);
+/// What this selector or mount point last had, or else this volume's mount by any other selector.
+fn earlier_mount(
+    context: &Context,
+    spec: &VolumeSpec,
+    key: &RecordKey,
+    volume: &Volume,
+) -> LastMount {
+    let own = context.records.last_mount_for(key, spec);
     if own != LastMount::None {
         return own;
     }
     for record in context.records.all() {
-        let may_be_this_node = record.instance == key.instance || key.instance == UNKNOWN_INSTANCE;
-        if record.volume == volume.id && may_be_this_node {
+        if record.volume == volume.id && record.is_of(&key.instance) {
             return context.records.last_mount(&record.key());
         }
     }

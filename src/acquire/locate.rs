@@ -7,12 +7,12 @@ use super::history::{self, Origin};
 use super::kops::KopsNode;
 use super::remembered::Remembered;
 use super::{claim, host};
-use crate::cloud::{Cloud, TagFilter, Volume};
+use crate::cloud::{Cloud, Volume, VolumeState};
 use crate::config::VolumeSpec;
 use crate::context::Context;
 use crate::disk::{self, Device, VolumeHistory};
 use crate::error::{Error, Exit, Result};
-use crate::state::record::{RecordKey, UNKNOWN_INSTANCE};
+use crate::state::record::{LastMount, RecordKey, UNKNOWN_INSTANCE};
 
 /// One target as it stands: its volume and its device, as far as there are any.
 pub struct Located {
@@ -30,8 +30,7 @@ pub enum Next {
     /// It is attached here, or is attaching or detaching.
     Use,
     Attach,
-    /// With these tags.
-    Create(Vec<TagFilter>),
+    Create,
     /// It would wait, and end like this if nothing changed.
     Wait(Error),
 }
@@ -49,9 +48,10 @@ impl Located {
     }
 
     /// What `up` would know of the volume's past.
-    pub fn history(&self, context: &Context) -> Option<VolumeHistory> {
+    pub fn history(&self, context: &Context, spec: &VolumeSpec) -> Option<VolumeHistory> {
         Some(history::of(
             context,
+            spec,
             &self.key,
             self.volume.as_ref()?,
             self.origin,
@@ -69,19 +69,26 @@ pub(crate) fn locate(
         Err(error) if error.exit == Exit::NoMatch => return Ok(vec![nothing_yet(spec, error)]),
         targets => targets?,
     };
-    let mut all = Vec::new();
-    for target in targets {
-        all.push(match target {
-            Target::FromCloud(candidates) => locate_among(cloud, spec, &candidates)?,
-            Target::FromRecord(remembered) => Located::from_record(*remembered),
-            Target::External => locate_external(cloud, spec)?,
-        });
+    targets
+        .iter()
+        .map(|target| locate_target(cloud, spec, target))
+        .collect()
+}
+
+pub(crate) fn locate_target(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+    target: &Target<'_>,
+) -> Result<Located> {
+    match target {
+        Target::FromCloud(candidates) => locate_among(cloud, spec, candidates),
+        Target::FromRecord(remembered) => Ok(Located::from_record((**remembered).clone())),
+        Target::External => locate_external(cloud, spec),
     }
-    Ok(all)
 }
 
 /// Makes the claim's first decision.
-pub(crate) fn locate_among(
+fn locate_among(
     cloud: Cloud<'_>,
     spec: &VolumeSpec,
     candidates: &Candidates<'_>,
@@ -102,7 +109,7 @@ pub(crate) fn locate_among(
                 let is_here = device.is_some() || search.is_here(volume);
                 (Some(volume), if is_here { Next::Use } else { Next::Attach })
             }
-            Choice::Create { .. } => (None, Next::Create(search.tags.clone())),
+            Choice::Create { .. } => (None, Next::Create),
             // In a pool, no member is this node's more than another.
             Choice::Wait(wait) if spec.selector.takes_any() => {
                 (None, Next::Wait(wait.into_error()))
@@ -117,6 +124,40 @@ pub(crate) fn locate_among(
         device,
         next,
     })
+}
+
+/// The volume that a node with no record would take, once this one has let go of its own. `None` if
+/// it would create one.
+pub(crate) fn locate_as_replacement(
+    spec: &VolumeSpec,
+    candidates: &Candidates<'_>,
+) -> Result<Option<Volume>> {
+    let mut search = candidates.search.clone();
+    search.last_mount = LastMount::None;
+    let mut matches = candidates.matches.clone();
+    matches
+        .volumes
+        .extend(matches.losers.drain(..).map(|loser| loser.volume));
+    for volume in matches
+        .volumes
+        .iter_mut()
+        .filter(|volume| search.is_here(volume))
+    {
+        volume.attachments.clear();
+        volume.state = VolumeState::Available;
+    }
+    search.take_out_losers(&mut matches, None);
+    match claim::choose_among(
+        spec,
+        &candidates.node.id,
+        &search,
+        &matches,
+        Preferences::NONE,
+    )? {
+        Choice::Take(volume) => Ok(Some(volume.clone())),
+        Choice::Create { .. } => Ok(None),
+        Choice::Wait(wait) => Err(wait.into_error()),
+    }
 }
 
 fn locate_external(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Located> {

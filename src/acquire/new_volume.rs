@@ -1,9 +1,11 @@
 //! What to ask the cloud for when a selector's volume is missing, and when it only seems to be.
 
+use super::latest::latest_snapshot;
+use super::refusals::unfinished_move;
 use super::search::Search;
-use crate::cloud::{Cloud, LATEST, NewVolume, SnapshotState, TagFilter, Tags};
+use crate::cloud::{Cloud, LATEST, NewVolume, TagFilter, Tags, Volume};
 use crate::config::VolumeSpec;
-use crate::error::{Error, Exit, Result};
+use crate::error::{Exit, Result};
 use crate::state::tags::{
     self, ASIDE_PREFIX, CREATE_TAG, FORMAT_ALLOWED, FORMAT_TAG, MoveStage, SLOT_TAG, STAGE_TAG,
 };
@@ -22,7 +24,7 @@ pub(crate) fn request(
     }
 
     let mut new_tags = Tags::new();
-    for filter in &search.tags {
+    for filter in options.extra_tags.iter().chain(&search.tags) {
         let value = new_tags.entry(filter.key.clone()).or_default();
         if let Some(wanted) = &filter.value {
             value.clone_from(wanted);
@@ -50,27 +52,10 @@ pub(crate) fn request(
     Ok(request)
 }
 
-/// This account's newest completed snapshot with these tags.
-pub(crate) fn latest_snapshot(cloud: Cloud<'_>, tags: &[TagFilter]) -> Result<String> {
-    let completed = cloud
-        .snapshots(tags)?
-        .into_iter()
-        .filter(|snapshot| snapshot.state == SnapshotState::Completed);
-    let Some(newest) = completed.max_by_key(|snapshot| snapshot.created) else {
-        let tags: Vec<_> = tags.iter().map(TagFilter::to_string).collect();
-        let what = format!(
-            "this account has no completed snapshot tagged {}",
-            tags.join(" and ")
-        );
-        return Err(Error::new(Exit::NoMatch, what)
-            .fix("Give a snapshot's ID, or drop --from-snapshot to start with an empty volume"));
-    };
-    Ok(newest.id)
-}
-
 /// Set if a volume that `volume move` is carrying would match. It has no tags for a while, but it does exist.
-pub(crate) fn hidden_by_a_move(cloud: Cloud<'_>, wanted: &[TagFilter]) -> Result<Option<Wait>> {
-    let mut aside = wanted.to_vec();
+pub(crate) fn hidden_by_a_move(cloud: Cloud<'_>, search: &Search<'_>) -> Result<Option<Wait>> {
+    let wanted = &search.tags;
+    let mut aside = wanted.clone();
     for tag in &mut aside {
         tag.key.insert_str(0, ASIDE_PREFIX);
     }
@@ -81,16 +66,32 @@ pub(crate) fn hidden_by_a_move(cloud: Cloud<'_>, wanted: &[TagFilter]) -> Result
         moving.retain(|volume| TagFilter::all_match(wanted, &tags::put_back(&volume.tags)));
         volumes.extend(moving);
     }
-    let Some(hidden) = volumes.iter().find(|volume| !volume.is_gone()) else {
-        return Ok(None);
+    for volume in volumes.iter().filter(|volume| !volume.is_gone()) {
+        // The source of a finished move keeps its tags aside for good, and a pool goes on without it.
+        if search.race().is_pool {
+            if has_arrived(cloud, volume)? {
+                continue;
+            }
+            if let Some(wait) = unfinished_move(volume) {
+                return Ok(Some(wait));
+            }
+        }
+        let id = &volume.id;
+        let reason = format!(
+            "no volume matches, and none is created, because {id} had its tags set aside for a move"
+        );
+        let fix = format!("Finish with volinit volume move {id}, or delete {id}");
+        return Ok(Some(Wait::new(Exit::NoMatch, reason, fix)));
+    }
+    Ok(None)
+}
+
+fn has_arrived(cloud: Cloud<'_>, source: &Volume) -> Result<bool> {
+    let Some(MoveStage::To(copy)) = MoveStage::of(&source.tags) else {
+        return Ok(false);
     };
-    let id = &hidden.id;
-    let reason = format!(
-        "no volume matches, and none is created, because {id} had its tags set aside for a move"
-    );
-    Ok(Some(Wait::new(
-        Exit::NoMatch,
-        reason,
-        format!("Finish with volinit volume move {id}, or delete {id}"),
-    )))
+    let stage = cloud
+        .describe(&copy)?
+        .and_then(|copy| MoveStage::of(&copy.tags));
+    Ok(!matches!(stage, Some(MoveStage::DraftOf(_))))
 }

@@ -4,15 +4,27 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{host, kops};
+use crate::cloud::Cloud;
 use crate::config::VolumeSpec;
 use crate::context::Context;
 use crate::disk::{self, Device};
 use crate::state::record::Record;
 
-/// How long a node that could do without the cloud waits for it.
-pub(crate) const CLOUD_GRACE: Duration = Duration::from_secs(3);
+/// How long a node that could do without the cloud keeps trying one that fails.
+const DEAD_AFTER: Duration = Duration::from_secs(3);
+/// How long it waits for answers that are on their way. They may say that the volume was replaced.
+const SLOW_AFTER: Duration = Duration::from_secs(10);
+
+/// The cloud, for a caller that can go on without it.
+pub(crate) fn with_grace(cloud: Cloud<'_>) -> Cloud<'_> {
+    cloud
+        .within(SLOW_AFTER)
+        .retrying_for(DEAD_AFTER)
+        .without_denial_retry()
+}
 
 /// A record, and its volume's disk.
+#[derive(Clone)]
 pub struct Remembered {
     pub record: Record,
     pub device: Device,
@@ -81,7 +93,7 @@ fn with_devices(
     Some(found)
 }
 
-fn device_of(context: &Context, spec: &VolumeSpec, record: &Record) -> Option<Device> {
+pub(crate) fn device_of(context: &Context, spec: &VolumeSpec, record: &Record) -> Option<Device> {
     let locator = host::locator(
         context.cloud(),
         &record.to_volume(),

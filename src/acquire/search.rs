@@ -50,6 +50,8 @@ pub struct Search<'a> {
     pub tags: Vec<TagFilter>,
     pub kops: Option<kops::Scope>,
     pub last_mount: LastMount,
+    /// Narrows a pool to the member that has this node's data.
+    pub only: Option<VolumeId>,
     needs_instance_tags: bool,
     /// The pool spans pages, and nothing of it was attached here.
     is_large_pool: bool,
@@ -83,6 +85,7 @@ impl<'a> Search<'a> {
             tags: selector.tags.clone(),
             kops: None,
             last_mount: LastMount::None,
+            only: None,
             needs_instance_tags: selector.kops || !selector.node_tags.is_empty(),
             is_large_pool: false,
             wanted: selector.to_string(),
@@ -150,6 +153,7 @@ impl<'a> Search<'a> {
         }
         for volume in std::mem::take(&mut matches.volumes) {
             if !volume.is_gone()
+                && self.only.as_ref().is_none_or(|only| *only == volume.id)
                 && self.is_in_kops_scope(&volume)
                 && !self.is_root_disk(cloud, &volume)?
             {
@@ -240,7 +244,7 @@ impl<'a> Search<'a> {
         let (Some(instance), Some(zone)) = (&self.instance, &self.zone) else {
             return Ok(None);
         };
-        if !self.selector.pool || self.selector.kops {
+        if !self.selector.pool || self.selector.kops || self.only.is_some() {
             return Ok(None);
         }
         if !self.is_large_pool {
@@ -298,7 +302,7 @@ impl<'a> Search<'a> {
         Ok(is_root)
     }
 
-    fn take_out_losers(&mut self, matches: &mut Matches, created: Option<&VolumeId>) {
+    pub(super) fn take_out_losers(&mut self, matches: &mut Matches, created: Option<&VolumeId>) {
         matches.losers = self.race().losers(&matches.volumes, created);
         // What this node has mounted holds its data, whatever the tags say.
         matches

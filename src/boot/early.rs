@@ -5,7 +5,7 @@ use std::slice;
 
 use super::units;
 use super::writable::Writable;
-use crate::commands::up::{HandOff, Successor, preflight};
+use crate::commands::up::{HandOff, Persistence, Successor, preflight};
 use crate::config::cmdline::Cmdline;
 use crate::config::{Config, Globals, VolumeSpec};
 use crate::context::Context;
@@ -16,11 +16,16 @@ use crate::{commands, files};
 
 /// An initramfs hands this directory over to the real root.
 const RUN: &str = "/run";
+/// Tells `check` that the volumes need no units.
+pub(super) const RAN_EARLY: &str = "/run/volinit/ran-early";
 const RUNTIME_UNIT_DIR: &str = "/run/systemd/system";
 
 /// Brings up the volumes of `config` and of the kernel command line. Only an optional one may fail.
 pub(crate) fn up(mut config: Config, cmdline: &Cmdline, root: Option<&Path>) -> Result<()> {
     cmdline.add_to(&mut config)?;
+    if let Err(cause) = files::write_atomically(Path::new(RAN_EARLY), b"") {
+        log::debug!("{RAN_EARLY}: {cause}");
+    }
     // Dropped last, so that the metrics can still be written to the new root.
     let _writable = root.and_then(Writable::make);
     let mut metrics = Metrics::start(
@@ -84,6 +89,7 @@ fn bring_up(
     commands::up::up(
         &context,
         &ready,
+        Persistence::Fail,
         HandOff {
             successor: Successor::Init,
             metrics,

@@ -5,24 +5,24 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use super::units::{self, VolumeUnit};
-use crate::config::{Config, VolumeSpec};
+use crate::config::{Config, Nesting, VolumeSpec, unit_of};
 use crate::disk::fstab;
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::files;
 
-const UNIT_DIR: &str = "/etc/systemd/system";
+pub(super) const UNIT_DIR: &str = "/etc/systemd/system";
 const WANTS_DIR: &str = "multi-user.target.wants";
 const PROGRAM_PLACES: [&str; 2] = ["/usr/local/bin/volinit", "/usr/bin/volinit"];
 
 /// What one entry of the unit directory holds.
 #[derive(PartialEq)]
-enum UnitFile {
+pub(super) enum UnitFile {
     Text(String),
     Link(PathBuf),
 }
 
 /// Files by their path within the unit directory.
-type Files = BTreeMap<String, UnitFile>;
+pub(super) type Files = BTreeMap<String, UnitFile>;
 
 /// `config_file` is the file that `--config` named. Everything is checked before anything is written.
 pub(crate) fn run(config: &Config, config_file: Option<&Path>, root: Option<&Path>) -> Result<()> {
@@ -38,7 +38,7 @@ pub(crate) fn run(config: &Config, config_file: Option<&Path>, root: Option<&Pat
         Some(file) => Some(as_seen_from(root, file)?),
         None => None,
     };
-    let wanted = wanted_files(config, &program(root)?, config_file.as_deref())?;
+    let wanted = wanted_files(config, &program(root)?, config_file.as_deref(), root)?;
     for spec in config.volumes()? {
         for rival in spec
             .mount_points()
@@ -97,11 +97,17 @@ fn replace_files(directory: &Path, installed: &Files, wanted: &Files) -> Result<
     Ok(())
 }
 
-fn wanted_files(config: &Config, program: &Path, config_file: Option<&Path>) -> Result<Files> {
+pub(super) fn wanted_files(
+    config: &Config,
+    program: &Path,
+    config_file: Option<&Path>,
+    root: Option<&Path>,
+) -> Result<Files> {
     let volumes = config.volumes()?;
+    let nesting = Nesting::of(&volumes, root)?;
     let state_dir = config.globals.state_dir();
     let mut wanted = Files::new();
-    for spec in &volumes {
+    for (index, spec) in volumes.iter().enumerate() {
         let volume = name(spec);
         check_env_file_is_its_own(spec, &volumes)?;
         let parents = spec.mount_points().filter_map(|target| target.parent());
@@ -116,10 +122,10 @@ fn wanted_files(config: &Config, program: &Path, config_file: Option<&Path>) -> 
             config: config_file,
             waits_forever: config.globals.timeout.is_none() && !spec.optional,
             needs_paths,
-            inside: volumes
+            inside: nesting
+                .outer(index)
                 .iter()
-                .filter(|outer| outer.name != spec.name && spec.is_inside(outer))
-                .map(name)
+                .map(|outer| name(&volumes[*outer]))
                 .collect(),
         };
         let files =
@@ -132,7 +138,7 @@ fn wanted_files(config: &Config, program: &Path, config_file: Option<&Path>) -> 
 /// One volume's unit, its link, and a drop-in for each unit that needs it.
 fn files_of(spec: &VolumeSpec, service: &VolumeUnit<'_>) -> Result<Files> {
     let volume = service.volume;
-    let unit = units::service_name(volume);
+    let unit = unit_of(volume);
     let mut files = Files::new();
     files.insert(
         format!("{WANTS_DIR}/{unit}"),
@@ -172,7 +178,7 @@ fn name(spec: &VolumeSpec) -> &str {
 }
 
 /// The files that an earlier run wrote.
-fn installed_files(directory: &Path) -> io::Result<Files> {
+pub(super) fn installed_files(directory: &Path) -> io::Result<Files> {
     let mut names = files::names_in(directory)?;
     for parent in names.clone() {
         if (parent.ends_with(".d") || parent == WANTS_DIR) && directory.join(&parent).is_dir() {

@@ -3,20 +3,22 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use crate::config::unit_of;
 use crate::error::{Error, Result};
 use crate::text::is_alphanumeric_or;
 
 /// Marks a file as volinit's to rewrite or remove. Installed files depend on these words.
 pub(crate) const MARK: &str = "# Written by volinit";
 const HEADER: &str =
-    "# Written by volinit (format 1). Edits are lost; add a drop-in of your own instead.\n";
+    "# Written by volinit (format 2). Edits are lost; add a drop-in of your own instead.\n";
 
 /// Units that the volume's unit itself follows, directly or not.
-const EARLY_UNITS: [&str; 20] = [
+const EARLY_UNITS: [&str; 21] = [
     "NetworkManager-wait-online.service",
     "NetworkManager.service",
     "basic.target",
     "cloud-init-local.service",
+    "cloud-init-main.service",
     "cloud-init-network.service",
     "cloud-init.service",
     "cryptsetup.target",
@@ -46,10 +48,6 @@ pub(crate) struct VolumeUnit<'a> {
     pub needs_paths: Vec<&'a Path>,
     /// Volumes that this one is mounted inside.
     pub inside: Vec<&'a str>,
-}
-
-pub(crate) fn service_name(volume: &str) -> String {
-    format!("volinit-{volume}.service")
 }
 
 pub(crate) fn could_be_ours(file_name: &str) -> bool {
@@ -93,7 +91,7 @@ After=network-online.target
 Type=oneshot
 RemainAfterExit=yes
 EnvironmentFile=-/etc/default/volinit
-ExecStart={volinit} up {volume}{timeout}
+ExecStart={volinit} up {volume}{timeout} --keep-trying
 ExecReload={volinit} up {volume}
 ExecStop={volinit} down {volume} --keep-attached
 TimeoutStartSec=infinity
@@ -106,6 +104,15 @@ WantedBy=multi-user.target
 "
         ))
     }
+}
+
+/// The volinit that an installed unit runs.
+pub(crate) fn program_in(unit: &str) -> Option<PathBuf> {
+    let command = unit
+        .lines()
+        .find_map(|line| line.strip_prefix("ExecStart="))?;
+    let program = shlex::Shlex::new(command).next()?;
+    Some(program.replace("%%", "%").into())
 }
 
 /// Makes a unit require and follow the unit of `volume`, if given, and assert each mount point.
@@ -124,7 +131,7 @@ pub(crate) fn drop_in<'a>(
 }
 
 fn dependency_on(volume: &str) -> String {
-    format!("Requires={0}\nAfter={0}\n", service_name(volume))
+    format!("Requires={0}\nAfter={0}\n", unit_of(volume))
 }
 
 /// Refuses a `before` unit that systemd would not know, or that would close an ordering cycle.

@@ -74,6 +74,11 @@ const EXAMPLES: &[(&str, &str, &str)] = &[
         "--zone eu-west-1a --tag cluster=prod --tag member=d --size 20G",
     ),
     ("volume delete", "For good", "vol-0123456789abcdef0"),
+    (
+        "volume tag",
+        "Put a tag back",
+        "vol-0123456789abcdef0 cluster=prod",
+    ),
     ("volume attach", "To this instance", "vol-0123456789abcdef0"),
     (
         "volume detach",

@@ -1,9 +1,12 @@
 //! The commands that change nothing: `status`, `check` and `iam-policy`.
 
+use std::path::Path;
+
 use clap::Args;
 
 use super::flags::VolumeArgs;
 use super::output::{Output, print_line};
+use crate::boot::audit;
 use crate::commands;
 use crate::commands::iam_policy::{Extras, iam_policy};
 use crate::commands::shared::report::{Outcome, Shape, first_failure};
@@ -17,8 +20,15 @@ pub(crate) fn status(volumes: &VolumeArgs, config: &Config, output: Output) -> O
     Ok(first_failure(&reports))
 }
 
-pub(crate) fn check(volumes: &VolumeArgs, config: &Config, output: Output) -> Outcome {
-    let findings = commands::check::check(&config.globals, &volumes.select(config)?)?;
+pub(crate) fn check(
+    volumes: &VolumeArgs,
+    config: &Config,
+    config_file: Option<&Path>,
+    output: Output,
+) -> Outcome {
+    let specs = volumes.select(config)?;
+    let mut findings = commands::check::check(&config.globals, &specs)?;
+    audit::check(config, config_file, &specs, &mut findings);
     let text = if output.quiet {
         findings.problems_to_text()
     } else {

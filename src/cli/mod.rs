@@ -63,7 +63,7 @@ enum Command {
 
     /// Erase an attached volume and give it a new file system
     Format(Format),
-    /// List, create, delete, attach, detach, resize, snapshot or move volumes
+    /// List, create, delete, tag, attach, detach, resize, snapshot or move volumes
     #[command(subcommand)]
     Volume(volume::VolumeCommand),
     /// Show or resize an Auto Scaling group
@@ -148,9 +148,13 @@ impl Cli {
             Command::Initramfs(boot::Initramfs::Up { .. }) => None,
             _ => config.globals.metrics_file.clone(),
         });
-        let failure = self
+        let mut failure = self
             .dispatch(config, &mut metrics)
             .unwrap_or_else(|error| Some(log_failure(&error)));
+        // A full log disk must not keep a service from a volume that is mounted.
+        if self.json || !matches!(self.command, Command::Up(_)) {
+            failure = failure.or(output::failure());
+        }
         metrics.write(failure);
         failure
     }
@@ -178,7 +182,9 @@ impl Cli {
             Command::Up(up) => up.run(&config, output, metrics),
             Command::Down(down) => down.run(&config, output),
             Command::Status(volumes) => inspect::status(volumes, &config, output),
-            Command::Check(volumes) => inspect::check(volumes, &config, output),
+            Command::Check(volumes) => {
+                inspect::check(volumes, &config, self.config.as_deref(), output)
+            }
             Command::IamPolicy(policy) => policy.run(&config),
             Command::Format(format) => format.run(&config, output),
             Command::Volume(command) => command.run(&config.globals, output),

@@ -10,7 +10,7 @@ use super::output::Output;
 use crate::commands::down::{Extent, down, down_directory};
 use crate::commands::format::format;
 use crate::commands::shared::report::{Outcome, Shape, first_failure};
-use crate::commands::up::{HandOff, Successor, dry_run, up};
+use crate::commands::up::{HandOff, Persistence, Successor, dry_run, up};
 use crate::config::{self, Config};
 use crate::context::Context;
 use crate::disk::EraseConsent;
@@ -22,6 +22,12 @@ pub(crate) struct Up {
     /// Say what would be done, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Accept that a mount point shows another directory of the volume than before, even an empty one
+    #[arg(long)]
+    new_layout: bool,
+    /// Until the --timeout, wait out a refusal by the cloud, such as a missing permission
+    #[arg(long)]
+    keep_trying: bool,
     /// Mount under this directory, and take owners and the record from it: an initramfs's new root
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
@@ -39,22 +45,31 @@ impl Up {
         mut output: Output,
         metrics: &mut Metrics,
     ) -> Outcome {
-        let specs = self.volumes.select(config)?;
+        let mut specs = self.volumes.select(config)?;
+        for spec in &mut specs {
+            spec.disk.new_layout = self.new_layout;
+        }
         let context = Context::new(&config.globals, self.root.as_deref())?;
+        let successor = match self.command.split_first() {
+            Some((program, arguments)) => Successor::Command { program, arguments },
+            None => Successor::Caller,
+        };
         if self.dry_run {
-            let reports = dry_run(&context, &specs)?;
+            let reports = dry_run(&context, &specs, successor)?;
             output.reports(&reports, Shape::DryRun);
             return Ok(first_failure(&reports));
         }
-        let mut successor = Successor::Caller;
-        if let Some((program, arguments)) = self.command.split_first() {
-            successor = Successor::Command { program, arguments };
-            // The command's own output should not start with ours.
-            output.quiet = true;
-        }
+        // The command's own output should not start with ours.
+        output.quiet |= !self.command.is_empty();
+        let persistence = if self.keep_trying {
+            Persistence::KeepTrying
+        } else {
+            Persistence::Fail
+        };
         up(
             &context,
             &specs,
+            persistence,
             HandOff {
                 successor,
                 metrics,

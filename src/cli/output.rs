@@ -1,10 +1,12 @@
 //! Results, on stdout.
 
-use std::io::Write;
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::Value;
 
 use crate::commands::shared::report::{Report, Shape};
+use crate::error::{Error, Exit, Result};
 
 /// How the flags ask for results to be printed.
 #[derive(Clone, Copy)]
@@ -47,9 +49,40 @@ impl Output {
     }
 }
 
-/// A reader that has gone, such as `head`, is no reason to fail or to skip the hand-off.
+static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+
+/// A reader that has gone, such as `head`, is no failure.
 pub(crate) fn print_line(text: &str) {
-    let mut stdout = std::io::stdout().lock();
-    let _ = writeln!(stdout, "{text}");
-    let _ = stdout.flush();
+    let mut stdout = io::stdout().lock();
+    let printed = writeln!(stdout, "{text}").and_then(|()| stdout.flush());
+    if let Err(cause) = printed
+        && cause.kind() != io::ErrorKind::BrokenPipe
+    {
+        log::error!("cannot print the result: {cause}");
+        HAS_FAILED.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Set if a result was lost, as on a full disk.
+pub(crate) fn failure() -> Option<Exit> {
+    if HAS_FAILED.load(Ordering::Relaxed) {
+        Some(Exit::Other)
+    } else {
+        None
+    }
+}
+
+/// A script that captures the output is not asked, even if a person started it.
+pub(crate) fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stdout().is_terminal()
+}
+
+pub(crate) fn confirm(plan: &str) -> Result<()> {
+    let _ = write!(io::stderr(), "volinit: {plan}\nGo on? [y/N] ");
+    let mut answer = String::new();
+    let _ = io::stdin().read_line(&mut answer);
+    if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+        return Ok(());
+    }
+    Err(Error::new(Exit::Other, "nothing was changed"))
 }

@@ -3,7 +3,7 @@
 use clap::{Args, Subcommand};
 
 use super::flags::{FlagSet, Flags, name};
-use super::output::Output;
+use super::output::{self, Output};
 use crate::cloud::{DetachMode, TagFilter, registry};
 use crate::commands::group;
 use crate::commands::shared::report::Outcome;
@@ -52,8 +52,28 @@ pub(crate) enum VolumeCommand {
         #[command(flatten)]
         options: Flags<OfANewVolume>,
     },
-    /// Delete a volume that is not in use
-    Delete(Id),
+    /// Delete a volume that is not in use; on a terminal, ask first
+    Delete {
+        #[command(flatten)]
+        volume: Id,
+        /// Say what would be deleted, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Do not ask
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Add, change or remove a volume's tags
+    Tag {
+        #[command(flatten)]
+        volume: Id,
+        /// Tags to add or change
+        #[arg(value_name = "KEY=VALUE", value_parser = values::tag, required_unless_present = "remove")]
+        tags: Vec<TagFilter>,
+        /// Remove the tag with this key; repeatable
+        #[arg(long, value_name = "KEY", value_parser = values::tag_key)]
+        remove: Vec<String>,
+    },
     /// Attach a volume, without mounting it
     Attach(Holder),
     /// Detach a volume that is not mounted here
@@ -180,7 +200,22 @@ impl VolumeCommand {
                 let spec = new_volume(tag, format.as_deref(), options)?;
                 volume::create(cloud, &spec, zone.zone.as_deref())
             }
-            Self::Delete(volume) => volume::delete(cloud, &volume.id),
+            Self::Delete {
+                volume,
+                dry_run: true,
+                ..
+            } => volume::preview_delete(for_query, &volume.id),
+            Self::Delete { volume, yes, .. } => {
+                if !yes && output::can_ask() {
+                    output::confirm(&volume::preview_delete(for_query, &volume.id)?.text)?;
+                }
+                volume::delete(cloud, &volume.id)
+            }
+            Self::Tag {
+                volume,
+                tags,
+                remove,
+            } => volume::tag(cloud, &volume.id, tags, remove),
             Self::Attach(Holder { volume, instance }) => {
                 volume::attach(cloud, &volume.id, instance.as_deref())
             }

@@ -8,6 +8,7 @@ pub type CloudResult<T> = Result<T, CloudError>;
 
 /// Replies are other people's text: the log takes only so much of one.
 const MAX_MESSAGE_CHARS: usize = 600;
+const MAX_APPENDIX_CHARS: usize = 4000;
 
 /// What a failed call means for its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,17 +45,15 @@ struct Details {
     code: Option<String>,
     request_id: Option<String>,
     fix: Option<String>,
+    /// What only the final error shows, since it is long and differs at each try.
+    appendix: Option<String>,
     proves_attachment: bool,
 }
 
 impl CloudError {
     /// `action` is what was tried, in the cloud's name for it where it has one.
     pub fn new(fault: Fault, action: impl Into<String>, message: impl Display) -> Self {
-        let message = message
-            .to_string()
-            .chars()
-            .take(MAX_MESSAGE_CHARS)
-            .collect();
+        let message = shortened(message.to_string(), MAX_MESSAGE_CHARS);
         Self(Box::new(Details {
             fault,
             action: action.into(),
@@ -62,6 +61,7 @@ impl CloudError {
             code: None,
             request_id: None,
             fix: None,
+            appendix: None,
             proves_attachment: false,
         }))
     }
@@ -80,6 +80,12 @@ impl CloudError {
     }
 
     #[must_use]
+    pub fn with_appendix(mut self, appendix: String) -> Self {
+        self.0.appendix = Some(shortened(appendix, MAX_APPENDIX_CHARS));
+        self
+    }
+
+    #[must_use]
     pub fn with_fault(mut self, fault: Fault) -> Self {
         self.0.fault = fault;
         self
@@ -90,6 +96,13 @@ impl CloudError {
     pub fn proving_attachment(mut self) -> Self {
         self.0.proves_attachment = true;
         self
+    }
+
+    pub fn from_settings(action: &str, error: Error) -> Self {
+        let (what, fix) = error.into_parts();
+        let mut converted = Self::new(Fault::Usage, action, what);
+        converted.0.fix = fix;
+        converted
     }
 
     /// For a part of [`super::Provider`] that a cloud does not have.
@@ -130,6 +143,13 @@ impl CloudError {
     }
 }
 
+fn shortened(mut text: String, limit: usize) -> String {
+    if let Some((end, _)) = text.char_indices().nth(limit) {
+        text.replace_range(end.., " [...]");
+    }
+    text
+}
+
 impl Display for CloudError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.summary())?;
@@ -147,7 +167,10 @@ impl From<CloudError> for Error {
             Fault::Conflict => Exit::Unavailable,
             _ => Exit::Cloud,
         };
-        let error = Self::new(exit, cause.to_string());
+        let mut error = Self::new(exit, cause.to_string());
+        if let Some(appendix) = &cause.0.appendix {
+            error = error.because(appendix);
+        }
         match (cause.0.fix, cause.0.fault) {
             (Some(fix), _) => error.fix(fix),
             (None, Fault::Transient | Fault::Throttled) => {

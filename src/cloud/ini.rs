@@ -39,7 +39,7 @@ pub fn parse(text: &str, dialect: Dialect) -> Result<Ini> {
         dialect,
         ini: Ini::new(),
         section: None,
-        outer: None,
+        last: None,
         sections: 0,
         settings: 0,
     };
@@ -52,7 +52,32 @@ pub fn parse(text: &str, dialect: Dialect) -> Result<Ini> {
     if let Some((name, section)) = parser.section {
         parser.ini.insert(name, section);
     }
+    if dialect == Dialect::Aws {
+        inherit_defaults(&mut parser.ini)?;
+    }
     Ok(parser.ini)
+}
+
+/// Python's parser, which AWS's tools use, gives every section the keys of one named `DEFAULT`.
+fn inherit_defaults(ini: &mut Ini) -> Result<()> {
+    let Some(defaults) = ini.remove("DEFAULT") else {
+        return Ok(());
+    };
+    let bytes: usize = defaults
+        .iter()
+        .map(|(key, value)| MAX_KEY_BYTES + key.len() + value.len())
+        .sum();
+    if bytes * ini.len() > files::MAX_FILE_BYTES as usize {
+        return Err(Error::usage(
+            "[DEFAULT] takes its sections past the limit of 1 MiB",
+        ));
+    }
+    for section in ini.values_mut() {
+        for (key, value) in &defaults {
+            section.entry(key.clone()).or_insert_with(|| value.clone());
+        }
+    }
+    Ok(())
 }
 
 /// A file as far as it has been read.
@@ -61,8 +86,8 @@ struct IniParser {
     ini: Ini,
     /// The section that is being read, and its name. It joins `ini` when it ends.
     section: Option<(String, Section)>,
-    /// The last key with no value, and its indentation. Keys that are indented further belong to it.
-    outer: Option<(String, usize)>,
+    /// In AWS's files, the last key and its indentation. Lines that are indented further belong to it.
+    last: Option<(String, usize)>,
     sections: usize,
     settings: usize,
 }
@@ -73,10 +98,27 @@ impl IniParser {
         if line.is_empty() || line.starts_with(['#', ';']) {
             return Ok(());
         }
+        let indent = raw.len() - raw.trim_start().len();
+        if let Some((key, outer_indent)) = &self.last
+            && indent > *outer_indent
+        {
+            return self.continue_setting(&key.clone(), line);
+        }
         match line.strip_prefix('[') {
             Some(heading) => self.start_section(heading),
-            None => self.add_setting(line, raw.len() - raw.trim_start().len()),
+            None => self.add_setting(line, indent),
         }
+    }
+
+    /// Under a key with no value the line is a setting, and otherwise more of the value.
+    fn continue_setting(&mut self, outer: &str, line: &str) -> Result<(), String> {
+        let (_, section) = self.section.as_mut().ok_or("comes before any [section]")?;
+        if let Some(value) = section.get_mut(outer).filter(|value| !value.is_empty()) {
+            value.extend(["\n", aws_value(outer, line)]);
+            return Ok(());
+        }
+        let (key, value) = aws_setting(line)?;
+        self.insert(&format!("{outer}."), &key.trim().to_lowercase(), value)
     }
 
     fn start_section(&mut self, heading: &str) -> Result<(), String> {
@@ -93,34 +135,31 @@ impl IniParser {
         // A section that is named twice goes on where it left off.
         let section = self.ini.remove(&name).unwrap_or_default();
         self.section = Some((name, section));
-        self.outer = None;
+        self.last = None;
         Ok(())
     }
 
     fn add_setting(&mut self, line: &str, indent: usize) -> Result<(), String> {
-        let (_, section) = self.section.as_mut().ok_or("comes before any [section]")?;
         let (key, value) = match self.dialect {
             Dialect::Aws => aws_setting(line)?,
             Dialect::Gcfg => gcfg_setting(line)?,
         };
         let key = key.trim().to_lowercase();
+        if self.dialect == Dialect::Aws {
+            self.last = Some((key.clone(), indent));
+        }
+        self.insert("", &key, value)
+    }
+
+    fn insert(&mut self, prefix: &str, key: &str, value: String) -> Result<(), String> {
+        let (_, section) = self.section.as_mut().ok_or("comes before any [section]")?;
         self.settings += 1;
         if self.settings > MAX_SETTINGS || key.len() > MAX_KEY_BYTES {
             return Err(format!(
                 "is past the limit of {MAX_SETTINGS} settings, or of {MAX_KEY_BYTES} bytes in a key"
             ));
         }
-        if let Some((outer, outer_indent)) = &self.outer
-            && indent > *outer_indent
-        {
-            section.insert(format!("{outer}.{key}"), value);
-            return Ok(());
-        }
-        self.outer = None;
-        if self.dialect == Dialect::Aws && value.is_empty() {
-            self.outer = Some((key.clone(), indent));
-        }
-        section.insert(key, value);
+        section.insert(format!("{prefix}{key}"), value);
         Ok(())
     }
 }
@@ -133,7 +172,7 @@ fn aws_setting(line: &str) -> Result<(&str, String), &'static str> {
 /// A key alone is a switch that is on.
 fn gcfg_setting(line: &str) -> Result<(&str, String), &'static str> {
     if let Some((key, value)) = line.split_once('=') {
-        return Ok((key, unquote(value).ok_or("has an unclosed quote")?));
+        return Ok((key, unquote(value)?));
     }
     let key = without_comment(line);
     if key.contains([' ', ':']) {
@@ -142,12 +181,12 @@ fn gcfg_setting(line: &str) -> Result<(&str, String), &'static str> {
     Ok((key, "true".to_owned()))
 }
 
-/// No key, region or ARN has quotes around it, so they can go. In a command line they keep words together.
+/// AWS's tools keep quotes and comments. No key, region or ARN can have them, so there they can go.
 fn aws_value<'a>(key: &str, value: &'a str) -> &'a str {
-    let value = without_comment(value);
     if key.trim().eq_ignore_ascii_case("credential_process") {
-        return value;
+        return value.trim();
     }
+    let value = without_comment(value);
     inside_quotes(value, '"')
         .or(inside_quotes(value, '\''))
         .unwrap_or(value)
@@ -168,7 +207,7 @@ fn without_comment(value: &str) -> &str {
     value[..end.unwrap_or(value.len())].trim()
 }
 
-fn unquote(value: &str) -> Option<String> {
+fn unquote(value: &str) -> Result<String, &'static str> {
     let mut text = String::new();
     let mut kept = 0;
     let mut quoted = false;
@@ -177,10 +216,12 @@ fn unquote(value: &str) -> Option<String> {
         match character {
             '"' => quoted = !quoted,
             '#' | ';' if !quoted => break,
-            '\\' => text.push(match characters.next()? {
-                'n' => '\n',
-                't' => '\t',
-                other => other,
+            '\\' => text.push(match characters.next() {
+                Some('n') => '\n',
+                Some('t') => '\t',
+                Some('b') => '\u{8}',
+                Some(plain @ ('"' | '\\')) => plain,
+                _ => return Err("has a lone backslash; put the value on one line, in quotes, with each backslash doubled"),
             }),
             other => text.push(other),
         }
@@ -189,7 +230,11 @@ fn unquote(value: &str) -> Option<String> {
         }
     }
     text.truncate(kept);
-    if quoted { None } else { Some(text) }
+    if quoted {
+        Err("has an unclosed quote")
+    } else {
+        Ok(text)
+    }
 }
 
 #[cfg(test)]

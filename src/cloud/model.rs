@@ -321,6 +321,10 @@ pub struct VolumeOptions {
     pub kms_key: Option<String>,
     pub from_snapshot: Option<String>,
     pub from_volume: Option<VolumeId>,
+    /// Each has a value.
+    pub extra_tags: Vec<TagFilter>,
+    /// In MiB/s, for a volume that is restored from a snapshot.
+    pub initialization_rate: Option<u32>,
 }
 
 impl VolumeOptions {
@@ -367,6 +371,8 @@ pub struct Snapshot {
     /// The state in the cloud's own word.
     pub status: String,
     pub progress: Option<String>,
+    /// It is complete, but must be brought back from an archive before it can be used.
+    pub is_archived: bool,
     pub tags: Tags,
     pub created: Option<SystemTime>,
 }

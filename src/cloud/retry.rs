@@ -8,8 +8,10 @@ use super::{
     VolumeOptions,
 };
 use crate::clock::{Clock, Deadline, jitter};
+use crate::error::Exit;
 use crate::identity::VolumeId;
 use crate::logging::WaitLog;
+use crate::metrics;
 use crate::wait::{Polling, Waiter};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -58,6 +60,16 @@ impl Pace {
     }
 }
 
+/// Which failed attempts are made again. This has no bearing on how long one attempt may take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Retries {
+    /// Every one whose fault may pass.
+    All,
+    /// Only one that surely had no effect.
+    Harmless,
+    None,
+}
+
 /// A provider, with the time that may be spent on it. Every call goes through [`Cloud::call`].
 #[derive(Clone, Copy)]
 pub struct Cloud<'a> {
@@ -66,7 +78,9 @@ pub struct Cloud<'a> {
     pub deadline: Deadline,
     pace: &'a Pace,
     denial_grace: Duration,
-    retry_transient: bool,
+    retries: Retries,
+    /// No attempt begins after this, although one that is under way has until the deadline.
+    last_retry: Deadline,
 }
 
 impl<'a> Cloud<'a> {
@@ -82,7 +96,8 @@ impl<'a> Cloud<'a> {
             deadline,
             pace,
             denial_grace: DENIAL_GRACE,
-            retry_transient: true,
+            retries: Retries::All,
+            last_retry: Deadline::NEVER,
         }
     }
 
@@ -91,6 +106,24 @@ impl<'a> Cloud<'a> {
     pub fn within(self, limit: Duration) -> Self {
         Self {
             deadline: self.deadline.within(self.now(), limit),
+            ..self
+        }
+    }
+
+    /// Gives up on a cloud that fails after `limit`, but waits on for one that is slow.
+    #[must_use]
+    pub fn retrying_for(self, limit: Duration) -> Self {
+        Self {
+            last_retry: Deadline::after(self.now(), limit),
+            ..self
+        }
+    }
+
+    /// As [`Self::within`], but a list may take longer as long as its pages keep coming.
+    #[must_use]
+    pub fn within_each_page(self, limit: Duration) -> Self {
+        Self {
+            deadline: self.deadline.within_each_page(self.now(), limit),
             ..self
         }
     }
@@ -117,7 +150,16 @@ impl<'a> Cloud<'a> {
     #[must_use]
     pub fn at_most_once(self) -> Self {
         Self {
-            retry_transient: false,
+            retries: Retries::Harmless,
+            ..self
+        }
+    }
+
+    /// For a caller with a loop of its own: any failure is final, but a slow answer is waited for.
+    #[must_use]
+    pub fn without_retries(self) -> Self {
+        Self {
+            retries: Retries::None,
             ..self
         }
     }
@@ -147,7 +189,7 @@ impl<'a> Cloud<'a> {
         if !self.pace.delay(self.now()).is_zero() {
             return None;
         }
-        let answer = self.within(Duration::ZERO).call(attempt);
+        let answer = self.without_retries().call(attempt);
         answer.inspect_err(|error| log::debug!("{error}")).ok()
     }
 
@@ -163,7 +205,8 @@ impl<'a> Cloud<'a> {
             self.clock.sleep(
                 self.pace
                     .delay(self.now())
-                    .min(self.deadline.left(self.now())),
+                    .min(self.deadline.left(self.now()))
+                    .min(self.last_retry.left(self.now())),
             );
             let error = match attempt(self.provider, self.deadline) {
                 Err(error) => error,
@@ -171,7 +214,7 @@ impl<'a> Cloud<'a> {
             };
             let now = self.now();
             let pause = match error.fault() {
-                Fault::Transient if self.retry_transient => {
+                Fault::Transient if self.retries == Retries::All => {
                     backoff(FIRST_PAUSE, LONGEST_PAUSE, failures)
                 }
                 Fault::Throttled => self.pace.throttled(now),
@@ -181,10 +224,11 @@ impl<'a> Cloud<'a> {
                 _ => return Err(error),
             };
             // An attempt with no time left would only replace this cause with "timed out".
-            let left = self.deadline.left(now);
-            if left < FIRST_PAUSE * 2 {
+            let left = self.deadline.left(now).min(self.last_retry.left(now));
+            if self.retries == Retries::None || left < FIRST_PAUSE * 2 {
                 return Err(error);
             }
+            metrics::note_waiting(Exit::Cloud);
             wait_log.say(now, &error.summary());
             self.clock.sleep(pause.min(left - FIRST_PAUSE));
             failures += 1;
@@ -200,6 +244,10 @@ impl<'a> Cloud<'a> {
 
     pub fn disks(&self) -> &'a dyn Disks {
         self.provider.disks()
+    }
+
+    pub fn can_create(&self) -> bool {
+        self.provider.provisioning().is_ok()
     }
 
     pub fn check_options(&self, options: &VolumeOptions) -> CloudResult<()> {

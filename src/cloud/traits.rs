@@ -140,13 +140,23 @@ pub trait Provisioning {
     /// Asks for the new size; [`Volume::size_gib`] shows it later.
     fn resize(&self, id: &VolumeId, size_gib: u64, deadline: Deadline) -> CloudResult<()>;
 
-    /// Why a resize to this size failed, where the volume's state does not show that it did.
-    fn resize_failure(
+    /// How far a resize to this size has come.
+    fn resize_progress(
         &self,
         id: &VolumeId,
         size_gib: u64,
         deadline: Deadline,
-    ) -> CloudResult<Option<String>>;
+    ) -> CloudResult<ResizeProgress>;
+}
+
+/// What a cloud says of a resize, apart from the volume's description.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ResizeProgress {
+    /// The description says it all.
+    AsDescribed,
+    /// It has not taken effect, even if the description shows the new size.
+    UnderWay,
+    Failed(String),
 }
 
 /// The snapshots of volumes.

@@ -43,7 +43,7 @@ fn inspect(
     let Some(device) = &located.device else {
         return Err(match &located.next {
             Next::Wait(error) => error.clone().with_exit(Exit::Other),
-            Next::Create(_) => amiss(format!("no volume matches {} yet", spec.selector)),
+            Next::Create => amiss(format!("no volume matches {} yet", spec.selector)),
             Next::Attach => amiss(format!("{id} is not attached")),
             Next::Use => amiss(format!(
                 "the cloud has {id} on this instance, but the kernel shows no device"
@@ -59,12 +59,16 @@ fn inspect(
         report.fs = Some(on_disk.kind.to_string());
     }
     if let Some(mount) = &plan.mount {
-        if !disk::is_mounted_as_planned(device, &plan, context.site())? {
+        let site = context.site();
+        if let Err(error) = disk::verify(device, &plan, site) {
+            let (cause, _) = error.into_parts();
             return Err(amiss(format!(
-                "{id} is not mounted at {} as configured",
+                "{id} is not mounted at {} as configured: {cause}",
                 mount.display()
             )));
         }
+        disk::check_earlier_mounts(device, &plan, site)
+            .map_err(|error| error.with_exit(Exit::Other))?;
         report.mount = Some(mount.clone());
     }
     Ok(())

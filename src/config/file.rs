@@ -4,7 +4,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use toml_parser::lexer::TokenKind;
 
-use super::setting::{self, Entry};
+use super::setting::{self, Entry, Takes};
 use super::{globals, values, volume_settings};
 use crate::error::{Error, Result};
 
@@ -53,7 +53,8 @@ pub fn parse(name: &str, text: &str) -> Result<Document> {
             Some(span) => source.place(span.start),
             None => name.to_owned(),
         };
-        Error::usage(format!("{place}: {}", cause.message().trim())).fix(SYNTAX_ADVICE)
+        let start = cause.span().unwrap_or_default().start;
+        Error::usage(format!("{place}: {}", cause.message().trim())).fix(syntax_advice(text, start))
     })?;
     let mut document = Document::default();
     for pair @ (key, value) in in_file_order(root.get_ref()) {
@@ -73,6 +74,20 @@ pub fn parse(name: &str, text: &str) -> Result<Document> {
         }
     }
     Ok(document)
+}
+
+/// TOML has no numbers with a leading zero, which is how people write a mode.
+fn syntax_advice(text: &str, offset: usize) -> String {
+    let rest = text.get(offset..).unwrap_or_default();
+    let digits: String = rest
+        .chars()
+        .take_while(char::is_ascii_digit)
+        .take(8)
+        .collect();
+    if digits.len() > 1 && digits.starts_with('0') {
+        return format!("Put it in quotes: \"{digits}\"");
+    }
+    SYNTAX_ADVICE.into()
 }
 
 fn check_size(text: &str) -> Result<()> {
@@ -146,28 +161,35 @@ impl Source<'_> {
             place: Some(self.place(key.span().start)),
         };
         // An unknown key is reported, with a suggestion, when the entries are applied.
-        if !is_volume_key(&blank.key) && !setting::is_known(globals::GROUPS, &blank.key) {
+        let takes = setting::takes(volume_settings::GROUPS, &blank.key)
+            .or(setting::takes(globals::GROUPS, &blank.key));
+        let Some(takes) = takes else {
             return Ok(vec![blank]);
-        }
+        };
         let items = match value.get_ref() {
             DeValue::Array(array) => array.as_ref(),
             _ => std::slice::from_ref(value),
         };
+        if items.is_empty() && !matches!(takes, Takes::Many(_)) {
+            return Err(blank.error("takes one value, and was given an empty list"));
+        }
         // One more than any setting takes is enough to have the excess reported.
         let items = items.iter().take(setting::MAX_REPEATS + 1);
         items
-            .map(|item| with_value(&blank, item.get_ref()))
+            .map(|item| with_value(&blank, takes, item.get_ref()))
             .collect()
     }
 }
 
-fn with_value(blank: &Entry, value: &DeValue<'_>) -> Result<Entry> {
+fn with_value(blank: &Entry, takes: Takes, value: &DeValue<'_>) -> Result<Entry> {
+    let is_path = matches!(takes, Takes::One("DIR" | "FILE"));
     let value = match value {
         DeValue::String(text) => text.to_string(),
-        DeValue::Boolean(on) => on.to_string(),
-        DeValue::Float(number) => number.as_str().to_owned(),
+        DeValue::Boolean(on) if takes == Takes::Nothing => on.to_string(),
+        DeValue::Float(number) if !is_path => number.as_str().to_owned(),
         DeValue::Integer(number)
-            if number.radix() == 10 || (number.radix() == 8 && blank.key == "mode") =>
+            if (number.radix() == 10 && !is_path)
+                || (number.radix() == 8 && blank.key == "mode") =>
         {
             number.as_str().to_owned()
         }

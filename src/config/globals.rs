@@ -54,13 +54,13 @@ pub const GROUPS: &[&SettingGroup<Globals>] = &[&SettingGroup {
             name: "state-dir",
             takes: One("DIR"),
             help: "Where the record of this node's mounts is kept [default: /var/lib/volinit]",
-            apply: |globals, text| set(&mut globals.state_dir, Ok(PathBuf::from(text))),
+            apply: |globals, text| set(&mut globals.state_dir, values::path(text)),
         },
         Setting {
             name: "metrics-file",
             takes: One("FILE"),
             help: "Write step times and API call counts here, in Prometheus' text format",
-            apply: |globals, text| set(&mut globals.metrics_file, Ok(PathBuf::from(text))),
+            apply: |globals, text| set(&mut globals.metrics_file, values::path(text)),
         },
         Setting {
             name: "region",
@@ -90,9 +90,7 @@ pub const GROUPS: &[&SettingGroup<Globals>] = &[&SettingGroup {
             name: "k8s-cloud-config",
             takes: One("FILE"),
             help: "Take the cloud's settings from Kubernetes' cloud config",
-            apply: |globals, text| {
-                set(&mut globals.cloud.k8s_cloud_config, Ok(PathBuf::from(text)))
-            },
+            apply: |globals, text| set(&mut globals.cloud.k8s_cloud_config, values::path(text)),
         },
     ],
 }];

@@ -3,6 +3,7 @@
 pub(crate) mod cmdline;
 pub mod file;
 pub mod globals;
+mod nesting;
 pub mod setting;
 pub mod values;
 mod volume;
@@ -12,7 +13,9 @@ use std::path::{Path, PathBuf};
 
 use self::file::Table;
 pub use self::globals::Globals;
+pub(crate) use self::nesting::Nesting;
 pub use self::setting::Entry;
+pub(crate) use self::volume::unit_of;
 pub use self::volume::{Selector, VolumeSpec};
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::files;
@@ -215,31 +218,8 @@ fn build<'a>(tables: impl Iterator<Item = &'a Table>, flags: &[Entry]) -> Result
             .map_err(|error| error.at(format!("{}: volume {}", table.place, table.name)))?;
         specs.push(spec);
     }
-    refuse_circles(&specs)?;
+    Nesting::as_written(&specs)?;
     Ok(specs)
-}
-
-/// With binds, volumes can each lie inside another, so that none could be mounted first.
-fn refuse_circles(specs: &[VolumeSpec]) -> Result<()> {
-    let mut left: Vec<_> = specs.iter().collect();
-    while let Some(outermost) = left.iter().position(|spec| {
-        left.iter()
-            .all(|other| spec.name == other.name || !spec.is_inside(other))
-    }) {
-        left.swap_remove(outermost);
-    }
-    let names: Vec<_> = left
-        .iter()
-        .filter_map(|spec| spec.name.as_deref())
-        .collect();
-    match names.as_slice() {
-        [] => Ok(()),
-        _ => Err(Error::usage(format!(
-            "the volumes {} are mounted inside each other",
-            names.join(", ")
-        ))
-        .fix("Move a bind")),
-    }
 }
 
 fn check_beside(spec: &VolumeSpec, earlier: &[VolumeSpec]) -> Result<()> {

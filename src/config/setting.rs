@@ -77,6 +77,10 @@ pub fn is_known<T>(groups: &[&SettingGroup<T>], key: &str) -> bool {
     find(groups, key).is_some()
 }
 
+pub fn takes<T>(groups: &[&SettingGroup<T>], key: &str) -> Option<Takes> {
+    find(groups, key).map(|(setting, _)| setting.takes)
+}
+
 fn find<T>(groups: &[&SettingGroup<T>], key: &str) -> Option<(&'static Setting<T>, Sense)> {
     if let Some(setting) = all(groups).find(|setting| setting.name == key) {
         return Some((setting, Sense::Plain));

@@ -89,6 +89,25 @@ pub fn tag(text: &str) -> Parsed<TagFilter> {
     })
 }
 
+/// A tag that volinit puts on a new volume for the user.
+pub fn extra_tag(text: &str) -> Parsed<TagFilter> {
+    let tag = tag(text)?;
+    if tag.key.starts_with("volinit:") || registry::reserver_of(&tag.key).is_some() {
+        return Err("that key is reserved; use another".into());
+    }
+    if tag.value.is_none() {
+        return Err("use KEY=VALUE".into());
+    }
+    Ok(tag)
+}
+
+pub fn initialization_rate(text: &str) -> Parsed<u32> {
+    match text.parse() {
+        Ok(rate @ 100..=300) => Ok(rate),
+        _ => Err("use a number of MiB/s from 100 to 300".into()),
+    }
+}
+
 /// An ID of any cloud, in any of the forms that people write it in.
 pub fn volume_id(text: &str) -> Parsed<VolumeId> {
     registry::parse_volume_id(text)
@@ -152,6 +171,14 @@ pub fn volume_name(text: &str) -> Parsed<String> {
         return Ok(text.into());
     }
     Err("a volume's name has 1 to 64 letters, digits, - and _".into())
+}
+
+/// Nothing expands `~` or a variable in a config file, so such a path would be made as it is written.
+pub fn path(text: &str) -> Parsed<PathBuf> {
+    if text.starts_with(['~', '$', '%']) || text.contains("${") {
+        return Err("volinit expands neither ~ nor variables; use the full path".into());
+    }
+    Ok(text.into())
 }
 
 #[cfg(test)]

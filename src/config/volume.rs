@@ -83,16 +83,7 @@ pub struct VolumeSpec {
 impl VolumeSpec {
     /// The mount point, and the directory of each bind.
     pub fn mount_points(&self) -> impl Iterator<Item = &PathBuf> {
-        self.disk
-            .mount
-            .iter()
-            .chain(self.disk.binds.iter().map(|bind| &bind.target))
-    }
-
-    /// Whether any of its directories lies below one of `outer`'s.
-    pub fn is_inside(&self, outer: &Self) -> bool {
-        self.mount_points()
-            .any(|inner| outer.mount_points().any(|outer| inner.starts_with(outer)))
+        self.disk.mount_points()
     }
 
     /// Whether a volume that is created for this spec needs the tag that permits its format.
@@ -162,8 +153,26 @@ impl VolumeSpec {
             selector, options, ..
         } = self;
         let has_source = options.has_source();
+        let extra_keys = Vec::from_iter(options.extra_tags.iter().map(|tag| &tag.key));
+        let mut selecting_keys = selector
+            .tags
+            .iter()
+            .map(|tag| &tag.key)
+            .chain(&selector.node_tags);
+        if let Some(key) = selecting_keys.find(|key| extra_keys.contains(key)) {
+            return Err(Error::usage(format!(
+                "the tag {key} is in the selector; drop it from --create-tag"
+            )));
+        }
+        refuse_two_values(&options.extra_tags)?;
         if !self.create {
-            if *options != VolumeOptions::default() || self.pool_size.is_some() {
+            // `restore` uses these two as well.
+            let for_restores = VolumeOptions {
+                extra_tags: options.extra_tags.clone(),
+                initialization_rate: options.initialization_rate,
+                ..VolumeOptions::default()
+            };
+            if *options != for_restores || self.pool_size.is_some() {
                 return Err(Error::usage(
                     "--size and the other settings of a new volume need --create",
                 ));
@@ -197,9 +206,15 @@ impl VolumeSpec {
                 "--format never would leave the new volume unusable; drop it or --create",
             ),
         ])?;
-        refuse_reserved(&selector.tags)?;
+        let keys = selector.tags.iter().map(|tag| &tag.key);
+        refuse_reserved(keys.chain(&selector.node_tags))?;
         validate_options(options)
     }
+}
+
+/// The systemd unit that `install` writes for the volume of this name.
+pub(crate) fn unit_of(volume: &str) -> String {
+    format!("volinit-{volume}.service")
 }
 
 /// The checks on a new volume that hold in every cloud.
@@ -237,12 +252,12 @@ fn refuse_two_values(tags: &[TagFilter]) -> Result<()> {
     Ok(())
 }
 
-fn refuse_reserved(tags: &[TagFilter]) -> Result<()> {
-    for tag in tags {
+fn refuse_reserved<'a>(keys: impl Iterator<Item = &'a String>) -> Result<()> {
+    for key in keys {
         // Another spelling is left to the cloud, since the other clouds allow it.
-        if let Some(kind) = registry::reserver_of(&tag.key)
+        if let Some(kind) = registry::reserver_of(key)
             && let Some(prefix) = kind.reserved_tag_prefix
-            && tag.key.starts_with(prefix)
+            && key.starts_with(prefix)
         {
             return Err(Error::usage(format!(
                 "{} reserves tags that start with {prefix}; drop it or --create",

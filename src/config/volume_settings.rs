@@ -1,7 +1,5 @@
 //! Every setting of a volume.
 
-use std::path::PathBuf;
-
 use super::setting::Takes::{Many, Nothing, One};
 use super::setting::{Setting, SettingGroup, add, set};
 use super::{VolumeSpec, values};
@@ -280,6 +278,23 @@ pub const NEW_VOLUME: SettingGroup<VolumeSpec> = SettingGroup {
             apply: |spec, text| set(&mut spec.options.kms_key, Ok(text.to_owned())),
         },
         Setting {
+            name: "create-tag",
+            takes: Many("KEY=VALUE"),
+            help: "A tag for it that is no part of the selector; repeatable",
+            apply: |spec, text| add(&mut spec.options.extra_tags, values::extra_tag(text)),
+        },
+        Setting {
+            name: "initialization-rate",
+            takes: One("MIB/S"),
+            help: "AWS: how fast a restored volume's blocks are fetched, from 100 to 300",
+            apply: |spec, text| {
+                set(
+                    &mut spec.options.initialization_rate,
+                    values::initialization_rate(text),
+                )
+            },
+        },
+        Setting {
             name: "from-snapshot",
             takes: One("ID|latest"),
             help: "Restore this snapshot, or this account's newest with the same tags",
@@ -301,7 +316,7 @@ pub const HAND_OFF: SettingGroup<VolumeSpec> = SettingGroup {
         name: "env-file",
         takes: One("FILE"),
         help: "Write the VOLINIT_* variables here, for a shell or systemd",
-        apply: |spec, text| set(&mut spec.env_file, Ok(PathBuf::from(text))),
+        apply: |spec, text| set(&mut spec.env_file, values::path(text)),
     }],
 };
 

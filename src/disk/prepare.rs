@@ -2,12 +2,11 @@
 
 use super::block::device::Device;
 use super::fs::found::{FileSystem, mounted_superblock};
-use super::fs::tool::Tool;
 use super::fs::{format, fsck};
 use super::lock::{DiskLock, Exclusive};
 use super::mount::place::Places;
+use super::mount::{guards, options};
 use super::plan::history::VolumeHistory;
-use super::plan::options::FsKind;
 use super::plan::{Plan, Site};
 use super::probe::layout::superblock::Superblock;
 use super::probe::permit::{EraseConsent, Permit};
@@ -70,7 +69,7 @@ pub(crate) fn prepare(
             Ok(FileSystem::existing(superblock))
         }
         Decision::Format(permit) => {
-            places.refuse_existing_files(fs_device, plan)?;
+            check_before_format(&places, fs_device, plan)?;
             log::info!(
                 "{fs_device} {} ({})",
                 describe(&permit),
@@ -79,6 +78,13 @@ pub(crate) fn prepare(
             make(permit, plan, timings)
         }
     }
+}
+
+/// What would stop the mount of a new file system stops its format too.
+pub(super) fn check_before_format(places: &Places, fs_device: &Device, plan: &Plan) -> Result<()> {
+    guards::check_bare(places)?;
+    places.refuse_existing_files(fs_device, plan)?;
+    options::check_known(plan.new_fs(), &plan.mount_options)
 }
 
 /// A device that is busy but not mounted here may be mounted in another namespace. It can be
@@ -123,55 +129,6 @@ fn describe(permit: &Permit<'_>) -> &'static str {
         Grounds::EncryptedNoise => "is blank: it has only the noise of a new encrypted volume",
         Grounds::Interrupted(_) => "holds an interrupted format and was never mounted",
         Grounds::Erase => "is to be erased",
-    }
-}
-
-/// What [`prepare`] and the mount would do to a device.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Preview {
-    pub fs: FsKind,
-    pub would_format: bool,
-    pub would_mount: bool,
-}
-
-/// Makes the decisions of [`prepare`], and writes nothing.
-pub(crate) fn preview(
-    device: &Device,
-    history: &VolumeHistory,
-    plan: &Plan,
-    site: Site<'_>,
-) -> Result<Preview> {
-    let fs_device = &device.fs_device(plan.partition)?;
-    let places = Places::of(plan, site.root)?;
-    places.check(Some(fs_device))?;
-    if let Some(superblock) = mounted_superblock(fs_device, plan.fs)? {
-        let would_mount = table::visible_at(&places.main()?.target)?.is_none();
-        return Ok(Preview {
-            fs: superblock.kind(),
-            would_format: false,
-            would_mount,
-        });
-    }
-    match probe::examine(fs_device, plan, history)? {
-        Verdict::Keep { superblock, .. } => {
-            if let Some(reason) = fsck::reason(&superblock, plan) {
-                fsck::tool(reason)?;
-            }
-            Ok(Preview {
-                fs: superblock.kind(),
-                would_format: false,
-                would_mount: true,
-            })
-        }
-        Verdict::Format(_) => {
-            places.refuse_existing_files(fs_device, plan)?;
-            Tool::mkfs(plan.new_fs())?;
-            Ok(Preview {
-                fs: plan.new_fs(),
-                would_format: true,
-                would_mount: true,
-            })
-        }
     }
 }
 

@@ -8,8 +8,8 @@ use std::io::{self, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use rustix::fs::OFlags;
 
@@ -36,13 +36,40 @@ pub(crate) fn log_to_kernel() {
     TO_KERNEL.store(true, Ordering::Relaxed);
 }
 
+static HELD: Mutex<Option<Vec<(u8, String)>>> = Mutex::new(None);
+
+/// Keeps the log in memory until this is dropped, since it may be on a file system that is frozen.
+pub(crate) struct HeldLog(());
+
+impl HeldLog {
+    pub(crate) fn start() -> Self {
+        HELD.lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get_or_insert_default();
+        Self(())
+    }
+}
+
+impl Drop for HeldLog {
+    fn drop(&mut self) {
+        let mut held = HELD.lock().unwrap_or_else(PoisonError::into_inner);
+        for (priority, text) in held.take().unwrap_or_default() {
+            deliver(priority, &text);
+        }
+    }
+}
+
 /// The logger's target. Each write is one whole record, as `<PRIORITY>TEXT`.
 pub(super) struct Outlet;
 
 impl Write for Outlet {
     fn write(&mut self, record: &[u8]) -> io::Result<usize> {
         if let [b'<', digit, b'>', text @ ..] = record {
-            deliver(digit - b'0', &String::from_utf8_lossy(text));
+            let (priority, text) = (digit - b'0', String::from_utf8_lossy(text));
+            match HELD.lock().unwrap_or_else(PoisonError::into_inner).as_mut() {
+                Some(held) => held.push((priority, text.into_owned())),
+                None => deliver(priority, &text),
+            }
         }
         Ok(record.len())
     }

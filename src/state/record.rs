@@ -1,17 +1,22 @@
 //! The record of what this node last mounted: one small file for each instance and selector.
 
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::locks;
+use crate::clock::Deadline;
 use crate::cloud::{Attachment, AttachmentState, Tags, Volume, VolumeState, dmi};
-use crate::config::Selector;
+use crate::config::{Selector, VolumeSpec};
 use crate::files;
 use crate::identity::VolumeId;
 use crate::text::fingerprint;
 
 const VERSION: u32 = 1;
+const LOCK_WAIT: Duration = Duration::from_secs(5);
 
 /// Stands for this instance where neither its metadata nor its firmware names it.
 pub(crate) const UNKNOWN_INSTANCE: &str = "unknown";
@@ -59,6 +64,9 @@ pub struct Record {
     pub fs_uuid: String,
     pub private_ip: Option<String>,
     pub kops_cluster: Option<String>,
+    /// Where it showed. A path belongs to the latest record that has it. The first release wrote none.
+    #[serde(default)]
+    pub mount_points: Vec<PathBuf>,
 }
 
 impl Record {
@@ -81,6 +89,7 @@ impl Record {
             fs_uuid: fs_uuid.to_owned(),
             private_ip: None,
             kops_cluster: None,
+            mount_points: Vec::new(),
         }
     }
 
@@ -110,6 +119,16 @@ impl Record {
         }
     }
 
+    /// Whether `instance`, which is this machine, wrote it. With `--no-attach` and no metadata, the
+    /// firmware's name stands in for the instance's.
+    pub fn is_of(&self, instance: &str) -> bool {
+        let is_unnamed = instance == UNKNOWN_INSTANCE
+            || self.instance == UNKNOWN_INSTANCE
+            || dmi::machine_id()
+                .is_some_and(|machine| machine == instance || machine == self.instance);
+        self.instance == instance || (is_unnamed && self.may_be_this_machines())
+    }
+
     /// False for a record that came with an image or a cloned root disk, where the firmware can tell.
     pub fn may_be_this_machines(&self) -> bool {
         match (&self.machine, dmi::machine_id()) {
@@ -127,6 +146,12 @@ pub enum LastMount {
         id: VolumeId,
         file: PathBuf,
     },
+    /// The record is another selector's, for the same mount point. So the selector was edited.
+    AtMountPoint {
+        id: VolumeId,
+        file: PathBuf,
+        mount_point: PathBuf,
+    },
     /// A damaged file still shows that there was a volume, so it forbids a create and a format.
     Unreadable {
         file: PathBuf,
@@ -135,14 +160,23 @@ pub enum LastMount {
 
 impl LastMount {
     pub fn is(&self, volume: &VolumeId) -> bool {
-        matches!(self, Self::Volume { id, .. } if id == volume)
+        self.volume() == Some(volume)
+    }
+
+    pub fn volume(&self) -> Option<&VolumeId> {
+        match self {
+            Self::Volume { id, .. } | Self::AtMountPoint { id, .. } => Some(id),
+            Self::None | Self::Unreadable { .. } => None,
+        }
     }
 
     /// For messages: what to call the volume, and the record's file.
     pub fn describe(&self) -> Option<(&str, std::path::Display<'_>)> {
         match self {
             Self::None => None,
-            Self::Volume { id, file } => Some((id.as_str(), file.display())),
+            Self::Volume { id, file } | Self::AtMountPoint { id, file, .. } => {
+                Some((id.as_str(), file.display()))
+            }
             Self::Unreadable { file } => {
                 Some(("a volume whose record is unreadable", file.display()))
             }
@@ -194,14 +228,52 @@ impl Records {
         }
     }
 
+    /// What was last mounted for this selector or, after an edit of that, on one of the spec's mount points.
+    pub fn last_mount_for(&self, key: &RecordKey, spec: &VolumeSpec) -> LastMount {
+        let own = self.last_mount(key);
+        if own != LastMount::None {
+            return own;
+        }
+        self.last_mount_at(&key.instance, spec)
+            .into_iter()
+            .next()
+            .unwrap_or(LastMount::None)
+    }
+
+    /// What each of the spec's mount points last showed, under whatever selector.
+    pub fn last_mount_at(&self, instance: &str, spec: &VolumeSpec) -> Vec<LastMount> {
+        let mut records = self.all();
+        records.retain(|record| record.is_of(instance));
+        let mut found = Vec::new();
+        for mount_point in spec.mount_points() {
+            for record in records
+                .iter()
+                .filter(|record| record.mount_points.contains(mount_point))
+            {
+                found.push(LastMount::AtMountPoint {
+                    id: record.volume.clone(),
+                    file: self.path(&record.key()),
+                    mount_point: mount_point.clone(),
+                });
+            }
+        }
+        found
+    }
+
     /// A state directory that cannot be written costs only the record, so a failure is only logged.
     pub fn save(&self, record: &Record) {
         let path = self.path(&record.key());
-        if read(&path).as_ref() == Some(record) {
+        let earlier = read(&path);
+        if earlier.as_ref() == Some(record) {
             return;
         }
+        // Each run also rewrites the records of others, whose mount points it has taken over.
+        let _lock = locks::wait_for("records", Deadline::after(Instant::now(), LOCK_WAIT));
         match write(&path, record) {
-            Ok(()) => {}
+            Ok(()) => self.take_mount_points(record),
+            Err(cause) if earlier.is_some_and(|earlier| earlier.volume != record.volume) => {
+                void(&path, &cause);
+            }
             // An initramfs finds the new root read-only; the host's own run writes the record later.
             Err(cause) if cause.kind() == ErrorKind::ReadOnlyFilesystem => {
                 log::info!(
@@ -213,6 +285,26 @@ impl Records {
                 "cannot write {}, so a reboot will need the cloud: {cause}",
                 path.display()
             ),
+        }
+    }
+
+    /// The other records stay, since each still shows that its volume has held data.
+    fn take_mount_points(&self, new: &Record) {
+        for mut other in self.all() {
+            let before = other.mount_points.len();
+            other
+                .mount_points
+                .retain(|path| !new.mount_points.contains(path));
+            if other.key() == new.key()
+                || !other.is_of(&new.instance)
+                || other.mount_points.len() == before
+            {
+                continue;
+            }
+            let path = self.path(&other.key());
+            if let Err(cause) = write(&path, &other) {
+                log::warn!("cannot write {}: {cause}", path.display());
+            }
         }
     }
 
@@ -228,6 +320,19 @@ impl Records {
                 log::warn!("cannot remove {}: {cause}", path.display());
             }
         }
+    }
+}
+
+/// Empties a record that names a replaced volume, which needs no room on a full disk. It then still
+/// forbids a format, but cannot bring the old volume back.
+fn void(path: &Path, why: &io::Error) {
+    let file = path.display();
+    match File::create(path).and_then(|emptied| emptied.sync_all()) {
+        Ok(()) => log::warn!("cannot write {file}, so a reboot will need the cloud: {why}"),
+        Err(cause) => log::warn!(
+            "{file} names the volume that was replaced, which a reboot without the cloud would mount. \
+             Delete that file; volinit cannot change it: {cause}"
+        ),
     }
 }
 

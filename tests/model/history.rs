@@ -88,6 +88,12 @@ impl Story {
             kills: up_to(0.15),
             stuck_attachments: up_to(0.5),
             dropped_attachments: up_to(0.5),
+            hangs: up_to(0.1),
+            slowness: Duration::from_secs_f32(up_to(5.0)),
+            short_timeout: match random.u8(..4) {
+                0 => Some(Duration::from_secs(random.u64(2..40))),
+                _ => None,
+            },
         };
         Self {
             pool,

@@ -16,6 +16,11 @@ use crate::world::{World, refusal};
 
 const PAGE_SIZE: usize = 500;
 const TIMEOUT: Duration = Duration::from_secs(15 * 60);
+/// The least and the most time that the real transport gives one exchange.
+const SHORTEST_EXCHANGE: Duration = Duration::from_secs(1);
+const LONGEST_EXCHANGE: Duration = Duration::from_secs(20);
+/// A run may pass its deadline by the few calls that finish its step, each with the shortest time.
+const OVERRUN: Duration = Duration::from_secs(5);
 
 struct Killed;
 
@@ -78,10 +83,20 @@ impl<'a> Machine<'a> {
         self.scheduler.elapsed()
     }
 
-    /// Runs `up`'s claim, again after each kill. Returns the volume, unless it may not be formatted.
+    /// Runs `up`'s claim, again after each kill or short timeout. Returns the volume, unless it may not be formatted.
     pub fn up(&self, spec: &VolumeSpec) -> Result<Option<VolumeId>> {
         loop {
-            match panic::catch_unwind(AssertUnwindSafe(|| self.claim(spec))) {
+            let (began, timeout) = (self.elapsed(), self.timeout());
+            let ending = panic::catch_unwind(AssertUnwindSafe(|| self.claim(spec, timeout)));
+            let took = self.elapsed() - began;
+            if took > timeout + OVERRUN {
+                let overrun = format!("{} took {took:?} of {timeout:?}", self.node.id);
+                self.world().violations.push(overrun);
+            }
+            match ending {
+                Ok(Err(_)) if timeout < TIMEOUT && took + SHORTEST_EXCHANGE >= timeout => {
+                    self.pause(0, 3000)
+                }
                 Ok(result) => return result,
                 Err(cause) if cause.is::<Killed>() => self.pause(0, 3000),
                 Err(cause) => panic::resume_unwind(cause),
@@ -89,9 +104,17 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn claim(&self, spec: &VolumeSpec) -> Result<Option<VolumeId>> {
+    fn timeout(&self) -> Duration {
+        let weather = &self.world().weather;
+        match weather.short_timeout {
+            Some(timeout) if self.elapsed() < weather.calm_at => timeout,
+            _ => TIMEOUT,
+        }
+    }
+
+    fn claim(&self, spec: &VolumeSpec, timeout: Duration) -> Result<Option<VolumeId>> {
         let pace = Pace::default();
-        let cloud = Cloud::new(self, self, &pace, Deadline::after(self.now(), TIMEOUT));
+        let cloud = Cloud::new(self, self, &pace, Deadline::after(self.now(), timeout));
         let mut search = Search::for_node(cloud, &spec.selector, &self.node);
         let matches = search.run(cloud)?;
         let claimed = Claim::new(cloud, spec, &self.node.id, search, self).run(
@@ -139,9 +162,16 @@ impl<'a> Machine<'a> {
     fn call<T>(
         &self,
         action: &'static str,
+        deadline: Deadline,
         effect: impl FnOnce(&mut World, Duration) -> CloudResult<T>,
     ) -> CloudResult<T> {
-        self.pause(10, 150);
+        let patience = deadline
+            .left(self.now())
+            .clamp(SHORTEST_EXCHANGE, LONGEST_EXCHANGE);
+        let gives_up_at = self.elapsed() + patience;
+        let (there, mut back) = self.world().round_trip();
+        // A request takes effect even if its sender has just stopped waiting.
+        self.sleep(there.min(patience));
         let (now, mut world) = (self.elapsed(), self.world());
         world.calls += 1;
         let over_budget = world
@@ -158,17 +188,30 @@ impl<'a> Machine<'a> {
         if world.strikes(now, |weather| weather.lost_replies) {
             answer = Err(refusal(Fault::Transient));
         }
+        if world.strikes(now, |weather| weather.hangs) {
+            back = LONGEST_EXCHANGE;
+        }
         let is_killed = world.strikes(now, |weather| weather.kills);
         drop(world);
         if is_killed {
             panic::resume_unwind(Box::new(Killed));
         }
-        self.pause(10, 150);
+        if now + back > gives_up_at {
+            self.sleep(gives_up_at - now);
+            return Err(refusal(Fault::Transient));
+        }
+        self.sleep(back);
         answer
     }
 
-    fn page(&self, tags: &[TagFilter], among: Among<'_>, number: usize) -> CloudResult<Page> {
-        let page = self.call("describe", |world, now| {
+    fn page(
+        &self,
+        tags: &[TagFilter],
+        among: Among<'_>,
+        number: usize,
+        deadline: Deadline,
+    ) -> CloudResult<Page> {
+        let page = self.call("describe", deadline, |world, now| {
             let time = world.read_time(now);
             let wanted = |volume: &&Volume| match among {
                 Among::All => true,
@@ -316,10 +359,10 @@ impl Metadata for Machine<'_> {
 }
 
 impl Volumes for Machine<'_> {
-    fn list(&self, tags: &[TagFilter], _: Deadline) -> CloudResult<Vec<Volume>> {
+    fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Volume>> {
         let mut volumes = Vec::new();
         for number in 0.. {
-            let page = self.page(tags, Among::All, number)?;
+            let page = self.page(tags, Among::All, number, deadline)?;
             volumes.extend(page.volumes);
             if page.is_complete {
                 break;
@@ -328,12 +371,17 @@ impl Volumes for Machine<'_> {
         Ok(volumes)
     }
 
-    fn first_page(&self, tags: &[TagFilter], among: Among<'_>, _: Deadline) -> CloudResult<Page> {
-        self.page(tags, among, 0)
+    fn first_page(
+        &self,
+        tags: &[TagFilter],
+        among: Among<'_>,
+        deadline: Deadline,
+    ) -> CloudResult<Page> {
+        self.page(tags, among, 0, deadline)
     }
 
-    fn describe(&self, id: &VolumeId, _: Deadline) -> CloudResult<Option<Volume>> {
-        self.call("describe", |world, now| {
+    fn describe(&self, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<Volume>> {
+        self.call("describe", deadline, |world, now| {
             let time = world.read_time(now);
             Ok(world.volumes[id]
                 .at(time)
@@ -350,8 +398,8 @@ impl Volumes for Machine<'_> {
         Ok(false)
     }
 
-    fn attach(&self, volume: &VolumeId, instance: &str, _: Deadline) -> CloudResult<()> {
-        self.call("attach", |world, now| {
+    fn attach(&self, volume: &VolumeId, instance: &str, deadline: Deadline) -> CloudResult<()> {
+        self.call("attach", deadline, |world, now| {
             world.attach(now, volume, instance, &self.node.zone)
         })
     }
@@ -361,7 +409,7 @@ impl Volumes for Machine<'_> {
         volume: &VolumeId,
         instance: &str,
         mode: DetachMode,
-        _: Deadline,
+        deadline: Deadline,
     ) -> CloudResult<()> {
         if mode == DetachMode::Forced || instance != self.node.id {
             self.world().violations.push(format!(
@@ -369,11 +417,15 @@ impl Volumes for Machine<'_> {
                 self.node.id
             ));
         }
-        self.call("detach", |world, now| world.detach(now, volume, instance))
+        self.call("detach", deadline, |world, now| {
+            world.detach(now, volume, instance)
+        })
     }
 
-    fn set_tags(&self, volume: &VolumeId, tags: &Tags, _: Deadline) -> CloudResult<()> {
-        self.call("tag", |world, now| world.set_tags(now, volume, tags))
+    fn set_tags(&self, volume: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
+        self.call("tag", deadline, |world, now| {
+            world.set_tags(now, volume, tags)
+        })
     }
 
     fn remove_tags(&self, _: &VolumeId, _: &[String], _: Deadline) -> CloudResult<()> {
@@ -390,8 +442,8 @@ impl Provisioning for Machine<'_> {
         Ok(())
     }
 
-    fn create(&self, new: &NewVolume, _: Deadline) -> CloudResult<Volume> {
-        self.call("create", |world, now| {
+    fn create(&self, new: &NewVolume, deadline: Deadline) -> CloudResult<Volume> {
+        self.call("create", deadline, |world, now| {
             let before = world.volumes.len();
             let answer = world.create(now, new);
             if world.volumes.len() > before
@@ -407,15 +459,15 @@ impl Provisioning for Machine<'_> {
         })
     }
 
-    fn delete(&self, volume: &VolumeId, _: Deadline) -> CloudResult<()> {
-        self.call("delete", |world, now| world.delete(now, volume))
+    fn delete(&self, volume: &VolumeId, deadline: Deadline) -> CloudResult<()> {
+        self.call("delete", deadline, |world, now| world.delete(now, volume))
     }
 
     fn resize(&self, _: &VolumeId, _: u64, _: Deadline) -> CloudResult<()> {
         not_modelled()
     }
 
-    fn resize_failure(&self, _: &VolumeId, _: u64, _: Deadline) -> CloudResult<Option<String>> {
+    fn resize_progress(&self, _: &VolumeId, _: u64, _: Deadline) -> CloudResult<ResizeProgress> {
         not_modelled()
     }
 }

@@ -20,6 +20,12 @@ pub struct Weather {
     pub kills: f32,
     pub stuck_attachments: f32,
     pub dropped_attachments: f32,
+    /// The chance that a reply never comes, so that the call takes all the time that it is given.
+    pub hangs: f32,
+    /// What each call takes, besides the network's time. Unlike the rest, it outlasts `calm_at`.
+    pub slowness: Duration,
+    /// The `--timeout` of a run that starts before `calm_at`, if it is short. Such a run is restarted.
+    pub short_timeout: Option<Duration>,
 }
 
 /// A volume's states, past and scheduled. A stale read is a look at an earlier time.
@@ -133,6 +139,13 @@ impl World {
 
     pub fn between(&mut self, least_ms: u64, most_ms: u64) -> Duration {
         Duration::from_millis(self.random.u64(least_ms..=most_ms))
+    }
+
+    /// How long a request takes to have its effect, and how long its reply takes after that.
+    pub fn round_trip(&mut self) -> (Duration, Duration) {
+        let early = self.weather.slowness.mul_f32(self.random.f32());
+        let late = self.weather.slowness.saturating_sub(early);
+        (self.between(10, 150) + early, self.between(10, 150) + late)
     }
 
     pub fn strikes(&mut self, now: Duration, chance: fn(&Weather) -> f32) -> bool {

@@ -55,10 +55,11 @@ impl Client {
     pub(crate) fn pages<T: Listed>(
         &self,
         query: Query,
-        deadline: Deadline,
+        page_size: u32,
+        mut deadline: Deadline,
         read: impl Fn(&Element) -> CloudResult<Vec<T>>,
     ) -> CloudResult<Vec<T>> {
-        let query = query.with("MaxResults", PAGE_SIZE);
+        let query = query.with("MaxResults", page_size);
         let mut found = Listing::new();
         let mut token = None;
         for _ in 0..MAX_PAGES {
@@ -73,6 +74,7 @@ impl Client {
             if token.as_ref() == Some(&next) {
                 break;
             }
+            deadline = deadline.for_next_page(Instant::now());
             if deadline.passed(Instant::now()) {
                 return Err(CloudError::new(
                     Fault::Transient,

@@ -1,10 +1,56 @@
 //! The device names that an attachment may ask for.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::files::Lock;
+use crate::identity::VolumeId;
 
 /// The two rows that every instance type takes and that AMIs leave alone come first.
 const ROWS: [(&str, u8); 4] = [("xvdb", 26), ("xvdc", 26), ("xvda", 26), ("xvdd", 24)];
 const PREFERRED: usize = 52;
+/// If more names than this get stuck, the names are not the cause, and the oldest is tried again.
+const MAX_STUCK: usize = 16;
+
+/// The locks on the names that this run keeps other runs, and its own later requests, away from.
+#[derive(Default)]
+pub(crate) struct HeldNames(Mutex<Locks>);
+
+#[derive(Default)]
+struct Locks {
+    /// For each volume, the name in its latest accepted request.
+    accepted: BTreeMap<VolumeId, Lock>,
+    refused: Vec<Lock>,
+    stuck: VecDeque<Lock>,
+}
+
+impl HeldNames {
+    /// EC2 accepts only a free volume, so the name in the request before this one is free too.
+    pub(crate) fn note_accepted(&self, volume: &VolumeId, name: Option<Lock>) {
+        if let Some(name) = name {
+            self.locks().accepted.insert(volume.clone(), name);
+        }
+    }
+
+    pub(crate) fn note_refused(&self, name: Option<Lock>) {
+        self.locks().refused.extend(name);
+    }
+
+    /// A run that detaches what it attached, and then attaches again, has cancelled a stuck attachment.
+    pub(crate) fn note_cancelled(&self, volume: &VolumeId) {
+        let mut locks = self.locks();
+        let name = locks.accepted.remove(volume);
+        locks.stuck.extend(name);
+        if locks.stuck.len() > MAX_STUCK {
+            locks.stuck.pop_front();
+        }
+    }
+
+    fn locks(&self) -> MutexGuard<'_, Locks> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 /// Every name, starting at a place drawn from the volume's ID, so that the volumes of one node
 /// rarely meet and no call is spent on learning which names are taken.

@@ -1,12 +1,20 @@
 //! EBS volume IDs, and how a guest's disks show them.
 
-use super::device_names;
+use super::{device_names, firmware};
 use crate::cloud::{Attachment, AttachmentState, DevicePath, Disks, is_plain_id};
 use crate::identity::{Clue, DeviceName, DiskLabels, Locator, VolumeId};
 
 /// How this instance shows its EBS volumes.
 pub(crate) struct EbsDisks {
     pub is_on_xen: bool,
+}
+
+impl EbsDisks {
+    pub(crate) fn of_this_machine() -> Self {
+        Self {
+            is_on_xen: firmware::is_ec2_on_xen(),
+        }
+    }
 }
 
 /// Reads `vol-…`, in either case.

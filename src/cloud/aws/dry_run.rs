@@ -1,7 +1,7 @@
 //! EC2's `DryRun`: it checks a call's signature and permissions, and does nothing.
 
 use super::query::{Query, ec2};
-use super::{Aws, device_names, provisioning};
+use super::{Aws, device_names, faults, provisioning};
 use crate::clock::Deadline;
 use crate::cloud::{Change, CloudError, CloudResult, Fault, Permissions, SignIn};
 
@@ -40,9 +40,10 @@ impl Permissions for Aws {
                 } else {
                     ""
                 };
-                Err(error.with_fix(format!(
+                let allow = format!(
                     "Allow ec2:{action}{tagging}; volinit iam-policy prints the whole policy"
-                )))
+                );
+                Err(faults::advise_on_denial(error, allow))
             }
             Err(error) => Err(error),
             Ok(()) => Err(CloudError::new(

@@ -8,6 +8,17 @@ use crate::cloud::transport::http::Reply;
 use crate::cloud::transport::json;
 use crate::cloud::{CloudError, Fault};
 
+const ENCODED_REASON: &str = "Encoded authorization failure message:";
+/// What a denial may name as its cause, most telling first.
+const OTHER_POLICIES: [&str; 6] = [
+    "service control policy",
+    "resource control policy",
+    "permissions boundary",
+    "VPC endpoint policy",
+    "session policy",
+    "explicit deny",
+];
+
 /// Codes that a wrong clock or expired credentials can cause.
 pub fn is_about_signing(code: &str) -> bool {
     matches!(
@@ -50,10 +61,23 @@ pub fn from_reply(service: Service, action: &str, reply: &Reply) -> CloudError {
         .unwrap_or_else(|| "the reply gives no reason".into());
     let request_id = body.request_id.or_else(|| reply.request_id.clone());
     let fault = classify(reply.status, &code, &message);
-    let error = CloudError::new(fault, action, message).with_code(&code, request_id);
+    let error = match message.split_once(ENCODED_REASON) {
+        Some((words, encoded)) => {
+            CloudError::new(fault, action, words.trim_end()).with_appendix(format!(
+                "`aws sts decode-authorization-message` explains {}",
+                encoded.trim()
+            ))
+        }
+        None => CloudError::new(fault, action, message),
+    };
+    let error = error.with_code(&code, request_id);
     match (fault, code.as_str()) {
-        (Fault::Denied, _) => {
-            error.with_fix(format!("Allow {}:{action} in the IAM policy", service.name))
+        (Fault::Denied, _) => advise_on_denial(
+            error,
+            format!("Allow {}:{action} in the IAM policy", service.name),
+        ),
+        (_, "ConcurrentSnapshotLimitExceeded") => {
+            error.with_fix("Wait for the other snapshots to complete")
         }
         (_, "CustomerKeyHasBeenRevoked") => {
             error.with_fix("Check that the KMS key is enabled and that this role may use it")
@@ -66,6 +90,23 @@ pub fn from_reply(service: Service, action: &str, reply: &Reply) -> CloudError {
         }
         _ => error,
     }
+}
+
+/// `allow` is the advice where the role's own policy is at fault. Otherwise no change to that would help.
+pub(super) fn advise_on_denial(error: CloudError, allow: String) -> CloudError {
+    let message = error.message().to_lowercase();
+    let Some(obstacle) = OTHER_POLICIES
+        .iter()
+        .find(|words| message.contains(&words.to_lowercase()))
+    else {
+        return error.with_fix(allow);
+    };
+    let mut fix =
+        format!("The cause is the {obstacle}, which no Allow in the role's policy overrides");
+    if error.summary().starts_with("CreateVolume") {
+        fix += ". Such rules often ask for --encrypted, or for tags, which --create-tag adds";
+    }
+    error.with_fix(fix)
 }
 
 fn xml_body(text: &str) -> ErrorBody {
@@ -97,6 +138,8 @@ fn classify(status: u16, code: &str, message: &str) -> Fault {
         | "RequestThrottled"
         | "EC2ThrottledException"
         | "ScalingActivityInProgress"
+        | "ConcurrentTagAccess"
+        | "ConcurrentSnapshotLimitExceeded"
         | "SnapshotCreationPerVolumeRateExceeded" => Fault::Throttled,
         "UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException" => Fault::Denied,
         // User data can start while the instance still counts as pending.

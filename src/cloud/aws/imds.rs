@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 const IPV4: &str = "http://169.254.169.254";
 const IPV6: &str = "http://[fd00:ec2::254]";
 const ACTION: &str = "instance metadata";
+const ELSEWHERE: &str = "This does not look like an EC2 instance. Run this on the node; for the volume and group commands, give credentials and --region";
 
 /// What the service says of this instance.
 #[derive(Clone, Deserialize)]
@@ -129,12 +130,13 @@ impl Imds {
         self.http.send(&request, deadline).map_err(|error| {
             self.current.store((index + 1) % self.endpoints.len(), Ordering::Relaxed);
             match (error.fault(), self.expected) {
+                (Fault::Transient, true) if !firmware::is_ec2() => error.with_fix(ELSEWHERE),
                 (Fault::Transient, true) => error.with_fix(
                     "Check that the network is up; in a container, the instance's metadata hop limit must be at least 2",
                 ),
                 (Fault::Transient, false) => error
                     .with_fault(Fault::Rejected)
-                    .with_fix("This does not look like an EC2 instance: give credentials and --region"),
+                    .with_fix(ELSEWHERE),
                 _ => error,
             }
         })

@@ -4,21 +4,27 @@ use std::time::{Duration, Instant};
 
 use super::client::Client;
 use super::query::{Query, ec2};
+use super::service::EC2;
+use super::settings::AwsSettings;
 use super::xml::Element;
-use super::{Aws, replies};
+use super::{Aws, endpoint, replies};
 use crate::clock::Deadline;
 use crate::cloud::{
-    Account, CloudResult, Instance, InstanceQuery, Metadata, Node, TagFilter, Tags,
+    Account, CloudError, CloudResult, Fault, Instance, InstanceQuery, Metadata, Node, TagFilter,
+    Tags,
 };
 
 /// EC2 takes 200 filter values in one call.
 const NAMES_PER_CALL: usize = 150;
+/// An instance with many addresses takes 16 KiB, and 500 of them would pass the limit of a reply.
+const PAGE_SIZE: u32 = 100;
 /// How long a member of a group is given to learn its lifecycle state.
 const LIFECYCLE_GRACE: Duration = Duration::from_secs(10);
 
 impl Metadata for Aws {
     fn node(&self, deadline: Deadline) -> CloudResult<Node> {
         let identity = self.client.sender.imds.identity(deadline)?;
+        refuse_other_region(&self.client.sender.settings, &identity.region)?;
         Ok(Node {
             id: identity.instance_id,
             zone: identity.availability_zone,
@@ -27,14 +33,17 @@ impl Metadata for Aws {
     }
 
     fn node_tags(&self, _: &[String], deadline: Deadline) -> CloudResult<Tags> {
-        // A new instance can be unknown to the API for a while, which is as good as untagged.
-        let tags = read_one(
-            &self.client,
-            &self.node(deadline)?.id,
-            deadline,
-            replies::tags,
-        )?
-        .unwrap_or_default();
+        let id = self.node(deadline)?.id;
+        // A new instance can be unknown to the API for a while.
+        let Some(tags) = read_one(&self.client, &id, deadline, replies::tags)? else {
+            let region = self.client.sender.region(deadline)?;
+            let what = format!("EC2 in {region} does not know this instance ({id})");
+            return Err(
+                CloudError::new(Fault::Transient, "DescribeInstances", what).with_fix(
+                    "Check the region, the endpoint, and the account that the credentials are for",
+                ),
+            );
+        };
         if tags.contains_key("aws:autoscaling:groupName") {
             self.seen_in_group.get_or_init(Instant::now);
         }
@@ -90,6 +99,19 @@ impl Account for Aws {
     }
 }
 
+/// A volume attaches only in its own zone, so no other region can serve this node.
+fn refuse_other_region(settings: &AwsSettings, own: &str) -> CloudResult<()> {
+    let Some((region, origin)) = settings.region_and_origin() else {
+        return Ok(());
+    };
+    if region == own || !matches!(endpoint::configured_url(settings, EC2), Ok(None)) {
+        return Ok(());
+    }
+    let what = format!("{origin} says {region}, but this instance is in {own}");
+    Err(CloudError::new(Fault::Usage, "the region", what)
+        .with_fix(format!("Remove that setting, or give --region {own}")))
+}
+
 /// What `read` takes from one instance's description, if the instance exists.
 pub(crate) fn read_one<T>(
     client: &Client,
@@ -143,7 +165,7 @@ fn named(client: &Client, names: &[String], deadline: Deadline) -> CloudResult<V
 }
 
 fn list(client: &Client, query: Query, deadline: Deadline) -> CloudResult<Vec<Instance>> {
-    client.pages(query, deadline, |page| {
+    client.pages(query, PAGE_SIZE, deadline, |page| {
         replies::instance_items(page)
             .map(replies::instance)
             .collect()

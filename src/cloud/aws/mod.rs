@@ -21,26 +21,29 @@ mod sender;
 pub mod service;
 mod settings;
 mod snapshots;
+mod unusable;
 mod volume_types;
 mod volumes;
 pub(crate) mod xml;
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 use std::time::Instant;
 
 use self::client::Client;
+use self::cloud_config::CloudConfig;
+use self::disks::EbsDisks;
 use self::settings::AwsSettings;
+use self::unusable::Unusable;
 use super::{
-    Account, CloudResult, CloudSettings, Disks, Groups, Metadata, NvmeDisks, Permissions, Profile,
-    Provider, ProviderKind, Provisioning, Snapshots, TagLimits, Volumes, env,
+    Account, CloudError, CloudResult, CloudSettings, Disks, Groups, Metadata, NvmeDisks,
+    Permissions, Profile, Provider, ProviderKind, Provisioning, Snapshots, TagLimits, Volumes, env,
 };
 use crate::error::Result;
-use crate::files::Lock;
 
 pub(crate) static KIND: ProviderKind = ProviderKind {
     name: "aws",
     title: "AWS",
-    open: |flags, _| Ok(Box::new(Aws::new(flags)?)),
+    open: |flags, _| Ok(open(flags)),
     hosts_this_machine: firmware::is_ec2,
     has_own_flag: |flags| flags.profile.is_some() || flags.role_arn.is_some(),
     is_set_up,
@@ -59,38 +62,50 @@ pub(crate) static KIND: ProviderKind = ProviderKind {
 struct Aws {
     client: Client,
     profile: Profile,
-    disks: disks::EbsDisks,
-    /// Held to the end of the run, so that other runs, and a retry of a stuck attachment, use other names.
-    device_names: Mutex<Vec<Lock>>,
+    disks: EbsDisks,
+    device_names: device_names::HeldNames,
     /// When this instance's tags first showed that it is in an Auto Scaling group.
     seen_in_group: OnceLock<Instant>,
+}
+
+/// Bad settings fail only the calls that need them, so a reboot does not depend on them.
+fn open(flags: &CloudSettings) -> Box<dyn Provider> {
+    match Aws::new(flags) {
+        Ok(aws) => Box::new(aws),
+        Err(error) => Box::new(Unusable {
+            cause: CloudError::from_settings("the AWS settings", error),
+            profile: profile(&CloudConfig::default()),
+            disks: EbsDisks::of_this_machine(),
+        }),
+    }
 }
 
 impl Aws {
     fn new(flags: &CloudSettings) -> Result<Self> {
         let settings = AwsSettings::load(flags)?;
-        let profile = Profile {
-            tag_limits: TagLimits {
-                count: 50,
-                key_chars: 128,
-            },
-            has_create_tokens: true,
-            has_account_key: true,
-            ignores_zones: false,
-            default_zone: settings.kubernetes.zone.clone(),
-            cluster_name: settings.kubernetes.cluster.clone(),
-            kubernetes_scheme: Some("aws"),
-            unused_volume_id: "vol-00000000000000000",
-        };
         Ok(Self {
+            profile: profile(&settings.kubernetes),
             client: Client::new(settings)?,
-            profile,
-            disks: disks::EbsDisks {
-                is_on_xen: firmware::is_ec2_on_xen(),
-            },
-            device_names: Mutex::default(),
+            disks: EbsDisks::of_this_machine(),
+            device_names: device_names::HeldNames::default(),
             seen_in_group: OnceLock::new(),
         })
+    }
+}
+
+fn profile(kubernetes: &CloudConfig) -> Profile {
+    Profile {
+        tag_limits: TagLimits {
+            count: 50,
+            key_chars: 128,
+        },
+        has_create_tokens: true,
+        has_account_key: true,
+        ignores_zones: false,
+        default_zone: kubernetes.zone.clone(),
+        cluster_name: kubernetes.cluster.clone(),
+        kubernetes_scheme: Some("aws"),
+        unused_volume_id: "vol-00000000000000000",
     }
 }
 

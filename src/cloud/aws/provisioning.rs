@@ -13,8 +13,8 @@ use super::{Aws, replies, volume_types};
 use crate::clock::Deadline;
 use crate::cloud::transport::json;
 use crate::cloud::{
-    CloudError, CloudResult, Fault, Metadata, NewVolume, Provisioning, Snapshots, Volume,
-    VolumeOptions, Volumes,
+    CloudError, CloudResult, Fault, Metadata, NewVolume, Provisioning, ResizeProgress, Snapshots,
+    Volume, VolumeOptions, Volumes,
 };
 use crate::identity::VolumeId;
 
@@ -82,13 +82,13 @@ impl Provisioning for Aws {
         )
     }
 
-    fn resize_failure(
+    fn resize_progress(
         &self,
         id: &VolumeId,
         size_gib: u64,
         deadline: Deadline,
-    ) -> CloudResult<Option<String>> {
-        let reply = self.client.query(
+    ) -> CloudResult<ResizeProgress> {
+        let reply = self.client.query_by_id(
             &ec2("DescribeVolumesModifications").with("VolumeId.1", id),
             deadline,
         )?;
@@ -96,15 +96,19 @@ impl Provisioning for Aws {
             .items("volumeModificationSet")
             .iter()
             .max_by_key(|change| change.time("startTime"));
-        let failed = latest.filter(|change| {
-            change.text("modificationState") == "failed"
-                && change.parsed("targetSize") == Some(size_gib)
-        });
-        Ok(failed.map(|change| {
-            change
-                .string("statusMessage")
-                .unwrap_or_else(|| "EC2 gives no reason".into())
-        }))
+        let Some(change) = latest.filter(|change| change.parsed("targetSize") == Some(size_gib))
+        else {
+            return Ok(ResizeProgress::AsDescribed);
+        };
+        Ok(match change.text("modificationState") {
+            "modifying" => ResizeProgress::UnderWay,
+            "failed" => ResizeProgress::Failed(
+                change
+                    .string("statusMessage")
+                    .unwrap_or_else(|| "EC2 gives no reason".into()),
+            ),
+            _ => ResizeProgress::AsDescribed,
+        })
     }
 }
 
@@ -210,6 +214,13 @@ pub(crate) fn create_query(
     let query = ec2("CreateVolume")
         .with("AvailabilityZone", zone)
         .with_optional("SnapshotId", new.options.from_snapshot.as_ref());
+    // EC2 takes a rate only with a snapshot, and the config may name one just for `restore`.
+    let rate = new
+        .options
+        .from_snapshot
+        .as_ref()
+        .and(new.options.initialization_rate);
+    let query = query.with_optional("VolumeInitializationRate", rate);
     Ok(with_settings(query, new))
 }
 

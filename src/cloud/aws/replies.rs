@@ -110,6 +110,7 @@ pub fn snapshot(item: &Element) -> CloudResult<Snapshot> {
         },
         status,
         progress: item.string("progress"),
+        is_archived: item.text("storageTier").trim() == "archive",
         tags: tags(item),
         created: item.time("startTime"),
     })

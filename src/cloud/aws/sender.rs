@@ -31,6 +31,7 @@ const NOTABLE_SKEW_SECONDS: i64 = 60;
 const CONVENTIONS: Conventions = Conventions {
     request_id_headers: &["x-amzn-requestid", "x-amz-request-id"],
     untrusted_fix: "Check the endpoint, or name its CA file in AWS_CA_BUNDLE",
+    unreachable_fix: "Check the network, DNS, and any proxy or endpoint setting; a subnet with only IPv6 needs AWS_USE_DUALSTACK_ENDPOINT=true",
 };
 
 /// One request to a service, before it is signed.
@@ -137,9 +138,8 @@ impl Sender {
         };
         let reply = match self.call(signer, &call, deadline) {
             Err(error) if error.code() == "UnauthorizedOperation" && query.tags_at_creation() => {
-                return Err(error.with_fix(format!(
-                    "Allow ec2:{action} and ec2:CreateTags in the IAM policy"
-                )));
+                let allow = format!("Allow ec2:{action} and ec2:CreateTags in the IAM policy");
+                return Err(faults::advise_on_denial(error, allow));
             }
             reply => reply?,
         };

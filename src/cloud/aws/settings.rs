@@ -38,7 +38,7 @@ impl AwsSettings {
             flags: flags.clone(),
             profile_name,
             kubernetes,
-            config: ini::read(&config_file(), Dialect::Aws)?.unwrap_or_default(),
+            config: unquote_names(ini::read(&config_file(), Dialect::Aws)?.unwrap_or_default()),
         };
         // A mistyped profile must not fall through to some other identity.
         if let Some(name) = named.filter(|name| name != "default")
@@ -96,14 +96,26 @@ impl AwsSettings {
     }
 
     pub(crate) fn region(&self) -> Option<String> {
-        let given = self
-            .flags
-            .region
-            .clone()
-            .or_else(|| self.kubernetes.region.clone());
-        given
-            .or_else(|| env("AWS_REGION"))
-            .or_else(|| self.get("AWS_DEFAULT_REGION", "region"))
+        self.region_and_origin().map(|(region, _)| region)
+    }
+
+    /// The region, and for messages the setting that gives it.
+    pub(crate) fn region_and_origin(&self) -> Option<(String, String)> {
+        let in_profile = format!(
+            "the profile {} in {}",
+            self.profile_name,
+            config_file().display()
+        );
+        let sources = [
+            (self.flags.region.clone(), "--region"),
+            (self.kubernetes.region.clone(), "--k8s-cloud-config"),
+            (env("AWS_REGION"), "AWS_REGION"),
+            (env("AWS_DEFAULT_REGION"), "AWS_DEFAULT_REGION"),
+            (self.in_profile("region"), &in_profile),
+        ];
+        sources
+            .into_iter()
+            .find_map(|(region, origin)| Some((region?, origin.to_owned())))
     }
 
     /// The role to assume with whatever credentials are found.
@@ -120,6 +132,19 @@ impl AwsSettings {
             section => section,
         }
     }
+}
+
+/// AWS's tools write `[profile 'db ops']`, and read the heading as a shell would.
+fn unquote_names(config: Ini) -> Ini {
+    let mut plain = Ini::new();
+    for (heading, section) in config {
+        let name = match shlex::split(&heading).as_deref() {
+            Some([kind, name]) => format!("{kind} {name}"),
+            _ => heading,
+        };
+        plain.entry(name).or_default().extend(section);
+    }
+    plain
 }
 
 fn config_file() -> PathBuf {

@@ -1,6 +1,6 @@
 //! EBS snapshots.
 
-use super::client::Client;
+use super::client::{Client, PAGE_SIZE};
 use super::query::ec2;
 use super::replies;
 use crate::clock::Deadline;
@@ -19,7 +19,7 @@ impl Snapshots for Client {
         let query = ec2("DescribeSnapshots")
             .with("Owner.1", "self")
             .with_tag_filters(tags);
-        let mut snapshots = self.pages(query, deadline, replies::snapshots)?;
+        let mut snapshots = self.pages(query, PAGE_SIZE, deadline, replies::snapshots)?;
         snapshots.retain(|snapshot| TagFilter::all_match(tags, &snapshot.tags));
         Ok(snapshots)
     }

@@ -1,7 +1,6 @@
 //! Finding, attaching and tagging EBS volumes.
 
 use std::path::Path;
-use std::sync::PoisonError;
 
 use super::client::PAGE_SIZE;
 use super::query::ec2;
@@ -16,9 +15,9 @@ use crate::identity::VolumeId;
 impl Volumes for Aws {
     fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Volume>> {
         let query = ec2("DescribeVolumes").with_tag_filters(tags);
-        let mut volumes = self
-            .client
-            .pages(query, deadline, |page| replies::volumes_tagged(page, tags))?;
+        let mut volumes = self.client.pages(query, PAGE_SIZE, deadline, |page| {
+            replies::volumes_tagged(page, tags)
+        })?;
         // The list can change between two pages, so one volume can turn up on both.
         volumes.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         volumes.dedup_by(|a, b| a.id == b.id);
@@ -114,12 +113,12 @@ impl Volumes for Aws {
                 deadline,
             ) {
                 Ok(()) => {
-                    self.keep_device_name(lock);
+                    self.device_names.note_accepted(id, lock);
                     return Ok(());
                 }
                 Err(error) if device_names::is_refusal(error.code(), error.message()) => {
                     log::debug!("the device name /dev/{name} is taken; trying the next");
-                    self.keep_device_name(lock);
+                    self.device_names.note_refused(lock);
                     refusal = error;
                 }
                 Err(error) => return Err(error),
@@ -135,6 +134,7 @@ impl Volumes for Aws {
         mode: DetachMode,
         deadline: Deadline,
     ) -> CloudResult<()> {
+        self.device_names.note_cancelled(id);
         let mut query = ec2("DetachVolume")
             .with("VolumeId", id)
             .with("InstanceId", instance);
@@ -163,14 +163,5 @@ impl Volumes for Aws {
             query = query.with(format!("Tag.{number}.Key"), key);
         }
         self.client.act(&query, deadline)
-    }
-}
-
-impl Aws {
-    fn keep_device_name(&self, lock: Option<Lock>) {
-        self.device_names
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .extend(lock);
     }
 }

@@ -40,6 +40,7 @@ impl Snapshots for Local {
             state: SnapshotState::Completed,
             status: "completed".into(),
             progress: None,
+            is_archived: false,
             created: description.created(),
             volume_id: VolumeId::new(description.source.unwrap_or_default()),
             tags: description.tags,

@@ -7,8 +7,8 @@ use super::store::Description;
 use super::{GIB, HERE, Local, VOLUME_PREFIX, failure, loop_device, new_id, not_found};
 use crate::clock::Deadline;
 use crate::cloud::{
-    Among, CloudResult, DetachMode, Fault, NewVolume, Page, Provisioning, TagFilter, Tags, Volume,
-    VolumeOptions, VolumeState, Volumes,
+    Among, CloudResult, DetachMode, Fault, NewVolume, Page, Provisioning, ResizeProgress,
+    TagFilter, Tags, Volume, VolumeOptions, VolumeState, Volumes,
 };
 use crate::identity::VolumeId;
 
@@ -168,7 +168,7 @@ impl Provisioning for Local {
         })
     }
 
-    fn resize_failure(&self, _: &VolumeId, _: u64, _: Deadline) -> CloudResult<Option<String>> {
-        Ok(None)
+    fn resize_progress(&self, _: &VolumeId, _: u64, _: Deadline) -> CloudResult<ResizeProgress> {
+        Ok(ResizeProgress::AsDescribed)
     }
 }

@@ -27,6 +27,7 @@ const MAX_PAGES: usize = 500;
 const MAX_NAME_CHARS: usize = 255;
 const CONVENTIONS: Conventions = Conventions {
     request_id_headers: &["x-openstack-request-id", "x-compute-request-id"],
+    unreachable_fix: "Check the network, DNS, and any proxy or endpoint setting",
     untrusted_fix: "Check the endpoint, or name its CA file in OS_CACERT",
 };
 
@@ -153,7 +154,7 @@ impl Api {
         &self,
         call: Call<'_>,
         key: &str,
-        deadline: Deadline,
+        mut deadline: Deadline,
         keep: impl Fn(Raw) -> Option<T>,
     ) -> CloudResult<Vec<T>> {
         let first = format!(
@@ -179,6 +180,7 @@ impl Api {
                 })?;
             let List::<Raw>(items) = field(call.action, &reply, key)?;
             all.add(call.action, items.into_iter().filter_map(&keep))?;
+            deadline = deadline.for_next_page(Instant::now());
             // The link itself is not followed: behind a load balancer it often has the wrong scheme or host.
             let marker = next_marker(&reply.body, key)
                 .map_err(|cause| unreadable(call.action, key, &cause))?;

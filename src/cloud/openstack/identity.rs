@@ -25,7 +25,12 @@ pub(crate) struct ServerIdentity {
 
 pub(crate) fn firmware_says_openstack() -> bool {
     const NOVA: [&str; 2] = ["OpenStack Nova", "OpenStack Compute"];
-    const RESELLERS: [&str; 3] = ["OpenTelekomCloud", "HUAWEICLOUD", "SAP CCloud VM"];
+    const RESELLERS: [&str; 4] = [
+        "OpenTelekomCloud",
+        "HUAWEICLOUD",
+        "SAP CCloud VM",
+        "Samsung Cloud Platform",
+    ];
     is_any("sys_vendor", &["OpenStack Foundation"])
         || is_any("product_name", &NOVA)
         || is_any("chassis_asset_tag", &[NOVA.as_slice(), &RESELLERS].concat())

@@ -23,7 +23,11 @@ impl Login {
         let url = settings
             .get("auth_url")
             .ok_or_else(|| settings.missing("auth_url"))?;
-        let url = base_url("auth_url", url).map_err(|error| error.at(&settings.origin))?;
+        let url = url.replace(
+            "{region_name}",
+            settings.get("region_name").unwrap_or("{region_name}"),
+        );
+        let url = base_url("auth_url", &url).map_err(|error| error.at(&settings.origin))?;
         // Keystone dropped v2.0 long ago, but many settings files still name it.
         let root = url
             .strip_suffix("/v3")
@@ -66,6 +70,7 @@ impl Login {
 fn with_password(settings: &Settings, password: &str) -> Result<Value> {
     let mut user = user(settings)?;
     user["password"] = password.into();
+    let identity = json!({"methods": ["password"], "password": {"user": user}});
     let scope = match (
         settings.get("trust_id"),
         settings.get("project_id"),
@@ -76,9 +81,10 @@ fn with_password(settings: &Settings, password: &str) -> Result<Value> {
         (.., Some(name)) => {
             json!({"project": {"name": name, "domain": domain(settings, ["project_", "", "user_"])}})
         }
-        _ => return Err(settings.missing("project_name or project_id")),
+        // Keystone then takes the user's default project.
+        _ => return Ok(json!({"identity": identity})),
     };
-    Ok(json!({"identity": {"methods": ["password"], "password": {"user": user}}, "scope": scope}))
+    Ok(json!({"identity": identity, "scope": scope}))
 }
 
 /// An application credential carries its own project, and Keystone refuses one that comes with a scope.
@@ -115,7 +121,13 @@ fn domain(settings: &Settings, prefixes: [&str; 3]) -> Value {
             }
         }
     }
-    json!({"id": settings.get("default_domain").unwrap_or("default")})
+    match (
+        settings.get("default_domain_id"),
+        settings.get("default_domain_name"),
+    ) {
+        (None, Some(name)) => json!({"name": name}),
+        (id, _) => json!({"id": id.unwrap_or("default")}),
+    }
 }
 
 /// A service that volinit looks up in the catalog.
@@ -187,6 +199,12 @@ impl CatalogService {
         }
     }
 
+    /// The service's own setting of this name, or else the cloud's.
+    fn setting<'a>(self, settings: &'a Settings, key: &str) -> Option<&'a str> {
+        let own = self.override_key().replace("endpoint_override", key);
+        settings.get(&own).or(settings.get(key))
+    }
+
     /// What a URL that names no version needs at its end.
     fn version_path(self) -> &'static str {
         match self {
@@ -208,21 +226,35 @@ impl Catalog {
         settings: &Settings,
     ) -> Result<(String, Option<String>)> {
         let name = service.title();
-        let region = settings.get("region_name");
+        let region = service.setting(settings, "region_name");
+        let project = self.project_id().unwrap_or_default();
         if let Some(url) = settings.get(service.override_key()) {
+            let url = url
+                .replace("%(project_id)s", &project)
+                .replace("%(tenant_id)s", &project);
             return Ok((
-                base_url(service.override_key(), url)?,
+                base_url(service.override_key(), &url)?,
                 region.map(str::to_owned),
             ));
         }
-        let interface = settings.get("interface").unwrap_or("public").to_lowercase();
-        let interface = interface.trim_end_matches("url");
+        let interface = service
+            .setting(settings, "interface")
+            .unwrap_or("public")
+            .to_lowercase();
         let offered = self.endpoints_of(service);
-        let mut fitting = offered.clone();
-        fitting.retain(|endpoint| {
-            endpoint.interface == interface && region.is_none_or(|name| name == endpoint.region())
-        });
+        let mut fitting: Vec<&Endpoint> = Vec::new();
+        for choice in interface.split(',') {
+            if fitting.is_empty() {
+                fitting.extend(offered.iter().filter(|endpoint| {
+                    endpoint.interface == choice.trim().trim_end_matches("url")
+                        && region.is_none_or(|name| name == endpoint.region())
+                }));
+            }
+        }
         let Some(first) = fitting.first() else {
+            if self.project.is_none() && offered.is_empty() {
+                return Err(settings.missing("project_name or project_id"));
+            }
             let region = region.unwrap_or("any region");
             let what = format!("the catalog has no {interface} endpoint for {name} in {region}");
             return Err(Error::usage(what).fix(how_to_choose(service, &offered)));

@@ -14,7 +14,10 @@ const MAX_YAML_BYTES: usize = 128 << 10;
 const VARIABLES: &str = "the OS_* variables";
 
 /// Other spellings, from older clients and from `cloud.conf`, and the name that `clouds.yaml` uses today.
-const ALIASES: [(&str, &str); 14] = [
+const ALIASES: [(&str, &str); 17] = [
+    ("volume_region_name", "block_storage_region_name"),
+    ("volume_interface", "block_storage_interface"),
+    ("default_domain", "default_domain_id"),
     ("tenant_id", "project_id"),
     ("tenant_name", "project_name"),
     ("tenant_domain_id", "project_domain_id"),
@@ -57,10 +60,11 @@ impl Settings {
     pub fn load(flags: &CloudSettings, cloud_conf: Option<&CloudConf>) -> Result<Self> {
         let environment = Self::from_environment();
         let name = flags.os_cloud.as_deref();
+        let region = flags.region.as_deref();
         let file = match (cloud_conf, name.or(environment.get("cloud"))) {
-            (Some(cloud_conf), _) => Some(Self::from_cloud_conf(cloud_conf, name)?),
+            (Some(cloud_conf), _) => Some(Self::from_cloud_conf(cloud_conf, name, region)?),
             (None, None) if environment.get("auth_url").is_some() => None,
-            (None, name) => Some(Self::from_clouds_yaml(None, name)?),
+            (None, name) => Some(Self::from_clouds_yaml(None, name, region)?),
         };
         let mut settings = match file {
             Some(mut file) => {
@@ -94,15 +98,17 @@ impl Settings {
 
     pub fn path(&self, key: &str) -> Option<PathBuf> {
         let path = self.get(key)?;
-        Some(match (path.strip_prefix("~/"), env("HOME")) {
-            (Some(rest), Some(home)) => Path::new(&home).join(rest),
+        Some(match (path.strip_prefix("~/"), std::env::home_dir()) {
+            (Some(rest), Some(home)) => home.join(rest),
             _ => path.into(),
         })
     }
 
     pub fn missing(&self, what: &str) -> Error {
         let variable = what.split(' ').next().unwrap_or_default().to_uppercase();
-        let fix = if self.origin == VARIABLES {
+        let fix = if let Some(profile) = self.get("profile") {
+            format!("volinit does not read vendor profiles such as {profile}, so add it there")
+        } else if self.origin == VARIABLES {
             format!("Set OS_{variable}")
         } else {
             "Add it there".to_owned()
@@ -154,7 +160,7 @@ impl Settings {
     }
 
     /// `name` picks a `[Global "name"]` section, or else the entry of `clouds.yaml` that `use-clouds` reads.
-    fn from_cloud_conf(conf: &CloudConf, name: Option<&str>) -> Result<Self> {
+    fn from_cloud_conf(conf: &CloudConf, name: Option<&str>, region: Option<&str>) -> Result<Self> {
         let origin = conf.path.display().to_string();
         let named =
             name.and_then(|name| conf.ini.get(&format!("global \"{}\"", name.to_lowercase())));
@@ -166,13 +172,25 @@ impl Settings {
             &origin,
             section.iter().map(|(key, value)| (&**key, &**value)),
         );
+        // With a trust, Kubernetes logs in as the trustee.
+        if settings.get("trust_id").is_some() {
+            for (key, trustees) in [("user_id", "trustee_id"), ("password", "trustee_password")] {
+                if let Some(value) = settings.values.remove(trustees) {
+                    settings.values.insert(key.into(), value);
+                }
+            }
+        }
         let unused_name = if named.is_none() { name } else { None };
         if settings.flag("use_clouds")? == Some(true) {
             let cloud = unused_name
                 .or(settings.get("cloud"))
                 .map(str::to_owned)
                 .or_else(|| env("OS_CLOUD"));
-            let rest = Self::from_clouds_yaml(settings.path("clouds_file"), cloud.as_deref())?;
+            let rest = Self::from_clouds_yaml(
+                settings.path("clouds_file"),
+                cloud.as_deref(),
+                region.or(settings.get("region_name")),
+            )?;
             settings.origin = format!("{origin} and {}", rest.origin);
             for (key, value) in &rest.values {
                 settings.add(key, value);
@@ -187,7 +205,11 @@ impl Settings {
     }
 
     /// Without a name, the file's only cloud.
-    fn from_clouds_yaml(path: Option<PathBuf>, name: Option<&str>) -> Result<Self> {
+    fn from_clouds_yaml(
+        path: Option<PathBuf>,
+        name: Option<&str>,
+        region: Option<&str>,
+    ) -> Result<Self> {
         let Some(path) = path.or_else(|| find("OS_CLIENT_CONFIG_FILE", "clouds")) else {
             let fix = "Write /etc/openstack/clouds.yaml, set the OS_* variables, or give --k8s-cloud-config";
             return Err(match name {
@@ -208,16 +230,32 @@ impl Settings {
             origin: format!("{}, cloud {name}", path.display()),
             ..Self::default()
         };
-        for file in [&secure, &public] {
-            settings.add_cloud(file.get("clouds").get(name))?;
+        let entries = [
+            secure.get("clouds").get(name),
+            public.get("clouds").get(name),
+        ];
+        // A region's own values come before the cloud's general ones.
+        if let Some(region) = chosen_region(entries, region) {
+            settings.add("region_name", region_name(region).unwrap_or_default());
+            settings.add_cloud(region.get("values"))?;
+        }
+        for cloud in entries {
+            settings.add_cloud(cloud)?;
         }
         Ok(settings)
     }
 
     fn add_cloud(&mut self, cloud: &Yaml) -> Result<()> {
-        for (key, value) in cloud.get("auth").entries().chain(cloud.entries()) {
+        // As in OpenStack's own clients, a key beside `auth` beats the same one inside.
+        for (key, value) in cloud.entries().chain(cloud.get("auth").entries()) {
             match value {
                 Yaml::Text(text) => self.add(key, text),
+                Yaml::List(choices) if key.ends_with("interface") => {
+                    self.add(
+                        key,
+                        &Vec::from_iter(choices.iter().filter_map(Yaml::text)).join(","),
+                    );
+                }
                 Yaml::List(_) | Yaml::Map(_) if is_secret(key) => {
                     return Err(Error::usage(format!("{}: {key} is not text", self.origin))
                         .fix("Put it in quotes"));
@@ -225,15 +263,32 @@ impl Settings {
                 _ => {}
             }
         }
-        if let Yaml::List(regions) = cloud.get("regions")
-            && let Some(first) = regions
-                .first()
-                .and_then(|region| region.text().or(region.get("name").text()))
-        {
-            self.add("region_name", first);
-        }
         Ok(())
     }
+}
+
+/// The item of `regions` that the flag, the entry or the environment names, or else the first.
+fn chosen_region<'a>(entries: [&'a Yaml; 2], flag: Option<&str>) -> Option<&'a Yaml> {
+    let regions = entries
+        .iter()
+        .find_map(|cloud| match cloud.get("regions") {
+            Yaml::List(regions) => Some(regions),
+            _ => None,
+        })?;
+    let in_entry = entries
+        .iter()
+        .find_map(|cloud| cloud.get("region_name").text());
+    let from_environment = env("OS_REGION_NAME");
+    match flag.or(in_entry).or(from_environment.as_deref()) {
+        Some(name) => regions
+            .iter()
+            .find(|region| region_name(region) == Some(name)),
+        None => regions.first(),
+    }
+}
+
+fn region_name(region: &Yaml) -> Option<&str> {
+    region.text().or(region.get("name").text())
 }
 
 /// The name of the cloud to use. `public` is the content of the file at `path`.
@@ -275,13 +330,17 @@ fn choose_cloud<'a>(
 }
 
 fn is_secret(key: &str) -> bool {
-    matches!(key, "password" | "application_credential_secret")
+    matches!(
+        key,
+        "password" | "trustee_password" | "application_credential_secret"
+    )
 }
 
 /// The file that `variable` names, or the first of this name where OpenStack's clients look.
 fn find(variable: &str, stem: &str) -> Option<PathBuf> {
+    // systemd sets no HOME for root, whose home then comes from the password file.
     let user = env("XDG_CONFIG_HOME")
-        .or_else(|| Some(env("HOME")? + "/.config"))
+        .or_else(|| Some(format!("{}/.config", std::env::home_dir()?.display())))
         .map(|config| config + "/openstack");
     let directories = [
         Some(".".to_owned()),
@@ -342,11 +401,11 @@ mod tests {
         for (text, region) in [
             ("regions: [a, b]", "a"),
             ("regions: [{name: a}]", "a"),
-            ("{regions: [a], region_name: b}", "b"),
+            ("{regions: [a, b], region_name: b}", "b"),
         ] {
-            let mut settings = Settings::default();
-            settings.add_cloud(&yaml::parse(text).unwrap()).unwrap();
-            assert_eq!(settings.get("region_name"), Some(region));
+            let cloud = yaml::parse(text).unwrap();
+            let chosen = chosen_region([&Yaml::Null, &cloud], None);
+            assert_eq!(chosen.and_then(region_name), Some(region));
         }
     }
 
@@ -354,18 +413,18 @@ mod tests {
     fn cloud_conf_names_a_section_or_says_that_it_lacks_it() {
         let conf = cloud_conf("[Global]\nregion=a\n[Global \"B\"]\nregion=b\n").unwrap();
         assert_eq!(
-            Settings::from_cloud_conf(&conf, None)
+            Settings::from_cloud_conf(&conf, None, None)
                 .unwrap()
                 .get("region_name"),
             Some("a")
         );
         assert_eq!(
-            Settings::from_cloud_conf(&conf, Some("B"))
+            Settings::from_cloud_conf(&conf, Some("B"), None)
                 .unwrap()
                 .get("region_name"),
             Some("b")
         );
-        assert!(Settings::from_cloud_conf(&conf, Some("c")).is_err());
+        assert!(Settings::from_cloud_conf(&conf, Some("c"), None).is_err());
     }
 
     #[test]

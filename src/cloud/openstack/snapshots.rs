@@ -47,6 +47,7 @@ impl From<RawSnapshot> for Snapshot {
             state,
             status: raw.status,
             progress: raw.progress,
+            is_archived: false,
             tags: raw.metadata.map(|tags| tags.0).unwrap_or_default(),
             created: raw.created_at.as_deref().and_then(parse_time),
         }

@@ -4,8 +4,8 @@ use super::disks::is_uuid;
 use super::{OpenStack, cinder, nova};
 use crate::clock::Deadline;
 use crate::cloud::{
-    Among, CloudError, CloudResult, DetachMode, Fault, NewVolume, Page, Provisioning, TagFilter,
-    Tags, Volume, VolumeOptions, Volumes,
+    Among, CloudError, CloudResult, DetachMode, Fault, NewVolume, Page, Provisioning,
+    ResizeProgress, TagFilter, Tags, Volume, VolumeOptions, Volumes,
 };
 use crate::identity::VolumeId;
 
@@ -132,7 +132,7 @@ impl Provisioning for OpenStack {
     }
 
     /// A failed extension shows in the volume's state.
-    fn resize_failure(&self, _: &VolumeId, _: u64, _: Deadline) -> CloudResult<Option<String>> {
-        Ok(None)
+    fn resize_progress(&self, _: &VolumeId, _: u64, _: Deadline) -> CloudResult<ResizeProgress> {
+        Ok(ResizeProgress::AsDescribed)
     }
 }

@@ -1,15 +1,18 @@
 //! HTTP, with a limit on the size and time of every reply.
 
 use std::io::ErrorKind;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use rustls::CertificateError::{self, Expired, ExpiredContext, NotValidYet, NotValidYetContext};
+use rustls::CertificateError::{
+    self, Expired, ExpiredContext, NotValidYet, NotValidYetContext, UnknownIssuer,
+};
 use ureq::http::{self, HeaderMap, Response, Uri};
 use ureq::tls::TlsConfig;
 use ureq::{Agent, Body, Proxy};
 
-use super::proxy;
 use super::tls::{self, Tls};
+use super::{connect, proxy};
 use crate::clock::{Deadline, Took};
 use crate::cloud::{CloudError, CloudResult, Fault};
 use crate::error::{Error, Result};
@@ -65,6 +68,7 @@ pub(crate) struct Conventions {
     pub request_id_headers: &'static [&'static str],
     /// What to do about a certificate that is not trusted.
     pub untrusted_fix: &'static str,
+    pub unreachable_fix: &'static str,
 }
 
 impl Reply {
@@ -75,36 +79,71 @@ impl Reply {
 
 /// A pool of connections, and the rules for using it.
 pub(crate) struct Http {
-    direct: Agent,
-    /// The agents for each scheme, where the environment names a proxy.
-    http_proxy: Option<Agent>,
-    https_proxy: Option<Agent>,
+    agents: Agents,
+    /// The user's settings, if they leave the choice of whom to trust to volinit.
+    open_trust: Option<Tls>,
+    /// Set once the built-in roots have failed, since reading the system's would slow every boot.
+    with_system_roots: OnceLock<Option<Agents>>,
     limits: Limits,
     conventions: Conventions,
+}
+
+/// One agent for each way to a host.
+struct Agents {
+    direct: Agent,
+    /// For each scheme, where the environment names a proxy.
+    http_proxy: Option<Agent>,
+    https_proxy: Option<Agent>,
+}
+
+impl Agents {
+    fn new(tls: TlsConfig) -> Result<Self> {
+        Ok(Self {
+            http_proxy: proxy::named_by("http_proxy")?.map(|proxy| agent(tls.clone(), Some(proxy))),
+            https_proxy: proxy::named_by("https_proxy")?
+                .map(|proxy| agent(tls.clone(), Some(proxy))),
+            direct: agent(tls, None),
+        })
+    }
+
+    fn to(&self, uri: &Uri) -> &Agent {
+        let proxied = if uri.scheme_str() == Some("https") {
+            &self.https_proxy
+        } else {
+            &self.http_proxy
+        };
+        match proxied {
+            Some(agent) if !proxy::is_exempt(uri) => agent,
+            _ => &self.direct,
+        }
+    }
 }
 
 impl Http {
     /// For a metadata service, which must never be reached through a proxy.
     pub(crate) fn for_metadata() -> Self {
         Self {
-            direct: agent(tls::built_in(), None),
-            http_proxy: None,
-            https_proxy: None,
+            agents: Agents {
+                direct: agent(tls::built_in(), None),
+                http_proxy: None,
+                https_proxy: None,
+            },
+            open_trust: None,
+            with_system_roots: OnceLock::new(),
             limits: Limits::METADATA,
             conventions: Conventions {
                 request_id_headers: &[],
                 untrusted_fix: "Check the endpoint",
+                unreachable_fix: "Check the network",
             },
         }
     }
 
     pub(crate) fn for_api(tls: &Tls, conventions: Conventions) -> Result<Self> {
-        let tls = tls.load()?;
         Ok(Self {
-            http_proxy: proxy::named_by("http_proxy")?.map(|proxy| agent(tls.clone(), Some(proxy))),
-            https_proxy: proxy::named_by("https_proxy")?
-                .map(|proxy| agent(tls.clone(), Some(proxy))),
-            direct: agent(tls, None),
+            agents: Agents::new(tls.load()?)?,
+            open_trust: Some(tls.clone()).filter(|tls| tls.ca_file.is_none()),
+            with_system_roots: OnceLock::new(),
             limits: Limits::API,
             conventions,
         })
@@ -125,36 +164,57 @@ impl Http {
         for (name, value) in request.headers {
             builder = builder.header(*name, *value);
         }
-        let outgoing = builder
-            .body(request.body)
+        let head = builder
+            .body(())
             .map_err(|cause| CloudError::new(Fault::Rejected, request.action, cause))?;
-        let uri = outgoing.uri().clone();
-        let agent = self.agent_for(&uri);
         let began = Instant::now();
-        let time = deadline
-            .left(began)
-            .clamp(SHORTEST_ATTEMPT, self.limits.time);
-        let outgoing = agent
-            .configure_request(outgoing)
-            .timeout_global(Some(time))
-            .build();
-        let exchange = agent
-            .run(outgoing)
-            .and_then(|response| self.read_reply(response, request));
+        let mut exchange = self.exchange(&self.agents, &head, request, deadline);
+        // A refused handshake has sent nothing.
+        if let Err(cause) = &exchange
+            && matches!(certificate_problem(cause), Some(UnknownIssuer))
+            && let Some(agents) = self.with_system_roots()
+        {
+            exchange = self.exchange(agents, &head, request, deadline);
+        }
         note_exchange(request.action, &exchange, Took(began.elapsed()));
-        exchange.map_err(|cause| self.explain(request.action, &uri, &cause))
+        exchange.map_err(|cause| self.explain(request.action, head.uri(), &cause))
     }
 
-    fn agent_for(&self, uri: &Uri) -> &Agent {
-        let proxied = if uri.scheme_str() == Some("https") {
-            &self.https_proxy
+    fn exchange(
+        &self,
+        agents: &Agents,
+        head: &http::Request<()>,
+        request: &Request<'_>,
+        deadline: Deadline,
+    ) -> Result<Reply, ureq::Error> {
+        let agent = agents.to(head.uri());
+        let time = deadline
+            .left(Instant::now())
+            .clamp(SHORTEST_ATTEMPT, self.limits.time);
+        let outgoing = agent
+            .configure_request(head.clone())
+            .timeout_global(Some(time))
+            .build();
+        let response = if request.method == "GET" {
+            agent.run(outgoing)?
         } else {
-            &self.http_proxy
+            agent.run(outgoing.map(|()| request.body))?
         };
-        match proxied {
-            Some(agent) if !proxy::is_exempt(uri) => agent,
-            _ => &self.direct,
-        }
+        self.read_reply(response, request)
+    }
+
+    fn with_system_roots(&self) -> Option<&Agents> {
+        let agents = self.with_system_roots.get_or_init(|| {
+            let tls = Tls {
+                ca_file: Some(tls::system_bundle()?),
+                ..self.open_trust.clone()?
+            };
+            tls.load()
+                .and_then(Agents::new)
+                .inspect_err(|error| log::debug!("{error}"))
+                .ok()
+        });
+        agents.as_ref()
     }
 
     fn read_reply(
@@ -198,6 +258,14 @@ impl Http {
                 CloudError::new(Fault::Transient, action, what)
                     .with_fix("Check this machine's clock")
             }
+            (Some(problem), _) if format!("{problem:?}").contains("CaUsedAsEndEntity") => {
+                let what = format!(
+                    "{host} uses a CA's certificate as its own, which volinit cannot accept"
+                );
+                CloudError::new(Fault::Rejected, action, what).with_fix(
+                    "Give the server one that is no CA; for `openssl req -x509`, add -addext basicConstraints=CA:FALSE",
+                )
+            }
             (Some(problem), _) => {
                 let what = format!("the TLS certificate of {host} is not trusted: {problem}");
                 CloudError::new(Fault::Rejected, action, what)
@@ -221,7 +289,7 @@ impl Http {
                 action,
                 format!("no answer from {host}: {cause}"),
             )
-            .with_fix("Check the network, DNS, and any proxy or endpoint setting"),
+            .with_fix(self.conventions.unreachable_fix),
         }
     }
 }
@@ -283,7 +351,7 @@ fn agent(tls: TlsConfig, proxy: Option<Proxy>) -> Agent {
         .max_response_header_size(BUFFER_BYTES / 2)
         .input_buffer_size(BUFFER_BYTES)
         .output_buffer_size(BUFFER_BYTES);
-    config.build().new_agent()
+    connect::agent(config.build())
 }
 
 fn certificate_problem(cause: &ureq::Error) -> Option<&CertificateError> {

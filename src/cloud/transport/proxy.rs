@@ -1,7 +1,10 @@
 //! The usual proxy variables.
 
-use ureq::Proxy;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 use ureq::http::Uri;
+use ureq::{Proxy, ProxyProtocol};
 
 use crate::cloud::env;
 use crate::error::{Error, Result};
@@ -12,7 +15,14 @@ pub(crate) fn named_by(variable: &str) -> Result<Option<Proxy>> {
         return Ok(None);
     };
     match Proxy::new(&url) {
-        Ok(proxy) => Ok(Some(proxy)),
+        Ok(proxy) if matches!(proxy.protocol(), ProxyProtocol::Http | ProxyProtocol::Https) => {
+            Ok(Some(proxy))
+        }
+        Ok(_) => Err(Error::usage(format!(
+            "{} is a SOCKS proxy, which volinit cannot use",
+            variable.to_uppercase()
+        ))
+        .fix("Unset it for volinit, or name an HTTP proxy")),
         // The value stays out of the message, since it may hold a password.
         Err(_) => Err(
             Error::usage(format!("{} is not a usable proxy", variable.to_uppercase()))
@@ -30,7 +40,7 @@ fn either_case(variable: &str) -> Option<String> {
     env(variable).or_else(|| env(&variable.to_uppercase()))
 }
 
-/// Whether the list names this host, or a domain above it.
+/// Whether the list names this host, a domain above it or a range that holds its address.
 fn is_listed(list: &str, uri: &Uri) -> bool {
     let mut names = vec![
         uri.host()
@@ -46,8 +56,17 @@ fn is_listed(list: &str, uri: &Uri) -> bool {
         .filter(|entry| !entry.is_empty())
         .any(|entry| {
             let domain = entry.trim_start_matches(['*', '.']).to_lowercase();
-            entry == "*" || names.iter().any(|name| is_within(name, &domain))
+            entry == "*"
+                || is_in_range(&names[0], entry)
+                || names.iter().any(|name| is_within(name, &domain))
         })
+}
+
+fn is_in_range(host: &str, range: &str) -> bool {
+    match (host.parse::<IpAddr>(), range.parse::<IpNet>()) {
+        (Ok(address), Ok(range)) => range.contains(&address),
+        _ => false,
+    }
 }
 
 fn is_within(name: &str, domain: &str) -> bool {

@@ -7,11 +7,12 @@ use rustls::crypto::CryptoProvider;
 use rustls::sign::CertifiedKey;
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
 
+use crate::cloud::env;
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::files;
 
-/// The user's TLS settings. By default, the built-in roots are trusted and we show no certificate.
-#[derive(Default)]
+/// The user's TLS settings. By default, the built-in roots and the system's are trusted, and we show no certificate.
+#[derive(Clone, Default)]
 pub(crate) struct Tls {
     /// Replaces the built-in roots.
     pub ca_file: Option<PathBuf>,
@@ -34,6 +35,13 @@ impl Tls {
         }
         Ok(config.disable_verification(self.unverified).build())
     }
+}
+
+/// Where an inspecting proxy's or a private cloud's CA would be. OpenStack's clients read the variable.
+pub(super) fn system_bundle() -> Option<PathBuf> {
+    env("REQUESTS_CA_BUNDLE")
+        .map(PathBuf::from)
+        .or_else(|| openssl_probe::probe().cert_file)
 }
 
 pub(super) fn built_in() -> TlsConfig {

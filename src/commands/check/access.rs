@@ -8,7 +8,7 @@ use crate::clock::Deadline;
 use crate::cloud::{Cloud, CloudError, CloudResult, Fault, Node, Provider, TagFilter};
 use crate::context::Context;
 
-/// For each question. A person is waiting, so one that gets no answer is also the last.
+/// For each question, and each page of a list. A person is waiting, so one that gets no answer is also the last.
 const ANSWER_TIME: Duration = Duration::from_secs(5);
 
 /// A cloud that has let this machine in.
@@ -108,14 +108,22 @@ impl<'a> Access<'a> {
 }
 
 fn briefly(context: &Context) -> Cloud<'_> {
-    context.cloud().within(ANSWER_TIME).without_denial_retry()
+    context
+        .cloud()
+        .within_each_page(ANSWER_TIME)
+        .without_denial_retry()
 }
 
 fn check_metadata(context: &Context, findings: &mut Findings) -> Option<Node> {
     let node = match briefly(context).node() {
         Ok(node) => node,
         Err(error) => {
-            findings.fail(Topic::Metadata, error);
+            let topic = if error.fault() == Fault::Usage {
+                Topic::Config
+            } else {
+                Topic::Metadata
+            };
+            findings.fail(topic, error);
             findings.unchecked(
                 Topic::Credentials,
                 "they are not tried without the metadata",

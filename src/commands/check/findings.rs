@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::error::{Error, Exit};
+use crate::suspicion;
 use crate::text::printable;
 
 /// What was checked. Scripts depend on the names.
@@ -19,6 +20,8 @@ pub(crate) enum Topic {
     MountPoint,
     Files,
     NvmeTimeout,
+    Replacement,
+    Units,
 }
 
 impl Topic {
@@ -35,6 +38,8 @@ impl Topic {
             Self::MountPoint => "mount-point",
             Self::Files => "files",
             Self::NvmeTimeout => "nvme-timeout",
+            Self::Replacement => "replacement",
+            Self::Units => "units",
         }
     }
 }
@@ -107,6 +112,19 @@ impl Findings {
             Ok(message) => self.ok(topic, message),
             Err(error) => self.fail(topic, error),
         }
+    }
+
+    /// Runs some of the guards of `up`, and lists what they warn of.
+    pub(crate) fn with_warnings<T>(
+        &mut self,
+        topic: Topic,
+        guards: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let (result, warnings) = suspicion::collect(|| guards(self));
+        for warning in warnings {
+            self.problem(topic, Status::Warning, warning);
+        }
+        result
     }
 
     pub(crate) fn problem(&mut self, topic: Topic, status: Status, error: Error) {

@@ -40,8 +40,8 @@ enum Holds {
 impl<'a> Expected<'a> {
     pub(crate) fn of(spec: &VolumeSpec, located: &'a Located) -> Self {
         let holds = match (&located.next, &located.volume) {
-            (Next::Create(_), _) if spec.options.has_source() => Holds::Data,
-            (Next::Create(_), _) => Holds::Nothing,
+            (Next::Create, _) if spec.options.has_source() => Holds::Data,
+            (Next::Create, _) => Holds::Nothing,
             (_, Some(volume)) if volume.source.is_some() => Holds::Data,
             _ => Holds::Unknown,
         };
@@ -146,6 +146,11 @@ fn check_mount_point(plan: &Plan, expected: Expected<'_>, findings: &mut Finding
         findings.problem(Topic::MountPoint, Status::Warning, rival);
     }
     let mount = mount.display();
+    if let Err(error) = findings.with_warnings(Topic::MountPoint, |_| {
+        disk::check_bare_mount_points(plan, HERE)
+    }) {
+        return findings.fail(Topic::MountPoint, error);
+    }
     match disk::check_mount_point(expected.device, plan, HERE)
         .and_then(|()| readiness::bare_mount_points(plan, HERE))
     {
@@ -157,7 +162,7 @@ fn check_mount_point(plan: &Plan, expected: Expected<'_>, findings: &mut Finding
         }
         Err(error) => findings.fail(Topic::MountPoint, error),
         Ok(None) => findings.ok(Topic::MountPoint, format!("{mount} is usable")),
-        Ok(Some(file)) if plan.existing_files == ExistingFiles::Hide => {
+        Ok(Some(file)) if plan.existing_files == Some(ExistingFiles::Hide) => {
             findings.ok(
                 Topic::MountPoint,
                 format!(

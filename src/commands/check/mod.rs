@@ -6,14 +6,15 @@ mod machine;
 mod permissions;
 
 use self::access::Access;
-pub(crate) use self::findings::Findings;
-use self::findings::Topic;
+use self::findings::Status;
+pub(crate) use self::findings::{Findings, Topic};
 use self::machine::Expected;
-use super::shared::machine::require_root;
-use super::shared::predict::predict;
+use super::shared::guards::{self, Reservations};
+use super::shared::machine::{QUESTION_TIME, require_root};
+use super::shared::predict::{Prediction, Sight};
 use super::shared::report::Report;
-use crate::acquire::{self, Candidates, Located, Purpose, Target, kops};
-use crate::config::{Globals, VolumeSpec};
+use crate::acquire::{self, Candidates, Located, Next, Purpose, Target, kops};
+use crate::config::{Globals, Nesting, VolumeSpec};
 use crate::context::Context;
 use crate::disk::FormatPolicy;
 use crate::error::{Error, Exit, Result};
@@ -37,18 +38,35 @@ pub(crate) fn check(globals: &Globals, specs: &[VolumeSpec]) -> Result<Findings>
         }
     }
 
+    if let Err(error) = Nesting::of(specs, None) {
+        findings.fail(Topic::Config, error);
+    }
+    let reservations = Reservations::default();
     for spec in specs {
         findings.subject.clone_from(&spec.name);
         findings.judge(Topic::Config, check_config(context.as_ref(), spec));
-        match (&context, &access) {
-            (Some(context), access) if spec.selector.no_attach => {
-                check_external(context, access.as_ref(), spec, &mut findings)
+        let Some(context) = &context else {
+            check_without_cloud(None, spec, &mut findings);
+            continue;
+        };
+        findings.with_warnings(Topic::Config, |_| guards::warn_of_settings(context, spec));
+        let cloud = access
+            .as_ref()
+            .map(Access::cloud)
+            .unwrap_or(context.cloud());
+        let prediction = Prediction {
+            context,
+            cloud,
+            spec,
+            reservations: &reservations,
+        };
+        match &access {
+            access if spec.selector.no_attach => {
+                check_external(&prediction, access.as_ref(), &mut findings)
             }
-            (Some(context), Some(access)) if access.can_list() => {
-                check_selector(context, access, spec, &mut findings)
-            }
-            (context, access) => {
-                check_without_cloud(context.as_ref(), spec, &mut findings);
+            Some(access) if access.can_list() => check_selector(prediction, access, &mut findings),
+            access => {
+                check_without_cloud(Some(context), spec, &mut findings);
                 if let Some(access) = access {
                     permissions::check(access, spec, None, &mut findings);
                 }
@@ -75,100 +93,107 @@ fn check_config(context: Option<&Context>, spec: &VolumeSpec) -> Result<String> 
 }
 
 fn check_external(
-    context: &Context,
+    prediction: &Prediction<'_>,
     access: Option<&Access<'_>>,
-    spec: &VolumeSpec,
     findings: &mut Findings,
 ) {
-    let all = match acquire::locate(context, context.cloud(), spec) {
-        Ok(all) => all,
-        Err(error) => return check_unlocated(context, spec, error, findings),
-    };
-    for located in &all {
-        if let Some(access) = access {
-            permissions::check(access, spec, located.volume.as_ref(), findings);
-        }
-        check_located(context, spec, located, findings);
+    let located = check_target(prediction, &Target::External, findings);
+    if let (Some(access), Some(located)) = (access, located) {
+        permissions::check(access, prediction.spec, located.volume.as_ref(), findings);
     }
 }
 
-fn check_selector(
-    context: &Context,
-    access: &Access<'_>,
-    spec: &VolumeSpec,
+fn check_selector<'a>(
+    mut prediction: Prediction<'a>,
+    access: &Access<'a>,
     findings: &mut Findings,
 ) {
-    match ask_for_candidates(context, access, spec) {
-        Ok(all) => {
-            for candidates in &all {
-                check_candidates(context, access, spec, candidates, findings);
-            }
-        }
+    let Prediction { context, spec, .. } = prediction;
+    let targets = match ask_the_cloud(context, access, spec) {
+        Ok(targets) => targets,
         Err(error) => {
             if error.exit == Exit::Cloud {
                 access.note_silence();
             }
             check_unlocated(context, spec, error, findings);
-            permissions::check(access, spec, None, findings);
+            return permissions::check(access, spec, None, findings);
+        }
+    };
+    for target in &targets {
+        let Target::FromCloud(candidates) = target else {
+            continue;
+        };
+        prediction.cloud = context
+            .cloud()
+            .within_each_page(QUESTION_TIME)
+            .without_denial_retry();
+        let located = check_target(&prediction, target, findings);
+        let chosen = located.as_ref().and_then(|located| located.volume.as_ref());
+        if let Some(located) = &located {
+            check_replacement(spec, candidates, located, findings);
+        }
+        permissions::check(
+            access,
+            spec,
+            chosen.or(candidates.matches.volumes.first()),
+            findings,
+        );
+        if spec.create && candidates.matches.blocked.is_none() {
+            let next = located.as_ref().map(|located| &located.next);
+            findings.with_warnings(Topic::Volume, |findings| {
+                permissions::check_create(access, spec, &candidates.search, next, findings);
+            });
         }
     }
 }
 
-fn ask_for_candidates<'a>(
+fn ask_the_cloud<'a>(
     context: &Context,
     access: &Access<'_>,
     spec: &'a VolumeSpec,
-) -> Result<Vec<Candidates<'a>>> {
-    let mut all = Vec::new();
-    for target in acquire::discover(context, access.cloud(), spec, Purpose::Inspect)? {
-        // The record would carry a reboot, but not a replacement, so it passes nothing here.
-        let Target::FromCloud(candidates) = target else {
-            return Err(Error::new(Exit::Cloud, "the cloud stopped answering")
-                .fix("The log says why; run this again"));
-        };
-        all.push(*candidates);
+) -> Result<Vec<Target<'a>>> {
+    let targets = acquire::discover(context, access.cloud(), spec, Purpose::Inspect)?;
+    // The record would carry a reboot, but not a replacement, so it passes nothing here.
+    if targets
+        .iter()
+        .any(|target| matches!(target, Target::FromRecord(_)))
+    {
+        return Err(Error::new(Exit::Cloud, "the cloud stopped answering")
+            .fix("The log says why; run this again"));
     }
-    Ok(all)
-}
-
-fn check_candidates(
-    context: &Context,
-    access: &Access<'_>,
-    spec: &VolumeSpec,
-    candidates: &Candidates<'_>,
-    findings: &mut Findings,
-) {
-    let located = match acquire::locate_among(context.cloud(), spec, candidates) {
-        Ok(located) => {
-            check_located(context, spec, &located, findings);
-            Some(located)
-        }
-        Err(error) => {
-            check_unlocated(context, spec, error, findings);
-            None
-        }
-    };
-    let chosen = located.as_ref().and_then(|located| located.volume.as_ref());
-    permissions::check(
-        access,
-        spec,
-        chosen.or(candidates.matches.volumes.first()),
-        findings,
-    );
-    if spec.create && candidates.matches.blocked.is_none() {
-        let next = located.as_ref().map(|located| &located.next);
-        permissions::check_create(access, spec, &candidates.search, next, findings);
-    }
+    Ok(targets)
 }
 
 /// Makes the decisions of a dry run.
-fn check_located(context: &Context, spec: &VolumeSpec, located: &Located, findings: &mut Findings) {
-    let mut report = Report::of(spec, located);
+fn check_target(
+    prediction: &Prediction<'_>,
+    target: &Target<'_>,
+    findings: &mut Findings,
+) -> Option<Located> {
+    let Prediction { context, spec, .. } = *prediction;
+    let located = match acquire::locate_target(context.cloud(), spec, target) {
+        Ok(located) => located,
+        Err(error) => {
+            check_unlocated(context, spec, error, findings);
+            return None;
+        }
+    };
+    let mut report = Report::of(spec, &located);
     findings.subject.clone_from(&report.name);
     let plan = kops::plan_for(spec, located.volume.as_ref(), context.site());
-    machine::check(spec, &plan, Expected::of(spec, located), findings);
-    match predict(context, spec, located, &mut report) {
-        Ok(()) => findings.ok(Topic::Volume, describe(spec, &report)),
+    machine::check(spec, &plan, Expected::of(spec, &located), findings);
+    match findings.with_warnings(Topic::Volume, |_| {
+        prediction.run(target, &located, &mut report)
+    }) {
+        Ok(sight) => {
+            findings.ok(Topic::Volume, describe(spec, &report));
+            if sight == Sight::NotItsFiles {
+                findings.unchecked(
+                    Topic::Volume,
+                    "its layout and owners: they show only once it is mounted",
+                );
+            }
+        }
         Err(error) => findings.fail(Topic::Volume, error),
     }
     if let Some(volume) = &located.volume
@@ -176,6 +201,38 @@ fn check_located(context: &Context, spec: &VolumeSpec, located: &Located, findin
     {
         let what = format!("{} will be deleted when its instance terminates", volume.id);
         findings.warn(Topic::Volume, what, "Turn off its DeleteOnTermination");
+    }
+    Some(located)
+}
+
+/// The record and the attachment can carry this node past trouble that its successor will meet.
+fn check_replacement(
+    spec: &VolumeSpec,
+    candidates: &Candidates<'_>,
+    located: &Located,
+    findings: &mut Findings,
+) {
+    let (Some(own), Next::Use) = (&located.volume, &located.next) else {
+        return;
+    };
+    match acquire::locate_as_replacement(spec, candidates) {
+        Ok(Some(_)) if spec.selector.takes_any() => {
+            findings.ok(Topic::Replacement, "a new node would find a volume")
+        }
+        Ok(Some(volume)) if volume.id == own.id => findings.ok(
+            Topic::Replacement,
+            format!("a new node would take {}", own.id),
+        ),
+        Ok(_) => findings.warn(
+            Topic::Replacement,
+            format!("a new node would take another volume than {}", own.id),
+            "Compare the matches with volinit volume list, and take the tags off the others",
+        ),
+        Err(error) => findings.problem(
+            Topic::Replacement,
+            Status::Warning,
+            error.at("a new node would fail"),
+        ),
     }
 }
 

@@ -88,15 +88,7 @@ pub(crate) fn check_create(
             "whether it may create a volume: the cloud is silent",
         );
     }
-    let would_create = matches!(next, Some(Next::Create(_)));
-    if would_create && !spec.selector.pool {
-        match new_volume::hidden_by_a_move(access.cloud(), &search.tags) {
-            Ok(None) => {}
-            Ok(Some(wait)) => findings.fail(Topic::Volume, wait.into_error()),
-            Err(error) => findings.fail(Topic::Volume, error),
-        }
-    }
-
+    let would_create = next == Some(&Next::Create);
     let slot = if spec.selector.pool { Some(0) } else { None };
     let mut request = match new_volume::request(access.cloud(), spec, search, slot) {
         Ok(request) => request,

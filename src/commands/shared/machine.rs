@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::cloud::{Cloud, Node, registry};
+use crate::cloud::{Cloud, Fault, Node, registry};
 use crate::error::{Error, Result};
 
 /// A command that only asks is run by a person, who should not wait for the whole deadline.
@@ -24,6 +24,9 @@ pub(crate) fn this_node(cloud: Cloud<'_>, argument: &str) -> Result<Node> {
         return Ok(cloud.within(QUESTION_TIME).node()?);
     }
     cloud.within(Duration::ZERO).node().map_err(|cause| {
+        if cause.fault() == Fault::Usage {
+            return cause.into();
+        }
         Error::usage(format!(
             "this machine is not an instance of the cloud ({})",
             cause.summary()

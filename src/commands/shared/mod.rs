@@ -1,5 +1,6 @@
 //! What more than one command needs.
 
+pub(crate) mod guards;
 pub(crate) mod machine;
 pub(crate) mod predict;
 pub(crate) mod report;

@@ -10,10 +10,11 @@ use crate::acquire::{Attached, Located, Origin};
 use crate::clock::Timings;
 use crate::cloud::Volume;
 use crate::config::VolumeSpec;
-use crate::disk::{self, Device, FileSystem, VolumeHistory};
+use crate::disk::{self, Device, FileSystem};
 use crate::error::{Error, Exit, Result};
-use crate::logging;
+use crate::metrics::Standing;
 use crate::text::printable;
+use crate::{logging, metrics};
 
 /// How a command ended. `Ok(Some(_))` is a failure that is in the log already.
 pub(crate) type Outcome = Result<Option<Exit>>;
@@ -28,13 +29,15 @@ pub struct Report {
     /// Where it is mounted, or in a dry run would be.
     pub mount: Option<PathBuf>,
     pub formatted: bool,
-    /// Whether this comes from the record, because the cloud did not answer.
+    /// Whether the cloud did not describe the volume, so that this comes from the record or the disk alone.
     pub offline: bool,
     pub kops: Option<KopsNode>,
     /// In a dry run, what a real one would do.
     pub planned: Vec<&'static str>,
     pub timings: Timings,
     pub env_file: Option<PathBuf>,
+    /// What the metrics call it.
+    pub subject: metrics::Subject,
     pub optional: bool,
     pub error: Option<Error>,
 }
@@ -62,6 +65,7 @@ impl Report {
             planned: Vec::new(),
             timings: Timings::start(Instant::now()),
             env_file: spec.env_file.clone(),
+            subject: metrics::Subject::new(spec.name.as_deref(), spec.disk.mount.as_deref()),
             optional: spec.optional,
             error: None,
         }
@@ -74,7 +78,7 @@ impl Report {
                 .device
                 .as_ref()
                 .map(|device| device.path().to_owned()),
-            offline: located.origin == Origin::FromRecord,
+            offline: located.origin != Origin::Described,
             kops: located.kops.clone(),
             ..Self::new(spec).for_etcd_cluster(located.key.etcd_cluster.as_deref())
         }
@@ -118,7 +122,7 @@ impl Report {
     pub fn note_attached(&mut self, attached: &Attached) {
         self.volume = Some(attached.volume.clone());
         self.device = Some(attached.device.path().to_owned());
-        self.offline = attached.history == VolumeHistory::FromRecord;
+        self.offline = attached.origin != Origin::Described;
         self.kops.clone_from(&attached.kops);
     }
 
@@ -205,6 +209,24 @@ impl Report {
             (None, []) => format!("{} is {}", volume.id, volume.status),
             (None, holders) => format!("{} is held by {}", volume.id, holders.join(", ")),
         }
+    }
+}
+
+/// Tells the metrics how each volume stands after `up` or `down`.
+pub(crate) fn note_in_metrics(reports: &[Report]) {
+    // With `--kops` one subject has several reports, and a failure among them must come last.
+    let mut in_order = Vec::from_iter(reports);
+    in_order.sort_by_key(|report| report.error.is_some());
+    for report in in_order {
+        metrics::note_standing(
+            &report.subject,
+            &Standing {
+                exit_code: report.exit().map(|exit| exit as u8).unwrap_or(0),
+                is_mounted: report.mount.is_some(),
+                size_gib: report.volume.as_ref().map(|volume| volume.size_gib),
+                waits_for: None,
+            },
+        );
     }
 }
 

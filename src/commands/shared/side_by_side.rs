@@ -5,41 +5,26 @@ use std::sync::OnceLock;
 use std::thread;
 
 use super::report::Report;
-use crate::config::VolumeSpec;
+use crate::config::{Nesting, VolumeSpec};
 use crate::error::{Error, Exit, Result};
 use crate::logging;
 
-/// One volume's work, as the other threads see it.
-struct Progress<'a> {
-    spec: &'a VolumeSpec,
-    /// Set when the work ends.
-    has_succeeded: OnceLock<bool>,
-}
-
-/// Lets one volume wait for those whose mount points are nested with its own. The config has
-/// refused circles, so that cannot deadlock.
+/// Lets one volume wait for those that it is mounted inside. There are no circles, so that cannot deadlock.
 #[derive(Clone, Copy)]
 pub(crate) struct MountOrder<'a> {
-    spec: &'a VolumeSpec,
-    all: &'a [Progress<'a>],
+    specs: &'a [VolumeSpec],
+    /// Set for each volume when its work ends.
+    has_succeeded: &'a [OnceLock<bool>],
+    /// This volume's place in `specs`.
+    pub index: usize,
 }
 
 impl MountOrder<'_> {
-    /// Waits for the volumes that this one is mounted inside, and fails if one of them did.
-    pub(crate) fn wait_for_outer(self) -> Result<()> {
-        self.wait_for(|other| self.spec.is_inside(other))
-    }
-
-    /// Waits for the volumes that are mounted inside this one, and fails if one of them did.
-    pub(crate) fn wait_for_inner(self) -> Result<()> {
-        self.wait_for(|other| other.is_inside(self.spec))
-    }
-
-    fn wait_for(self, goes_first: impl Fn(&VolumeSpec) -> bool) -> Result<()> {
-        for other in self.all {
-            let is_itself = std::ptr::eq(other.spec, self.spec);
-            if !is_itself && goes_first(other.spec) && !other.has_succeeded.wait() {
-                let name = other.spec.name.as_deref().unwrap_or_default();
+    /// Fails if one of the outer volumes did.
+    pub(crate) fn wait_for_outer(self, nesting: &Nesting) -> Result<()> {
+        for outer in nesting.outer(self.index) {
+            if !self.has_succeeded[*outer].wait() {
+                let name = self.specs[*outer].name.as_deref().unwrap_or_default();
                 return Err(Error::new(
                     Exit::Other,
                     format!("its mount point is nested with that of {name}, which failed"),
@@ -55,30 +40,25 @@ type Work<'a> = dyn Fn(&VolumeSpec, MountOrder<'_>) -> Result<Vec<Report>> + Syn
 
 /// The reports come in the order of `specs`. Each failure is logged as it happens.
 pub(crate) fn for_each_spec(specs: &[VolumeSpec], work: &Work<'_>) -> Vec<Report> {
-    let all: Vec<_> = specs
-        .iter()
-        .map(|spec| Progress {
+    let has_succeeded = &vec![OnceLock::new(); specs.len()];
+    let reports = map(specs.iter().enumerate().collect(), &|(index, spec)| {
+        if let Some(name) = &spec.name {
+            logging::set_subject(name);
+        }
+        let reports = match work(
             spec,
-            has_succeeded: OnceLock::new(),
-        })
-        .collect();
-    let reports = map(
-        all.iter().collect(),
-        &|Progress {
-              spec,
-              has_succeeded,
-          }| {
-            if let Some(name) = &spec.name {
-                logging::set_subject(name);
-            }
-            let reports = match work(spec, MountOrder { spec, all: &all }) {
-                Ok(reports) => reports,
-                Err(error) => vec![Report::new(spec).failed(error)],
-            };
-            has_succeeded.get_or_init(|| reports.iter().all(|report| report.error.is_none()));
-            reports
-        },
-    );
+            MountOrder {
+                specs,
+                has_succeeded,
+                index,
+            },
+        ) {
+            Ok(reports) => reports,
+            Err(error) => vec![Report::new(spec).failed(error)],
+        };
+        has_succeeded[index].get_or_init(|| reports.iter().all(|report| report.error.is_none()));
+        reports
+    });
     reports.into_iter().flatten().collect()
 }
 

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -11,8 +12,8 @@ use std::process::Command;
 use super::variables;
 use crate::commands::shared::report::{Outcome, Report, first_failed, first_failure};
 use crate::error::{Error, Exit, OrExit, Result};
-use crate::files;
 use crate::metrics::Metrics;
+use crate::{files, inherited};
 
 /// What runs once the volumes are up.
 #[derive(Clone, Copy)]
@@ -42,6 +43,7 @@ impl HandOff<'_> {
             self.metrics
                 .add_steps(report.name.as_deref().unwrap_or_default(), &report.timings);
         }
+        let entered = enter_working_directory(self.successor);
         let written = write_env_files(reports);
         (self.print)(reports);
         written?;
@@ -49,6 +51,7 @@ impl HandOff<'_> {
         let failure = first_failure(reports);
         match self.successor {
             Successor::Command { program, arguments } if failure.is_none() => {
+                entered?;
                 self.metrics.write(None);
                 Err(exec(program, arguments, reports))
             }
@@ -59,6 +62,31 @@ impl HandOff<'_> {
             }
         }
     }
+}
+
+/// A mount does not move a process that is in the directory under it, so the path is walked again.
+fn enter_working_directory(successor: Successor<'_>) -> Result<()> {
+    let Ok(path) = std::env::current_dir() else {
+        return Ok(());
+    };
+    if identity(&path) == identity(Path::new(".")) {
+        return Ok(());
+    }
+    let directory = path.display();
+    if matches!(successor, Successor::Caller) {
+        log::warn!(
+            "the caller's working directory {directory} is now under the volume; run `cd` again before the service starts"
+        );
+    }
+    std::env::set_current_dir(&path).map_err(|cause| {
+        let what = format!("the working directory {directory} is hidden by the volume, which does not have it: {cause}");
+        Error::new(Exit::Refused, what).fix("Start in the mount point itself, or outside it")
+    })
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    let directory = path.metadata().ok()?;
+    Some((directory.dev(), directory.ino()))
 }
 
 /// Writes each `env-file` with the variables of the volumes that name it, unless one of them failed.
@@ -81,6 +109,7 @@ fn write_env_files(reports: &[Report]) -> Result<()> {
 /// Becomes `program`, and so returns only if that fails.
 fn exec(program: &OsString, arguments: &[OsString], reports: &[Report]) -> Error {
     log::info!("handing off to {}", program.display());
+    inherited::restore_umask();
     let cause = Command::new(program)
         .args(arguments)
         .envs(variables::of(&Vec::from_iter(reports)))

@@ -4,18 +4,19 @@ use serde_json::json;
 
 use super::shared::details::details;
 use super::shared::lookup::{existing, live};
+use super::shared::tags::descriptive;
 use super::shared::zone;
 use crate::acquire::create::{CreateAttempt, Creation};
 use crate::acquire::duplicates;
 use crate::acquire::refusals::with_failure_reason;
 use crate::acquire::search::{Matches, Search};
-use crate::cloud::{Cloud, LATEST, Tags, Volume, VolumeOptions, VolumeState};
+use crate::cloud::{Among, Cloud, LATEST, TagFilter, Tags, Volume, VolumeOptions, VolumeState};
 use crate::commands::shared::view::Shown;
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::wait::{Polling, Wait};
 
-const ANOTHER_TAG: &str = "For another volume, add a --tag that tells it apart";
+const ANOTHER_TAG: &str = "For another volume, give one of these tags another value; with one more tag, it would match the same selector";
 const MAX_LISTED: usize = 10;
 
 pub(crate) fn create(
@@ -47,6 +48,9 @@ pub(crate) fn create(
         };
         accept(cloud, &volume, &spec.options, required_zone)?;
     }
+    if is_created {
+        warn_of_narrower_volume(cloud, &volume);
+    }
     duplicates::settle(cloud, spec, &search, &mut volume, &matches);
 
     let mut json = details(cloud, &volume);
@@ -55,6 +59,42 @@ pub(crate) fn create(
         json,
         text: volume.id.to_string(),
     })
+}
+
+/// Selectors match by subset, so the selector of a volume with fewer tags now matches two.
+fn warn_of_narrower_volume(cloud: Cloud<'_>, new: &Volume) {
+    let tags = descriptive(&new.tags);
+    if tags.len() < 2 {
+        return;
+    }
+    for (key, value) in &tags {
+        let filter = [TagFilter::equals(key, value)];
+        let page = cloud.try_once(|provider, deadline| {
+            provider
+                .volumes()?
+                .first_page(&filter, Among::All, deadline)
+        });
+        let narrower = page
+            .into_iter()
+            .flat_map(|page| page.volumes)
+            .find(|other| {
+                let theirs = descriptive(&other.tags);
+                theirs.len() < tags.len()
+                    && theirs
+                        .iter()
+                        .all(|(key, value)| tags.get(key) == Some(value))
+                    && !other.is_gone()
+                    && !other.is_deleted_on_termination()
+            });
+        if let Some(other) = narrower {
+            return log::warn!(
+                "{} has every tag of {}, so a node that selects that one by its tags will now find both and fail; \
+                 give it a tag of its own, and add that to its selector",
+                new.id,
+                other.id
+            );
+        }
+    }
 }
 
 fn choose_zone(cloud: Cloud<'_>, spec: &VolumeSpec, zone_flag: Option<&str>) -> Result<String> {
@@ -156,8 +196,9 @@ fn accept(
     }
     if let Some(difference) = difference(volume, options, zone) {
         let what = format!("{id} has these tags already, but {difference}");
-        return Err(Error::new(Exit::Refused, what)
-            .fix(format!("Resize, move or delete it. {ANOTHER_TAG}")));
+        return Err(
+            Error::new(Exit::Refused, what).fix(format!("Resize or move it. {ANOTHER_TAG}"))
+        );
     }
     log::info!(
         "{id} has these tags already: {size_gib} GiB in {}, {status}",

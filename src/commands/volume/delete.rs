@@ -2,13 +2,15 @@
 
 use serde_json::json;
 
-use super::shared::deletion::{Deletion, delete_when_free};
+use super::shared::deletion::{Deletion, delete_when_free, refuse_attached};
 use super::shared::details::details;
-use super::shared::lookup::no_such;
+use super::shared::lookup::{live, no_such};
+use super::shared::tags::descriptive;
 use crate::cloud::{Cloud, Volume};
-use crate::commands::shared::view::Shown;
+use crate::commands::shared::view::{Shown, cell};
 use crate::error::Result;
 use crate::identity::VolumeId;
+use crate::text::printable;
 
 pub(crate) fn delete(cloud: Cloud<'_>, id: &VolumeId) -> Result<Shown> {
     let Deletion {
@@ -26,5 +28,27 @@ pub(crate) fn delete(cloud: Cloud<'_>, id: &VolumeId) -> Result<Shown> {
     } else {
         format!("{}; nothing to delete", no_such(cloud, id))
     };
+    Ok(Shown { json, text })
+}
+
+/// What [`delete`] would take away.
+pub(crate) fn preview_delete(cloud: Cloud<'_>, id: &VolumeId) -> Result<Shown> {
+    let live = live(cloud, id)?;
+    let text = match &live {
+        Some(volume) => {
+            refuse_attached(volume)?;
+            let tags = cell(&json!(descriptive(&volume.tags)));
+            printable(&format!(
+                "would delete {id}: {} GiB in {}, tagged {tags}",
+                volume.size_gib, volume.zone
+            ))
+        }
+        None => format!("{}; nothing to delete", no_such(cloud, id)),
+    };
+    let mut json = details(
+        cloud,
+        &live.unwrap_or_else(|| Volume::undescribed(id.clone())),
+    );
+    json["deleted"] = json!(false);
     Ok(Shown { json, text })
 }

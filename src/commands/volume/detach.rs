@@ -33,6 +33,11 @@ pub(crate) fn detach(
             }
             context.records.forget(&instance, id);
         }
+        None if has_holder => {
+            let name = instance_flag.unwrap_or_default();
+            let what = format!("{}, and there is no instance {name}", condition(&volume));
+            return Err(Error::new(Exit::NoMatch, what).fix("Give its holder as --instance"));
+        }
         _ if has_holder => {
             log::warn!(
                 "{}, not to {}; nothing is detached",

@@ -9,6 +9,7 @@ use crate::cloud::{Cloud, TagFilter, Volume};
 use crate::commands::shared::view::{self, Shown, cell};
 use crate::error::Result;
 use crate::identity::VolumeId;
+use crate::state::tags::OWN_PREFIX;
 
 const COLUMNS: [(&str, &str); 7] = [
     ("ID", "id"),
@@ -19,7 +20,7 @@ const COLUMNS: [(&str, &str); 7] = [
     ("ATTACHED-TO", "attached_to"),
     ("DEVICE", "device"),
 ];
-const FACTS: [&str; 16] = [
+const FACTS: [&str; 17] = [
     "id",
     "kubernetes_name",
     "region",
@@ -31,6 +32,7 @@ const FACTS: [&str; 16] = [
     "encrypted",
     "kms_key",
     "multi_attach",
+    "root_disk",
     "source",
     "created_at",
     "state",
@@ -59,21 +61,32 @@ pub(crate) fn list(
         volumes.retain(|volume| asked.iter().any(|instance| instance.holds(volume)));
     }
 
-    let objects: Vec<_> = volumes
-        .iter()
-        .map(|volume| to_json(cloud, volume, &asked))
-        .collect();
-    let mut rows = view::rows(&COLUMNS, &objects);
+    let mut objects = Vec::new();
+    let mut rows = view::rows(&COLUMNS, &[]);
     rows[0].extend_from_slice(instances);
     rows[0].push("TAGS".into());
-    for (row, object) in rows[1..].iter_mut().zip(&objects) {
-        row.extend(instances.iter().map(|name| cell(&object["attached"][name])));
-        row.push(cell(&object["tags"]));
+    for volume in &volumes {
+        let object = to_json(cloud, volume, &asked);
+        rows.push(row(volume, &object, instances));
+        objects.push(object);
     }
     Ok(Shown {
         text: view::table(&rows),
         json: objects.into(),
     })
+}
+
+fn row(volume: &Volume, object: &Value, instances: &[String]) -> Vec<String> {
+    let mut row = Vec::new();
+    for (_, key) in COLUMNS {
+        let is_marked = key == "state" && object["root_disk"] == true;
+        row.push(cell(&object[key]) + if is_marked { ",root-disk" } else { "" });
+    }
+    row.extend(instances.iter().map(|name| cell(&object["attached"][name])));
+    let mut tags = volume.tags.clone();
+    tags.retain(|key, _| !key.starts_with(OWN_PREFIX));
+    row.push(cell(&json!(tags)));
+    row
 }
 
 pub(crate) fn show(cloud: Cloud<'_>, id: &VolumeId, instances: &[String]) -> Result<Shown> {
@@ -104,6 +117,9 @@ pub(crate) fn show(cloud: Cloud<'_>, id: &VolumeId, instances: &[String]) -> Res
 
 fn to_json(cloud: Cloud<'_>, volume: &Volume, asked: &[NamedInstance]) -> Value {
     let mut object = details(cloud, volume);
+    object["root_disk"] = json!(
+        cloud.try_once(|provider, deadline| provider.volumes()?.is_root_disk(volume, deadline))
+    );
     for instance in asked {
         object["attached"][&instance.name] = json!(instance.holds(volume));
     }

@@ -9,12 +9,14 @@ mod moving;
 mod resize;
 mod shared;
 mod snapshot;
+mod tag;
 
 pub(crate) use self::attach::attach;
 pub(crate) use self::create::create;
-pub(crate) use self::delete::delete;
+pub(crate) use self::delete::{delete, preview_delete};
 pub(crate) use self::detach::detach;
 pub(crate) use self::list::{list, show};
 pub(crate) use self::moving::move_to;
 pub(crate) use self::resize::resize;
 pub(crate) use self::snapshot::{SnapshotWait, snapshot};
+pub(crate) use self::tag::tag;

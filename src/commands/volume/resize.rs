@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::shared::details::details;
 use super::shared::lookup::{existing, local_device};
-use crate::cloud::{Cloud, Fault, Volume, VolumeState};
+use crate::cloud::{Cloud, Fault, ResizeProgress, Volume, VolumeState};
 use crate::commands::shared::view::Shown;
 use crate::context::Context;
 use crate::disk::{self, Device};
@@ -63,10 +63,18 @@ fn grow_in_cloud(cloud: Cloud<'_>, mut volume: Volume, size_gib: u64) -> Result<
     let mut state = ResizeState::NotAccepted;
     loop {
         let is_busy = volume.state == VolumeState::Busy;
-        if volume.size_gib >= size_gib && !is_busy {
+        let shows_size = volume.size_gib >= size_gib && !is_busy;
+        let mut progress = ResizeProgress::AsDescribed;
+        if shows_size || state != ResizeState::NotAccepted {
+            progress = ask_for_progress(cloud, &id, size_gib)?;
+        }
+        if shows_size && progress == ResizeProgress::AsDescribed {
             return Ok(volume);
         }
-        refuse_failure(cloud, &volume, size_gib, state)?;
+        if progress == ResizeProgress::UnderWay {
+            state = ResizeState::Accepted;
+        }
+        refuse_failure(cloud, &volume, progress, state)?;
 
         let mut reason = format!("{id} is growing from {} to {size_gib} GiB", volume.size_gib);
         if state == ResizeState::NotAccepted && !is_busy {
@@ -90,11 +98,26 @@ fn grow_in_cloud(cloud: Cloud<'_>, mut volume: Volume, size_gib: u64) -> Result<
     }
 }
 
+/// A role that may not ask has only the size to go by.
+fn ask_for_progress(cloud: Cloud<'_>, id: &VolumeId, size_gib: u64) -> Result<ResizeProgress> {
+    let cloud = cloud.without_denial_retry();
+    match cloud.call(|provider, deadline| {
+        provider
+            .provisioning()?
+            .resize_progress(id, size_gib, deadline)
+    }) {
+        Err(error) if matches!(error.fault(), Fault::Denied | Fault::Rejected) => {
+            Ok(ResizeProgress::AsDescribed)
+        }
+        progress => Ok(progress?),
+    }
+}
+
 /// For a volume that has not reached its size.
 fn refuse_failure(
     cloud: Cloud<'_>,
     volume: &Volume,
-    size_gib: u64,
+    progress: ResizeProgress,
     state: ResizeState,
 ) -> Result<()> {
     let id = &volume.id;
@@ -105,13 +128,7 @@ fn refuse_failure(
             volume.status
         ),
     );
-    if state != ResizeState::NotAccepted
-        && let Some(Some(why)) = cloud.try_once(|provider, deadline| {
-            provider
-                .provisioning()?
-                .resize_failure(id, size_gib, deadline)
-        })
-    {
+    if let ResizeProgress::Failed(why) = progress {
         return Err(error.because(why));
     }
     let has_ended = state == ResizeState::UnderWay && volume.state != VolumeState::Busy;

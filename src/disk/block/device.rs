@@ -109,6 +109,10 @@ impl Device {
             .or_exit(Exit::Disk, || format!("cannot read the size of {self}"))
     }
 
+    pub(crate) fn announce_afterwards(&self) -> Announcement {
+        Announcement(self.block.clone())
+    }
+
     pub(in crate::disk) fn block(&self) -> &Block {
         &self.block
     }
@@ -183,6 +187,19 @@ impl Device {
                  check the kernel log and the volume's status, then try again",
             )
         })
+    }
+}
+
+/// Has udev read a disk again when this is dropped, since before systemd 251 it loses an event that
+/// comes while the disk is locked. A refusal counts too: it may send a person to tools that need udev's links.
+pub(crate) struct Announcement(Block);
+
+impl Drop for Announcement {
+    fn drop(&mut self) {
+        self.0.announce();
+        for partition in self.0.partitions() {
+            partition.announce();
+        }
     }
 }
 

@@ -71,7 +71,7 @@ pub(super) fn look_up(locator: &Locator) -> Result<Lookup> {
                 locator.volume
             );
             return Err(Error::new(Exit::Refused, what)
-                .fix("volinit will not guess; detach the one that is not"));
+                .fix("volinit will not guess. If they are two paths to one disk, it does not support multipath; otherwise detach the one that is not"));
         }
         found = Some(device);
     }

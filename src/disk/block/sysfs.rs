@@ -96,9 +96,26 @@ impl Block {
         poke(&self.0.join("device/rescan"), "1");
     }
 
-    /// Has udev read the device again. Before systemd 251, it drops an event that comes while the disk is locked.
+    /// Has udev read the device again, or for the first time if it has missed its arrival.
     pub(crate) fn announce(&self) {
-        poke(&self.0.join("uevent"), "change");
+        let entry = format!("b{}", self.text("dev").unwrap_or_default());
+        let database = Path::new("/run/udev/data");
+        let is_news = database.exists() && !database.join(entry).exists();
+        poke(
+            &self.0.join("uevent"),
+            if is_news { "add" } else { "change" },
+        );
+    }
+
+    /// The devices of the mounted btrfs that this one is a part of.
+    pub(crate) fn btrfs_members(&self) -> Vec<Dev> {
+        let mut lists = entries(Path::new("/sys/fs/btrfs")).map(|fs| fs.join("devices"));
+        let Some(list) = lists.find(|list| list.join(self.name()).exists()) else {
+            return Vec::new();
+        };
+        entries(&list)
+            .filter_map(|member| Self(member).number())
+            .collect()
     }
 
     fn scsi_page(&self, attribute: &str) -> Option<String> {

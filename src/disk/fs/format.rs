@@ -14,7 +14,7 @@ use crate::disk::probe::layout::marker::{self, Marker};
 use crate::disk::probe::layout::signature::Signature;
 use crate::disk::probe::layout::superblock::{Health, Superblock};
 use crate::disk::probe::permit::Permit;
-use crate::disk::probe::{self, Grounds};
+use crate::disk::probe::{self, Aftermath, Grounds};
 use crate::disk::units::{BLOCK, MIB};
 use crate::error::{Error, Exit, OrExit, Result};
 
@@ -30,6 +30,7 @@ pub(crate) fn format(permit: Permit<'_>, plan: &Plan) -> Result<Superblock> {
     let mkfs = Tool::mkfs(kind)?;
     let args = MkfsArgs::parse(kind, &plan.mkfs_args).map_err(Error::usage)?;
 
+    let covered = CoveredSector::read(&permit)?;
     let marker = mark(&permit)?;
     lock.drop_cache();
     // mkfs needs the device to itself.
@@ -40,16 +41,59 @@ pub(crate) fn format(permit: Permit<'_>, plan: &Plan) -> Result<Superblock> {
         plan.label.as_deref(),
         marker.erased,
     );
-    let run = mkfs.run(lock, &line, &[])?;
+    let made = run_mkfs(&mkfs, lock, &line).and_then(|()| new_superblock(lock, kind, marker.uuid));
+    let superblock = made.map_err(|error| after_failure(error, lock, covered))?;
+    clear_markers(lock)?;
+    Ok(superblock)
+}
+
+fn run_mkfs(mkfs: &Tool, lock: &DiskLock, line: &[String]) -> Result<()> {
+    let run = mkfs.run(lock, line, &[])?;
+    lock.flush()?;
     if !run.status.success() {
         return Err(mkfs
             .failure(lock, &run)
             .fix("The next run will start the format again"));
     }
-    lock.flush()?;
-    let superblock = new_superblock(lock, kind, marker.uuid)?;
-    clear_markers(lock)?;
-    Ok(superblock)
+    Ok(())
+}
+
+/// What a blank volume had where the marker goes.
+struct CoveredSector {
+    offset: u64,
+    bytes: Buffer,
+}
+
+impl CoveredSector {
+    fn read(permit: &Permit<'_>) -> Result<Option<Self>> {
+        let terms = permit.terms();
+        if !matches!(terms.grounds, Grounds::Zeros | Grounds::EncryptedNoise) {
+            return Ok(None);
+        }
+        let offset = terms.marker_offset;
+        let mut bytes = sector(permit.lock())?;
+        permit.lock().device().read(offset, &mut bytes)?;
+        Ok(Some(Self { offset, bytes }))
+    }
+}
+
+/// A person may take over after a failure. The marker must not excuse a format of what they make,
+/// so it stays only where mkfs has left something to redo.
+fn after_failure(error: Error, lock: &DiskLock, covered: Option<CoveredSector>) -> Error {
+    match (probe::aftermath(lock.device()), covered) {
+        (Ok(Aftermath::OnlyMarker), Some(CoveredSector { offset, bytes })) => {
+            if let Err(cause) = lock.write(offset, &bytes).and_then(|()| lock.flush()) {
+                log::warn!("the marker of this format stays on the volume: {cause}");
+            }
+            error
+        }
+        (Ok(Aftermath::NoMarker), _) => error.fix(format!(
+            "It wrote over the marker, so no run will try again by itself. Correct --mkfs-arg, \
+             and run `volinit format --id {} --erase`",
+            lock.device().volume_id()
+        )),
+        _ => error,
+    }
 }
 
 /// Leaves the device with a flushed marker, and with no old signature that could outlast mkfs.

@@ -23,13 +23,16 @@ use crate::disk::block::device::Device;
 use crate::disk::block::ioctl;
 use crate::disk::lock;
 use crate::error::{Exit, OrExit, Result};
+use crate::logging::HeldLog;
 
-/// A freeze stalls the service, and volinit too if its log is on the volume. So it ends by itself.
+/// A freeze stalls the service, so it ends by itself.
 const LONGEST_FREEZE: Duration = Duration::from_secs(60);
 
 /// The file systems thaw when this is dropped.
 pub(crate) struct Frozen {
     _guardians: Vec<Guardian>,
+    /// Dropped after the thaw.
+    _log: HeldLog,
     since: Instant,
 }
 
@@ -43,6 +46,7 @@ impl Frozen {
 /// `None` if nothing of the device is mounted writable here.
 pub(crate) fn freeze(device: &Device) -> Result<Option<Frozen>> {
     let since = Instant::now();
+    let log = HeldLog::start();
     let mut guardians = Vec::new();
     for (_, directory) in grow::writable_file_systems(device)? {
         let guardian = Guardian::start(&directory);
@@ -53,6 +57,7 @@ pub(crate) fn freeze(device: &Device) -> Result<Option<Frozen>> {
     }
     Ok(Some(Frozen {
         _guardians: guardians,
+        _log: log,
         since,
     }))
 }

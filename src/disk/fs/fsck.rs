@@ -12,6 +12,7 @@ use crate::error::Result;
 
 /// Without this, e2fsck updates the superblock two bytes at a time, and a kill leaves its checksum wrong.
 const WHOLE_SECTOR_WRITES: (&str, &str) = ("UNIX_IO_FORCE_BOUNCE", "1");
+const IN_ENGLISH: (&str, &str) = ("LC_ALL", "C");
 /// e2fsck's exit codes for a file system that was clean or has been repaired.
 const FIT_TO_MOUNT: std::ops::RangeInclusive<i32> = 0..=3;
 
@@ -23,6 +24,18 @@ pub(crate) enum FsckReason {
     Unclean,
     Routine,
     Replay,
+}
+
+impl FsckReason {
+    pub(crate) fn why(self) -> &'static str {
+        match self {
+            Self::Asked => "--fsck is `always`",
+            Self::Errors => "its superblock records errors",
+            Self::Unclean => "it has no journal and was not unmounted",
+            Self::Replay => "the kernel cannot mount it until its journal is replayed",
+            Self::Routine => "its routine check is due",
+        }
+    }
 }
 
 pub(crate) fn reason(superblock: &Superblock, plan: &Plan) -> Option<FsckReason> {
@@ -73,18 +86,25 @@ pub(crate) fn check(lock: &DiskLock, reason: FsckReason, timings: &mut Timings) 
         return Ok(());
     };
     let device = lock.device();
-    let (why, flags) = match reason {
-        FsckReason::Asked => ("--fsck is `always`", "-pf"),
-        FsckReason::Errors => ("its superblock records errors", "-p"),
-        FsckReason::Unclean => ("it has no journal and was not unmounted", "-p"),
-        FsckReason::Replay => (
-            "the kernel cannot mount it until its journal is replayed",
-            "-p",
-        ),
-        FsckReason::Routine => ("its routine check is due", "-p"),
+    let why = reason.why();
+    let flags = if reason == FsckReason::Asked {
+        "-pf"
+    } else {
+        "-p"
     };
     log::info!("running e2fsck on {device}, because {why}");
-    let outcome = e2fsck.run(lock, &[flags.into()], &[WHOLE_SECTOR_WRITES])?;
+    let outcome = e2fsck.run(lock, &[flags.into()], &[WHOLE_SECTOR_WRITES, IN_ENGLISH])?;
+    // Its exit code for a feature that it does not know is the same as for damage.
+    if outcome.output.contains("Get a newer version of e2fsck") {
+        let error = e2fsck
+            .failure(lock, &outcome)
+            .fix("Install a newer e2fsprogs");
+        if reason != FsckReason::Routine {
+            return Err(error);
+        }
+        log::warn!("mounting without the routine check: {error}");
+        return Ok(());
+    }
     if !outcome
         .status
         .code()

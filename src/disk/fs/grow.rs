@@ -11,10 +11,12 @@ use crate::clock::Timings;
 use crate::disk::block::device::Device;
 use crate::disk::block::ioctl;
 use crate::disk::block::sysfs::Block;
+use crate::disk::probe;
 use crate::disk::probe::layout::superblock::{Detail, Superblock};
 use crate::disk::units::{Bytes, MIB};
 use crate::disk::usage::table;
 use crate::error::{Error, Exit, OrExit, Result};
+use crate::suspicion;
 
 /// mkfs leaves a tail unused if it is too short for a group of blocks.
 const LEAST_GAIN: u64 = 16 * MIB;
@@ -77,6 +79,7 @@ pub(in crate::disk) fn grow(
     if size.saturating_sub(superblock.size_bytes) < LEAST_GAIN {
         return Ok(false);
     }
+    refuse_obstacle(fs_device, superblock, &directory)?;
     let before = capacity(&directory);
     let blocks = size / superblock.block_size;
     let outcome = match superblock.detail {
@@ -84,7 +87,7 @@ pub(in crate::disk) fn grow(
         Detail::Xfs { inode_percent, .. } => {
             ioctl::grow_xfs(&directory, blocks, inode_percent.into())
         }
-        Detail::Btrfs { device_id } => ioctl::grow_btrfs(&directory, device_id),
+        Detail::Btrfs { device_id, .. } => ioctl::grow_btrfs(&directory, device_id),
     };
     if let Err(cause) = outcome {
         let fix = match cause {
@@ -111,6 +114,55 @@ pub(in crate::disk) fn grow(
     Ok(has_grown)
 }
 
+/// For a file system that is mounted, and so should have been grown.
+pub(in crate::disk) fn warn_if_not_grown(
+    fs_device: &Device,
+    superblock: &Superblock,
+    directory: impl AsFd,
+) -> Result<()> {
+    let size = fs_device.size_bytes()?;
+    let has_outgrown_superblock = capacity(&directory) > Some(superblock.size_bytes);
+    if size.saturating_sub(superblock.size_bytes) < LEAST_GAIN || has_outgrown_superblock {
+        return Ok(());
+    }
+    let what = format!(
+        "the file system on {fs_device} has {} of its {}",
+        Bytes(superblock.size_bytes),
+        Bytes(size)
+    );
+    let ungrown =
+        Error::new(Exit::Disk, what).fix("Run volinit up, which grows it or says why it cannot");
+    suspicion::warn_of(
+        refuse_obstacle(fs_device, superblock, directory)
+            .err()
+            .unwrap_or(ungrown),
+    );
+    Ok(())
+}
+
+/// XFS cannot shrink, so what it has grown over is lost for good.
+fn refuse_obstacle(
+    fs_device: &Device,
+    superblock: &Superblock,
+    directory: impl AsFd,
+) -> Result<()> {
+    // The mount may have replayed an earlier growth, and the space behind is then its own.
+    let live = mounted_superblock(fs_device, None)?;
+    let end = live.as_ref().unwrap_or(superblock).size_bytes;
+    if capacity(directory) > Some(end) {
+        return Ok(());
+    }
+    let Some(obstacle) = probe::obstacle_behind(fs_device, end)? else {
+        return Ok(());
+    };
+    let kind = superblock.kind();
+    let what = format!("{kind} on {fs_device} is not grown, because behind it lies {obstacle}");
+    Err(Error::new(Exit::Refused, what).fix(
+        "If that is wanted, set --no-grow. If not, grow the file system once with its own tool",
+    ))
+}
+
 fn capacity(directory: impl AsFd) -> Option<u64> {
-    Some(rustix::fs::fstatvfs(directory).ok()?.f_blocks)
+    let space = rustix::fs::fstatvfs(directory).ok()?;
+    Some(space.f_blocks.saturating_mul(space.f_frsize))
 }

@@ -5,9 +5,11 @@ use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{self, Mode};
 use rustix::io::Errno;
 
+use super::contents::DIRECTORY;
+use super::owner_mismatch;
 use super::ownership::Ownership;
 use super::place::Place;
 use super::temp;
@@ -16,9 +18,6 @@ use crate::disk::plan::options::Subdir;
 use crate::disk::usage::table;
 use crate::error::{Error, Exit, OrExit, Result};
 
-const DIRECTORY: OFlags = OFlags::DIRECTORY
-    .union(OFlags::NOFOLLOW)
-    .union(OFlags::CLOEXEC);
 const NEW_DIRECTORY_MODE: Mode = Mode::from_raw_mode(0o755);
 
 /// The top directory of a mounted volume.
@@ -49,6 +48,9 @@ impl Top<'_> {
         let mut directories = BTreeMap::new();
         for (index, place) in order {
             let directory = self.descend(place.subdir.as_ref())?;
+            if index == 0 {
+                owner_mismatch::check(&directory, place, ownership);
+            }
             let applied = if index == 0 || is_empty(&directory) {
                 ownership.apply(&directory)
             } else {
@@ -97,10 +99,7 @@ impl Top<'_> {
             opened => return opened,
         }
         fs::mkdirat(parent, name, NEW_DIRECTORY_MODE)?;
-        let made = fs::openat(parent, name, DIRECTORY, Mode::empty())?;
-        // The umask is the caller's, and should not decide who can reach the service's directory.
-        fs::fchmod(&made, NEW_DIRECTORY_MODE)?;
-        Ok(made)
+        fs::openat(parent, name, DIRECTORY, Mode::empty())
     }
 
     fn refusal(&self, name: &OsStr, path: &Path, why: &str) -> Error {

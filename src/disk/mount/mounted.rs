@@ -1,11 +1,14 @@
 //! From a directory back to the disk that is mounted there.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::temp;
-use crate::disk::block::device::{Device, Formatting};
+use rustix::fs::Dev;
+
+use super::{place, temp};
+use crate::disk::block::device::{Device, Formatting, number_at};
 use crate::disk::block::find;
 use crate::disk::block::sysfs::Block;
+use crate::disk::usage::mountinfo::MountEntry;
 use crate::disk::usage::table;
 use crate::error::{Exit, OrExit, Result};
 use crate::identity::DiskLabels;
@@ -44,5 +47,45 @@ pub(crate) fn mounted_at(directory: &Path) -> Result<Option<Mounted>> {
         device,
         labels,
         is_bind,
+    }))
+}
+
+/// A file system on a block device, at a mount point.
+pub(crate) struct Occupant {
+    /// As the mount table has it.
+    pub number: Dev,
+    pub source: PathBuf,
+    /// `None` if the disk was pulled out from under it.
+    pub disk: Option<Mounted>,
+}
+
+impl Occupant {
+    pub(crate) fn is_on(&self, device: &Device) -> bool {
+        let mounts = table::mounts_of(device).unwrap_or_default();
+        mounts.iter().any(|mount| mount.device == self.number)
+    }
+}
+
+/// The oldest mount of the disk that has this name now.
+pub(crate) fn first_mount_by_name(node: &Path) -> Option<MountEntry> {
+    let disk = Block::numbered(number_at(node)?)?;
+    let device = Device::open(disk, None, Formatting::Forbidden).ok()?;
+    table::mounts_of(&device).ok()?.into_iter().next()
+}
+
+pub(crate) fn occupant(directory: &Path) -> Result<Option<Occupant>> {
+    let Ok(directory) = place::resolve(None, directory) else {
+        return Ok(None);
+    };
+    let Some(entry) = table::visible_at(&directory)? else {
+        return Ok(None);
+    };
+    if entry.kind().is_none() && entry.block_number().is_none() {
+        return Ok(None);
+    }
+    Ok(Some(Occupant {
+        number: entry.device,
+        disk: mounted_at(&directory).ok().flatten(),
+        source: entry.source,
     }))
 }

@@ -2,28 +2,28 @@
 
 use std::ffi::CString;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, mount_bind, mount_remount};
+use rustix::mount::{MountFlags, UnmountFlags, mount_bind};
 
 use super::directories::{self, Top};
+use super::layout::Layout;
 use super::ownership::Ownership;
 use super::place::{Place, Places};
-use super::seal;
 use super::temp::{self, TempMount};
+use super::verify::{check_earlier_mounts, verify};
+use super::{failure, guards, options, peephole, seal};
 use crate::clock::{Deadline, Timings, Took};
 use crate::disk::block::device::Device;
 use crate::disk::block::retry::{lock_wait, retry_for};
 use crate::disk::fs::found::FileSystem;
 use crate::disk::fs::{fsck, grow};
 use crate::disk::lock::DiskLock;
-use crate::disk::plan::mount_options::MountOptions;
 use crate::disk::plan::options::FsKind;
 use crate::disk::plan::{Plan, Site};
-use crate::disk::usage::mountinfo::MountEntry;
-use crate::disk::usage::{table, users};
+use crate::disk::usage::table;
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::files::{Lock, LockError};
 use crate::text::fingerprint;
@@ -33,103 +33,44 @@ const BUSY_WAIT: Duration = Duration::from_secs(3);
 const FOR_TOP: &str = "top";
 const FOR_BIND: &str = "bind";
 
-/// Mounts that have been made and not yet checked. It holds their locks until [`verify`] has run.
-#[must_use = "a mount counts only once it is verified"]
-pub(crate) struct Unverified {
-    disk_lock: DiskLock,
-    _mount_point_lock: Option<Lock>,
-    places: Places,
-    was_mounted: bool,
-    time_before_growth: Duration,
-}
-
-/// Shows the file system at the plan's mount point and at each of its binds.
+/// Shows the file system at the plan's mount point and at each of its binds, and verifies that.
 pub(crate) fn mount(
     device: &Device,
     file_system: &FileSystem,
     plan: &Plan,
     site: Site<'_>,
     timings: &mut Timings,
-) -> Result<Unverified> {
+) -> Result<()> {
     let fs_device = &device.fs_device(plan.partition)?;
     let disk_lock = DiskLock::take(device, fs_device, site.deadline)?;
-    let places = Places::of(plan, site.root)?;
+    let places = &Places::of(plan, site.root)?;
     let main = places.main()?;
     let ownership = Ownership::look_up(plan, site.root)?;
-    let mounter = Mounter { fs_device, plan };
+    let mounter = Mounter {
+        fs_device,
+        file_system,
+        plan,
+        places,
+    };
     TempMount::clear(&mounter.temp_name(FOR_TOP));
     TempMount::clear(&mounter.temp_name(FOR_BIND));
 
-    let mount_point_lock = lock_mount_point(main, site.deadline)?;
+    let _mount_point_lock = lock_mount_point(main, site.deadline)?;
     let was_mounted = main.mounted(Some(fs_device))?.is_some();
-    for place in places.all() {
-        mounter.make_ready(place)?;
-    }
-    // With --subdir, the volume's top is mounted out of sight, and only until the binds are made.
-    let hidden_top = match main.subdir {
-        Some(_) => Some(TempMount::new(&mounter.temp_name(FOR_TOP))?),
-        None => None,
-    };
-    let top_path = hidden_top
-        .as_ref()
-        .map(TempMount::path)
-        .unwrap_or(&main.target);
-    if hidden_top.is_some() || !was_mounted {
-        mounter.mount_device(&disk_lock, file_system, top_path, timings)?;
-    }
-    let top = mounter.open_top(top_path)?;
-    let Took(time_before_growth) = timings.finish("mount");
-    // Growth comes first, since a volume that was enlarged for being full may have no room for a directory.
-    mounter.grow(file_system, &top, timings);
-    for (place, directory) in places
-        .all()
-        .iter()
-        .zip(top.directories(places.all(), &ownership)?)
-    {
-        mounter.show(place, &directory)?;
-    }
-    Ok(Unverified {
-        disk_lock,
-        _mount_point_lock: mount_point_lock,
-        places,
-        was_mounted,
-        time_before_growth,
-    })
-}
+    check_earlier_mounts(device, plan, site)?;
+    guards::check_bare(places)?;
+    let time_before_growth = mounter.mount_all(&disk_lock, &ownership, timings)?;
+    verify(device, plan, site)?;
 
-/// Checks in the kernel's table that each place shows the planned directory, and is fit to serve.
-pub(crate) fn verify(mounts: Unverified, timings: &mut Timings) -> Result<()> {
-    let fs_device = mounts.disk_lock.device().clone();
-    for place in mounts.places.all() {
-        verify_place(place, &fs_device)?;
-    }
-    // udev ignores an event for a disk that is locked.
-    drop(mounts.disk_lock);
-    if !mounts.was_mounted {
-        fs_device.block().announce();
-    }
-
-    let main = mounts.places.main()?;
     let target = main.target.display();
-    let took = Took(mounts.time_before_growth + timings.finish("mount").0);
-    if mounts.was_mounted {
+    let took = Took(time_before_growth + timings.finish("mount").0);
+    if was_mounted {
         log::info!("verified {fs_device} on {target} ({took})");
     } else {
         let mode = if main.read_only { ", read-only" } else { "" };
         log::info!("mounted {fs_device} on {target}{mode} ({took})");
     }
     Ok(())
-}
-
-fn verify_place(place: &Place, fs_device: &Device) -> Result<()> {
-    let entry = place
-        .mounted(Some(fs_device))?
-        .ok_or_else(|| vanished(fs_device, &place.target))?;
-    let Some(state) = place.wrong_state(&entry) else {
-        return Ok(());
-    };
-    Err(Error::new(Exit::Disk, format!("{fs_device} on {} is {state}", place.target.display()))
-        .fix("Look for I/O errors in `dmesg`, then run `volinit down --keep-attached` and `volinit up` again"))
 }
 
 /// Keeps two volumes that are given one mount point from both finding it free.
@@ -159,55 +100,142 @@ fn lock_mount_point(main: &Place, deadline: Deadline) -> Result<Option<Lock>> {
 /// The steps of mounting one device by one plan.
 struct Mounter<'a> {
     fs_device: &'a Device,
+    file_system: &'a FileSystem,
     plan: &'a Plan,
+    places: &'a Places,
+}
+
+/// Where the volume's top is mounted while its directories are checked and made.
+enum Stage {
+    /// On the mount point, by an earlier run.
+    Found,
+    /// On the mount point, by this run.
+    InPlace,
+    /// Out of sight, and only until the binds are made.
+    Hidden(TempMount),
 }
 
 impl<'a> Mounter<'a> {
+    /// Returns the time that it took up to the growth, which is a step of its own.
+    fn mount_all(
+        &self,
+        lock: &DiskLock,
+        ownership: &Ownership,
+        timings: &mut Timings,
+    ) -> Result<Duration> {
+        let main = self.places.main()?;
+        for place in self.places.all() {
+            self.make_ready(place)?;
+        }
+        let stage = self.choose_stage(main)?;
+        let top_path = match &stage {
+            Stage::Found | Stage::InPlace => &main.target,
+            Stage::Hidden(hidden) => hidden.path(),
+        };
+        if !matches!(stage, Stage::Found) {
+            self.mount_device(lock, top_path, timings)?;
+        }
+        let layout = self.check_layout(top_path).inspect_err(|_| {
+            if matches!(stage, Stage::InPlace) {
+                let _ = rustix::mount::unmount(top_path, UnmountFlags::DETACH);
+            }
+        })?;
+
+        let top = self.open_top(top_path)?;
+        let Took(time_before_growth) = timings.finish("mount");
+        // Growth comes first, since a volume that was enlarged for being full may have no room for a directory.
+        self.grow(&top, timings);
+        let directories = top.directories(self.places.all(), ownership)?;
+        if let Some(layout) = layout
+            && !self.plan.is_read_only()
+        {
+            layout.stamp()?;
+        }
+        for (place, directory) in self.places.all().iter().zip(directories) {
+            self.show(place, &directory)?;
+        }
+        Ok(time_before_growth)
+    }
+
     fn temp_name(&self, purpose: &str) -> String {
         format!("{}-{purpose}", self.fs_device.block().name())
     }
 
-    /// Makes a bare mount point, or finishes and checks a mount that an earlier run made there.
+    /// Makes a bare mount point, or finishes a mount that an earlier run made there.
     fn make_ready(&self, place: &Place) -> Result<()> {
         let Some(entry) = place.mounted(Some(self.fs_device))? else {
-            if let Some(name) = place.existing_file()? {
-                log::warn!(
-                    "{} holds files, such as {name:?}, which the volume will hide",
-                    place.target.display()
-                );
-            }
             return if self.plan.seal {
                 seal::seal_bare(place)
             } else {
                 place.create()
             };
         };
-        if place.read_only && !entry.read_only {
-            make_read_only(&entry)?;
-        }
+        options::apply_flags(&entry, place, self.plan)?;
         if self.plan.seal {
             seal::seal_covered(place, &TempMount::new(&self.temp_name(FOR_BIND))?)?;
         }
-        verify_place(place, self.fs_device)
+        Ok(())
     }
 
-    fn mount_device(
-        &self,
-        lock: &DiskLock,
-        file_system: &FileSystem,
-        at: &Path,
-        timings: &mut Timings,
-    ) -> Result<()> {
-        let call = self.mount_call(file_system.kind)?;
+    fn choose_stage(&self, main: &Place) -> Result<Stage> {
+        if main.subdir.is_none() && main.mounted(Some(self.fs_device))?.is_some() {
+            return Ok(Stage::Found);
+        }
+        // Files in the mount point must stay in sight until the volume's own are known.
+        if main.subdir.is_some()
+            || (self.plan.existing_files.is_some() && main.existing_file()?.is_some())
+        {
+            return Ok(Stage::Hidden(TempMount::new(&self.temp_name(FOR_TOP))?));
+        }
+        warn_of_hidden_files(main)?;
+        Ok(Stage::InPlace)
+    }
+
+    /// `None` if the stamp is out of reach, as in a btrfs subvolume on an old kernel.
+    fn check_layout(&self, top_path: &Path) -> Result<Option<Layout<'a>>> {
+        let mut top = self.open_top(top_path)?.directory;
+        let mut subvolume = PathBuf::new();
+        if let Some(entry) = table::entry_of(&top)?
+            && let Ok(below_the_top) = entry.root.strip_prefix("/")
+            && below_the_top != subvolume
+        {
+            subvolume = below_the_top.to_owned();
+            match peephole::open(
+                self.fs_device,
+                &self.file_system.superblock,
+                &[peephole::BTRFS_TOP],
+            ) {
+                Ok(very_top) => top = very_top,
+                Err(cause) => {
+                    log::debug!("cannot reach the stamp on {}: {cause}", self.fs_device);
+                    return Ok(None);
+                }
+            }
+        }
+        let layout = Layout::read(top, subvolume, self.fs_device, self.places, self.plan);
+        layout.check()?;
+        Ok(Some(layout))
+    }
+
+    fn mount_device(&self, lock: &DiskLock, at: &Path, timings: &mut Timings) -> Result<()> {
+        let is_first = table::first_mount_of(self.fs_device)?.is_none();
+        let call = self.mount_call(self.file_system.kind)?;
         self.fs_device.verify()?;
         let mut outcome = call.make(self.fs_device, at);
         if matches!(outcome, Err(Errno::UCLEAN | Errno::BADMSG))
-            && let Some(reason) = fsck::reason_after_rejection(&file_system.superblock, self.plan)
+            && let Some(reason) =
+                fsck::reason_after_rejection(&self.file_system.superblock, self.plan)
         {
             fsck::check(lock, reason, timings)?;
             outcome = call.make(self.fs_device, at);
         }
-        outcome.map_err(|cause| self.explain(file_system.kind, cause))
+        outcome.map_err(|cause| {
+            failure::explain(self.fs_device, self.file_system, self.plan, cause)
+        })?;
+        if is_first {
+            options::note_given(self.fs_device, &self.plan.mount_options);
+        }
+        Ok(())
     }
 
     fn mount_call(&self, kind: FsKind) -> Result<MountCall> {
@@ -233,45 +261,9 @@ impl<'a> Mounter<'a> {
         })
     }
 
-    fn explain(&self, kind: FsKind, cause: Errno) -> Error {
-        let fix = match cause {
-            Errno::BUSY => return users::in_use(self.fs_device),
-            Errno::NODEV => {
-                &format!("This kernel has no {kind} driver; install or load its module")
-            }
-            Errno::PERM => "Run volinit as root, with CAP_SYS_ADMIN",
-            Errno::ACCESS | Errno::ROFS if self.plan.is_read_only() => {
-                "Its journal cannot be replayed on a read-only device; the mount option norecovery skips that"
-            }
-            Errno::ACCESS | Errno::ROFS => "If the device is read-only, use --read-only",
-            Errno::INVAL if !self.plan.mount_options.is_empty() => {
-                "Check --mount-options; `dmesg` has the kernel's reason"
-            }
-            _ => "`dmesg` has the kernel's reason; take a snapshot before any repair",
-        };
-        let target = self
-            .plan
-            .mount
-            .as_deref()
-            .unwrap_or(Path::new(""))
-            .display();
-        Error::new(
-            Exit::Disk,
-            format!(
-                "cannot mount {kind} from {} on {target}: {cause}",
-                self.fs_device
-            ),
-        )
-        .fix(fix)
-    }
-
     fn open_top(&self, path: &Path) -> Result<Top<'a>> {
         let directory = directories::open(path)?;
-        let id = table::mount_id(&directory);
-        let is_ours = table::read()?
-            .iter()
-            .any(|entry| Some(entry.id) == id && entry.is_on(self.fs_device));
-        if !is_ours {
+        if !table::entry_of(&directory)?.is_some_and(|entry| entry.is_on(self.fs_device)) {
             return Err(vanished(self.fs_device, path));
         }
         Ok(Top {
@@ -282,7 +274,8 @@ impl<'a> Mounter<'a> {
     }
 
     /// A file system that cannot grow still holds its data, so a failure is only a warning.
-    fn grow(&self, file_system: &FileSystem, top: &Top<'_>, timings: &mut Timings) {
+    fn grow(&self, top: &Top<'_>, timings: &mut Timings) {
+        let file_system = self.file_system;
         if self.plan.no_grow || self.plan.is_read_only() || file_system.is_new {
             return;
         }
@@ -300,6 +293,7 @@ impl<'a> Mounter<'a> {
         if place.mounted(Some(self.fs_device))?.is_some() {
             return Ok(());
         }
+        warn_of_hidden_files(place)?;
         if !place.read_only || self.plan.is_read_only() {
             return self.bind(place, &temp::path_of(directory), &place.target);
         }
@@ -308,7 +302,8 @@ impl<'a> Mounter<'a> {
         let hidden = TempMount::new(&self.temp_name(FOR_BIND))?;
         self.bind(place, &temp::path_of(directory), hidden.path())?;
         let entry = table::visible_at(&hidden.path().canonicalize().unwrap_or_default())?;
-        make_read_only(&entry.ok_or_else(|| vanished(self.fs_device, hidden.path()))?)?;
+        let entry = entry.ok_or_else(|| vanished(self.fs_device, hidden.path()))?;
+        options::apply_flags(&entry, place, self.plan)?;
         self.bind(place, hidden.path(), &place.target)
     }
 
@@ -359,19 +354,12 @@ fn vanished(fs_device: &Device, path: &Path) -> Error {
     .fix("Look for a mount unit or another program that manages this directory")
 }
 
-fn make_read_only(entry: &MountEntry) -> Result<()> {
-    // A remount drops the flags that it does not repeat, such as nosuid.
-    let kept = entry
-        .options
-        .parse::<MountOptions>()
-        .unwrap_or_default()
-        .flags();
-    mount_remount(
-        &entry.target,
-        kept | MountFlags::BIND | MountFlags::RDONLY,
-        "",
-    )
-    .or_exit(Exit::Disk, || {
-        format!("cannot make {} read-only", entry.target.display())
-    })
+fn warn_of_hidden_files(place: &Place) -> Result<()> {
+    if let Some(name) = place.existing_file()? {
+        log::warn!(
+            "{} holds files, such as {name:?}, which the volume will hide",
+            place.target.display()
+        );
+    }
+    Ok(())
 }

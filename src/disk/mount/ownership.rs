@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
@@ -56,6 +56,10 @@ impl Ownership {
         Ok(ownership)
     }
 
+    pub(crate) fn user(&self) -> Option<u32> {
+        self.user.map(Uid::as_raw)
+    }
+
     /// For a directory that keeps its own owner and mode.
     pub(crate) fn only_fs_group(&self) -> Self {
         Self {
@@ -67,7 +71,7 @@ impl Ownership {
     }
 
     /// Sets what was asked for on `directory`, where it differs.
-    pub(crate) fn apply(&self, directory: &OwnedFd) -> Result<(), Errno> {
+    pub(crate) fn apply(&self, directory: &OwnedFd) -> io::Result<()> {
         let before = fs::fstat(directory)?;
         // The top changes last, so it says whether a walk has finished, and a large volume is walked only once.
         if let Some(gid) = self.fs_group
@@ -104,7 +108,7 @@ fn is_shared(stat: &Stat, gid: Gid, bits: u32) -> bool {
 }
 
 /// Gives everything below `top` to the group. It follows no symlink and enters no other mount.
-fn share_contents(top: &OwnedFd, gid: Gid) -> Result<(), Errno> {
+fn share_contents(top: &OwnedFd, gid: Gid) -> io::Result<()> {
     let mount = table::mount_id(top);
     let mut open = vec![(Dir::read_from(top)?, fs::fstat(top)?.st_dev)];
     while let Some((directory, device)) = open.last_mut() {
@@ -113,7 +117,8 @@ fn share_contents(top: &OwnedFd, gid: Gid) -> Result<(), Errno> {
             if let Some((finished, _)) = open.pop()
                 && !open.is_empty()
             {
-                share(finished.fd()?, gid)?;
+                let finished = finished.fd()?;
+                share(finished, gid).map_err(|cause| naming(finished, top, cause))?;
             }
             continue;
         };
@@ -133,12 +138,20 @@ fn share_contents(top: &OwnedFd, gid: Gid) -> Result<(), Errno> {
             }
             // A device node would hand the group whatever it leads to.
             FileType::RegularFile | FileType::Fifo | FileType::Socket if stat.st_dev == *device => {
-                share(&file, gid)?
+                share(&file, gid).map_err(|cause| naming(&file, top, cause))?;
             }
             _ => {}
         }
     }
     Ok(())
+}
+
+/// Adds the file's path from `top`, which may be mounted out of sight.
+fn naming(file: impl AsFd, top: &OwnedFd, cause: Errno) -> io::Error {
+    let path = std::fs::read_link(temp::path_of(file)).unwrap_or_default();
+    let top = std::fs::read_link(temp::path_of(top)).unwrap_or_default();
+    let name = path.strip_prefix(top).unwrap_or(&path);
+    io::Error::other(format!("{}: {cause}", name.display()))
 }
 
 /// `None` for an entry that is to be left alone, or that has been removed meanwhile.

@@ -16,6 +16,10 @@ use crate::files::{self, MAX_SYMLINKS};
 pub(crate) struct Place {
     /// With no symlinks in it.
     pub target: PathBuf,
+    /// As the plan has it.
+    pub configured: PathBuf,
+    /// The btrfs subvolume that the mount options name.
+    subvolume: Option<PathBuf>,
     pub subdir: Option<Subdir>,
     pub read_only: bool,
 }
@@ -29,6 +33,8 @@ impl Places {
         if let Some(target) = &plan.mount {
             places.push(Place {
                 target: resolve(root, target)?,
+                configured: target.clone(),
+                subvolume: plan.mount_options.subvolume(),
                 subdir: plan.subdir.clone(),
                 read_only: plan.is_read_only(),
             });
@@ -36,6 +42,8 @@ impl Places {
         for bind in &plan.binds {
             places.push(Place {
                 target: resolve(root, &bind.target)?,
+                configured: bind.target.clone(),
+                subvolume: plan.mount_options.subvolume(),
                 subdir: Some(bind.subdir.clone()),
                 read_only: bind.read_only || plan.is_read_only(),
             });
@@ -66,33 +74,35 @@ impl Places {
 
     /// An empty volume over a directory with files in it would look, to the service, as if its data were gone.
     pub(crate) fn refuse_existing_files(&self, fs_device: &Device, plan: &Plan) -> Result<()> {
-        if plan.existing_files == ExistingFiles::Hide {
+        if plan.existing_files == Some(ExistingFiles::Hide) {
             return Ok(());
         }
         for place in &self.0 {
-            let Some(name) = place.existing_file()? else {
-                continue;
-            };
-            let target = place.target.display();
-            let what = format!(
-                "{target} holds files, such as {name:?}, and {fs_device} is blank, so it would hide them"
-            );
-            let unseal = if plan.seal {
-                format!(" after `chattr -i {target}`")
-            } else {
-                String::new()
-            };
-            return Err(
-                Error::new(Exit::Refused, format!("{what}; nothing was written")).fix(format!(
-                    "Move them away{unseal}, or use --existing-files hide"
-                )),
-            );
+            place.refuse_existing_file(&format!("{fs_device} is blank"), plan)?;
         }
         Ok(())
     }
 }
 
 impl Place {
+    /// `emptiness` says, as a clause, that the volume has nothing to show here.
+    pub(crate) fn refuse_existing_file(&self, emptiness: &str, plan: &Plan) -> Result<()> {
+        let Some(name) = self.existing_file()? else {
+            return Ok(());
+        };
+        let target = self.target.display();
+        let what = format!(
+            "{target} holds files, such as {name:?}, and {emptiness}, so it would hide them; nothing was written"
+        );
+        let unseal = if plan.seal {
+            format!(" after `chattr -i {target}`")
+        } else {
+            String::new()
+        };
+        let fix = format!("Move them away{unseal}, or use --existing-files hide");
+        Err(Error::new(Exit::Refused, what).fix(fix))
+    }
+
     /// The mount that is there, which must be the planned one.
     pub(crate) fn mounted(&self, fs_device: Option<&Device>) -> Result<Option<MountEntry>> {
         let Some(entry) = table::visible_at(&self.target)? else {
@@ -105,26 +115,39 @@ impl Place {
                 "another device, {source} ({}), is already mounted on {target}",
                 entry.fs
             )
-        } else if !entry.shows(self.subdir.as_ref()) {
-            let wanted = self
-                .subdir
-                .as_ref()
-                .map(Subdir::to_string)
-                .unwrap_or_default();
-            format!(
-                "{target} shows {} of {source}, but should show /{wanted}",
-                entry.root.display()
-            )
+        } else if !self.is_shown_by(&entry) {
+            let what = format!(
+                "{target} shows {} of {source}, but should show {}",
+                entry.root.display(),
+                self.planned_root().display()
+            );
+            return Err(Error::new(Exit::Refused, what).fix(
+                "Put the settings back as they were, or stop the service and run `volinit down --keep-attached`",
+            ));
         } else {
             return Ok(Some(entry));
         };
         Err(Error::new(Exit::Refused, what).fix("Unmount it, or choose another directory"))
     }
 
+    fn is_shown_by(&self, entry: &MountEntry) -> bool {
+        match self.subvolume {
+            Some(_) => entry.root == self.planned_root(),
+            None => entry.shows(self.subdir.as_ref()),
+        }
+    }
+
+    fn planned_root(&self) -> PathBuf {
+        let mut root = PathBuf::from("/");
+        root.extend(&self.subvolume);
+        root.extend(self.subdir.as_ref().map(Subdir::as_path));
+        root
+    }
+
     /// What keeps the planned mount from serving.
     pub(crate) fn wrong_state(&self, entry: &MountEntry) -> Option<&'static str> {
         // After a bad I/O error, XFS stays in the table as it was and fails every call.
-        if entry.shut_down || self.target.metadata().is_err() {
+        if entry.shut_down || self.target.metadata().is_err() || self.is_dead_btrfs(entry) {
             return Some("shut down");
         }
         match (entry.read_only, self.read_only) {
@@ -132,6 +155,15 @@ impl Place {
             (false, true) => Some("writable, but should be read-only"),
             _ => None,
         }
+    }
+
+    /// btrfs shows that it has shut down only by refusing to write.
+    fn is_dead_btrfs(&self, entry: &MountEntry) -> bool {
+        entry.fs == "btrfs"
+            && !entry.read_only
+            && fs::File::open(&self.target)
+                .and_then(|top| top.sync_data())
+                .is_err()
     }
 
     /// The name of a file that a mount here would hide.
@@ -160,7 +192,7 @@ impl Place {
 }
 
 /// Follows the symlinks in `path` as they would be followed with `root` as the root. The end need not exist.
-fn resolve(root: Option<&Path>, path: &Path) -> Result<PathBuf> {
+pub(crate) fn resolve(root: Option<&Path>, path: &Path) -> Result<PathBuf> {
     follow_symlinks(root.unwrap_or(Path::new("/")), path).map_err(|why| {
         Error::usage(format!("cannot mount on {}: {why}", path.display()))
             .fix("Choose another directory")
@@ -224,24 +256,4 @@ pub(crate) fn check_mount_point(
         None => None,
     };
     Places::of(plan, site.root)?.check(fs_device.as_ref())
-}
-
-/// Whether every mount of the plan is there, and is writable or not as planned.
-pub(crate) fn is_mounted_as_planned(device: &Device, plan: &Plan, site: Site<'_>) -> Result<bool> {
-    let Ok(fs_device) = device.fs_device(plan.partition) else {
-        return Ok(false);
-    };
-    for place in Places::of(plan, site.root)?.all() {
-        let Some(entry) = table::visible_at(&place.target)? else {
-            return Ok(false);
-        };
-        let is_planned = entry.is_on(&fs_device)
-            && entry.shows(place.subdir.as_ref())
-            && place.wrong_state(&entry).is_none()
-            && plan.fs.is_none_or(|kind| entry.kind() == Some(kind));
-        if !is_planned {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }

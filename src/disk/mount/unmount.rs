@@ -1,11 +1,13 @@
-//! Unmounts a volume for real: never lazily, because a detach follows.
+//! Unmounts volumes, all of them or none. Never lazily, because a detach follows.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use rustix::fs::Dev;
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
+use super::put_back::put_back;
 use crate::clock::{Deadline, Took};
 use crate::disk::block::device::Device;
 use crate::disk::block::retry::retry_for;
@@ -17,39 +19,148 @@ use crate::error::{Error, Exit, Result};
 /// A service that has just been stopped may take a moment to close its files.
 const BUSY_WAIT: Duration = Duration::from_secs(1);
 
-/// Unmounts every mount of the device, and makes sure that nothing else still holds it.
-pub(crate) fn unmount_all(device: &Device, deadline: Deadline) -> Result<()> {
-    let _lock = DiskLock::take(device, device, deadline)?;
-    let all = table::mounts_of(device)?;
-    // A running service must not lose some of its directories before one turns out to be busy.
-    if all.len() > 1 {
-        retry_for(BUSY_WAIT, || check_idle(&all), |_| true).map_err(busy)?;
-    }
-    // One unmount can take others along through propagation, so the table is read again each time.
-    for _ in &all {
-        let left = table::mounts_of(device)?;
-        let Some(newest) = left.last() else { break };
-        let Some(visible) = left.iter().rev().find(|entry| is_visible(entry)) else {
-            let what = format!(
-                "cannot unmount {device} from {}: another mount covers it",
-                newest.target.display()
-            );
-            return Err(Error::new(Exit::Disk, what).fix("Unmount that one first"));
-        };
-        remove(visible)?;
-    }
-    lock::wait_until_free(device)
+/// What is to lose all of its mounts.
+pub(crate) enum Leaving {
+    Disk(Device),
+    /// The file system, by its device number, of a disk that was pulled out from under it.
+    DeadMount(Dev),
 }
 
-/// The error is the first mount that a process uses.
-fn check_idle(mounts: &[MountEntry]) -> Result<(), &MountEntry> {
-    match mounts
+impl Leaving {
+    /// Oldest first.
+    fn mounts_in(&self, table: &[MountEntry]) -> Vec<MountEntry> {
+        match self {
+            Self::Disk(device) => table::only_of(device, table.to_vec()),
+            Self::DeadMount(number) => {
+                let mounts = table.iter().filter(|mount| mount.device == *number);
+                mounts.cloned().collect()
+            }
+        }
+    }
+
+    fn device(&self) -> Option<&Device> {
+        match self {
+            Self::Disk(device) => Some(device),
+            Self::DeadMount(_) => None,
+        }
+    }
+}
+
+/// The mounts that were taken away, oldest first.
+pub(crate) struct Unmounted(Vec<MountEntry>);
+
+impl Unmounted {
+    /// Mounts them again as they were. The caller has a failure to report, so another is only logged.
+    pub(crate) fn put_back(self) {
+        if let Err(error) = put_back(&self.0) {
+            log::error!("{error}");
+        }
+    }
+}
+
+/// Unmounts every mount of the device, and makes sure that nothing else still holds it.
+pub(crate) fn unmount_all(device: &Device, deadline: Deadline) -> Result<()> {
+    unmount_together(&[Leaving::Disk(device.clone())], deadline).map(drop)
+}
+
+/// Unmounts all of `leaving`, and makes sure that nothing else holds the disks. A failure leaves
+/// everything mounted, since a service must not lose its log and keep its data.
+pub(crate) fn unmount_together(leaving: &[Leaving], deadline: Deadline) -> Result<Unmounted> {
+    let devices: Vec<&Device> = leaving.iter().filter_map(Leaving::device).collect();
+    let mut locks = Vec::new();
+    for device in &devices {
+        locks.push(DiskLock::take(device, device, deadline)?);
+    }
+    retry_for(BUSY_WAIT, || check_idle(leaving), |_| true)?;
+    for device in &devices {
+        if !table::is_mounted(device)? {
+            lock::wait_until_free(device)?;
+        }
+    }
+
+    let before = table::read()?;
+    let mut mounts = mounts_of_all(leaving, &before);
+    let mut restorable = Vec::new();
+    for device in &devices {
+        restorable.extend(table::only_of(device, before.clone()));
+    }
+    let outcome = remove_each(leaving, mounts.len())
+        .and_then(|()| devices.iter().copied().try_for_each(lock::wait_until_free));
+    mounts.retain(|mount| restorable.contains(mount));
+    match outcome {
+        Ok(()) => Ok(Unmounted(mounts)),
+        // Some uses, such as an overlay's or a lazily unmounted copy's, show only now.
+        Err(error) => {
+            Unmounted(mounts).put_back();
+            Err(error)
+        }
+    }
+}
+
+fn mounts_of_all(leaving: &[Leaving], table: &[MountEntry]) -> Vec<MountEntry> {
+    let all: Vec<_> = leaving
         .iter()
-        .find(|mount| !users::of_mount(mount).is_empty())
-    {
-        Some(used) => Err(used),
+        .flat_map(|one| one.mounts_in(table))
+        .collect();
+    let in_order = table.iter().filter(|mount| all.contains(mount));
+    in_order.cloned().collect()
+}
+
+fn check_idle(leaving: &[Leaving]) -> Result<()> {
+    let table = table::read()?;
+    let all = mounts_of_all(leaving, &table);
+    for mount in &all {
+        check_nothing_rests_on(mount, &all, &table)?;
+    }
+    for one in leaving {
+        let mounts = one.mounts_in(&table);
+        let Some(first) = mounts.first() else {
+            continue;
+        };
+        let users = users::of_file_system(&mounts);
+        if !users.is_empty() {
+            return Err(busy(first, &users));
+        }
+        // A dead mount's copies elsewhere keep nothing from being detached.
+        let Some(device) = one.device() else { continue };
+        let mut uses = users::outlasting(&mounts, &table);
+        uses.extend(users::built_on(device));
+        if !uses.is_empty() {
+            return Err(users::in_use_by(device, &uses));
+        }
+    }
+    Ok(())
+}
+
+/// Other people's mounts are left alone, and each keeps the one below it.
+fn check_nothing_rests_on(
+    mount: &MountEntry,
+    leaving: &[MountEntry],
+    table: &[MountEntry],
+) -> Result<()> {
+    let mut staying = table.iter().filter(|other| !leaving.contains(other));
+    match staying.find(|other| other.parent == mount.id) {
+        Some(other) if other.target == mount.target => Err(covered(mount)),
+        Some(other) => {
+            let user = format!("the mount on {}", other.target.display());
+            Err(busy(mount, &[user]))
+        }
         None => Ok(()),
     }
+}
+
+fn remove_each(leaving: &[Leaving], count: usize) -> Result<()> {
+    // One unmount can take others along through propagation, so the table is read again each time.
+    for _ in 0..count {
+        let left = mounts_of_all(leaving, &table::read()?);
+        let Some(newest) = left.last() else { break };
+        let next = left
+            .iter()
+            .rev()
+            .find(|mount| is_visible(mount) && !left.iter().any(|other| other.parent == mount.id));
+        remove(next.ok_or_else(|| covered(newest))?)?;
+    }
+    Ok(())
 }
 
 fn is_visible(entry: &MountEntry) -> bool {
@@ -76,39 +187,49 @@ fn remove(entry: &MountEntry) -> Result<()> {
         |cause| *cause == Errno::BUSY,
     );
     match outcome {
-        Ok(()) => log::info!(
-            "unmounted {} from {target} ({})",
-            entry.source.display(),
-            Took(began.elapsed())
-        ),
-        Err(Errno::BUSY) => return Err(busy(entry)),
-        Err(cause) => {
-            return Err(Error::new(
-                Exit::Disk,
-                format!("cannot unmount {target}: {cause}"),
-            ));
+        Ok(()) => {
+            let (source, took) = (entry.source.display(), Took(began.elapsed()));
+            log::info!("unmounted {source} from {target} ({took})");
+            Ok(())
         }
+        Err(Errno::BUSY) => Err(busy(entry, &users_of(entry))),
+        Err(cause) => Err(Error::new(
+            Exit::Disk,
+            format!("cannot unmount {target}: {cause}"),
+        )),
     }
-    Ok(())
 }
 
-fn busy(entry: &MountEntry) -> Error {
-    let mut users = users::of_mount(entry);
+fn users_of(entry: &MountEntry) -> Vec<String> {
+    let mut users = users::under(&entry.target);
     for other in table::read().unwrap_or_default() {
-        if other.target != entry.target && other.target.starts_with(&entry.target) {
+        if other.parent == entry.id {
             users.push(format!("the mount on {}", other.target.display()));
         }
     }
     if users.is_empty() {
-        users.push("something that has no file open there, such as a mapping, a swap file or a loop device".into());
+        users.push(
+            "something that has no file open there, such as this shell, a socket or an NFS export"
+                .into(),
+        );
     }
-    Error::new(
-        Exit::Disk,
-        format!(
-            "cannot unmount {}: it is busy, in use by {}",
-            entry.target.display(),
-            users.join(", ")
-        ),
-    )
-    .fix("Stop that use and try again")
+    users
+}
+
+fn covered(entry: &MountEntry) -> Error {
+    let what = format!(
+        "cannot unmount {} from {}: another mount covers it",
+        entry.source.display(),
+        entry.target.display()
+    );
+    Error::new(Exit::Disk, what).fix("Unmount that one first")
+}
+
+fn busy(entry: &MountEntry, users: &[String]) -> Error {
+    let what = format!(
+        "cannot unmount {}: it is busy, in use by {}",
+        entry.target.display(),
+        users.join(", ")
+    );
+    Error::new(Exit::Disk, what).fix("Stop that use and try again")
 }

@@ -6,6 +6,7 @@ pub(crate) mod mount_options;
 pub(crate) mod options;
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rustix::mount::MountFlags;
 
@@ -36,8 +37,11 @@ pub struct Plan {
     pub subdir: Option<Subdir>,
     pub binds: Vec<Bind>,
     pub fs_group: Option<UnixGroup>,
-    pub existing_files: ExistingFiles,
+    /// Unset refuses a blank volume, but not one with an empty file system.
+    pub existing_files: Option<ExistingFiles>,
     pub seal: bool,
+    /// `up --new-layout`: the stamp is not compared.
+    pub new_layout: bool,
 }
 
 /// Where a run carries out its plans, and until when it waits.
@@ -49,10 +53,28 @@ pub struct Site<'a> {
     pub deadline: Deadline,
 }
 
+impl Site<'_> {
+    /// For a command that a person waits for: a lock gets no more than the shortest wait.
+    #[must_use]
+    pub fn briefly(self) -> Self {
+        Self {
+            deadline: Deadline::after(Instant::now(), Duration::ZERO),
+            ..self
+        }
+    }
+}
+
 impl Plan {
     /// The file system that a blank volume gets.
     pub fn new_fs(&self) -> FsKind {
         self.fs.unwrap_or(FsKind::Ext4)
+    }
+
+    /// The mount point, and the directory of each bind.
+    pub fn mount_points(&self) -> impl Iterator<Item = &PathBuf> {
+        self.mount
+            .iter()
+            .chain(self.binds.iter().map(|bind| &bind.target))
     }
 
     /// `ro` among the mount options means the same as `--read-only`.

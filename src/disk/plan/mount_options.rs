@@ -1,6 +1,7 @@
 //! `--mount-options`: fstab's syntax, split into the flags and the text that mount(2) takes.
 
 use std::fmt::{self, Display};
+use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
 use rustix::mount::MountFlags as F;
@@ -81,11 +82,40 @@ impl MountOptions {
     }
 
     pub fn flags(&self) -> F {
-        let mut flags = F::empty();
+        self.applied_to(F::empty())
+    }
+
+    /// What these options make of a mount that has `flags`.
+    pub fn applied_to(&self, mut flags: F) -> F {
         for (set, clear) in self.0.iter().filter_map(|word| flag(word)) {
             flags = (flags - clear) | set;
         }
         flags
+    }
+
+    /// The options that ask for anything but these flags.
+    pub fn other_than(&self, flags: F) -> Vec<&str> {
+        let mut words: Vec<&str> = self.0.iter().map(String::as_str).collect();
+        words.retain(|word| match flag(word) {
+            Some((set, _)) => !flags.union(F::SILENT).contains(set),
+            None => !is_for_fstab(word),
+        });
+        words
+    }
+
+    /// The btrfs subvolume that `subvol=` names, from the top.
+    pub fn subvolume(&self) -> Option<PathBuf> {
+        let path = self
+            .0
+            .iter()
+            .rev()
+            .find_map(|word| word.strip_prefix("subvol="))?;
+        let names = Path::new(path).components();
+        Some(
+            names
+                .filter(|part| matches!(part, Component::Normal(_)))
+                .collect(),
+        )
     }
 
     /// The options that the file system or the security module reads.

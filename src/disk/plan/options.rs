@@ -65,9 +65,8 @@ pub enum FsckPolicy {
 keywords!(FsckPolicy, "auto" => Auto, "always" => Always, "never" => Never);
 
 /// `--existing-files`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExistingFiles {
-    #[default]
     Refuse,
     Hide,
 }

@@ -24,6 +24,7 @@ pub(crate) struct Evidence {
     pub marker: Option<(u64, Marker)>,
     /// The checksum of the first 512 bytes.
     pub first_sector: u32,
+    /// Of all that was read, but for the block of the marker.
     pub content: Content,
     /// A file system has been used since the marker was written.
     pub shows_use: bool,
@@ -37,18 +38,26 @@ pub(crate) fn for_verdict(device: &Device) -> Result<Evidence> {
         evidence = gather(device, sample::full_ranges)?;
     }
     if evidence.marker.is_some() {
-        let size = evidence.size;
-        evidence.shows_use = traces::shows_use(&evidence.signatures, &|offset, length| {
-            read_anywhere(device, size, offset, length)
-        })
-        .or_exit(Exit::Refused, || {
-            "cannot tell whether the volume was used".into()
-        })?;
+        evidence.shows_use = shows_use(device, &evidence)?;
+    } else if let Some(superblock) = evidence.file_system() {
+        let end = superblock.size_bytes;
+        let mut behind = gather(device, |size| sample::ranges_behind(end, size))?.signatures;
+        behind.retain(|signature| !evidence.signatures.contains(signature));
+        evidence.signatures.extend(behind);
     }
     Ok(evidence)
 }
 
-pub(crate) fn gather(device: &Device, ranges: fn(u64) -> Vec<Range<u64>>) -> Result<Evidence> {
+pub(super) fn shows_use(device: &Device, evidence: &Evidence) -> Result<bool> {
+    traces::shows_use(&evidence.signatures, &|offset, length| {
+        read_anywhere(device, evidence.size, offset, length)
+    })
+    .or_exit(Exit::Refused, || {
+        "cannot tell whether the volume was used".into()
+    })
+}
+
+pub(crate) fn gather(device: &Device, ranges: impl Fn(u64) -> Vec<Range<u64>>) -> Result<Evidence> {
     let size = device.size_bytes()?;
     let evidence = Mutex::new(Evidence {
         size,
@@ -61,16 +70,21 @@ pub(crate) fn gather(device: &Device, ranges: fn(u64) -> Vec<Range<u64>>) -> Res
     sample::read(device, &ranges(size), |start, bytes| {
         // The costly work comes before the lock, so that the readers do it side by side.
         let signatures = signature::scan(start, bytes);
-        let textures = textures(bytes);
+        let mut textures = textures(bytes);
+        if start == 0 && textures[0] == Texture::Noise && content::starts_with_header(bytes) {
+            textures[0] = Texture::Data;
+        }
         let mut evidence = evidence.lock().unwrap_or_else(PoisonError::into_inner);
         evidence.signatures.extend(signatures);
+        evidence.note_markers(start, bytes);
         for (offset, texture) in (start..).step_by(BLOCK).zip(textures) {
-            evidence.content.note(offset, texture);
+            if evidence.marker.as_ref().is_none_or(|(at, _)| *at != offset) {
+                evidence.content.note(offset, texture);
+            }
         }
         if start == 0 {
             evidence.first_sector = crc32c(&bytes[..512]);
         }
-        evidence.note_markers(start, bytes);
     })?;
     let mut evidence = evidence
         .into_inner()
@@ -130,6 +144,9 @@ impl Evidence {
 fn is_rival(signature: &Signature, superblock: &Superblock) -> bool {
     match signature.found {
         Found::FileSystem(_) | Found::Foreign(Foreign::GptBackup | Foreign::LuksBackup) => false,
+        // A bare magic number may be a leftover, and is no match for a sound superblock.
+        Found::Foreign(Foreign::Other(_)) => false,
+        Found::Foreign(Foreign::Member(_)) => signature.offset >= superblock.size_bytes,
         // A RAID 1 member looks like its file system, but for a header behind it. A header inside
         // the file system is only a file's content.
         Found::Foreign(Foreign::Raid) => {

@@ -68,7 +68,7 @@ fn objection(why: Objection, erase: &str) -> (String, String) {
             format!("Find the volume that has the data. {start_empty}"),
         ),
         Objection::Offline => (
-            "volinit never formats while the cloud does not answer".into(),
+            "the cloud does not answer, and volinit never formats a volume that it knows only from its record".into(),
             "Run it again once the cloud does".into(),
         ),
         Objection::ReadOnly => (
@@ -129,16 +129,29 @@ fn unnamed_content(content: Content) -> Option<String> {
 }
 
 fn advice(signatures: &[Signature], path: &str) -> String {
+    // A bare magic number says least, and an old swap signature can outlast a newer header.
     let foreign = signatures
         .iter()
-        .find(|signature| signature.superblock().is_none());
+        .filter(|signature| signature.superblock().is_none())
+        .min_by_key(|signature| {
+            matches!(
+                signature.found,
+                Found::Foreign(Foreign::Other(_) | Foreign::Swap)
+            )
+        });
     let primaries = signatures.iter().filter_map(Signature::primary).count();
     let Some(chief) = foreign.or(signatures.first()) else {
-        return "Take a snapshot and find out what wrote to it".into();
+        return format!(
+            "Take a snapshot and find out what wrote to it; `blkid -p {path}` may know"
+        );
     };
 
     match &chief.found {
         Found::Foreign(Foreign::Raid) => "Assemble the array with mdadm and mount that".into(),
+        Found::Foreign(Foreign::Member(_)) => {
+            "Attach it with `volinit volume attach`, and mount the device that it is a part of"
+                .into()
+        }
         Found::Foreign(Foreign::Mbr | Foreign::Gpt) => {
             "Choose a partition with --partition N".into()
         }

@@ -11,6 +11,8 @@ use crate::error::Result;
 
 const EDGE: u64 = 4 * MIB;
 const EVEN_SAMPLES: u64 = 256;
+/// The sizes in GiB, from 1, that a blank volume is suspected of having had.
+const FORMER_ENDS: u64 = 10;
 /// The length of one read of an edge. It holds every primary superblock, or every header at the end of a disk.
 pub(crate) const PIECE: u64 = 128 * KIB;
 /// Each read crosses a network, so several are kept in flight.
@@ -43,7 +45,35 @@ pub(crate) fn full_ranges(size: u64) -> Vec<Range<u64>> {
         .chain(powers(2))
         .chain((0..EVEN_SAMPLES).map(|index| size / EVEN_SAMPLES * index))
         .chain(marker::PLACES.iter().map(|(offset, _)| *offset));
-    with_edges(size, EDGE, places)
+    let mut ranges = with_edges(size, EDGE, places);
+    // An enlarged volume may have a RAID header where its end was.
+    for end in (1..=FORMER_ENDS).map(|gib| gib * GIB) {
+        if end <= size.saturating_sub(EDGE) {
+            ranges.retain(|range| !(end - PIECE..end).contains(&range.start));
+            ranges.push(end - PIECE..end);
+        }
+    }
+    ranges.sort_by_key(|range| range.start);
+    ranges
+}
+
+/// Where another format's header would be, behind a file system that ends at `end`: right there,
+/// or at the whole GiB where the volume ended before it was enlarged.
+pub(crate) fn ranges_behind(end: u64, size: u64) -> Vec<Range<u64>> {
+    let start = end.min(size).next_multiple_of(BLOCK as u64);
+    let near_end = size.min(start + MIB);
+    let mut ranges = pieces(start..near_end);
+    let former_end = start.next_multiple_of(GIB);
+    if near_end < former_end && former_end < size {
+        ranges.push(near_end.max(former_end - PIECE)..former_end);
+    }
+    ranges
+}
+
+/// The last piece of the device, as far as it lies behind `end`.
+pub(crate) fn tail_behind(end: u64, size: u64) -> Vec<Range<u64>> {
+    let start = size.saturating_sub(PIECE).max(end.min(size));
+    pieces(start.next_multiple_of(BLOCK as u64)..size)
 }
 
 /// Both edges in pieces, and one block at each place between them. Nothing is read twice.
@@ -161,7 +191,7 @@ mod tests {
             };
             assert_eq!(within(0, EDGE), EDGE.min(size));
             assert_eq!(within(size.saturating_sub(EDGE), size), EDGE.min(size));
-            assert!(within(0, size) <= 10 * MIB, "{size}");
+            assert!(within(0, size) <= 12 * MIB, "{size}");
         }
     }
 }

@@ -9,6 +9,7 @@ use rustix::fs::{Dev, Mode, OFlags, major};
 
 use super::mountinfo::{self, MountEntry};
 use crate::disk::block::device::{Device, number_at};
+use crate::disk::block::sysfs::Block;
 use crate::error::{Exit, OrExit, Result};
 
 const MAX_TABLE_BYTES: u64 = 64 << 20;
@@ -24,7 +25,18 @@ impl MountEntry {
     }
 
     pub(in crate::disk) fn is_on(&self, fs_device: &Device) -> bool {
-        self.block_number() == Some(fs_device.number())
+        self.block_numbers().contains(&fs_device.number())
+    }
+
+    /// The table names only one device of a btrfs that spans several.
+    fn block_numbers(&self) -> Vec<Dev> {
+        let mut numbers = Vec::from_iter(self.block_number());
+        if self.fs == "btrfs"
+            && let Some(named) = self.block_number().and_then(Block::numbered)
+        {
+            numbers.extend(named.btrfs_members());
+        }
+        numbers
     }
 }
 
@@ -58,9 +70,8 @@ pub(in crate::disk) fn only_of(device: &Device, mut table: Vec<MountEntry>) -> V
         .filter_map(|block| block.number());
     let numbers: Vec<Dev> = partitions.chain([device.number()]).collect();
     table.retain(|entry| {
-        entry
-            .block_number()
-            .is_some_and(|number| numbers.contains(&number))
+        let behind = entry.block_numbers();
+        behind.iter().any(|number| numbers.contains(number))
     });
     table
 }
@@ -73,6 +84,12 @@ pub(in crate::disk) fn visible_at(directory: &Path) -> Result<Option<MountEntry>
     Ok(read()?
         .into_iter()
         .find(|entry| entry.id == id && entry.target == directory))
+}
+
+/// The mount that an open file is on.
+pub(in crate::disk) fn entry_of(file: impl AsFd) -> Result<Option<MountEntry>> {
+    let id = mount_id(file);
+    Ok(read()?.into_iter().find(|entry| Some(entry.id) == id))
 }
 
 pub(in crate::disk) fn mount_id_at(path: &Path) -> Option<u64> {

@@ -83,9 +83,12 @@ fn aws_ini(text: &str) -> bool {
     let Ok(read) = ini::parse(text, Dialect::Aws).inspect_err(names_the_line_and_no_secret) else {
         return false;
     };
+    // A command line keeps whatever follows it.
+    let has_command = text.to_lowercase().contains("credential_process");
+    let comment = if has_command { "" } else { "; why" };
     let untidy: String = text
         .lines()
-        .map(|line| format!("  {line} \t; why\r\n\n# note\n"))
+        .map(|line| format!("  {line} \t{comment}\r\n\n# note\n"))
         .collect();
     assert_eq!(ini::parse(&untidy, Dialect::Aws), Ok(read));
     true

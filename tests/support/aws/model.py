@@ -191,6 +191,9 @@ class Snapshot:
     description: str = ""
     encrypted: bool = False
     kms_key: str | None = None
+    tier: str = "standard"
+    # What it shows until it is complete.
+    progress: str = "0%"
 
 
 @dataclass

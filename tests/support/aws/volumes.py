@@ -114,7 +114,7 @@ def _create(
 @action(
     "ec2:CreateVolume",
     "AvailabilityZone Size VolumeType Iops Throughput Encrypted KmsKeyId SnapshotId MultiAttachEnabled "
-    "TagSpecification ClientToken",
+    "TagSpecification ClientToken VolumeInitializationRate",
 )
 def create_volume(cloud: Cloud, call: Call) -> Document:
     zone = call.params.required("AvailabilityZone")
@@ -129,6 +129,8 @@ def create_volume(cloud: Cloud, call: Call) -> Document:
         call.params.required("Size")
     elif snapshot.state != "completed":
         raise ApiError("IncorrectState", f"Snapshot is in invalid state - {snapshot.state}")
+    if (rate := call.params.get("VolumeInitializationRate")) and not (snapshot and 100 <= int(rate) <= 300):
+        raise _invalid("VolumeInitializationRate needs a snapshot, and is from 100 to 300.")
     if "KmsKeyId" in call.params and not call.params.flag("Encrypted"):
         raise ApiError("InvalidParameterDependency", "The parameter KmsKeyId requires Encrypted to be set.")
 

@@ -12,7 +12,8 @@ packages="linux-image-cloud-amd64 systemd systemd-sysv udev dbus kmod iproute2 p
 mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | head -n 1)
 
 # etcd-server is only downloaded, into a repository on the guest's disk: the user-data
-# examples install it themselves. INITRD=No spares the kernel package its initramfs.
+# examples install it themselves. So is PostgreSQL, less the large libraries that only its
+# JIT compiler loads. INITRD=No spares the kernel package its initramfs.
 # shellcheck disable=SC2016,SC2086
 INITRD=No unshare --mount mmdebstrap --mode=root --variant=apt --architectures=amd64 \
     --include="$(echo $packages | tr ' ' ,)" \
@@ -22,4 +23,8 @@ INITRD=No unshare --mount mmdebstrap --mode=root --variant=apt --architectures=a
     --dpkgopt='path-exclude=/usr/share/i18n/*' \
     --customize-hook='mkdir -p "$1/srv/apt" && cd "$1/srv/apt" &&
         APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get download etcd-server' \
+    --customize-hook='mkdir -p "$1/srv/postgresql/partial" && cd "$1/srv/postgresql" &&
+        APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get install --yes --download-only \
+            --no-install-recommends --option Dir::Cache::Archives="$PWD" postgresql-15 &&
+        rm libllvm*.deb libz3*.deb' \
     bookworm "$tree" ${mirror:+"$mirror"}

@@ -10,13 +10,7 @@ use crate::cloud::{CloudError, CloudResult};
 /// The most profiles that `source_profile` may lead through.
 const MAX_CHAIN: usize = 8;
 /// These need a person, or a browser's session.
-const INTERACTIVE: [&str; 5] = [
-    "sso_session",
-    "sso_start_url",
-    "sso_account_id",
-    "sso_role_name",
-    "login_session",
-];
+const INTERACTIVE: [&str; 3] = ["sso_account_id", "sso_role_name", "login_session"];
 
 /// One profile, with its keys from both shared files.
 pub(crate) struct SharedProfile<'a> {
@@ -102,6 +96,13 @@ impl<'a> SharedProfile<'a> {
         }
         if let Some(command) = self.get("credential_process") {
             return process::run(&command, &self.name, deadline).map(Some);
+        }
+        // Without an account and a role, these give way to any other keys of the profile.
+        if let Some(key) = ["sso_session", "sso_start_url"]
+            .into_iter()
+            .find(|key| self.get(key).is_some())
+        {
+            return Err(self.unsupported(key));
         }
         match ["source_profile", "credential_source"]
             .into_iter()

@@ -47,7 +47,21 @@ pub(crate) fn instance_role(imds: &Imds, deadline: Deadline) -> CloudResult<Cred
     let document = imds
         .get(&format!("{ROLES}{role}"), deadline)?
         .ok_or_else(no_role)?;
-    from_json(&document, &format!("the instance role {role}"))
+    let origin = format!("the instance role {role}");
+    if let Ok(code) = json::field::<String>(&document, "Code")
+        && code != "Success"
+    {
+        let message = json::field::<String>(&document, "Message").unwrap_or_default();
+        return Err(CloudError::new(
+            Fault::Denied,
+            ACTION,
+            format!("{origin} gave {code}: {message}"),
+        )
+        .with_fix(
+            "Check that the role exists, and that its trust policy allows ec2.amazonaws.com",
+        ));
+    }
+    from_json(&document, &origin)
 }
 
 /// A fast instance can boot before its role has arrived, so this may pass.

@@ -100,6 +100,7 @@ impl PolicyWriter<'_> {
         let keys = needs
             .tags
             .iter()
+            .chain(&create.options.extra_tags)
             .map(|tag| tag.key.as_str())
             .chain(create.own_keys.iter().copied());
         let make = self

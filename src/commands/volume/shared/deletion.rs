@@ -69,7 +69,7 @@ pub(crate) fn delete_when_free(cloud: Cloud<'_>, id: &VolumeId) -> Result<Deleti
     }
 }
 
-fn refuse_attached(volume: &Volume) -> Result<()> {
+pub(crate) fn refuse_attached(volume: &Volume) -> Result<()> {
     if volume
         .attachments
         .iter()

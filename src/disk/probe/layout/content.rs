@@ -41,6 +41,19 @@ pub fn texture(block: &[u8]) -> Texture {
     }
 }
 
+/// Whether the start of a volume has a header's zeros or text, which are too few bytes to show in
+/// its block's texture. Noise starts like this less than once in 10^10.
+pub fn starts_with_header(block: &[u8]) -> bool {
+    let Some(start) = block.first_chunk::<32>() else {
+        return false;
+    };
+    let zeros = start.iter().filter(|byte| **byte == 0).count();
+    let is_text = start
+        .iter()
+        .all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+    zeros >= 8 || is_text
+}
+
 /// The lowest offset at which each texture was seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Content {

@@ -6,7 +6,7 @@
 use std::fmt::{self, Display};
 
 use super::superblock::{Detail, EXT4_OFFSET, Health, Superblock};
-use super::{Fields, checksum_around};
+use super::{Fields, checksum_around, magic};
 use crate::disk::units::BLOCK;
 
 const MD_MAGIC: u32 = 0xa92b_4efc;
@@ -45,6 +45,12 @@ pub enum Foreign {
     Zfs,
     Bcache,
     Iso,
+    /// A dm-verity hash tree, which may lie behind the file system that it guards.
+    Verity,
+    /// A part of a replicated or RAID device other than md's, with its header behind the data.
+    Member(&'static str),
+    /// One that is known by its magic number alone.
+    Other(&'static str),
 }
 
 impl Signature {
@@ -94,6 +100,8 @@ impl Display for Signature {
                 Foreign::Zfs => "a ZFS pool",
                 Foreign::Bcache => "a bcache device",
                 Foreign::Iso => "an ISO 9660 image",
+                Foreign::Verity => "a dm-verity hash tree",
+                Foreign::Member(name) | Foreign::Other(name) => name,
             }),
         }?;
         write!(f, " at byte {}", self.offset)
@@ -120,11 +128,26 @@ fn recognise(offset: u64, bytes: &[u8]) -> Option<Found> {
             _ => Some(Found::FileSystem(superblock)),
         };
     }
+    let sector = Fields(bytes);
     let foreign = match offset {
-        0 => first_sector(Fields(bytes)),
-        _ => later_sector(offset, Fields(bytes)),
+        0 => first_sector(sector),
+        _ => later_sector(offset, sector),
     };
-    foreign.map(Found::Foreign)
+    foreign
+        .or_else(|| by_magic(offset, sector))
+        .map(Found::Foreign)
+}
+
+fn by_magic(offset: u64, sector: Fields<'_>) -> Option<Foreign> {
+    if let Some(name) = magic::at_fixed_place(offset, sector) {
+        return Some(Foreign::Other(name));
+    }
+    if offset == 0
+        && let Some(name) = magic::stream(sector)
+    {
+        return Some(Foreign::Other(name));
+    }
+    magic::member(sector).map(Foreign::Member)
 }
 
 fn first_sector(sector: Fields<'_>) -> Option<Foreign> {
@@ -140,6 +163,9 @@ fn first_sector(sector: Fields<'_>) -> Option<Foreign> {
             && is_name(sector.from(72))
         {
             Foreign::Luks
+        // BitLocker's and exFAT's first sectors are made to look like FAT's.
+        } else if let Some(name) = magic::at_fixed_place(0, sector) {
+            Foreign::Other(name)
         } else if boots && has_sector_size && sector.has(3, b"NTFS    ") {
             Foreign::Ntfs
         } else if boots && has_sector_size && (sector.has(54, b"FAT1") || sector.has(82, b"FAT32"))
@@ -169,6 +195,8 @@ fn later_sector(offset: u64, sector: Fields<'_>) -> Option<Foreign> {
         Some(Foreign::LuksBackup)
     } else if sector.le32(0) == MD_MAGIC && is_raid_header(number, sector) {
         Some(Foreign::Raid)
+    } else if sector.has(0, b"verity\0\0") {
+        Some(Foreign::Verity)
     } else {
         behind_an_unused_start(offset, sector)
     }
@@ -203,7 +231,12 @@ fn behind_an_unused_start(offset: u64, sector: Fields<'_>) -> Option<Foreign> {
         1024 if sector.le32(0) == 0xf2f5_2010 && (12..=16).contains(&sector.le32(16)) => {
             Some(Foreign::F2fs)
         }
-        4096 if sector.has(24, BCACHE) => Some(Foreign::Bcache),
+        // The first versions of bcachefs have bcache's number, and count on from 9.
+        4096 if sector.has(24, BCACHE) && sector.le16(16) < 9 => Some(Foreign::Bcache),
+        // The first label's list of settings. Unlike its uberblocks, this does not outlast a mkfs.
+        16384 if sector.has(0, b"\x01") && sector.has(20, b"\0\0\0\x07version") => {
+            Some(Foreign::Zfs)
+        }
         32768 if sector.has(1, b"CD001\x01\0") => Some(Foreign::Iso),
         // The first label's ring of uberblocks.
         131_072..262_144 if sector.le64(0) == 0x00ba_b10c && sector.le64(8) <= 5000 => {

@@ -37,6 +37,8 @@ pub enum Detail {
     },
     Btrfs {
         device_id: u64,
+        /// How many devices the file system spans.
+        devices: u64,
     },
 }
 
@@ -227,6 +229,7 @@ fn btrfs(bytes: &[u8]) -> Option<Superblock> {
         },
         detail: Detail::Btrfs {
             device_id: sb.le64(0xc9),
+            devices: sb.le64(0x88),
         },
     })
 }

@@ -1,0 +1,210 @@
+//! `volinit down`: `up` in reverse, for all of the chosen volumes or for none.
+//!
+//! A service that kept its data and lost its log would be worse off than one that is still running.
+//! So every volume is found, and everything that could stand in the way, before anything is unmounted.
+
+mod directory;
+mod identity;
+mod survey;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+pub(crate) use self::directory::down_directory;
+use self::survey::{Departure, Survey};
+use super::shared::machine::require_root;
+use super::shared::report::{self, Report};
+use super::shared::side_by_side;
+use crate::acquire;
+use crate::cloud::{Change, Cloud, DetachMode, Fault};
+use crate::config::{VolumeSpec, unit_of};
+use crate::context::Context;
+use crate::disk::{self, Leaving, Unmounted};
+use crate::error::{Error, Result};
+use crate::files::Lock;
+use crate::identity::VolumeId;
+use crate::logging;
+
+/// How far down a volume is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Extent {
+    /// It stays attached, so the cloud is seldom needed.
+    Unmount,
+    Detach,
+}
+
+pub(crate) fn down(context: &Context, specs: &[VolumeSpec], extent: Extent) -> Result<Vec<Report>> {
+    require_root()?;
+    let _selector_locks = lock_all(context, specs.iter().map(|spec| spec.selector.key()))?;
+    let surveys = side_by_side::map(specs.iter().collect(), &|spec| {
+        Survey::new(context, spec, extent).run()
+    });
+    let mut departures: Vec<Departure> = surveys.into_iter().flatten().collect();
+    let _volume_locks = lock_all(
+        context,
+        departures
+            .iter()
+            .filter_map(Departure::volume_id)
+            .map(VolumeId::to_string),
+    )?;
+
+    let reports = match unmount_and_ask(context, &mut departures) {
+        Ok(()) => side_by_side::map(departures, &|departure| finish(context, departure)),
+        Err(error) => left_as_they_are(departures, error),
+    };
+    if reports.iter().all(|report| report.error.is_none()) {
+        warn_of_active_units(specs);
+        report::note_in_metrics(&reports);
+    }
+    Ok(reports)
+}
+
+/// In one order, so that two runs cannot wait for each other.
+fn lock_all(context: &Context, names: impl Iterator<Item = String>) -> Result<Vec<Option<Lock>>> {
+    BTreeSet::from_iter(names)
+        .iter()
+        .map(|name| context.lock(name))
+        .collect()
+}
+
+/// All that can be taken back: the unmounts, and the first request to detach.
+fn unmount_and_ask(context: &Context, departures: &mut [Departure]) -> Result<()> {
+    if let Some(error) = departures
+        .iter()
+        .find_map(|departure| departure.report.error.clone())
+    {
+        return Err(error);
+    }
+    let mut seen = BTreeSet::new();
+    for departure in departures.iter_mut() {
+        if departure
+            .volume_id()
+            .is_some_and(|id| !seen.insert(id.clone()))
+        {
+            departure.leaving = None;
+        }
+    }
+    let cloud = context.cloud();
+    let detaches: Vec<(VolumeId, String)> = departures
+        .iter()
+        .filter_map(Departure::detachment)
+        .collect();
+    if let [_, later @ ..] = detaches.as_slice() {
+        try_detaches(cloud, later)?;
+    }
+
+    let leaving: Vec<Leaving> = departures
+        .iter_mut()
+        .filter_map(|departure| departure.leaving.take())
+        .collect();
+    let unmounted = disk::unmount_together(&leaving, context.site().deadline)?;
+    // A loop or Xen device cannot be detached while it is open.
+    drop(leaving);
+    match departures
+        .iter_mut()
+        .find(|departure| departure.detachment().is_some())
+    {
+        Some(first) => ask_for_first(cloud, first, unmounted),
+        None => Ok(()),
+    }
+}
+
+/// Once one volume is detached there is no way back, so the permission for the others is tried first.
+fn try_detaches(cloud: Cloud<'_>, detaches: &[(VolumeId, String)]) -> Result<()> {
+    if detaches.is_empty()
+        || !cloud
+            .call(|provider, deadline| provider.permissions()?.sign_in(deadline))?
+            .has_dry_run
+    {
+        return Ok(());
+    }
+    for (volume, instance) in detaches {
+        let change = Change::Detach { volume, instance };
+        match cloud.call(|provider, deadline| provider.permissions()?.dry_run(change, deadline)) {
+            Err(error) if error.fault() == Fault::Denied => return Err(error.into()),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn ask_for_first(cloud: Cloud<'_>, first: &mut Departure, unmounted: Unmounted) -> Result<()> {
+    let Some((volume, instance)) = first.detachment() else {
+        return Ok(());
+    };
+    match acquire::request_detach(cloud, &volume, &instance, DetachMode::Orderly) {
+        Ok(()) => {
+            first.is_requested = true;
+            Ok(())
+        }
+        // The request may have taken effect, and a mount would then hold up the detach.
+        Err(error) if error.fault() == Fault::Transient => Err(error.into()),
+        Err(error) => {
+            unmounted.put_back();
+            Err(error.into())
+        }
+    }
+}
+
+fn finish(context: &Context, departure: Departure) -> Report {
+    let detachment = departure.detachment();
+    let Departure {
+        report,
+        is_requested,
+        forgets,
+        ..
+    } = departure;
+    report.completed_by(|report| {
+        if let Some((id, instance)) = detachment {
+            let cloud = context.cloud();
+            if !is_requested {
+                acquire::request_detach(cloud, &id, &instance, DetachMode::Orderly)?;
+            }
+            if let Some(detached) =
+                acquire::await_detach(cloud, &id, &instance, DetachMode::Orderly)?
+            {
+                report.volume = Some(detached);
+            }
+            report.device = None;
+        }
+        if let Some((id, instance)) = forgets {
+            context.records.forget(&instance, &id);
+        }
+        Ok(())
+    })
+}
+
+/// Each report says how its volume stands now. All have the error, since none went down.
+fn left_as_they_are(departures: Vec<Departure>, error: Error) -> Vec<Report> {
+    if departures
+        .iter()
+        .all(|departure| departure.report.error.is_none())
+    {
+        log::error!("{error}");
+    }
+    let mut reports = Vec::new();
+    for Departure { mut report, .. } in departures {
+        if let Some(mount) = report.device.as_deref().and_then(disk::first_mount_by_name) {
+            report.mount = Some(mount.target);
+            report.fs = Some(mount.fs);
+        }
+        report.error.get_or_insert_with(|| error.clone());
+        reports.push(report);
+    }
+    reports
+}
+
+/// systemd goes on calling such a unit active, so a start of the service would not mount the volume again.
+fn warn_of_active_units(specs: &[VolumeSpec]) {
+    let own = std::env::var_os("INVOCATION_ID").unwrap_or_default();
+    for name in specs.iter().filter_map(|spec| spec.name.as_deref()) {
+        let unit = unit_of(name);
+        let link = Path::new("/run/systemd/units").join(format!("invocation:{unit}"));
+        if std::fs::read_link(link).is_ok_and(|invocation| invocation != own) {
+            logging::set_subject(name);
+            log::warn!(
+                "{unit} is still active, so starting it does nothing; `systemctl restart {unit}` mounts the volume again"
+            );
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! What `down` is to take away for one configured volume. It changes nothing.
+
+use std::path::Path;
+
+use super::Extent;
+use super::identity::{by_device_alone, identify};
+use crate::acquire::{self, Located, Next, Origin, Remembered, host, kops};
+use crate::cloud::{DevicePath, Volume};
+use crate::commands::shared::report::Report;
+use crate::config::VolumeSpec;
+use crate::context::Context;
+use crate::disk::{self, Leaving, Occupant};
+use crate::error::{Error, Exit, Result};
+use crate::identity::VolumeId;
+use crate::logging;
+use crate::state::record::Record;
+
+/// One volume on its way down.
+pub(super) struct Departure {
+    pub report: Report,
+    pub leaving: Option<Leaving>,
+    /// This instance, if the volume is to be detached from it.
+    detach_from: Option<String>,
+    /// Whether the cloud has been asked for that.
+    pub is_requested: bool,
+    /// The volume and instance whose records go once it is down.
+    pub forgets: Option<(VolumeId, String)>,
+}
+
+impl Departure {
+    fn idle(report: Report) -> Self {
+        Self {
+            report,
+            leaving: None,
+            detach_from: None,
+            is_requested: false,
+            forgets: None,
+        }
+    }
+
+    /// The volume, if anything is to be done to it.
+    pub(super) fn volume_id(&self) -> Option<&VolumeId> {
+        if self.leaving.is_none() && self.detach_from.is_none() {
+            return None;
+        }
+        self.report.volume.as_ref().map(|volume| &volume.id)
+    }
+
+    pub(super) fn detachment(&self) -> Option<(VolumeId, String)> {
+        Some((self.volume_id()?.clone(), self.detach_from.clone()?))
+    }
+}
+
+pub(super) struct Survey<'a> {
+    context: &'a Context,
+    spec: &'a VolumeSpec,
+    extent: Extent,
+}
+
+impl<'a> Survey<'a> {
+    pub(super) fn new(context: &'a Context, spec: &'a VolumeSpec, extent: Extent) -> Self {
+        // What volinit did not attach, it does not detach.
+        let extent = if spec.selector.no_attach {
+            Extent::Unmount
+        } else {
+            extent
+        };
+        Self {
+            context,
+            spec,
+            extent,
+        }
+    }
+
+    /// A failure is logged, and becomes a departure with nothing but its report.
+    pub(super) fn run(&self) -> Vec<Departure> {
+        if let Some(name) = &self.spec.name {
+            logging::set_subject(name);
+        }
+        self.departures()
+            .unwrap_or_else(|error| vec![Departure::idle(Report::new(self.spec).failed(error))])
+    }
+
+    fn departures(&self) -> Result<Vec<Departure>> {
+        let Some(directory) = &self.spec.disk.mount else {
+            return self.by_selector();
+        };
+        let Some(occupant) = disk::occupant(directory)? else {
+            return self.by_selector();
+        };
+        // The selector or the tags may have changed since, so what is mounted comes first.
+        for record in self.records_for(directory) {
+            match acquire::device_of(self.context, self.spec, &record) {
+                Some(device) if occupant.is_on(&device) => {
+                    return Ok(vec![
+                        self.departure(Located::from_record(Remembered { record, device }))?,
+                    ]);
+                }
+                None if self.is_dead_mount(&occupant, &record) => {
+                    return Ok(vec![self.clear(&occupant, &record)?]);
+                }
+                _ => {}
+            }
+        }
+        let departures = self.by_selector()?;
+        let is_leaving = departures.iter().any(|departure| {
+            matches!(&departure.leaving, Some(Leaving::Disk(device)) if occupant.is_on(device))
+        });
+        if !is_leaving {
+            let directory = directory.display();
+            let what = format!(
+                "{directory} is mounted from {}, which is not a volume that {} selects",
+                occupant.source.display(),
+                self.spec.selector
+            );
+            return Err(Error::new(Exit::Refused, what)
+                .fix(format!("Check the selector, or run `umount {directory}`")));
+        }
+        Ok(departures)
+    }
+
+    fn records_for(&self, directory: &Path) -> Vec<Record> {
+        let selector = &self.spec.selector;
+        let mut records = self.context.records.all();
+        records.retain(|record| {
+            record.may_be_this_machines()
+                && selector.id.as_ref().is_none_or(|id| *id == record.volume)
+                && (record.selector == selector.key()
+                    || record.mount_points.iter().any(|path| path == directory))
+        });
+        records
+    }
+
+    /// Whether the recorded volume, whose disk is gone, left this mount behind.
+    fn is_dead_mount(&self, occupant: &Occupant, record: &Record) -> bool {
+        let Some(mounted) = &occupant.disk else {
+            return true;
+        };
+        let cloud = self.context.cloud();
+        // A live disk with no serial may be this volume, under a name that the run does not trust.
+        let is_named = host::find_device(
+            cloud,
+            &record.to_volume(),
+            &record.instance,
+            DevicePath::Trusted,
+        );
+        if cloud.disks().identify(&mounted.labels).is_some() || matches!(is_named, Ok(Some(_))) {
+            return false;
+        }
+        match disk::peek(&mounted.device, &self.spec.disk) {
+            Ok(found) => found.is_some_and(|file_system| file_system.uuid == record.fs_uuid),
+            Err(_) => true,
+        }
+    }
+
+    fn clear(&self, occupant: &Occupant, record: &Record) -> Result<Departure> {
+        log::warn!(
+            "{} was taken away while it was mounted, so its last writes may be lost",
+            record.volume
+        );
+        let mut volume = Volume::undescribed(record.volume.clone());
+        let mut departure = Departure::idle(Report::new(self.spec));
+        departure.leaving = Some(Leaving::DeadMount(occupant.number));
+        if self.extent == Extent::Detach {
+            volume = self
+                .context
+                .cloud()
+                .describe(&record.volume)?
+                .unwrap_or(volume);
+            departure.detach_from = volume
+                .attachment_to(&record.instance)
+                .map(|_| record.instance.clone());
+            departure.forgets = Some((record.volume.clone(), record.instance.clone()));
+        }
+        departure.report.volume = Some(volume);
+        Ok(departure)
+    }
+
+    fn by_selector(&self) -> Result<Vec<Departure>> {
+        self.find()?
+            .into_iter()
+            .map(|located| self.departure(located))
+            .collect()
+    }
+
+    fn departure(&self, located: Located) -> Result<Departure> {
+        let mut departure = Departure::idle(Report {
+            offline: false,
+            ..Report::of(self.spec, &located)
+        });
+        let (Some(volume), Next::Use) = (&located.volume, &located.next) else {
+            log::info!(
+                "no volume that matches {} is attached here",
+                self.spec.selector
+            );
+            // An earlier run may have been killed between the detach and dropping the record.
+            if self.extent == Extent::Detach {
+                departure.forgets = located
+                    .volume
+                    .map(|volume| (volume.id, located.key.instance));
+            }
+            return Ok(departure);
+        };
+        match located.device {
+            Some(device) => departure.leaving = Some(Leaving::Disk(device)),
+            None => self.refuse_unrecognised_mount(volume, &located.key.instance)?,
+        }
+        if self.extent == Extent::Detach {
+            let cloud = self.context.cloud();
+            let instance = cloud.node()?.id;
+            // A cloud that is out of reach should show before anything is unmounted.
+            if located.origin != Origin::Described {
+                cloud.describe(&volume.id)?;
+            }
+            departure.forgets = Some((volume.id.clone(), instance.clone()));
+            departure.detach_from = Some(instance);
+        }
+        Ok(departure)
+    }
+
+    /// With no device known, whatever is on the mount point may be this volume under another name.
+    fn refuse_unrecognised_mount(&self, volume: &Volume, instance: &str) -> Result<()> {
+        let site = self.context.site();
+        disk::check_mount_point(None, &kops::plan_for(self.spec, Some(volume), site), site)?;
+        host::refuse_if_mounted_by_name(self.context.cloud(), volume, instance)
+    }
+
+    /// What `up` mounted is known from the record, so that unmounting seldom needs the cloud.
+    fn find(&self) -> Result<Vec<Located>> {
+        let remembered = acquire::remembered(self.context, self.spec, None);
+        let are_all_mounted = remembered
+            .iter()
+            .all(|one| disk::is_mounted(&one.device).unwrap_or(false));
+        let recorded: Vec<_> = remembered.into_iter().map(Located::from_record).collect();
+        // The tags may have moved to another volume since.
+        if !recorded.is_empty()
+            && are_all_mounted
+            && (self.extent == Extent::Unmount || !self.spec.selector.kops)
+        {
+            return Ok(recorded);
+        }
+
+        let cloud = match self.extent {
+            Extent::Unmount => acquire::with_grace(self.context.cloud()),
+            Extent::Detach => self.context.cloud(),
+        };
+        match acquire::locate(self.context, cloud, self.spec) {
+            // The volume may have lost its tags since it was mounted.
+            Ok(found) if !recorded.is_empty() && found.iter().all(|one| one.next != Next::Use) => {
+                Ok(recorded)
+            }
+            Err(error)
+                if self.extent == Extent::Unmount
+                    && matches!(error.exit, Exit::Cloud | Exit::Usage) =>
+            {
+                self.find_without_cloud(error)
+            }
+            found => found,
+        }
+    }
+
+    /// With neither a record nor the cloud, the ID or the mount point may still tell what to unmount.
+    fn find_without_cloud(&self, cloud_error: Error) -> Result<Vec<Located>> {
+        let id = match (&self.spec.selector.id, &self.spec.disk.mount) {
+            (Some(id), _) => id.clone(),
+            (None, Some(directory)) => match disk::mounted_at(directory) {
+                Ok(Some(mounted)) => identify(self.context, &mounted).ok_or(cloud_error)?,
+                Ok(None) => return Ok(Vec::new()),
+                Err(_) => return Err(cloud_error),
+            },
+            (None, None) => return Err(cloud_error),
+        };
+        let spec = VolumeSpec {
+            selector: by_device_alone(id),
+            ..self.spec.clone()
+        };
+        acquire::locate(self.context, self.context.cloud(), &spec)
+    }
+}

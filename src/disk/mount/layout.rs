@@ -1,0 +1,194 @@
+//! Keeps a changed config from showing the service another directory than the one with its data.
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use super::contents;
+use super::place::{Place, Places};
+use super::stamp::{Showing, Stamp};
+use crate::disk::block::device::Device;
+use crate::disk::plan::Plan;
+use crate::disk::plan::options::ExistingFiles;
+use crate::disk::usage::table;
+use crate::error::{Error, Exit, Result};
+use crate::suspicion;
+
+/// A volume's directories, and the plan to show them.
+pub(in crate::disk) struct Layout<'a> {
+    /// The very top of the file system.
+    top: OwnedFd,
+    /// The btrfs subvolume that the plan takes for the top. Otherwise it is empty.
+    subvolume: PathBuf,
+    fs_device: &'a Device,
+    places: &'a Places,
+    plan: &'a Plan,
+    stamp: Option<Stamp>,
+}
+
+impl<'a> Layout<'a> {
+    pub(in crate::disk) fn read(
+        top: OwnedFd,
+        subvolume: PathBuf,
+        fs_device: &'a Device,
+        places: &'a Places,
+        plan: &'a Plan,
+    ) -> Self {
+        let stamp = match Stamp::read(&top) {
+            Ok(stamp) => stamp,
+            Err(cause) => {
+                suspicion::warn(
+                    format!(
+                        "the stamp on {fs_device} cannot be read, so a changed layout goes unnoticed: {cause}"
+                    ),
+                    "Check that the mount shows the service's data",
+                );
+                None
+            }
+        };
+        Self {
+            top,
+            subvolume,
+            fs_device,
+            places,
+            plan,
+            stamp,
+        }
+    }
+
+    /// Refuses a plan that would hide the service's data.
+    pub(in crate::disk) fn check(&self) -> Result<()> {
+        for place in self.places.all() {
+            self.refuse_hiding_files(place)?;
+        }
+        if self.plan.new_layout {
+            return Ok(());
+        }
+        let Some(stamp) = &self.stamp else {
+            self.warn_of_new_subdir(self.places.main()?);
+            return Ok(());
+        };
+        for place in self.places.all() {
+            if let Some(earlier) = stamp.at(&place.configured) {
+                self.compare(place, &earlier.shows)?;
+            }
+        }
+        self.warn_of_dropped_binds(stamp);
+        Ok(())
+    }
+
+    /// A volume that cannot be stamped still holds its data, so a failure is only a warning.
+    pub(super) fn stamp(self) -> Result<()> {
+        let main = &self.places.main()?.configured;
+        let mut stamp = self.stamp.clone().unwrap_or_else(Stamp::new);
+        if self.plan.new_layout {
+            stamp.mounts.retain(|mount| !self.is_dropped_bind(mount));
+        }
+        for place in self.places.all() {
+            stamp.note(Showing {
+                at: place.configured.clone(),
+                shows: self.directory_of(place),
+                bind_of: Some(main.clone()).filter(|main| *main != place.configured),
+            });
+        }
+        if self.stamp.as_ref() != Some(&stamp)
+            && let Err(cause) = stamp.write(&self.top)
+        {
+            log::warn!(
+                "cannot stamp {} with its layout, so a changed config could go unnoticed: {cause}",
+                self.fs_device
+            );
+        }
+        Ok(())
+    }
+
+    fn compare(&self, place: &Place, earlier: &Path) -> Result<()> {
+        let planned = self.directory_of(place);
+        if planned == earlier || !self.holds_files(earlier) {
+            return Ok(());
+        }
+        let change = format!(
+            "{} showed /{} of {}, which holds files, and would now show /{}",
+            place.configured.display(),
+            earlier.display(),
+            self.fs_device,
+            planned.display()
+        );
+        if self.holds_files(&planned) {
+            suspicion::warn(
+                change,
+                "If that is not meant, put subdir or bind back as it was",
+            );
+            return Ok(());
+        }
+        Err(Error::new(Exit::Refused, format!("{change}, which has none")).fix(
+            "Put subdir or bind back as it was. To change it, stop the service and move the files \
+             there first, or start empty with `volinit up --new-layout`",
+        ))
+    }
+
+    fn warn_of_new_subdir(&self, main: &Place) {
+        let planned = self.directory_of(main);
+        if contents::open_below(&self.top, &planned).is_none() && self.holds_files(&self.subvolume)
+        {
+            suspicion::warn(
+                format!(
+                    "{} has files, but no /{}, so {} shows a new, empty directory",
+                    self.fs_device,
+                    planned.display(),
+                    main.configured.display()
+                ),
+                "If those files are the service's, stop it and correct subdir",
+            );
+        }
+    }
+
+    fn warn_of_dropped_binds(&self, stamp: &Stamp) {
+        for mount in &stamp.mounts {
+            if self.is_dropped_bind(mount) && self.holds_files(&mount.shows) {
+                suspicion::warn(
+                    format!(
+                        "{} showed /{} of {}, which holds files, but no bind says so now",
+                        mount.at.display(),
+                        mount.shows.display(),
+                        self.fs_device
+                    ),
+                    "Put the bind back, or accept that with `volinit up --new-layout`",
+                );
+            }
+        }
+    }
+
+    fn is_dropped_bind(&self, mount: &Showing) -> bool {
+        let is_planned = self
+            .places
+            .all()
+            .iter()
+            .any(|place| place.configured == mount.at);
+        mount.bind_of.is_some() && mount.bind_of == self.plan.mount && !is_planned
+    }
+
+    /// By default only a blank volume is refused for this, since an empty one has always been mounted.
+    fn refuse_hiding_files(&self, place: &Place) -> Result<()> {
+        if self.plan.existing_files != Some(ExistingFiles::Refuse)
+            || table::visible_at(&place.target)?.is_some()
+            || self.holds_files(&self.directory_of(place))
+        {
+            return Ok(());
+        }
+        place.refuse_existing_file(&format!("{} has none", self.fs_device), self.plan)
+    }
+
+    fn directory_of(&self, place: &Place) -> PathBuf {
+        match &place.subdir {
+            Some(subdir) => self.subvolume.join(subdir.as_path()),
+            None => self.subvolume.clone(),
+        }
+    }
+
+    /// The directories that show at other mount points have their own contents.
+    fn holds_files(&self, directory: &Path) -> bool {
+        let mounts = self.stamp.iter().flat_map(|stamp| &stamp.mounts);
+        let stamped: Vec<&Path> = mounts.map(|mount| mount.shows.as_path()).collect();
+        contents::holds_files(&self.top, directory, &stamped)
+    }
+}

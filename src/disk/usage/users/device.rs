@@ -1,0 +1,53 @@
+//! What keeps a block device from being had exclusively.
+
+use std::fmt::Display;
+use std::fs;
+
+use super::MOST_NAMED;
+use super::mounts::describe_foreign_mount;
+use super::process::Process;
+use crate::disk::block::device::Device;
+use crate::disk::usage::table;
+use crate::error::{Error, Exit};
+
+/// The error for a device that cannot be had exclusively.
+pub(crate) fn in_use(device: &Device) -> Error {
+    let mut uses = Vec::new();
+    for mount in table::mounts_of(device).unwrap_or_default() {
+        uses.push(format!("it is mounted on {}", mount.target.display()));
+    }
+    uses.extend(built_on(device));
+    for process in Process::one_of_each_other_namespace() {
+        if let Some(mount) = table::only_of(device, process.mounts()).first() {
+            uses.push(describe_foreign_mount(process, mount));
+        }
+    }
+    for process in Process::others() {
+        let mut files = process.files().filter_map(|link| fs::read_link(link).ok());
+        if files.any(|path| path == device.path()) {
+            uses.push(format!("{process} has it open"));
+        }
+    }
+    uses.truncate(MOST_NAMED);
+    if uses.is_empty() {
+        uses.push("it may be swap, or mounted in a container or lazily unmounted".into());
+    }
+    in_use_by(device, &uses)
+}
+
+pub(crate) fn in_use_by(device: impl Display, uses: &[String]) -> Error {
+    Error::new(
+        Exit::Unavailable,
+        format!("{device} is in use: {}", uses.join("; ")),
+    )
+    .fix("Stop that use and try again")
+}
+
+/// Names the devices, such as LVM's or a RAID array, that are built on a disk or its partitions.
+pub(crate) fn built_on(device: &Device) -> Vec<String> {
+    let blocks = device.block().partitions().chain([device.block().clone()]);
+    blocks
+        .flat_map(|block| block.holders())
+        .map(|holder| format!("{holder} is built on it"))
+        .collect()
+}

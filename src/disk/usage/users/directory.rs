@@ -1,0 +1,73 @@
+//! The processes that a mount on a directory would cut off from it, or has cut off.
+
+use std::fs;
+use std::path::Path;
+
+use super::MOST_NAMED;
+use super::process::{Process, identity};
+use super::tree::{Hold, Tree};
+use crate::disk::usage::table;
+
+/// Names the processes that have a file open, or their working directory, in a bare mount point.
+///
+/// This run's callers and its pipeline do not count for their working directory alone.
+pub(crate) fn under(directory: &Path) -> Vec<String> {
+    let Ok(directory) = directory.canonicalize() else {
+        return Vec::new();
+    };
+    let is_empty = fs::read_dir(&directory).is_ok_and(|mut names| names.next().is_none());
+    if is_empty {
+        // Every boot comes this way, and reading each process's open files would slow it.
+        return name_strangers(working_in(&directory));
+    }
+    name_strangers(holders(&directory, &directory))
+}
+
+/// The processes that a mount has cut off.
+pub(crate) struct Hidden {
+    pub with_files: Vec<String>,
+    /// These have only their working directory there.
+    pub without_files: Vec<String>,
+}
+
+/// Like [`under`], for the directory that a mount covers. It reads every process's open files.
+pub(crate) fn hidden_under(mount_point: &Path) -> Hidden {
+    let parent = mount_point.parent().unwrap_or(mount_point);
+    let (with_files, without_files) = holders(parent, mount_point)
+        .into_iter()
+        .partition(|(_, hold)| *hold == Hold::File);
+    Hidden {
+        with_files: name_strangers(with_files),
+        without_files: name_strangers(without_files),
+    }
+}
+
+fn working_in(directory: &Path) -> Vec<(Process, Hold)> {
+    let Some(wanted) = identity(directory) else {
+        return holders(directory, directory);
+    };
+    Process::others()
+        .filter(|process| identity(&process.working_directory()) == Some(wanted))
+        .map(|process| (process, Hold::WorkingDirectory))
+        .collect()
+}
+
+/// The holders of `directory`, on the mount that shows at `visible`.
+fn holders(visible: &Path, directory: &Path) -> Vec<(Process, Hold)> {
+    let id = table::mount_id_at(visible);
+    let mounts = Process::own().mounts();
+    let mount = mounts.iter().find(|mount| Some(mount.id) == id);
+    match mount.and_then(|mount| Tree::at(mount, directory)) {
+        Some(tree) => tree.holders(),
+        None => Vec::new(),
+    }
+}
+
+fn name_strangers(holders: Vec<(Process, Hold)>) -> Vec<String> {
+    holders
+        .into_iter()
+        .filter(|(process, hold)| *hold == Hold::File || !process.belongs_to_this_run())
+        .take(MOST_NAMED)
+        .map(|(process, _)| process.to_string())
+        .collect()
+}

@@ -1,0 +1,15 @@
+//! Names whatever uses a directory, a file system or a device.
+
+mod audience;
+mod device;
+mod directory;
+mod mounts;
+mod process;
+mod tree;
+
+pub(crate) use audience::{Audience, audience};
+pub(crate) use device::{built_on, in_use, in_use_by};
+pub(crate) use directory::{hidden_under, under};
+pub(crate) use mounts::{of_file_system, outlasting};
+
+const MOST_NAMED: usize = 8;

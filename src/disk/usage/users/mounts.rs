@@ -1,0 +1,101 @@
+//! What would keep a file system alive, or busy, if its mounts were taken away.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Dev;
+
+use super::MOST_NAMED;
+use super::process::Process;
+use super::tree::Tree;
+use crate::disk::block::sysfs::Block;
+use crate::disk::usage::mountinfo::{self, MountEntry};
+use crate::disk::usage::table;
+
+/// Names the processes, swap files and loop devices that use the file system behind `mounts`.
+pub(crate) fn of_file_system(mounts: &[MountEntry]) -> Vec<String> {
+    let devices: BTreeSet<Dev> = mounts.iter().map(|mount| mount.device).collect();
+    let mut processes = Vec::new();
+    for device in devices {
+        let holders = Tree::whole(device).holders();
+        processes.extend(holders.into_iter().map(|(process, _)| process));
+        processes.extend(Process::others().filter(|process| process.maps_from(device)));
+    }
+    let named: BTreeSet<String> = processes.iter().map(Process::to_string).collect();
+    let mut users: Vec<String> = named.into_iter().collect();
+    for (user, file) in swap_files().into_iter().chain(loop_files()) {
+        if mounts.iter().any(|mount| file.starts_with(&mount.target)) && is_on(&file, mounts) {
+            users.push(format!("{user} {}", file.display()));
+        }
+    }
+    users.truncate(MOST_NAMED);
+    users
+}
+
+fn is_on(file: &Path, mounts: &[MountEntry]) -> bool {
+    let id = table::mount_id_at(file);
+    mounts.iter().any(|mount| Some(mount.id) == id)
+}
+
+fn swap_files() -> Vec<(String, PathBuf)> {
+    let table = fs::read("/proc/swaps").unwrap_or_default();
+    let rows = table.split(|byte| *byte == b'\n');
+    rows.filter_map(|row| row.split(u8::is_ascii_whitespace).next())
+        .map(|file| ("the swap file".to_owned(), mountinfo::unescape(file)))
+        .collect()
+}
+
+fn loop_files() -> Vec<(String, PathBuf)> {
+    let mut files = Vec::new();
+    for disk in Block::disks() {
+        if let Some(file) = disk.text("loop/backing_file") {
+            files.push((format!("{} on", disk.node().display()), file.into()));
+        }
+    }
+    files
+}
+
+/// Names the mounts of the same file system in other namespaces that would outlast `mounts`, as a
+/// container's do. `table` is this namespace's.
+pub(crate) fn outlasting(mounts: &[MountEntry], table: &[MountEntry]) -> Vec<String> {
+    let mut propagated = Vec::new();
+    for mount in mounts {
+        if let Some(parent) = parent_of(mount, table)
+            && parent.shared.is_some()
+        {
+            propagated.extend(Tree::at(parent, &mount.target));
+        }
+    }
+    let mut found = Vec::new();
+    for process in Process::one_of_each_other_namespace() {
+        let theirs = process.mounts();
+        let outlasting = theirs.iter().find(|copy| {
+            mounts.iter().any(|mount| mount.device == copy.device)
+                && !follows(copy, &theirs, &propagated)
+        });
+        found.extend(outlasting.map(|copy| describe_foreign_mount(process, copy)));
+    }
+    found.truncate(MOST_NAMED);
+    found
+}
+
+/// Whether the kernel would pass an unmount from one of these mount points on to `copy`.
+fn follows(copy: &MountEntry, table: &[MountEntry], mount_points: &[Tree]) -> bool {
+    let Some(parent) = parent_of(copy, table) else {
+        return false;
+    };
+    let receives = parent.shared.is_some() || parent.master.is_some();
+    receives && Tree::at(parent, &copy.target).is_some_and(|place| mount_points.contains(&place))
+}
+
+fn parent_of<'t>(mount: &MountEntry, table: &'t [MountEntry]) -> Option<&'t MountEntry> {
+    table.iter().find(|entry| entry.id == mount.parent)
+}
+
+pub(super) fn describe_foreign_mount(process: Process, mount: &MountEntry) -> String {
+    format!(
+        "{process} has it mounted on {} in another mount namespace",
+        mount.target.display()
+    )
+}
