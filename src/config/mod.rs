@@ -103,7 +103,7 @@ impl Config {
 
     /// Every configured volume. There may be none.
     pub fn volumes(&self) -> Result<Vec<VolumeSpec>> {
-        build(self.tables.iter(), &[])
+        self.build(self.tables.iter(), &[])
     }
 
     /// The volumes that a command line means: those named, or the one that its flags describe, or all.
@@ -134,7 +134,7 @@ impl Config {
             );
             return Err(Error::usage("no volume is configured").fix(fix));
         }
-        build(self.tables.iter(), flags)
+        self.build(self.tables.iter(), flags)
     }
 
     fn select_named(&self, names: &[String], flags: &[Entry]) -> Result<Vec<VolumeSpec>> {
@@ -144,7 +144,36 @@ impl Config {
                 tables.push(self.table(name)?);
             }
         }
-        build(tables.into_iter(), flags)
+        self.build(tables.into_iter(), flags)
+    }
+
+    fn build<'a>(
+        &self,
+        tables: impl Iterator<Item = &'a Table>,
+        flags: &[Entry],
+    ) -> Result<Vec<VolumeSpec>> {
+        let mut specs: Vec<VolumeSpec> = Vec::new();
+        for table in tables {
+            let mut spec = VolumeSpec {
+                name: Some(table.name.clone()),
+                ..VolumeSpec::default()
+            };
+            setting::apply(volume_settings::GROUPS, &mut spec, &table.entries, flags)?;
+            check_beside(&spec, &specs)
+                .map_err(|error| error.at(format!("{}: volume {}", table.place, table.name)))?;
+            spec.disk.neighbours = self.mount_points_beside(table)?;
+            specs.push(spec);
+        }
+        Nesting::as_written(&specs)?;
+        Ok(specs)
+    }
+
+    fn mount_points_beside(&self, table: &Table) -> Result<Vec<PathBuf>> {
+        let mut mount_points = Vec::new();
+        for other in self.tables.iter().filter(|other| other.name != table.name) {
+            mount_points.extend(from_flags(&other.entries)?.disk.mount);
+        }
+        Ok(mount_points)
     }
 
     /// The name of the configured volume with this mount point.
@@ -204,22 +233,6 @@ fn usual_files(root: Option<&Path>) -> Result<Vec<PathBuf>> {
         paths.insert(0, main);
     }
     Ok(paths)
-}
-
-fn build<'a>(tables: impl Iterator<Item = &'a Table>, flags: &[Entry]) -> Result<Vec<VolumeSpec>> {
-    let mut specs: Vec<VolumeSpec> = Vec::new();
-    for table in tables {
-        let mut spec = VolumeSpec {
-            name: Some(table.name.clone()),
-            ..VolumeSpec::default()
-        };
-        setting::apply(volume_settings::GROUPS, &mut spec, &table.entries, flags)?;
-        check_beside(&spec, &specs)
-            .map_err(|error| error.at(format!("{}: volume {}", table.place, table.name)))?;
-        specs.push(spec);
-    }
-    Nesting::as_written(&specs)?;
-    Ok(specs)
 }
 
 fn check_beside(spec: &VolumeSpec, earlier: &[VolumeSpec]) -> Result<()> {

@@ -159,6 +159,17 @@ pub const MOUNT: SettingGroup<VolumeSpec> = SettingGroup {
             apply: |spec, text| set(&mut spec.disk.owner, text.parse::<disk::Owner>()),
         },
         Setting {
+            name: "owner-mismatch",
+            takes: One("warn|refuse|chown"),
+            help: "What to do with files that have the ID which the owner had on an earlier machine [default: warn]",
+            apply: |spec, text| {
+                set(
+                    &mut spec.disk.owner_mismatch,
+                    text.parse::<disk::OwnerMismatch>(),
+                )
+            },
+        },
+        Setting {
             name: "mode",
             takes: One("OCTAL"),
             help: "The mode of the top directory, such as 0700",
@@ -184,7 +195,7 @@ pub const MOUNT: SettingGroup<VolumeSpec> = SettingGroup {
         },
         Setting {
             name: "existing-files",
-            takes: One("refuse|hide"),
+            takes: One("refuse|hide|copy"),
             help: "What to do with files in the mount point when the volume is blank [default: refuse]",
             apply: |spec, text| {
                 set(

@@ -38,7 +38,7 @@ pub(crate) use mount::verify::{check_earlier_mounts, verify};
 pub(crate) use plan::history::VolumeHistory;
 pub use plan::mount_options::MountOptions;
 pub use plan::options::{Bind, FsKind, Mode, Owner, Subdir};
-pub(crate) use plan::options::{ExistingFiles, FormatPolicy, FsckPolicy, UnixGroup};
+pub(crate) use plan::options::{ExistingFiles, FormatPolicy, FsckPolicy, OwnerMismatch, UnixGroup};
 pub(crate) use plan::{Plan, Site};
 pub(crate) use prepare::{erase_and_format, prepare};
 pub(crate) use preview::preview;

@@ -4,6 +4,7 @@ use super::block::device::Device;
 use super::fs::found::{FileSystem, mounted_superblock};
 use super::fs::{format, fsck};
 use super::lock::{DiskLock, Exclusive};
+use super::mount::copy::Copier;
 use super::mount::place::Places;
 use super::mount::{guards, options};
 use super::plan::history::VolumeHistory;
@@ -84,6 +85,7 @@ pub(crate) fn prepare(
 pub(super) fn check_before_format(places: &Places, fs_device: &Device, plan: &Plan) -> Result<()> {
     guards::check_bare(places)?;
     places.refuse_existing_files(fs_device, plan)?;
+    Copier::new(fs_device, places, plan)?.check_fit_on_blank()?;
     options::check_known(plan.new_fs(), &plan.mount_options)
 }
 

@@ -9,10 +9,11 @@ use super::fs::fsck::{self, FsckReason};
 use super::fs::grow;
 use super::fs::tool::Tool;
 use super::lock::DiskLock;
+use super::mount::copy::{Copier, Work};
 use super::mount::layout::Layout;
 use super::mount::ownership::Ownership;
 use super::mount::place::Places;
-use super::mount::{contents, guards, options, owner_mismatch, peephole, verify};
+use super::mount::{contents, directories, guards, options, owner_mismatch, peephole, verify};
 use super::plan::history::VolumeHistory;
 use super::plan::options::FsKind;
 use super::plan::{Plan, Site};
@@ -31,6 +32,7 @@ const FULL_BELOW: u64 = 200;
 pub(crate) struct Preview {
     pub fs: FsKind,
     pub would_format: bool,
+    pub would_copy: bool,
     pub would_mount: bool,
     /// Whether there are files that could not be looked at without writing to the volume.
     pub is_unseen: bool,
@@ -64,18 +66,16 @@ pub(crate) fn preview(
     };
     // While the volume is mounted read-only for a look, an `up` could not mount it.
     let _lock = DiskLock::take(device, fs_device, site.briefly().deadline)?;
-    let is_unseen = match inspection.open() {
-        Some(inside) => {
-            inspection.run(inside, &Ownership::look_up(plan, site.root)?)?;
-            false
-        }
-        None => true,
-    };
+    let mut copy = None;
+    if let Some(inside) = inspection.open() {
+        copy = Some(inspection.run(inside, &Ownership::look_up(plan, site.root)?)?);
+    }
     Ok(Preview {
         fs: superblock.kind(),
         would_format: false,
         would_mount: table::visible_at(&places.main()?.target)?.is_none(),
-        is_unseen,
+        would_copy: copy.is_some_and(|work| work != Work::Nothing),
+        is_unseen: copy.is_none(),
     })
 }
 
@@ -85,6 +85,7 @@ fn preview_format(places: &Places, fs_device: &Device, plan: &Plan) -> Result<Pr
     Ok(Preview {
         fs: plan.new_fs(),
         would_format: true,
+        would_copy: Copier::new(fs_device, places, plan)?.has_sources(),
         would_mount: true,
         is_unseen: false,
     })
@@ -158,13 +159,14 @@ impl Inspection<'_> {
             .ok()
     }
 
-    fn run(&self, Inside { top, subvolume }: Inside, ownership: &Ownership) -> Result<()> {
+    /// Returns what would be left to do of a copy.
+    fn run(&self, Inside { top, subvolume }: Inside, ownership: &Ownership) -> Result<Work> {
         for (index, place) in self.places.all().iter().enumerate() {
-            let mut path = subvolume.clone();
-            path.extend(place.subdir.as_ref().map(|subdir| subdir.as_path()));
+            let path = subvolume.join(place.directory());
+            directories::refuse_symlink(&top, &path, self.fs_device)?;
             match contents::open_below(&top, &path) {
                 Some(directory) if index == 0 => {
-                    owner_mismatch::check(&directory, place, ownership)
+                    owner_mismatch::check(&directory, place, ownership, self.plan.owner_mismatch)?;
                 }
                 None if self.plan.is_read_only() => {
                     let what = format!(
@@ -179,7 +181,9 @@ impl Inspection<'_> {
         if !self.plan.is_read_only() {
             self.warn_of_no_room(&top)?;
         }
-        Layout::read(top, subvolume, self.fs_device, self.places, self.plan).check()
+        let layout = Layout::read(top, subvolume, self.fs_device, self.places, self.plan);
+        layout.check()?;
+        Copier::new(self.fs_device, self.places, self.plan)?.decide(Some(&layout))
     }
 
     fn warn_of_no_room(&self, top: &OwnedFd) -> Result<()> {

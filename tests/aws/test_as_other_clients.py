@@ -64,7 +64,8 @@ def test_the_systems_cas_are_trusted(aws: Cloud, node: Ec2Node, where: str) -> N
 
 
 def test_a_server_that_shows_a_cas_certificate(node: Ec2Node, tmp_path: Path) -> None:
-    make = "openssl req -x509 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost -keyout key -out crt"
+    name = "-subj /CN=localhost -addext subjectAltName=DNS:localhost"
+    make = f"openssl req -x509 -nodes {name} -keyout key -out crt"
     subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
     serve = f"cd {tmp_path}; exec openssl s_server -www -accept 127.0.0.1:0 -key key -cert crt >&2"
     server = node.spawn("sh", "-c", serve)

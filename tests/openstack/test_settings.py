@@ -96,6 +96,28 @@ def test_clouds_yaml_takes_its_password_from_secure_yaml_or_the_environment(
     probe.works("--os-cloud", "prod", env={"OS_CLOUD": "other", "OS_PASSWORD": "hunter2"})
 
 
+def test_clouds_yaml_chooses_the_project_and_the_endpoint_as_openstacks_clients_do(
+    cloud: Cloud, probe: Probe
+) -> None:
+    url, project = f"{cloud.proxy.server.url}/identity/v3", cloud.member.project_id
+    login = f"auth_url: '{url}', username: {services.USER}, password: '{services.PASSWORD}'"
+    region = "region_name: RegionOne"
+    for entry in [
+        f"auth: {{{login}, project_id: wrong}}, project_id: {project}",
+        f"auth: {{{login}, project_id: wrong}}, regions: [{{name: RegionOne, values: {{project_id: {project}}}}}]",
+        f"auth: {{{login}, project_id: {project}}}, interface: [none, public]",
+        f"auth: {{{login}, project_id: {project}}}, default_domain_name: Default",
+        f"auth: {{{login}, project_id: {project}}}, region_name: x, block_storage_{region}, compute_{region}",
+    ]:
+        probe.write(CLOUDS, f"clouds:\n  a: {{{entry}}}\n")
+        probe.works()
+
+    probe.write(CLOUDS, f"clouds:\n  a: {{auth: {{{login}, project_id: {project}}}, default_domain_name: x}}\n")
+    probe.run().expect(5, "401")
+    probe.write(CLOUDS, "clouds:\n  a: {profile: vexxhost, auth: {username: u, password: hunter2}}\n")
+    probe.run().expect(2, "vendor profiles such as vexxhost")
+
+
 def test_cloud_conf_can_defer_to_clouds_yaml(cloud: Cloud, probe: Probe) -> None:
     probe.write("/srv/c.yaml", cloud.clouds_yaml())
     probe.write(CONF, "[Global]\nuse-clouds = true\nclouds-file = /srv/c.yaml\ncloud = prod\n")
@@ -108,8 +130,9 @@ def test_cloud_conf_can_log_in_through_a_trust(cloud: Cloud, probe: Probe) -> No
     rights = {"project_id": cloud.member.project_id, "roles": [{"name": "member"}]}
     trust = cloud.member.create(f"{KEYSTONE}/OS-TRUST", "trust", None, **parties, **rights)
     keys = f"user-id={trustee}\npassword=hunter2\ntrust-id={trust}"
-    probe.write(CONF, f"[Global]\nauth-url={cloud.proxy.server.url}/identity/v3\n{keys}\n")
-    probe.works("--k8s-cloud-config", CONF)
+    for login in (keys, keys.replace("user-id", "trustee-id").replace("password", "trustee-password")):
+        probe.write(CONF, f"[Global]\nauth-url={cloud.proxy.server.url}/identity/v3\n{login}\n")
+        probe.works("--k8s-cloud-config", CONF)
 
 
 @pytest.mark.parametrize(

@@ -41,20 +41,8 @@ def etcd_node(installed: RootDisk, new_disk: Callable[..., RootDisk]) -> Callabl
     return make
 
 
-def state(vm: Ec2Machine, unit: str) -> str:
-    return vm.run(f"systemctl is-active {unit}").stdout.strip()
-
-
-def wait_for_status(vm: Ec2Machine, text: str) -> None:
-    def shown() -> bool:
-        lines = vm.run(f"systemctl status --full --lines=0 {UNIT}").stdout.splitlines()
-        return any("Status:" in line and text in line for line in lines)
-
-    vm.wait_until(shown, f"{text!r} in the unit's status", pause=1)
-
-
 def running_etcd(vm: Ec2Machine) -> Etcd:
-    vm.wait_until(lambda: state(vm, "etcd") == "active", "etcd", pause=1)
+    vm.wait_until(lambda: vm.state("etcd") == "active", "etcd", pause=1)
     return Etcd(vm)
 
 
@@ -92,8 +80,8 @@ def test_etcd_survives_a_power_cut_a_replacement_and_an_api_outage(
 
     # The old instance is dead, but still holds the volume.
     second = boot(etcd_node())
-    wait_for_status(second, first.instance.id)
-    assert state(second, "etcd") == "inactive"
+    second.wait_for_status(UNIT, first.instance.id)
+    assert second.state("etcd") == "inactive"
     aws.terminate(first.instance)
     etcd = running_etcd(second)
     assert etcd.keys() >= acknowledged
@@ -123,15 +111,15 @@ def test_etcd_starts_only_on_its_volume(aws: Cloud, boot: Boot, etcd_node: Calla
 
     # virtio, because QEMU cannot enlarge an NVMe disk that is in use.
     vm = boot(etcd_node(), bus="virtio-blk")
-    wait_for_status(vm, "cluster=prod")
+    vm.wait_for_status(UNIT, "cluster=prod")
     assert_etcd_never_ran()
-    vm.wait_until(lambda: state(vm, "systemd-user-sessions") == "active", "logins to be allowed")
+    vm.wait_until(lambda: vm.state("systemd-user-sessions") == "active", "logins to be allowed")
 
     foreign = aws.add_volume()
     with foreign.image.open("r+b") as image:
         image.write(b"someone's raw data" * 1000)
     foreign.tags |= TAGS
-    vm.wait_until(lambda: state(vm, UNIT) == "failed", "the refusal", pause=1)
+    vm.wait_until(lambda: vm.state(UNIT) == "failed", "the refusal", pause=1)
     error = vm.check(f"journalctl --unit {UNIT} --priority err --identifier volinit --output cat")
     assert "etcd: error: " in error
     vm.wait_for_console(error.splitlines()[-1])

@@ -171,6 +171,13 @@ fn check_mount_point(plan: &Plan, expected: Expected<'_>, findings: &mut Finding
                 ),
             );
         }
+        Ok(Some(file)) if plan.copies_files() => {
+            let what = format!(
+                "{mount} is usable; files such as {} are copied to a volume that is new",
+                file.display()
+            );
+            findings.ok(Topic::MountPoint, what);
+        }
         Ok(Some(file)) => judge_existing_file(plan, &file, expected.holds, findings),
     }
 }
@@ -194,7 +201,7 @@ fn judge_existing_file(plan: &Plan, file: &Path, holds: Holds, findings: &mut Fi
     findings.problem(
         Topic::MountPoint,
         status,
-        error.fix("Move them away, or use --existing-files hide"),
+        error.fix("Use --existing-files copy, move them away, or use --existing-files hide"),
     );
 }
 

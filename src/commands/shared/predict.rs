@@ -127,6 +127,9 @@ impl Prediction<'_> {
             if plan.may_format() {
                 report.planned.push("format-if-blank");
             }
+            if plan.copies_files() && disk::readiness::bare_mount_points(plan, site)?.is_some() {
+                report.planned.push("copy-if-empty");
+            }
             report.planned.push("mount");
             return Ok(Sight::Whole);
         };
@@ -134,6 +137,9 @@ impl Prediction<'_> {
         report.fs = Some(preview.fs.to_string());
         if preview.would_format {
             report.planned.push("format");
+        }
+        if preview.would_copy {
+            report.planned.push("copy");
         }
         if preview.would_mount {
             report.planned.push("mount");

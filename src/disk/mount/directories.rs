@@ -8,16 +8,17 @@ use std::path::Path;
 use rustix::fs::{self, Mode};
 use rustix::io::Errno;
 
-use super::contents::DIRECTORY;
+use super::contents::{self, DIRECTORY};
 use super::owner_mismatch;
 use super::ownership::Ownership;
 use super::place::Place;
 use super::temp;
 use crate::disk::block::device::Device;
-use crate::disk::plan::options::Subdir;
+use crate::disk::plan::options::{OwnerMismatch, Subdir};
 use crate::disk::usage::table;
 use crate::error::{Error, Exit, OrExit, Result};
 
+const NO_DIRECTORY: &str = "is a symlink or a file";
 const NEW_DIRECTORY_MODE: Mode = Mode::from_raw_mode(0o755);
 
 /// The top directory of a mounted volume.
@@ -38,6 +39,7 @@ impl Top<'_> {
         &self,
         places: &[Place],
         ownership: &Ownership,
+        mismatch: OwnerMismatch,
     ) -> Result<Vec<OwnedFd>> {
         // A bind's directory gets the owner only while it is empty, so outer ones go first. The
         // mount point's goes last, since --fs-group must reach every directory that is made.
@@ -48,8 +50,11 @@ impl Top<'_> {
         let mut directories = BTreeMap::new();
         for (index, place) in order {
             let directory = self.descend(place.subdir.as_ref())?;
-            if index == 0 {
-                owner_mismatch::check(&directory, place, ownership);
+            if index == 0 && mismatch == OwnerMismatch::Chown {
+                owner_mismatch::hand_over(&directory, directories.values(), ownership)
+                    .or_exit(Exit::Disk, || {
+                        format!("cannot change the owner of the files on {}", self.fs_device)
+                    })?;
             }
             let applied = if index == 0 || is_empty(&directory) {
                 ownership.apply(&directory)
@@ -70,7 +75,7 @@ impl Top<'_> {
 
     /// Opens a directory of the volume, making it if need be. Whoever wrote the volume chose its
     /// symlinks, so none is followed.
-    fn descend(&self, subdir: Option<&Subdir>) -> Result<OwnedFd> {
+    pub(super) fn descend(&self, subdir: Option<&Subdir>) -> Result<OwnedFd> {
         let fs_device = self.fs_device;
         let path = subdir.map(Subdir::as_path).unwrap_or(Path::new(""));
         let mut directory = self
@@ -80,14 +85,19 @@ impl Top<'_> {
         for name in path {
             directory = match self.open_or_make(&directory, name) {
                 Err(Errno::NOTDIR | Errno::LOOP) => {
-                    return Err(self.refusal(name, path, "is a symlink or a file"));
+                    return Err(refusal(name, path, fs_device, NO_DIRECTORY));
                 }
                 opened => opened.or_exit(Exit::Disk, || {
                     format!("cannot open the directory {path:?} on {fs_device}")
                 })?,
             };
             if table::mount_id(&directory) != table::mount_id(&self.directory) {
-                return Err(self.refusal(name, path, "has something else mounted on it"));
+                return Err(refusal(
+                    name,
+                    path,
+                    fs_device,
+                    "has something else mounted on it",
+                ));
             }
         }
         Ok(directory)
@@ -101,14 +111,32 @@ impl Top<'_> {
         fs::mkdirat(parent, name, NEW_DIRECTORY_MODE)?;
         fs::openat(parent, name, DIRECTORY, Mode::empty())
     }
+}
 
-    fn refusal(&self, name: &OsStr, path: &Path, why: &str) -> Error {
-        Error::new(
-            Exit::Refused,
-            format!("{name:?}, in {path:?} on {}, {why}", self.fs_device),
-        )
-        .fix("Name a real directory of the volume")
+/// Foresees the refusal of [`Top::descend`], without making anything.
+pub(in crate::disk) fn refuse_symlink(
+    top: &OwnedFd,
+    path: &Path,
+    fs_device: &Device,
+) -> Result<()> {
+    for step in path.ancestors() {
+        if let (Some(parent), Some(name)) = (step.parent(), step.file_name())
+            && let Some(parent) = contents::open_below(top, parent)
+            && let Err(Errno::NOTDIR | Errno::LOOP) =
+                fs::openat(parent, name, DIRECTORY, Mode::empty())
+        {
+            return Err(refusal(name, path, fs_device, NO_DIRECTORY));
+        }
     }
+    Ok(())
+}
+
+fn refusal(name: &OsStr, path: &Path, fs_device: &Device, why: &str) -> Error {
+    Error::new(
+        Exit::Refused,
+        format!("{name:?}, in {path:?} on {fs_device}, {why}"),
+    )
+    .fix("Name a real directory of the volume")
 }
 
 fn is_empty(directory: &OwnedFd) -> bool {

@@ -1,16 +1,17 @@
 //! Keeps a changed config from showing the service another directory than the one with its data.
 
+use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use super::contents;
 use super::place::{Place, Places};
-use super::stamp::{Showing, Stamp};
+use super::stamp::{Showing, Stamp, UnfinishedCopy};
 use crate::disk::block::device::Device;
 use crate::disk::plan::Plan;
 use crate::disk::plan::options::ExistingFiles;
 use crate::disk::usage::table;
-use crate::error::{Error, Exit, Result};
+use crate::error::{Error, Exit, OrExit, Result};
 use crate::suspicion;
 
 /// A volume's directories, and the plan to show them.
@@ -73,13 +74,44 @@ impl<'a> Layout<'a> {
             }
         }
         self.warn_of_dropped_binds(stamp);
+        self.warn_of_swap(stamp, self.places.main()?);
         Ok(())
+    }
+
+    pub(super) fn unfinished_copy(&self) -> Option<&UnfinishedCopy> {
+        self.stamp.as_ref()?.copy.as_ref()
+    }
+
+    /// Whether volinit has shown this volume to a service.
+    pub(super) fn was_served(&self) -> bool {
+        self.stamp
+            .as_ref()
+            .is_some_and(|stamp| !stamp.mounts.is_empty())
+    }
+
+    /// What the file system's top holds, or the planned subvolume's.
+    pub(super) fn names(&self) -> Vec<OsString> {
+        let top = contents::open_below(&self.top, &self.subvolume);
+        top.iter().flat_map(contents::names_in).take(2).collect()
+    }
+
+    pub(super) fn has_files_for(&self, place: &Place) -> bool {
+        self.holds_files(&self.directory_of(place))
+    }
+
+    /// Without this note, an unfinished copy could pass for data. So a failure is an error.
+    pub(super) fn note_copy(&mut self, state: UnfinishedCopy) -> Result<()> {
+        let stamp = self.stamp.get_or_insert_with(Stamp::new);
+        stamp.copy = Some(state);
+        let written = stamp.clone().write(&self.top);
+        written.or_exit(Exit::Disk, || format!("cannot stamp {}", self.fs_device))
     }
 
     /// A volume that cannot be stamped still holds its data, so a failure is only a warning.
     pub(super) fn stamp(self) -> Result<()> {
         let main = &self.places.main()?.configured;
         let mut stamp = self.stamp.clone().unwrap_or_else(Stamp::new);
+        stamp.copy = None;
         if self.plan.new_layout {
             stamp.mounts.retain(|mount| !self.is_dropped_bind(mount));
         }
@@ -158,6 +190,25 @@ impl<'a> Layout<'a> {
         }
     }
 
+    /// Another mount point is free, but one that the config gives to another volume suggests swapped tags.
+    fn warn_of_swap(&self, stamp: &Stamp, main: &Place) {
+        if stamp.at(&main.configured).is_some() {
+            return;
+        }
+        let mut neighbours = self.plan.neighbours.iter();
+        if let Some(earlier) = neighbours.find(|path| stamp.at(path).is_some()) {
+            suspicion::warn(
+                format!(
+                    "{} goes on {}, but holds what {} showed, which is another volume's mount point",
+                    self.fs_device,
+                    main.configured.display(),
+                    earlier.display()
+                ),
+                "If it is no copy that you mean to look at, stop the service and check the tags",
+            );
+        }
+    }
+
     fn is_dropped_bind(&self, mount: &Showing) -> bool {
         let is_planned = self
             .places
@@ -171,7 +222,7 @@ impl<'a> Layout<'a> {
     fn refuse_hiding_files(&self, place: &Place) -> Result<()> {
         if self.plan.existing_files != Some(ExistingFiles::Refuse)
             || table::visible_at(&place.target)?.is_some()
-            || self.holds_files(&self.directory_of(place))
+            || self.has_files_for(place)
         {
             return Ok(());
         }

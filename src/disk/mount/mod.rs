@@ -1,7 +1,8 @@
 //! Showing a volume at its mount points, and taking it away again.
 
 pub(crate) mod contents;
-mod directories;
+pub(crate) mod copy;
+pub(crate) mod directories;
 mod failure;
 pub(crate) mod fstab;
 pub(crate) mod guards;
@@ -19,3 +20,4 @@ mod stamp;
 mod temp;
 pub(crate) mod unmount;
 pub(crate) mod verify;
+mod walk;

@@ -8,20 +8,21 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, UnmountFlags, mount_bind};
 
+use super::copy::{Copier, Work};
 use super::directories::{self, Top};
 use super::layout::Layout;
 use super::ownership::Ownership;
 use super::place::{Place, Places};
 use super::temp::{self, TempMount};
 use super::verify::{check_earlier_mounts, verify};
-use super::{failure, guards, options, peephole, seal};
+use super::{contents, failure, guards, options, owner_mismatch, peephole, seal};
 use crate::clock::{Deadline, Timings, Took};
 use crate::disk::block::device::Device;
 use crate::disk::block::retry::{lock_wait, retry_for};
 use crate::disk::fs::found::FileSystem;
 use crate::disk::fs::{fsck, grow};
 use crate::disk::lock::DiskLock;
-use crate::disk::plan::options::FsKind;
+use crate::disk::plan::options::{FsKind, OwnerMismatch};
 use crate::disk::plan::{Plan, Site};
 use crate::disk::usage::table;
 use crate::error::{Error, Exit, OrExit, Result};
@@ -127,7 +128,8 @@ impl<'a> Mounter<'a> {
         for place in self.places.all() {
             self.make_ready(place)?;
         }
-        let stage = self.choose_stage(main)?;
+        let copier = Copier::new(self.fs_device, self.places, self.plan)?;
+        let stage = self.choose_stage(main, &copier)?;
         let top_path = match &stage {
             Stage::Found | Stage::InPlace => &main.target,
             Stage::Hidden(hidden) => hidden.path(),
@@ -135,7 +137,7 @@ impl<'a> Mounter<'a> {
         if !matches!(stage, Stage::Found) {
             self.mount_device(lock, top_path, timings)?;
         }
-        let layout = self.check_layout(top_path).inspect_err(|_| {
+        let (mut layout, copy) = self.judge(top_path, &copier, ownership).inspect_err(|_| {
             if matches!(stage, Stage::InPlace) {
                 let _ = rustix::mount::unmount(top_path, UnmountFlags::DETACH);
             }
@@ -145,7 +147,14 @@ impl<'a> Mounter<'a> {
         let Took(time_before_growth) = timings.finish("mount");
         // Growth comes first, since a volume that was enlarged for being full may have no room for a directory.
         self.grow(&top, timings);
-        let directories = top.directories(self.places.all(), ownership)?;
+        if let Some(layout) = &mut layout
+            && copy != Work::Nothing
+        {
+            copier.carry_out(copy, &top, layout, timings)?;
+            self.check_owner(top_path, ownership)?;
+        }
+        let directories =
+            top.directories(self.places.all(), ownership, self.plan.owner_mismatch)?;
         if let Some(layout) = layout
             && !self.plan.is_read_only()
         {
@@ -155,6 +164,31 @@ impl<'a> Mounter<'a> {
             self.show(place, &directory)?;
         }
         Ok(time_before_growth)
+    }
+
+    /// The guards that need to see the volume's files. They change nothing.
+    fn judge(
+        &self,
+        top_path: &Path,
+        copier: &Copier<'_>,
+        ownership: &Ownership,
+    ) -> Result<(Option<Layout<'a>>, Work)> {
+        let layout = self.check_layout(top_path)?;
+        let copy = copier.decide(layout.as_ref())?;
+        if copy == Work::Nothing {
+            self.check_owner(top_path, ownership)?;
+        }
+        Ok((layout, copy))
+    }
+
+    fn check_owner(&self, top_path: &Path, ownership: &Ownership) -> Result<()> {
+        let main = self.places.main()?;
+        match contents::open_below(&self.open_top(top_path)?.directory, main.directory()) {
+            Some(directory) => {
+                owner_mismatch::check(&directory, main, ownership, self.plan.owner_mismatch)
+            }
+            None => Ok(()),
+        }
     }
 
     fn temp_name(&self, purpose: &str) -> String {
@@ -177,17 +211,20 @@ impl<'a> Mounter<'a> {
         Ok(())
     }
 
-    fn choose_stage(&self, main: &Place) -> Result<Stage> {
+    fn choose_stage(&self, main: &Place, copier: &Copier<'_>) -> Result<Stage> {
         if main.subdir.is_none() && main.mounted(Some(self.fs_device))?.is_some() {
             return Ok(Stage::Found);
         }
-        // Files in the mount point must stay in sight until the volume's own are known.
+        // Files in the mount point must stay in sight until the volume's own are known, and the
+        // volume's must stay out of sight until they have their owner.
         if main.subdir.is_some()
+            || copier.has_sources()
+            || self.plan.owner_mismatch == OwnerMismatch::Chown
             || (self.plan.existing_files.is_some() && main.existing_file()?.is_some())
         {
             return Ok(Stage::Hidden(TempMount::new(&self.temp_name(FOR_TOP))?));
         }
-        warn_of_hidden_files(main)?;
+        warn_of_hidden_files(main, self.plan)?;
         Ok(Stage::InPlace)
     }
 
@@ -293,7 +330,7 @@ impl<'a> Mounter<'a> {
         if place.mounted(Some(self.fs_device))?.is_some() {
             return Ok(());
         }
-        warn_of_hidden_files(place)?;
+        warn_of_hidden_files(place, self.plan)?;
         if !place.read_only || self.plan.is_read_only() {
             return self.bind(place, &temp::path_of(directory), &place.target);
         }
@@ -354,8 +391,10 @@ fn vanished(fs_device: &Device, path: &Path) -> Error {
     .fix("Look for a mount unit or another program that manages this directory")
 }
 
-fn warn_of_hidden_files(place: &Place) -> Result<()> {
-    if let Some(name) = place.existing_file()? {
+fn warn_of_hidden_files(place: &Place, plan: &Plan) -> Result<()> {
+    if !plan.copies_files()
+        && let Some(name) = place.existing_file()?
+    {
         log::warn!(
             "{} holds files, such as {name:?}, which the volume will hide",
             place.target.display()

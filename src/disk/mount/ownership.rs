@@ -1,18 +1,17 @@
 //! `--owner`, `--mode` and `--fs-group`.
 
-use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, Dir, FileType, Gid, Mode, OFlags, Stat, Uid};
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Stat, Uid};
 use rustix::io::Errno;
 
 use super::temp;
+use super::walk::{Visit, walk};
 use crate::disk::plan::Plan;
 use crate::disk::plan::options::UnixGroup;
-use crate::disk::usage::table;
 use crate::error::{Error, Result};
 
 /// Image-based systems keep their own accounts outside /etc.
@@ -58,6 +57,10 @@ impl Ownership {
 
     pub(crate) fn user(&self) -> Option<u32> {
         self.user.map(Uid::as_raw)
+    }
+
+    pub(crate) fn group(&self) -> Option<u32> {
+        self.group.map(Gid::as_raw)
     }
 
     /// For a directory that keeps its own owner and mode.
@@ -109,79 +112,34 @@ fn is_shared(stat: &Stat, gid: Gid, bits: u32) -> bool {
 
 /// Gives everything below `top` to the group. It follows no symlink and enters no other mount.
 fn share_contents(top: &OwnedFd, gid: Gid) -> io::Result<()> {
-    let mount = table::mount_id(top);
-    let mut open = vec![(Dir::read_from(top)?, fs::fstat(top)?.st_dev)];
-    while let Some((directory, device)) = open.last_mut() {
-        let Some(entry) = directory.next() else {
-            // A directory changes after its contents. The top is left to the caller.
-            if let Some((finished, _)) = open.pop()
-                && !open.is_empty()
-            {
-                let finished = finished.fd()?;
-                share(finished, gid).map_err(|cause| naming(finished, top, cause))?;
-            }
-            continue;
-        };
-        let Some(file) = open_entry(directory, entry?.file_name())? else {
-            continue;
-        };
-        let stat = fs::fstat(&file)?;
-        match FileType::from_raw_mode(stat.st_mode) {
-            FileType::Directory if table::mount_id(&file) == mount => {
-                let inner = fs::openat(
-                    &file,
-                    c".",
-                    OFlags::DIRECTORY | OFlags::CLOEXEC,
-                    Mode::empty(),
-                )?;
-                open.push((Dir::new(inner)?, stat.st_dev));
-            }
-            // A device node would hand the group whatever it leads to.
-            FileType::RegularFile | FileType::Fifo | FileType::Socket if stat.st_dev == *device => {
-                share(&file, gid).map_err(|cause| naming(&file, top, cause))?;
-            }
-            _ => {}
+    walk(top, &mut |entry| {
+        // A directory changes after its contents.
+        if entry.visit != Visit::Enter
+            && let Some(file) = entry.pin()?
+        {
+            share(&file, gid)?;
         }
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
-/// Adds the file's path from `top`, which may be mounted out of sight.
-fn naming(file: impl AsFd, top: &OwnedFd, cause: Errno) -> io::Error {
-    let path = std::fs::read_link(temp::path_of(file)).unwrap_or_default();
-    let top = std::fs::read_link(temp::path_of(top)).unwrap_or_default();
-    let name = path.strip_prefix(top).unwrap_or(&path);
-    io::Error::other(format!("{}: {cause}", name.display()))
-}
-
-/// `None` for an entry that is to be left alone, or that has been removed meanwhile.
-fn open_entry(directory: &Dir, name: &CStr) -> Result<Option<OwnedFd>, Errno> {
-    if [c".", c"..", c"lost+found"].contains(&name) {
-        return Ok(None);
-    }
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    match fs::openat(directory.fd()?, name, flags, Mode::empty()) {
-        Ok(file) => Ok(Some(file)),
-        Err(Errno::NOENT) => Ok(None),
-        Err(cause) => Err(cause),
-    }
-}
-
-fn share(file: impl AsFd, gid: Gid) -> Result<(), Errno> {
-    let stat = fs::fstat(&file)?;
-    let is_directory = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
-    let bits = if is_directory {
-        GROUP_DIRECTORY_BITS
-    } else {
-        GROUP_FILE_BITS
+fn share(file: &OwnedFd, gid: Gid) -> Result<(), Errno> {
+    let stat = fs::fstat(file)?;
+    // As with chown(1), a program that changes hands loses its set-ID bits.
+    let (kept, bits) = match FileType::from_raw_mode(stat.st_mode) {
+        FileType::Directory => (0o7777, GROUP_DIRECTORY_BITS),
+        FileType::RegularFile | FileType::Fifo | FileType::Socket => (0o1777, GROUP_FILE_BITS),
+        // A device node would hand the group whatever it leads to.
+        _ => return Ok(()),
     };
     if is_shared(&stat, gid, bits) {
         return Ok(());
     }
-    fs::chownat(&file, c"", None, Some(gid), AtFlags::EMPTY_PATH)?;
-    // As with chown(1), a program that changes hands loses its set-ID bits.
-    let kept = stat.st_mode & if is_directory { 0o7777 } else { 0o1777 };
-    fs::chmod(temp::path_of(&file), Mode::from_raw_mode(kept | bits))
+    fs::chownat(file, c"", None, Some(gid), AtFlags::EMPTY_PATH)?;
+    fs::chmod(
+        temp::path_of(file),
+        Mode::from_raw_mode(stat.st_mode & kept | bits),
+    )
 }
 
 /// A static binary has no name service, so only the files are read.

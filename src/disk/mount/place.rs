@@ -74,7 +74,10 @@ impl Places {
 
     /// An empty volume over a directory with files in it would look, to the service, as if its data were gone.
     pub(crate) fn refuse_existing_files(&self, fs_device: &Device, plan: &Plan) -> Result<()> {
-        if plan.existing_files == Some(ExistingFiles::Hide) {
+        if matches!(
+            plan.existing_files,
+            Some(ExistingFiles::Hide | ExistingFiles::Copy)
+        ) {
             return Ok(());
         }
         for place in &self.0 {
@@ -85,6 +88,14 @@ impl Places {
 }
 
 impl Place {
+    /// Which directory of the volume shows here. It is empty for the top.
+    pub(crate) fn directory(&self) -> &Path {
+        self.subdir
+            .as_ref()
+            .map(Subdir::as_path)
+            .unwrap_or(Path::new(""))
+    }
+
     /// `emptiness` says, as a clause, that the volume has nothing to show here.
     pub(crate) fn refuse_existing_file(&self, emptiness: &str, plan: &Plan) -> Result<()> {
         let Some(name) = self.existing_file()? else {
@@ -99,7 +110,9 @@ impl Place {
         } else {
             String::new()
         };
-        let fix = format!("Move them away{unseal}, or use --existing-files hide");
+        let fix = format!(
+            "Use --existing-files copy, move them away{unseal}, or use --existing-files hide"
+        );
         Err(Error::new(Exit::Refused, what).fix(fix))
     }
 

@@ -9,7 +9,7 @@ use rustix::fs::{XattrFlags, fgetxattr, fsetxattr, fsync};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-const ATTRIBUTE: &str = "trusted.volinit";
+pub(super) const ATTRIBUTE: &str = "trusted.volinit";
 const VERSION: u32 = 1;
 /// ext4 keeps an attribute in one block, which it shares with the directory's others.
 const MAX_BYTES: usize = 3500;
@@ -19,6 +19,18 @@ pub(super) struct Stamp {
     version: u32,
     /// Oldest first.
     pub mounts: Vec<Showing>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy: Option<UnfinishedCopy>,
+}
+
+/// How far `--existing-files copy` has come.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "kebab-case")]
+pub(super) enum UnfinishedCopy {
+    /// The files of these mount points are on their way.
+    Started { from: Vec<PathBuf> },
+    /// They are all on the volume, but not all in place.
+    Flushed,
 }
 
 /// One directory of the volume at one mount point.
@@ -38,6 +50,7 @@ impl Stamp {
         Self {
             version: VERSION,
             mounts: Vec::new(),
+            copy: None,
         }
     }
 
@@ -76,6 +89,9 @@ impl Stamp {
     pub(super) fn write(mut self, top: &OwnedFd) -> io::Result<()> {
         let mut bytes = serde_json::to_vec(&self)?;
         while bytes.len() > MAX_BYTES {
+            if self.mounts.is_empty() {
+                return Err(Errno::TOOBIG.into());
+            }
             self.mounts.remove(0);
             bytes = serde_json::to_vec(&self)?;
         }

@@ -13,8 +13,8 @@ use rustix::mount::MountFlags;
 use self::mkfs_args::MkfsArgs;
 use self::mount_options::MountOptions;
 use self::options::{
-    Bind, ExistingFiles, FormatPolicy, FsKind, FsckPolicy, Mode, Owner, Subdir, UnixGroup,
-    check_target,
+    Bind, ExistingFiles, FormatPolicy, FsKind, FsckPolicy, Mode, Owner, OwnerMismatch, Subdir,
+    UnixGroup, check_target,
 };
 use crate::clock::Deadline;
 use crate::error::{Error, Result};
@@ -33,6 +33,7 @@ pub struct Plan {
     pub mount_options: MountOptions,
     pub read_only: bool,
     pub owner: Option<Owner>,
+    pub owner_mismatch: OwnerMismatch,
     pub mode: Option<Mode>,
     pub subdir: Option<Subdir>,
     pub binds: Vec<Bind>,
@@ -42,6 +43,8 @@ pub struct Plan {
     pub seal: bool,
     /// `up --new-layout`: the stamp is not compared.
     pub new_layout: bool,
+    /// The mount points of the config's other volumes.
+    pub neighbours: Vec<PathBuf>,
 }
 
 /// Where a run carries out its plans, and until when it waits.
@@ -80,6 +83,10 @@ impl Plan {
     /// `ro` among the mount options means the same as `--read-only`.
     pub fn is_read_only(&self) -> bool {
         self.read_only || self.mount_options.flags().contains(MountFlags::RDONLY)
+    }
+
+    pub fn copies_files(&self) -> bool {
+        self.existing_files == Some(ExistingFiles::Copy)
     }
 
     /// Whether these settings let a blank volume be formatted.
@@ -130,7 +137,11 @@ impl Plan {
             (self.owner.is_some(), "--owner"),
             (self.mode.is_some(), "--mode"),
             (self.fs_group.is_some(), "--fs-group"),
+            (self.copies_files(), "--existing-files copy"),
         ]);
+        if self.owner.is_none() && self.owner_mismatch != OwnerMismatch::Warn {
+            return Err("--owner-mismatch needs --owner".into());
+        }
         let shapes_mount = first_given(&[
             (self.subdir.is_some(), "--subdir"),
             (!self.binds.is_empty(), "--bind"),

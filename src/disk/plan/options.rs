@@ -69,8 +69,19 @@ keywords!(FsckPolicy, "auto" => Auto, "always" => Always, "never" => Never);
 pub enum ExistingFiles {
     Refuse,
     Hide,
+    Copy,
 }
-keywords!(ExistingFiles, "refuse" => Refuse, "hide" => Hide);
+keywords!(ExistingFiles, "refuse" => Refuse, "hide" => Hide, "copy" => Copy);
+
+/// `--owner-mismatch`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OwnerMismatch {
+    #[default]
+    Warn,
+    Refuse,
+    Chown,
+}
+keywords!(OwnerMismatch, "warn" => Warn, "refuse" => Refuse, "chown" => Chown);
 
 /// `USER[:GROUP]`, by name or number.
 #[derive(Clone, Debug, PartialEq, Eq)]

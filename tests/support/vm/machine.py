@@ -1,5 +1,6 @@
 """One virtual machine, with disks that come and go as a cloud's do."""
 
+import base64
 import itertools
 import os
 import socket
@@ -188,6 +189,16 @@ class Machine:
         output = self.run(command)
         assert output.code == 0, f"{command!r}: {output}; console:\n{self.console}"
         return output.stdout.strip()
+
+    def write(self, path: str, text: str) -> None:
+        self.check(f"echo {base64.b64encode(text.encode()).decode()} | base64 -d >{path}")
+
+    def state(self, unit: str) -> str:
+        return self.run(f"systemctl is-active {unit}").stdout.strip()
+
+    def wait_for_status(self, unit: str, text: str) -> None:
+        show = f"systemctl show --value --property StatusText {unit}"
+        self.wait_until(lambda: text in self.run(show).stdout, f"{text!r} in the status of {unit}", pause=1)
 
     def plug(self, serial: str, image: Path, bus: Bus = "nvme") -> None:
         """Hot-plugs `image`. virtio-scsi needs `-device virtio-scsi-pci` among the arguments."""

@@ -1,0 +1,245 @@
+//! Copies a tree with its owners, modes, times, links, holes and extended attributes, which hold its ACLs.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{
+    self, AtFlags, FileType, Gid, Mode, OFlags, SeekFrom, Stat, Timespec, Timestamps, Uid,
+    XattrFlags,
+};
+use rustix::io::Errno;
+
+use super::census::Census;
+use crate::disk::mount::contents::DIRECTORY;
+use crate::disk::mount::walk::{Entry, Visit, walk};
+use crate::disk::mount::{stamp, temp};
+use crate::disk::units::{Bytes, MIB};
+
+/// How much of a file is copied between two looks at the clock.
+const CHUNK: u64 = 64 * MIB;
+const REPORT_EVERY: Duration = Duration::from_secs(2);
+
+pub(super) struct TreeCopier<'a> {
+    links: OwnedFd,
+    total: &'a Census,
+    files: u64,
+    bytes: u64,
+    last_report: Instant,
+}
+
+impl<'a> TreeCopier<'a> {
+    pub(super) fn new(links: OwnedFd, total: &'a Census) -> Self {
+        Self {
+            links,
+            total,
+            files: 0,
+            bytes: 0,
+            last_report: Instant::now(),
+        }
+    }
+
+    pub(super) fn copy(&mut self, from: &OwnedFd, to: OwnedFd) -> io::Result<()> {
+        let stat = fs::fstat(from)?;
+        let (mut current, mut outer) = (to, Vec::new());
+        walk(from, &mut |entry| {
+            match entry.visit {
+                Visit::File => self.copy_or_link(entry, &current)?,
+                Visit::Enter => {
+                    fs::mkdirat(&current, entry.name, Mode::RWXU)?;
+                    let inner = fs::openat(&current, entry.name, DIRECTORY, Mode::empty())?;
+                    outer.push(std::mem::replace(&mut current, inner));
+                }
+                // Only now, or its files would inherit its default ACL and change its times.
+                Visit::Leave => {
+                    let original = fs::openat(entry.parent, entry.name, DIRECTORY, Mode::empty())?;
+                    copy_attributes(original, entry.stat, &current)?;
+                    current = outer.pop().ok_or(Errno::NOENT)?;
+                    self.files += 1;
+                }
+                Visit::MountPoint => fs::mkdirat(
+                    &current,
+                    entry.name,
+                    Mode::from_raw_mode(entry.stat.st_mode),
+                )?,
+            }
+            self.report();
+            Ok(())
+        })?;
+        copy_attributes(from, &stat, &current)
+    }
+
+    fn copy_or_link(&mut self, entry: &Entry<'_>, to: &OwnedFd) -> io::Result<()> {
+        self.files += 1;
+        if entry.stat.st_nlink < 2 {
+            return self.copy_file(entry, to);
+        }
+        let identity = format!("{}-{}", entry.stat.st_dev, entry.stat.st_ino);
+        match fs::linkat(&self.links, &identity, to, entry.name, AtFlags::empty()) {
+            Err(Errno::NOENT) => {
+                self.copy_file(entry, to)?;
+                Ok(fs::linkat(
+                    to,
+                    entry.name,
+                    &self.links,
+                    &identity,
+                    AtFlags::empty(),
+                )?)
+            }
+            linked => Ok(linked?),
+        }
+    }
+
+    fn copy_file(&mut self, entry: &Entry<'_>, to: &OwnedFd) -> io::Result<()> {
+        if entry.kind() != FileType::RegularFile {
+            return copy_special(entry, to);
+        }
+        let reading = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOATIME | OFlags::CLOEXEC;
+        let writing = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let original = File::from(fs::openat(
+            entry.parent,
+            entry.name,
+            reading,
+            Mode::empty(),
+        )?);
+        let copy = File::from(fs::openat(to, entry.name, writing, Mode::RUSR)?);
+        let size = entry.stat.st_size as u64;
+        if entry.stat.st_blocks as u64 * 512 >= size {
+            self.copy_bytes(&original, &copy, size)?;
+        } else {
+            self.copy_around_holes(&original, &copy)?;
+            copy.set_len(size)?;
+        }
+        copy_attributes(original, entry.stat, copy)
+    }
+
+    fn copy_around_holes(&mut self, original: &File, copy: &File) -> io::Result<()> {
+        let mut end = 0;
+        loop {
+            let start = match fs::seek(original, SeekFrom::Data(end)) {
+                Err(Errno::NXIO) => return Ok(()),
+                start => start?,
+            };
+            end = fs::seek(original, SeekFrom::Hole(start))?;
+            fs::seek(original, SeekFrom::Start(start))?;
+            fs::seek(copy, SeekFrom::Start(start))?;
+            self.copy_bytes(original, copy, end - start)?;
+        }
+    }
+
+    fn copy_bytes(&mut self, original: &File, mut copy: &File, mut left: u64) -> io::Result<()> {
+        while left > 0 {
+            let copied = io::copy(&mut original.take(left.min(CHUNK)), &mut copy)?;
+            if copied == 0 {
+                return Err(io::Error::other("it shrank while it was copied"));
+            }
+            left -= copied;
+            self.bytes += copied;
+            self.report();
+        }
+        Ok(())
+    }
+
+    fn report(&mut self) {
+        if self.last_report.elapsed() >= REPORT_EVERY {
+            self.last_report = Instant::now();
+            log::info!(
+                "copied {} of {} files, and {} of {}",
+                self.files,
+                self.total.files,
+                Bytes(self.bytes),
+                Bytes(self.total.bytes)
+            );
+        }
+    }
+}
+
+/// A symlink, a device node, a pipe or a socket, none of which may be opened.
+fn copy_special(entry: &Entry<'_>, to: &OwnedFd) -> io::Result<()> {
+    let Entry { name, stat, .. } = *entry;
+    let is_symlink = entry.kind() == FileType::Symlink;
+    if is_symlink {
+        fs::symlinkat(fs::readlinkat(entry.parent, name, Vec::new())?, to, name)?;
+    } else {
+        fs::mknodat(to, name, entry.kind(), Mode::empty(), stat.st_rdev)?;
+    }
+    let (user, group) = owner(stat);
+    fs::chownat(to, name, user, group, AtFlags::SYMLINK_NOFOLLOW)?;
+    if !is_symlink {
+        fs::chmodat(
+            to,
+            name,
+            Mode::from_raw_mode(stat.st_mode),
+            AtFlags::empty(),
+        )?;
+    }
+    let file_name = OsStr::from_bytes(name.to_bytes());
+    let (original, copy) = (
+        temp::path_of(entry.parent).join(file_name),
+        temp::path_of(to).join(file_name),
+    );
+    for key in keys(&sized(&|buffer| fs::llistxattr(&original, buffer))?) {
+        let value = sized(&|buffer| fs::lgetxattr(&original, key, buffer))?;
+        fs::lsetxattr(&copy, key, &value, XattrFlags::empty())?;
+    }
+    Ok(fs::utimensat(
+        to,
+        name,
+        &times(stat),
+        AtFlags::SYMLINK_NOFOLLOW,
+    )?)
+}
+
+/// The owner goes first, since changing it clears set-ID bits and capabilities.
+pub(super) fn copy_attributes(original: impl AsFd, stat: &Stat, copy: impl AsFd) -> io::Result<()> {
+    let (user, group) = owner(stat);
+    fs::fchown(&copy, user, group)?;
+    fs::fchmod(&copy, Mode::from_raw_mode(stat.st_mode))?;
+    for key in keys(&sized(&|buffer| fs::flistxattr(&original, buffer))?) {
+        let value = sized(&|buffer| fs::fgetxattr(&original, key, buffer))?;
+        fs::fsetxattr(&copy, key, &value, XattrFlags::empty())
+            .map_err(|cause| io::Error::other(format!("the attribute {key:?}: {cause}")))?;
+    }
+    Ok(fs::futimens(&copy, &times(stat))?)
+}
+
+/// Asks for the size of a list of extended attributes, or of one value, and then for its bytes.
+fn sized(read: &dyn Fn(&mut [u8]) -> Result<usize, Errno>) -> io::Result<Vec<u8>> {
+    let mut bytes = match read(&mut []) {
+        Ok(0) | Err(Errno::NOTSUP) => return Ok(Vec::new()),
+        size => vec![0; size?],
+    };
+    let size = read(&mut bytes)?;
+    bytes.truncate(size);
+    Ok(bytes)
+}
+
+/// A stamp speaks of its own volume alone.
+fn keys(list: &[u8]) -> impl Iterator<Item = &OsStr> {
+    list.split(|byte| *byte == 0)
+        .map(OsStr::from_bytes)
+        .filter(|key| !key.is_empty() && *key != stamp::ATTRIBUTE)
+}
+
+fn owner(stat: &Stat) -> (Option<Uid>, Option<Gid>) {
+    (
+        Some(Uid::from_raw(stat.st_uid)),
+        Some(Gid::from_raw(stat.st_gid)),
+    )
+}
+
+pub(super) fn times(stat: &Stat) -> Timestamps {
+    Timestamps {
+        last_access: Timespec {
+            tv_sec: stat.st_atime,
+            tv_nsec: stat.st_atime_nsec as _,
+        },
+        last_modification: Timespec {
+            tv_sec: stat.st_mtime,
+            tv_nsec: stat.st_mtime_nsec as _,
+        },
+    }
+}

@@ -1,0 +1,1 @@
+"""The campaign of operators' changes. Start at `sequence`; `oracle` has the invariants."""
