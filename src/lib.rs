@@ -7,6 +7,7 @@
 )]
 
 mod acquire;
+mod address;
 mod boot;
 mod cli;
 mod clock;
@@ -21,6 +22,7 @@ mod identity;
 mod inherited;
 mod logging;
 mod metrics;
+mod programs;
 mod state;
 mod suspicion;
 #[doc(hidden)]

@@ -72,6 +72,12 @@ impl Wait {
         }
     }
 
+    #[must_use]
+    pub fn with_detail(mut self, detail: &str) -> Self {
+        self.reason += &format!(" ({detail})");
+        self
+    }
+
     pub fn into_error(self) -> Error {
         Error::new(self.exit, self.reason).fix(self.fix)
     }

@@ -9,7 +9,7 @@ use super::refusals::with_failure_reason;
 use super::search::{Matches, Search};
 use super::{duplicates, near_miss};
 use crate::clock::Timings;
-use crate::cloud::{Cloud, DESCRIPTION_LAG, TagFilter, Volume};
+use crate::cloud::{AttachmentState, Cloud, DESCRIPTION_LAG, TagFilter, Volume};
 use crate::config::VolumeSpec;
 use crate::error::{Exit, Result};
 use crate::identity::VolumeId;
@@ -20,6 +20,9 @@ use crate::wait::{Polling, Wait};
 pub trait Host: Witness {
     /// One of `volumes` whose device is here.
     fn first_present(&self, volumes: &[Volume]) -> Option<VolumeId>;
+
+    /// What can be learnt of another instance, for the log.
+    fn introduce(&mut self, instance: &str) -> Option<String>;
 }
 
 /// A volume that this node holds, and its device.
@@ -116,7 +119,7 @@ impl<'a> Claim<'a> {
                     if matches.volumes.is_empty() {
                         near_miss::warn_of_mistyped(&self.spec.selector.tags);
                     }
-                    StepOutcome::Wait(wait)
+                    StepOutcome::Wait(with_holder(wait, &matches, host))
                 }
             };
             match outcome {
@@ -304,6 +307,17 @@ impl<'a> Claim<'a> {
             contested,
         }
     }
+}
+
+fn with_holder(wait: Wait, matches: &Matches, host: &mut impl Host) -> Wait {
+    if let [volume] = &matches.volumes[..]
+        && let [holder] = volume.holders()[..]
+        && volume.state_on(holder) == Some(AttachmentState::Attached)
+        && let Some(introduction) = host.introduce(holder)
+    {
+        return wait.with_detail(&format!("{holder} is {introduction}"));
+    }
+    wait
 }
 
 /// Applies the spec's rules to one list of matches.

@@ -109,6 +109,7 @@ impl<'c, 'a> Discovery<'c, 'a> {
         {
             self.recall(Some(&node.id));
         }
+        self.require_publication(node.private_ip.as_deref());
         let key = RecordKey::new(&node.id, &self.spec.selector, None);
         let mut search = Search::for_node(self.cloud, &self.spec.selector, &node);
         search.last_mount = self.context.records.last_mount_for(&key, self.spec);
@@ -126,6 +127,17 @@ impl<'c, 'a> Discovery<'c, 'a> {
         self.fallback = remembered::remembered(self.context, self.spec, instance);
         // Half of a kops node's volumes are not enough to boot by.
         if self.purpose == Purpose::BringUp && !remembered::is_complete(&self.fallback) {
+            self.fallback.clear();
+        }
+        self.require_publication(None);
+    }
+
+    /// Nothing is published from the record alone, so a node that has yet to publish needs the cloud.
+    fn require_publication(&mut self, private_ip: Option<&str>) {
+        let mut records = self.fallback.iter().map(|one| &one.record);
+        if self.purpose == Purpose::BringUp
+            && !records.all(|record| record.is_published(self.spec, private_ip))
+        {
             self.fallback.clear();
         }
     }

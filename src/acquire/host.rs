@@ -1,13 +1,17 @@
 //! Where a cloud's volume meets this kernel's device.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::attach::Witness;
 use super::claim::Host;
-use crate::cloud::{Cloud, DevicePath, Volume};
+use crate::cloud::{Cloud, DevicePath, InstanceQuery, Volume};
 use crate::disk::{self, Device, Watcher};
 use crate::error::{Error, Exit, Result};
 use crate::identity::{Locator, VolumeId};
+
+/// A holder is described this seldom, and this briefly, since only the log gains from it.
+const INTRODUCTION_LIFE: Duration = Duration::from_secs(120);
+const INTRODUCTION_TIME: Duration = Duration::from_secs(2);
 
 /// How to recognise the disk of `volume`. `instance` is this machine.
 pub(crate) fn locator(
@@ -62,6 +66,14 @@ pub(crate) struct ThisMachine<'a> {
     device_path: DevicePath,
     /// Started on the first wait, since a reboot needs none.
     watcher: Option<Watcher>,
+    introduced: Option<Introduction>,
+}
+
+/// What was last learnt of a holder.
+struct Introduction {
+    instance: String,
+    text: Option<String>,
+    asked: Instant,
 }
 
 impl<'a> ThisMachine<'a> {
@@ -71,6 +83,7 @@ impl<'a> ThisMachine<'a> {
             instance,
             device_path,
             watcher: None,
+            introduced: None,
         }
     }
 
@@ -101,5 +114,25 @@ impl Host for ThisMachine<'_> {
     fn first_present(&self, volumes: &[Volume]) -> Option<VolumeId> {
         let locators: Vec<_> = volumes.iter().map(|volume| self.locator(volume)).collect();
         disk::first_present(&locators).map(|locator| locator.volume.clone())
+    }
+
+    fn introduce(&mut self, instance: &str) -> Option<String> {
+        self.introduced
+            .take_if(|last| last.instance != instance || last.asked.elapsed() > INTRODUCTION_LIFE);
+        let cloud = self.cloud.within(INTRODUCTION_TIME);
+        let introduction = self.introduced.get_or_insert_with(|| {
+            let query = InstanceQuery::Named(&[instance.to_owned()]);
+            let found =
+                cloud.try_once(|provider, deadline| provider.account()?.instances(query, deadline));
+            let text = found
+                .and_then(|mut found| found.pop())
+                .map(|holder| holder.introduction());
+            Introduction {
+                instance: instance.to_owned(),
+                text,
+                asked: Instant::now(),
+            }
+        });
+        introduction.text.clone()
     }
 }

@@ -3,52 +3,105 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use crate::cloud::{Cloud, Snapshot, SnapshotState, TagFilter};
+use crate::cloud::{Cloud, Snapshot, TagFilter};
 use crate::error::{Error, Exit, Result};
+use crate::state::sets::{SET_TAG, SnapshotSet};
 use crate::state::tags::OWN_PREFIX;
 use crate::suspicion;
 
 /// Snapshots that are this close in time belong to one round of a backup tool.
 const ONE_ROUND: Duration = Duration::from_secs(3600);
 
-/// This account's newest snapshot with these tags that can be restored now.
-pub(crate) fn latest_snapshot(cloud: Cloud<'_>, tags: &[TagFilter]) -> Result<String> {
+/// This account's newest snapshot with these tags that can be restored now. `companions` are the
+/// tags of volumes that are restored with it, so a set that has those too beats a newer snapshot.
+pub(crate) fn latest_snapshot(
+    cloud: Cloud<'_>,
+    tags: &[TagFilter],
+    companions: &[Vec<TagFilter>],
+) -> Result<Snapshot> {
     let mut all = cloud.snapshots(tags)?;
     all.sort_by_key(|snapshot| Reverse(snapshot.created));
-    let usable: Vec<&Snapshot> = all
+    let mut sets = Vec::new();
+    if all
         .iter()
-        .filter(|snapshot| snapshot.state == SnapshotState::Completed && !snapshot.is_archived)
+        .any(|snapshot| snapshot.tags.contains_key(SET_TAG))
+    {
+        sets = SnapshotSet::among(cloud.snapshots(&[TagFilter::any_value(SET_TAG)])?);
+    }
+    let mut usable: Vec<&Snapshot> = all
+        .iter()
+        .filter(|snapshot| obstacle(snapshot, &sets).is_none())
         .collect();
+    usable.sort_by_key(|snapshot| Reverse(companions_beside(snapshot, &sets, companions)));
     let Some(newest) = usable.first() else {
         let tags: Vec<_> = tags.iter().map(TagFilter::to_string).collect();
         let mut what = format!(
             "this account has no completed snapshot tagged {}",
             tags.join(" and ")
         );
-        if let Some(other) = all.first() {
-            what += &format!("; {}", condition(other));
+        if let Some(why) = all.first().and_then(|other| obstacle(other, &sets)) {
+            what += &format!("; {why}");
         }
         return Err(Error::new(Exit::NoMatch, what)
             .fix("Give a snapshot's ID, or drop --from-snapshot to start with an empty volume"));
     };
     refuse_other_disks(newest, &usable)?;
     if all[0].id != newest.id {
+        let why = obstacle(&all[0], &sets).unwrap_or_else(|| {
+            format!("{} is in no set with the config's other volumes", all[0].id)
+        });
         suspicion::warn(
             format!(
-                "restoring {}, which is {} old, because the newer {}",
+                "restoring {}, which is {} old, because the newer {why}",
                 newest.id,
-                age(newest),
-                condition(&all[0])
+                newest.age()
             ),
             "To have the newer one, delete the restored volume and run this again once that is ready",
         );
     }
-    log::info!(
-        "the latest snapshot is {}, which is {} old",
-        newest.id,
-        age(newest)
-    );
-    Ok(newest.id.clone())
+    match set_of(newest, &sets) {
+        Some(set) => log::info!(
+            "the latest whole set is {}, with {}, which is {} old",
+            set.name,
+            newest.id,
+            newest.age()
+        ),
+        None => log::info!(
+            "the latest snapshot is {}, which is {} old",
+            newest.id,
+            newest.age()
+        ),
+    }
+    Ok((*newest).clone())
+}
+
+fn set_of<'a>(snapshot: &Snapshot, sets: &'a [SnapshotSet]) -> Option<&'a SnapshotSet> {
+    sets.iter().find(|set| set.contains(&snapshot.id))
+}
+
+/// Why the snapshot cannot be the latest, as a clause.
+fn obstacle(snapshot: &Snapshot, sets: &[SnapshotSet]) -> Option<String> {
+    if !snapshot.is_usable() {
+        return Some(snapshot.condition());
+    }
+    set_of(snapshot, sets)?.flaw()
+}
+
+fn companions_beside(
+    snapshot: &Snapshot,
+    sets: &[SnapshotSet],
+    companions: &[Vec<TagFilter>],
+) -> usize {
+    let Some(set) = set_of(snapshot, sets) else {
+        return 0;
+    };
+    let others = set.members.iter().filter(|member| member.id != snapshot.id);
+    let present = companions.iter().filter(|tags| {
+        others
+            .clone()
+            .any(|member| TagFilter::all_match(tags, &member.tags))
+    });
+    present.count()
 }
 
 /// A launch template's tags land on root disks too, and backup tools copy them to their snapshots.
@@ -75,21 +128,4 @@ fn is_same_round(newer: &Snapshot, older: &Snapshot) -> bool {
         return false;
     };
     newer.duration_since(older).is_ok_and(|gap| gap < ONE_ROUND)
-}
-
-fn condition(snapshot: &Snapshot) -> String {
-    let Snapshot { id, status, .. } = snapshot;
-    match &snapshot.progress {
-        _ if snapshot.is_archived => format!("{id} is archived"),
-        Some(progress) => format!("{id} is {status} ({progress})"),
-        None => format!("{id} is {status}"),
-    }
-}
-
-pub(crate) fn age(snapshot: &Snapshot) -> humantime::FormattedDuration {
-    let age = snapshot
-        .created
-        .and_then(|time| time.elapsed().ok())
-        .unwrap_or_default();
-    humantime::format_duration(Duration::from_secs(age.as_secs()))
 }

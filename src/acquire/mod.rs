@@ -32,4 +32,4 @@ pub(crate) use detach::{await_detach, detach_and_wait, request_detach};
 pub(crate) use discover::{Candidates, Purpose, Target, discover};
 pub(crate) use history::Origin;
 pub(crate) use locate::{Located, Next, locate, locate_as_replacement, locate_target};
-pub(crate) use remembered::{Remembered, device_of, remembered, with_grace};
+pub(crate) use remembered::{Remembered, device_of, is_complete, remembered, with_grace};

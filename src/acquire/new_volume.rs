@@ -7,7 +7,8 @@ use crate::cloud::{Cloud, LATEST, NewVolume, TagFilter, Tags, Volume};
 use crate::config::VolumeSpec;
 use crate::error::{Exit, Result};
 use crate::state::tags::{
-    self, ASIDE_PREFIX, CREATE_TAG, FORMAT_ALLOWED, FORMAT_TAG, MoveStage, SLOT_TAG, STAGE_TAG,
+    self, ASIDE_PREFIX, CREATE_TAG, FORMAT_ALLOWED, FORMAT_TAG, MoveStage, RestoreMark, SLOT_TAG,
+    STAGE_TAG,
 };
 use crate::wait::Wait;
 
@@ -20,7 +21,7 @@ pub(crate) fn request(
 ) -> Result<NewVolume> {
     let mut options = spec.options.clone();
     if options.from_snapshot.as_deref() == Some(LATEST) {
-        options.from_snapshot = Some(latest_snapshot(cloud, &search.tags)?);
+        options.from_snapshot = Some(latest_snapshot(cloud, &search.tags, &spec.restored_with)?.id);
     }
 
     let mut new_tags = Tags::new();
@@ -78,9 +79,12 @@ pub(crate) fn hidden_by_a_move(cloud: Cloud<'_>, search: &Search<'_>) -> Result<
         }
         let id = &volume.id;
         let reason = format!(
-            "no volume matches, and none is created, because {id} had its tags set aside for a move"
+            "no volume matches, and none is created, because {id} had its tags set aside for a move or a restore"
         );
-        let fix = format!("Finish with volinit volume move {id}, or delete {id}");
+        let fix = match RestoreMark::of(&volume.tags) {
+            Some(mark) => mark.how_to_finish(),
+            None => format!("Finish with volinit volume move {id}, or delete {id}"),
+        };
         return Ok(Some(Wait::new(Exit::NoMatch, reason, fix)));
     }
     Ok(None)

@@ -2,7 +2,7 @@
 
 use crate::cloud::{AttachmentState, Cloud, Volume, VolumeState};
 use crate::error::{Error, Exit, Result};
-use crate::state::tags::{MoveStage, STAGE_TAG};
+use crate::state::tags::{MoveStage, RestoreMark, RestoreRole, STAGE_TAG};
 use crate::wait::Wait;
 
 /// Refuses a volume that two nodes could write to at once.
@@ -33,9 +33,15 @@ pub(crate) fn refuse_multi_attach(volume: &Volume) -> Result<()> {
     Ok(())
 }
 
-/// Set for a volume in the middle of a move. What a node wrote to it would be left behind.
+/// Set for a volume in the middle of a move or a restore. What a node wrote to it would be left behind.
 pub(crate) fn unfinished_move(volume: &Volume) -> Option<Wait> {
     let Volume { id, zone, .. } = volume;
+    if let Some(mark) = RestoreMark::of(&volume.tags)
+        && mark.role != RestoreRole::New
+    {
+        let reason = format!("{id} is part of an unfinished restore");
+        return Some(Wait::new(Exit::Unavailable, reason, mark.how_to_finish()));
+    }
     match MoveStage::of(&volume.tags)? {
         MoveStage::Started => Some(Wait::new(
             Exit::Unavailable,
@@ -60,7 +66,10 @@ pub(crate) fn refuse_superseded(volume: &Volume) -> Result<()> {
     };
     Err(Error::new(
         Exit::Refused,
-        format!("{} was moved to {copy}, so its data may be old", volume.id),
+        format!(
+            "{} was moved to {copy}, or replaced by it, so its data may be old",
+            volume.id
+        ),
     )
     .fix(format!(
         "Use {copy}. To go back to the old data, remove the tag {STAGE_TAG}"

@@ -210,10 +210,13 @@ impl<'a> Search<'a> {
     }
 
     fn missing_tag(&self, key: &str) -> Wait {
-        let instance = self.instance.as_deref().unwrap_or_default();
+        let reason = match &self.instance {
+            Some(instance) => format!("this instance ({instance}) has no tag {key}"),
+            None => format!("this instance has no tag {key}"),
+        };
         Wait::new(
             Exit::NoMatch,
-            format!("this instance ({instance}) has no tag {key}"),
+            reason,
             "Tag the instance; keys are case-sensitive",
         )
     }

@@ -132,19 +132,46 @@ pub(super) fn wanted_files(
             files_of(spec, &service).map_err(|error| error.at(format!("volume {volume}")))?;
         wanted.extend(files);
     }
+    for (hook, unit, arguments) in [
+        (
+            &config.globals.launch_hook,
+            units::READY_UNIT,
+            "group ready",
+        ),
+        (
+            &config.globals.terminate_hook,
+            units::LEAVE_UNIT,
+            "group leave",
+        ),
+    ] {
+        if hook.is_none() {
+            continue;
+        }
+        if wanted.contains_key(unit) {
+            return Err(Error::usage(format!("{unit} is the name of a hook's unit"))
+                .fix("Rename the volume"));
+        }
+        wanted.extend(enabled(
+            unit,
+            units::hook_unit(arguments, program, config_file)?,
+        ));
+    }
     Ok(wanted)
+}
+
+/// A unit, and the link that starts it at boot.
+fn enabled(unit: &str, text: String) -> Files {
+    let link = UnitFile::Link(Path::new(UNIT_DIR).join(unit));
+    Files::from([
+        (format!("{WANTS_DIR}/{unit}"), link),
+        (unit.to_owned(), UnitFile::Text(text)),
+    ])
 }
 
 /// One volume's unit, its link, and a drop-in for each unit that needs it.
 fn files_of(spec: &VolumeSpec, service: &VolumeUnit<'_>) -> Result<Files> {
     let volume = service.volume;
-    let unit = unit_of(volume);
-    let mut files = Files::new();
-    files.insert(
-        format!("{WANTS_DIR}/{unit}"),
-        UnitFile::Link(Path::new(UNIT_DIR).join(&unit)),
-    );
-    files.insert(unit, UnitFile::Text(service.text()?));
+    let mut files = enabled(&unit_of(volume), service.text()?);
     for dependant in &spec.before {
         units::check_dependant(dependant)?;
         let text = units::drop_in(Some(volume), spec.mount_points())?;

@@ -3,7 +3,9 @@
 pub(crate) mod audit;
 pub(crate) mod early;
 pub(crate) mod install;
+pub(crate) mod leave;
 pub(crate) mod needs;
 pub(crate) mod pid1;
+pub(crate) mod ready;
 mod units;
 mod writable;

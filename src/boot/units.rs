@@ -12,6 +12,9 @@ pub(crate) const MARK: &str = "# Written by volinit";
 const HEADER: &str =
     "# Written by volinit (format 2). Edits are lost; add a drop-in of your own instead.\n";
 
+pub(crate) const READY_UNIT: &str = "volinit-group-ready.service";
+pub(crate) const LEAVE_UNIT: &str = "volinit-group-leave.service";
+
 /// Units that the volume's unit itself follows, directly or not.
 const EARLY_UNITS: [&str; 21] = [
     "NetworkManager-wait-online.service",
@@ -64,10 +67,7 @@ impl VolumeUnit<'_> {
     /// must not lock out the person who can fix it.
     pub(crate) fn text(&self) -> Result<String> {
         let volume = self.volume;
-        let mut volinit = quoted(self.program)?;
-        if let Some(config) = self.config {
-            let _ = write!(volinit, " --config {}", quoted(config)?.replace('$', "$$"));
-        }
+        let volinit = command(self.program, self.config)?;
         // A oneshot that fails leaves its dependants failed for good, so it had better wait.
         let timeout = if self.waits_forever {
             " --timeout never"
@@ -104,6 +104,37 @@ WantedBy=multi-user.target
 "
         ))
     }
+}
+
+/// The service that runs `group ready` or `group leave`. It holds up no target and follows no volume,
+/// since a warming or a waiting instance must answer its hooks too.
+pub(crate) fn hook_unit(arguments: &str, program: &Path, config: Option<&Path>) -> Result<String> {
+    let volinit = command(program, config)?;
+    Ok(format!(
+        "{HEADER}[Unit]
+Description=Auto Scaling hook: volinit {arguments}
+Wants=network-online.target
+After=network-online.target
+
+[Service]
+EnvironmentFile=-/etc/default/volinit
+ExecStart={volinit} {arguments} --timeout never
+Restart=on-failure
+RestartSec=10
+SyslogIdentifier=volinit
+
+[Install]
+WantedBy=multi-user.target
+"
+    ))
+}
+
+fn command(program: &Path, config: Option<&Path>) -> Result<String> {
+    let mut words = quoted(program)?;
+    if let Some(config) = config {
+        let _ = write!(words, " --config {}", quoted(config)?.replace('$', "$$"));
+    }
+    Ok(words)
 }
 
 /// The volinit that an installed unit runs.

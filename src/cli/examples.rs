@@ -100,8 +100,30 @@ const EXAMPLES: &[(&str, &str, &str)] = &[
         "For a node that starts in another zone",
         "vol-0123456789abcdef0 --zone eu-west-1b",
     ),
+    (
+        "snapshot create",
+        "A backup, of which seven are kept",
+        "--keep 7",
+    ),
+    ("snapshot list", "Of the config file's volumes", ""),
+    ("snapshot delete", "A whole set", "set-20260131-093000-4f2a"),
+    (
+        "restore",
+        "See which set would be restored",
+        "--from-snapshot latest --dry-run",
+    ),
     ("group show", "This instance's group", ""),
     ("group resize", "To three instances", "workers --size 3"),
+    (
+        "group ready",
+        "Once the config file's volumes are up",
+        "--launch-hook volinit-ready",
+    ),
+    (
+        "group leave",
+        "Free them before the instance goes",
+        "--terminate-hook volinit-leave",
+    ),
     ("install", "For the config file", ""),
     ("initramfs needs", "With XFS as well", "xfs"),
 ];

@@ -46,6 +46,24 @@ impl FlagSet for OfFormat {
     const ONLY: &'static [&'static str] = &["id", "fs", "label", "mkfs-arg", "partition"];
 }
 
+/// The settings by which `snapshot` and `restore` choose a volume.
+pub(crate) struct OfASelector;
+
+impl FlagSet for OfASelector {
+    type Target = VolumeSpec;
+    const GROUPS: &'static [&'static SettingGroup<VolumeSpec>] = volume_settings::GROUPS;
+    const ONLY: &'static [&'static str] = &["tag", "node-tag", "id", "pool", "kops", "mount"];
+}
+
+/// The settings of a new volume that `restore` does not take from the old one.
+pub(crate) struct OfARestore;
+
+impl FlagSet for OfARestore {
+    type Target = VolumeSpec;
+    const GROUPS: &'static [&'static SettingGroup<VolumeSpec>] = volume_settings::GROUPS;
+    const ONLY: &'static [&'static str] = &["create-tag", "initialization-rate"];
+}
+
 /// The flags of `S` that were given.
 pub(crate) struct Flags<S> {
     pub entries: Vec<Entry>,
@@ -121,15 +139,19 @@ impl<S: FlagSet> FromArgMatches for Flags<S> {
 
 // The arguments that say which volumes a command is about.
 #[derive(Args)]
-pub(crate) struct VolumeArgs {
+pub(crate) struct VolumeArgs<S: FlagSet = OfAVolume> {
     /// Volumes of the config file [default: all of them, or the one that the flags describe]
     #[arg(value_name = "NAME")]
     pub names: Vec<String>,
     #[command(flatten)]
-    pub flags: Flags<OfAVolume>,
+    pub flags: Flags<S>,
 }
 
-impl VolumeArgs {
+impl<S: FlagSet> VolumeArgs<S> {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.names.is_empty() && self.flags.entries.is_empty()
+    }
+
     pub(crate) fn select(&self, config: &Config) -> Result<Vec<VolumeSpec>> {
         config.select(&self.names, &self.flags.entries)
     }

@@ -43,6 +43,9 @@ pub(crate) struct IamPolicy {
     /// Also allow detaching: for `down`, and for cancelling a stuck attachment
     #[arg(long)]
     allow_detach: bool,
+    /// Also allow `snapshot create`, with --keep, and `snapshot list`
+    #[arg(long)]
+    allow_snapshot: bool,
     /// Also allow the KMS key of an existing volume or snapshot: an ID, alias or ARN; repeatable
     #[arg(long, value_name = "KEY", value_parser = super::flags::name)]
     allow_key: Vec<String>,
@@ -54,6 +57,7 @@ impl IamPolicy {
     pub(crate) fn run(&self, config: &Config) -> Outcome {
         let extras = Extras {
             detach: self.allow_detach,
+            snapshot: self.allow_snapshot,
             keys: &self.allow_key,
         };
         print_line(&iam_policy(

@@ -1,5 +1,6 @@
 //! The command line: arguments in, exit code out.
 
+mod backup;
 mod boot;
 mod examples;
 mod flags;
@@ -66,7 +67,12 @@ enum Command {
     /// List, create, delete, tag, attach, detach, resize, snapshot or move volumes
     #[command(subcommand)]
     Volume(volume::VolumeCommand),
-    /// Show or resize an Auto Scaling group
+    /// Take, list or delete snapshots of the volumes, all at one point in time
+    #[command(subcommand)]
+    Snapshot(backup::SnapshotCommand),
+    /// Replace the volumes with new ones from a set of snapshots; deletes nothing
+    Restore(backup::Restore),
+    /// Show or resize an Auto Scaling group, or answer its lifecycle hooks
     #[command(subcommand)]
     Group(volume::GroupCommand),
     /// Write a systemd unit for each configured volume, and make its services wait for it
@@ -188,7 +194,9 @@ impl Cli {
             Command::IamPolicy(policy) => policy.run(&config),
             Command::Format(format) => format.run(&config, output),
             Command::Volume(command) => command.run(&config.globals, output),
-            Command::Group(command) => command.run(&config.globals, output),
+            Command::Snapshot(command) => command.run(&config, output),
+            Command::Restore(restore) => restore.run(&config, output),
+            Command::Group(command) => command.run(&config, output),
             Command::Install(install) => install
                 .run(&config, self.config.as_deref(), &self.globals.entries)
                 .map(|()| None),

@@ -2,15 +2,16 @@
 
 use clap::{Args, Subcommand};
 
-use super::flags::{FlagSet, Flags, name};
+use super::flags::{FlagSet, Flags, VolumeArgs, name};
 use super::output::{self, Output};
+use crate::boot::{leave, ready};
 use crate::cloud::{DetachMode, TagFilter, registry};
 use crate::commands::group;
 use crate::commands::shared::report::Outcome;
 use crate::commands::shared::view::Shown;
 use crate::commands::volume::{self, SnapshotWait};
 use crate::config::setting::SettingGroup;
-use crate::config::{self, Globals, VolumeSpec, values, volume_settings};
+use crate::config::{self, Config, Globals, VolumeSpec, values, volume_settings};
 use crate::context::Context;
 use crate::disk::FormatPolicy;
 use crate::error::{Error, Result};
@@ -121,6 +122,10 @@ pub(crate) enum GroupCommand {
         #[arg(long, value_name = "N")]
         size: u32,
     },
+    /// Wait until every volume is mounted and published, then complete the --launch-hook
+    Ready(VolumeArgs),
+    /// Wait for a termination or a Spot notice, then take the volumes down and complete the --terminate-hook
+    Leave(VolumeArgs),
 }
 
 #[derive(Args)]
@@ -170,7 +175,7 @@ fn size(text: &str) -> Result<u64, String> {
 }
 
 /// These commands also run outside the cloud, where a region can tell which one is meant.
-fn context(globals: &Globals) -> Result<Context> {
+pub(super) fn context(globals: &Globals) -> Result<Context> {
     let mut globals = globals.clone();
     if globals.provider.is_none() {
         globals.provider = Some(registry::detect_from_afar(&globals.cloud)?);
@@ -178,7 +183,7 @@ fn context(globals: &Globals) -> Result<Context> {
     Context::new(&globals, None)
 }
 
-fn print(output: Output, shown: &Shown) -> Outcome {
+pub(super) fn print(output: Output, shown: &Shown) -> Outcome {
     output.never_quiet().print(&shown.json, &shown.text);
     Ok(None)
 }
@@ -285,16 +290,20 @@ fn new_volume(
 }
 
 impl GroupCommand {
-    pub(crate) fn run(&self, globals: &Globals, output: Output) -> Outcome {
-        let context = context(globals)?;
+    pub(crate) fn run(&self, config: &Config, output: Output) -> Outcome {
+        let globals = &config.globals;
         let shown = match self {
             Self::Show(GroupName { group }) => {
-                group::show(context.for_query(globals), group.as_deref())
+                group::show(context(globals)?.for_query(globals), group.as_deref())
             }
             Self::Resize {
                 group: GroupName { group },
                 size,
-            } => group::resize(context.cloud(), group.as_deref(), *size),
+            } => group::resize(context(globals)?.cloud(), group.as_deref(), *size),
+            Self::Ready(volumes) => {
+                return ready::run(globals, &volumes.select(config)?).map(|()| None);
+            }
+            Self::Leave(volumes) => return leave::run(globals, &volumes.select(config)?),
         };
         print(output, &shown?)
     }

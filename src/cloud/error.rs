@@ -114,6 +114,14 @@ impl CloudError {
         Self::unsupported("group", "only AWS has Auto Scaling groups")
     }
 
+    pub fn no_addresses() -> Self {
+        Self::unsupported(
+            "addresses",
+            "only AWS has dns-name, interface-tag, elastic-ip-tag and target-group",
+        )
+        .with_fix("Remove those settings")
+    }
+
     pub fn no_dry_run() -> Self {
         Self::unsupported("dry run", "this provider has none")
     }

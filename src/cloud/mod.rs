@@ -1,5 +1,6 @@
 //! Clouds: the [`Provider`] traits, a folder for each cloud, and what they share. Knows nothing of disks.
 
+mod addresses;
 #[cfg(feature = "aws")]
 pub(crate) mod aws;
 mod cached;
@@ -18,6 +19,7 @@ mod settings;
 mod traits;
 pub(crate) mod transport;
 
+pub use addresses::*;
 pub(crate) use cached::Cached;
 pub use error::{CloudError, CloudResult, Fault};
 pub(crate) use kind::{NvmeDisks, ProviderKind};

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::time::{Duration, SystemTime};
 
+use super::{Address, Sighting};
 use crate::error::{Error, Result};
 use crate::identity::VolumeId;
 use crate::text::is_alphanumeric_or;
@@ -38,10 +39,26 @@ pub struct Instance {
     pub state: String,
     pub private_ip: Option<String>,
     pub public_ip: Option<String>,
+    pub group: Option<String>,
     pub tags: Tags,
 }
 
 impl Instance {
+    /// Its state, name and group, for someone who must find it in a console.
+    pub fn introduction(&self) -> String {
+        let mut facts = vec![self.state.clone()];
+        let name = self.tags.get("Name").unwrap_or(&self.name);
+        if !name.is_empty() {
+            facts.push(format!("named {name}"));
+        }
+        facts.extend(
+            self.group
+                .as_ref()
+                .map(|group| format!("in the group {group}")),
+        );
+        facts.join(", ")
+    }
+
     /// Whether `name` is its ID or its node name, with or without the domain.
     pub fn answers_to(&self, name: &str) -> bool {
         self.id.eq_ignore_ascii_case(name)
@@ -68,6 +85,33 @@ pub struct GroupMember {
     pub zone: String,
     pub state: String,
     pub health: String,
+}
+
+/// An instance's place in its group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupPlace {
+    pub group: String,
+    /// Its lifecycle state, such as `Pending:Wait`.
+    pub state: String,
+}
+
+/// Why a machine is going out of service, or is being kept out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    Termination,
+    WarmPool,
+    /// The cloud takes a Spot instance back.
+    Interruption,
+}
+
+impl Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Termination => "Auto Scaling is terminating this instance",
+            Self::WarmPool => "Auto Scaling wants this instance in its warm pool",
+            Self::Interruption => "this Spot instance is about to be interrupted",
+        })
+    }
 }
 
 /// What one volume's or snapshot's tags may amount to.
@@ -377,6 +421,31 @@ pub struct Snapshot {
     pub created: Option<SystemTime>,
 }
 
+impl Snapshot {
+    /// Whether a volume can be made from it now.
+    pub fn is_usable(&self) -> bool {
+        self.state == SnapshotState::Completed && !self.is_archived
+    }
+
+    /// Its state, as a clause.
+    pub fn condition(&self) -> String {
+        let Self { id, status, .. } = self;
+        match &self.progress {
+            _ if self.is_archived => format!("{id} is archived"),
+            Some(progress) => format!("{id} is {status} ({progress})"),
+            None => format!("{id} is {status}"),
+        }
+    }
+
+    pub fn age(&self) -> humantime::FormattedDuration {
+        let age = self
+            .created
+            .and_then(|time| time.elapsed().ok())
+            .unwrap_or_default();
+        humantime::format_duration(Duration::from_secs(age.as_secs()))
+    }
+}
+
 /// What signing in showed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SignIn {
@@ -402,6 +471,11 @@ pub enum Change<'a> {
         key: &'a str,
     },
     Create(&'a NewVolume),
+    /// A cloud may be unable to try some kinds, which is a fault of usage.
+    PointHere {
+        address: &'a Address,
+        seen: &'a Sighting,
+    },
 }
 
 /// Reads a cloud's timestamp, which is in UTC whether or not it says so.

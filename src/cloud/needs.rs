@@ -8,6 +8,7 @@ pub struct Needs {
     pub volumes: Vec<VolumeNeeds>,
     /// The encryption keys that it must be able to use.
     pub keys: Vec<String>,
+    pub completes_hooks: bool,
 }
 
 /// What is done to the volumes that one selector can match.
@@ -24,6 +25,27 @@ pub struct VolumeNeeds {
     /// The key of a tag that is removed.
     pub remove_tag: Option<&'static str>,
     pub create: Option<CreateNeeds>,
+    pub snapshot: Option<SnapshotNeeds>,
+    pub addresses: AddressNeeds,
+}
+
+/// The addresses that may be pointed at the node, and released if it detaches.
+pub struct AddressNeeds {
+    /// The zone, and the name with `*` for each value that is not known yet.
+    pub name: Option<(String, String)>,
+    /// Empty for no interface.
+    pub interface_tags: Vec<TagFilter>,
+    /// Empty for no Elastic IP.
+    pub elastic_ip_tags: Vec<TagFilter>,
+    pub target_groups: Vec<String>,
+}
+
+/// How sets of snapshots are made and pruned.
+pub struct SnapshotNeeds {
+    /// Every snapshot of a set has this tag.
+    pub set_key: &'static str,
+    /// The one tag that is added to a snapshot later.
+    pub seal_key: &'static str,
 }
 
 /// How a missing volume is made.

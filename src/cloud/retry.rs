@@ -290,6 +290,18 @@ impl<'a> Cloud<'a> {
         self.call(|provider, deadline| provider.snapshots()?.list(tags, deadline))
     }
 
+    pub fn describe_snapshot(&self, id: &str) -> CloudResult<Option<Snapshot>> {
+        self.call(|provider, deadline| provider.snapshots()?.describe(id, deadline))
+    }
+
+    /// One that is gone already counts as deleted.
+    pub fn delete_snapshot(&self, id: &str) -> CloudResult<()> {
+        match self.call(|provider, deadline| provider.snapshots()?.delete(id, deadline)) {
+            Err(error) if error.fault() == Fault::NotFound => Ok(()),
+            deleted => deleted,
+        }
+    }
+
     /// The cloud's own account of why a volume failed, if one is to be had.
     pub fn failure_reason(&self, id: &VolumeId) -> Option<String> {
         let deadline = self.within(EXPLANATION_TIME).deadline;

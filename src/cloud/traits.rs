@@ -4,8 +4,9 @@
 //! an attempt, a provider may send again only what had no effect, such as under another device name.
 
 use super::{
-    Among, Attachment, Change, CloudResult, Instance, InstanceGroup, InstanceQuery, NewVolume,
-    Node, Page, SignIn, Snapshot, TagFilter, TagLimits, Tags, Volume, VolumeOptions,
+    Addresses, Among, Attachment, Change, CloudResult, GroupPlace, Instance, InstanceGroup,
+    InstanceQuery, NewVolume, Node, Notice, Page, SignIn, Snapshot, TagFilter, TagLimits, Tags,
+    Volume, VolumeOptions,
 };
 use crate::clock::Deadline;
 use crate::identity::{DiskLabels, Locator, VolumeId};
@@ -18,6 +19,7 @@ pub trait Provider: Send + Sync {
     fn volumes(&self) -> CloudResult<&dyn Volumes>;
     fn provisioning(&self) -> CloudResult<&dyn Provisioning>;
     fn snapshots(&self) -> CloudResult<&dyn Snapshots>;
+    fn addresses(&self) -> CloudResult<&dyn Addresses>;
     fn account(&self) -> CloudResult<&dyn Account>;
     fn groups(&self) -> CloudResult<&dyn Groups>;
     fn permissions(&self) -> CloudResult<&dyn Permissions>;
@@ -31,6 +33,8 @@ pub struct Profile {
     pub has_create_tokens: bool,
     /// The account can encrypt a new volume with a key that the request did not name.
     pub has_account_key: bool,
+    /// [`Provider::addresses`] works, once the settings do.
+    pub has_addresses: bool,
     /// An instance can use a volume of any zone.
     pub ignores_zones: bool,
     /// The zone for a command that is given none.
@@ -164,6 +168,23 @@ pub trait Snapshots {
     /// Returns once the snapshot's point in time is fixed.
     fn create(&self, volume: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<Snapshot>;
 
+    /// How many other data volumes an instance may have, for [`Self::create_together`]. `None` if
+    /// the cloud lacks that call.
+    fn most_exclusions(&self) -> Option<usize>;
+
+    /// Takes all of an instance's data volumes but the `excluded` at one point in time. Each
+    /// snapshot gets its volume's tags as well as `tags`.
+    fn create_together(
+        &self,
+        instance: &str,
+        excluded: &[VolumeId],
+        tags: &Tags,
+        deadline: Deadline,
+    ) -> CloudResult<Vec<Snapshot>>;
+
+    /// Adds or overwrites these tags, and leaves the others.
+    fn set_tags(&self, id: &str, tags: &Tags, deadline: Deadline) -> CloudResult<()>;
+
     /// This account's snapshots whose tags match exactly.
     fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>>;
 
@@ -185,8 +206,25 @@ pub trait Account {
 
 /// Sets of instances that the cloud keeps at a size.
 pub trait Groups {
-    /// The name of the group that `instance` is in.
-    fn name_of(&self, instance: &str, deadline: Deadline) -> CloudResult<Option<String>>;
+    fn place_of(&self, instance: &str, deadline: Deadline) -> CloudResult<Option<GroupPlace>>;
+
+    /// What this machine's group has in mind for it. Only the metadata is asked.
+    fn notice(&self, deadline: Deadline) -> CloudResult<Option<Notice>>;
+
+    /// Whether the cloud is about to take this machine back. Only the metadata is asked.
+    fn is_interrupted(&self, deadline: Deadline) -> CloudResult<bool>;
+
+    /// The names of the group's lifecycle hooks.
+    fn hooks(&self, group: &str, deadline: Deadline) -> CloudResult<Vec<String>>;
+
+    /// Lets the instance go on. A hook that is not waiting for it is a conflict.
+    fn complete_hook(
+        &self,
+        group: &str,
+        hook: &str,
+        instance: &str,
+        deadline: Deadline,
+    ) -> CloudResult<()>;
 
     fn describe(&self, name: &str, deadline: Deadline) -> CloudResult<Option<InstanceGroup>>;
 

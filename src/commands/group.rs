@@ -101,8 +101,9 @@ fn find(cloud: Cloud<'_>, name: Option<&str>) -> Result<InstanceGroup> {
 
 fn own_group(cloud: Cloud<'_>) -> Result<String> {
     let instance = this_node(cloud, "the group's name")?.id;
-    let name = cloud.call(|provider, deadline| provider.groups()?.name_of(&instance, deadline))?;
-    name.ok_or_else(|| {
+    let place =
+        cloud.call(|provider, deadline| provider.groups()?.place_of(&instance, deadline))?;
+    place.map(|place| place.group).ok_or_else(|| {
         Error::new(
             Exit::NoMatch,
             format!("this instance ({instance}) is in no Auto Scaling group"),

@@ -1,16 +1,18 @@
 //! `volinit iam-policy`: what a config needs of the cloud, written as a policy by the provider that has them.
 
 use crate::acquire::kops;
-use crate::cloud::needs::{CreateNeeds, Needs, VolumeNeeds};
+use crate::cloud::needs::{AddressNeeds, CreateNeeds, Needs, SnapshotNeeds, VolumeNeeds};
 use crate::cloud::{TagFilter, registry};
 use crate::config::{Globals, VolumeSpec};
 use crate::disk::FormatPolicy;
 use crate::error::{Error, Result};
+use crate::state::sets::{SEAL_TAG, SET_TAG};
 use crate::state::tags::{CREATE_TAG, FORMAT_TAG, PENDING_PREFIX, SETTLED_PREFIX, SLOT_TAG};
 
 /// Permissions that no setting of `up` implies.
 pub(crate) struct Extras<'a> {
     pub detach: bool,
+    pub snapshot: bool,
     /// The encryption keys of volumes and snapshots that exist already.
     pub keys: &'a [String],
 }
@@ -34,14 +36,15 @@ pub(crate) fn iam_policy(
     let needs = Needs {
         volumes: specs
             .iter()
-            .map(|spec| volume_needs(spec, extras))
+            .map(|spec| volume_needs(spec, globals, extras))
             .collect(),
         keys: own_keys.chain(extras.keys).cloned().collect(),
+        completes_hooks: globals.launch_hook.is_some() || globals.terminate_hook.is_some(),
     };
     write(&globals.cloud, &needs)
 }
 
-fn volume_needs(spec: &VolumeSpec, extras: &Extras<'_>) -> VolumeNeeds {
+fn volume_needs(spec: &VolumeSpec, globals: &Globals, extras: &Extras<'_>) -> VolumeNeeds {
     let selector = &spec.selector;
     // A policy cannot compare a volume's tag with an instance's, so any value passes.
     let instance_tags: Vec<_> = selector
@@ -55,7 +58,8 @@ fn volume_needs(spec: &VolumeSpec, extras: &Extras<'_>) -> VolumeNeeds {
         alternative_keys: if selector.kops { &kops::ROLE_TAGS } else { &[] },
         instance_tags,
         attach: !selector.no_attach,
-        detach: extras.detach || spec.detach_on_failure,
+        detach: extras.detach || spec.detach_on_failure || globals.terminate_hook.is_some(),
+        addresses: address_needs(spec),
         remove_tag: if spec.disk.format == FormatPolicy::Tagged {
             Some(FORMAT_TAG)
         } else {
@@ -63,6 +67,14 @@ fn volume_needs(spec: &VolumeSpec, extras: &Extras<'_>) -> VolumeNeeds {
         },
         create: if spec.create {
             Some(create_needs(spec))
+        } else {
+            None
+        },
+        snapshot: if extras.snapshot {
+            Some(SnapshotNeeds {
+                set_key: SET_TAG,
+                seal_key: SEAL_TAG,
+            })
         } else {
             None
         },
@@ -84,4 +96,30 @@ fn create_needs(spec: &VolumeSpec) -> CreateNeeds {
         unused_prefix: PENDING_PREFIX,
         used_prefix: SETTLED_PREFIX,
     }
+}
+
+fn address_needs(spec: &VolumeSpec) -> AddressNeeds {
+    let (settings, selector) = (&spec.addresses, &spec.selector.tags);
+    let name = settings
+        .dns_name
+        .as_ref()
+        .map(|name| name.pattern(selector));
+    AddressNeeds {
+        name: settings.dns_zone.clone().zip(name),
+        interface_tags: as_far_as_known(&settings.interface_tags, selector),
+        elastic_ip_tags: as_far_as_known(&settings.elastic_ip_tags, selector),
+        target_groups: settings.target_groups.clone(),
+    }
+}
+
+/// Each key with the selector's value for it, or with any value.
+fn as_far_as_known(keys: &[String], selector: &[TagFilter]) -> Vec<TagFilter> {
+    let known = keys.iter().map(|key| {
+        selector
+            .iter()
+            .find(|tag| tag.key == *key)
+            .cloned()
+            .unwrap_or(TagFilter::any_value(key))
+    });
+    known.collect()
 }

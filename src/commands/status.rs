@@ -3,7 +3,8 @@
 use super::shared::machine::{QUESTION_TIME, require_root};
 use super::shared::report::Report;
 use super::shared::side_by_side;
-use crate::acquire::{self, Located, Next, kops};
+use crate::acquire::{self, Located, Next, Origin, kops};
+use crate::address::{self, Wanted};
 use crate::config::VolumeSpec;
 use crate::context::Context;
 use crate::disk;
@@ -71,7 +72,41 @@ fn inspect(
             .map_err(|error| error.with_exit(Exit::Other))?;
         report.mount = Some(mount.clone());
     }
-    Ok(())
+    inspect_addresses(context, spec, located, report)
+}
+
+fn inspect_addresses(
+    context: &Context,
+    spec: &VolumeSpec,
+    located: &Located,
+    report: &mut Report,
+) -> Result<()> {
+    let Some(volume) = &located.volume else {
+        return Ok(());
+    };
+    let Some(wanted) =
+        Wanted::of(&spec.addresses, volume).map_err(|error| error.with_exit(Exit::Other))?
+    else {
+        return Ok(());
+    };
+    if located.origin == Origin::FromRecord {
+        let mut records = context.records.all().into_iter();
+        let record =
+            records.find(|record| record.key() == located.key && record.is_published(spec, None));
+        let published = record.and_then(|record| record.published);
+        report.note_publication(
+            &published.ok_or_else(|| amiss("the addresses are not published".into()))?,
+        );
+        return Ok(());
+    }
+    report.survey_addresses(
+        context.cloud().within(QUESTION_TIME).without_denial_retry(),
+        &wanted,
+    )?;
+    match report.addresses.iter().find_map(address::fault_of) {
+        Some(fault) => Err(amiss(fault)),
+        None => Ok(()),
+    }
 }
 
 fn amiss(what: String) -> Error {

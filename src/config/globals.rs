@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::setting::Takes::One;
 use super::setting::{Setting, SettingGroup, set};
-use super::values;
+use super::{addresses, values};
 use crate::cloud::{CloudSettings, ProviderKind, registry};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -19,6 +19,8 @@ pub struct Globals {
     pub timeout: Option<Duration>,
     pub state_dir: Option<PathBuf>,
     pub metrics_file: Option<PathBuf>,
+    pub launch_hook: Option<String>,
+    pub terminate_hook: Option<String>,
     pub cloud: CloudSettings,
 }
 
@@ -61,6 +63,18 @@ pub const GROUPS: &[&SettingGroup<Globals>] = &[&SettingGroup {
             takes: One("FILE"),
             help: "Write step times and API call counts here, in Prometheus' text format",
             apply: |globals, text| set(&mut globals.metrics_file, values::path(text)),
+        },
+        Setting {
+            name: "launch-hook",
+            takes: One("NAME"),
+            help: "The Auto Scaling lifecycle hook that `group ready` completes",
+            apply: |globals, text| set(&mut globals.launch_hook, addresses::hook(text)),
+        },
+        Setting {
+            name: "terminate-hook",
+            takes: One("NAME"),
+            help: "The Auto Scaling lifecycle hook that `group leave` completes",
+            apply: |globals, text| set(&mut globals.terminate_hook, addresses::hook(text)),
         },
         Setting {
             name: "region",

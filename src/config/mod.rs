@@ -1,5 +1,6 @@
 //! Flags, TOML files and the kernel command line become one validated spec.
 
+mod addresses;
 pub(crate) mod cmdline;
 pub mod file;
 pub mod globals;
@@ -11,12 +12,14 @@ pub mod volume_settings;
 
 use std::path::{Path, PathBuf};
 
+pub use self::addresses::AddressSettings;
 use self::file::Table;
 pub use self::globals::Globals;
 pub(crate) use self::nesting::Nesting;
 pub use self::setting::Entry;
 pub(crate) use self::volume::unit_of;
 pub use self::volume::{Selector, VolumeSpec};
+use crate::cloud::LATEST;
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::files;
 
@@ -161,19 +164,27 @@ impl Config {
             setting::apply(volume_settings::GROUPS, &mut spec, &table.entries, flags)?;
             check_beside(&spec, &specs)
                 .map_err(|error| error.at(format!("{}: volume {}", table.place, table.name)))?;
-            spec.disk.neighbours = self.mount_points_beside(table)?;
+            self.note_neighbours(&mut spec)?;
             specs.push(spec);
         }
         Nesting::as_written(&specs)?;
         Ok(specs)
     }
 
-    fn mount_points_beside(&self, table: &Table) -> Result<Vec<PathBuf>> {
-        let mut mount_points = Vec::new();
-        for other in self.tables.iter().filter(|other| other.name != table.name) {
-            mount_points.extend(from_flags(&other.entries)?.disk.mount);
+    /// Each volume has a unit of its own, so a run must know of the volumes that it was not given.
+    fn note_neighbours(&self, spec: &mut VolumeSpec) -> Result<()> {
+        for table in self
+            .tables
+            .iter()
+            .filter(|table| Some(&table.name) != spec.name.as_ref())
+        {
+            let other = from_flags(&table.entries)?;
+            spec.disk.neighbours.extend(other.disk.mount);
+            if other.options.from_snapshot.as_deref() == Some(LATEST) {
+                spec.restored_with.push(other.selector.tags);
+            }
         }
-        Ok(mount_points)
+        Ok(())
     }
 
     /// The name of the configured volume with this mount point.

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::path::PathBuf;
 
+use super::AddressSettings;
 use crate::cloud::{DevicePath, TagFilter, VolumeOptions, registry};
 use crate::disk::{FormatPolicy, Plan};
 use crate::error::{Error, Result};
@@ -74,7 +75,10 @@ pub struct VolumeSpec {
     pub create: bool,
     pub pool_size: Option<u32>,
     pub options: VolumeOptions,
+    /// The tags of the config's other volumes that have `from-snapshot = "latest"`.
+    pub restored_with: Vec<Vec<TagFilter>>,
     pub disk: Plan,
+    pub addresses: AddressSettings,
     pub env_file: Option<PathBuf>,
     pub before: Vec<String>,
     pub optional: bool,
@@ -94,6 +98,9 @@ impl VolumeSpec {
     pub fn validate(&self) -> Result<()> {
         self.validate_selector()?;
         self.validate_create()?;
+        if self.addresses.dns_name.is_some() != self.addresses.dns_zone.is_some() {
+            return Err(Error::usage("--dns-name and --dns-zone need each other"));
+        }
         let mut plan = self.disk.clone();
         if self.selector.kops {
             // This stands for the mount point that a kops volume will bring.

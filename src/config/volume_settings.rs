@@ -2,7 +2,7 @@
 
 use super::setting::Takes::{Many, Nothing, One};
 use super::setting::{Setting, SettingGroup, add, set};
-use super::{VolumeSpec, values};
+use super::{VolumeSpec, addresses, values};
 use crate::disk;
 
 pub const GROUPS: &[&SettingGroup<VolumeSpec>] = &[
@@ -11,6 +11,7 @@ pub const GROUPS: &[&SettingGroup<VolumeSpec>] = &[
     &MOUNT,
     &CREATE,
     &NEW_VOLUME,
+    &ADDRESSES,
     &HAND_OFF,
     &BOOT,
 ];
@@ -316,6 +317,53 @@ pub const NEW_VOLUME: SettingGroup<VolumeSpec> = SettingGroup {
             takes: One("ID"),
             help: "Copy this volume",
             apply: |spec, text| set(&mut spec.options.from_volume, values::volume_id(text)),
+        },
+    ],
+};
+
+pub const ADDRESSES: SettingGroup<VolumeSpec> = SettingGroup {
+    heading: "Addresses",
+    has_flags: true,
+    settings: &[
+        Setting {
+            name: "dns-name",
+            takes: One("NAME"),
+            help: "AWS: point this Route 53 name at the node; {KEY} stands for the volume's tag",
+            apply: |spec, text| {
+                set(
+                    &mut spec.addresses.dns_name,
+                    text.parse::<addresses::NameTemplate>(),
+                )
+            },
+        },
+        Setting {
+            name: "dns-zone",
+            takes: One("ID"),
+            help: "The hosted zone of --dns-name",
+            apply: |spec, text| set(&mut spec.addresses.dns_zone, addresses::zone(text)),
+        },
+        Setting {
+            name: "interface-tag",
+            takes: Many("KEY"),
+            help: "AWS: attach the network interface that has the volume's value for this tag; repeatable",
+            apply: |spec, text| add(&mut spec.addresses.interface_tags, values::tag_key(text)),
+        },
+        Setting {
+            name: "elastic-ip-tag",
+            takes: Many("KEY"),
+            help: "AWS: associate the Elastic IP that has the volume's value for this tag; repeatable",
+            apply: |spec, text| add(&mut spec.addresses.elastic_ip_tags, values::tag_key(text)),
+        },
+        Setting {
+            name: "target-group",
+            takes: Many("NAME|ARN"),
+            help: "AWS: register the instance in this target group; repeatable",
+            apply: |spec, text| {
+                add(
+                    &mut spec.addresses.target_groups,
+                    addresses::target_group(text),
+                )
+            },
         },
     ],
 };

@@ -2,6 +2,8 @@
 
 pub(crate) mod intent;
 pub(crate) mod locks;
+pub(crate) mod publication;
 pub(crate) mod record;
+pub(crate) mod sets;
 pub mod tags;
 pub(crate) mod tenancy;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::locks;
+use super::publication::Publication;
 use crate::clock::Deadline;
 use crate::cloud::{Attachment, AttachmentState, Tags, Volume, VolumeState, dmi};
 use crate::config::{Selector, VolumeSpec};
@@ -67,6 +68,8 @@ pub struct Record {
     /// Where it showed. A path belongs to the latest record that has it. The first release wrote none.
     #[serde(default)]
     pub mount_points: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub published: Option<Publication>,
 }
 
 impl Record {
@@ -90,6 +93,7 @@ impl Record {
             private_ip: None,
             kops_cluster: None,
             mount_points: Vec::new(),
+            published: None,
         }
     }
 
@@ -99,6 +103,15 @@ impl Record {
             selector: self.selector.clone(),
             etcd_cluster: self.etcd_cluster.clone(),
         }
+    }
+
+    /// Whether nothing is left to publish. `private_ip` is the instance's, if it is known.
+    pub fn is_published(&self, spec: &VolumeSpec, private_ip: Option<&str>) -> bool {
+        spec.addresses.is_empty()
+            || self
+                .published
+                .as_ref()
+                .is_some_and(|published| published.still_holds(&spec.addresses, private_ip))
     }
 
     /// The volume as it was when it was mounted.

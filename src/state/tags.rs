@@ -24,6 +24,9 @@ pub const STAGE_TAG: &str = "volinit:move";
 /// Names the run of `volume move` that is at work on the volume.
 pub const RUN_TAG: &str = "volinit:move-run";
 
+/// Holds a [`RestoreMark`].
+pub const RESTORE_TAG: &str = "volinit:restore";
+
 /// No cloud takes an idempotency token for a snapshot, so one whose answer was lost is found by this tag.
 pub const REQUEST_TAG: &str = "volinit:request";
 
@@ -117,6 +120,66 @@ impl MoveStage {
 
     pub fn tag(&self) -> Tags {
         Tags::from([(STAGE_TAG.into(), self.value())])
+    }
+}
+
+/// On the volumes of an unfinished `restore`. Their [`MoveStage`] says how far it has come.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RestoreMark {
+    pub role: RestoreRole,
+    /// A fingerprint of the selector.
+    pub selector: String,
+    /// The set or the snapshot.
+    pub source: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RestoreRole {
+    /// The volume that gives up its tags.
+    Old,
+    /// The restored volume, until it has them.
+    Draft,
+    /// The restored volume, from the call that gives it the tags.
+    New,
+}
+
+impl RestoreMark {
+    pub fn of(tags: &Tags) -> Option<Self> {
+        let ["1", role, selector, source] =
+            tags.get(RESTORE_TAG)?.split(':').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let role = match role {
+            "old" => RestoreRole::Old,
+            "draft" => RestoreRole::Draft,
+            "new" => RestoreRole::New,
+            _ => return None,
+        };
+        Some(Self {
+            role,
+            selector: selector.into(),
+            source: source.into(),
+        })
+    }
+
+    pub fn tag(&self) -> Tags {
+        let role = match self.role {
+            RestoreRole::Old => "old",
+            RestoreRole::Draft => "draft",
+            RestoreRole::New => "new",
+        };
+        Tags::from([(
+            RESTORE_TAG.into(),
+            format!("1:{role}:{}:{}", self.selector, self.source),
+        )])
+    }
+
+    pub fn how_to_finish(&self) -> String {
+        format!(
+            "Finish with `volinit restore --from-snapshot {}`, for the same volumes",
+            self.source
+        )
     }
 }
 

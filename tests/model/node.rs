@@ -56,6 +56,7 @@ impl<'a> Machine<'a> {
                 key_chars: 128,
             },
             has_create_tokens: world.lock().unwrap().has_tokens,
+            has_addresses: true,
             has_account_key: false,
             ignores_zones: false,
             default_zone: None,
@@ -329,6 +330,10 @@ impl Provider for Machine<'_> {
 
     fn snapshots(&self) -> CloudResult<&dyn Snapshots> {
         not_modelled()
+    }
+
+    fn addresses(&self) -> CloudResult<&dyn Addresses> {
+        Ok(self)
     }
 
     fn account(&self) -> CloudResult<&dyn Account> {

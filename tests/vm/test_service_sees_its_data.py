@@ -42,16 +42,12 @@ def test_an_umbrella_unit_a_sandbox_and_a_denial_that_is_lifted(
         root.write("/etc/volinit.toml", CONFIG)
         root.run("volinit install")
     volume = aws.add_volume({"role": "db"})
-    denial = aws.on("ec2:*", times=ALWAYS).error("UnauthorizedOperation")
+    attach = aws.on("AttachVolume", times=ALWAYS).error("RequestLimitExceeded")
     vm = boot(disk.guest())
 
-    # The unit outlasts the 20 s for which a person's command retries, and says why it waits.
+    # The cluster does not wait for its umbrella, and runs on the root disk.
     vm.wait_until(lambda: vm.state(CLUSTER) == "active", "PostgreSQL", pause=1)
-    vm.wait_for_status(UNIT, "volinit iam-policy")
-    assert vm.state(UNIT) == "activating"
-    denial.remove()
-
-    # The cluster did not wait for its umbrella, and runs on the root disk.
+    attach.may_stay_unused().remove()  # PostgreSQL can be so quick that no attach is asked for.
     vm.wait_until(lambda: vm.state(UNIT) == "failed", "the refusal", pause=1)
     assert vm.check(f"systemctl show --value --property ExecMainStatus {UNIT}") == "6"
     assert "in use by postgres" in vm.check(f"journalctl --unit {UNIT} --output cat")
@@ -59,8 +55,14 @@ def test_an_umbrella_unit_a_sandbox_and_a_denial_that_is_lifted(
     assert "Name postgresql@.service too" in vm.run("volinit check").stdout
     query(vm, "create table kept as select 42")
 
-    vm.check(f"systemctl stop {CLUSTER} && sed -i s/postgresql.service/postgresql@.service/ /etc/volinit.toml")
-    vm.check(f"volinit install && systemctl daemon-reload && systemctl start {CLUSTER}")
+    # The unit outlasts the 20 s for which a person's command retries, and says why it waits.
+    denial = aws.on("ec2:*", times=ALWAYS).error("UnauthorizedOperation")
+    vm.check(f"systemctl stop {CLUSTER}; sed -i s/postgresql.service/postgresql@.service/ /etc/volinit.toml")
+    vm.check(f"volinit install && systemctl daemon-reload && systemctl start --no-block {CLUSTER}")
+    vm.wait_for_status(UNIT, "Allow ec2:DescribeVolumes")
+    assert (vm.state(UNIT), vm.state(CLUSTER)) == ("activating", "inactive")
+    denial.remove()
+    vm.wait_until(lambda: vm.state(CLUSTER) == "active", "PostgreSQL on its volume", pause=1)
     assert vm.volume_at(DATA) == volume.id
     assert query(vm, "select * from kept") == "42"
 

@@ -1,7 +1,7 @@
 //! EC2's `DryRun`: it checks a call's signature and permissions, and does nothing.
 
 use super::query::{Query, ec2};
-use super::{Aws, device_names, faults, provisioning};
+use super::{Aws, addresses, device_names, faults, provisioning};
 use crate::clock::Deadline;
 use crate::cloud::{Change, CloudError, CloudResult, Fault, Permissions, SignIn};
 
@@ -73,6 +73,7 @@ fn query(aws: &Aws, change: Change<'_>, deadline: Deadline) -> CloudResult<Query
         Change::RemoveTag { volume, key } => ec2("DeleteTags")
             .with("ResourceId.1", volume)
             .with("Tag.1.Key", key),
+        Change::PointHere { address, seen } => addresses::ec2_change(aws, address, seen, deadline)?,
         Change::Create(new) => provisioning::create_query(aws, new, deadline)?,
     })
 }

@@ -1,7 +1,7 @@
 //! Where each service is, in every partition.
 
 use super::region;
-use super::service::Service;
+use super::service::{ROUTE_53, Service};
 use super::settings::AwsSettings;
 use crate::cloud::env;
 use crate::cloud::transport::http;
@@ -14,6 +14,12 @@ pub(crate) fn url(settings: &AwsSettings, service: Service, region: &str) -> Res
     }
     let fips = settings.is_on("AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint");
     let dual_stack = settings.is_on("AWS_USE_DUALSTACK_ENDPOINT", "use_dualstack_endpoint");
+    if service == ROUTE_53 {
+        return Ok(format!(
+            "https://{}",
+            route_53_host(region, fips, dual_stack)
+        ));
+    }
     Ok(format!(
         "https://{}",
         host(service.name, region, fips, dual_stack)
@@ -43,6 +49,40 @@ pub(crate) fn configured_url(settings: &AwsSettings, service: Service) -> Result
     }
 }
 
+/// Route 53 has one endpoint in each partition, and one region to sign for.
+pub(crate) fn signing_region(service: Service, region: &str) -> &str {
+    if service != ROUTE_53 {
+        return region;
+    }
+    match region::partition_of(region).name {
+        "aws-cn" => "cn-northwest-1",
+        "aws-us-gov" => "us-gov-west-1",
+        "aws-eusc" => "eusc-de-east-1",
+        "aws-iso" => "us-iso-east-1",
+        "aws-iso-b" => "us-isob-east-1",
+        "aws-iso-e" => "eu-isoe-west-1",
+        "aws-iso-f" => "us-isof-south-1",
+        _ => "us-east-1",
+    }
+}
+
+fn route_53_host(region: &str, fips: bool, dual_stack: bool) -> String {
+    let partition = region::partition_of(region);
+    let marker = if fips && partition.name == "aws" {
+        "-fips"
+    } else {
+        ""
+    };
+    match (partition.name, dual_stack) {
+        ("aws-us-gov", true) => format!("route53.us-gov.{}", partition.dual_stack_domain),
+        ("aws-us-gov", false) => format!("route53.us-gov.{}", partition.domain),
+        ("aws" | "aws-cn", true) => {
+            format!("route53{marker}.global.{}", partition.dual_stack_domain)
+        }
+        _ => format!("route53{marker}.{}", partition.domain),
+    }
+}
+
 fn host(service: &str, region: &str, fips: bool, dual_stack: bool) -> String {
     let partition = region::partition_of(region);
     let suffix = if dual_stack {
@@ -59,6 +99,57 @@ fn host(service: &str, region: &str, fips: bool, dual_stack: bool) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn route_53_has_one_host_in_each_partition() {
+        for (region, fips, dual_stack, host, signed_for) in [
+            (
+                "eu-west-1",
+                false,
+                false,
+                "route53.amazonaws.com",
+                "us-east-1",
+            ),
+            (
+                "eu-west-1",
+                true,
+                true,
+                "route53-fips.global.api.aws",
+                "us-east-1",
+            ),
+            (
+                "cn-north-1",
+                false,
+                false,
+                "route53.amazonaws.com.cn",
+                "cn-northwest-1",
+            ),
+            (
+                "us-gov-east-1",
+                true,
+                false,
+                "route53.us-gov.amazonaws.com",
+                "us-gov-west-1",
+            ),
+            (
+                "us-gov-east-1",
+                false,
+                true,
+                "route53.us-gov.api.aws",
+                "us-gov-west-1",
+            ),
+            (
+                "us-iso-west-1",
+                false,
+                false,
+                "route53.c2s.ic.gov",
+                "us-iso-east-1",
+            ),
+        ] {
+            assert_eq!(route_53_host(region, fips, dual_stack), host);
+            assert_eq!(signing_region(ROUTE_53, region), signed_for);
+        }
+    }
 
     #[test]
     fn hosts_follow_the_partition() {

@@ -82,6 +82,18 @@ pub fn from_reply(service: Service, action: &str, reply: &Reply) -> CloudError {
         (_, "CustomerKeyHasBeenRevoked") => {
             error.with_fix("Check that the KMS key is enabled and that this role may use it")
         }
+        (_, "NoSuchHostedZone") => {
+            error.with_fix("Check dns-zone, and the account that the credentials are for")
+        }
+        (_, "InvalidChangeBatch") => {
+            error.with_fix("Check that dns-name lies in the zone that dns-zone names")
+        }
+        (_, "Gateway.NotAttached") => {
+            error.with_fix("An Elastic IP needs a VPC with an internet gateway")
+        }
+        (_, "AttachmentLimitExceeded") if action == "AttachNetworkInterface" => {
+            error.with_fix("Detach another interface, or use a larger instance type")
+        }
         (_, "AttachmentLimitExceeded") => {
             error.with_fix("Detach another volume, or use a larger instance type")
         }
@@ -111,6 +123,14 @@ pub(super) fn advise_on_denial(error: CloudError, allow: String) -> CloudError {
 
 fn xml_body(text: &str) -> ErrorBody {
     let root = Element::parse(text).unwrap_or_default();
+    // Route 53 can give this error as the root element, with no code.
+    if root.name() == "InvalidChangeBatch" {
+        return ErrorBody {
+            code: Some(root.name().into()),
+            message: root.string("Messages/Message"),
+            request_id: root.string("RequestId"),
+        };
+    }
     let detail = root.at("Errors/Error").or_else(|| root.at("Error"));
     ErrorBody {
         code: detail.and_then(|detail| detail.string("Code")),
@@ -138,6 +158,7 @@ fn classify(status: u16, code: &str, message: &str) -> Fault {
         | "RequestThrottled"
         | "EC2ThrottledException"
         | "ScalingActivityInProgress"
+        | "PriorRequestNotComplete"
         | "ConcurrentTagAccess"
         | "ConcurrentSnapshotLimitExceeded"
         | "SnapshotCreationPerVolumeRateExceeded" => Fault::Throttled,
@@ -149,6 +170,10 @@ fn classify(status: u16, code: &str, message: &str) -> Fault {
         | "IncorrectState"
         | "InvalidAttachment.NotFound"
         | "IncorrectModificationState" => Fault::Conflict,
+        "InvalidNetworkInterface.InUse" | "Resource.AlreadyAssociated" => Fault::Conflict,
+        "InvalidParameterValue" if message.contains("device index") => Fault::Conflict,
+        "ValidationError" if message.contains("No active Lifecycle Action") => Fault::Conflict,
+        "TargetGroupNotFound" | "NoSuchHostedZone" => Fault::NotFound,
         "OperationNotPermitted" if message.contains("modification") => Fault::Conflict,
         // One code covers a deleted volume and changed parameters; only the wording tells them apart.
         "IdempotentParameterMismatch" if message.contains("deleted") => Fault::TokenSpent,

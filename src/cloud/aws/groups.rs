@@ -5,12 +5,16 @@ use super::query::Query;
 use super::service::AUTO_SCALING;
 use super::xml::Element;
 use crate::clock::Deadline;
-use crate::cloud::{CloudError, CloudResult, Fault, GroupMember, Groups, InstanceGroup};
+use crate::cloud::{
+    CloudError, CloudResult, Fault, GroupMember, GroupPlace, Groups, InstanceGroup, Notice,
+};
 
+/// Where the group wants this instance, and not where it is now.
+pub(super) const TARGET_STATE: &str = "meta-data/autoscaling/target-lifecycle-state";
 const DESCRIBE_GROUPS: &str = "DescribeAutoScalingGroups";
 
 impl Groups for Client {
-    fn name_of(&self, instance: &str, deadline: Deadline) -> CloudResult<Option<String>> {
+    fn place_of(&self, instance: &str, deadline: Deadline) -> CloudResult<Option<GroupPlace>> {
         let query = Query::new(AUTO_SCALING, "DescribeAutoScalingInstances")
             .with("InstanceIds.member.1", instance);
         let reply = self.query(&query, deadline)?;
@@ -18,7 +22,53 @@ impl Groups for Client {
         let member = members
             .iter()
             .find(|member| member.text("InstanceId") == instance);
-        Ok(member.and_then(|member| member.string("AutoScalingGroupName")))
+        Ok(member.map(|member| GroupPlace {
+            group: member.text("AutoScalingGroupName").into(),
+            state: member.text("LifecycleState").trim().into(),
+        }))
+    }
+
+    fn notice(&self, deadline: Deadline) -> CloudResult<Option<Notice>> {
+        Ok(self
+            .sender
+            .imds
+            .get(TARGET_STATE, deadline)?
+            .as_deref()
+            .and_then(notice_in))
+    }
+
+    fn is_interrupted(&self, deadline: Deadline) -> CloudResult<bool> {
+        Ok(self
+            .sender
+            .imds
+            .get("meta-data/spot/instance-action", deadline)?
+            .is_some())
+    }
+
+    fn hooks(&self, group: &str, deadline: Deadline) -> CloudResult<Vec<String>> {
+        let query =
+            Query::new(AUTO_SCALING, "DescribeLifecycleHooks").with("AutoScalingGroupName", group);
+        let reply = self.query(&query, deadline)?;
+        let hooks = reply.items("DescribeLifecycleHooksResult/LifecycleHooks");
+        Ok(hooks
+            .iter()
+            .filter_map(|hook| hook.string("LifecycleHookName"))
+            .collect())
+    }
+
+    fn complete_hook(
+        &self,
+        group: &str,
+        hook: &str,
+        instance: &str,
+        deadline: Deadline,
+    ) -> CloudResult<()> {
+        let query = Query::new(AUTO_SCALING, "CompleteLifecycleAction")
+            .with("AutoScalingGroupName", group)
+            .with("LifecycleHookName", hook)
+            .with("InstanceId", instance)
+            .with("LifecycleActionResult", "CONTINUE");
+        self.act(&query, deadline)
     }
 
     fn describe(&self, name: &str, deadline: Deadline) -> CloudResult<Option<InstanceGroup>> {
@@ -50,6 +100,16 @@ impl Groups for Client {
         let query =
             Query::new(AUTO_SCALING, "SetDesiredCapacity").with("AutoScalingGroupName", name);
         self.act(&query.with("DesiredCapacity", size), deadline)
+    }
+}
+
+pub(super) fn notice_in(target_state: &str) -> Option<Notice> {
+    if target_state.contains("Terminated") {
+        Some(Notice::Termination)
+    } else if target_state.starts_with("Warmed:") {
+        Some(Notice::WarmPool)
+    } else {
+        None
     }
 }
 

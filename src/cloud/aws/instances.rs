@@ -7,11 +7,11 @@ use super::query::{Query, ec2};
 use super::service::EC2;
 use super::settings::AwsSettings;
 use super::xml::Element;
-use super::{Aws, endpoint, replies};
+use super::{Aws, endpoint, groups, replies};
 use crate::clock::Deadline;
 use crate::cloud::{
-    Account, CloudError, CloudResult, Fault, Instance, InstanceQuery, Metadata, Node, TagFilter,
-    Tags,
+    Account, CloudError, CloudResult, Fault, Groups, Instance, InstanceQuery, Metadata, Node,
+    Notice, TagFilter, Tags,
 };
 
 /// EC2 takes 200 filter values in one call.
@@ -56,15 +56,16 @@ impl Metadata for Aws {
             .seen_in_group
             .get()
             .is_some_and(|since| since.elapsed() < LIFECYCLE_GRACE);
-        match imds.get("meta-data/autoscaling/target-lifecycle-state", deadline)? {
+        match imds.get(groups::TARGET_STATE, deadline)? {
             None if is_new_member => Ok(Some(
                 "Auto Scaling has not said yet whether this instance is in service".into(),
             )),
-            Some(state) if state.starts_with("Warmed:") || state.starts_with("Terminated") => {
-                Ok(Some(format!(
-                    "Auto Scaling has this instance in {}, not InService",
-                    state.trim()
-                )))
+            Some(state) if groups::notice_in(&state).is_some() => Ok(Some(format!(
+                "Auto Scaling has this instance in {}, not InService",
+                state.trim()
+            ))),
+            _ if Groups::is_interrupted(&self.client, deadline)? => {
+                Ok(Some(Notice::Interruption.to_string()))
             }
             _ => Ok(None),
         }

@@ -1,5 +1,6 @@
 //! Amazon EBS, through the EC2 API.
 
+mod addresses;
 mod client;
 mod cloud_config;
 mod credentials;
@@ -35,7 +36,7 @@ use self::disks::EbsDisks;
 use self::settings::AwsSettings;
 use self::unusable::Unusable;
 use super::{
-    Account, CloudError, CloudResult, CloudSettings, Disks, Groups, Metadata, NvmeDisks,
+    Account, Addresses, CloudError, CloudResult, CloudSettings, Disks, Groups, Metadata, NvmeDisks,
     Permissions, Profile, Provider, ProviderKind, Provisioning, Snapshots, TagLimits, Volumes, env,
 };
 use crate::error::Result;
@@ -100,6 +101,7 @@ fn profile(kubernetes: &CloudConfig) -> Profile {
             key_chars: 128,
         },
         has_create_tokens: true,
+        has_addresses: true,
         has_account_key: true,
         ignores_zones: false,
         default_zone: kubernetes.zone.clone(),
@@ -132,6 +134,10 @@ impl Provider for Aws {
 
     fn snapshots(&self) -> CloudResult<&dyn Snapshots> {
         Ok(&self.client)
+    }
+
+    fn addresses(&self) -> CloudResult<&dyn Addresses> {
+        Ok(self)
     }
 
     fn account(&self) -> CloudResult<&dyn Account> {

@@ -152,6 +152,8 @@ fn check_key(client: &Client, key: &str, deadline: Deadline) -> CloudResult<()> 
     let call = UnsignedCall {
         service: KMS,
         action: DESCRIBE_KEY,
+        method: "POST",
+        path: "/",
         headers: &headers,
         body: &body,
     };

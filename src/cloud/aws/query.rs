@@ -49,7 +49,7 @@ impl Query {
 
     /// Adds `name.1`, `name.2` and so on.
     #[must_use]
-    fn with_list(mut self, name: &str, values: impl IntoIterator<Item = impl Display>) -> Self {
+    pub fn with_list(mut self, name: &str, values: impl IntoIterator<Item = impl Display>) -> Self {
         for (number, value) in (1..).zip(values) {
             self = self.with(format!("{name}.{number}"), value);
         }

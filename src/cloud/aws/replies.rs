@@ -88,6 +88,7 @@ pub fn instance(item: &Element) -> CloudResult<Instance> {
         state: item.string("instanceState/name").unwrap_or_default(),
         private_ip: item.string("privateIpAddress"),
         public_ip: item.string("ipAddress"),
+        group: tags(item).remove("aws:autoscaling:groupName"),
         tags: tags(item),
     })
 }
@@ -98,7 +99,11 @@ pub fn snapshots(page: &Element) -> CloudResult<Vec<Snapshot>> {
 }
 
 pub fn snapshot(item: &Element) -> CloudResult<Snapshot> {
-    let status = item.string("status").unwrap_or_default();
+    // CreateSnapshots alone calls it the state.
+    let status = item
+        .string("status")
+        .or(item.string("state"))
+        .unwrap_or_default();
     Ok(Snapshot {
         id: id(item, "snapshotId")?,
         volume_id: VolumeId::new(item.string("volumeId").unwrap_or_default()),

@@ -38,6 +38,9 @@ const CONVENTIONS: Conventions = Conventions {
 pub(crate) struct UnsignedCall<'a> {
     pub service: Service,
     pub action: &'a str,
+    pub method: &'a str,
+    /// With the query string, if there is one.
+    pub path: &'a str,
     pub headers: &'a [(&'a str, &'a str)],
     pub body: &'a str,
 }
@@ -133,6 +136,8 @@ impl Sender {
         let call = UnsignedCall {
             service: query.service,
             action,
+            method: "POST",
+            path: "/",
             headers: &[FORM],
             body: &query.encode(),
         };
@@ -143,14 +148,7 @@ impl Sender {
             }
             reply => reply?,
         };
-        read_reply(action, &reply.body).map_err(|cause| {
-            let fault = match cause {
-                XmlError::Malformed(_) => Fault::Transient,
-                XmlError::TooLarge(_) => Fault::Rejected,
-            };
-            CloudError::new(fault, action, format!("the reply is unusable: {cause}"))
-                .with_fix("Check that the endpoint is AWS's")
-        })
+        xml_of(action, &reply)
     }
 
     /// Signs and sends. A refused signature gets a second try if the clock or the credentials were at fault.
@@ -218,10 +216,10 @@ impl Sender {
         let region = self.region(deadline)?;
         let url = endpoint::url(&self.settings, call.service, &region)
             .map_err(|cause| unsendable(call, cause))?
-            + "/";
+            + call.path;
         let unsigned = Request {
             action: call.action,
-            method: "POST",
+            method: call.method,
             url: &url,
             headers: call.headers,
             body: call.body.as_bytes(),
@@ -229,7 +227,13 @@ impl Sender {
         let Some(keys) = keys else {
             return self.http.send(&unsigned, deadline);
         };
-        let signature = signature(call, &url, &region, keys, time)?;
+        let signature = signature(
+            call,
+            &url,
+            endpoint::signing_region(call.service, &region),
+            keys,
+            time,
+        )?;
         let headers: Vec<_> = call
             .headers
             .iter()
@@ -280,7 +284,7 @@ fn signature(
         .build()
         .map_err(|cause| unsendable(call, cause))?;
     let body = SignableBody::Bytes(call.body.as_bytes());
-    let signed = SignableRequest::new("POST", url, call.headers.iter().copied(), body)
+    let signed = SignableRequest::new(call.method, url, call.headers.iter().copied(), body)
         .and_then(|request| sign(request, &parameters.into()))
         .map_err(|cause| unsendable(call, cause))?;
     Ok(signed.into_parts().0)
@@ -288,6 +292,17 @@ fn signature(
 
 fn unsendable(call: &UnsignedCall<'_>, cause: impl Display) -> CloudError {
     CloudError::new(Fault::Usage, call.action, cause)
+}
+
+pub(crate) fn xml_of(action: &str, reply: &Reply) -> CloudResult<Element> {
+    read_reply(action, &reply.body).map_err(|cause| {
+        let fault = match cause {
+            XmlError::Malformed(_) => Fault::Transient,
+            XmlError::TooLarge(_) => Fault::Rejected,
+        };
+        CloudError::new(fault, action, format!("the reply is unusable: {cause}"))
+            .with_fix("Check that the endpoint is AWS's")
+    })
 }
 
 /// Refuses any other document, such as a proxy's page, which must not pass for an empty list.
@@ -311,6 +326,9 @@ fn list_in_reply(action: &str) -> Option<&'static str> {
         "DescribeVolumes" => Some("volumeSet"),
         "DescribeInstances" => Some("reservationSet"),
         "DescribeSnapshots" => Some("snapshotSet"),
+        "DescribeNetworkInterfaces" => Some("networkInterfaceSet"),
+        "DescribeAddresses" => Some("addressesSet"),
+        "ListResourceRecordSets" => Some("ResourceRecordSets"),
         "DescribeAutoScalingGroups" => Some("DescribeAutoScalingGroupsResult/AutoScalingGroups"),
         _ => None,
     }

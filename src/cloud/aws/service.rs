@@ -30,3 +30,13 @@ pub const AUTO_SCALING: Service = Service {
     setting: "AUTO_SCALING",
     api_version: "2011-01-01",
 };
+pub const LOAD_BALANCING: Service = Service {
+    name: "elasticloadbalancing",
+    setting: "ELASTIC_LOAD_BALANCING_V2",
+    api_version: "2015-12-01",
+};
+pub const ROUTE_53: Service = Service {
+    name: "route53",
+    setting: "ROUTE_53",
+    api_version: "2013-04-01",
+};

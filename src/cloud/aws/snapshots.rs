@@ -15,6 +15,35 @@ impl Snapshots for Client {
         replies::snapshot(&self.query(&query, deadline)?)
     }
 
+    fn most_exclusions(&self) -> Option<usize> {
+        Some(40)
+    }
+
+    fn create_together(
+        &self,
+        instance: &str,
+        excluded: &[VolumeId],
+        tags: &Tags,
+        deadline: Deadline,
+    ) -> CloudResult<Vec<Snapshot>> {
+        let query = ec2("CreateSnapshots")
+            .with("InstanceSpecification.InstanceId", instance)
+            .with("InstanceSpecification.ExcludeBootVolume", true)
+            .with_list("InstanceSpecification.ExcludeDataVolumeId", excluded)
+            .with("CopyTagsFromSource", "volume")
+            .tagging("snapshot", tags);
+        replies::snapshots(&self.query(&query, deadline)?)
+    }
+
+    fn set_tags(&self, id: &str, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
+        self.act(
+            &ec2("CreateTags")
+                .with("ResourceId.1", id)
+                .with_tags("Tag", tags),
+            deadline,
+        )
+    }
+
     fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
         let query = ec2("DescribeSnapshots")
             .with("Owner.1", "self")

@@ -3,8 +3,8 @@
 use super::disks::EbsDisks;
 use crate::clock::Deadline;
 use crate::cloud::{
-    Account, CloudError, CloudResult, Disks, Groups, Metadata, Node, Permissions, Profile,
-    Provider, Provisioning, Snapshots, Tags, Volumes,
+    Account, Addresses, CloudError, CloudResult, Disks, Groups, Metadata, Node, Permissions,
+    Profile, Provider, Provisioning, Snapshots, Tags, Volumes,
 };
 
 pub(super) struct Unusable {
@@ -35,6 +35,10 @@ impl Provider for Unusable {
     }
 
     fn snapshots(&self) -> CloudResult<&dyn Snapshots> {
+        Err(self.cause.clone())
+    }
+
+    fn addresses(&self) -> CloudResult<&dyn Addresses> {
         Err(self.cause.clone())
     }
 

@@ -1,5 +1,6 @@
 //! No cloud: volumes are tagged image files, attached as loop devices.
 
+mod addresses;
 mod loop_device;
 mod snapshots;
 mod store;
@@ -10,8 +11,8 @@ use std::path::Path;
 
 use self::store::{Description, Store};
 use super::{
-    Account, Attachment, Change, CloudError, CloudResult, DevicePath, Disks, Fault, Groups,
-    Instance, InstanceQuery, Metadata, Node, Permissions, Profile, Provider, ProviderKind,
+    Account, Addresses, Attachment, Change, CloudError, CloudResult, DevicePath, Disks, Fault,
+    Groups, Instance, InstanceQuery, Metadata, Node, Permissions, Profile, Provider, ProviderKind,
     Provisioning, SignIn, Snapshots, TagLimits, Tags, Volumes, env, is_plain_id,
 };
 use crate::clock::Deadline;
@@ -43,6 +44,7 @@ static PROFILE: Profile = Profile {
         key_chars: 255,
     },
     has_create_tokens: false,
+    has_addresses: true,
     has_account_key: false,
     ignores_zones: false,
     default_zone: None,
@@ -140,6 +142,10 @@ impl Provider for Local {
         Ok(self)
     }
 
+    fn addresses(&self) -> CloudResult<&dyn Addresses> {
+        Ok(self)
+    }
+
     fn account(&self) -> CloudResult<&dyn Account> {
         Ok(self)
     }
@@ -215,6 +221,7 @@ impl Account for Local {
             state: "running".into(),
             private_ip: None,
             public_ip: None,
+            group: None,
             tags: Tags::new(),
         }])
     }

@@ -81,8 +81,8 @@ fn with_password(settings: &Settings, password: &str) -> Result<Value> {
         (.., Some(name)) => {
             json!({"project": {"name": name, "domain": domain(settings, ["project_", "", "user_"])}})
         }
-        // Keystone then takes the user's default project.
-        _ => return Ok(json!({"identity": identity})),
+        // The user's default project may be another, where no volume would match and --create would make an empty one.
+        _ => return Err(settings.missing("project_name or project_id")),
     };
     Ok(json!({"identity": identity, "scope": scope}))
 }
@@ -252,9 +252,6 @@ impl Catalog {
             }
         }
         let Some(first) = fitting.first() else {
-            if self.project.is_none() && offered.is_empty() {
-                return Err(settings.missing("project_name or project_id"));
-            }
             let region = region.unwrap_or("any region");
             let what = format!("the catalog has no {interface} endpoint for {name} in {region}");
             return Err(Error::usage(what).fix(how_to_choose(service, &offered)));

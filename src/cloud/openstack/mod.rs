@@ -20,9 +20,9 @@ use self::cloud_conf::{CloudConf, IdentitySource};
 use self::disks::CinderDisks;
 use self::settings::Settings;
 use super::{
-    Account, Cached, Change, CloudError, CloudResult, CloudSettings, Disks, Groups, Instance,
-    InstanceQuery, Metadata, Node, Permissions, Profile, Provider, ProviderKind, Provisioning,
-    SignIn, Snapshots, TagLimits, Tags, Volumes,
+    Account, Addresses, Cached, Change, CloudError, CloudResult, CloudSettings, Disks, Groups,
+    Instance, InstanceQuery, Metadata, Node, Permissions, Profile, Provider, ProviderKind,
+    Provisioning, SignIn, Snapshots, TagLimits, Tags, Volumes,
 };
 use crate::clock::Deadline;
 use crate::error::Result;
@@ -70,6 +70,7 @@ impl OpenStack {
                     key_chars: 255,
                 },
                 has_create_tokens: false,
+                has_addresses: false,
                 has_account_key: false,
                 ignores_zones,
                 default_zone: None,
@@ -127,6 +128,10 @@ impl Provider for OpenStack {
 
     fn snapshots(&self) -> CloudResult<&dyn Snapshots> {
         Ok(self)
+    }
+
+    fn addresses(&self) -> CloudResult<&dyn Addresses> {
+        Err(CloudError::no_addresses())
     }
 
     fn account(&self) -> CloudResult<&dyn Account> {

@@ -58,6 +58,7 @@ impl From<Server> for Instance {
     fn from(server: Server) -> Self {
         Self {
             private_ip: server.address("fixed"),
+            group: None,
             public_ip: server.address("floating"),
             id: server.id,
             name: server.name,

@@ -91,6 +91,30 @@ impl Snapshots for OpenStack {
         Ok(taken)
     }
 
+    fn most_exclusions(&self) -> Option<usize> {
+        None
+    }
+
+    fn create_together(
+        &self,
+        _: &str,
+        _: &[VolumeId],
+        _: &Tags,
+        _: Deadline,
+    ) -> CloudResult<Vec<Snapshot>> {
+        Err(CloudError::unsupported(
+            "snapshot",
+            "this provider takes one at a time",
+        ))
+    }
+
+    fn set_tags(&self, id: &str, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
+        let path = format!("/snapshots/{}/metadata", checked_id("snapshot", id)?);
+        let body = json!({"metadata": tags});
+        let call = Call::new("set snapshot metadata", Cinder, "POST", &path).body(&body);
+        self.api()?.send(call, deadline).map(drop)
+    }
+
     fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
         list(&*self.api()?, tags, deadline)
     }

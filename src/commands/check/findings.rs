@@ -22,6 +22,8 @@ pub(crate) enum Topic {
     NvmeTimeout,
     Replacement,
     Units,
+    Address,
+    Hooks,
 }
 
 impl Topic {
@@ -40,6 +42,8 @@ impl Topic {
             Self::NvmeTimeout => "nvme-timeout",
             Self::Replacement => "replacement",
             Self::Units => "units",
+            Self::Address => "address",
+            Self::Hooks => "hooks",
         }
     }
 }
@@ -178,7 +182,7 @@ impl Findings {
         self.all.iter().map(Finding::to_json).collect()
     }
 
-    /// Every finding, and how many there are of each status.
+    /// Every finding, with what is wrong first, and how many there are of each status.
     pub(crate) fn to_text(&self) -> String {
         let statuses = [
             Status::Ok,
@@ -188,7 +192,11 @@ impl Findings {
         ];
         let counts = statuses
             .map(|status| format!("{} {}", self.with_status(status).count(), status.name()));
-        let mut lines: Vec<_> = self.all.iter().map(Finding::to_text).collect();
+        let worst_first = statuses
+            .iter()
+            .rev()
+            .flat_map(|status| self.with_status(*status));
+        let mut lines: Vec<_> = worst_first.map(Finding::to_text).collect();
         lines.push(counts.join(", "));
         lines.join("\n")
     }

@@ -2,6 +2,7 @@
 
 mod access;
 mod findings;
+mod hooks;
 mod machine;
 mod permissions;
 
@@ -14,6 +15,7 @@ use super::shared::machine::{QUESTION_TIME, require_root};
 use super::shared::predict::{Prediction, Sight};
 use super::shared::report::Report;
 use crate::acquire::{self, Candidates, Located, Next, Purpose, Target, kops};
+use crate::address;
 use crate::config::{Globals, Nesting, VolumeSpec};
 use crate::context::Context;
 use crate::disk::FormatPolicy;
@@ -74,6 +76,9 @@ pub(crate) fn check(globals: &Globals, specs: &[VolumeSpec]) -> Result<Findings>
         }
     }
     findings.subject = None;
+    if let Some(access) = &access {
+        hooks::check(access, globals, &mut findings);
+    }
     machine::check_host(globals, &mut findings);
     Ok(findings)
 }
@@ -88,6 +93,9 @@ fn check_config(context: Option<&Context>, spec: &VolumeSpec) -> Result<String> 
         && let Some(context) = context
     {
         context.cloud().check_options(&spec.options)?;
+    }
+    if let Some(context) = context {
+        address::refuse_unsupported(context.cloud(), &spec.addresses)?;
     }
     Ok(format!("the settings for {} are valid", spec.selector))
 }
@@ -196,6 +204,7 @@ fn check_target(
         }
         Err(error) => findings.fail(Topic::Volume, error),
     }
+    permissions::check_addresses(prediction.cloud, &report.addresses, findings);
     if let Some(volume) = &located.volume
         && volume.is_deleted_on_termination()
     {

@@ -4,7 +4,8 @@ use super::access::{Access, Answer};
 use super::findings::{Findings, Status, Topic};
 use crate::acquire::search::Search;
 use crate::acquire::{Next, new_volume};
-use crate::cloud::{Change, CloudError, Fault, Volume};
+use crate::address::Seen;
+use crate::cloud::{Change, Cloud, CloudError, Fault, Standing, Volume};
 use crate::config::VolumeSpec;
 use crate::disk::FormatPolicy;
 use crate::error::Exit;
@@ -112,6 +113,33 @@ pub(crate) fn check_create(
     if would_create {
         let what = "whether it may mark a new volume as used, and delete one that lost a race: that takes a new volume";
         findings.unchecked(Topic::Permission, what);
+    }
+}
+
+/// How each address stands, and whether it could be pointed here. The prediction has refused those that could not.
+pub(crate) fn check_addresses(cloud: Cloud<'_>, all: &[Seen], findings: &mut Findings) {
+    for (address, seen) in all {
+        match seen.standing {
+            Standing::Here => findings.ok(Topic::Address, format!("{address} leads here")),
+            Standing::Free => findings.ok(Topic::Address, format!("up would point {address} here")),
+            _ => continue,
+        }
+        let change = Change::PointHere { address, seen };
+        let tried = cloud.without_denial_retry().call(|provider, deadline| {
+            let permissions = provider.permissions()?;
+            if !permissions.sign_in(deadline)?.has_dry_run {
+                return Err(CloudError::no_dry_run());
+            }
+            permissions.dry_run(change, deadline)
+        });
+        match tried {
+            Ok(()) => findings.ok(Topic::Permission, format!("may point {address} here")),
+            Err(error) if error.fault() == Fault::Denied => findings.fail(Topic::Permission, error),
+            Err(error) => findings.unchecked(
+                Topic::Permission,
+                format!("whether it may point {address} here: {}", error.summary()),
+            ),
+        }
     }
 }
 

@@ -15,7 +15,6 @@ use self::survey::{Departure, Survey};
 use super::shared::machine::require_root;
 use super::shared::report::{self, Report};
 use super::shared::side_by_side;
-use crate::acquire;
 use crate::cloud::{Change, Cloud, DetachMode, Fault};
 use crate::config::{VolumeSpec, unit_of};
 use crate::context::Context;
@@ -24,6 +23,7 @@ use crate::error::{Error, Result};
 use crate::files::Lock;
 use crate::identity::VolumeId;
 use crate::logging;
+use crate::{acquire, address};
 
 /// How far down a volume is taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,7 +89,12 @@ fn unmount_and_ask(context: &Context, departures: &mut [Departure]) -> Result<()
         .iter()
         .filter_map(Departure::detachment)
         .collect();
-    if let [_, later @ ..] = detaches.as_slice() {
+    if departures
+        .iter()
+        .any(|departure| !departure.addresses.is_empty())
+    {
+        try_detaches(cloud, &detaches)?;
+    } else if let [_, later @ ..] = detaches.as_slice() {
         try_detaches(cloud, later)?;
     }
 
@@ -100,6 +105,10 @@ fn unmount_and_ask(context: &Context, departures: &mut [Departure]) -> Result<()
     let unmounted = disk::unmount_together(&leaving, context.site().deadline)?;
     // A loop or Xen device cannot be detached while it is open.
     drop(leaving);
+    if let Err(error) = release_addresses(context, departures) {
+        unmounted.put_back();
+        return Err(error);
+    }
     match departures
         .iter_mut()
         .find(|departure| departure.detachment().is_some())
@@ -109,7 +118,25 @@ fn unmount_and_ask(context: &Context, departures: &mut [Departure]) -> Result<()
     }
 }
 
-/// Once one volume is detached there is no way back, so the permission for the others is tried first.
+/// The volume is the lock on its addresses, so they go first.
+fn release_addresses(context: &Context, departures: &[Departure]) -> Result<()> {
+    for departure in departures
+        .iter()
+        .filter(|departure| !departure.addresses.is_empty())
+    {
+        for mut record in context.records.all() {
+            if departure.volume_id() == Some(&record.volume) && record.published.take().is_some() {
+                context.records.save(&record);
+            }
+        }
+        address::release(context.cloud(), &departure.addresses).inspect_err(|_| {
+            log::warn!("some addresses may be released already; `volinit up` publishes them again")
+        })?;
+    }
+    Ok(())
+}
+
+/// Once an address is released or a volume is detached there is no way back, so later detaches are tried first.
 fn try_detaches(cloud: Cloud<'_>, detaches: &[(VolumeId, String)]) -> Result<()> {
     if detaches.is_empty()
         || !cloud

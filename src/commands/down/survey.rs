@@ -5,6 +5,7 @@ use std::path::Path;
 use super::Extent;
 use super::identity::{by_device_alone, identify};
 use crate::acquire::{self, Located, Next, Origin, Remembered, host, kops};
+use crate::address::{self, Seen, Wanted};
 use crate::cloud::{DevicePath, Volume};
 use crate::commands::shared::report::Report;
 use crate::config::VolumeSpec;
@@ -19,6 +20,8 @@ use crate::state::record::Record;
 pub(super) struct Departure {
     pub report: Report,
     pub leaving: Option<Leaving>,
+    /// What is released before the detach.
+    pub addresses: Vec<Seen>,
     /// This instance, if the volume is to be detached from it.
     detach_from: Option<String>,
     /// Whether the cloud has been asked for that.
@@ -32,6 +35,7 @@ impl Departure {
         Self {
             report,
             leaving: None,
+            addresses: Vec::new(),
             detach_from: None,
             is_requested: false,
             forgets: None,
@@ -78,7 +82,27 @@ impl<'a> Survey<'a> {
             logging::set_subject(name);
         }
         self.departures()
+            .and_then(|departures| self.with_addresses(departures))
             .unwrap_or_else(|error| vec![Departure::idle(Report::new(self.spec).failed(error))])
+    }
+
+    fn with_addresses(&self, mut departures: Vec<Departure>) -> Result<Vec<Departure>> {
+        for departure in departures
+            .iter_mut()
+            .filter(|_| self.extent == Extent::Detach)
+        {
+            let Some(volume) = &departure.report.volume else {
+                continue;
+            };
+            match Wanted::to_release(&self.spec.addresses, volume) {
+                Ok(Some(wanted)) => {
+                    departure.addresses = address::survey(self.context.cloud(), &wanted)?
+                }
+                Ok(None) => {}
+                Err(error) => log::warn!("releasing no address: {error}"),
+            }
+        }
+        Ok(departures)
     }
 
     fn departures(&self) -> Result<Vec<Departure>> {
@@ -158,7 +182,10 @@ impl<'a> Survey<'a> {
             "{} was taken away while it was mounted, so its last writes may be lost",
             record.volume
         );
-        let mut volume = Volume::undescribed(record.volume.clone());
+        let mut volume = Volume {
+            tags: record.to_volume().tags,
+            ..Volume::undescribed(record.volume.clone())
+        };
         let mut departure = Departure::idle(Report::new(self.spec));
         departure.leaving = Some(Leaving::DeadMount(occupant.number));
         if self.extent == Extent::Detach {

@@ -1,6 +1,7 @@
 //! What more than one command needs.
 
 pub(crate) mod guards;
+pub(crate) mod hooks;
 pub(crate) mod machine;
 pub(crate) mod predict;
 pub(crate) mod report;

@@ -4,7 +4,10 @@ use super::guards::{self, Reservations};
 use super::report::Report;
 use crate::acquire::refusals::refuse_multi_attach;
 use crate::acquire::taken::refuse_taken_mount_point;
-use crate::acquire::{Candidates, Located, Next, Target, kops, latest, near_miss, new_volume};
+use crate::acquire::{
+    Candidates, Located, Next, Origin, Target, kops, latest, near_miss, new_volume,
+};
+use crate::address::{self, Wanted};
 use crate::cloud::{AttachmentState, Cloud, LATEST, Volume};
 use crate::config::VolumeSpec;
 use crate::context::Context;
@@ -54,8 +57,35 @@ impl Prediction<'_> {
             return Ok(Sight::Whole);
         }
         let sight = self.check_disk(located, &plan, report)?;
+        self.check_addresses(located, report)?;
         report.mount = plan.mount;
         Ok(sight)
+    }
+
+    fn check_addresses(&self, located: &Located, report: &mut Report) -> Result<()> {
+        if self.spec.addresses.is_empty() || located.origin == Origin::FromRecord {
+            return Ok(());
+        }
+        // The addresses of a volume that does not exist yet are not known.
+        if let Some(volume) = &located.volume
+            && let Some(wanted) = Wanted::of(&self.spec.addresses, volume)?
+        {
+            report.survey_addresses(self.cloud, &wanted)?;
+        }
+        for (address, seen) in &report.addresses {
+            if let Some(wait) = address::obstacle(address, seen)? {
+                return Err(wait.into_error());
+            }
+        }
+        if report.addresses.is_empty()
+            || report
+                .addresses
+                .iter()
+                .any(|seen| address::fault_of(seen).is_some())
+        {
+            report.planned.push("publish");
+        }
+        Ok(())
     }
 
     fn check_candidates(&self, candidates: &Candidates<'_>, next: &Next) -> Result<()> {
@@ -72,7 +102,7 @@ impl Prediction<'_> {
             return Err(wait.into_error());
         }
         if self.spec.options.from_snapshot.as_deref() == Some(LATEST) {
-            latest::latest_snapshot(self.cloud, &search.tags)?;
+            latest::latest_snapshot(self.cloud, &search.tags, &self.spec.restored_with)?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! What a command found or did for one volume, for people and for scripts.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -7,12 +8,14 @@ use serde_json::{Value, json};
 
 use crate::acquire::kops::{KopsNode, Membership};
 use crate::acquire::{Attached, Located, Origin};
+use crate::address::{self, Seen, Wanted};
 use crate::clock::Timings;
-use crate::cloud::Volume;
+use crate::cloud::{Cloud, Standing as AddressStanding, Volume};
 use crate::config::VolumeSpec;
 use crate::disk::{self, Device, FileSystem};
 use crate::error::{Error, Exit, Result};
 use crate::metrics::Standing;
+use crate::state::publication::Publication;
 use crate::text::printable;
 use crate::{logging, metrics};
 
@@ -32,6 +35,11 @@ pub struct Report {
     /// Whether the cloud did not describe the volume, so that this comes from the record or the disk alone.
     pub offline: bool,
     pub kops: Option<KopsNode>,
+    /// Where the service is reached, if an address follows the volume.
+    pub address: Option<IpAddr>,
+    pub dns_name: Option<String>,
+    /// How each address stood, for a command that only looks.
+    pub addresses: Vec<Seen>,
     /// In a dry run, what a real one would do.
     pub planned: Vec<&'static str>,
     pub timings: Timings,
@@ -62,6 +70,9 @@ impl Report {
             formatted: false,
             offline: false,
             kops: None,
+            address: None,
+            dns_name: None,
+            addresses: Vec::new(),
             planned: Vec::new(),
             timings: Timings::start(Instant::now()),
             env_file: spec.env_file.clone(),
@@ -131,6 +142,18 @@ impl Report {
         self.formatted = file_system.is_new;
     }
 
+    pub fn note_publication(&mut self, publication: &Publication) {
+        self.address = Some(publication.ip());
+        self.dns_name.clone_from(&publication.dns_name);
+    }
+
+    pub(crate) fn survey_addresses(&mut self, cloud: Cloud<'_>, wanted: &Wanted) -> Result<()> {
+        self.dns_name = wanted.dns_name().map(str::to_owned);
+        self.addresses = address::survey(cloud, wanted)?;
+        self.address = Some(address::private_ip(cloud, &self.addresses)?);
+        Ok(())
+    }
+
     /// Takes the mount point and the file system from the device's first mount, if it has one.
     pub fn note_first_mount(&mut self, device: &Device) -> Result<()> {
         if let Some(mount) = disk::mounts_of(device)?.into_iter().next() {
@@ -157,6 +180,13 @@ impl Report {
         object["fs"] = json!(self.fs);
         object["mount"] = json!(self.mount.as_ref().map(|path| path.to_string_lossy()));
         object["offline"] = json!(self.offline);
+        if self.address.is_some() {
+            object["address"] = json!(self.address);
+            object["dns_name"] = json!(self.dns_name);
+        }
+        if !self.addresses.is_empty() {
+            object["addresses"] = self.addresses.iter().map(address_json).collect();
+        }
         object["error"] = match &self.error {
             Some(error) => json!({"exit": error.exit as u8, "message": error.to_string()}),
             None => Value::Null,
@@ -193,6 +223,12 @@ impl Report {
             );
         } else if self.device.is_some() {
             line += ", not mounted";
+        }
+        if let (Some(ip), None, true) = (self.address, &self.error, self.planned.is_empty()) {
+            line += &match &self.dns_name {
+                Some(name) => format!(", reached as {name} ({ip})"),
+                None => format!(", reached at {ip}"),
+            };
         }
         match &self.name {
             Some(name) => printable(&format!("{name}: {line}")),
@@ -253,6 +289,14 @@ pub(crate) fn volume_json(volume: Option<&Volume>) -> Value {
         "state": volume.map(|volume| &volume.status),
         "tags": volume.map(|volume| volume.tags.clone()).unwrap_or_default(),
         "attached_to": volume.map(Volume::holders).unwrap_or_default(),
+    })
+}
+
+fn address_json((address, seen): &Seen) -> Value {
+    json!({
+        "kind": address.kind(),
+        "id": Some(&seen.id).filter(|id| !id.is_empty()),
+        "here": seen.standing == AddressStanding::Here,
     })
 }
 

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::hand_off::Successor;
 use super::preflight;
+use super::publishing::{self, Publishing};
 use crate::acquire::{self, Acquirer, Attached, Origin, Purpose, Target, kops};
+use crate::address::Wanted;
 use crate::commands::shared::guards::{self, Reservations};
 use crate::commands::shared::report::{Report, first_failed};
 use crate::commands::shared::side_by_side::{self, MountOrder};
@@ -96,6 +98,7 @@ impl UpJob<'_> {
         let _lock = context.lock(&self.spec.selector.key())?;
         self.seal()?;
         preflight::check_mount_points(context, self.spec, self.run.successor)?;
+        publishing::forget_if_volume_left(context, self.spec);
         let targets = acquire::discover(context, context.cloud(), self.spec, Purpose::BringUp)?;
         Ok(side_by_side::map(targets, &|target| {
             metrics::watch_this_thread(&started.subject);
@@ -112,8 +115,11 @@ impl UpJob<'_> {
         report: &mut Report,
     ) -> Result<()> {
         let context = self.run.context;
+        publishing::check_tags(self.spec, &target)?;
         let mut attached = acquirer.acquire(target, &mut report.timings)?;
         report.note_attached(&attached);
+        let addresses = Wanted::of(&self.spec.addresses, &attached.volume)
+            .map_err(|error| error.with_exit(Exit::Refused))?;
         self.run
             .reservations
             .reserve(&attached.volume.id, self.spec)?;
@@ -149,7 +155,18 @@ impl UpJob<'_> {
         )?;
         report.mount.clone_from(&plan.mount);
 
-        self.record(&attached, &file_system, &plan);
+        let record = self.record(&attached, &file_system, &plan);
+        if let Some(wanted) = &addresses {
+            let publishing = Publishing {
+                context,
+                spec: self.spec,
+                attached: &attached,
+                plan: &plan,
+                wanted,
+            };
+            report.note_publication(&publishing.run(record)?);
+            report.timings.finish("publish");
+        }
         let mut mounted = self
             .run
             .mounted
@@ -167,6 +184,7 @@ impl UpJob<'_> {
             .as_ref()
             .is_err_and(|error| error.exit != Exit::Ambiguous)
             && self.spec.detach_on_failure
+            && report.mount.is_none()
             && let Some(requested) = acquirer.requested()
             && self
                 .run
@@ -215,7 +233,7 @@ impl UpJob<'_> {
         Ok(())
     }
 
-    fn record(&self, attached: &Attached, file_system: &FileSystem, plan: &Plan) {
+    fn record(&self, attached: &Attached, file_system: &FileSystem, plan: &Plan) -> Record {
         if let (Some(name), Some(mount_point)) = (self.spec.name.clone(), plan.mount.clone()) {
             Tenant { name, mount_point }.note(&attached.volume.id);
         }
@@ -224,11 +242,13 @@ impl UpJob<'_> {
         if let Some(kops) = &attached.kops {
             kops.add_to(&mut record);
         }
+        record.published = publishing::earlier(self.run.context, self.spec, attached);
         self.run.context.records.save(&record);
         // From now on the record keeps a rerun from creating another volume. A pool's node keeps the
         // intent, since a stale list could still offer it a second member.
         if !self.spec.selector.takes_any() {
             IntentFile::new(&attached.key).clear();
         }
+        record
     }
 }

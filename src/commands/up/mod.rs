@@ -4,6 +4,7 @@ mod dry_run;
 mod hand_off;
 mod job;
 mod preflight;
+mod publishing;
 mod variables;
 
 use std::sync::{Mutex, PoisonError};

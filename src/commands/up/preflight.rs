@@ -7,7 +7,7 @@ use crate::config::VolumeSpec;
 use crate::context::Context;
 use crate::disk::{self, fstab, readiness};
 use crate::error::Result;
-use crate::suspicion;
+use crate::{address, suspicion};
 
 /// Makes no call to the cloud.
 pub(crate) fn preflight(context: &Context, specs: &[VolumeSpec]) -> Result<()> {
@@ -25,6 +25,7 @@ fn check_spec(context: &Context, spec: &VolumeSpec) -> Result<()> {
     let cloud = context.cloud();
     spec.require_mount()?;
     cloud.profile().tag_limits.check(&spec.selector.tags)?;
+    address::refuse_unsupported(cloud, &spec.addresses)?;
     // Settings that make the cloud unusable are no reason to stop a boot that has a record.
     if spec.create && cloud.can_create() {
         cloud.check_options(&spec.options)?;

@@ -55,6 +55,8 @@ fn facts(report: &Report) -> Vec<(&'static str, String)> {
     if let Some(volume) = &report.volume {
         facts.push(("VOLUME_ID", volume.id.to_string()));
     }
+    facts.extend(report.address.map(|ip| ("ADDRESS", ip.to_string())));
+    facts.extend(report.dns_name.clone().map(|name| ("DNS_NAME", name)));
     let Some(node) = &report.kops else {
         return facts;
     };

@@ -1,4 +1,4 @@
-//! `volinit volume`: a volume's life apart from booting. Everything here also works from outside the cloud.
+//! `volinit volume`, `snapshot` and `restore`: a volume's life apart from booting. Everything here also works from outside the cloud.
 
 mod attach;
 mod create;
@@ -7,6 +7,8 @@ mod detach;
 mod list;
 mod moving;
 mod resize;
+mod restoring;
+pub(crate) mod sets;
 mod shared;
 mod snapshot;
 mod tag;
@@ -18,5 +20,6 @@ pub(crate) use self::detach::detach;
 pub(crate) use self::list::{list, show};
 pub(crate) use self::moving::move_to;
 pub(crate) use self::resize::resize;
+pub(crate) use self::restoring::{RestoreRequest, restore};
 pub(crate) use self::snapshot::{SnapshotWait, snapshot};
 pub(crate) use self::tag::tag;

@@ -26,40 +26,56 @@ use crate::error::{Exit, OrExit, Result};
 use crate::logging::HeldLog;
 
 /// A freeze stalls the service, so it ends by itself.
-const LONGEST_FREEZE: Duration = Duration::from_secs(60);
+pub(crate) const DEFAULT_FREEZE_LIMIT: Duration = Duration::from_secs(60);
 
 /// The file systems thaw when this is dropped.
 pub(crate) struct Frozen {
-    _guardians: Vec<Guardian>,
+    guardians: Vec<Guardian>,
     /// Dropped after the thaw.
     _log: HeldLog,
     since: Instant,
+    limit: Duration,
 }
 
 impl Frozen {
-    /// False once the limit of 60 s has ended the freeze.
+    /// False once the limit has ended the freeze.
     pub(crate) fn holds(&self) -> bool {
-        self.since.elapsed() < LONGEST_FREEZE
+        self.since.elapsed() < self.limit
+    }
+
+    /// Returns how long the service was stalled.
+    pub(crate) fn thaw(mut self) -> Duration {
+        self.guardians.clear();
+        self.since.elapsed().min(self.limit)
     }
 }
 
-/// `None` if nothing of the device is mounted writable here.
-pub(crate) fn freeze(device: &Device) -> Result<Option<Frozen>> {
-    let since = Instant::now();
-    let log = HeldLog::start();
-    let mut guardians = Vec::new();
-    for (_, directory) in grow::writable_file_systems(device)? {
-        let guardian = Guardian::start(&directory);
-        guardians.push(guardian.or_exit(Exit::Disk, || format!("cannot freeze {device}"))?);
+/// Freezes them all, for at most `limit`. `None` if nothing of the devices is mounted writable here.
+pub(crate) fn freeze(devices: &[&Device], limit: Duration) -> Result<Option<Frozen>> {
+    let mut file_systems = Vec::new();
+    for device in devices {
+        for (_, directory) in grow::writable_file_systems(device)? {
+            // What is flushed now need not be flushed while the service waits.
+            let _ = rustix::fs::syncfs(&directory);
+            file_systems.push((device, directory));
+        }
     }
-    if guardians.is_empty() {
+    if file_systems.is_empty() {
         return Ok(None);
     }
-    Ok(Some(Frozen {
-        _guardians: guardians,
-        _log: log,
-        since,
-    }))
+    let mut frozen = Frozen {
+        guardians: Vec::new(),
+        _log: HeldLog::start(),
+        since: Instant::now(),
+        limit,
+    };
+    for (device, directory) in file_systems {
+        let guardian = Guardian::start(&directory, limit);
+        frozen
+            .guardians
+            .push(guardian.or_exit(Exit::Disk, || format!("cannot freeze {device}"))?);
+    }
+    Ok(Some(frozen))
 }
 
 /// A child process that keeps one file system frozen until its socket to the parent closes.
@@ -67,12 +83,13 @@ struct Guardian {
     pid: Pid,
     socket: UnixStream,
     since: Instant,
+    limit: Duration,
 }
 
 impl Guardian {
-    fn start(directory: &File) -> io::Result<Self> {
+    fn start(directory: &File, limit: Duration) -> io::Result<Self> {
         let (socket, childs_end) = UnixStream::pair()?;
-        childs_end.set_read_timeout(Some(LONGEST_FREEZE))?;
+        childs_end.set_read_timeout(Some(limit))?;
         let no_other_forks = lock::hold_forks();
         // SAFETY: the child makes only system calls, and never returns.
         let pid = match unsafe { fork() }? {
@@ -88,6 +105,7 @@ impl Guardian {
             pid,
             socket,
             since: Instant::now(),
+            limit,
         };
         let mut errno = [0; 4];
         (&guardian.socket).read_exact(&mut errno)?;
@@ -106,10 +124,10 @@ impl Drop for Guardian {
         let _ = self.socket.shutdown(Shutdown::Both);
         while waitpid(self.pid, None) == Err(Errno::EINTR) {}
         let held = self.since.elapsed();
-        if held < LONGEST_FREEZE {
+        if held < self.limit {
             log::debug!("thawed after {}", Took(held));
         } else {
-            log::warn!("the freeze ended by itself after {}", Took(LONGEST_FREEZE));
+            log::warn!("the freeze ended by itself after {}", Took(self.limit));
         }
     }
 }

@@ -1,10 +1,11 @@
 //! The IAM policy that allows a config's needs, and nothing else. It asks nobody.
 
+mod addresses;
 mod statement;
 
 use self::statement::{Policy, Statement, arn, exactly, without_wildcards};
 use super::region;
-use crate::cloud::needs::{CreateNeeds, Needs, VolumeNeeds};
+use crate::cloud::needs::{CreateNeeds, Needs, SnapshotNeeds, VolumeNeeds};
 use crate::cloud::{CloudSettings, LATEST, TagFilter, VolumeOptions};
 use crate::error::Result;
 
@@ -31,6 +32,9 @@ pub(crate) fn write(settings: &CloudSettings, needs: &Needs) -> Result<String> {
     };
     for volume in &needs.volumes {
         writer.allow_volume(volume);
+    }
+    if needs.completes_hooks {
+        writer.allow_hooks();
     }
     for key in &needs.keys {
         writer.allow_key(key);
@@ -88,6 +92,36 @@ impl PolicyWriter<'_> {
         if let Some(create) = &needs.create {
             self.allow_create(needs, create);
             self.allow_source(&needs.tags, &create.options);
+        }
+        self.allow_addresses(needs);
+        if let Some(snapshot) = &needs.snapshot {
+            self.allow_snapshots(needs, snapshot);
+        }
+    }
+
+    fn allow_snapshots(&mut self, needs: &VolumeNeeds, snapshot: &SnapshotNeeds) {
+        const TAKE: [&str; 2] = ["ec2:CreateSnapshot", "ec2:CreateSnapshots"];
+        let of_a_set = [TagFilter::any_value(snapshot.set_key)];
+        let own = [needs.tags.as_slice(), &of_a_set].concat();
+        self.on_matches(needs, &TAKE, |statement| statement);
+        for statement in [
+            Statement::allow(&["ec2:DescribeSnapshots"], "*"),
+            self.on(&TAKE, "snapshot/*")
+                .when_tagged(REQUEST_TAG, &of_a_set),
+            self.on(&["ec2:CreateSnapshots"], "instance/*")
+                .when_tagged(RESOURCE_TAG, &needs.instance_tags),
+            self.on(&["ec2:CreateTags"], "snapshot/*").when(
+                "StringEquals",
+                "ec2:CreateAction",
+                ["CreateSnapshot", "CreateSnapshots"],
+            ),
+            self.on(&["ec2:CreateTags"], "snapshot/*")
+                .when_tagged(RESOURCE_TAG, &own)
+                .with_only_tag_keys([snapshot.seal_key]),
+            self.on(&["ec2:DeleteSnapshot"], "snapshot/*")
+                .when_tagged(RESOURCE_TAG, &own),
+        ] {
+            self.policy.add(statement);
         }
     }
 

@@ -46,6 +46,15 @@ pub(crate) fn make(
     let mut request = request(source, zone);
     request.options.from_snapshot = Some(snapshot.into());
     request.token = format!("volinit-move-{}", fingerprint(&[snapshot, zone]));
+    create(cloud, request, meanwhile)
+}
+
+/// Makes one volume, however often a reply is lost, and waits until it is ready.
+pub(crate) fn create(
+    cloud: Cloud<'_>,
+    request: NewVolume,
+    meanwhile: &mut dyn FnMut() -> Result<()>,
+) -> Result<Volume> {
     let sender = if cloud.profile().has_create_tokens {
         cloud
     } else {
@@ -59,7 +68,7 @@ pub(crate) fn make(
     loop {
         waiter.wait(Wait::new(
             Exit::Cloud,
-            format!("{} is being created in {zone}", reply.id),
+            format!("{} is being created in {}", reply.id, reply.zone),
             RESUME,
         ))?;
         meanwhile()?;
@@ -105,7 +114,7 @@ pub(crate) fn discard_drafts(cloud: Cloud<'_>, source: &VolumeId) {
 pub(crate) fn discard_snapshots(cloud: Cloud<'_>, snapshots: &[Snapshot]) {
     for Snapshot { id, .. } in snapshots {
         let cloud = cloud.without_denial_retry().within(DESCRIPTION_LAG);
-        match cloud.call(|provider, deadline| provider.snapshots()?.delete(id, deadline)) {
+        match cloud.delete_snapshot(id) {
             Ok(()) => log::info!("deleted {id}, which an unfinished move took"),
             Err(error) => {
                 log::warn!("could not delete {id}, which an unfinished move took: {error}")

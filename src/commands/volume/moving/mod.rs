@@ -3,12 +3,12 @@
 //! No cloud says whether a free volume was attached a while ago. So a snapshot is trusted only by the run that
 //! took it and has watched the source ever since; a rerun takes another and discards what it finds.
 
-mod copy;
+pub(super) mod copy;
 mod earlier;
 mod mover;
 mod refusals;
-mod tags;
-mod watch;
+pub(super) mod tags;
+pub(super) mod watch;
 
 use serde_json::{Value, json};
 
@@ -18,12 +18,19 @@ use super::shared::lookup::existing;
 use super::shared::zone;
 use crate::cloud::Cloud;
 use crate::commands::shared::view::Shown;
-use crate::error::Result;
+use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
-use crate::state::tags::MoveStage;
+use crate::state::tags::{MoveStage, RestoreMark};
 
 pub(crate) fn move_to(cloud: Cloud<'_>, id: &VolumeId, zone_flag: Option<&str>) -> Result<Shown> {
     let source = existing(cloud, id)?;
+    if let Some(mark) = RestoreMark::of(&source.tags) {
+        return Err(Error::new(
+            Exit::Unavailable,
+            format!("{id} is part of an unfinished restore"),
+        )
+        .fix(mark.how_to_finish()));
+    }
     let zone = zone::choose(cloud, zone_flag, &tags::carried(&source.tags))?;
     let volume = match MoveStage::of(&source.tags) {
         None | Some(MoveStage::From(_)) if source.zone == zone => {

@@ -6,8 +6,8 @@ use crate::commands::volume::shared::tags::is_reserved;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::state::tags::{
-    self as stored, ASIDE_PREFIX, CREATE_TAG, FORMAT_TAG, PENDING_PREFIX, RUN_TAG, SETTLED_PREFIX,
-    SLOT_TAG, STAGE_TAG,
+    self as stored, ASIDE_PREFIX, CREATE_TAG, FORMAT_TAG, PENDING_PREFIX, RESTORE_TAG, RUN_TAG,
+    SETTLED_PREFIX, SLOT_TAG, STAGE_TAG,
 };
 use crate::wait::{Polling, Wait};
 
@@ -15,7 +15,9 @@ use crate::wait::{Polling, Wait};
 const OWN_TAGS: usize = 3;
 
 fn can_go_aside(key: &str) -> bool {
-    !is_reserved(key) && !key.starts_with(ASIDE_PREFIX) && key != STAGE_TAG && key != RUN_TAG
+    !is_reserved(key)
+        && !key.starts_with(ASIDE_PREFIX)
+        && ![STAGE_TAG, RUN_TAG, RESTORE_TAG].contains(&key)
 }
 
 /// The tags that a move sets aside, wherever they are now.

@@ -11,7 +11,7 @@ use crate::state::tags::REQUEST_TAG;
 use crate::wait::{Polling, Wait};
 
 /// How long a snapshot whose reply was lost is looked for, before another is asked for.
-const SEARCH_TIME: Duration = Duration::from_secs(3);
+pub(crate) const SEARCH_TIME: Duration = Duration::from_secs(3);
 
 /// A snapshot whose point in time is fixed.
 pub(crate) struct Started {
@@ -36,7 +36,7 @@ pub(crate) fn start(
         }
         // Each attempt has its own freeze, so that the service runs during the pauses between them.
         let answer = cloud.at_most_once().call(|provider, deadline| {
-            let frozen = match freeze(device) {
+            let frozen = match disk::freeze(device.as_slice(), disk::DEFAULT_FREEZE_LIMIT) {
                 Ok(frozen) => frozen,
                 Err(error) => return Ok(Err(error)),
             };
@@ -75,13 +75,6 @@ pub(crate) fn start(
     }
 }
 
-fn freeze(device: Option<&Device>) -> Result<Option<Frozen>> {
-    match device {
-        Some(device) => disk::freeze(device),
-        None => Ok(None),
-    }
-}
-
 fn find_by_request(cloud: Cloud<'_>, request: &str) -> Result<Option<Snapshot>> {
     let mut waiter = cloud
         .within(SEARCH_TIME)
@@ -108,15 +101,9 @@ pub(crate) fn wait_until_complete(
     let mut waiter = cloud.waiter(Polling::Command);
     let mut last_seen = cloud.now();
     while snapshot.state == SnapshotState::Pending {
-        let reason = match &snapshot.progress {
-            Some(progress) => format!("{id} is {} ({progress})", snapshot.status),
-            None => format!("{id} is {}", snapshot.status),
-        };
-        waiter.wait(Wait::new(Exit::Cloud, reason, at_timeout))?;
+        waiter.wait(Wait::new(Exit::Cloud, snapshot.condition(), at_timeout))?;
         meanwhile()?;
-        if let Some(latest) =
-            cloud.call(|provider, deadline| provider.snapshots()?.describe(&id, deadline))?
-        {
+        if let Some(latest) = cloud.describe_snapshot(&id)? {
             snapshot = latest;
             last_seen = cloud.now();
         } else if cloud.now() - last_seen >= DESCRIPTION_LAG * 3 {

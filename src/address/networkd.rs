@@ -1,0 +1,64 @@
+//! Has systemd-networkd configure a link that the distribution leaves dead.
+
+use std::path::Path;
+use std::process::Command;
+
+use ipnet::IpNet;
+
+use crate::error::{Exit, OrExit, Result};
+use crate::state::publication::Link;
+use crate::{files, programs};
+
+/// Clear of the routing tables that distributions give their interfaces.
+const FIRST_TABLE: u32 = 21000;
+
+/// An IPv6 link gets its router from advertisements, which only the distribution knows how to treat.
+pub(super) fn can_configure(link: &Link) -> bool {
+    link.ip.is_ipv4() && Path::new("/run/systemd/netif/state").exists()
+}
+
+/// The link gets a routing table of its own, so the machine's other traffic goes as before. A
+/// subnet's router has its first address.
+pub(super) fn configure(mac: &str, address: IpNet, index: u32) -> Result<()> {
+    let (ip, subnet, table) = (address.addr(), address.trunc(), FIRST_TABLE + index);
+    let router = subnet.hosts().next().unwrap_or(ip);
+    let text = format!(
+        "# Written by volinit.
+[Match]
+MACAddress={mac}
+
+[Link]
+RequiredForOnline=no
+
+[Network]
+IPv6AcceptRA=no
+
+[Address]
+Address={address}
+AddPrefixRoute=no
+
+[Route]
+Destination={subnet}
+Scope=link
+Table={table}
+
+[Route]
+Gateway={router}
+GatewayOnLink=yes
+Table={table}
+
+[RoutingPolicyRule]
+From={ip}
+Table={table}
+Priority={table}
+"
+    );
+    let path = format!(
+        "/run/systemd/network/05-volinit-{}.network",
+        mac.replace(':', "")
+    );
+    files::write_atomically(Path::new(&path), text.as_bytes())
+        .or_exit(Exit::Other, || format!("cannot write {path}"))?;
+    programs::run(Command::new("networkctl").arg("reload"))?;
+    programs::run(Command::new("networkctl").args(["reconfigure", &index.to_string()]))
+}

@@ -1,0 +1,106 @@
+//! From the settings and a volume's tags to its addresses.
+
+use std::net::IpAddr;
+
+use crate::cloud::{Address, Sighting, TagFilter, Volume};
+use crate::config::AddressSettings;
+use crate::error::{Error, Result};
+
+/// One volume's addresses, with the values of its tags filled in.
+pub(crate) struct Wanted {
+    settings: AddressSettings,
+    dns_name: Option<String>,
+    interface_tags: Vec<TagFilter>,
+    elastic_ip_tags: Vec<TagFilter>,
+}
+
+impl Wanted {
+    /// `None` if no address is configured.
+    pub(crate) fn of(settings: &AddressSettings, volume: &Volume) -> Result<Option<Self>> {
+        if settings.is_empty() {
+            return Ok(None);
+        }
+        let mut dns_name = None;
+        if let Some(template) = &settings.dns_name {
+            dns_name = Some(
+                template
+                    .fill(&volume.tags)
+                    .map_err(|why| unfit(volume, "dns-name", &why))?,
+            );
+        }
+        Ok(Some(Self {
+            settings: settings.clone(),
+            dns_name,
+            interface_tags: values_of(volume, &settings.interface_tags, "interface-tag")?,
+            elastic_ip_tags: values_of(volume, &settings.elastic_ip_tags, "elastic-ip-tag")?,
+        }))
+    }
+
+    /// Only what `down` releases, which a name is not. `None` if that is nothing.
+    pub(crate) fn to_release(settings: &AddressSettings, volume: &Volume) -> Result<Option<Self>> {
+        Self::of(
+            &AddressSettings {
+                dns_name: None,
+                dns_zone: None,
+                ..settings.clone()
+            },
+            volume,
+        )
+    }
+
+    pub(super) fn settings_key(&self) -> String {
+        self.settings.key()
+    }
+
+    pub(crate) fn dns_name(&self) -> Option<&str> {
+        self.dns_name.as_deref()
+    }
+
+    /// It comes first, since the others lead to it.
+    pub(super) fn interface(&self) -> Option<Address> {
+        if self.interface_tags.is_empty() {
+            return None;
+        }
+        Some(Address::Interface(self.interface_tags.clone()))
+    }
+
+    pub(super) fn others(&self, node_ip: IpAddr, interface: Option<&Sighting>) -> Vec<Address> {
+        let mut all = Vec::new();
+        if !self.elastic_ip_tags.is_empty() {
+            all.push(Address::ElasticIp {
+                tags: self.elastic_ip_tags.clone(),
+                interface: interface.map(|seen| seen.id.clone()),
+            });
+        }
+        if let (Some(zone), Some(name)) = (self.settings.dns_zone.clone(), self.dns_name.clone()) {
+            let ip = interface.and_then(|seen| seen.ip).unwrap_or(node_ip);
+            all.push(Address::Name { zone, name, ip });
+        }
+        all.extend(
+            self.settings
+                .target_groups
+                .iter()
+                .cloned()
+                .map(Address::TargetGroup),
+        );
+        all
+    }
+}
+
+/// A missing tag must never widen the search.
+fn values_of(volume: &Volume, keys: &[String], setting: &str) -> Result<Vec<TagFilter>> {
+    let mut tags = Vec::new();
+    for key in keys {
+        let value = volume
+            .tags
+            .get(key)
+            .ok_or_else(|| unfit(volume, setting, &format!("it has no tag {key}")))?;
+        tags.push(TagFilter::equals(key, value));
+    }
+    Ok(tags)
+}
+
+fn unfit(volume: &Volume, setting: &str, why: &str) -> Error {
+    Error::usage(format!("{setting} does not fit {}: {why}", volume.id))
+        .fix("Correct the setting, or the tag with `volinit volume tag`")
+}

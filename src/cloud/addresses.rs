@@ -1,0 +1,116 @@
+//! The addresses that can follow a volume, and the one interface to all of them.
+
+use std::fmt::{self, Display};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{CloudResult, TagFilter};
+use crate::clock::Deadline;
+use crate::error::Error;
+
+/// Pointing addresses at this machine. No method takes one from another machine, apart from a name,
+/// which has no holder.
+pub trait Addresses {
+    /// This machine's own private address: IPv4, if it has one.
+    fn own_ip(&self, deadline: Deadline) -> CloudResult<IpAddr>;
+
+    /// The subnet of this machine's interface with that MAC. `None` until the cloud has told the machine.
+    fn subnet(&self, mac: &str, deadline: Deadline) -> CloudResult<Option<IpNet>>;
+
+    fn look(&self, address: &Address, deadline: Deadline) -> CloudResult<Sighting>;
+
+    /// `seen` is the latest look. An address that has been taken since is a conflict.
+    fn point_here(&self, address: &Address, seen: &Sighting, deadline: Deadline)
+    -> CloudResult<()>;
+
+    /// Undoes [`Self::point_here`]. What is no longer here is left alone.
+    fn release(&self, address: &Address, seen: &Sighting, deadline: Deadline) -> CloudResult<()>;
+}
+
+/// One way for others to reach whichever machine has a volume.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Address {
+    /// The network interface with these tags.
+    Interface(Vec<TagFilter>),
+    /// It goes on that interface, or else on the machine's first.
+    ElasticIp {
+        tags: Vec<TagFilter>,
+        interface: Option<String>,
+    },
+    /// In lower case, with no final dot.
+    Name {
+        zone: String,
+        name: String,
+        ip: IpAddr,
+    },
+    /// By its name or its ARN.
+    TargetGroup(String),
+}
+
+impl Address {
+    /// Its name in JSON.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Interface(_) => "interface",
+            Self::ElasticIp { .. } => "elastic-ip",
+            Self::Name { .. } => "dns-name",
+            Self::TargetGroup(_) => "target-group",
+        }
+    }
+}
+
+impl Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Interface(tags) => write!(f, "the interface tagged {}", listed(tags)),
+            Self::ElasticIp { tags, .. } => write!(f, "the Elastic IP tagged {}", listed(tags)),
+            Self::Name { name, .. } => write!(f, "the name {name}"),
+            Self::TargetGroup(group) => write!(f, "the target group {group}"),
+        }
+    }
+}
+
+fn listed(tags: &[TagFilter]) -> String {
+    Vec::from_iter(tags.iter().map(TagFilter::to_string)).join(" and ")
+}
+
+/// What the cloud says of an address. It may be out of date, as a volume's description may.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sighting {
+    pub standing: Standing,
+    /// The cloud's ID for it. Empty if it does not exist.
+    pub id: String,
+    /// Of an interface or an Elastic IP.
+    pub ip: Option<IpAddr>,
+    /// Of an interface.
+    pub mac: Option<String>,
+    /// The cloud's ID for the tie to its holder.
+    pub attachment: Option<String>,
+}
+
+impl Sighting {
+    pub fn new(standing: Standing, id: impl Into<String>) -> Self {
+        Self {
+            standing,
+            id: id.into(),
+            ip: None,
+            mac: None,
+            attachment: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    /// It leads to this machine, or is about to.
+    Here,
+    /// It does not, and may be pointed here.
+    Free,
+    /// Another machine has it, or this one is letting go of it.
+    HeldBy(String),
+    /// It does not exist, but may soon.
+    Missing,
+    /// It must be left alone, for this reason.
+    Unusable(Error),
+}

@@ -1,0 +1,124 @@
+//! The step of `up` that points the volume's addresses at this node.
+
+use crate::acquire::{self, Attached, Origin, Target, host};
+use crate::address::{self, Pointer, Wanted};
+use crate::config::VolumeSpec;
+use crate::context::Context;
+use crate::disk::{self, Plan};
+use crate::error::{Error, Exit, Result};
+use crate::state::publication::Publication;
+use crate::state::record::Record;
+
+/// While a volume was away, another node may have taken its addresses.
+pub(super) fn forget_if_volume_left(context: &Context, spec: &VolumeSpec) {
+    if spec.addresses.is_empty() {
+        return;
+    }
+    for mut record in context.records.all() {
+        if record.selector == spec.selector.key()
+            && record.published.is_some()
+            && record.may_be_this_machines()
+            && acquire::device_of(context, spec, &record).is_none()
+        {
+            record.published = None;
+            context.records.save(&record);
+        }
+    }
+}
+
+/// Where the volume is known before it is attached, a tag that does not fit is refused with nothing changed.
+pub(super) fn check_tags(spec: &VolumeSpec, target: &Target<'_>) -> Result<()> {
+    if let Target::FromCloud(candidates) = target
+        && let [volume] = &candidates.matches.volumes[..]
+    {
+        Wanted::of(&spec.addresses, volume)?;
+    }
+    Ok(())
+}
+
+/// What this node published for this very volume, if that still holds.
+pub(super) fn earlier(
+    context: &Context,
+    spec: &VolumeSpec,
+    attached: &Attached,
+) -> Option<Publication> {
+    if spec.addresses.is_empty() {
+        return None;
+    }
+    let mut records = context.records.all().into_iter();
+    let record: Record = records
+        .find(|record| record.key() == attached.key && record.volume == attached.volume.id)?;
+    let mut private_ip = None;
+    if attached.origin == Origin::Described {
+        private_ip = context.cloud().node().ok()?.private_ip;
+    }
+    record
+        .published
+        .filter(|published| published.still_holds(&spec.addresses, private_ip.as_deref()))
+}
+
+/// A mounted volume whose addresses are to lead here.
+pub(super) struct Publishing<'a> {
+    pub context: &'a Context,
+    pub spec: &'a VolumeSpec,
+    pub attached: &'a Attached,
+    pub plan: &'a Plan,
+    pub wanted: &'a Wanted,
+}
+
+impl Publishing<'_> {
+    /// Keeps `record` true at every moment, since a reboot without the cloud goes by it.
+    pub(super) fn run(&self, mut record: Record) -> Result<Publication> {
+        let (cloud, records) = (self.context.cloud(), &self.context.records);
+        if let Some(earlier) = record.published.take() {
+            if self.attached.origin == Origin::FromRecord {
+                return address::resume(cloud, earlier);
+            }
+            if let Some(confirmed) = address::confirm(cloud, self.wanted, earlier)? {
+                return Ok(confirmed);
+            }
+            records.save(&record);
+        }
+        if self.attached.origin == Origin::FromRecord {
+            return Err(Error::new(
+                Exit::Cloud,
+                "the addresses are not published, and the cloud is out of reach",
+            )
+            .fix("Run it again"));
+        }
+        let pointer = Pointer {
+            cloud,
+            check_lock: &|| self.check_lock(),
+        };
+        let publication = address::publish(&pointer, self.wanted)?;
+        record.published = Some(publication.clone());
+        records.save(&record);
+        Ok(publication)
+    }
+
+    fn check_lock(&self) -> Result<()> {
+        let Attached {
+            volume,
+            key,
+            device,
+            ..
+        } = self.attached;
+        let found = host::find_device(
+            self.context.cloud(),
+            volume,
+            &key.instance,
+            self.spec.selector.device_path(),
+        )?;
+        if found.is_none_or(|found| found.path() != device.path()) {
+            return Err(Error::new(
+                Exit::Unavailable,
+                format!(
+                    "{} has left this node, so its addresses stay as they are",
+                    volume.id
+                ),
+            )
+            .fix("Run `volinit down`, and see who detached it"));
+        }
+        disk::verify(device, self.plan, self.context.site())
+    }
+}

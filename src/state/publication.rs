@@ -1,0 +1,44 @@
+//! The part of the record that says which addresses lead to this node.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::AddressSettings;
+
+/// Written once every address has been seen to lead here, and dropped when the volume leaves.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Publication {
+    /// A fingerprint of the settings.
+    pub settings: String,
+    /// The instance's own address at the time.
+    pub node_ip: IpAddr,
+    pub dns_name: Option<String>,
+    pub link: Option<Link>,
+}
+
+/// An interface, as this machine sees it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    pub mac: String,
+    pub ip: IpAddr,
+    /// The subnet's prefix length, if volinit had to configure the link.
+    pub prefix: Option<u8>,
+}
+
+impl Publication {
+    /// Where the service is reached.
+    pub fn ip(&self) -> IpAddr {
+        self.link
+            .as_ref()
+            .map(|link| link.ip)
+            .unwrap_or(self.node_ip)
+    }
+
+    /// `private_ip` is the instance's IPv4 address, if the metadata has given one.
+    pub fn still_holds(&self, settings: &AddressSettings, private_ip: Option<&str>) -> bool {
+        let has_moved =
+            self.node_ip.is_ipv4() && private_ip.is_some_and(|ip| ip != self.node_ip.to_string());
+        self.settings == settings.key() && !has_moved
+    }
+}
