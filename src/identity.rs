@@ -51,8 +51,28 @@ pub enum Clue {
         serials: Vec<String>,
         name: Option<DeviceName>,
     },
+    /// It is the SCSI disk that has exactly this name.
+    Named(Box<NamedDisk>),
     /// It is the loop device on this image.
     BackingFile(PathBuf),
+}
+
+/// A disk whose name a user chose. One name can be the start of another, so nothing is matched in part.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamedDisk {
+    pub scsi: ScsiName,
+    /// Its links in /dev/disk/by-id, which count only for a disk with no serial of its own.
+    pub links: Vec<String>,
+    /// A serial that all of the cloud's disks share, and that therefore says nothing.
+    pub shared_serial: Option<&'static str>,
+}
+
+/// What a SCSI disk says that it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ScsiName {
+    pub vendor: String,
+    pub model: String,
+    pub name: String,
 }
 
 /// What the cloud calls an attached disk.
@@ -67,14 +87,14 @@ impl Locator {
     pub fn serials(&self) -> &[String] {
         match &self.clue {
             Clue::Serial(serials) | Clue::SerialOrName { serials, .. } => serials,
-            Clue::BackingFile(_) => &[],
+            Clue::Named(_) | Clue::BackingFile(_) => &[],
         }
     }
 
     pub fn name(&self) -> Option<&DeviceName> {
         match &self.clue {
             Clue::SerialOrName { name, .. } => name.as_ref(),
-            Clue::Serial(_) | Clue::BackingFile(_) => None,
+            Clue::Serial(_) | Clue::Named(_) | Clue::BackingFile(_) => None,
         }
     }
 
@@ -89,5 +109,6 @@ impl Locator {
 pub struct DiskLabels {
     /// Its serial, or the names of its links in /dev/disk/by-id if it has none.
     pub serials: Vec<String>,
+    pub scsi: Option<ScsiName>,
     pub backing_file: Option<PathBuf>,
 }

@@ -4,6 +4,7 @@ pub use crate::acquire::attach::Witness;
 pub use crate::acquire::claim::{Claim, Host};
 pub use crate::acquire::search::Search;
 pub use crate::acquire::{kops, race};
+pub use crate::address::Pointer;
 pub use crate::cli::command;
 pub use crate::clock::{Clock, Deadline, Timings};
 pub use crate::commands::shared::report::Report;
@@ -19,10 +20,11 @@ pub use crate::text::printable;
 pub mod cloud {
     pub use crate::cloud::transport::http::Reply;
     pub use crate::cloud::{
-        Account, Among, Attachment, AttachmentState, Cloud, CloudError, CloudResult, CloudSettings,
-        DetachMode, Disks, Fault, Groups, Instance, Metadata, NewVolume, Node, Pace, Page,
-        Permissions, Profile, Provider, Provisioning, ResizeProgress, Snapshots, TagFilter,
-        TagLimits, Tags, Volume, VolumeOptions, VolumeState, Volumes, ini, is_plain_id, registry,
+        Account, Address, Addresses, Among, Attachment, AttachmentState, Cloud, CloudError,
+        CloudResult, CloudSettings, DetachMode, Disks, Fault, Groups, Instance, Metadata,
+        NewVolume, Node, Pace, Page, Permissions, Profile, Provider, Provisioning, ResizeProgress,
+        Sighting, Snapshots, Standing, TagFilter, TagLimits, Tags, Volume, VolumeOptions,
+        VolumeState, Volumes, ini, is_plain_id, registry,
     };
 
     #[cfg(feature = "aws")]
@@ -43,8 +45,8 @@ pub mod cloud {
 pub mod config {
     pub use crate::config::cmdline::Cmdline;
     pub use crate::config::{
-        Config, Entry, Globals, Selector, VolumeSpec, file, globals, setting, values,
-        volume_settings,
+        AddressSettings, Config, Entry, Globals, Selector, VolumeSpec, file, globals, setting,
+        values, volume_settings,
     };
 }
 

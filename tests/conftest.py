@@ -128,7 +128,11 @@ def aws(scratch: Path, request: pytest.FixtureRequest) -> Iterator[Cloud]:
 
 
 def undocumented_actions(cloud: Cloud) -> set[str]:
-    calls = [call for call in cloud.log if call.service in ("ec2", "autoscaling")]
+    calls = [
+        call
+        for call in cloud.log
+        if call.service in ("ec2", "autoscaling", "route53", "elasticloadbalancing")
+    ]
     own = {call.action for call in calls if call.request.headers.get("User-Agent", "").startswith("volinit/")}
     return own - set(re.findall(r"\w+", manual.read("docs/iam.md")))
 

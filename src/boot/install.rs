@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use serde_json::json;
+
 use super::units::{self, VolumeUnit};
+use crate::commands::shared::view::Shown;
 use crate::config::{Config, Nesting, VolumeSpec, unit_of};
 use crate::disk::fstab;
 use crate::error::{Error, Exit, OrExit, Result};
@@ -12,7 +15,11 @@ use crate::files;
 
 pub(super) const UNIT_DIR: &str = "/etc/systemd/system";
 const WANTS_DIR: &str = "multi-user.target.wants";
-const PROGRAM_PLACES: [&str; 2] = ["/usr/local/bin/volinit", "/usr/bin/volinit"];
+const PROGRAM_PLACES: [&str; 3] = [
+    "/usr/local/bin/volinit",
+    "/usr/bin/volinit",
+    "/opt/bin/volinit",
+];
 
 /// What one entry of the unit directory holds.
 #[derive(PartialEq)]
@@ -24,8 +31,21 @@ pub(super) enum UnitFile {
 /// Files by their path within the unit directory.
 pub(super) type Files = BTreeMap<String, UnitFile>;
 
-/// `config_file` is the file that `--config` named. Everything is checked before anything is written.
-pub(crate) fn run(config: &Config, config_file: Option<&Path>, root: Option<&Path>) -> Result<()> {
+/// The flags of `install`.
+pub(crate) struct Installation<'a> {
+    /// The file that `--config` named.
+    pub config_file: Option<&'a Path>,
+    pub root: Option<&'a Path>,
+    /// Where the booted system has volinit, if the user says.
+    pub binary: Option<&'a Path>,
+}
+
+fn plan(config: &Config, installation: &Installation<'_>) -> Result<Files> {
+    let Installation {
+        config_file,
+        root,
+        binary,
+    } = *installation;
     // Without this, a mistyped --root or a lost file would free every service from its volume.
     if config.files.is_empty() {
         let missing = files::under(root, Path::new("/etc/volinit.toml"));
@@ -38,7 +58,38 @@ pub(crate) fn run(config: &Config, config_file: Option<&Path>, root: Option<&Pat
         Some(file) => Some(as_seen_from(root, file)?),
         None => None,
     };
-    let wanted = wanted_files(config, &program(root)?, config_file.as_deref(), root)?;
+    let program = match binary {
+        Some(binary) => binary.to_owned(),
+        None => program(root)?,
+    };
+    wanted_files(config, &program, config_file.as_deref(), root)
+}
+
+/// What [`run`] would write, for a system that is provisioned from a file.
+pub(crate) fn print(config: &Config, installation: &Installation<'_>) -> Result<Shown> {
+    let (mut objects, mut texts) = (Vec::new(), Vec::new());
+    for (name, file) in plan(config, installation)? {
+        let path = format!("{UNIT_DIR}/{name}");
+        match file {
+            UnitFile::Text(text) => {
+                texts.push(format!("# {path}\n{text}"));
+                objects.push(json!({"path": path, "contents": text, "target": null}));
+            }
+            UnitFile::Link(target) => {
+                texts.push(format!("# {path} is a link to {}\n", target.display()));
+                objects.push(json!({"path": path, "contents": null, "target": target}));
+            }
+        }
+    }
+    Ok(Shown {
+        json: objects.into(),
+        text: texts.join("\n").trim_end().into(),
+    })
+}
+
+/// Everything is checked before anything is written.
+pub(crate) fn run(config: &Config, installation: &Installation<'_>) -> Result<()> {
+    let (wanted, root) = (plan(config, installation)?, installation.root);
     for spec in config.volumes()? {
         for rival in spec
             .mount_points()

@@ -10,8 +10,8 @@ use crate::files;
 
 /// Read by the boot scripts, and by mkfs.ext4.
 const FILES_IF_PRESENT: [&str; 2] = ["/etc/default/volinit", "/etc/mke2fs.conf"];
-/// Disks on every cloud, any file system that a volume may turn out to hold, and OpenStack's config drive.
-const OPTIONAL_MODULES: &str = "nvme xen-blkfront virtio_pci virtio_blk virtio_scsi sd_mod xfs btrfs \
+/// Networks and disks on every cloud, any file system that a volume may turn out to hold, and OpenStack's config drive.
+const OPTIONAL_MODULES: &str = "ena ixgbevf xen-netfront virtio_net nvme xen-blkfront virtio_pci virtio_blk virtio_scsi sd_mod xfs btrfs \
     ata_piix ahci sr_mod isofs vfat nls_cp437 nls_ascii nls_utf8";
 
 /// Lines of `KIND NAME`. `more` adds file systems that the kernel command line may ask for.

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 
 use super::output::Output;
+use crate::boot::install::Installation;
 use crate::boot::{early, install, needs};
 use crate::config::cmdline::Cmdline;
-use crate::config::{Config, Entry};
+use crate::config::{Config, Entry, values};
 use crate::disk::FsKind;
 use crate::error::{Error, Result};
 
@@ -16,6 +17,12 @@ pub(crate) struct Install {
     /// Work on the system image in this directory, with its config and its volinit
     #[arg(long, value_name = "DIR")]
     pub root: Option<PathBuf>,
+    /// Print the units, and write nothing
+    #[arg(long)]
+    print: bool,
+    /// Where the booted system has volinit [default: where this one is]
+    #[arg(long, value_name = "FILE", value_parser = values::path)]
+    binary: Option<PathBuf>,
 }
 
 impl Install {
@@ -24,6 +31,7 @@ impl Install {
         config: &Config,
         config_file: Option<&Path>,
         flags: &[Entry],
+        output: Output,
     ) -> Result<()> {
         if let Some(flag) = flags.first() {
             return Err(
@@ -33,7 +41,24 @@ impl Install {
                 )),
             );
         }
-        install::run(config, config_file, self.root.as_deref())
+        if self
+            .binary
+            .as_ref()
+            .is_some_and(|binary| binary.is_relative())
+        {
+            return Err(Error::usage("--binary must be an absolute path"));
+        }
+        let installation = Installation {
+            config_file,
+            root: self.root.as_deref(),
+            binary: self.binary.as_deref(),
+        };
+        if !self.print {
+            return install::run(config, &installation);
+        }
+        let shown = install::print(config, &installation)?;
+        output.never_quiet().print(&shown.json, &shown.text);
+        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@ use clap::Command;
 
 const OVERVIEW: &str = "\
 Examples:
-  volinit up --tag cluster=prod --node-tag member --mount /var/lib/etcd --owner etcd:etcd -- etcd
+  volinit up --tag cluster=prod --node-tag member --mount /var/lib/etcd --owner etcd:etcd
   volinit check --tag app=db --mount /srv/db
   volinit help up";
 
@@ -13,8 +13,8 @@ const EXAMPLES: &[(&str, &str, &str)] = &[
     ("up", "Every volume of the config file", ""),
     (
         "up",
-        "This member's volume, and then etcd",
-        "--tag cluster=prod --node-tag member --mount /var/lib/etcd --owner etcd:etcd -- etcd",
+        "This member's volume, and then etcd as its own user",
+        "--tag cluster=prod --node-tag member --mount /var/lib/etcd --owner etcd:etcd -- runuser -u etcd -- etcd --data-dir /var/lib/etcd",
     ),
     (
         "up",
@@ -125,6 +125,11 @@ const EXAMPLES: &[(&str, &str, &str)] = &[
         "--terminate-hook volinit-leave",
     ),
     ("install", "For the config file", ""),
+    (
+        "install",
+        "For Ignition",
+        "--print --binary /opt/bin/volinit",
+    ),
     ("initramfs needs", "With XFS as well", "xfs"),
 ];
 

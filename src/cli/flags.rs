@@ -9,6 +9,11 @@ use crate::config::{Config, Entry, Globals, VolumeSpec, globals, volume_settings
 use crate::error::Result;
 
 const MAX_NAME_BYTES: usize = 255;
+/// The help of a command that takes all of a volume's settings starts with these.
+const COMMON: [&str; 8] = [
+    "tag", "node-tag", "id", "fs", "mount", "owner", "create", "size",
+];
+const COMMON_HEADING: &str = "Common settings";
 
 /// A choice of settings that a command takes.
 pub(crate) trait FlagSet {
@@ -80,7 +85,14 @@ fn arguments<S: FlagSet>() -> impl Iterator<Item = Arg> {
     });
     let chosen =
         settings.filter(|(_, setting)| S::ONLY.is_empty() || S::ONLY.contains(&setting.name));
-    chosen.map(|(heading, setting)| {
+    let mut chosen: Vec<_> = chosen.collect();
+    for (heading, setting) in &mut chosen {
+        if S::ONLY.is_empty() && S::GROUPS.len() > 1 && COMMON.contains(&setting.name) {
+            *heading = COMMON_HEADING;
+        }
+    }
+    chosen.sort_by_key(|(heading, _)| *heading != COMMON_HEADING);
+    chosen.into_iter().map(|(heading, setting)| {
         argument(setting.name, setting.takes)
             .help(setting.help)
             .help_heading(heading)

@@ -198,7 +198,12 @@ impl Cli {
             Command::Restore(restore) => restore.run(&config, output),
             Command::Group(command) => command.run(&config, output),
             Command::Install(install) => install
-                .run(&config, self.config.as_deref(), &self.globals.entries)
+                .run(
+                    &config,
+                    self.config.as_deref(),
+                    &self.globals.entries,
+                    output,
+                )
                 .map(|()| None),
             Command::Initramfs(initramfs) => initramfs.run(config, output).map(|()| None),
         }

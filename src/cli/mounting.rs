@@ -136,6 +136,7 @@ impl Format {
                 "format needs --id, to name the volume exactly",
             ));
         };
+        config.globals.check_id(&spec.selector)?;
         let Some(consent) = EraseConsent::from_flag(self.erase) else {
             return Err(Error::usage(format!("format destroys everything on {id}"))
                 .fix("Add --erase if that is what you want"));

@@ -25,6 +25,8 @@ pub struct ProviderKind {
     pub has_own_flag: fn(&CloudSettings) -> bool,
     /// Whether a machine outside every cloud is set up for this one, and for no other.
     pub is_set_up: fn(&CloudSettings) -> bool,
+    /// False where volinit only recognises disks. Their IDs are names, which could be anything.
+    pub has_api: bool,
     /// Reads a volume's ID as people write it.
     pub parse_id: fn(&str) -> Option<VolumeId>,
     /// The forms that `parse_id` takes, for messages.

@@ -13,6 +13,7 @@ mod model;
 pub(crate) mod needs;
 #[cfg(feature = "openstack")]
 pub(crate) mod openstack;
+mod platforms;
 pub mod registry;
 mod retry;
 mod settings;

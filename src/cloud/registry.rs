@@ -1,6 +1,6 @@
 //! The list of clouds, and which of them is meant. That is never guessed by probing the network.
 
-use super::{CloudSettings, ProviderKind, dmi};
+use super::{CloudSettings, ProviderKind, dmi, platforms};
 use crate::error::{Error, Result};
 use crate::identity::{Clue, Locator, VolumeId};
 
@@ -10,6 +10,9 @@ pub static KINDS: &[&ProviderKind] = &[
     &super::aws::KIND,
     #[cfg(feature = "openstack")]
     &super::openstack::KIND,
+    &platforms::GCE,
+    &platforms::HETZNER,
+    &platforms::DIGITAL_OCEAN,
     &super::local::KIND,
 ];
 
@@ -49,22 +52,45 @@ pub fn parse_volume_id(text: &str) -> Result<VolumeId, String> {
         Some((_zone, id)) => id,
         None => text,
     };
-    KINDS
-        .iter()
+    let with_api = KINDS.iter().filter(|kind| kind.has_api);
+    with_api
+        .clone()
         .find_map(|kind| (kind.parse_id)(text))
         .ok_or_else(|| {
-            let forms: Vec<&str> = KINDS
-                .iter()
-                .flat_map(|kind| kind.id_forms)
-                .copied()
-                .collect();
+            let forms: Vec<&str> = with_api.flat_map(|kind| kind.id_forms).copied().collect();
             format!("use {}", forms.join(" or "))
         })
 }
 
+/// As [`parse_volume_id`], but also takes a disk's name. [`check_id`] judges that once the cloud is known.
+pub fn parse_id_or_name(text: &str) -> Result<VolumeId, String> {
+    parse_volume_id(text).or_else(|forms| platforms::parse_name(text).ok_or(forms))
+}
+
+/// Refuses a name where the cloud has IDs. `provider` is the one that the settings name.
+pub fn check_id(
+    id: &VolumeId,
+    provider: Option<&ProviderKind>,
+    settings: &CloudSettings,
+) -> Result<()> {
+    let Err(mut forms) = parse_volume_id(id.as_str()) else {
+        return Ok(());
+    };
+    if let Some(kind) = provider
+        .or(detect(settings).ok())
+        .filter(|kind| !kind.has_api)
+    {
+        if (kind.parse_id)(id.as_str()).is_some() {
+            return Ok(());
+        }
+        forms = format!("on {}, use {}", kind.title, kind.id_forms.join(" or "));
+    }
+    Err(Error::usage(format!("--id cannot be \"{id}\": {forms}")))
+}
+
 /// How to find a volume's disk with no provider: by the serials of the cloud that has such IDs.
 pub fn serial_locator(volume: &VolumeId) -> Locator {
-    let kind = find(|kind| (kind.parse_id)(volume.as_str()).is_some());
+    let kind = find(|kind| kind.has_api && (kind.parse_id)(volume.as_str()).is_some());
     let serials = kind.map(|kind| (kind.serials)(volume)).unwrap_or_default();
     Locator {
         volume: volume.clone(),

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::setting::Takes::One;
 use super::setting::{Setting, SettingGroup, set};
-use super::{addresses, values};
+use super::{Selector, addresses, values};
 use crate::cloud::{CloudSettings, ProviderKind, registry};
+use crate::error::Result;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const DEFAULT_STATE_DIR: &str = "/var/lib/volinit";
@@ -29,6 +30,13 @@ impl Globals {
         self.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
 
+    pub fn check_id(&self, selector: &Selector) -> Result<()> {
+        match &selector.id {
+            Some(id) => registry::check_id(id, self.provider, &self.cloud),
+            None => Ok(()),
+        }
+    }
+
     pub fn state_dir(&self) -> PathBuf {
         self.state_dir
             .clone()
@@ -43,7 +51,7 @@ pub const GROUPS: &[&SettingGroup<Globals>] = &[&SettingGroup {
         Setting {
             name: "provider",
             takes: One("NAME"),
-            help: "aws, openstack or local [default: from the firmware's DMI data]",
+            help: "aws, openstack, gce, hetzner, digitalocean or local [default: from the firmware's DMI data]",
             apply: |globals, text| set(&mut globals.provider, registry::named(text)),
         },
         Setting {

@@ -128,6 +128,7 @@ impl Config {
             {
                 return self.select_named(&[name], flags);
             }
+            self.globals.check_id(&described.selector)?;
             described.validate()?;
             return Ok(vec![described]);
         }
@@ -162,7 +163,9 @@ impl Config {
                 ..VolumeSpec::default()
             };
             setting::apply(volume_settings::GROUPS, &mut spec, &table.entries, flags)?;
-            check_beside(&spec, &specs)
+            self.globals
+                .check_id(&spec.selector)
+                .and_then(|()| check_beside(&spec, &specs))
                 .map_err(|error| error.at(format!("{}: volume {}", table.place, table.name)))?;
             self.note_neighbours(&mut spec)?;
             specs.push(spec);

@@ -3,6 +3,7 @@
 use super::setting::Takes::{Many, Nothing, One};
 use super::setting::{Setting, SettingGroup, add, set};
 use super::{VolumeSpec, addresses, values};
+use crate::cloud::registry;
 use crate::disk;
 
 pub const GROUPS: &[&SettingGroup<VolumeSpec>] = &[
@@ -35,8 +36,8 @@ pub const WHICH: SettingGroup<VolumeSpec> = SettingGroup {
         Setting {
             name: "id",
             takes: One("ID"),
-            help: "The volume with this ID: vol-…, aws://ZONE/vol-… or a Cinder UUID",
-            apply: |spec, text| set(&mut spec.selector.id, values::volume_id(text)),
+            help: "The volume with this ID: vol-…, aws://ZONE/vol-…, a Cinder UUID, or the name that the cloud shows the guest",
+            apply: |spec, text| set(&mut spec.selector.id, registry::parse_id_or_name(text)),
         },
         Setting {
             name: "pool",

@@ -11,6 +11,7 @@ use super::block::sysfs::Block;
 use super::fs::tool::Tool;
 use super::mount::ownership::Ownership;
 use super::mount::place::Places;
+use super::mount::selinux;
 use super::plan::options::FsKind;
 use super::plan::{Plan, Site};
 use super::usage::table;
@@ -20,6 +21,7 @@ const MAX_LIST_BYTES: u64 = 16 << 20;
 
 /// Finds what is wrong with the plan on this machine, before anything is attached.
 pub(crate) fn check_plan(plan: &Plan, site: Site<'_>) -> Result<()> {
+    selinux::check_options(&plan.mount_options, site.root)?;
     check_owner(plan, site)?;
     Places::of(plan, site.root)?;
     Ok(())

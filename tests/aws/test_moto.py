@@ -6,6 +6,7 @@ import pytest
 
 from support import wait_until
 from support.aws import ZONE_A, Cloud, Ec2Node
+from support.aws.model import Interface
 from support.moto_server import Moto
 from support.process import Process
 from support.usual import BRIEFLY, DATA, FILES
@@ -103,3 +104,43 @@ def test_a_wrong_secret_is_refused(node: Ec2Node, ec2: Any) -> None:
     command = ("up", "--tag", "control", "--mount", DATA, "--dry-run")
     node.run(*command).ok()
     node.run(*command, *BRIEFLY, env={"AWS_SECRET_ACCESS_KEY": "wrong"}).expect(5, "AuthFailure")
+
+
+def test_addresses_and_a_set(aws: Cloud, moto: Moto, node: Ec2Node, ec2: Any) -> None:
+    """moto lets an interface be stolen and cannot complete a hook, so this shows only the wire format."""
+    names, balancers = moto.client("route53"), moto.client("elbv2")
+    zone = names.create_hosted_zone(Name="etcd.internal", CallerReference="test")["HostedZone"]["Id"]
+    [subnet] = ec2.describe_subnets(Filters=[{"Name": "availability-zone", "Values": [ZONE_A]}])["Subnets"]
+    ec2.create_volume(AvailabilityZone=ZONE_A, Size=1, **tagged("volume", "seat", "a"))
+    made = ec2.create_network_interface(
+        SubnetId=subnet["SubnetId"], **tagged("network-interface", "seat", "a")
+    )
+    interface = made["NetworkInterface"]
+    link = Interface("eni", ZONE_A, {}, interface["PrivateIpAddress"], interface["MacAddress"])
+    node.plug_interface(link)
+    elastic = ec2.allocate_address(Domain="vpc", **tagged("elastic-ip", "seat", "a"))["AllocationId"]
+    [group] = balancers.create_target_group(Name="etcd", Protocol="TCP", Port=2379, VpcId=subnet["VpcId"])[
+        "TargetGroups"
+    ]
+    volume = ("--tag", "seat=a", "--mount", DATA)
+    flags = (*volume, "--dns-name", "{seat}.etcd.internal", "--dns-zone", zone, "--target-group", "etcd")
+    flags += ("--interface-tag", "seat", "--elastic-ip-tag", "seat")
+
+    supply_device(aws, node, ec2, node.start("up", *flags), "seat")
+    records = names.list_resource_record_sets(HostedZoneId=zone)["ResourceRecordSets"]
+    assert [each["ResourceRecords"] for each in records if each["Type"] == "A"] == [[{"Value": link.ip}]]
+    [address] = ec2.describe_addresses(AllocationIds=[elastic])["Addresses"]
+    assert address["NetworkInterfaceId"] == interface["NetworkInterfaceId"]
+    assert balancers.describe_target_health(TargetGroupArn=group["TargetGroupArn"])[
+        "TargetHealthDescriptions"
+    ]
+    node.run("status", *flags).ok()
+    name = node.run("snapshot", "create", *volume, "--keep", "1").ok().stdout.strip()
+    assert [each["set"] for each in node.run("snapshot", "list", *volume, "--json").ok().json] == [name]
+
+    node.run("down", *flags).ok()
+    [after] = ec2.describe_network_interfaces(NetworkInterfaceIds=[interface["NetworkInterfaceId"]])[
+        "NetworkInterfaces"
+    ]
+    assert not after.get("Attachment", {}).get("InstanceId")
+    node.run("restore", *volume, "--from-snapshot", name).ok()

@@ -2,6 +2,7 @@
 //!
 //! `HISTORIES`, `FIRST_SEED` and `FLEET` size the runs. With `RUST_LOG=debug`, a history shows its log.
 
+mod addresses;
 mod history;
 mod node;
 mod scheduler;

@@ -151,7 +151,7 @@ impl<'a> Machine<'a> {
     }
 
     /// A device is there from "attached" until the end of a detach that began after that.
-    fn has_device(&self, volume: &VolumeId) -> bool {
+    pub fn has_device(&self, volume: &VolumeId) -> bool {
         match self.attachment(volume) {
             Some(AttachmentState::Attached) => true,
             Some(AttachmentState::Detaching) => self.world().had_device(self.elapsed(), volume),
@@ -160,7 +160,7 @@ impl<'a> Machine<'a> {
     }
 
     /// One call, with all that can go wrong on the way there and back.
-    fn call<T>(
+    pub fn call<T>(
         &self,
         action: &'static str,
         deadline: Deadline,
@@ -286,6 +286,10 @@ impl Host for &Machine<'_> {
     fn first_present(&self, volumes: &[Volume]) -> Option<VolumeId> {
         let present = volumes.iter().find(|volume| self.has_device(&volume.id))?;
         Some(present.id.clone())
+    }
+
+    fn introduce(&mut self, _: &str) -> Option<String> {
+        None
     }
 }
 

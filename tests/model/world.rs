@@ -117,6 +117,8 @@ pub struct World {
     pub attach_attempts: usize,
     pub calls: usize,
     pub violations: Vec<String>,
+    /// The instance that the volume's name leads to.
+    pub name: Option<String>,
     tokens: BTreeMap<String, VolumeId>,
 }
 
@@ -133,6 +135,7 @@ impl World {
             attach_attempts: 0,
             calls: 0,
             violations: Vec::new(),
+            name: None,
             tokens: BTreeMap::new(),
         }
     }

@@ -112,7 +112,9 @@ def test_clouds_yaml_chooses_the_project_and_the_endpoint_as_openstacks_clients_
         probe.write(CLOUDS, f"clouds:\n  a: {{{entry}}}\n")
         probe.works()
 
-    probe.write(CLOUDS, f"clouds:\n  a: {{auth: {{{login}, project_id: {project}}}, default_domain_name: x}}\n")
+    probe.write(
+        CLOUDS, f"clouds:\n  a: {{auth: {{{login}, project_id: {project}}}, default_domain_name: x}}\n"
+    )
     probe.run().expect(5, "401")
     probe.write(CLOUDS, "clouds:\n  a: {profile: vexxhost, auth: {username: u, password: hunter2}}\n")
     probe.run().expect(2, "vendor profiles such as vexxhost")

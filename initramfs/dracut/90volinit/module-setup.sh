@@ -7,8 +7,13 @@ check() {
     return 255 # only when asked for
 }
 
+# kdump builds its image with the same settings. After a panic it must save the dump, and wait for nothing.
+volinit_is_for_kdump() {
+    [[ ${IN_KDUMP:-} == 1 || " $add_dracutmodules $force_add_dracutmodules " == *" kdumpbase "* ]]
+}
+
 depends() {
-    echo network
+    volinit_is_for_kdump || echo network
 }
 
 # dracut ignores what these functions return, so a failure has to end it.
@@ -31,7 +36,20 @@ volinit_needs() {
     mapfile -t needs < <(sed -n "s/^$1 //p" <<<"$all")
 }
 
+volinit_set_up_networkd() {
+    local drop_ins=$initdir/etc/systemd/system/systemd-networkd-wait-online.service.d
+    # Before version 103, dracut leaves networkd idle unless ip= configures an interface.
+    if [[ -z $(find "$initdir" -name '*dracut-default.network') ]]; then
+        inst_simple "$moddir/dhcp.network" /usr/lib/systemd/network/zz-volinit.network
+    fi
+    # A second interface may have no DHCP server.
+    mkdir -p "$drop_ins"
+    printf '[Service]\nExecStart=\nExecStart=%s/systemd-networkd-wait-online --any\n' "$systemdutildir" \
+        >"$drop_ins/zz-volinit.conf"
+}
+
 installkernel() {
+    volinit_is_for_kdump && return 0
     local needs name
     volinit_needs module
     for name in "${needs[@]}"; do
@@ -42,6 +60,7 @@ installkernel() {
 }
 
 install() {
+    volinit_is_for_kdump && return 0
     local needs name path
     volinit_needs program
     for name in volinit "${needs[@]}"; do
@@ -55,10 +74,7 @@ install() {
 
     mkdir -p "$initdir/etc/cmdline.d"
     echo rd.neednet=1 >"$initdir/etc/cmdline.d/90volinit.conf"
-    # dracut's other network managers use DHCP unless told otherwise; this one does nothing.
-    if dracut_module_included systemd-networkd; then
-        inst_simple "$moddir/dhcp.network" /usr/lib/systemd/network/zz-volinit.network
-    fi
-    inst_multiple sed sleep
+    if dracut_module_included systemd-networkd; then volinit_set_up_networkd; fi
+    inst_multiple ip sed sleep
     inst_hook pre-pivot 50 "$moddir/volinit-up.sh"
 }

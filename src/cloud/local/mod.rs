@@ -30,6 +30,7 @@ pub(crate) static KIND: ProviderKind = ProviderKind {
     hosts_this_machine: || false,
     has_own_flag: |_| false,
     is_set_up: |_| false,
+    has_api: true,
     parse_id,
     id_forms: &[],
     serials: |_| Vec::new(),

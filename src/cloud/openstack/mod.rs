@@ -34,6 +34,7 @@ pub(crate) static KIND: ProviderKind = ProviderKind {
     hosts_this_machine: identity::firmware_says_openstack,
     has_own_flag: |flags| flags.os_cloud.is_some(),
     is_set_up: |_| false,
+    has_api: true,
     parse_id: disks::parse_id,
     id_forms: &["a Cinder UUID"],
     serials: disks::serials,

@@ -8,7 +8,7 @@ use super::device::{Device, Formatting, number_at};
 use super::ioctl;
 use super::sysfs::{self, Block};
 use crate::error::{Error, Exit, Result};
-use crate::identity::{Clue, DiskLabels, Locator};
+use crate::identity::{Clue, DiskLabels, Locator, NamedDisk};
 
 pub(super) const BY_ID: &str = "/dev/disk/by-id";
 /// udev puts these directly before a world-wide name, with no separator.
@@ -143,6 +143,8 @@ pub(super) fn kernel_shows(block: &Block, locator: &Locator) -> bool {
     let matches = if let Clue::BackingFile(image) = &locator.clue {
         let image = image.canonicalize().unwrap_or_default();
         backing_file(block).is_some_and(|file| file.file_name() == image.file_name())
+    } else if let Clue::Named(disk) = &locator.clue {
+        block.scsi_name().as_ref() == Some(&disk.scsi)
     } else {
         ids_of(block).any(|text| carries(&text, locator.serials()))
     };
@@ -152,14 +154,29 @@ pub(super) fn kernel_shows(block: &Block, locator: &Locator) -> bool {
 
 /// Disks with no serial that a link ties to the volume. udev's links can be stale, so a serial overrules them.
 pub(super) fn linked_disks(locator: &Locator) -> Vec<Block> {
-    let links = sysfs::entries(Path::new(BY_ID))
-        .filter(|link| carries(&link_name(link), locator.serials()));
-    let mut blocks: Vec<Block> = links
-        .filter_map(|link| disk_without_serial(&link))
-        .collect();
+    let mut blocks: Vec<Block> = match &locator.clue {
+        Clue::Named(disk) => disk
+            .links
+            .iter()
+            .filter_map(|name| behind_exact_link(disk, name))
+            .collect(),
+        _ => sysfs::entries(Path::new(BY_ID))
+            .filter(|link| carries(&link_name(link), locator.serials()))
+            .filter_map(|link| disk_without_serial(&link))
+            .collect(),
+    };
     blocks.sort_by_key(Block::name);
     blocks.dedup();
     blocks
+}
+
+fn behind_exact_link(disk: &NamedDisk, name: &str) -> Option<Block> {
+    let block = Block::numbered(number_at(&Path::new(BY_ID).join(name))?)?;
+    let is_anonymous = block.scsi_name().is_none()
+        && block
+            .serial()
+            .is_none_or(|serial| Some(serial.as_str()) == disk.shared_serial);
+    Some(block).filter(|block| is_anonymous && block.partition_number().is_none())
 }
 
 /// The disk that has the cloud's name for the attachment, provided that it has no serial.
@@ -184,6 +201,7 @@ pub(in crate::disk) fn labels_of(disk: &Block) -> DiskLabels {
     };
     DiskLabels {
         serials,
+        scsi: disk.scsi_name(),
         backing_file: backing_file(disk),
     }
 }

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Dev, major, makedev, minor};
 
+use crate::identity::ScsiName;
+
 const MAX_ATTRIBUTE_BYTES: u64 = 4096;
 
 /// A whole disk or a partition, by its directory in sysfs.
@@ -86,6 +88,17 @@ impl Block {
             .chain(self.scsi_page("device/vpd_pg83"))
     }
 
+    pub(crate) fn scsi_name(&self) -> Option<ScsiName> {
+        let designator = self
+            .bytes("device/vpd_pg83")
+            .and_then(|page| vendors_designator(&page));
+        Some(ScsiName {
+            vendor: self.text("device/vendor")?,
+            model: self.text("device/model")?,
+            name: designator.or_else(|| self.scsi_page("device/vpd_pg80"))?,
+        })
+    }
+
     /// An attribute without its padding, unless it is missing or empty.
     pub(crate) fn text(&self, attribute: &str) -> Option<String> {
         trimmed(&self.bytes(attribute)?)
@@ -141,6 +154,19 @@ pub(crate) fn rescan_scsi_hosts() {
         if !driver.contains("ata") && driver != "ahci" {
             poke(&host.join("scan"), "- - -");
         }
+    }
+}
+
+/// The descriptor of page 0x83 that is in ASCII (code set 2) and in the vendor's own form (type 0).
+fn vendors_designator(page: &[u8]) -> Option<String> {
+    let mut rest = page.get(4..)?;
+    loop {
+        let (&[code_set, kind, _, length], after) = rest.split_first_chunk()?;
+        let (designator, after) = after.split_at_checked(length.into())?;
+        if code_set & 0xf == 2 && kind & 0x3f == 0 {
+            return trimmed(designator);
+        }
+        rest = after;
     }
 }
 

@@ -1,7 +1,9 @@
-//! Lines of /etc/fstab that would undo a mount after it has been verified.
+//! Lines of /etc/fstab, and mount units, that would undo a mount after it has been verified.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use crate::disk::usage::{mountinfo, table};
@@ -9,6 +11,8 @@ use crate::error::{Error, Result};
 use crate::files;
 
 const FSTAB: &str = "/etc/fstab";
+/// A unit is masked in the first of these.
+const UNIT_DIRS: [&str; 2] = ["/etc/systemd/system", "/usr/lib/systemd/system"];
 
 /// A line for `target` itself. systemd ties the mount to that line's device, and may unmount ours.
 pub(crate) fn rival(target: &Path, root: Option<&Path>) -> Option<Error> {
@@ -25,7 +29,10 @@ pub(crate) fn rival(target: &Path, root: Option<&Path>) -> Option<Error> {
 /// Before init has run: refuses a `target` that a file system which init is yet to mount would cover.
 pub(crate) fn check_not_covered_later(target: &Path, root: Option<&Path>) -> Result<()> {
     let mounts = table::read()?;
-    for (line, directory) in read(root) {
+    let lines = read(root)
+        .into_iter()
+        .map(|(line, directory)| (format!("{FSTAB} line {line}"), directory));
+    for (source, directory) in lines.chain(enabled_units(root)) {
         let covers =
             directory.parent().is_some() && directory != target && target.starts_with(&directory);
         if !covers {
@@ -36,7 +43,7 @@ pub(crate) fn check_not_covered_later(target: &Path, root: Option<&Path>) -> Res
             continue;
         }
         let what = format!(
-            "{FSTAB} line {line} mounts {} later in the boot, which would cover {}",
+            "{source} mounts {} later in the boot, which would cover {}",
             directory.display(),
             target.display()
         );
@@ -44,6 +51,47 @@ pub(crate) fn check_not_covered_later(target: &Path, root: Option<&Path>) -> Res
             .fix("Mount the volume elsewhere, or from a unit made by `volinit install`"));
     }
     Ok(())
+}
+
+/// The name and the directory of each mount unit that some other unit pulls in.
+fn enabled_units(root: Option<&Path>) -> Vec<(String, PathBuf)> {
+    let places = UNIT_DIRS.map(|place| files::under(root, Path::new(place)));
+    let mut names = Vec::new();
+    for place in &places {
+        let mut lists = files::names_in(place).unwrap_or_default();
+        lists.retain(|list| list.ends_with(".wants") || list.ends_with(".requires"));
+        names.extend(
+            lists
+                .iter()
+                .flat_map(|list| files::names_in(&place.join(list)).unwrap_or_default()),
+        );
+    }
+    names.retain(|name| {
+        !places[0]
+            .join(name)
+            .read_link()
+            .is_ok_and(|target| target == Path::new("/dev/null"))
+    });
+    names
+        .into_iter()
+        .filter_map(|name| Some((name.clone(), directory_of_unit(&name)?)))
+        .collect()
+}
+
+/// A mount unit is named after its directory, with `-` for a slash and `\xNN` for other bytes.
+fn directory_of_unit(name: &str) -> Option<PathBuf> {
+    let stem = name
+        .strip_suffix(".mount")
+        .or(name.strip_suffix(".automount"))?
+        .replace('-', "/");
+    let mut pieces = stem.split("\\x");
+    let mut bytes = format!("/{}", pieces.next()?).into_bytes();
+    for piece in pieces {
+        let (digits, rest) = piece.split_at_checked(2)?;
+        bytes.push(u8::from_str_radix(digits, 16).ok()?);
+        bytes.extend(rest.bytes());
+    }
+    Some(OsString::from_vec(bytes).into())
 }
 
 /// A file that cannot be read mounts nothing.

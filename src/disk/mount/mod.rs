@@ -16,6 +16,7 @@ pub(crate) mod peephole;
 pub(crate) mod place;
 mod put_back;
 pub(crate) mod seal;
+pub(crate) mod selinux;
 mod stamp;
 mod temp;
 pub(crate) mod unmount;

@@ -15,7 +15,7 @@ use super::ownership::Ownership;
 use super::place::{Place, Places};
 use super::temp::{self, TempMount};
 use super::verify::{check_earlier_mounts, verify};
-use super::{contents, failure, guards, options, owner_mismatch, peephole, seal};
+use super::{contents, failure, guards, options, owner_mismatch, peephole, seal, selinux};
 use crate::clock::{Deadline, Timings, Took};
 use crate::disk::block::device::Device;
 use crate::disk::block::retry::{lock_wait, retry_for};
@@ -158,6 +158,9 @@ impl<'a> Mounter<'a> {
         if let Some(layout) = layout
             && !self.plan.is_read_only()
         {
+            if matches!(stage, Stage::Hidden(_)) && !layout.was_served() {
+                self.label_new(&layout, &directories);
+            }
             layout.stamp()?;
         }
         for (place, directory) in self.places.all().iter().zip(directories) {
@@ -191,6 +194,17 @@ impl<'a> Mounter<'a> {
         }
     }
 
+    /// A confined service could not write to a directory without a label.
+    fn label_new(&self, layout: &Layout<'_>, directories: &[OwnedFd]) {
+        for (place, directory) in self.places.all().iter().zip(directories) {
+            if !layout.has_files_for(place)
+                && let Some(label) = selinux::label_under(place)
+            {
+                selinux::apply(&label, directory, place, &self.plan.mount_options);
+            }
+        }
+    }
+
     fn temp_name(&self, purpose: &str) -> String {
         format!("{}-{purpose}", self.fs_device.block().name())
     }
@@ -216,9 +230,10 @@ impl<'a> Mounter<'a> {
             return Ok(Stage::Found);
         }
         // Files in the mount point must stay in sight until the volume's own are known, and the
-        // volume's must stay out of sight until they have their owner.
+        // volume's must stay out of sight until they have their owner and their label.
         if main.subdir.is_some()
             || copier.has_sources()
+            || selinux::label_under(main).is_some()
             || self.plan.owner_mismatch == OwnerMismatch::Chown
             || (self.plan.existing_files.is_some() && main.existing_file()?.is_some())
         {
@@ -279,7 +294,7 @@ impl<'a> Mounter<'a> {
         let options = &self.plan.mount_options;
         let mut flags = options.flags();
         flags.set(MountFlags::RDONLY, self.plan.is_read_only());
-        let mut data = options.data();
+        let mut data = selinux::usable_data(options);
         // A restored snapshot has its source's UUID, and the source may be mounted too.
         if kind == FsKind::Xfs && !options.has("nouuid") {
             data.push("nouuid");

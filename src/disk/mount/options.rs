@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use rustix::io::Errno;
 use rustix::mount::{FsOpenFlags, MountFlags, fsopen, mount_remount};
 
-use super::peephole;
 use super::place::Place;
+use super::{peephole, selinux};
 use crate::disk::block::device::Device;
 use crate::disk::plan::Plan;
 use crate::disk::plan::mount_options::MountOptions;
@@ -31,7 +31,7 @@ const MAX_JUDGED_BYTES: usize = 255;
 /// Refuses an option that the driver does not know. Before Linux 5.17 it may not tell without a mount.
 pub(crate) fn check_known(kind: FsKind, options: &MountOptions) -> Result<()> {
     // mount(2) takes quotes off, and the security module its own options, before the driver sees them.
-    let mut judged = options.data();
+    let mut judged = selinux::usable_data(options);
     judged.retain(|option| {
         option.len() <= MAX_JUDGED_BYTES && !option.contains('"') && !option.ends_with('=')
     });

@@ -13,7 +13,17 @@ if TYPE_CHECKING:
     from support.aws.cloud import Cloud
 
 # Importing these registers their actions.
-for module in ("attachments", "describe", "services", "snapshots", "tags", "volumes"):
+for module in (
+    "attachments",
+    "balancers",
+    "describe",
+    "network",
+    "route53",
+    "services",
+    "snapshots",
+    "tags",
+    "volumes",
+):
     importlib.import_module(f"support.aws.{module}")
 
 UNSIGNED = "sts:AssumeRoleWithWebIdentity"

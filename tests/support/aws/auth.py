@@ -50,11 +50,9 @@ def authenticate(cloud: Cloud, call: Call) -> None:
     if not claim or not credentials or headers.get("X-Amz-Security-Token") != credentials.token:
         raise refusal(call, "key")
 
+    region = "us-east-1" if call.service == "route53" else cloud.region
     signed_at, signed = headers.get("X-Amz-Date", ""), claim["headers"].split(";")
-    if (
-        claim["scope"] != f"{signed_at[:8]}/{cloud.region}/{call.service}/aws4_request"
-        or "host" not in signed
-    ):
+    if claim["scope"] != f"{signed_at[:8]}/{region}/{call.service}/aws4_request" or "host" not in signed:
         raise refusal(call, "signature")
     request = botocore.awsrequest.AWSRequest(
         call.request.method,
@@ -64,7 +62,7 @@ def authenticate(cloud: Cloud, call: Call) -> None:
     )
     request.context["timestamp"] = signed_at
     keys = botocore.credentials.Credentials(credentials.key_id, credentials.secret)
-    signer = botocore.auth.SigV4Auth(keys, call.service, cloud.region)
+    signer = botocore.auth.SigV4Auth(keys, call.service, region)
     expected = signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
     if claim["signature"] != expected:
         raise refusal(call, "signature")

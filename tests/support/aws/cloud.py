@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from support import GIB, wait_until
-from support.aws import api, image
+from support.aws import api, image, network
 from support.aws.attachments import finish_attach, finish_detach
 from support.aws.faults import EC2_BUCKETS, Bucket, Rule, matches
 from support.aws.hypervisor import Hypervisor
@@ -24,8 +24,12 @@ from support.aws.model import (
     ACCOUNT,
     Attachment,
     Credentials,
+    ElasticIp,
     Group,
     Instance,
+    Interface,
+    TargetGroup,
+    Zone,
     Key,
     Resources,
     Role,
@@ -80,6 +84,10 @@ class Cloud:
         self.credentials: dict[str, Credentials] = {}
         self.keys: list[Key] = []
         self.groups: dict[str, Group] = {}
+        self.interfaces: list[Interface] = []
+        self.elastic_ips: list[ElasticIp] = []
+        self.hosted_zones: dict[str, Zone] = {}
+        self.target_groups: list[TargetGroup] = []
         self.buckets: dict[str, Bucket] = {}
         self.client_tokens: dict[tuple[str, str], tuple[Params, Volume]] = {}
         self.pages: dict[str, tuple[object, list[Any], bool]] = {}
@@ -132,6 +140,15 @@ class Cloud:
             ]
             self.resources.instances[instance.id] = instance
             self._servers.append(instance.metadata.server)
+            first = Interface(
+                f"eni-{instance.id[2:]}", instance.zone, {}, instance.private_ip, "02:00:00:00:00:01"
+            )
+            first.holder, first.state, first.attachment_id = (
+                instance,
+                "attached",
+                f"eni-attach-{instance.id[2:]}",
+            )
+            self.interfaces.append(first)
         return instance
 
     def add_volume(
@@ -178,6 +195,27 @@ class Cloud:
         with self.lock:
             self.resources.snapshots[id] = snapshot
         return snapshot
+
+    def add_interface(self, tags: Mapping[str, str], *, zone: str | None = None) -> Interface:
+        """In a subnet of its own, since all nodes share one network namespace."""
+        high, low = self._random.randrange(16, 250), self._random.randrange(256)
+        ip, mac = f"10.{high}.{low}.50", f"02:00:00:00:{high:02x}:{low:02x}"
+        self.interfaces.append(Interface(self.new_id("eni"), zone or self.zones[0], dict(tags), ip, mac))
+        return self.interfaces[-1]
+
+    def add_elastic_ip(self, tags: Mapping[str, str]) -> ElasticIp:
+        ip = f"203.0.113.{len(self.elastic_ips) + 1}"
+        self.elastic_ips.append(ElasticIp(self.new_id("eipalloc"), dict(tags), ip))
+        return self.elastic_ips[-1]
+
+    def add_zone(self, name: str, id: str = "Z0123456789ABCDEFGHIJ") -> Zone:
+        self.hosted_zones[id] = Zone(id, f"{name}.")
+        return self.hosted_zones[id]
+
+    def add_target_group(self, name: str) -> TargetGroup:
+        arn = f"arn:aws:elasticloadbalancing:{self.region}:{ACCOUNT}:targetgroup/{name}/0123456789abcdef"
+        self.target_groups.append(TargetGroup(name, arn))
+        return self.target_groups[-1]
 
     def add_role(self, name: str, **fields: Any) -> Role:
         role = Role(name, **fields)
@@ -241,6 +279,10 @@ class Cloud:
     def terminate(self, instance: Instance) -> None:
         """Frees its volumes. Shut its node down first, as a real one would be."""
         instance.state = "terminated"
+        for interface in [each for each in self.interfaces if each.holder is instance]:
+            network.finish_detach(self, interface)
+        for group in self.target_groups:
+            group.targets.pop(instance.id, None)
         for volume in [instance.root, *self.attached_to(instance)]:
             for attachment in [a for a in volume.attachments if a.instance is instance]:
                 finish_detach(self, volume, attachment, force=True)
@@ -255,6 +297,11 @@ class Cloud:
         with self.lock:
             volume.status = "deleted"
             self.resources.volumes.pop(volume.id, None)
+
+    def hold_in(self, instance: Instance, state: str, hook: str, target: str) -> None:
+        """Auto Scaling moves the instance towards `target`, and waits in `state` for the hook."""
+        with self.lock:
+            instance.group_state, instance.pending_hook, instance.lifecycle = state, hook, target
 
     # Scripting
 
@@ -310,7 +357,7 @@ class Cloud:
     def changes(self) -> list[str]:
         """The calls that would change something, whether or not they succeeded."""
         acting = [call.action for call in self.calls() if call.params.get("DryRun") != "true"]
-        return [name for name in acting if not name.startswith(("Describe", "Get", "Assume"))]
+        return [name for name in acting if not name.startswith(("Describe", "Get", "List", "Assume"))]
 
     def wait_for_calls(self, pattern: str, count: int = 1) -> None:
         wait_until(lambda: len(self.calls(pattern)) >= count, f"{count} calls of {pattern}")

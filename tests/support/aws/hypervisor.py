@@ -2,9 +2,10 @@
 
 import errno
 import os
+import subprocess
 from pathlib import Path
 
-from support.aws.model import Instance, Volume
+from support.aws.model import Instance, Interface, Volume
 from support.loop import Loop
 from support.node import Node
 
@@ -27,9 +28,19 @@ class Hypervisor:
     def flush(self, volume: Volume) -> None:
         """Writes to the image what the device has accepted."""
 
+    def plug_interface(self, interface: Interface) -> None:
+        """Shows the guest a link with that MAC."""
+
+    def unplug_interface(self, interface: Interface) -> None:
+        """Takes the link away."""
+
     def is_busy(self, volume: Volume) -> bool:
         """Whether the guest would hold up a detach."""
         return False
+
+
+def _ip(commands: list[str]) -> None:
+    subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
 
 def link_name(volume: Volume) -> str:
@@ -44,6 +55,9 @@ class Ec2Node(Node, Hypervisor):
     def __init__(self, directory: Path) -> None:
         super().__init__(directory, dmi={"sys_vendor": "Amazon EC2", "bios_vendor": "Amazon EC2"})
         self.loops: dict[str, Loop] = {}
+        # What the distribution does with a new link: "nothing", "address", or "routes" as well.
+        self.sets_up = "routes"
+        self._links: dict[Interface, list[str]] = {}
 
     def device(self, volume: Volume) -> str:
         return str(self.loops[volume.id].path)
@@ -77,7 +91,26 @@ class Ec2Node(Node, Hypervisor):
             raise
         return False
 
+    def plug_interface(self, interface: Interface) -> None:
+        table = int(interface.mac[-5:].replace(":", ""), 16)
+        name, router = f"eni{table}", interface.subnet.replace(".0/24", ".1")
+        steps = [f"link add {name} address {interface.mac} type veth peer name {name}p"]
+        self._links[interface] = [f"link delete {name}"]
+        if self.sets_up != "nothing":
+            steps += [f"link set {name}p up", f"link set {name} up"]
+            steps += [f"address add {interface.ip}/24 dev {name} noprefixroute"]
+        if self.sets_up == "routes":
+            steps += [f"route add default via {router} dev {name} onlink table {table}"]
+            steps += [f"rule add from {interface.ip} table {table}"]
+            self._links[interface].append(f"rule delete from {interface.ip} table {table}")
+        _ip(steps)
+
+    def unplug_interface(self, interface: Interface) -> None:
+        _ip(self._links.pop(interface, []))
+
     def destroy(self) -> None:
         self.shut_down()
+        for interface in list(self._links):
+            self.unplug_interface(interface)
         for loop in self.loops.values():
             loop.detach()

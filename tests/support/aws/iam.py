@@ -8,6 +8,8 @@ from support.aws import auth
 from support.aws.cloud import Cloud
 from support.aws.faults import ALWAYS, Proceed
 from support.aws.model import ACCOUNT, Key
+from support.aws.route53 import changes_in
+from support.aws.snapshots import volumes_taken_together
 from support.aws.wire import Call, Params, failure
 from support.server import Reply
 
@@ -63,7 +65,9 @@ class Enforcer:
         return all(map(self._answer, self._questions(f"{service}:{action}", Params(params))))
 
     def _judge(self, call: Call, proceed: Proceed) -> Reply:
-        questions = list(self._questions(call.name, call.params))
+        questions = list(
+            self._on_names(call) if call.service == "route53" else self._questions(call.name, call.params)
+        )
         if refused := [question for question in questions if not self._answer(question)]:
             self.denied += refused
             return failure(call, auth.refusal(call, "denied", "You are not authorized."))
@@ -86,7 +90,7 @@ class Enforcer:
 
     def _questions(self, action: str, params: Params) -> Iterator[Question]:
         cloud, resources = self._cloud, self._cloud.resources
-        if action.startswith("ec2:Describe"):
+        if ":Describe" in action and action != "kms:DescribeKey":
             yield action, "*", {}
             return
         if action == "sts:AssumeRole":
@@ -95,7 +99,16 @@ class Enforcer:
         if action == "kms:DescribeKey":
             yield from self._on_key(params["KeyId"], {}, "DescribeKey")
             return
+        if action.startswith("elasticloadbalancing:"):
+            yield action, params["TargetGroupArn"], {}
+            return
+        if action.startswith("autoscaling:"):
+            group = f"autoScalingGroup:0123:autoScalingGroupName/{params['AutoScalingGroupName']}"
+            yield action, f"arn:aws:autoscaling:{cloud.region}:{ACCOUNT}:{group}", {}
+            return
         ec2 = f"arn:aws:ec2:{cloud.region}"
+        for kind, resource in self._implied(action, params):
+            yield action, f"{ec2}:{ACCOUNT}:{kind}/{resource.id}", _tags("aws:ResourceTag", resource.tags)
         tables: dict[str, tuple[str, Mapping[str, Any]]] = {
             "vol": (f"{ACCOUNT}:volume", resources.volumes),
             "i": (f"{ACCOUNT}:instance", resources.instances),
@@ -109,8 +122,8 @@ class Enforcer:
                 yield action, f"{ec2}:{kind}/{id}", own | _requested(params)
                 if action == "ec2:AttachVolume":
                     key_name = key_name or getattr(table.get(id), "kms_key", None)
-        if action in ("ec2:CreateVolume", "ec2:CopyVolumes"):
-            new = f"{ec2}:{ACCOUNT}:volume/*"
+        if action in ("ec2:CreateVolume", "ec2:CopyVolumes", "ec2:CreateSnapshot", "ec2:CreateSnapshots"):
+            new = f"{ec2}::snapshot/*" if "Snapshot" in action else f"{ec2}:{ACCOUNT}:volume/*"
             tags = _requested(next(iter(params.structures("TagSpecification")), Params()))
             yield action, new, tags
             yield "ec2:CreateTags", new, tags | {"ec2:createaction": [action.removeprefix("ec2:")]}
@@ -122,6 +135,33 @@ class Enforcer:
             }
             uses = "CreateGrant Decrypt DescribeKey GenerateDataKeyWithoutPlaintext ReEncryptFrom ReEncryptTo"
             yield from self._on_key(key_name, by_ebs, *uses.split())
+
+    def _implied(self, action: str, params: Params) -> Iterator[tuple[str, Any]]:
+        """The resources that a call names by another kind of ID, or not at all."""
+        cloud, named = self._cloud, set(params.values())
+        if action == "ec2:CreateSnapshots":
+            yield "instance", cloud.resources.instances[params["InstanceSpecification.InstanceId"]]
+            yield from (("volume", volume) for volume in volumes_taken_together(cloud, params))
+        for interface in cloud.interfaces:
+            if named & {interface.id, interface.attachment_id}:
+                yield "network-interface", interface
+            if interface.attachment_id in named:
+                yield "instance", interface.holder
+        for elastic in cloud.elastic_ips:
+            if named & {elastic.id, elastic.association_id}:
+                yield "elastic-ip", elastic
+            if elastic.association_id in named:
+                yield "network-interface", elastic.interface
+
+    def _on_names(self, call: Call) -> Iterator[Question]:
+        changes = changes_in(call) if call.request.body else []
+        facts = {
+            "normalizedrecordnames": [record.name.rstrip(".") for _, record in changes],
+            "recordtypes": [record.type for _, record in changes],
+            "actions": [verb for verb, _ in changes],
+        }
+        context = {f"route53:changeresourcerecordsets{key}": values for key, values in facts.items()}
+        yield call.name, f"arn:aws:route53:::hostedzone/{call.params['Zone']}", context
 
     def _on_key(self, name: str, context: Context, *actions: str) -> Iterator[Question]:
         key = self._cloud.find_key(name) or Key(name, name)

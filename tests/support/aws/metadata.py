@@ -113,6 +113,9 @@ class Metadata:
             "block-device-mapping/ami": instance.root_device.removeprefix("/dev/"),
             "block-device-mapping/root": instance.root_device,
         }
+        for interface in self._cloud.interfaces:
+            if interface.holder is instance and interface.index:
+                data[f"network/interfaces/macs/{interface.mac}/subnet-ipv4-cidr-block"] = interface.subnet
         if instance.role:
             data[f"iam/security-credentials/{instance.role.name}"] = ""
         if instance.lifecycle:

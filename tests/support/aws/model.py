@@ -76,6 +76,9 @@ class Instance:
     stuck_devices: set[str] = field(default_factory=set)
     # The target lifecycle state, for an instance of an Auto Scaling group.
     lifecycle: str | None = None
+    # The state that it is in meanwhile, if that is another, and the hook that holds it there.
+    group_state: str | None = None
+    pending_hook: str | None = None
     metadata: Metadata = field(init=False)
     root: Volume = field(init=False)
 
@@ -218,6 +221,61 @@ class Group:
     desired: int
     min: int = 0
     max: int = 10
+    hooks: list[str] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Interface:
+    id: str
+    zone: str
+    tags: Tags
+    ip: str
+    mac: str
+    holder: Instance | None = None
+    index: int = 0
+    attachment_id: str | None = None
+    state: str = "detached"
+
+    @property
+    def subnet(self) -> str:
+        return self.ip.rpartition(".")[0] + ".0/24"
+
+
+@dataclass(eq=False)
+class ElasticIp:
+    id: str
+    tags: Tags
+    ip: str
+    interface: Interface | None = None
+    association_id: str | None = None
+
+
+@dataclass
+class Record:
+    name: str
+    type: str
+    values: list[str]
+    ttl: int = 10
+    # Further elements, as of an alias or a routing policy.
+    extra: dict[str, object] = field(default_factory=dict)
+
+
+@dataclass
+class Zone:
+    id: str
+    name: str
+    records: list[Record] = field(default_factory=list)
+
+    def values(self, name: str, type: str = "A") -> list[str]:
+        return [v for one in self.records if (one.name, one.type) == (f"{name}.", type) for v in one.values]
+
+
+@dataclass
+class TargetGroup:
+    name: str
+    arn: str
+    # The health of each instance.
+    targets: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass

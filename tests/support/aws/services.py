@@ -71,7 +71,7 @@ def _show_member(instance: Instance) -> Document:
         "InstanceId": instance.id,
         "InstanceType": instance.type,
         "AvailabilityZone": instance.zone,
-        "LifecycleState": instance.lifecycle,
+        "LifecycleState": instance.group_state or instance.lifecycle,
         "HealthStatus": "Healthy",
         "ProtectedFromScaleIn": False,
     }
@@ -117,8 +117,7 @@ def describe_members(cloud: Cloud, call: Call) -> Document:
 
 @action("autoscaling:SetDesiredCapacity", "AutoScalingGroupName DesiredCapacity HonorCooldown")
 def set_desired_capacity(cloud: Cloud, call: Call) -> Document:
-    if not (group := cloud.groups.get(call.params.required("AutoScalingGroupName"))):
-        raise ApiError("ValidationError", "AutoScalingGroup name not found - null")
+    group = _group(cloud, call)
     desired = call.params.number("DesiredCapacity")
     if desired is None or not group.min <= desired <= group.max:
         raise ApiError(
@@ -126,3 +125,30 @@ def set_desired_capacity(cloud: Cloud, call: Call) -> Document:
         )
     group.desired = desired
     return {}
+
+
+def _group(cloud: Cloud, call: Call) -> Group:
+    if group := cloud.groups.get(call.params.required("AutoScalingGroupName")):
+        return group
+    raise ApiError("ValidationError", "AutoScalingGroup name not found - null")
+
+
+@action("autoscaling:DescribeLifecycleHooks", "AutoScalingGroupName")
+def describe_hooks(cloud: Cloud, call: Call) -> Document:
+    return {"LifecycleHooks": [{"LifecycleHookName": name} for name in _group(cloud, call).hooks]}
+
+
+@action(
+    "autoscaling:CompleteLifecycleAction",
+    "AutoScalingGroupName LifecycleHookName InstanceId LifecycleActionResult",
+)
+def complete_hook(cloud: Cloud, call: Call) -> Document:
+    """A wrong name, a hook that is done and one that is still to come all get the same error."""
+    assert call.params["LifecycleActionResult"] == "CONTINUE", "volinit must never abandon an instance"
+    id, hook = call.params.required("InstanceId"), call.params.required("LifecycleHookName")
+    for instance in _group(cloud, call).instances:
+        if (instance.id, instance.pending_hook) == (id, hook) and instance.group_state:
+            instance.pending_hook = None
+            instance.group_state = instance.group_state.replace(":Wait", ":Proceed")
+            return {}
+    raise ApiError("ValidationError", f"No active Lifecycle Action found with instance ID {id}")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from support.aws.listing import Fields, filtered, find_snapshot, find_volume, paged
-from support.aws.model import ACCOUNT, Snapshot
+from support.aws.listing import Fields, filtered, find_instance, find_snapshot, find_volume, paged
+from support.aws.model import ACCOUNT, Snapshot, Tags, Volume
 from support.aws.tags import show_tags, tags_at_creation
-from support.aws.wire import ApiError, Call, Document, action, timestamp
+from support.aws.wire import ApiError, Call, Document, Params, action, timestamp
 
 if TYPE_CHECKING:
     from support.aws.cloud import Cloud
@@ -38,15 +38,16 @@ def _show(snapshot: Snapshot) -> Document:
     }
 
 
-@action("ec2:CreateSnapshot", "VolumeId Description TagSpecification")
-def create_snapshot(cloud: Cloud, call: Call) -> Document:
-    volume = find_volume(cloud.resources, call.params.required("VolumeId"))
+def _check_ready(cloud: Cloud, volume: Volume) -> None:
     if volume.status != "available":
         raise ApiError("IncorrectState", f"Volume '{volume.id}' is in the '{volume.state}' state.")
     pending = sum(s.volume_id == volume.id and s.state == "pending" for s in cloud.snapshots)
     if pending >= (1 if volume.type in ("st1", "sc1") else 5):
         raise ApiError("ConcurrentSnapshotLimitExceeded", "Maximum allowed in-progress snapshots exceeded.")
-    tags, description = tags_at_creation(call, "snapshot"), call.params.get("Description", "")
+
+
+def _start(cloud: Cloud, call: Call, volume: Volume, copied: Tags) -> Document:
+    tags, description = copied | tags_at_creation(call, "snapshot"), call.params.get("Description", "")
     if len(description) > 255:
         raise ApiError("InvalidParameterValue", "The description is longer than 255 characters.")
     snapshot = cloud.add_snapshot(volume, tags, state="pending", description=description)
@@ -57,6 +58,35 @@ def create_snapshot(cloud: Cloud, call: Call) -> Document:
 
     cloud.later(cloud.delays.snapshot, finish)
     return _show(snapshot)
+
+
+@action("ec2:CreateSnapshot", "VolumeId Description TagSpecification")
+def create_snapshot(cloud: Cloud, call: Call) -> Document:
+    volume = find_volume(cloud.resources, call.params.required("VolumeId"))
+    _check_ready(cloud, volume)
+    return _start(cloud, call, volume, {})
+
+
+def volumes_taken_together(cloud: Cloud, params: Params) -> list[Volume]:
+    instance = find_instance(cloud.resources, params.required("InstanceSpecification.InstanceId"))
+    excluded = params.strings("InstanceSpecification.ExcludeDataVolumeId")
+    if len(excluded) > 40 or instance.root.id in excluded:
+        raise ApiError("InvalidParameterValue", "Only up to 40 data volumes can be excluded.")
+    root = [] if params.flag("InstanceSpecification.ExcludeBootVolume") else [instance.root]
+    return root + [volume for volume in cloud.attached_to(instance) if volume.id not in excluded]
+
+
+@action("ec2:CreateSnapshots", "InstanceSpecification CopyTagsFromSource TagSpecification")
+def create_snapshots(cloud: Cloud, call: Call) -> Document:
+    """The images are copied one by one, so only a freeze makes them show one moment here."""
+    volumes, shown = volumes_taken_together(cloud, call.params), []
+    for volume in volumes:
+        _check_ready(cloud, volume)
+    for volume in volumes:
+        tags = volume.tags if call.params.get("CopyTagsFromSource") == "volume" else {}
+        shown.append(_start(cloud, call, volume, {k: v for k, v in tags.items() if not k.startswith("aws:")}))
+        shown[-1]["state"] = shown[-1].pop("status")
+    return {"snapshotSet": shown}
 
 
 @action("ec2:DescribeSnapshots", "SnapshotId Owner Filter MaxResults NextToken")

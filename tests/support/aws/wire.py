@@ -6,7 +6,7 @@ import json
 import re
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
@@ -21,8 +21,15 @@ if TYPE_CHECKING:
 Document = dict[str, Any]
 Handler = Callable[["Cloud", "Call"], Document]
 
-SERVICES = {"2016-11-15": "ec2", "2011-06-15": "sts", "2011-01-01": "autoscaling"}
+SERVICES = {
+    "2016-11-15": "ec2",
+    "2011-06-15": "sts",
+    "2011-01-01": "autoscaling",
+    "2015-12-01": "elasticloadbalancing",
+}
 NAMESPACES = {
+    "elasticloadbalancing": "http://elasticloadbalancing.amazonaws.com/doc/2015-12-01/",
+    "route53": "https://route53.amazonaws.com/doc/2013-04-01/",
     "ec2": "http://ec2.amazonaws.com/doc/2016-11-15/",
     "sts": "https://sts.amazonaws.com/doc/2011-06-15/",
     "autoscaling": "http://autoscaling.amazonaws.com/doc/2011-01-01/",
@@ -56,6 +63,14 @@ def action(name: str, takes: str = "") -> Callable[[Handler], Handler]:
 class ApiError(Exception):
     def __init__(self, code: str, message: str, status: int | None = None) -> None:
         self.code, self.message, self.status = code, message, status or STATUSES.get(code, 400)
+
+
+class Members(list[Any]):
+    """A list whose members have a name of their own."""
+
+    def __init__(self, name: str, members: Iterable[Any]) -> None:
+        super().__init__(members)
+        self.name = name
 
 
 class Params(dict[str, str]):
@@ -120,6 +135,12 @@ class Call:
 def parse(request: Request) -> Call:
     if target := request.headers.get("X-Amz-Target"):
         return Call("kms", target.removeprefix("TrentService."), Params(json.loads(request.body)), request)
+    url = urlsplit(request.target)
+    if rest := re.fullmatch(r"/2013-04-01/hostedzone/(\w+)/rrset/?", url.path):
+        verb = {"GET": "List", "POST": "Change"}[request.method]
+        return Call(
+            "route53", f"{verb}ResourceRecordSets", Params(parse_qsl(url.query), Zone=rest[1]), request
+        )
     is_form = request.headers.get_content_type() == "application/x-www-form-urlencoded"
     query = request.body.decode() if is_form else urlsplit(request.target).query
     params = Params(parse_qsl(query, keep_blank_values=True))
@@ -131,6 +152,8 @@ def success(call: Call, result: Document) -> Reply:
         return _json(call, 200, result)
     if call.service == "ec2":
         content = {"requestId": call.request_id, **result}
+    elif call.service == "route53":
+        content = result
     else:
         content = {f"{call.action}Result": result, "ResponseMetadata": {"RequestId": call.request_id}}
     inner = _xml(content, "item" if call.service == "ec2" else "member")
@@ -145,7 +168,9 @@ def failure(call: Call, error: ApiError) -> Reply:
         return Reply(error.status, error.message.encode())
     if call.service == "kms":
         return _json(call, error.status, {"__type": error.code, "message": error.message})
-    if call.service == "ec2":
+    if error.code == "InvalidChangeBatch":
+        body = _xml({error.code: {"Messages": {"Message": error.message}, "RequestId": call.request_id}})
+    elif call.service == "ec2":
         body = _xml({"Response": {"Errors": {"Error": details}, "RequestID": call.request_id}})
     else:
         body = _xml({"ErrorResponse": {"Error": {"Type": "Sender", **details}, "RequestId": call.request_id}})
@@ -161,7 +186,8 @@ def _xml(value: Any, member: str = "item") -> str:
     if isinstance(value, dict):
         return "".join(f"<{key}>{_xml(v, member)}</{key}>" for key, v in value.items() if v is not None)
     if isinstance(value, list):
-        return "".join(f"\n<{member}>{_xml(each, member)}</{member}>" for each in value)
+        name = getattr(value, "name", member)
+        return "".join(f"\n<{name}>{_xml(each, member)}</{name}>" for each in value)
     if isinstance(value, bool):
         return str(value).lower()
     return escape(str(value), {'"': "&quot;", "\r": "&#xD;"})

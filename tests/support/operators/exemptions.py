@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from support.aws import Instance, Volume
+from support.aws import Volume
 from support.operators.config import Table
 from support.operators.service import Row
 from support.process import Result
@@ -19,7 +19,7 @@ class Case:
     seen: str | None
     # The last row that reached this volume, or its source, through this path.
     last_there: str | None
-    instance: Instance
+    has_record: bool
     runs: list[Result]
 
     @property
@@ -32,8 +32,8 @@ def find(case: Case) -> str | None:
         return "restored on purpose"
     if is_new_layout(case):
         return "a new layout on purpose"
-    if is_a_stranger_to_a_new_node(case):
-        return "a new node, and a selector that does not resemble the volume"
+    if looks_like_a_first_boot(case):
+        return "no record, and a selector that does not resemble the volume"
     return None
 
 
@@ -48,12 +48,11 @@ def is_new_layout(case: Case) -> bool:
     return case.volume is case.latest.volume and any("--new-layout" in run.command for run in case.runs)
 
 
-def is_a_stranger_to_a_new_node(case: Case) -> bool:
+def looks_like_a_first_boot(case: Case) -> bool:
     """Without a record, a selector with another value, or a volume with no tag, looks like a first boot."""
     had = case.latest.volume.tags
     wanted = case.table.wanted_tags
     has_other_value = any(had.get(key, value) != value for key, value in wanted.items())
-    is_new_node = case.instance is not case.latest.written_on
     is_first_use = case.last_there is None and case.seen is None
     is_unlike = has_other_value or len(wanted.keys() - had.keys()) >= min(2, len(wanted))
-    return is_new_node and is_first_use and case.selector_left_the_data and is_unlike
+    return not case.has_record and is_first_use and case.selector_left_the_data and is_unlike

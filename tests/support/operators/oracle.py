@@ -37,6 +37,8 @@ class Forecast:
 class Oracle:
     def __init__(self, site: Site, service: Service, tally: Counter[str]) -> None:
         self._site, self._service, self._tally = site, service, tally
+        # The volumes that a `down` has detached since the last start, and so dropped from the record.
+        self._released: set[Volume] = set()
 
     # After exit 0 with no warning, each path shows the latest row.
 
@@ -54,6 +56,7 @@ class Oracle:
             else:
                 self._expect_settings(table, path)
                 self._expect_row(table, path, volume, runs)
+        self._released.clear()
         self._service.forget_all_but([path for _, path, _ in shown])
         for table, path, volume in shown:
             self._service.write(table, path, volume)
@@ -78,7 +81,8 @@ class Oracle:
             self._tally[f"held: {ROW}"] += 1
             return
         last_there = self._service.last_on[volume].get(path)
-        case = exemptions.Case(table, latest, volume, seen, last_there, self._site.node.instance, runs)
+        has_record = latest.written_on is self._site.node.instance and latest.volume not in self._released
+        case = exemptions.Case(table, latest, volume, seen, last_there, has_record, runs)
         if not (exemption := exemptions.find(case)):
             raise Violation(ROW, f"{path} shows {seen} on {volume}, not {latest.text} on {latest.volume}")
         self._tally[f"exempt: {exemption}"] += 1
@@ -135,6 +139,8 @@ class Oracle:
             self._expect_unchanged(before, DOWN, "a down that failed")
             self._tally[f"held: {DOWN}, when it fails"] += 1
             return
+        if "--keep-attached" not in down.command:
+            self._released.update(map(self._service.volume_of, tables))
         mounted = {path for _, _, _, path, _ in self._site.mounts()}
         if left := mounted & {table.mount for table in tables}:
             raise Violation(DOWN, f"it succeeded, and left {sorted(left)} mounted")

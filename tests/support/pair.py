@@ -1,0 +1,34 @@
+"""A database's two volumes."""
+
+from support.aws import Cloud, Ec2Node, Volume
+from support.node import Node
+
+ROLES = ("data", "wal")
+CONFIG = "".join(
+    f'[volume.{role}]\ntag = ["app=db", "role={role}"]\nmount = "/mnt/{role}"\n' for role in ROLES
+)
+
+
+def add_pair(aws: Cloud, *nodes: Node) -> list[Volume]:
+    for node in nodes:
+        node.write("/etc/volinit.toml", CONFIG)
+    return [aws.add_volume({"app": "db", "role": role, "team": "blue"}) for role in ROLES]
+
+
+def write_row(node: Node, row: str) -> None:
+    for role in ROLES:
+        node.write(f"/mnt/{role}/row", row)
+
+
+def rows(node: Node) -> list[str]:
+    return [node.read(f"/mnt/{role}/row") for role in ROLES]
+
+
+def selectable(aws: Cloud) -> list[Volume]:
+    return [volume for volume in aws.volumes if volume.tags.get("app") == "db" and "role" in volume.tags]
+
+
+def back_up(node: Ec2Node, row: str, *flags: str) -> str:
+    """Writes the row, and returns the name of a set that has it."""
+    write_row(node, row)
+    return node.run("snapshot", "create", *flags).ok().stdout.strip()
