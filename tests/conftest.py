@@ -18,7 +18,9 @@ from support.node import Node
 
 # Each of these names a marker, a directory of tests that get it, a group of scripts/setup, and a module in
 # support/ whose prepare() fills the cache.
-HEAVY = ("builds", "vm", "openstack")
+HEAVY = ("builds", "tools", "vm", "debian13", "openstack")
+# Guests are slow, so they start first, in three lanes of about equal length. More would starve the other tests.
+VM_LANES = {"test_cloud_init": 1, "test_systemd": 1, "test_initramfs": 2, "test_service_sees_its_data": 2}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -47,13 +49,20 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         if item.path.is_relative_to(REPO / "tests" / kind):
             item.add_marker(kind)
     for item in items:
-        # One worker runs all tests of a heavy kind, so that they share its services and do not crowd the CPU.
         kinds = [kind for kind in HEAVY if item.get_closest_marker(kind)]
         if kinds and not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group(kinds[-1]))
+            item.add_marker(pytest.mark.xdist_group(group_of(item, kinds[-1])))
+    items.sort(key=lambda item: not item.get_closest_marker("vm"))
     if not config.getoption("full"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
         items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+def group_of(item: pytest.Item, kind: str) -> str:
+    """One worker runs all tests of a group, so that they share its services and images."""
+    if kind != "vm":
+        return kind
+    return f"vm{VM_LANES.get(item.path.stem, 0)}"
 
 
 @pytest.hookimpl(tryfirst=True)

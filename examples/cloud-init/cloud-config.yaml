@@ -14,10 +14,11 @@ write_files:
 runcmd:
   - |
     set -eu
-    url=https://example.com/volinit-0.1.0-x86_64
+    release=PASTE_THE_RELEASES_URL
+    name=volinit-0.2.0-$(uname -m)
     sha256=PASTE_FROM_SHA256SUMS
     download=$(mktemp)
-    curl --fail --silent --show-error --location --retry 5 --output "$download" "$url"
+    curl --fail --silent --show-error --location --retry 5 --output "$download" "$release/$name"
     echo "$sha256  $download" | sha256sum --check --strict
     install "$download" /usr/local/bin/volinit
 

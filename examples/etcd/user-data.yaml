@@ -2,38 +2,47 @@
 write_files:
   - path: /etc/volinit.toml
     content: |
+      launch-hook = "volinit-ready"
+      terminate-hook = "volinit-leave"
+
       [volume.etcd]
-      tag = ["cluster=prod"]
+      tag = ["cluster=${cluster}"]
       node-tag = ["member"]
       mount = "/var/lib/etcd"
       owner = "etcd:etcd"
+      owner-mismatch = "chown"
       mode = "0700"
+      dns-name = "{member}.${domain}"
+      dns-zone = "${zone_id}"
       env-file = "/run/etcd-volume.env"
       before = ["etcd.service"]
 
-  # The volume's `member` tag says which member this node is.
+  # The volume says which member this node is. etcd ignores the initial cluster once it has data.
   - path: /etc/systemd/system/etcd.service.d/cluster.conf
     content: |
       [Service]
       EnvironmentFile=/run/etcd-volume.env
-      Environment=ETCD_INITIAL_CLUSTER=a=http://a.etcd.internal:2380,b=http://b.etcd.internal:2380,c=http://c.etcd.internal:2380
-      Environment=ETCD_INITIAL_CLUSTER_TOKEN=prod ETCD_INITIAL_CLUSTER_STATE=new
-      Environment=ETCD_LISTEN_PEER_URLS=http://0.0.0.0:2380 ETCD_LISTEN_CLIENT_URLS=http://0.0.0.0:2379
+      EnvironmentFile=-/etc/etcd/tls.env
+      Environment=ETCD_INITIAL_CLUSTER=${initial_cluster}
+      Environment=ETCD_INITIAL_CLUSTER_TOKEN=${cluster} ETCD_INITIAL_CLUSTER_STATE=new
+      Environment=ETCD_LISTEN_PEER_URLS=${scheme}://0.0.0.0:2380 ETCD_LISTEN_CLIENT_URLS=${scheme}://0.0.0.0:2379
       ExecStart=
-      ExecStart=/usr/bin/env ETCD_NAME=${VOLINIT_TAG_MEMBER} \
-        ETCD_INITIAL_ADVERTISE_PEER_URLS=http://${VOLINIT_TAG_MEMBER}.etcd.internal:2380 \
-        ETCD_ADVERTISE_CLIENT_URLS=http://${VOLINIT_TAG_MEMBER}.etcd.internal:2379 /usr/bin/etcd
+      ExecStart=/usr/bin/env ETCD_NAME=$${VOLINIT_TAG_MEMBER} \
+        ETCD_INITIAL_ADVERTISE_PEER_URLS=${scheme}://$${VOLINIT_DNS_NAME}:2380 \
+        ETCD_ADVERTISE_CLIENT_URLS=${scheme}://$${VOLINIT_DNS_NAME}:2379 /usr/bin/etcd
       # etcd reports that it has started only once it has a quorum.
       TimeoutStartSec=infinity
+
+  - path: /etc/etcd/fetch-certificates
+    encoding: b64
+    content: "${fetch_certificates}"
 
 runcmd:
   - |
     set -eu
-    url=https://example.com/volinit-0.1.0-x86_64
-    sha256=PASTE_FROM_SHA256SUMS
     download=$(mktemp)
-    curl --fail --silent --show-error --location --retry 5 --output "$download" "$url"
-    echo "$sha256  $download" | sha256sum --check --strict
+    curl --fail --silent --show-error --location --retry 5 --output "$download" '${volinit_url}'
+    echo "${volinit_sha256}  $download" | sha256sum --check --strict
     install "$download" /usr/local/bin/volinit
     volinit install
 
@@ -42,4 +51,15 @@ runcmd:
     apt-get update
     apt-get install --yes etcd-server
     systemctl unmask --runtime etcd.service
-    systemctl enable --now etcd.service
+
+    if [ ${scheme} = https ]; then
+      (cd /etc/etcd && umask 077 && sh -eu fetch-certificates && chown etcd: ca.pem cert.pem key.pem)
+      for side in ETCD ETCD_PEER; do
+        echo "$${side}_TRUSTED_CA_FILE=/etc/etcd/ca.pem"
+        echo "$${side}_CERT_FILE=/etc/etcd/cert.pem"
+        echo "$${side}_KEY_FILE=/etc/etcd/key.pem"
+        echo "$${side}_CLIENT_CERT_AUTH=true"
+      done >/etc/etcd/tls.env
+    fi
+    systemctl enable etcd.service
+    systemctl start volinit-group-ready.service volinit-group-leave.service etcd.service

@@ -1,8 +1,10 @@
 """volinit against moto with its signature check on. moto has no disks, so each test supplies the device."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import pytest
+from botocore.exceptions import ClientError
 
 from support import wait_until
 from support.aws import ZONE_A, Cloud, Ec2Node
@@ -106,6 +108,16 @@ def test_a_wrong_secret_is_refused(node: Ec2Node, ec2: Any) -> None:
     node.run(*command, *BRIEFLY, env={"AWS_SECRET_ACCESS_KEY": "wrong"}).expect(5, "AuthFailure")
 
 
+@pytest.fixture
+def unchecked(moto: Moto) -> Iterator[None]:
+    """moto rejects the signature of a query string, even boto3's. The test cloud checks those."""
+    with pytest.raises(ClientError, match="SignatureDoesNotMatch"):
+        moto.client("route53").list_resource_record_sets(HostedZoneId="Z1", StartRecordName="a.test.")
+    with moto.unchecked():
+        yield
+
+
+@pytest.mark.usefixtures("unchecked")
 def test_addresses_and_a_set(aws: Cloud, moto: Moto, node: Ec2Node, ec2: Any) -> None:
     """moto lets an interface be stolen and cannot complete a hook, so this shows only the wire format."""
     names, balancers = moto.client("route53"), moto.client("elbv2")

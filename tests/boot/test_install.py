@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+import yaml
 
 from support import REPO
 from support.node import Node
@@ -144,3 +145,28 @@ def test_a_refusal_changes_nothing(host: Node, config: str | None, fact: str) ->
         host.write("/etc/volinit.toml", config)
     host.run("install").expect(2, fact)
     assert tree(host) == before
+
+
+def test_the_butane_example_has_the_units_that_install_prints(machine: Node) -> None:
+    butane = yaml.safe_load((REPO / "examples/butane/volinit.bu").read_text())
+    files = {each["path"]: each["contents"] for each in butane["storage"]["files"]}
+    machine.write("/etc/volinit.toml", files["/etc/volinit.toml"]["inline"])
+    [binary] = [path for path, contents in files.items() if "source" in contents]
+    printed = machine.run("install", "--print", "--binary", binary, "--json").ok().json
+    assert not list(machine.path("/etc/systemd/system").glob("volinit*"))
+
+    shown = {}
+    for unit in butane["systemd"]["units"]:
+        shown[unit["name"]] = unit.get("contents")
+        shown |= {f"{unit['name']}.d/{each['name']}": each["contents"] for each in unit.get("dropins", [])}
+    texts = {
+        each["path"].removeprefix("/etc/systemd/system/"): each["contents"]
+        for each in printed
+        if each["contents"]
+    }
+    assert {name: text for name, text in shown.items() if text} == texts
+
+    # The binary that Ignition puts there writes the very same.
+    machine.sh(f"mount -t tmpfs opt /opt; install -D /run/bin/volinit {binary}; {binary} install")
+    assert {name: machine.read(f"/etc/systemd/system/{name}") for name in texts} == texts
+    assert texts["volinit-etcd.service"] in machine.sh(f"{binary} install --print") + "\n"

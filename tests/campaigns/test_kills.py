@@ -4,13 +4,14 @@ The next run must finish the job.
 The whole campaign: scripts/test --full tests/campaigns/test_kills.py -n6
 """
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from support import GIB, images
+from support import GIB, images, trees
 from support.aws import Ec2Node, image
 from support.campaign import World, new_world, seeded
 from support.images import FILE_SYSTEMS, SMALLEST
@@ -52,6 +53,12 @@ class Scenario:
     @property
     def victim(self) -> tuple[str, ...]:
         return self.up
+
+    def bake(self, node: Ec2Node) -> None:
+        """Puts on a new node what its image has."""
+
+    def before_a_service_writes(self, node: Ec2Node) -> None:
+        """Judges what a killed run has left mounted."""
 
     def arrange(self, world: World, node: Ec2Node) -> Files:
         """Returns the files that must survive."""
@@ -119,12 +126,40 @@ class Down(Scenario):
         return FILES
 
 
+class Copy(Scenario):
+    """A first boot that copies what the image has. A replacement is from the same image."""
+
+    # Other scenarios have the kills in mkfs.
+    counting = "^volinit (?!send|receive)"
+
+    @property
+    def up(self) -> tuple[str, ...]:
+        return (*UP, *CREATE, "--fs", self.fs, "--existing-files", "copy")
+
+    def bake(self, node: Ec2Node) -> None:
+        self.original = trees.make(node, DATA)
+
+    def before_a_service_writes(self, node: Ec2Node) -> None:
+        assert trees.describe(node, DATA) == self.original, "half a copy shows"
+
+    def inspect(self, node: Ec2Node) -> None:
+        assert node.read(f"{DATA}/base/table") == "precious\n"
+        if not node.path(f"{DATA}/early").exists():
+            assert without_times(trees.describe(node, DATA)) == without_times(self.original)
+
+
+def without_times(lines: list[str]) -> list[str]:
+    """Each image is baked at another moment."""
+    return [re.sub(r" \d{10}\.\d+", "", line) for line in lines]
+
+
 KINDS: dict[str, Callable[[str, Path], Scenario]] = {
     "first-boot-zeros": Scenario,
     "first-boot-noise": lambda fs, scratch: Scenario(fs, scratch, noise=True),
     "second-attempt-zeros": SecondAttempt,
     "second-attempt-noise": lambda fs, scratch: SecondAttempt(fs, scratch, noise=True),
     "check-and-grow": CheckAndGrow,
+    "copy": Copy,
     "down-zeros": Down,
     "down-noise": lambda fs, scratch: Down(fs, scratch, noise=True),
 }
@@ -139,6 +174,7 @@ def trial(
 ) -> Trace:
     with new_world(scenario.scratch) as world:
         node = world.launch()
+        scenario.bake(node)
         files = scenario.arrange(world, node)
         outcome = trace(node, *scenario.victim, kill_at=point, counting=scenario.counting)
         print(f"killed at point {point}: {outcome.effects[-1:]}")
@@ -146,6 +182,7 @@ def trial(
         assert outcome.orphans == [], "a child went on writing after volinit's death"
         # Whatever shows at the mount point may be written to at once, by a service that did not wait.
         if node.mounted(DATA):
+            scenario.before_a_service_writes(node)
             files = files | {"early": "written before the recovery"}
             node.write(f"{DATA}/early", files["early"])
         if sabotage:
@@ -153,6 +190,7 @@ def trial(
 
         if not same_node:
             node = world.replace(node)
+            scenario.bake(node)
         elif scenario.victim == DOWN:
             node.run(*DOWN).ok()
             assert world.aws.volumes[0].holders == []

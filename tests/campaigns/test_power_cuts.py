@@ -1,4 +1,4 @@
-"""Power cuts during the first format, the first mount and growth, by replaying a log of the disk's writes.
+"""Power cuts during the first format, the first mount, a copy and growth, by replaying a log of the disk's writes.
 
 A cut keeps every write before the last flush, and a random part of those since. A new node must then bring
 the volume up with every file that was synced, and the file system must pass a full check.
@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from support import GIB, images
-from support.aws import Volume, image
+from support.aws import Ec2Node, Volume, image
 from support.campaign import World, new_world, seeded
 from support.images import FILE_SYSTEMS, MARKER_OFFSET, SMALLEST
 from support.recorder import FLUSH, WRITE, Event, recording
@@ -163,6 +163,53 @@ def test_cuts_in_a_first_boot(
 @pytest.mark.parametrize("fs", ["xfs", "btrfs"])
 def test_cuts_in_growth(scratch: Path, record_property: Count, fs: str, cuts: int) -> None:
     survive(growth(scratch, fs), scratch, cuts, record_property)
+
+
+@pytest.mark.parametrize("cuts", DEPTHS)
+@pytest.mark.parametrize("fs", FILE_SYSTEMS)
+def test_cuts_in_a_copy(scratch: Path, record_property: Count, fs: str, cuts: int) -> None:
+    """A node without the files sees all of them, none, or a refusal. One that has them then sees all."""
+    files = {f"base/{number}": f"row {number}\n" * 2000 for number in range(30)} | {"version": "15"}
+    up = (*UP, "--existing-files", "copy")
+    before = scratch / "before.img"
+    images.tool("truncate", "-s1G", before)
+    images.file_system(fs)(before)
+
+    def baked(world: World) -> Ec2Node:
+        node = world.launch()
+        for name, content in files.items():
+            node.write(f"{DATA}/{name}", content)
+        return node
+
+    with new_world(scratch) as world:
+        volume, node = add_volume(world, False, before), baked(world)
+        with recording(volume.image) as disk:
+            volume.file = disk.file
+            node.run(*up).ok("copied")
+            done = len(disk.changes())
+            node.shut_down()
+            world.aws.detach(volume)
+            history = History(fs, False, before, disk.changes(), {}, {"copy": range(1, done + 1)})
+
+    generator = seeded(f"copy {fs}")
+    for cut in [done, *choose_cuts(history, "copy", cuts, generator)]:
+        with new_world(scratch) as world:
+            volume, bare = add_volume(world, False, before), world.launch()
+            cut_power(history, volume.image, cut, PAGE, generator)
+            crashed = world.directory / "crashed.img"
+            image.copy(volume.image, crashed)
+            result = bare.run(*up)
+            if result.code == 0 and bare.sh(f"ls -A {DATA} | grep -vx lost+found || :"):
+                assert {name: bare.read(f"{DATA}/{name}") for name in files} == files
+                record_property("copies that were whole after a power cut", 1)
+            else:
+                assert cut < done
+                assert result.code == 0 or result.expect(6, "unfinished copy")
+            bare.shut_down()
+            world.aws.terminate(bare.instance)
+            volume.file = crashed
+            world.expect_recovery(baked(world), up, fs, files)
+    record_property("power cuts survived during a copy", cuts + 1)
 
 
 @pytest.mark.vm

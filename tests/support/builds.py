@@ -6,12 +6,14 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from support import REPO
+from support import REPO, STATIC_BINARY
 
 DIRECTORY = REPO / "target/builds"
 FROM_GIT = DIRECTORY / "git/bin/volinit"
 FROM_CRATE = DIRECTORY / "crate/bin/volinit"
 AARCH64 = REPO / "target/aarch64-unknown-linux-musl/release/volinit"
+FROM_A_COPY = DIRECTORY / "copy/volinit"
+PACKAGES = DIRECTORY / "aarch64-dist"
 
 
 def _cargo(*args: str | Path) -> None:
@@ -20,8 +22,22 @@ def _cargo(*args: str | Path) -> None:
     )
 
 
+def _build_a_copy() -> None:
+    """The same sources, from cold and under another path."""
+    subprocess.run([REPO / "scripts/build"], check=True)
+    with tempfile.TemporaryDirectory() as copy:
+        shutil.copytree(REPO, copy, ignore=shutil.ignore_patterns("target", ".*_cache"), dirs_exist_ok=True)
+        subprocess.run([Path(copy, "scripts/build")], check=True)
+        FROM_A_COPY.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(copy / STATIC_BINARY.relative_to(REPO), FROM_A_COPY)
+
+
 def prepare() -> None:
-    subprocess.run([REPO / "scripts/build", "aarch64"], check=True)
+    shutil.rmtree(PACKAGES, ignore_errors=True)
+    subprocess.run(
+        [REPO / "scripts/package", "aarch64"], env=os.environ | {"VOLINIT_DIST": str(PACKAGES)}, check=True
+    )
+    _build_a_copy()
     install = ["install", "--locked", "--force", "--root"]
     _cargo(*install, FROM_GIT.parents[1], "--git", REPO.as_uri())
 

@@ -1,12 +1,15 @@
 """moto, an EC2 that someone else wrote, as a judge of signatures and wire format."""
 
 import json
+import math
 import os
 import re
 import subprocess
 import sys
 import tempfile
 import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import boto3
@@ -33,10 +36,21 @@ class Moto:
         iam.put_user_policy(UserName="volinit", PolicyName="all", PolicyDocument=json.dumps(policy))
         key = iam.create_access_key(UserName="volinit")["AccessKey"]
         self._key_id, self._secret = key["AccessKeyId"], key["SecretAccessKey"]
-        check_signatures = urllib.request.Request(
-            f"{self.url}/moto-api/reset-auth", b"0", {"Content-Type": "text/plain"}
+        self._check_signatures_after(0)
+
+    def _check_signatures_after(self, calls: float) -> None:
+        request = urllib.request.Request(
+            f"{self.url}/moto-api/reset-auth", str(calls).encode(), {"Content-Type": "text/plain"}
         )
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(check_signatures).close()
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
+
+    @contextmanager
+    def unchecked(self) -> Iterator[None]:
+        self._check_signatures_after(math.inf)
+        try:
+            yield
+        finally:
+            self._check_signatures_after(0)
 
     @property
     def env(self) -> dict[str, str]:

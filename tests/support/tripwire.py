@@ -34,6 +34,8 @@ ON_FILES = {
     "receive": (45, 207),
     "fchown": (93, 55),
     "fchmod": (91, 52),
+    "syncfs": (306, 267),
+    "fsetxattr": (190, 7),
 }
 OTHERS = {
     "mount": (165, 40),
@@ -46,6 +48,10 @@ OTHERS = {
     "unlinkat": (263, 35),
     "fchownat": (260, 54),
     "fchmodat": (268, 53),
+    "renameat2": (316, 276),
+    "linkat": (265, 37),
+    "setxattr": (188, 5),
+    "removexattr": (197, 14),
     "exit": (231, 94),
 }
 SECCOMP = (317, 277)

@@ -11,6 +11,7 @@ import pytest
 from support import BINARY, REPO
 from support.aws import Cloud
 from support.vm import Ec2Machine, Guest, RootDisk
+from support.vm.release import Release
 
 
 @pytest.fixture(scope="session")
@@ -20,6 +21,13 @@ def dist(tmp_path_factory: pytest.TempPathFactory) -> Path:
     settings = {"VOLINIT_BIN": str(BINARY), "VOLINIT_DIST": str(directory), "CARGO_NET_OFFLINE": "true"}
     subprocess.run([REPO / "scripts/package"], env=os.environ | settings, check=True)
     return directory
+
+
+@pytest.fixture
+def release(dist: Path) -> Iterator[Release]:
+    served = Release(dist)
+    yield served
+    served.server.stop()
 
 
 @pytest.fixture(scope="session")

@@ -158,3 +158,14 @@ def test_an_image_carries_the_extras_that_were_asked_for(tool: Tool, root: Root)
     listing = root.run(f"{tool.enable}; {tool.extras}; {tool.build}; {tool.list}")
     for name in ("sbin/mkfs.ext4", "sbin/mkfs.xfs", "xfs.ko", "etc/default/volinit", "etc/ca.pem"):
         assert name in listing
+
+
+@pytest.mark.full
+def test_a_second_link_with_no_dhcp_server_does_not_hold_the_boot(
+    aws: Cloud, system: System, boot: Boot, new_disk: Callable[..., RootDisk]
+) -> None:
+    data = aws.add_volume(TAGS)
+    dead_link = ["-netdev", "hubport,id=dead,hubid=7", "-device", "virtio-net-pci,netdev=dead,romfile="]
+    vm = boot(new_disk(system.disk).guest(system.initramfs), qemu_arguments=dead_link)
+    assert vm.volume_at("/srv/data") == data.id
+    assert "Timeout occurred while waiting for network" not in vm.check("journalctl --boot --output cat")

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from support import BINARY
+from support.aws import Cloud, Ec2Node
+from support.usual import DATA, FILES, TAGS, UP
 from support.vm import RootDisk
 
 
@@ -13,7 +15,7 @@ def test_the_checksums_cover_every_file(dist: Path) -> None:
     checked = subprocess.check_output(["sha256sum", "--check", "SHA256SUMS"], cwd=dist, text=True)
     names = {line.removesuffix(": OK") for line in checked.splitlines()}
     assert names == {path.name for path in dist.iterdir()} - {"SHA256SUMS"}
-    assert len(names) == 3
+    assert len(names) == 4
 
 
 def test_the_deb_and_the_tarball_hold_the_same_but_for_settings(
@@ -34,3 +36,15 @@ def test_the_deb_and_the_tarball_hold_the_same_but_for_settings(
 
         root.run("dpkg --purge volinit")
         assert root.run("find /etc /usr -name '*volinit*'") == ""
+
+
+def test_the_rpm_installs_a_volinit_that_does_the_main_job(dist: Path, aws: Cloud, node: Ec2Node) -> None:
+    volume = aws.add_volume(TAGS, files=FILES)
+    node.write("/run/volinit.rpm", next(dist.glob("*.rpm")).read_bytes())
+    rpm = "rpm --root /srv --dbpath /rpmdb"
+    node.sh(f"{rpm} --install /run/volinit.rpm 2>/dev/null && {rpm} --verify volinit")
+    assert node.path("/srv/usr/lib/dracut/modules.d/90volinit/module-setup.sh").exists()
+
+    assert node.sh('/srv/usr/bin/volinit "$@"', *UP, "--", "cat", f"{DATA}/db") == "precious"
+    assert node.has_mounted(volume, DATA)
+    assert node.sh(f"{rpm} --erase volinit; find /srv/usr -name '*volinit*'") == ""

@@ -53,7 +53,7 @@ def test_every_request_and_reply_fits_botocores_model(aws: Cloud, member: Member
         keys = aws.add_user()
         return boto3.client(
             service,
-            REGION,
+            "us-east-1" if service == "route53" else REGION,
             endpoint_url=aws.server.url,
             aws_access_key_id=keys.key_id,
             aws_secret_access_key=keys.secret,

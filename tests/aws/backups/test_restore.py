@@ -27,7 +27,7 @@ def name(node: Ec2Node, pair: list[Volume]) -> str:
 def test_new_volumes_take_over_the_tags_and_nothing_is_deleted(
     aws: Cloud, node: Ec2Node, laptop: Node, pair: list[Volume], name: str
 ) -> None:
-    pair[0].size, pair[0].iops = 2, 4000
+    pair[0].size, pair[0].iops = 10, 4000
     digests, earlier = [volume.digest() for volume in pair], len(aws.changes())
     laptop.run(*LATEST, "--dry-run").ok(name)
     assert len(aws.changes()) == earlier
@@ -51,7 +51,7 @@ def test_new_volumes_take_over_the_tags_and_nothing_is_deleted(
         ("data", new[0].id, pair[0].id),
         ("wal", new[1].id, pair[1].id),
     ]
-    assert (new[0].size, new[0].iops) == (2, 4000)
+    assert (new[0].size, new[0].iops) == (10, 4000)
     assert new[0].tags == {
         "app": "db",
         "role": "data",

@@ -28,13 +28,13 @@ from support.aws.model import (
     Group,
     Instance,
     Interface,
-    TargetGroup,
-    Zone,
     Key,
     Resources,
     Role,
     Snapshot,
+    TargetGroup,
     Volume,
+    Zone,
 )
 from support.aws.volumes import grow_device
 from support.aws.wire import ApiError, Call, Params, failure
@@ -125,11 +125,10 @@ class Cloud:
                 id=id or self.new_id("i"),
                 zone=zone or self.zones[0],
                 tags=dict(tags or {}),
-                private_ip=f"10.1.{high}.{low + 10}",
                 private_dns=f"ip-10-1-{high}-{low + 10}.{self.region}.compute.internal",
                 launched=self.now(),
                 hypervisor=hypervisor or Hypervisor(),
-                **{"role": self.role, **fields},
+                **{"role": self.role, "private_ip": f"10.1.{high}.{low + 10}", **fields},
             )
             instance.metadata = Metadata(self, instance, ipv6=ipv6, shows_tags=metadata_tags)
             instance.root = self.add_volume(

@@ -1,10 +1,11 @@
 """A virtual machine as an instance of the test cloud."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from support.aws import Cloud, Hypervisor, Volume
+from support.aws.model import Interface
 
 from .guests import Guest
 from .machine import HOST_ADDRESS, HOST_NAME, Bus, Machine, ec2_smbios
@@ -17,6 +18,13 @@ def _serial(volume: Volume) -> str:
 class _HotPlug(Hypervisor):
     def __init__(self, machine: Machine, bus: Bus) -> None:
         self._machine, self._bus = machine, bus
+        self.taps: dict[Interface, str] = {}
+
+    def plug_interface(self, interface: Interface) -> None:
+        self._machine.plug_link(self.taps[interface], interface.mac)
+
+    def unplug_interface(self, interface: Interface) -> None:
+        self._machine.unplug_link(self.taps[interface])
 
     def plug(self, volume: Volume) -> None:
         self._machine.plug(_serial(volume), volume.image, self._bus)
@@ -38,12 +46,16 @@ class Ec2Machine(Machine):
         cloud: Cloud,
         tags: Mapping[str, str] | None = None,
         bus: Bus = "nvme",
+        qemu_arguments: Sequence[str] = (),
         **fields: Any,
     ) -> None:
-        self.instance = cloud.add_instance(tags, hypervisor=_HotPlug(self, bus), **fields)
+        hypervisor = _HotPlug(self, bus)
+        # The tap that each interface gets, if it is attached.
+        self.taps = hypervisor.taps
+        self.instance = cloud.add_instance(tags, hypervisor=hypervisor, **fields)
         environment = cloud.env(self.instance, HOST_ADDRESS)
         environment["AWS_ENDPOINT_URL"] = environment["AWS_ENDPOINT_URL"].replace(HOST_ADDRESS, HOST_NAME)
-        super().__init__(directory, guest, ec2_smbios(self.instance.id), environment)
+        super().__init__(directory, guest, ec2_smbios(self.instance.id), environment, qemu_arguments)
 
     def volume_at(self, directory: str) -> str:
         """The ID of the volume that is mounted at `directory`, by its device's serial."""

@@ -2,9 +2,11 @@
 
 import base64
 import json
+import ssl
 import urllib.request
 from typing import Any
 
+from .dns import own_loopback
 from .machine import Machine
 
 CLIENT_PORT = 2379
@@ -15,12 +17,19 @@ def _encode(text: str) -> str:
 
 
 class Etcd:
-    def __init__(self, machine: Machine, address: str = "127.0.0.2") -> None:
-        machine.forward(address, CLIENT_PORT)
-        self._url = f"http://{address}:{CLIENT_PORT}/v3"
+    def __init__(
+        self, machine: Machine, address: str | None = None, tls: ssl.SSLContext | None = None
+    ) -> None:
+        """Without an address on a network that the guest shares, its port is forwarded."""
+        if not address:
+            address = own_loopback()
+            machine.forward(address, CLIENT_PORT)
+        self._url, self._tls = f"{'https' if tls else 'http'}://{address}:{CLIENT_PORT}/v3", tls
 
     def _call(self, path: str, **request: str) -> Any:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        direct = urllib.request.build_opener(
+            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=self._tls)
+        )
         with direct.open(f"{self._url}/{path}", json.dumps(request).encode(), timeout=60) as reply:
             return json.load(reply)
 

@@ -55,7 +55,11 @@ def _build_images(debian: Path, into: Path) -> None:
     (into / "tiny.cpio").write_bytes(_run(*_in_root(tree, "prepare-tiny.sh")))
     _run(*_in_root(tree, "prepare-root.sh"))
 
-    disk = into / "root.img"
+    pack(tree, into / "root.img")
+
+
+def pack(tree: Path, disk: Path) -> None:
+    """Turns the tree into a root disk."""
     _run("truncate", f"--size={_ROOT_OFFSET + _ROOT_SIZE}", disk)
     table = f"label: dos\nlabel-id: 0x{_DISK_ID}\nstart={_ROOT_OFFSET // 512}\n"
     _run("sfdisk", "--quiet", disk, stdin=table.encode())
@@ -108,6 +112,12 @@ class Root:
     def write(self, path: str, content: str | Path) -> None:
         _write(self.path, path, content)
 
+    def seed(self, user_data: str) -> None:
+        """Turns cloud-init on."""
+        self.write("/var/lib/cloud/seed/nocloud/user-data", user_data)
+        self.write("/var/lib/cloud/seed/nocloud/meta-data", "instance-id: test\n")
+        (self.path / "etc/cloud/cloud-init.disabled").unlink()
+
     def try_run(self, script: str) -> subprocess.CompletedProcess[str]:
         command = _in_root(self.path, script)
         return subprocess.run(command, capture_output=True, text=True, check=False)
@@ -119,9 +129,12 @@ class Root:
 class RootDisk:
     """A private copy of a root disk: by default Debian with systemd, cloud-init and dracut."""
 
-    def __init__(self, image: Path, original: "RootDisk | None" = None) -> None:
+    def __init__(self, image: Path, original: "RootDisk | Path | None" = None) -> None:
+        """`original` is another disk, or a cache directory with a `root.img` and its `kernel`."""
         self.image = image
-        _run("cp", "--sparse=always", original.image if original else images() / "root.img", image)
+        self._cache: Path = original._cache if isinstance(original, RootDisk) else original or images()
+        source = original.image if isinstance(original, RootDisk) else self._cache / "root.img"
+        _run("cp", "--sparse=always", source, image)
 
     @contextmanager
     def mounted(self) -> Iterator[Root]:
@@ -136,4 +149,4 @@ class RootDisk:
 
     def guest(self, initramfs: Path | None = None, cmdline: Sequence[str] = ()) -> Guest:
         root = [f"root=PARTUUID={_DISK_ID}-01", "rootwait", "ro"]
-        return Guest(images() / "kernel", initramfs, self.image, [*root, *cmdline])
+        return Guest(self._cache / "kernel", initramfs, self.image, [*root, *cmdline])

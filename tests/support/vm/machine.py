@@ -15,7 +15,7 @@ from support import isolation
 from support.node import BASE_ENV, NOWHERE
 
 from .agent import Agent, Output
-from .dns import NameServer
+from .dns import NameServer, Resolve
 from .guests import Guest
 from .qmp import Qmp
 
@@ -48,6 +48,7 @@ class _Disk(NamedTuple):
     name: str
     image: Path
     bus: Bus
+    properties: Mapping[str, str]
 
 
 def ec2_smbios(instance_id: str) -> list[str]:
@@ -75,7 +76,8 @@ class Machine:
         qemu_arguments: Sequence[str] = (),
     ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
-        self.names = {HOST_NAME: HOST_ADDRESS}
+        # What the guest's name server answers for other names than the host's.
+        self.resolve: Resolve = lambda _: None
         self._directory = directory
         self._guest = guest
         self._environment = {**_NO_CLOUD, **(environment or {})}
@@ -97,7 +99,7 @@ class Machine:
         """Boots with the disks that are plugged in, and an empty console."""
         if problem := isolation.problem():
             raise RuntimeError(problem)
-        self._name_server = NameServer(self.names)
+        self._name_server = NameServer(lambda name: HOST_ADDRESS if name == HOST_NAME else self.resolve(name))
         resolver = self._directory / "resolv.conf"
         resolver.write_text(f"nameserver {self._name_server.address}\n")
         control, control_peer = socket.socketpair()
@@ -200,17 +202,19 @@ class Machine:
         show = f"systemctl show --value --property StatusText {unit}"
         self.wait_until(lambda: text in self.run(show).stdout, f"{text!r} in the status of {unit}", pause=1)
 
-    def plug(self, serial: str, image: Path, bus: Bus = "nvme") -> None:
+    def plug(self, serial: str, image: Path, bus: Bus = "nvme", **properties: str) -> None:
         """Hot-plugs `image`. virtio-scsi needs `-device virtio-scsi-pci` among the arguments."""
-        self._disks[serial] = _Disk(f"disk{next(self._disk_numbers)}", image, bus)
+        self._disks[serial] = _Disk(f"disk{next(self._disk_numbers)}", image, bus, properties)
         if self._powered:
             self._add_device(serial)
 
     def _add_device(self, serial: str) -> None:
-        name, image, bus = self._disks[serial]
+        name, image, bus, properties = self._disks[serial]
         file = {"driver": "file", "filename": str(image), "locking": "off"}
         self._qmp.call("blockdev-add", {"driver": "raw", "node-name": name, "file": file})
-        self._qmp.call("device_add", {"driver": _DRIVERS[bus], "id": name, "drive": name, "serial": serial})
+        self._qmp.call(
+            "device_add", {"driver": _DRIVERS[bus], "id": name, "drive": name, "serial": serial, **properties}
+        )
 
     def unplug(self, serial: str) -> None:
         """Returns when the guest has let go of the disk."""
@@ -231,6 +235,18 @@ class Machine:
             self._qmp.call("block_resize", {"node-name": self._disks[serial].name, "size": size})
         else:
             os.truncate(self._disks[serial].image, size)
+
+    def plug_link(self, tap: str, mac: str) -> None:
+        self._qmp.call(
+            "netdev_add", {"type": "tap", "id": tap, "ifname": tap, "script": "no", "downscript": "no"}
+        )
+        self._qmp.call(
+            "device_add", {"driver": "virtio-net-pci", "id": tap, "netdev": tap, "mac": mac, "romfile": ""}
+        )
+
+    def unplug_link(self, tap: str) -> None:
+        if self._powered:
+            self._qmp.call("device_del", {"id": tap})
 
     def forward(self, address: str, port: int) -> None:
         """Lets the test reach the guest's `port` at `address`, an address of its loopback."""

@@ -1,0 +1,78 @@
+"""scripts/accept, against the test cloud."""
+
+import os
+import re
+import signal
+
+import pytest
+
+from support import REPO
+from support.aws import ALWAYS, Cloud, Ec2Node, Volume
+from support.usual import CONFIG, FILES, TAGS
+
+SCRIPT = (REPO / "scripts/accept").read_text()
+
+
+@pytest.fixture
+def own(aws: Cloud, node: Ec2Node) -> Volume:
+    """The node's real volume, which is mounted and has a snapshot."""
+    volume = aws.add_volume(TAGS, files=FILES)
+    aws.add_snapshot(volume, TAGS)
+    node.write("/etc/volinit.toml", f'metrics-file = "/run/volinit.prom"\n{CONFIG}')
+    node.write("/run/accept", SCRIPT, 0o755)
+    node.env["TMPDIR"] = "/srv"
+    node.run("up").ok()
+    return volume
+
+
+def assert_only_its_own_is_left(aws: Cloud, node: Ec2Node, own: Volume) -> None:
+    assert [volume for volume in aws.volumes if volume.status not in ("deleting", "deleted")] == [own]
+    assert [snapshot.volume_id for snapshot in aws.snapshots] == [own.id]
+    assert node.has_mounted(own, "/mnt/data")
+    assert "volinit-accept" not in node.sh("cat /proc/self/mountinfo")
+
+
+def test_it_passes_with_just_the_permissions_that_it_names(aws: Cloud, node: Ec2Node, own: Volume) -> None:
+    metrics, calls = node.read("/run/volinit.prom"), len(aws.calls())
+    declined = node.spawn("sh", "-c", "echo n | /run/accept").wait().expect(1)
+    assert len(aws.calls()) == calls
+    aws.allow_only(
+        *re.findall(r"\b(?:[A-Z][a-z]+){2,}", declined.stdout.partition("ec2:")[2].partition("On Open")[0])
+    )
+
+    table = node.spawn("/run/accept", "--yes").wait().ok().stdout
+    steps = re.findall(r"^(\w[\w ]*?) +ok +\d+\.\d s$", table, re.MULTILINE)
+    assert steps == [
+        "create and mount",
+        "write",
+        "snapshot",
+        "resize",
+        "detach",
+        "restore",
+        "mount the restore",
+        "compare",
+    ]
+    assert not [secret for secret in aws.secrets if secret in table]
+    assert_only_its_own_is_left(aws, node, own)
+    assert (node.read("/run/volinit.prom"), node.sh("ls -A /srv")) == (metrics, "")
+
+
+@pytest.mark.parametrize(
+    ("call", "skip"), [("CreateVolume", 0), ("CreateSnapshot", 0), ("CreateVolume", 1), ("DeleteTags", 1)]
+)
+def test_an_interrupt_removes_all_that_was_made(
+    aws: Cloud, node: Ec2Node, own: Volume, call: str, skip: int
+) -> None:
+    held = aws.on(call, skip=skip).hang(applied=True)
+    run = node.spawn("/run/accept", "--yes")
+    aws.wait_for_calls(call, skip + 1)
+    os.killpg(run.pid, signal.SIGTERM)
+    assert "is removed" in run.wait().expect(130).stdout
+    held.remove()
+    assert_only_its_own_is_left(aws, node, own)
+
+
+def test_a_failure_is_shown_and_cleaned_up(aws: Cloud, node: Ec2Node, own: Volume) -> None:
+    aws.on("ModifyVolume", times=ALWAYS).error("OperationNotPermitted")
+    assert re.search("resize +FAILED", node.spawn("/run/accept", "--yes").wait().expect(1).stdout)
+    assert_only_its_own_is_left(aws, node, own)

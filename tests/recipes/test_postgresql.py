@@ -1,0 +1,153 @@
+"""Debian's PostgreSQL, with its data and its WAL on two volumes."""
+
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+from support import REPO, wait_until
+from support.aws import Cloud, Ec2Node, Volume
+from support.process import Process
+
+EXAMPLE = REPO / "examples/postgresql"
+DATA, WAL = "/var/lib/postgresql", "/var/lib/postgresql-wal"
+BALANCES = """
+select (select sum(abalance) from pgbench_accounts), (select sum(bbalance) from pgbench_branches),
+       (select sum(tbalance) from pgbench_tellers), (select coalesce(sum(delta), 0) from pgbench_history)
+"""
+Launch = Callable[..., Ec2Node]
+
+
+class Database:
+    """A node from an image that has the package installed, and so an empty cluster."""
+
+    def __init__(self, node: Ec2Node, user_id: int | None = None) -> None:
+        self.node = node
+        self.version = max(int(path.name) for path in Path("/usr/lib/postgresql").iterdir())
+        if user_id:
+            node.sh(r'sed -i -E "s/^(postgres:x):[0-9]+:[0-9]+/\1:$1:$1/" /etc/passwd', user_id)
+            node.sh(r'sed -i -E "s/^(postgres:x):[0-9]+/\1:$1/" /etc/group', user_id)
+        node.write("/etc/volinit.toml", (EXAMPLE / "volinit.toml").read_text())
+        node.sh(f"rm -rf /etc/postgresql/*; install -d -o postgres -g postgres {DATA} {WAL} /run/postgresql")
+        settings = (
+            "-o listen_addresses= -o ssl=off -o shared_buffers=16MB -o max_wal_size=64MB -o min_wal_size=32MB"
+        )
+        initdb = f"--no-sync --no-locale --waldir {WAL}/main"
+        node.sh(f"pg_createcluster {self.version} main -p 5432 -l /run/postgresql/log {settings} -- {initdb}")
+
+    def start(self) -> "Database":
+        self.node.sh(
+            f"rm -f {DATA}/*/main/postmaster.pid; pg_ctlcluster {self.version} main start -- --wait -t 80"
+        )
+        return self
+
+    def stop(self) -> None:
+        self.node.sh(f"pg_ctlcluster {self.version} main stop")
+
+    def spawn(self, command: str) -> Process:
+        return self.node.spawn("runuser", "-u", "postgres", "--", "sh", "-c", command)
+
+    def ask(self, sql: str) -> str:
+        return self.spawn(f"psql -At -c {shlex.quote(sql)}").wait().ok().stdout.strip()
+
+    def history(self) -> int:
+        return int(self.ask("select count(*) from pgbench_history"))
+
+    def put_under_load(self) -> None:
+        self.spawn("pgbench -qi").wait().ok()
+        self.spawn("pgbench -n -c 2 -R 100 -T 3000")
+        self.spawn("while psql -qc checkpoint; do sleep 0.5; done")
+        wait_until(self.history, "transactions")
+
+
+@pytest.fixture
+def volumes(aws: Cloud) -> list[Volume]:
+    return [aws.add_volume({"app": "db", "role": role}) for role in ("data", "wal")]
+
+
+@pytest.fixture
+def production(node: Ec2Node, volumes: list[Volume]) -> Database:
+    database = Database(node)
+    node.run("up").ok("copied")
+    return database.start()
+
+
+def test_a_baked_image_boots_and_a_replacement_with_another_user_id_has_the_rows(
+    aws: Cloud, production: Database, launch: Launch
+) -> None:
+    production.ask("create table kept as select 42")
+    production.node.shut_down()
+    aws.terminate(production.node.instance)
+
+    replacement = Database(launch(), user_id=4321)
+    assert "copied" not in replacement.node.run("up").ok("giving the files").stderr
+    assert replacement.start().ask("select * from kept") == "42"
+
+
+@pytest.mark.parametrize("count", [2, pytest.param(20, marks=[pytest.mark.full, pytest.mark.timeout(1200)])])
+def test_every_set_taken_under_load_restores_on_another_node(
+    aws: Cloud, production: Database, launch: Launch, count: int
+) -> None:
+    production.put_under_load()
+    taken = []
+    for _ in range(count):
+        committed = production.history()
+        taken.append((production.node.run("snapshot", "create", "--json").ok().json, committed))
+        wait_until(lambda committed=committed: production.history() > committed + 20, "more transactions")
+    print("frozen for", sorted(each["frozen_ms"] for each, _ in taken), "ms")
+    production.node.shut_down()
+    aws.terminate(production.node.instance)
+
+    other = Database(launch())
+    for each, committed in taken:
+        other.node.run("restore", "--from-snapshot", each["set"]).ok()
+        other.node.run("up").ok()
+        assert len(set(other.start().ask(BALANCES).split("|"))) == 1
+        assert other.history() >= committed
+        other.stop()
+        other.node.run("down").ok()
+        for volume in [each for each in aws.volumes if "app" not in each.tags]:
+            volume.file.unlink()
+
+
+def test_snapshots_one_after_the_other_can_fail_that(
+    aws: Cloud, production: Database, volumes: list[Volume], launch: Launch
+) -> None:
+    production.put_under_load()
+    snapshots = {}
+    for name, volume in (("wal", volumes[1]), ("data", volumes[0])):
+        snapshots[name] = production.node.run("volume", "snapshot", volume.id).ok().stdout.strip()
+        production.ask("checkpoint")
+    production.node.shut_down()
+    aws.terminate(production.node.instance)
+
+    other = Database(launch())
+    for name, snapshot in snapshots.items():
+        other.node.run("restore", name, "--from-snapshot", snapshot).ok()
+    other.node.run("up").ok()
+    with pytest.raises(AssertionError, match="could not locate a valid checkpoint record"):
+        other.start()
+
+
+def test_the_timers_backup_passes_a_drill_that_leaves_production_alone(
+    aws: Cloud, production: Database, volumes: list[Volume], launch: Launch
+) -> None:
+    node, units = production.node, sorted(EXAMPLE.glob("db-backup.*"))
+    for unit in units:
+        node.write(f"/run/{unit.name}", unit.read_text().replace("/usr/bin/", "/run/bin/"))
+    node.sh("systemd-analyze verify --man=no /run/db-backup.timer /run/db-backup.service")
+    [command] = re.findall("ExecStart=(.*)", node.read("/run/db-backup.service"))
+    name = node.sh(command)
+    tags = [dict(volume.tags) for volume in volumes]
+
+    spare = Database(launch(), user_id=4321).node
+    drill = (EXAMPLE / "restore-drill").read_text().replace("/15/", f"/{production.version}/")
+    for each in (node, spare):
+        each.write("/run/restore-drill", drill, 0o755)
+    node.spawn("/run/restore-drill", name).wait().expect(1, "mounted")
+    assert "count = " in spare.spawn("/run/restore-drill", name).wait().ok().stdout
+    wait_until(lambda: aws.volumes == volumes, "the copies to go")
+    assert [volume.tags for volume in volumes] == tags
+    assert production.ask("select 1") == "1"
