@@ -56,7 +56,11 @@ def details(results: Results) -> str:
     reactions = [trial.reaction_seconds for trial in own["Old holder lets go"]]
     rows = [
         ("From the device's arrival to the log line", duration(median(notices)), duration(max(notices))),
-        ("From letting go to the attach request", duration(median(reactions)), duration(max(reactions))),
+        (
+            "From the old holder's unannounced release to the attach request",
+            duration(median(reactions)),
+            duration(max(reactions)),
+        ),
         ("8 volumes, against the slowest alone", f"{median(ratios):.2f} times", f"{max(ratios):.2f} times"),
     ]
     connections = [trial.connections for trial in own["8 volumes"]]

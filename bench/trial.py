@@ -33,6 +33,7 @@ class Case:
     blank: bool = False
     reboot: bool = False
     held_seconds: float = 0
+    processes: int = 0
 
 
 @dataclass
@@ -125,6 +126,7 @@ def arrange(aws: Cloud, node: SlowNode, case: Case) -> list[Volume]:
             node.sh('mkfs.ext4 -q -N 65536 -E lazy_itable_init=0,lazy_journal_init=1 "$1"', volume.image)
     tables = [f'[volume.{name}]\ntag = "name={name}"\nmount = "/mnt/{name}"\n' for name in names(volumes)]
     node.write("/etc/volinit.toml", "".join(tables))
+    node.sh('for _ in $(seq "$1"); do sleep 600 >/dev/null 2>&1 & done', case.processes)
     if case.reboot:
         node.run("up").ok()
         node.reboot()

@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-pub(crate) use self::volumes::{Standing, Subject, note_standing, note_waiting, watch_this_thread};
+pub(crate) use self::volumes::{
+    Standing, Subject, note_standing, note_waiting, publish_meanwhile, watch_this_thread,
+};
 use crate::clock::Timings;
 use crate::error::Exit;
 use crate::files;

@@ -58,6 +58,11 @@ variable "domain" {
   description = "The private zone. A member is MEMBER.DOMAIN."
   type        = string
   default     = "etcd.internal"
+
+  validation {
+    condition     = can(regex("^[a-z0-9-]+([.][a-z0-9-]+)*$", var.domain))
+    error_message = "Use lower case, and no final dot."
+  }
 }
 
 variable "volume_size" {

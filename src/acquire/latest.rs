@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use super::search::Search;
 use crate::cloud::{Cloud, Snapshot, TagFilter};
+use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::state::sets::{SET_TAG, SnapshotSet};
 use crate::state::tags::OWN_PREFIX;
@@ -11,6 +13,33 @@ use crate::suspicion;
 
 /// Snapshots that are this close in time belong to one round of a backup tool.
 const ONE_ROUND: Duration = Duration::from_secs(3600);
+
+/// The snapshot from which `up --create` makes the volume that `search` has not found.
+pub(crate) fn for_search(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+    search: &Search<'_>,
+) -> Result<Snapshot> {
+    let companions = companions(spec, search);
+    let snapshot = latest_snapshot(cloud, &search.tags, &companions)?;
+    if !spec.selector.takes_any() {
+        refuse_mix(cloud, &snapshot, &companions)?;
+    }
+    Ok(snapshot)
+}
+
+/// The tags of the volumes that are restored with this one, with the values that this node has for them.
+fn companions(spec: &VolumeSpec, search: &Search<'_>) -> Vec<Vec<TagFilter>> {
+    let mut all = Vec::new();
+    for selector in &spec.restored_with {
+        let of_node = search
+            .tags
+            .iter()
+            .filter(|tag| selector.node_tags.contains(&tag.key));
+        all.push(selector.tags.iter().chain(of_node).cloned().collect());
+    }
+    all
+}
 
 /// This account's newest snapshot with these tags that can be restored now. `companions` are the
 /// tags of volumes that are restored with it, so a set that has those too beats a newer snapshot.
@@ -73,6 +102,42 @@ pub(crate) fn latest_snapshot(
         ),
     }
     Ok((*newest).clone())
+}
+
+/// Refuses to restore one volume of a set beside a companion that shows another moment.
+fn refuse_mix(cloud: Cloud<'_>, snapshot: &Snapshot, companions: &[Vec<TagFilter>]) -> Result<()> {
+    let Some(name) = snapshot
+        .tags
+        .get(SET_TAG)
+        .filter(|_| !companions.is_empty())
+    else {
+        return Ok(());
+    };
+    let members = cloud.snapshots(&[TagFilter::equals(SET_TAG, name)])?;
+    for tags in companions {
+        let Some(member) = members
+            .iter()
+            .find(|member| member.id != snapshot.id && TagFilter::all_match(tags, &member.tags))
+        else {
+            continue;
+        };
+        for volume in cloud.list(tags)? {
+            if volume.is_gone()
+                || volume.is_deleted_on_termination()
+                || volume.source.as_ref() == Some(&member.id)
+            {
+                continue;
+            }
+            let what = format!(
+                "{} would show another moment than {}, which belongs with it and was not restored from {name}",
+                snapshot.id, volume.id
+            );
+            return Err(Error::new(Exit::Refused, what).fix(
+                "Restore them all with `volinit restore`, or give the snapshot's ID if they need not fit together",
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn set_of<'a>(snapshot: &Snapshot, sets: &'a [SnapshotSet]) -> Option<&'a SnapshotSet> {

@@ -1,6 +1,6 @@
 //! What to ask the cloud for when a selector's volume is missing, and when it only seems to be.
 
-use super::latest::latest_snapshot;
+use super::latest;
 use super::refusals::unfinished_move;
 use super::search::Search;
 use crate::cloud::{Cloud, LATEST, NewVolume, TagFilter, Tags, Volume};
@@ -21,7 +21,7 @@ pub(crate) fn request(
 ) -> Result<NewVolume> {
     let mut options = spec.options.clone();
     if options.from_snapshot.as_deref() == Some(LATEST) {
-        options.from_snapshot = Some(latest_snapshot(cloud, &search.tags, &spec.restored_with)?.id);
+        options.from_snapshot = Some(latest::for_search(cloud, spec, search)?.id);
     }
 
     let mut new_tags = Tags::new();

@@ -85,7 +85,14 @@ pub(crate) fn survey(cloud: Cloud<'_>, wanted: &Wanted) -> Result<Vec<Seen>> {
         all.push((address, seen));
     }
     for address in wanted.others(own_ip(cloud)?, all.first().map(|(_, seen)| seen)) {
-        let seen = pointer::look(cloud, &address)?;
+        let mut seen = pointer::look(cloud, &address)?;
+        // An Elastic IP on the interface leads wherever the interface does.
+        if address.is_on_interface()
+            && seen.standing == Standing::Here
+            && let Some((_, interface)) = all.first()
+        {
+            seen.standing = interface.standing.clone();
+        }
         all.push((address, seen));
     }
     Ok(all)

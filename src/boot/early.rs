@@ -99,7 +99,19 @@ fn bring_up(
     Ok(())
 }
 
+/// Nothing would configure the new link, and the boot would stop with the volume held.
+pub(super) fn refuse_interface(spec: &VolumeSpec) -> Result<()> {
+    if spec.addresses.interface_tags.is_empty() {
+        return Ok(());
+    }
+    Err(
+        Error::usage("interface-tag cannot work before init has started")
+            .fix("Bring this volume up from a unit made by `volinit install`"),
+    )
+}
+
 fn check_settings(context: &Context, spec: &VolumeSpec) -> Result<()> {
+    refuse_interface(spec)?;
     for mount_point in spec.mount_points() {
         fstab::check_not_covered_later(mount_point, context.site().root)?;
     }

@@ -67,8 +67,12 @@ pub(crate) fn run(globals: &Globals, specs: &[VolumeSpec]) -> Outcome {
         hooks::complete(cloud, hook, passage)?;
     }
     let _ = std::fs::remove_file(LEAVING);
-    if notice == Notice::WarmPool && failure.is_none() && !units.is_empty() {
+    if notice == Notice::WarmPool && !units.is_empty() {
         prepare_for_return(globals, specs, units);
+        // After a failure, systemd starts it again by itself, with a pause.
+        if failure.is_none() {
+            systemctl(&["try-restart", "--no-block"], &[LEAVE_UNIT.into()]);
+        }
     }
     Ok(failure)
 }
@@ -133,7 +137,6 @@ fn prepare_for_return(globals: &Globals, specs: &[VolumeSpec], mut units: Vec<St
     units.extend(services.filter(|unit| !unit.contains("@.")).cloned());
     units.extend(globals.launch_hook.as_ref().map(|_| READY_UNIT.to_owned()));
     systemctl(&["start", "--no-block"], &units);
-    systemctl(&["try-restart", "--no-block"], &[LEAVE_UNIT.into()]);
 }
 
 /// A service that will not stop shows when `down` finds the volume in use.

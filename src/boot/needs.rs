@@ -17,8 +17,9 @@ const OPTIONAL_MODULES: &str = "ena ixgbevf xen-netfront virtio_net nvme xen-blk
 /// Lines of `KIND NAME`. `more` adds file systems that the kernel command line may ask for.
 pub(crate) fn lines(config: &Config, more: &[FsKind]) -> Result<BTreeSet<String>> {
     check_initramfs_is_booted()?;
-    let mut plans: Vec<Plan> = config
-        .volumes()?
+    let specs = config.volumes()?;
+    specs.iter().try_for_each(super::early::refuse_interface)?;
+    let mut plans: Vec<Plan> = specs
         .into_iter()
         .filter(mounts)
         .map(|spec| spec.disk)

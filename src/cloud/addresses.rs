@@ -50,6 +50,16 @@ pub enum Address {
 
 impl Address {
     /// Its name in JSON.
+    pub fn is_on_interface(&self) -> bool {
+        matches!(
+            self,
+            Self::ElasticIp {
+                interface: Some(_),
+                ..
+            }
+        )
+    }
+
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Interface(_) => "interface",

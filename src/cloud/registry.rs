@@ -35,11 +35,18 @@ pub fn detect(settings: &CloudSettings) -> Result<&'static ProviderKind> {
 
 /// For commands that also run outside the cloud, where it is enough to be set up for one.
 pub fn detect_from_afar(settings: &CloudSettings) -> Result<&'static ProviderKind> {
-    detect(settings).or_else(|error| find(|kind| (kind.is_set_up)(settings)).ok_or(error))
+    match detect(settings) {
+        Ok(kind) if kind.has_api => Ok(kind),
+        other => match find(|kind| (kind.is_set_up)(settings)) {
+            Some(kind) => Ok(kind),
+            None => other,
+        },
+    }
 }
 
+/// Whether this machine is an instance of a cloud whose API volinit uses.
 pub fn is_in_a_cloud() -> bool {
-    find(|kind| (kind.hosts_this_machine)()).is_some()
+    find(|kind| kind.has_api && (kind.hosts_this_machine)()).is_some()
 }
 
 /// Reads an ID of any cloud, since a config is checked before its cloud is known.

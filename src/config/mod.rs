@@ -183,8 +183,9 @@ impl Config {
         {
             let other = from_flags(&table.entries)?;
             spec.disk.neighbours.extend(other.disk.mount);
-            if other.options.from_snapshot.as_deref() == Some(LATEST) {
-                spec.restored_with.push(other.selector.tags);
+            if other.options.from_snapshot.as_deref() == Some(LATEST) && !other.selector.takes_any()
+            {
+                spec.restored_with.push(other.selector);
             }
         }
         Ok(())

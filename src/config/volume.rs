@@ -75,8 +75,8 @@ pub struct VolumeSpec {
     pub create: bool,
     pub pool_size: Option<u32>,
     pub options: VolumeOptions,
-    /// The tags of the config's other volumes that have `from-snapshot = "latest"`.
-    pub restored_with: Vec<Vec<TagFilter>>,
+    /// The config's other volumes that have `from-snapshot = "latest"`, apart from pools.
+    pub restored_with: Vec<Selector>,
     pub disk: Plan,
     pub addresses: AddressSettings,
     pub env_file: Option<PathBuf>,

@@ -150,6 +150,10 @@ pub(crate) fn wait_until_free(device: &Device) -> Result<()> {
         .map_err(|cause| cannot_open(device, &cause))
 }
 
+pub(super) fn is_in_use(device: &Device) -> bool {
+    check_free(device).is_err_and(|cause| is_busy(&cause))
+}
+
 fn check_free(device: &Device) -> io::Result<()> {
     let _no_forks = hold_forks();
     open_exclusively(device).map(drop)

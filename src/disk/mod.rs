@@ -23,7 +23,7 @@ pub(crate) use block::device::Device;
 pub(crate) use block::find::{find, first_present, is_located_by};
 pub(crate) use block::watch::Watcher;
 pub(crate) use fs::found::{FileSystem, peek};
-pub(crate) use fs::freeze::{DEFAULT_FREEZE_LIMIT, Frozen, freeze};
+pub(crate) use fs::freeze::{DEFAULT_FREEZE_LIMIT, Frozen, freeze, is_beyond_freezing};
 pub(crate) use fs::grow::{grow_mounted, rescan_size};
 pub(crate) use lock::wait_until_free;
 pub(crate) use mount::fstab;

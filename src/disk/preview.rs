@@ -166,7 +166,12 @@ impl Inspection<'_> {
             directories::refuse_symlink(&top, &path, self.fs_device)?;
             match contents::open_below(&top, &path) {
                 Some(directory) if index == 0 => {
-                    owner_mismatch::check(&directory, place, ownership, self.plan.owner_mismatch)?;
+                    owner_mismatch::check(
+                        &directory,
+                        self.places.all(),
+                        ownership,
+                        self.plan.owner_mismatch,
+                    )?;
                 }
                 None if self.plan.is_read_only() => {
                     let what = format!(

@@ -61,6 +61,12 @@ pub(crate) fn note_waiting(exit: Exit) {
     }
     standing.waits_for = Some(reason.into());
     note_standing(&subject, &standing);
+    publish_meanwhile();
+}
+
+/// Writes the file for a run that goes on.
+pub(crate) fn publish_meanwhile() {
+    let Some(file) = super::file() else { return };
     // A stream gets the figures once, at the end.
     if file.metadata().is_ok_and(|found| !found.is_file()) {
         return;

@@ -155,6 +155,6 @@ mod tests {
     fn the_stored_tags_never_change() {
         let volumes = [VolumeId::new("vol-1"), VolumeId::new("vol-2")];
         let tags = tags("set-x", &scope(vec!["b", "a"]), volumes.iter());
-        assert_eq!(tags[MEMBERS_TAG], "PIN");
+        assert_eq!(tags[MEMBERS_TAG], "1:3c9d591045bc8876:6f68e0,27e135");
     }
 }

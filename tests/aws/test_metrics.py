@@ -1,5 +1,6 @@
 """`--metrics-file`."""
 
+from support import wait_until
 from support.aws import Cloud, Ec2Node
 from support.usual import TAGS, UP
 
@@ -34,3 +35,19 @@ def test_a_failed_run_leaves_its_exit_code(node: Ec2Node) -> None:
 def test_a_file_that_cannot_be_written_is_only_a_warning(node: Ec2Node) -> None:
     node.write("/var/lib/metrics", "not a directory")
     node.run("volume", "list", "--metrics-file", FILE).ok("cannot write the metrics")
+
+
+def test_a_volume_that_waits_does_not_hold_back_the_others_metrics(aws: Cloud, node: Ec2Node) -> None:
+    tables = [f'[volume.{name}]\ntag = "role={name}"\nmount = "/mnt/{name}"\nfs = "ext4"\n' for name in "abc"]
+    node.write("/etc/volinit.toml", 'metrics-file = "/run/volinit.prom"\n' + "".join(tables))
+    aws.add_volume({"role": "a"})
+    aws.add_volume({"role": "b"}, fs="btrfs")
+    up = node.start("up")
+    wanted = [
+        'volinit_volume_mounted{volume="a",mount="/mnt/a"} 1',
+        'volinit_volume_exit_code{volume="b",mount="/mnt/b"} 6',
+        'volinit_volume_waiting{volume="c",mount="/mnt/c",reason="no-match"} 1',
+    ]
+    file = node.path("/run/volinit.prom")
+    wait_until(lambda: file.exists() and set(wanted) <= set(file.read_text().splitlines()), "all three")
+    assert up.running

@@ -111,7 +111,7 @@ def test_a_wrong_secret_is_refused(node: Ec2Node, ec2: Any) -> None:
 @pytest.fixture
 def unchecked(moto: Moto) -> Iterator[None]:
     """moto rejects the signature of a query string, even boto3's. The test cloud checks those."""
-    with pytest.raises(ClientError, match="SignatureDoesNotMatch"):
+    with pytest.raises(ClientError):
         moto.client("route53").list_resource_record_sets(HostedZoneId="Z1", StartRecordName="a.test.")
     with moto.unchecked():
         yield

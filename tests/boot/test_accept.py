@@ -40,7 +40,9 @@ def test_it_passes_with_just_the_permissions_that_it_names(aws: Cloud, node: Ec2
         *re.findall(r"\b(?:[A-Z][a-z]+){2,}", declined.stdout.partition("ec2:")[2].partition("On Open")[0])
     )
 
-    table = node.spawn("/run/accept", "--yes").wait().ok().stdout
+    result = node.spawn("/run/accept", "--yes").wait()
+    assert result.code == 0, result.stdout + node.sh("cat /srv/*/log")
+    table = result.stdout
     steps = re.findall(r"^(\w[\w ]*?) +ok +\d+\.\d s$", table, re.MULTILINE)
     assert steps == [
         "create and mount",
@@ -58,13 +60,19 @@ def test_it_passes_with_just_the_permissions_that_it_names(aws: Cloud, node: Ec2
 
 
 @pytest.mark.parametrize(
-    ("call", "skip"), [("CreateVolume", 0), ("CreateSnapshot", 0), ("CreateVolume", 1), ("DeleteTags", 1)]
+    ("call", "skip", "shell"),
+    [
+        ("CreateVolume", 0, "sh"),
+        ("CreateSnapshot", 0, "bash"),
+        ("CreateVolume", 1, "sh"),
+        ("DeleteTags", 1, "bash"),
+    ],
 )
 def test_an_interrupt_removes_all_that_was_made(
-    aws: Cloud, node: Ec2Node, own: Volume, call: str, skip: int
+    aws: Cloud, node: Ec2Node, own: Volume, call: str, skip: int, shell: str
 ) -> None:
     held = aws.on(call, skip=skip).hang(applied=True)
-    run = node.spawn("/run/accept", "--yes")
+    run = node.spawn(shell, "/run/accept", "--yes")
     aws.wait_for_calls(call, skip + 1)
     os.killpg(run.pid, signal.SIGTERM)
     assert "is removed" in run.wait().expect(130).stdout

@@ -7,13 +7,14 @@ import pytest
 from support import REPO
 
 EXAMPLES = sorted(path for path in (REPO / "examples").rglob("*") if path.is_file())
-PAGES = ["systemd", "cloud-init", "initramfs", "pid1", "etcd"]
+# The page that shows each directory. The module and the Butane file are too long to show.
+PAGES = {name: name for name in ("systemd", "cloud-init", "initramfs", "pid1")} | {"postgresql": "recipes"}
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_a_page_shows_each_of_its_examples_whole(page: str) -> None:
-    examples: list[Path] = [path for path in EXAMPLES if path.parent.name == page]
-    text = (REPO / f"docs/{page}.md").read_text()
+@pytest.mark.parametrize("directory", PAGES)
+def test_a_page_shows_each_of_its_examples_whole(directory: str) -> None:
+    examples: list[Path] = [path for path in EXAMPLES if path.parent.name == directory]
+    text = (REPO / f"docs/{PAGES[directory]}.md").read_text()
     assert examples
     for example in examples:
         assert f"\n{example.read_text()}```\n" in text, example

@@ -150,7 +150,7 @@ class Copy(Scenario):
 
 def without_times(lines: list[str]) -> list[str]:
     """Each image is baked at another moment."""
-    return [re.sub(r" \d{10}\.\d+", "", line) for line in lines]
+    return [re.sub(r" \d{9,10}\.\d+", "", line) for line in lines]
 
 
 KINDS: dict[str, Callable[[str, Path], Scenario]] = {

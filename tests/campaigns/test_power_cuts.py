@@ -1,4 +1,4 @@
-"""Power cuts during the first format, the first mount, a copy and growth, by replaying a log of the disk's writes.
+"""Power cuts during a format, the first mount, a copy and growth, by replaying a log of the disk's writes.
 
 A cut keeps every write before the last flush, and a random part of those since. A new node must then bring
 the volume up with every file that was synced, and the file system must pass a full check.

@@ -93,11 +93,11 @@ def test_a_write_during_the_copy_is_noticed(node: Ec2Node, make_volume: MakeVolu
     slow_links = ("strace", "-fo/dev/null", "-etrace=linkat", "-einject=linkat:delay_enter=1s")
     run = node.spawn(*slow_links, "volinit", *COPY)
     run.wait_for_log("copying")
-    node.write(f"{DATA}/db", "after")
+    node.write(f"{DATA}/db", "later on")
     run.wait().expect(6, "changed meanwhile")
     assert not node.mounted(DATA)
     node.run(*COPY).ok("again")
-    assert node.read(f"{DATA}/same") == "after"
+    assert node.read(f"{DATA}/same") == "later on"
 
 
 class TestUnfinished:

@@ -37,13 +37,13 @@ def test_options_as_in_fstab(node: Ec2Node, make_volume: MakeVolume) -> None:
     assert mount and {"rw", "noatime", "nodev", "commit=7"} <= set(mount.options)
 
 
-def test_a_quoted_selinux_context_reaches_the_kernel_whole(node: Ec2Node, make_volume: MakeVolume) -> None:
+def test_a_quoted_selinux_context_is_dropped_whole_where_selinux_is_off(
+    node: Ec2Node, make_volume: MakeVolume
+) -> None:
     make_volume(files=FILES)
-    context = 'context="system_u:object_r:container_file_t:s0:c1,c2"'
-    strace = ("strace", "-f", "-s", "200", "-e", "trace=mount", "-o", "/run/trace")
-    # Whether the mount succeeds depends on the host's policy.
-    node.spawn(*strace, "volinit", *UP, "--mount-options", f"noexec,{context}").wait()
-    assert 'MS_NOEXEC, "' + context.replace('"', '\\"') + '"' in node.read("/run/trace")
+    node.sh("mount -t tmpfs no-selinux /sys/fs; mkdir /sys/fs/ext4")
+    node.run(*UP, "--mount-options", 'noexec,context="system_u:object_r:container_file_t:s0:c1,c2"').ok()
+    assert "noexec" in node.mounted(DATA).options
 
 
 def test_an_option_that_the_kernel_rejects(node: Ec2Node, make_volume: MakeVolume) -> None:

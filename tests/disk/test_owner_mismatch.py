@@ -71,3 +71,25 @@ def test_chown_can_be_killed_at_any_point(node: Ec2Node, before: list[str]) -> N
         node.run(*UP, *SHAPE, "--owner", "70:71", "--owner-mismatch", "chown").ok()
         node.reboot()
     assert point > 20
+
+
+@pytest.mark.parametrize("owner", ["70:71", "90:91"])
+def test_a_killed_chown_is_finished_for_yet_another_id(node: Ec2Node, before: list[str], owner: str) -> None:
+    assert trace(node, *CHOWN, kill_at=4, counting="chown").killed
+    node.reboot()
+    up = (*UP, *SHAPE, "--owner", owner, "--owner-mismatch")
+    node.run(*up, "refuse").expect(6, "user ID 80")
+    node.run(*up, "chown").ok()
+    assert describe(node) == [line.replace(" 70:71 ", f" {owner} ") for line in before]
+
+
+def test_another_services_bind_is_not_taken_for_an_earlier_owners(
+    node: Ec2Node, make_volume: Callable[..., Volume]
+) -> None:
+    make_volume()
+    up = (*UP, "--bind", "redis:/srv/redis", "--owner", "80:81", "--owner-mismatch", "chown")
+    node.run(*up).ok()
+    node.sh("touch /srv/redis/dump; chown -R 72:73 /srv/redis")
+    node.reboot()
+    node.run(*up).ok()
+    assert node.path("/srv/redis/dump").stat().st_uid == 72

@@ -24,6 +24,8 @@ SHELLS = ("sh", "bash", "shell")
 EXAMPLE_ID = "vol-0123456789abcdef0"
 # A command of volinit's, perhaps with its output kept, or the loop around one.
 IS_RUN_HERE = re.compile(r"(\w+=\$\()?volinit |for \w+ in [\w ]+; do$|done$")
+NEEDS_UP = ("down", "status", "snapshot", "restore", "ready", "leave")
+READS_CONFIG = ("up", "check", "install", *NEEDS_UP)
 # The directories that a node has to itself.
 PRIVATE = ("/mnt/", "/srv/", "/var/lib/", "/etc/", "/run/")
 
@@ -66,8 +68,9 @@ class Stage:
         self.aws, self.node, self.example = aws, node, aws.add_volume({"app": "example"}, files=FILES)
         self.tables = [as_flags(table) for table in tomllib.loads(config).get("volume", {}).values()]
         self.tagged: list[dict[str, str]] = []
-        self.has_run_up = False
-        aws.add_group("workers", [node.instance])
+        self.has_run_up = self.has_snapshots = False
+        aws.add_group("workers", [node.instance], hooks=["volinit-ready", "volinit-leave"])
+        aws.add_zone("etcd.internal")
         node.write("/etc/volinit.toml", self.with_real_ids(config))
         node.sh("mount -t tmpfs units /etc/systemd/system")
 
@@ -98,13 +101,20 @@ class Stage:
 
     def prepare(self, command: str) -> None:
         words = shlex.split(command, comments=True)
-        verb = next((word for word in words if word in ("up", "down", "status", "check", "install")), None)
+        verb = next((word for word in words if word in READS_CONFIG), None)
         uses_file = verb and not {"--tag", "--node-tag", "--id", "--kops"} & set(words)
         for flags in [words, *(self.tables if uses_file else [])]:
             self.provide(flags)
-        if verb in ("down", "status") and not self.has_run_up:
-            self.node.run("up", *[word for word in words[2:] if word != "--keep-attached"]).ok()
-        self.has_run_up |= verb in ("up", "down", "status")
+        if verb in NEEDS_UP and not self.has_run_up:
+            same_volume = [word for word in words[2:] if word != "--keep-attached"]
+            self.node.run("up", *(same_volume if verb in ("down", "status") else [])).ok()
+        self.has_run_up |= verb in ("up", *NEEDS_UP)
+        if verb == "restore" and not self.has_snapshots:
+            self.node.run("snapshot", "create").ok()
+            self.node.run("down").ok()
+        self.has_snapshots |= verb == "snapshot"
+        if verb == "leave":
+            self.aws.hold_in(self.node.instance, "Terminating:Wait", "volinit-leave", "Terminated")
         if EXAMPLE_ID in words and {"format", "detach"} & set(words) and not self.example.holders:
             self.aws.attach(self.example, self.node.instance)
 

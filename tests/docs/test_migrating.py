@@ -1,5 +1,6 @@
 """Each config of docs/migrating.md adopts a volume as the other tool left it."""
 
+import re
 from collections.abc import Callable
 
 from support import manual
@@ -20,12 +21,26 @@ def adopt(aws: Cloud, node: Ec2Node, tool: str, volume: Volume, mount: str = "/s
     assert set(aws.changes()) <= {"AttachVolume"}
 
 
+def adopt_interface(aws: Cloud, node: Ec2Node, tool: str, tags: dict[str, str]) -> None:
+    [setting] = re.findall(r"`(interface-tag = .*?)`", manual.section("docs/migrating.md", tool))
+    node.write("/etc/volinit.toml", node.read("/etc/volinit.toml") + setting)
+    aws.allow_only(
+        "DescribeVolumes", "DescribeInstances", "DescribeNetworkInterfaces", "AttachNetworkInterface"
+    )
+    aws.add_interface(dict.fromkeys(tags, "other"))
+    interface = aws.add_interface(tags)
+    assert node.run("up", "--", "printenv", "VOLINIT_ADDRESS").ok().stdout.split()[-1] == interface.ip
+    assert interface.holder is node.instance
+
+
 def test_goat(aws: Cloud, launch: Launch) -> None:
     mine = {"GOAT-IN:Prefix": "kafka", "GOAT-IN:NodeId": "0"}
     tags = mine | {"GOAT-IN:VolumeName": "data", "GOAT-IN:VolumeSize": "1", "GOAT-IN:FsType": "ext4"}
     aws.add_volume(tags | {"GOAT-IN:NodeId": "1"})
     aws.add_volume(tags | {"GOAT-IN:VolumeName": "log"})
-    adopt(aws, launch(mine, root_tags=mine), "goat", aws.add_volume(tags, files=FILES))
+    node = launch(mine, root_tags=mine)
+    adopt(aws, node, "goat", aws.add_volume(tags, files=FILES))
+    adopt_interface(aws, node, "goat", mine)
 
 
 def test_smilodon(aws: Cloud, node: Ec2Node) -> None:
@@ -37,6 +52,7 @@ def test_smilodon(aws: Cloud, node: Ec2Node) -> None:
     adopt(aws, node, "smilodon", volume)
     shown = node.sh('. /run/smilodon/environment; echo "$VOLINIT_TAG_NODEID $VOLINIT_VOLUME_ID"')
     assert shown == f"3 {volume.id}"
+    adopt_interface(aws, node, "smilodon", {"NodeID": "3"})
 
 
 def test_ebs_pin(aws: Cloud, node: Ec2Node) -> None:

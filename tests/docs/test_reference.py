@@ -7,9 +7,11 @@ from typing import Any
 
 from support import REPO, manual
 from support.aws import ZONE_B, Cloud, Ec2Node
-from support.usual import BRIEFLY, TAGS, UP, VOLUME
+from support.member import ZONE
+from support.usual import BRIEFLY, CONFIG, TAGS, UP, VOLUME
 
 PAGE = "docs/reference.md"
+NAMED = ("--dns-name", "a.etcd.internal", "--dns-zone", ZONE)
 MARK = "-k reference -->\n"
 
 # Explained once, in place of under each command.
@@ -94,7 +96,12 @@ def test_the_exit_codes(aws: Cloud, node: Ec2Node) -> None:
 
 def test_the_checks(aws: Cloud, node: Ec2Node) -> None:
     aws.add_volume(TAGS)
-    findings = node.run("check", *VOLUME, "--owner", "root", "--json").ok().json
+    aws.add_zone("etcd.internal", ZONE)
+    aws.add_group("workers", [node.instance], hooks=["ready"])
+    name = f'dns-name = "a.etcd.internal"\ndns-zone = "{ZONE}"\n'
+    node.write("/etc/volinit.toml", f'launch-hook = "ready"\n{CONFIG}owner = "root"\n{name}')
+    node.run("up").ok()
+    findings = node.run("check", "--json").ok().json
     listed = re.findall(r"^\| `([a-z-]+)` \|", manual.section(PAGE, "check"), re.M)
     assert {finding["check"] for finding in findings} == set(listed)
 
@@ -104,6 +111,9 @@ def test_the_hand_off_variables(aws: Cloud, node: Ec2Node) -> None:
     node.instance.tags |= kops
     aws.add_volume(kops | {"k8s.io/etcd/main": "a/a", "k8s.io/master/id": "1"})
     environment = node.run("up", "--kops", "--", "env").ok().stdout
+    aws.add_volume(TAGS)
+    aws.add_zone("etcd.internal", ZONE)
+    environment += node.run(*UP, *NAMED, "--", "env").ok().stdout
     # Each also comes with the volume's name, and each tag has one.
     names = set(re.findall(r"^VOLINIT_(?!MAIN_|TAG_)\w+", environment, re.M)) - node.env.keys()
     shown = {name for name in quoted("Hand-off") if re.fullmatch(r"VOLINIT_\w+", name)}
@@ -125,9 +135,13 @@ def test_the_json_fields(aws: Cloud, node: Ec2Node) -> None:
     node.instance.tags |= kops
     aws.add_volume(kops | {"k8s.io/etcd/main": "a/a"})
     aws.add_group("workers", [node.instance])
+    aws.add_zone("etcd.internal", ZONE)
     id = aws.add_volume(TAGS).id
     commands = [
-        *[(verb, *VOLUME) for verb in ("check", "status", "up", "down")],
+        *[(verb, *VOLUME, *NAMED) for verb in ("check", "up", "status", "down")],
+        ("snapshot", "create", *VOLUME),
+        ("snapshot", "list"),
+        ("restore", *VOLUME, "--from-snapshot", "latest", "--dry-run"),
         ("up", "--dry-run", *VOLUME),
         ("up", "--kops"),
         ("volume", "show", id, "--instance", node.instance.id),

@@ -94,11 +94,11 @@ fn play(seed: u64, checks: bool) -> (World, Vec<bool>) {
     let mut random = fastrand::Rng::with_seed(seed);
     let weather = Weather {
         calm_at: TURN * NODES as u32,
-        throttling: random.f64() * 0.7,
-        refusals: random.f64() * 0.4,
-        lost_replies: random.f64() * 0.3,
-        hangs: random.f64() * 0.2,
-        kills: random.f64() * 0.2,
+        throttling: random.f32() * 0.7,
+        refusals: random.f32() * 0.4,
+        lost_replies: random.f32() * 0.3,
+        hangs: random.f32() * 0.2,
+        kills: random.f32() * 0.2,
         ..Weather::default()
     };
     let mut world = World::new(seed, weather, true, NODES);

@@ -104,7 +104,8 @@ def test_clouds_yaml_chooses_the_project_and_the_endpoint_as_openstacks_clients_
     region = "region_name: RegionOne"
     for entry in [
         f"auth: {{{login}, project_id: wrong}}, project_id: {project}",
-        f"auth: {{{login}, project_id: wrong}}, regions: [{{name: RegionOne, values: {{project_id: {project}}}}}]",
+        f"auth: {{{login}, project_id: wrong}}, "
+        f"regions: [{{name: RegionOne, values: {{project_id: {project}}}}}]",
         f"auth: {{{login}, project_id: {project}}}, interface: [none, public]",
         f"auth: {{{login}, project_id: {project}}}, default_domain_name: Default",
         f"auth: {{{login}, project_id: {project}}}, region_name: x, block_storage_{region}, compute_{region}",

@@ -31,11 +31,11 @@ class Database:
             node.sh(r'sed -i -E "s/^(postgres:x):[0-9]+/\1:$1/" /etc/group', user_id)
         node.write("/etc/volinit.toml", (EXAMPLE / "volinit.toml").read_text())
         node.sh(f"rm -rf /etc/postgresql/*; install -d -o postgres -g postgres {DATA} {WAL} /run/postgresql")
-        settings = (
-            "-o listen_addresses= -o ssl=off -o shared_buffers=16MB -o max_wal_size=64MB -o min_wal_size=32MB"
-        )
+        settings = "-o ssl=off -o shared_buffers=16MB -o max_wal_size=64MB -o min_wal_size=32MB"
         initdb = f"--no-sync --no-locale --waldir {WAL}/main"
         node.sh(f"pg_createcluster {self.version} main -p 5432 -l /run/postgresql/log {settings} -- {initdb}")
+        # The nodes share one network, so each listens only on its own socket file.
+        node.sh(f"""echo "listen_addresses = ''" >>/etc/postgresql/{self.version}/main/postgresql.conf""")
 
     def start(self) -> "Database":
         self.node.sh(
@@ -109,7 +109,7 @@ def test_every_set_taken_under_load_restores_on_another_node(
         other.stop()
         other.node.run("down").ok()
         for volume in [each for each in aws.volumes if "app" not in each.tags]:
-            volume.file.unlink()
+            volume.file.unlink(missing_ok=True)
 
 
 def test_snapshots_one_after_the_other_can_fail_that(

@@ -16,7 +16,6 @@ def _build(into: Path) -> None:
     subprocess.run([_BOOTSTRAP, tree, _VM / "guest/agent"], check=True)
     shutil.copy(next(tree.glob("boot/vmlinuz-*")), into / "kernel")
     pack(tree, into / "root.img")
-    shutil.rmtree(tree)
 
 
 def images() -> Path:

@@ -93,3 +93,8 @@ def test_a_confined_service_starts_on_a_new_volume_under_an_enforcing_policy(
     # Without the label, it could not have written there.
     vm.check("chcon -t unlabeled_t /var/lib/redis")
     assert vm.run("redis-cli save").stdout.strip() != "OK"
+
+    context = "system_u:object_r:redis_var_lib_t:s0:c1,c3"
+    aws.add_volume({"role": "other"})
+    vm.check(f"""volinit up --tag role=other --mount /mnt/other --mount-options 'context="{context}"'""")
+    assert vm.check("stat --format %C /mnt/other") == context

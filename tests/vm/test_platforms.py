@@ -1,11 +1,12 @@
 """Clouds that attach the disk themselves: a hot-plugged SCSI disk, beside decoys."""
 
 import os
+import shlex
 from pathlib import Path
 
 import pytest
 
-from support import MIB, images
+from support import MIB, images, manual
 from support.vm import Machine, tiny_guest
 
 # The last of these is 50 characters long, so its length in page 0x83 is the digit 2.
@@ -45,6 +46,11 @@ def test_the_disk_is_matched_whole_and_with_its_vendor(tmp_path: Path, platform:
 
         vm.check(f"echo precious >/data/db && {up.replace(' up ', ' status ')}")
         vm.check("volinit down --mount /data --keep-attached")
+        [config] = manual.blocks("docs/other-clouds.md")
+        vm.check(
+            f"mkdir -p /etc; echo {shlex.quote(config.text.replace('etcd-main', name))} >/etc/volinit.toml"
+        )
+        vm.check("volinit up && test -f /var/lib/etcd/db && volinit down --keep-attached")
         assert vm.check(f"{up} -- cat /data/db") == "precious"
         assert all(images.read(decoy, 0, 32 * MIB) == bytes(32 * MIB) for decoy in decoys)
 

@@ -48,14 +48,12 @@ pub(crate) fn down(context: &Context, specs: &[VolumeSpec], extent: Extent) -> R
             .map(VolumeId::to_string),
     )?;
 
-    let reports = match unmount_and_ask(context, &mut departures) {
-        Ok(()) => side_by_side::map(departures, &|departure| finish(context, departure)),
-        Err(error) => left_as_they_are(departures, error),
-    };
-    if reports.iter().all(|report| report.error.is_none()) {
-        warn_of_active_units(specs);
-        report::note_in_metrics(&reports);
+    if let Err(error) = unmount_and_ask(context, &mut departures) {
+        return Ok(left_as_they_are(departures, error));
     }
+    let reports = side_by_side::map(departures, &|departure| finish(context, departure));
+    warn_of_active_units(specs);
+    report::note_in_metrics(&reports);
     Ok(reports)
 }
 

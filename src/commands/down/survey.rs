@@ -101,6 +101,12 @@ impl<'a> Survey<'a> {
                 Ok(None) => {}
                 Err(error) => log::warn!("releasing no address: {error}"),
             }
+            // Without the volume, a stale look at the interface could cost its new holder the Elastic IP.
+            if departure.detach_from.is_none() {
+                departure
+                    .addresses
+                    .retain(|(address, _)| !address.is_on_interface());
+            }
         }
         Ok(departures)
     }

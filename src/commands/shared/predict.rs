@@ -102,7 +102,7 @@ impl Prediction<'_> {
             return Err(wait.into_error());
         }
         if self.spec.options.from_snapshot.as_deref() == Some(LATEST) {
-            latest::latest_snapshot(self.cloud, &search.tags, &self.spec.restored_with)?;
+            latest::for_search(self.cloud, self.spec, search)?;
         }
         Ok(())
     }

@@ -7,7 +7,6 @@ use super::hand_off::Successor;
 use super::preflight;
 use super::publishing::{self, Publishing};
 use crate::acquire::{self, Acquirer, Attached, Origin, Purpose, Target, kops};
-use crate::address::Wanted;
 use crate::commands::shared::guards::{self, Reservations};
 use crate::commands::shared::report::{Report, first_failed};
 use crate::commands::shared::side_by_side::{self, MountOrder};
@@ -118,8 +117,7 @@ impl UpJob<'_> {
         publishing::check_tags(self.spec, &target)?;
         let mut attached = acquirer.acquire(target, &mut report.timings)?;
         report.note_attached(&attached);
-        let addresses = Wanted::of(&self.spec.addresses, &attached.volume)
-            .map_err(|error| error.with_exit(Exit::Refused))?;
+        let addresses = publishing::wanted(context, self.spec, &mut attached)?;
         self.run
             .reservations
             .reserve(&attached.volume.id, self.spec)?;

@@ -20,8 +20,8 @@ use super::shared::report::{self, Outcome, Report};
 use super::shared::side_by_side;
 use crate::config::{Nesting, VolumeSpec};
 use crate::context::Context;
-use crate::disk;
 use crate::error::Result;
+use crate::{disk, metrics};
 
 /// Bad settings fail the whole run before anything is touched. After that, each volume succeeds or fails by itself.
 pub(crate) fn up(
@@ -40,12 +40,20 @@ pub(crate) fn up(
         mounted: Mutex::default(),
     };
     let mut reports = side_by_side::for_each_spec(specs, &|spec, order| {
-        UpJob {
+        let job = UpJob {
             run: &run,
             spec,
             order,
+        };
+        let reports = job
+            .run()
+            .unwrap_or_else(|error| vec![Report::new(spec).failed(error)]);
+        // Another volume may keep the run waiting.
+        if specs.len() > 1 {
+            report::note_in_metrics(&reports);
+            metrics::publish_meanwhile();
         }
-        .run()
+        Ok(reports)
     });
     verify_all(run, &mut reports);
     report::note_in_metrics(&reports);

@@ -36,6 +36,29 @@ pub(super) fn check_tags(spec: &VolumeSpec, target: &Target<'_>) -> Result<()> {
     Ok(())
 }
 
+/// The volume's addresses. `--no-attach` may have gone on without the tags that they need.
+pub(super) fn wanted(
+    context: &Context,
+    spec: &VolumeSpec,
+    attached: &mut Attached,
+) -> Result<Option<Wanted>> {
+    if attached.origin == Origin::Undescribed
+        && Wanted::of(&spec.addresses, &attached.volume).is_err()
+    {
+        let described = match record_of(context, attached) {
+            Some(record) if record.published.is_some() => Some(record.to_volume()),
+            _ => context.cloud().describe(&attached.volume.id)?,
+        };
+        attached.volume.tags = described.map(|volume| volume.tags).unwrap_or_default();
+    }
+    Wanted::of(&spec.addresses, &attached.volume).map_err(|error| error.with_exit(Exit::Refused))
+}
+
+fn record_of(context: &Context, attached: &Attached) -> Option<Record> {
+    let mut records = context.records.all().into_iter();
+    records.find(|record| record.key() == attached.key && record.volume == attached.volume.id)
+}
+
 /// What this node published for this very volume, if that still holds.
 pub(super) fn earlier(
     context: &Context,
@@ -45,9 +68,7 @@ pub(super) fn earlier(
     if spec.addresses.is_empty() {
         return None;
     }
-    let mut records = context.records.all().into_iter();
-    let record: Record = records
-        .find(|record| record.key() == attached.key && record.volume == attached.volume.id)?;
+    let record = record_of(context, attached)?;
     let mut private_ip = None;
     if attached.origin == Origin::Described {
         private_ip = context.cloud().node().ok()?.private_ip;

@@ -22,6 +22,7 @@ use crate::clock::Took;
 use crate::disk::block::device::Device;
 use crate::disk::block::ioctl;
 use crate::disk::lock;
+use crate::disk::usage::table;
 use crate::error::{Exit, OrExit, Result};
 use crate::logging::HeldLog;
 
@@ -48,6 +49,11 @@ impl Frozen {
         self.guardians.clear();
         self.since.elapsed().min(self.limit)
     }
+}
+
+/// Whether the device is in use with no mount that this process sees, as in a container.
+pub(crate) fn is_beyond_freezing(device: &Device) -> bool {
+    table::mounts_of(device).is_ok_and(|mounts| mounts.is_empty()) && lock::is_in_use(device)
 }
 
 /// Freezes them all, for at most `limit`. `None` if nothing of the devices is mounted writable here.

@@ -51,10 +51,15 @@ impl Top<'_> {
         for (index, place) in order {
             let directory = self.descend(place.subdir.as_ref())?;
             if index == 0 && mismatch == OwnerMismatch::Chown {
-                owner_mismatch::hand_over(&directory, directories.values(), ownership)
-                    .or_exit(Exit::Disk, || {
-                        format!("cannot change the owner of the files on {}", self.fs_device)
-                    })?;
+                owner_mismatch::hand_over(
+                    &directory,
+                    &Vec::from_iter(directories.values()),
+                    places,
+                    ownership,
+                )
+                .or_exit(Exit::Disk, || {
+                    format!("cannot change the owner of the files on {}", self.fs_device)
+                })?;
             }
             let applied = if index == 0 || is_empty(&directory) {
                 ownership.apply(&directory)

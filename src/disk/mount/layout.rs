@@ -158,7 +158,7 @@ impl<'a> Layout<'a> {
         ))
     }
 
-    fn warn_of_new_subdir(&self, main: &Place) {
+    pub(super) fn warn_of_new_subdir(&self, main: &Place) {
         let planned = self.directory_of(main);
         if contents::open_below(&self.top, &planned).is_none() && self.holds_files(&self.subvolume)
         {

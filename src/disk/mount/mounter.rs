@@ -187,9 +187,12 @@ impl<'a> Mounter<'a> {
     fn check_owner(&self, top_path: &Path, ownership: &Ownership) -> Result<()> {
         let main = self.places.main()?;
         match contents::open_below(&self.open_top(top_path)?.directory, main.directory()) {
-            Some(directory) => {
-                owner_mismatch::check(&directory, main, ownership, self.plan.owner_mismatch)
-            }
+            Some(directory) => owner_mismatch::check(
+                &directory,
+                self.places.all(),
+                ownership,
+                self.plan.owner_mismatch,
+            ),
             None => Ok(()),
         }
     }

@@ -1,9 +1,11 @@
 //! Files that belong to the ID which the owner's name had on an earlier machine.
 
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Stat, Uid, XattrFlags};
+use serde::{Deserialize, Serialize};
 
 use super::ownership::Ownership;
 use super::place::Place;
@@ -18,24 +20,31 @@ const SAMPLE: usize = 64;
 const SET_ID_BITS: u32 = 0o6000;
 /// A change of owner clears a program's set-ID bits. They wait here, in case the run is killed before it puts them back.
 const SAVED_MODE: &str = "trusted.volinit.mode";
+/// On the top while a change is under way, since the next node may give the owner yet another ID.
+const UNFINISHED_CHANGE: &str = "trusted.volinit.owner";
 
 /// Warns or refuses, as the policy says. It changes nothing.
 pub(in crate::disk) fn check(
     directory: &OwnedFd,
-    place: &Place,
+    places: &[Place],
     ownership: &Ownership,
     policy: OwnerMismatch,
 ) -> Result<()> {
-    let Some(user) = ownership.user() else {
+    let (Some(user), Some(main)) = (ownership.user(), places.first()) else {
         return Ok(());
     };
-    let Some(earlier) = earlier_owner(directory, user) else {
-        return Ok(());
+    let earlier = match (
+        IdChange::unfinished(directory),
+        earlier_owner(directory, places, user),
+    ) {
+        (Some(change), _) if change.user != user => change.user,
+        (Some(change), _) => change.from_user,
+        (None, Some(file)) => file.st_uid,
+        (None, None) => return Ok(()),
     };
     let what = format!(
-        "the files in {} belong to the user ID {}, but the owner has the ID {user}",
-        place.configured.display(),
-        earlier.st_uid
+        "the files in {} belong to the user ID {earlier}, but the owner has the ID {user}",
+        main.configured.display(),
     );
     let error = Error::new(Exit::Refused, what)
         .fix("Give the user the ID that it had, or use --owner-mismatch chown");
@@ -48,9 +57,10 @@ pub(in crate::disk) fn check(
 }
 
 /// One of the files that `user` does not own, if the directory was someone else's.
-fn earlier_owner(directory: &OwnedFd, user: u32) -> Option<Stat> {
+fn earlier_owner(directory: &OwnedFd, places: &[Place], user: u32) -> Option<Stat> {
     let top = fs::fstat(directory).ok()?;
     let files: Vec<Stat> = contents::names_in(directory)
+        .filter(|name| !leads_to_bind(name, places))
         .take(SAMPLE)
         .filter_map(|name| fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW).ok())
         .collect();
@@ -64,26 +74,32 @@ fn earlier_owner(directory: &OwnedFd, user: u32) -> Option<Stat> {
     files.into_iter().find(|file| file.st_uid != 0)
 }
 
+/// A bind may be another service's, so its owner says nothing. The first place is the mount point.
+fn leads_to_bind(name: &OsStr, places: &[Place]) -> bool {
+    let [main, binds @ ..] = places else {
+        return false;
+    };
+    let path = main.directory().join(name);
+    binds.iter().any(|bind| bind.directory().starts_with(&path))
+}
+
 /// Hands over what has the earlier owner's IDs, in the mount point's directory and in those of the binds.
-///
-/// The top keeps those IDs, which tells a rerun that the work is unfinished. The caller changes it.
-pub(super) fn hand_over<'a>(
+pub(super) fn hand_over(
     top: &OwnedFd,
-    binds: impl Iterator<Item = &'a OwnedFd>,
+    binds: &[&OwnedFd],
+    places: &[Place],
     ownership: &Ownership,
 ) -> io::Result<()> {
     let Some(user) = ownership.user() else {
         return Ok(());
     };
-    let mut earlier = fs::fstat(top)?;
-    if earlier.st_uid == user
-        && let Some(file) = earlier_owner(top, user)
-    {
-        earlier = file;
-        let group = ownership.group().map(|_| Gid::from_raw(file.st_gid));
-        fs::fchown(top, Some(Uid::from_raw(file.st_uid)), group)?;
-        fs::fsync(top)?;
+    if let Some(unfinished) = IdChange::unfinished(top) {
+        unfinished.carry_out(top, binds)?;
     }
+    let earlier = match earlier_owner(top, places, user) {
+        Some(file) if fs::fstat(top)?.st_uid == user => file,
+        _ => fs::fstat(top)?,
+    };
     let change = IdChange {
         from_user: earlier.st_uid,
         from_group: earlier.st_gid,
@@ -102,14 +118,17 @@ pub(super) fn hand_over<'a>(
             change.group
         );
     }
-    for bind in binds {
-        change.apply_below(bind)?;
-        change.apply(bind)?;
-    }
-    change.apply_below(top)?;
-    Ok(fs::syncfs(top)?)
+    fs::fsetxattr(
+        top,
+        UNFINISHED_CHANGE,
+        &serde_json::to_vec(&change)?,
+        XattrFlags::empty(),
+    )?;
+    fs::fsync(top)?;
+    change.carry_out(top, binds)
 }
 
+#[derive(Serialize, Deserialize)]
 struct IdChange {
     from_user: u32,
     from_group: u32,
@@ -118,6 +137,21 @@ struct IdChange {
 }
 
 impl IdChange {
+    fn unfinished(top: &OwnedFd) -> Option<Self> {
+        let mut bytes = [0; 128];
+        let length = fs::fgetxattr(top, UNFINISHED_CHANGE, &mut bytes).ok()?;
+        serde_json::from_slice(&bytes[..length]).ok()
+    }
+
+    fn carry_out(&self, top: &OwnedFd, binds: &[&OwnedFd]) -> io::Result<()> {
+        for directory in binds.iter().chain([&top]) {
+            self.apply_below(directory)?;
+            self.apply(directory)?;
+        }
+        fs::syncfs(top)?;
+        Ok(fs::fremovexattr(top, UNFINISHED_CHANGE)?)
+    }
+
     fn apply_below(&self, directory: &OwnedFd) -> io::Result<()> {
         walk(directory, &mut |entry| {
             if entry.visit != Visit::Enter

@@ -90,7 +90,8 @@ pub(super) fn walk(
         let (next, parent) = (next?, level.entries.fd()?);
         let name = next.file_name();
         let mut inner = None;
-        if ![c".", c".."].contains(&name) && !(levels.is_empty() && name == c"lost+found") {
+        let is_lost_and_found = levels.is_empty() && name == c"lost+found";
+        if ![c".", c".."].contains(&name) && !is_lost_and_found {
             inner = arrive(parent, name, mount, visitor)
                 .map_err(|cause| naming(top, parent, name, &cause))?;
         }

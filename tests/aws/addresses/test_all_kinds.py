@@ -159,3 +159,34 @@ def test_down_can_be_killed_at_every_call(aws: Cloud, member: Member, node: Ec2N
         if not was_killed:
             break
     assert number > 10
+
+
+def test_a_down_without_the_volume_takes_nothing_from_its_holder(
+    aws: Cloud, member: Member, launch: Launch
+) -> None:
+    old, new = launch(), launch()
+    old.run(*UP).ok()
+    old.run(*DOWN).ok()
+    new.run(*UP).ok()
+    old.run(*DOWN).ok()
+    assert member.is_wholly_on(new)
+    [status] = old.run("status", *VOLUME, *BY_ALL, "--json").expect(1).json
+    assert not [each for each in status.get("addresses", []) if each["kind"] == "elastic-ip" and each["here"]]
+
+
+def test_no_attach_gets_the_tags_after_a_failure_and_reboots_without_them(
+    aws: Cloud, member: Member, node: Ec2Node
+) -> None:
+    aws.attach(member.volume, node.instance)
+    up = ("up", "--id", member.volume.id, "--no-attach", "--mount", DATA, *BY_ALL)
+    aws.on("DescribeVolumes", times=2).error("InternalError")
+    node.run(*up).ok()
+    assert member.is_wholly_on(node)
+    node.reboot()
+    aws.on("Describe*", times=ALWAYS).error("InternalError")
+    assert node.run(*up, "--", "printenv", "VOLINIT_DNS_NAME").ok().stdout.split()[-1] == NAME
+
+
+def test_an_interface_is_refused_for_an_initramfs(node: Ec2Node) -> None:
+    node.write("/etc/volinit.toml", f'[volume.a]\ntag = "a=b"\nmount = "{DATA}"\ninterface-tag = "a"\n')
+    node.run("initramfs", "needs").expect(2, "interface-tag", "volinit install")

@@ -182,3 +182,16 @@ def test_sets_work_without_a_cloud(machine: Node) -> None:
     for command in (["down"], LATEST, ["up"]):
         machine.run(*command).ok()
     assert rows(machine) == ["saved", "saved"]
+
+
+def test_a_leftover_draft_does_not_excuse_attached_volumes(
+    aws: Cloud, node: Ec2Node, laptop: Node, pair: list[Volume], name: str
+) -> None:
+    aws.on("CreateTags").error("OperationNotPermitted")
+    laptop.run(*LATEST).expect(5)
+    assert len(aws.volumes) == 4
+    node.run("up").ok()
+    earlier = len(aws.changes())
+    for flags in (["--dry-run"], []):
+        laptop.run(*LATEST, *flags).expect(4, node.instance.id)
+    assert len(aws.changes()) == earlier

@@ -176,3 +176,39 @@ def test_latest_takes_all_volumes_from_the_newest_whole_set(
     for role in ROLES:
         new.run("up", role).ok(whole, " old")
     assert rows(new) == ["whole", "whole"]
+
+
+def test_one_lost_volume_is_not_restored_beside_its_live_companion(
+    aws: Cloud, node: Ec2Node, pair: list[Volume], launch: Callable[..., Ec2Node]
+) -> None:
+    back_up(node, "saved")
+    node.run("down").ok()
+    aws.remove_volume(pair[1])
+    new = launch()
+    new.write(
+        "/etc/volinit.toml", CONFIG.replace("mount =", 'create = true\nfrom-snapshot = "latest"\nmount =')
+    )
+    for flags in (["--dry-run"], []):
+        new.run("up", "wal", *flags).expect(6, pair[0].id, "volinit restore")
+    assert aws.volumes == [pair[0]]
+    new.run("restore", "--from-snapshot", "latest").ok()
+    new.run("up").ok()
+    assert rows(new) == ["saved", "saved"]
+
+
+def test_a_mount_in_a_container_does_not_pass_for_frozen(node: Ec2Node, pair: list[Volume]) -> None:
+    container = node.spawn("unshare", "--mount", "sh", "-c", "echo inside >&2; exec sleep 600")
+    container.wait_for_log("inside")
+    node.sh("umount /mnt/wal")
+    node.run("snapshot", "create").ok("warning", pair[1].id, "cannot be frozen")
+
+
+def test_a_clone_with_the_same_tags_prunes_only_its_own_sets(
+    aws: Cloud, node: Ec2Node, pair: list[Volume], launch: Callable[..., Ec2Node]
+) -> None:
+    original = back_up(node, "original", "data")
+    other = launch()
+    other.write("/etc/volinit.toml", CONFIG)
+    aws.add_volume(pair[0].tags, fs="ext4", attached_to=other.instance)
+    other.run("snapshot", "create", "data", "--keep", "1").ok()
+    assert members(aws, original)

@@ -1,5 +1,7 @@
 """`volume list`, `volume show`, and running outside the cloud."""
 
+from collections.abc import Callable
+
 import pytest
 
 from support.aws import REGION, ZONE_A, ZONE_B, Cloud, Ec2Node
@@ -69,3 +71,11 @@ def test_a_region_in_aws_style_chooses_aws_for_these_commands_only(aws: Cloud, m
 def test_a_laptop_is_told_which_default_it_lacks(aws: Cloud, laptop: Node, command: str, flag: str) -> None:
     laptop.run("volume", command, aws.add_volume().id).expect(2, flag)
     assert aws.changes() == []
+
+
+def test_it_works_from_a_machine_in_a_cloud_that_has_no_api(
+    aws: Cloud, make_node: Callable[..., Node]
+) -> None:
+    volume = aws.add_volume()
+    bastion = make_node(env=aws.laptop_env() | {"AWS_REGION": aws.region}, dmi={"sys_vendor": "Hetzner"})
+    assert volume.id in bastion.run("volume", "list").ok().stdout

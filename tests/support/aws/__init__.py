@@ -1,4 +1,4 @@
-"""A stateful stand-in for EC2, its metadata and the other services that volinit calls. See docs/testing.md."""
+"""A stateful stand-in for EC2 and the other services that volinit calls. See docs/testing.md."""
 
 from support.aws.cloud import REGION, ZONE_A, ZONE_B, ZONE_C, Cloud
 from support.aws.faults import ALWAYS

@@ -126,7 +126,7 @@ def describe_addresses(cloud: Cloud, call: Call) -> Document:
 
 @action("ec2:AssociateAddress", "AllocationId NetworkInterfaceId AllowReassociation")
 def associate_address(cloud: Cloud, call: Call) -> Document:
-    """Unless told not to, it takes the address from its holder. It always pushes out the one that was there."""
+    """Unless told not to, it takes the address from its holder. It always pushes out the earlier one."""
     id = call.params.required("AllocationId")
     if not (elastic := next((each for each in cloud.elastic_ips if each.id == id), None)):
         raise ApiError("InvalidAllocationID.NotFound", f"The allocation ID '{id}' does not exist")

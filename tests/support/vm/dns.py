@@ -23,7 +23,7 @@ Resolve = Callable[[str], str | None]
 
 
 class CachingResolver:
-    """Answers from a zone as a VPC's resolver does: for the record's TTL, and for minutes if there is none."""
+    """Answers as a VPC's resolver does: for the record's TTL, and for minutes if there is none."""
 
     def __init__(self, zone: Zone) -> None:
         self._zone = zone

@@ -58,7 +58,8 @@ impl<'a> Slot<'a> {
         self.new
             .iter()
             .chain(&self.old)
-            .find_map(|volume| RestoreMark::of(&volume.tags))
+            .filter_map(|volume| RestoreMark::of(&volume.tags))
+            .find(|mark| mark.role != RestoreRole::Draft)
     }
 
     /// Whether its new volume has the tags.

@@ -23,6 +23,12 @@ impl Source {
                 let what = format!("a restore of {} is unfinished", mark.source);
                 return Err(Error::new(Exit::Refused, what).fix(mark.how_to_finish()));
             }
+            if name == LATEST {
+                log::warn!(
+                    "finishing an earlier restore of {}; run this again if a newer set is wanted",
+                    mark.source
+                );
+            }
             name = mark.source;
         }
         if name == LATEST {

@@ -78,12 +78,13 @@ impl Members {
             .collect()
     }
 
-    /// A member that another machine may be writing to.
-    pub(super) fn held_elsewhere(&self) -> Option<&Volume> {
-        let remote = self.0.iter().filter(|member| member.device.is_none());
-        remote
-            .map(|member| &member.volume)
-            .find(|volume| !volume.attachments.is_empty())
+    /// A member that another machine or a container may be writing to.
+    pub(super) fn beyond_freezing(&self) -> Option<&Volume> {
+        let member = self.0.iter().find(|member| match &member.device {
+            Some(device) => disk::is_beyond_freezing(device),
+            None => !member.volume.attachments.is_empty(),
+        })?;
+        Some(&member.volume)
     }
 
     /// `None` unless there are several on one instance, and the cloud has such a call.
@@ -135,8 +136,8 @@ fn chosen_by(cloud: Cloud<'_>, selection: &Selection<'_>) -> Result<Vec<Member>>
     for volume in &selection.matches {
         let device = local_device(cloud, volume)?;
         if device.is_some() || (selection.matches.len() == 1 && !selector.takes_any()) {
-            // The members of a pool share their tags, and each has a history of its own.
-            let identity = if selector.takes_any() {
+            // Volumes that share their tags, as in a pool, each have a history of their own.
+            let identity = if selector.takes_any() || selection.matches.len() > 1 {
                 volume.id.to_string()
             } else {
                 selection.key()

@@ -94,7 +94,7 @@ impl Taker<'_> {
             .0
             .iter()
             .any(|member| !member.volume.attachments.is_empty());
-        match (self.members.held_elsewhere(), self.freeze_limit) {
+        match (self.members.beyond_freezing(), self.freeze_limit) {
             (_, None) if is_in_use && !self.is_one_call() => log::warn!(
                 "without a freeze, these snapshots show different moments unless the service is stopped"
             ),
@@ -107,8 +107,9 @@ impl Taker<'_> {
                     "{} and cannot be frozen from here, so the snapshots would show different moments",
                     condition(volume)
                 );
-                return Err(Error::new(Exit::Refused, what)
-                    .fix("Run this on that node, or stop the service and give --no-freeze"));
+                return Err(Error::new(Exit::Refused, what).fix(
+                    "Run this where it is mounted, or stop the service and give --no-freeze",
+                ));
             }
             _ => {}
         }

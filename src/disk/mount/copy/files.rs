@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
+use rustix::buffer::{SpareCapacity, spare_capacity};
 use rustix::fs::{
     self, AtFlags, FileType, Gid, Mode, OFlags, SeekFrom, Stat, Timespec, Timestamps, Uid,
     XattrFlags,
@@ -21,6 +22,8 @@ use crate::disk::units::{Bytes, MIB};
 
 /// How much of a file is copied between two looks at the clock.
 const CHUNK: u64 = 64 * MIB;
+/// The kernel's own limit.
+const MAX_ATTRIBUTE_BYTES: usize = 64 * 1024;
 const REPORT_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) struct TreeCopier<'a> {
@@ -181,8 +184,10 @@ fn copy_special(entry: &Entry<'_>, to: &OwnedFd) -> io::Result<()> {
         temp::path_of(entry.parent).join(file_name),
         temp::path_of(to).join(file_name),
     );
-    for key in keys(&sized(&|buffer| fs::llistxattr(&original, buffer))?) {
-        let value = sized(&|buffer| fs::lgetxattr(&original, key, buffer))?;
+    for key in keys(&attribute_bytes(&|buffer| {
+        fs::llistxattr(&original, buffer)
+    })?) {
+        let value = attribute_bytes(&|buffer| fs::lgetxattr(&original, key, buffer))?;
         fs::lsetxattr(&copy, key, &value, XattrFlags::empty())?;
     }
     Ok(fs::utimensat(
@@ -198,23 +203,25 @@ pub(super) fn copy_attributes(original: impl AsFd, stat: &Stat, copy: impl AsFd)
     let (user, group) = owner(stat);
     fs::fchown(&copy, user, group)?;
     fs::fchmod(&copy, Mode::from_raw_mode(stat.st_mode))?;
-    for key in keys(&sized(&|buffer| fs::flistxattr(&original, buffer))?) {
-        let value = sized(&|buffer| fs::fgetxattr(&original, key, buffer))?;
+    for key in keys(&attribute_bytes(&|buffer| {
+        fs::flistxattr(&original, buffer)
+    })?) {
+        let value = attribute_bytes(&|buffer| fs::fgetxattr(&original, key, buffer))?;
         fs::fsetxattr(&copy, key, &value, XattrFlags::empty())
             .map_err(|cause| io::Error::other(format!("the attribute {key:?}: {cause}")))?;
     }
     Ok(fs::futimens(&copy, &times(stat))?)
 }
 
-/// Asks for the size of a list of extended attributes, or of one value, and then for its bytes.
-fn sized(read: &dyn Fn(&mut [u8]) -> Result<usize, Errno>) -> io::Result<Vec<u8>> {
-    let mut bytes = match read(&mut []) {
-        Ok(0) | Err(Errno::NOTSUP) => return Ok(Vec::new()),
-        size => vec![0; size?],
-    };
-    let size = read(&mut bytes)?;
-    bytes.truncate(size);
-    Ok(bytes)
+/// A list of extended attributes, or one value.
+fn attribute_bytes(
+    read: &dyn Fn(SpareCapacity<'_, u8>) -> Result<usize, Errno>,
+) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(MAX_ATTRIBUTE_BYTES);
+    match read(spare_capacity(&mut bytes)) {
+        Ok(_) | Err(Errno::NOTSUP) => Ok(bytes),
+        Err(cause) => Err(cause.into()),
+    }
 }
 
 /// A stamp speaks of its own volume alone.

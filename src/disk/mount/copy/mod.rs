@@ -156,6 +156,10 @@ impl<'a> Copier<'a> {
         staging.put_in_place().or_exit(Exit::Disk, || {
             format!("cannot put the copied files in place on {}", self.fs_device)
         })?;
+        // The earlier run may have had another subdir.
+        if work == Work::PutInPlace {
+            layout.warn_of_new_subdir(self.places.main()?);
+        }
         log::info!(
             "copied the files to {}, and left the originals ({})",
             self.fs_device,
