@@ -89,9 +89,12 @@ def detach_interface(cloud: Cloud, call: Call) -> Document:
         raise ApiError("OperationNotPermitted", "The network interface at device index 0 cannot be detached.")
     if interface.state != "detaching":
         interface.state = "detaching"
-        cloud.later(
-            cloud.delays.detach, lambda: interface.attachment_id == id and finish_detach(cloud, interface)
-        )
+
+        def finish_unless_replaced() -> None:
+            if interface.attachment_id == id:
+                finish_detach(cloud, interface)
+
+        cloud.later(cloud.delays.detach, finish_unless_replaced)
     return {"return": True}
 
 
