@@ -16,8 +16,8 @@ pub(crate) const EAGER_POLL: Duration = Duration::from_millis(2200);
 /// A holder that is shutting down lets go within this time, so it is watched more closely.
 const EAGER_FOR: Duration = Duration::from_secs(120);
 /// How often to look at a volume that is detaching. These looks span the 8 s that most detaches take.
-const CLOSE_POLL: Duration = Duration::from_millis(380);
-const MAX_CLOSE_LOOKS: u32 = 21;
+const CLOSE_POLL: Duration = Duration::from_millis(350);
+const MAX_CLOSE_LOOKS: u32 = 22;
 /// Close looks are allowed again after this long, so that a state that flickers cannot keep them up.
 const CLOSE_LOOKS_RENEWAL: Duration = Duration::from_secs(60);
 

@@ -41,7 +41,7 @@ pub(crate) fn settle(
         tags::slot(&loser.tags) == tags::slot(&volume.tags) && is_older(loser, volume)
     })?;
     Some(format!(
-        "a later boot could prefer its unused twin {0}; run volinit volume delete {0}",
+        "a later boot could prefer its unused duplicate {0}; run volinit volume delete {0}",
         older.id
     ))
 }

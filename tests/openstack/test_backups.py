@@ -6,6 +6,7 @@ from support.pair import CONFIG, ROLES, rows, write_row
 
 
 def test_a_set_is_taken_pruned_and_restored(cloud: Cloud) -> None:
+    cloud.keep_snapshot_data()
     node = cloud.launch()
     [(key, value)] = cloud.tags.items()
     node.write("/etc/volinit.toml", CONFIG.replace("app=db", f"{key}={value}"))
@@ -27,6 +28,7 @@ def test_a_set_is_taken_pruned_and_restored(cloud: Cloud) -> None:
 
 
 def test_the_self_test_passes(cloud: Cloud) -> None:
+    cloud.keep_snapshot_data()
     node = cloud.launch()
     node.write("/run/accept", (REPO / "scripts/accept").read_text(), 0o755)
     result = node.spawn("/run/accept", "--yes", env={"TMPDIR": "/srv"}).wait(240)

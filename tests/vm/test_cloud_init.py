@@ -47,7 +47,8 @@ def assert_etcd_runs_on(vm: Ec2Machine, volume_id: str) -> None:
 
 
 @pytest.mark.parametrize(
-    ("example", "boots"), [(CLOUD_CONFIG, 2), (SHELL, 1), pytest.param(SHELL, 2, marks=pytest.mark.full)]
+    ("example", "boots"),
+    [(CLOUD_CONFIG, 1), *(pytest.param(each, 2, marks=pytest.mark.full) for each in (CLOUD_CONFIG, SHELL))],
 )
 def test_an_example_starts_etcd_on_the_volume(
     aws: Cloud, boot: Boot, seeded: Seeded, example: str, boots: int
@@ -60,7 +61,8 @@ def test_an_example_starts_etcd_on_the_volume(
         assert_etcd_runs_on(vm, volume.id)
 
 
-@pytest.mark.parametrize("example", [CLOUD_CONFIG, pytest.param(SHELL, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("example", [CLOUD_CONFIG, SHELL])
 def test_a_wrong_checksum_installs_nothing(aws: Cloud, boot: Boot, seeded: Seeded, example: str) -> None:
     vm = boot(seeded(example, checksum="0" * 64))
     assert cloud_init_status(vm) == "error"

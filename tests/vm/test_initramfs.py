@@ -41,7 +41,11 @@ DRACUT = Tool(
 )
 
 
-@pytest.fixture(scope="module", params=[INITRAMFS_TOOLS, DRACUT], ids=["initramfs-tools", "dracut"])
+@pytest.fixture(
+    scope="module",
+    params=[INITRAMFS_TOOLS, pytest.param(DRACUT, marks=pytest.mark.full)],
+    ids=["initramfs-tools", "dracut"],
+)
 def tool(request: pytest.FixtureRequest) -> Tool:
     return request.param
 

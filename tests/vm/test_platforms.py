@@ -50,7 +50,7 @@ def test_the_disk_is_matched_whole_and_with_its_vendor(tmp_path: Path, platform:
         vm.check(
             f"mkdir -p /etc; echo {shlex.quote(config.text.replace('etcd-main', name))} >/etc/volinit.toml"
         )
-        vm.check("volinit up && test -f /var/lib/etcd/db && volinit down --keep-attached")
+        vm.check("volinit up && test -f /var/lib/etcd/db && volinit down")
         assert vm.check(f"{up} -- cat /data/db") == "precious"
         assert all(images.read(decoy, 0, 32 * MIB) == bytes(32 * MIB) for decoy in decoys)
 

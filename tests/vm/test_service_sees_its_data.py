@@ -68,11 +68,13 @@ def test_an_umbrella_unit_a_sandbox_and_a_denial_that_is_lifted(
 
     # What ExecStartPre= mounts in a sandbox is gone when the service starts.
     other = aws.add_volume({"role": "app"})
-    vm.write("/etc/systemd/system/app.service", SANDBOXED.format(prefix=""))
-    assert vm.run("systemctl daemon-reload && systemctl start app").code != 0
-    assert "no other process would see" in vm.check("journalctl --unit app --output cat")
-    assert vm.run("ls /srv/app/started").code != 0
+    for refusals, prefix in enumerate(["", "+"], 1):
+        vm.write("/etc/systemd/system/app.service", SANDBOXED.format(prefix=prefix))
+        assert vm.run("systemctl daemon-reload && systemctl start app").code != 0
+        log = vm.check("journalctl --sync; journalctl --unit app --output cat")
+        assert log.count("no other process would see") == refusals, log
+        assert vm.run("ls /srv/app/started").code != 0
 
-    vm.write("/etc/systemd/system/app.service", SANDBOXED.format(prefix="+"))
+    vm.write("/etc/systemd/system/app.service", SANDBOXED.format(prefix="+nsenter --target 1 --mount "))
     vm.check("systemctl daemon-reload && systemctl start app && ls /srv/app/started")
     assert vm.volume_at("/srv/app") == other.id

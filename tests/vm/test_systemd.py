@@ -104,6 +104,7 @@ def test_etcd_survives_a_power_cut_a_replacement_and_an_api_outage(
     assert "ordering cycle" not in journal
 
 
+@pytest.mark.full
 def test_etcd_starts_only_on_its_volume(aws: Cloud, boot: Boot, etcd_node: Callable[[], Guest]) -> None:
     def assert_etcd_never_ran() -> None:
         assert vm.check("systemctl show --value --property ExecMainPID etcd") == "0"

@@ -35,7 +35,7 @@ pub(crate) fn check(globals: &Globals, specs: &[VolumeSpec]) -> Result<Findings>
         if access.is_none() {
             findings.unchecked(
                 Topic::Permission,
-                "no right was tried: the cloud cannot be asked",
+                "no permission was tried: the cloud cannot be asked",
             );
         }
     }

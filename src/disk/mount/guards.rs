@@ -93,8 +93,8 @@ fn cut_off(processes: &[String], how: &str, target: &Path) -> Error {
 
 /// For a run with no command to hand off to, whose mounts are meant for other processes.
 pub(crate) fn check_others_would_see(plan: &Plan, site: Site<'_>) -> Result<()> {
-    const FIX: &str = "Use `volinit install`, or `ExecStartPre=+` in a sandboxed unit; give a container \
-        its directory with shared propagation; or name the service after --";
+    const FIX: &str = "Use `volinit install`, or `ExecStartPre=+nsenter --target 1 --mount volinit …` in a \
+        sandboxed unit; give a container its directory with shared propagation; or name the service after --";
     for place in Places::of(plan, site.root)?.all() {
         if table::visible_at(&place.target)?.is_some() {
             continue;

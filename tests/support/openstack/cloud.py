@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import traceback
 import uuid
 from collections.abc import Callable, Mapping
@@ -14,10 +15,14 @@ from support.node import Node
 from support.openstack import config, services
 from support.openstack.client import Client
 from support.openstack.config import CINDER, NOVA
-from support.openstack.proxy import Proxy
+from support.openstack.proxy import ALWAYS, Proxy
 from support.server import Reply, Request
 
 DMI = {"sys_vendor": "OpenStack Foundation", "product_name": "OpenStack Nova"}
+
+
+def _copy(source: Path, target: Path) -> None:
+    subprocess.run(["cp", "--sparse=always", source, target], check=True)
 
 
 class Hardware(Protocol):
@@ -158,10 +163,24 @@ region = {config.REGION}
     def detach(self, volume: str, server: str) -> None:
         self.member.call("DELETE", f"{NOVA}/servers/{server}/os-volume_attachments/{volume}")
 
+    def keep_snapshot_data(self) -> None:
+        """The fake storage driver copies nothing, so from now on the proxy does."""
+
+        def copy_source(forward: Callable[[], Reply]) -> Reply:
+            reply = forward()
+            snapshot = json.loads(reply.body)["snapshot"]
+            _copy(self.image(snapshot["volume_id"]), self._directory / f"{snapshot['id']}.img")
+            return reply
+
+        self.proxy.on("POST .*/snapshots$", copy_source, ALWAYS)
+
     def image(self, volume: str) -> Path:
-        """What is on the volume. The fake storage driver copies nothing from a snapshot or another volume."""
-        image = self._directory / f"{volume}.img"
-        size = self.show(volume)["size"] * self.gib
+        """What is on the volume. One from a snapshot is blank, unless `keep_snapshot_data` was called."""
+        image, shown = self._directory / f"{volume}.img", self.show(volume)
+        size = shown["size"] * self.gib
+        source = self._directory / f"{shown['snapshot_id']}.img"
+        if source.exists() and not image.exists():
+            _copy(source, image)
         if not image.exists() or image.stat().st_size < size:
             image.touch()
             os.truncate(image, size)

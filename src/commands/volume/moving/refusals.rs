@@ -48,7 +48,7 @@ fn refuse_unused_duplicate(cloud: Cloud<'_>, source: &Volume) -> Result<()> {
         let competes = other.zone == source.zone || !source.tags.contains_key(SLOT_TAG);
         if competes && other.id != source.id && !other.is_gone() {
             let what = format!(
-                "{} is an unused twin of {}, which a node would take during the move",
+                "{} is an unused duplicate of {}, which a node would take during the move",
                 other.id, source.id
             );
             return Err(Error::new(Exit::Refused, what)

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
@@ -22,8 +22,12 @@ use crate::disk::units::{Bytes, MIB};
 
 /// How much of a file is copied between two looks at the clock.
 const CHUNK: u64 = 64 * MIB;
+/// The kernel allocates as much as it is offered, for every file.
+const USUAL_ATTRIBUTE_BYTES: usize = 256;
 /// The kernel's own limit.
 const MAX_ATTRIBUTE_BYTES: usize = 64 * 1024;
+/// Up to this size, a read and a write cost less than setting up a copy inside the kernel.
+const SMALL_FILE_BYTES: u64 = 32 * 1024;
 const REPORT_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) struct TreeCopier<'a> {
@@ -31,6 +35,7 @@ pub(super) struct TreeCopier<'a> {
     total: &'a Census,
     files: u64,
     bytes: u64,
+    buffer: Vec<u8>,
     last_report: Instant,
 }
 
@@ -41,6 +46,7 @@ impl<'a> TreeCopier<'a> {
             total,
             files: 0,
             bytes: 0,
+            buffer: Vec::new(),
             last_report: Instant::now(),
         }
     }
@@ -110,11 +116,16 @@ impl<'a> TreeCopier<'a> {
         )?);
         let copy = File::from(fs::openat(to, entry.name, writing, Mode::RUSR)?);
         let size = entry.stat.st_size as u64;
-        if entry.stat.st_blocks as u64 * 512 >= size {
-            self.copy_bytes(&original, &copy, size)?;
-        } else {
+        if (entry.stat.st_blocks as u64 * 512) < size {
             self.copy_around_holes(&original, &copy)?;
             copy.set_len(size)?;
+        } else if size <= SMALL_FILE_BYTES {
+            self.buffer.resize(size as usize, 0);
+            (&original).read_exact(&mut self.buffer)?;
+            (&copy).write_all(&self.buffer)?;
+            self.bytes += size;
+        } else {
+            self.copy_bytes(&original, &copy, size)?;
         }
         copy_attributes(original, entry.stat, copy)
     }
@@ -217,11 +228,15 @@ pub(super) fn copy_attributes(original: impl AsFd, stat: &Stat, copy: impl AsFd)
 fn attribute_bytes(
     read: &dyn Fn(SpareCapacity<'_, u8>) -> Result<usize, Errno>,
 ) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(MAX_ATTRIBUTE_BYTES);
-    match read(spare_capacity(&mut bytes)) {
-        Ok(_) | Err(Errno::NOTSUP) => Ok(bytes),
-        Err(cause) => Err(cause.into()),
+    for room in [USUAL_ATTRIBUTE_BYTES, MAX_ATTRIBUTE_BYTES] {
+        let mut bytes = Vec::with_capacity(room);
+        match read(spare_capacity(&mut bytes)) {
+            Ok(_) | Err(Errno::NOTSUP) => return Ok(bytes),
+            Err(Errno::RANGE) => {}
+            Err(cause) => return Err(cause.into()),
+        }
     }
+    Err(Errno::RANGE.into())
 }
 
 /// A stamp speaks of its own volume alone.
