@@ -12,6 +12,7 @@ truncate -s 200M holes; echo middle | dd of=holes bs=1M seek=100 conv=notrunc st
 cp /bin/true program
 chown -hR 70:71 .; chown 72:73 base/deep
 chmod 4750 program; chmod 750 .; chmod 3770 empty
+setfattr -n user.long -v "$(printf x%0400d 0)" base/table
 setfattr -n user.note -v kept base/table; setfattr -h -n trusted.note -v link outside
 setfacl -m u:99:r base/table; setfacl -d -m u:99:rx base
 touch -h -d '2001-02-03 04:05:06.789' base/table outside base .
