@@ -1,6 +1,7 @@
 """Keeps the tests away from the network and the mounts of the machine that runs them."""
 
 import ctypes
+import functools
 import os
 import socket
 import subprocess
@@ -9,8 +10,12 @@ from pathlib import Path
 CLONE_NEWNS = 0x20000
 
 
+@functools.cache
 def problem() -> str | None:
-    """Why it is not safe to run the tests in this process, if it is not."""
+    """Why it is not safe to run the tests in this process, if it is not.
+
+    The first answer stands, since tests later add links of their own, with both ends in this namespace.
+    """
     if os.geteuid() != 0:
         return "the tests need root, for loop devices and mounts"
     # Tunnel drivers put an unconfigured device into every namespace, so only those that are up count.
