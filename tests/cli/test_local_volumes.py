@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from support import GIB, wait_until
+from support import GIB, pair, wait_until
 from support.node import Node
 from support.usual import DATA, DOWN, UP
 
@@ -57,3 +57,14 @@ def test_there_is_one_zone_and_no_group(machine: Node) -> None:
     assert volume(machine, "move", id)["id"] == id
     machine.run("volume", "move", id, "--zone", "far", *LOCAL).expect(2, "no zone far")
     machine.run("group", "show", *LOCAL).expect(2, "only AWS")
+
+
+def test_separate_snapshots_of_what_cannot_be_frozen_are_no_set(machine: Node) -> None:
+    config = pair.CONFIG.replace("mount =", 'create = true\nsize = "1G"\nmount =')
+    machine.write("/etc/volinit.toml", f'provider = "local"\n{config}')
+    machine.run("up").ok()
+    container = machine.spawn("unshare", "--mount", "sh", "-c", "echo inside >&2; exec sleep 600")
+    container.wait_for_log("inside")
+    machine.sh("umount /mnt/wal")
+    machine.run("snapshot", "create").expect(6, "different moments")
+    assert machine.run("snapshot", "list", "--json").ok().json == []
