@@ -88,9 +88,9 @@ def test_a_silent_address_leaves_time_for_the_next(aws: Cloud, node: Ec2Node) ->
         cleanup.enter_context(socket.create_connection(silent.getsockname()[:2]))
         node.write("/etc/hosts", f"::1 {HOST}\n127.0.0.1 {HOST}\n")
         env = {"AWS_ENDPOINT_URL": f"http://{HOST}:{aws.server.port}"}
-        node.spawn(
-            "strace", "-f", "-e", "trace=connect,poll,ppoll", "-o", "/run/trace", "volinit", *LIST, env=env
-        ).wait().ok()
+        # Only the main thread is traced, because another thread's exit would split the line of a wait.
+        trace = ("strace", "-e", "trace=connect,poll,ppoll", "-o", "/run/trace")
+        node.spawn(*trace, "volinit", *LIST, env=env).wait().ok()
     waits = [line for line in node.read("/run/trace").splitlines() if "Timeout" in line and "POLLOUT" in line]
     assert len(waits) == 1 and (", 26" in waits[0] or "tv_sec=2" in waits[0])
 
