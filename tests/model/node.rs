@@ -19,8 +19,9 @@ const TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// The least and the most time that the real transport gives one exchange.
 const SHORTEST_EXCHANGE: Duration = Duration::from_secs(1);
 const LONGEST_EXCHANGE: Duration = Duration::from_secs(20);
-/// A run may pass its deadline by the few calls that finish its step, each with the shortest time.
-const OVERRUN: Duration = Duration::from_secs(5);
+/// The deadline ends waits, so a run with nothing to wait for goes on, giving each call the shortest time.
+/// These are the call in flight, two searches, the create, two looks at its result, the attach and a tag.
+const OVERRUN: Duration = SHORTEST_EXCHANGE.saturating_mul(8);
 
 struct Killed;
 
