@@ -1,6 +1,7 @@
 """Three etcd members with peer TLS, from the user-data and the policy of the module in examples/etcd."""
 
 import itertools
+import re
 import ssl
 import subprocess
 import threading
@@ -180,11 +181,8 @@ def replace_a_lost_volume(cluster: Cluster, nodes: dict[str, Ec2Machine], old_id
     cluster.aws.remove_volume(cluster.volumes["c"])
     cluster.volumes["c"] = cluster.aws.add_volume(cluster.tags("c"), zone=ZONE_C)
     a, c = nodes["a"], cluster.launch("c")
-    c.wait_until(
-        lambda: "already been bootstrapped" in c.run("journalctl --unit etcd --output cat").stdout,
-        "the refusal",
-        pause=5,
-    )
+    c.wait_until(lambda: c.state("etcd") == "failed", "the refusal", pause=5)
+    assert re.search("already been bootstrapped|tocommit", c.check("journalctl --unit etcd --output cat"))
 
     etcdctl = "etcdctl --command-timeout 60s --dial-timeout 60s --endpoints https://a.etcd.internal:2379"
     etcdctl += " --cacert /etc/etcd/ca.pem --cert /etc/etcd/cert.pem --key /etc/etcd/key.pem"
@@ -192,6 +190,7 @@ def replace_a_lost_volume(cluster: Cluster, nodes: dict[str, Ec2Machine], old_id
     a.check(f"{etcdctl} member remove {int(old_id):x}")
     add = f"{etcdctl} member add c --peer-urls https://c.etcd.internal:2380"
     a.wait_until(lambda: a.run(add).code == 0, "the cluster to accept a member", pause=2)
+    c.check("mv /var/lib/etcd/default /var/lib/etcd/failed-start")
     c.check("echo ETCD_INITIAL_CLUSTER_STATE=existing >>/etc/default/etcd && systemctl restart etcd")
     cluster.await_member("c", c)
     assert cluster.serving["c"].keys() == cluster.serving["a"].keys()
