@@ -134,6 +134,31 @@ def test_a_rerun_finishes_what_is_left(node: Ec2Node, make_volume: MakeVolume) -
     assert not can_write(node, "/srv/conf")
 
 
+@pytest.mark.parametrize("fs", ["ext4", "xfs", "btrfs"])
+@pytest.mark.parametrize("layout", [(), ("--subdir", "db")])
+def test_a_mounted_volume_is_made_read_only_with_a_new_bind(
+    node: Ec2Node, make_volume: MakeVolume, fs: str, layout: tuple[str, ...]
+) -> None:
+    make_volume(fs=fs)
+    bind = ("--bind", "logs:/srv/logs")
+    node.run(*UP, *layout, *bind).ok()
+    node.write("/srv/logs/today", "precious")
+    node.sh("umount /srv/logs")
+    node.run(*UP, *layout, *bind, "--read-only").ok()
+    assert node.read("/srv/logs/today") == "precious"
+    assert not can_write(node, DATA) and not can_write(node, "/srv/logs")
+
+
+def test_a_volume_that_is_writable_elsewhere_is_mounted_read_only(
+    node: Ec2Node, make_volume: MakeVolume
+) -> None:
+    device = node.device(make_volume(files=FILES))
+    node.sh('mount "$1" /srv', device)
+    node.run(*UP, "--read-only").ok()
+    assert node.read(f"{DATA}/db") == FILES["db"]
+    assert not can_write(node, DATA) and can_write(node, "/srv")
+
+
 def test_a_read_only_bind_is_read_only_in_other_namespaces_too(
     node: Ec2Node, make_volume: MakeVolume
 ) -> None:

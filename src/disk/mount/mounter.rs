@@ -235,6 +235,7 @@ impl<'a> Mounter<'a> {
         // Files in the mount point must stay in sight until the volume's own are known, and the
         // volume's must stay out of sight until they have their owner and their label.
         if main.subdir.is_some()
+            || self.is_read_only_beside_a_writer()?
             || copier.has_sources()
             || selinux::label_under(main).is_some()
             || self.plan.owner_mismatch == OwnerMismatch::Chown
@@ -274,7 +275,11 @@ impl<'a> Mounter<'a> {
 
     fn mount_device(&self, lock: &DiskLock, at: &Path, timings: &mut Timings) -> Result<()> {
         let is_first = table::first_mount_of(self.fs_device)?.is_none();
-        let call = self.mount_call(self.file_system.kind)?;
+        let mut call = self.mount_call(self.file_system.kind)?;
+        let is_beside_a_writer = self.is_read_only_beside_a_writer()?;
+        if is_beside_a_writer {
+            call.flags.remove(MountFlags::RDONLY);
+        }
         self.fs_device.verify()?;
         let mut outcome = call.make(self.fs_device, at);
         if matches!(outcome, Err(Errno::UCLEAN | Errno::BADMSG))
@@ -290,7 +295,27 @@ impl<'a> Mounter<'a> {
         if is_first {
             options::note_given(self.fs_device, &self.plan.mount_options);
         }
+        if is_beside_a_writer {
+            self.give_flags(at, self.places.main()?)?;
+        }
         Ok(())
+    }
+
+    /// The kernel refuses to mount a writable file system again as read-only. It must be mounted as
+    /// it is, and that one mount made read-only.
+    fn is_read_only_beside_a_writer(&self) -> Result<bool> {
+        if !self.plan.is_read_only() {
+            return Ok(false);
+        }
+        let earlier = table::first_mount_of(self.fs_device)?;
+        Ok(earlier.is_some_and(|entry| entry.fs_options.split(',').any(|option| option == "rw")))
+    }
+
+    /// Gives a temporary mount the flags that the binds of it need at `place`.
+    fn give_flags(&self, hidden: &Path, place: &Place) -> Result<()> {
+        let entry = table::visible_at(&hidden.canonicalize().unwrap_or_default())?;
+        let entry = entry.ok_or_else(|| vanished(self.fs_device, hidden))?;
+        options::apply_flags(&entry, place, self.plan)
     }
 
     fn mount_call(&self, kind: FsKind) -> Result<MountCall> {
@@ -356,9 +381,7 @@ impl<'a> Mounter<'a> {
         // read-only out of sight, and that is bound.
         let hidden = TempMount::new(&self.temp_name(FOR_BIND))?;
         self.bind(place, &temp::path_of(directory), hidden.path())?;
-        let entry = table::visible_at(&hidden.path().canonicalize().unwrap_or_default())?;
-        let entry = entry.ok_or_else(|| vanished(self.fs_device, hidden.path()))?;
-        options::apply_flags(&entry, place, self.plan)?;
+        self.give_flags(hidden.path(), place)?;
         self.bind(place, hidden.path(), &place.target)
     }
 
