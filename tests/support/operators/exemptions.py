@@ -44,8 +44,9 @@ def is_restore(case: Case) -> bool:
 
 
 def is_new_layout(case: Case) -> bool:
-    """`--new-layout` accepts another directory, but not another volume."""
-    return case.volume is case.latest.volume and any("--new-layout" in run.command for run in case.runs)
+    """`--new-layout` accepts another directory or a dropped bind, but not another volume at `mount`."""
+    can_be_accepted = case.volume is case.latest.volume or case.latest.through_a_bind
+    return can_be_accepted and any("--new-layout" in run.command for run in case.runs)
 
 
 def looks_like_a_first_boot(case: Case) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from support.aws import Instance, Volume
 from support.operators.config import Table
@@ -14,6 +14,7 @@ class Row:
     text: str
     volume: Volume
     written_on: Instance
+    through_a_bind: bool
 
 
 def file_of(path: str) -> str:
@@ -43,7 +44,7 @@ class Service:
         with self._site.node.path(file_of(path)).open("w") as file:
             file.write(text)
             os.fchown(file.fileno(), table.owner or 0, table.owner or 0)
-        self.latest[path] = Row(text, volume, self._site.node.instance)
+        self.latest[path] = Row(text, volume, self._site.node.instance, path != table.mount)
         self.last_on[volume][path] = text
 
     def write_again(self, table: Table) -> None:
@@ -64,7 +65,7 @@ class Service:
         self.note_copy(source, copy)
         for path, row in self.latest.items():
             if row.volume is source:
-                self.latest[path] = Row(row.text, copy, row.written_on)
+                self.latest[path] = replace(row, volume=copy)
 
     def volume_of(self, table: Table) -> Volume:
         return self.latest[table.mount].volume
