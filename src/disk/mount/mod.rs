@@ -1,5 +1,6 @@
 //! Showing a volume at its mount points, and taking it away again.
 
+mod call;
 pub(crate) mod contents;
 pub(crate) mod copy;
 pub(crate) mod directories;

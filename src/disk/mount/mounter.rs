@@ -1,13 +1,13 @@
 //! Mounts a prepared device and shapes what shows where. Each step is skipped if done, so a rerun finishes the job.
 
-use std::ffi::CString;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, UnmountFlags, mount_bind};
+use rustix::mount::{UnmountFlags, mount_bind};
 
+use super::call::{MountCall, is_read_only_beside_a_writer};
 use super::copy::{Copier, Work};
 use super::directories::{self, Top};
 use super::layout::Layout;
@@ -22,14 +22,14 @@ use crate::disk::block::retry::{lock_wait, retry_for};
 use crate::disk::fs::found::FileSystem;
 use crate::disk::fs::{fsck, grow};
 use crate::disk::lock::DiskLock;
-use crate::disk::plan::options::{FsKind, OwnerMismatch};
+use crate::disk::plan::options::OwnerMismatch;
 use crate::disk::plan::{Plan, Site};
+use crate::disk::usage::mountinfo::MountEntry;
 use crate::disk::usage::table;
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::files::{Lock, LockError};
 use crate::text::fingerprint;
 
-const BUSY_WAIT: Duration = Duration::from_secs(3);
 /// The purposes of a device's two temporary mounts.
 const FOR_TOP: &str = "top";
 const FOR_BIND: &str = "bind";
@@ -129,13 +129,14 @@ impl<'a> Mounter<'a> {
             self.make_ready(place)?;
         }
         let copier = Copier::new(self.fs_device, self.places, self.plan)?;
-        let stage = self.choose_stage(main, &copier)?;
+        let earlier = table::first_mount_of(self.fs_device)?;
+        let stage = self.choose_stage(main, &copier, earlier.as_ref())?;
         let top_path = match &stage {
             Stage::Found | Stage::InPlace => &main.target,
             Stage::Hidden(hidden) => hidden.path(),
         };
         if !matches!(stage, Stage::Found) {
-            self.mount_device(lock, top_path, timings)?;
+            self.mount_device(lock, top_path, earlier.as_ref(), timings)?;
         }
         let (mut layout, copy) = self.judge(top_path, &copier, ownership).inspect_err(|_| {
             if matches!(stage, Stage::InPlace) {
@@ -228,14 +229,19 @@ impl<'a> Mounter<'a> {
         Ok(())
     }
 
-    fn choose_stage(&self, main: &Place, copier: &Copier<'_>) -> Result<Stage> {
+    fn choose_stage(
+        &self,
+        main: &Place,
+        copier: &Copier<'_>,
+        earlier: Option<&MountEntry>,
+    ) -> Result<Stage> {
         if main.subdir.is_none() && main.mounted(Some(self.fs_device))?.is_some() {
             return Ok(Stage::Found);
         }
         // Files in the mount point must stay in sight until the volume's own are known, and the
         // volume's must stay out of sight until they have their owner and their label.
         if main.subdir.is_some()
-            || self.is_read_only_beside_a_writer()?
+            || is_read_only_beside_a_writer(self.plan, earlier)
             || copier.has_sources()
             || selinux::label_under(main).is_some()
             || self.plan.owner_mismatch == OwnerMismatch::Chown
@@ -273,13 +279,14 @@ impl<'a> Mounter<'a> {
         Ok(Some(layout))
     }
 
-    fn mount_device(&self, lock: &DiskLock, at: &Path, timings: &mut Timings) -> Result<()> {
-        let is_first = table::first_mount_of(self.fs_device)?.is_none();
-        let mut call = self.mount_call(self.file_system.kind)?;
-        let is_beside_a_writer = self.is_read_only_beside_a_writer()?;
-        if is_beside_a_writer {
-            call.flags.remove(MountFlags::RDONLY);
-        }
+    fn mount_device(
+        &self,
+        lock: &DiskLock,
+        at: &Path,
+        earlier: Option<&MountEntry>,
+        timings: &mut Timings,
+    ) -> Result<()> {
+        let call = MountCall::new(self.file_system.kind, self.plan, earlier)?;
         self.fs_device.verify()?;
         let mut outcome = call.make(self.fs_device, at);
         if matches!(outcome, Err(Errno::UCLEAN | Errno::BADMSG))
@@ -292,23 +299,13 @@ impl<'a> Mounter<'a> {
         outcome.map_err(|cause| {
             failure::explain(self.fs_device, self.file_system, self.plan, cause)
         })?;
-        if is_first {
+        if earlier.is_none() {
             options::note_given(self.fs_device, &self.plan.mount_options);
         }
-        if is_beside_a_writer {
+        if is_read_only_beside_a_writer(self.plan, earlier) {
             self.give_flags(at, self.places.main()?)?;
         }
         Ok(())
-    }
-
-    /// The kernel refuses to mount a writable file system again as read-only. It must be mounted as
-    /// it is, and that one mount made read-only.
-    fn is_read_only_beside_a_writer(&self) -> Result<bool> {
-        if !self.plan.is_read_only() {
-            return Ok(false);
-        }
-        let earlier = table::first_mount_of(self.fs_device)?;
-        Ok(earlier.is_some_and(|entry| entry.fs_options.split(',').any(|option| option == "rw")))
     }
 
     /// Gives a temporary mount the flags that the binds of it need at `place`.
@@ -316,29 +313,6 @@ impl<'a> Mounter<'a> {
         let entry = table::visible_at(&hidden.canonicalize().unwrap_or_default())?;
         let entry = entry.ok_or_else(|| vanished(self.fs_device, hidden))?;
         options::apply_flags(&entry, place, self.plan)
-    }
-
-    fn mount_call(&self, kind: FsKind) -> Result<MountCall> {
-        let options = &self.plan.mount_options;
-        let mut flags = options.flags();
-        flags.set(MountFlags::RDONLY, self.plan.is_read_only());
-        let mut data = selinux::usable_data(options);
-        // A restored snapshot has its source's UUID, and the source may be mounted too.
-        if kind == FsKind::Xfs && !options.has("nouuid") {
-            data.push("nouuid");
-        }
-        let data =
-            CString::new(data.join(",")).or_exit(Exit::Usage, || "bad mount options".into())?;
-        // A file system that is already mounted must be mounted again under the same driver's name.
-        let driver = match table::first_mount_of(self.fs_device)? {
-            Some(earlier) => earlier.fs,
-            None => kind.name().to_owned(),
-        };
-        Ok(MountCall {
-            driver,
-            flags,
-            data,
-        })
     }
 
     fn open_top(&self, path: &Path) -> Result<Top<'a>> {
@@ -393,31 +367,6 @@ impl<'a> Mounter<'a> {
                 place.target.display()
             )
         })
-    }
-}
-
-/// The arguments of mount(2), apart from the two paths.
-struct MountCall {
-    driver: String,
-    flags: MountFlags,
-    data: CString,
-}
-
-impl MountCall {
-    fn make(&self, fs_device: &Device, at: &Path) -> Result<(), Errno> {
-        retry_for(
-            BUSY_WAIT,
-            || {
-                rustix::mount::mount(
-                    fs_device.path(),
-                    at,
-                    &self.driver,
-                    self.flags,
-                    Some(&*self.data),
-                )
-            },
-            |cause| *cause == Errno::BUSY,
-        )
     }
 }
 

@@ -30,8 +30,8 @@ pub(in crate::disk) fn open(
     };
     // A mounted file system is joined in the state that it has.
     let state: &[&str] = match (&mounted, &superblock.detail) {
-        (Some(entry), _) if entry.fs_options.starts_with("ro") => &["ro"],
-        (Some(_), _) => &[],
+        (Some(entry), _) if entry.fs_is_writable() => &[],
+        (Some(_), _) => &["ro"],
         // Even a read-only mount of ext4 cleans up after a crash, and records the errors that it meets.
         (None, Detail::Ext4(ext4)) if ext4.needs_replay || ext4.unclean || ext4.has_errors => {
             return Err(Errno::UCLEAN);

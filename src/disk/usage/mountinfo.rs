@@ -46,6 +46,11 @@ impl MountEntry {
         }
     }
 
+    /// Whether the file system itself is mounted for writing, even if this mount of it is read-only.
+    pub fn fs_is_writable(&self) -> bool {
+        self.fs_options.split(',').any(|option| option == "rw")
+    }
+
     /// Whether this mount shows `subdir` of its volume, or for `None` the volume's top.
     pub fn shows(&self, subdir: Option<&Subdir>) -> bool {
         match (subdir, &self.subvolume) {
