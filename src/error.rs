@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use crate::accept::Token;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Scripts depend on these numbers: they never change.
@@ -29,6 +31,8 @@ pub struct Error {
     pub exit: Exit,
     what: String,
     fix: Option<String>,
+    /// Set if a person may overrule it.
+    token: Option<Token>,
 }
 
 impl Error {
@@ -37,11 +41,44 @@ impl Error {
             exit,
             what: what.into(),
             fix: None,
+            token: None,
         }
     }
 
     pub fn usage(what: impl Into<String>) -> Self {
         Self::new(Exit::Usage, what)
+    }
+
+    pub fn refused(what: impl Into<String>) -> Self {
+        Self::new(Exit::Refused, what)
+    }
+
+    /// Lets a person overrule this with `--accept`. See [`Token::of`] for the two arguments.
+    #[must_use]
+    pub fn unless_accepted(mut self, kind: &str, facts: &[&str]) -> Self {
+        self.token = Some(Token::of(kind, facts));
+        self
+    }
+
+    pub fn token(&self) -> Option<Token> {
+        self.token
+    }
+
+    /// What went wrong, without the fix.
+    pub fn what(&self) -> &str {
+        &self.what
+    }
+
+    /// What to do about it, which ends with the token if there is one.
+    pub fn advice(&self) -> Option<String> {
+        let Some(token) = self.token else {
+            return self.fix.clone();
+        };
+        let overrule = format!("If it is meant, give --accept {token}");
+        Some(match &self.fix {
+            Some(fix) => format!("{fix}. {overrule}"),
+            None => overrule,
+        })
     }
 
     /// Adds what the reader should do about it.
@@ -62,9 +99,10 @@ impl Error {
         self
     }
 
-    /// What went wrong, and the fix.
+    /// What went wrong, and what to do about it.
     pub fn into_parts(self) -> (String, Option<String>) {
-        (self.what, self.fix)
+        let advice = self.advice();
+        (self.what, advice)
     }
 
     /// Says where it happened, such as a file and line.
@@ -77,7 +115,7 @@ impl Error {
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.fix {
+        match self.advice() {
             Some(fix) => write!(f, "{}. {fix}", self.what.trim_end_matches('.')),
             None => f.write_str(&self.what),
         }

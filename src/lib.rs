@@ -6,6 +6,7 @@
     allow(dead_code, unused_imports, unreachable_pub)
 )]
 
+mod accept;
 mod acquire;
 mod address;
 mod boot;

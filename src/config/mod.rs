@@ -27,6 +27,8 @@ const MAIN_FILE: &str = "/etc/volinit.toml";
 const DROP_IN_DIR: &str = "/etc/volinit.d";
 const MAX_VOLUMES: usize = 64;
 const MAX_FILES: usize = 64;
+/// These flags describe no volume, so they go with all of the config's.
+const FOR_EVERY_VOLUME: [&str; 2] = ["env-file", "accept"];
 
 /// The config files as read. A volume's table becomes a spec only once the flags are known.
 #[derive(Debug, Default)]
@@ -112,7 +114,9 @@ impl Config {
     /// The volumes that a command line means: those named, or the one that its flags describe, or all.
     pub fn select(&self, names: &[String], flags: &[Entry]) -> Result<Vec<VolumeSpec>> {
         let described = from_flags(flags)?;
-        let describes_one = flags.iter().any(|flag| flag.key != "env-file");
+        let describes_one = flags
+            .iter()
+            .any(|flag| !FOR_EVERY_VOLUME.contains(&flag.key.as_str()));
         if describes_one && names.len() > 1 {
             return Err(
                 Error::usage("volume flags describe one volume").fix("Give at most one NAME")

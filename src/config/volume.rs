@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::path::PathBuf;
 
 use super::AddressSettings;
+use crate::accept::Accepted;
 use crate::cloud::{DevicePath, TagFilter, VolumeOptions, registry};
 use crate::disk::{FormatPolicy, Plan};
 use crate::error::{Error, Result};
@@ -82,6 +83,8 @@ pub struct VolumeSpec {
     pub env_file: Option<PathBuf>,
     pub before: Vec<String>,
     pub optional: bool,
+    /// The tokens of the flags, and of the whole config.
+    pub accepted: Accepted,
 }
 
 impl VolumeSpec {

@@ -372,12 +372,20 @@ pub const ADDRESSES: SettingGroup<VolumeSpec> = SettingGroup {
 pub const HAND_OFF: SettingGroup<VolumeSpec> = SettingGroup {
     heading: "Hand-off",
     has_flags: true,
-    settings: &[Setting {
-        name: "env-file",
-        takes: One("FILE"),
-        help: "Write the VOLINIT_* variables here, for a shell or systemd",
-        apply: |spec, text| set(&mut spec.env_file, values::path(text)),
-    }],
+    settings: &[
+        Setting {
+            name: "accept",
+            takes: Many("TOKEN"),
+            help: "Go on despite the one refusal that ends with this token",
+            apply: |spec, text| add(&mut spec.accepted.0, text.parse()),
+        },
+        Setting {
+            name: "env-file",
+            takes: One("FILE"),
+            help: "Write the VOLINIT_* variables here, for a shell or systemd",
+            apply: |spec, text| set(&mut spec.env_file, values::path(text)),
+        },
+    ],
 };
 
 pub const BOOT: SettingGroup<VolumeSpec> = SettingGroup {

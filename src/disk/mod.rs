@@ -8,6 +8,7 @@
 //! `fs`, `mount`, and then `prepare`, `preview` and `readiness`.
 
 mod block;
+mod content;
 mod fs;
 mod lock;
 mod mount;

@@ -4,9 +4,6 @@ use super::block::device::Device;
 use super::fs::found::{FileSystem, mounted_superblock};
 use super::fs::{format, fsck};
 use super::lock::{DiskLock, Exclusive};
-use super::mount::copy::Copier;
-use super::mount::place::Places;
-use super::mount::{guards, options};
 use super::plan::history::VolumeHistory;
 use super::plan::{Plan, Site};
 use super::probe::layout::superblock::Superblock;
@@ -15,6 +12,9 @@ use super::probe::{self, Decision, Grounds, Verdict};
 use super::units::Bytes;
 use super::usage::{table, users};
 use crate::clock::{Deadline, Timings};
+use crate::disk::content::copy::Copier;
+use crate::disk::mount::place::Places;
+use crate::disk::mount::{guards, options};
 use crate::error::{Error, Result};
 
 /// Returns the device's file system: the one that it has, checked if need be, or a new one if it is blank.

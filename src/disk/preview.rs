@@ -9,11 +9,6 @@ use super::fs::fsck::{self, FsckReason};
 use super::fs::grow;
 use super::fs::tool::Tool;
 use super::lock::DiskLock;
-use super::mount::copy::{Copier, Work};
-use super::mount::layout::Layout;
-use super::mount::ownership::Ownership;
-use super::mount::place::Places;
-use super::mount::{contents, directories, guards, options, owner_mismatch, peephole, verify};
 use super::plan::history::VolumeHistory;
 use super::plan::options::FsKind;
 use super::plan::{Plan, Site};
@@ -21,6 +16,12 @@ use super::prepare::check_before_format;
 use super::probe::layout::superblock::Superblock;
 use super::probe::{self, Verdict};
 use super::usage::table;
+use crate::disk::content::copy::{Copier, Work};
+use crate::disk::content::ownership::Ownership;
+use crate::disk::content::{directories, listing, owner_mismatch};
+use crate::disk::mount::layout::Layout;
+use crate::disk::mount::place::Places;
+use crate::disk::mount::{guards, options, peephole, verify};
 use crate::error::{Error, Exit, Result};
 use crate::suspicion;
 
@@ -164,7 +165,7 @@ impl Inspection<'_> {
         for (index, place) in self.places.all().iter().enumerate() {
             let path = subvolume.join(place.directory());
             directories::refuse_symlink(&top, &path, self.fs_device)?;
-            match contents::open_below(&top, &path) {
+            match listing::open_below(&top, &path) {
                 Some(directory) if index == 0 => {
                     owner_mismatch::check(
                         &directory,

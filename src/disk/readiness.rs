@@ -9,12 +9,12 @@ use rustix::fs::Access;
 
 use super::block::sysfs::Block;
 use super::fs::tool::Tool;
-use super::mount::ownership::Ownership;
-use super::mount::place::Places;
-use super::mount::selinux;
 use super::plan::options::FsKind;
 use super::plan::{Plan, Site};
 use super::usage::table;
+use crate::disk::content::ownership::Ownership;
+use crate::disk::mount::place::Places;
+use crate::disk::mount::selinux;
 use crate::error::{Exit, OrExit, Result};
 
 const MAX_LIST_BYTES: u64 = 16 << 20;

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use super::contents;
 use super::place::{Place, Places};
 use super::stamp::{Showing, Stamp, UnfinishedCopy};
 use crate::disk::block::device::Device;
+use crate::disk::content::listing;
 use crate::disk::plan::Plan;
 use crate::disk::plan::options::ExistingFiles;
 use crate::disk::usage::table;
@@ -78,29 +78,29 @@ impl<'a> Layout<'a> {
         Ok(())
     }
 
-    pub(super) fn unfinished_copy(&self) -> Option<&UnfinishedCopy> {
+    pub(in crate::disk) fn unfinished_copy(&self) -> Option<&UnfinishedCopy> {
         self.stamp.as_ref()?.copy.as_ref()
     }
 
     /// Whether volinit has shown this volume to a service.
-    pub(super) fn was_served(&self) -> bool {
+    pub(in crate::disk) fn was_served(&self) -> bool {
         self.stamp
             .as_ref()
             .is_some_and(|stamp| !stamp.mounts.is_empty())
     }
 
     /// What the file system's top holds, or the planned subvolume's.
-    pub(super) fn names(&self) -> Vec<OsString> {
-        let top = contents::open_below(&self.top, &self.subvolume);
-        top.iter().flat_map(contents::names_in).take(2).collect()
+    pub(in crate::disk) fn names(&self) -> Vec<OsString> {
+        let top = listing::open_below(&self.top, &self.subvolume);
+        top.iter().flat_map(listing::names_in).take(2).collect()
     }
 
-    pub(super) fn has_files_for(&self, place: &Place) -> bool {
+    pub(in crate::disk) fn has_files_for(&self, place: &Place) -> bool {
         self.holds_files(&self.directory_of(place))
     }
 
     /// Without this note, an unfinished copy could pass for data. So a failure is an error.
-    pub(super) fn note_copy(&mut self, state: UnfinishedCopy) -> Result<()> {
+    pub(in crate::disk) fn note_copy(&mut self, state: UnfinishedCopy) -> Result<()> {
         let stamp = self.stamp.get_or_insert_with(Stamp::new);
         stamp.copy = Some(state);
         let written = stamp.clone().write(&self.top);
@@ -108,7 +108,7 @@ impl<'a> Layout<'a> {
     }
 
     /// A volume that cannot be stamped still holds its data, so a failure is only a warning.
-    pub(super) fn stamp(self) -> Result<()> {
+    pub(in crate::disk) fn stamp(self) -> Result<()> {
         let main = &self.places.main()?.configured;
         let mut stamp = self.stamp.clone().unwrap_or_else(Stamp::new);
         stamp.copy = None;
@@ -158,10 +158,9 @@ impl<'a> Layout<'a> {
         ))
     }
 
-    pub(super) fn warn_of_new_subdir(&self, main: &Place) {
+    pub(in crate::disk) fn warn_of_new_subdir(&self, main: &Place) {
         let planned = self.directory_of(main);
-        if contents::open_below(&self.top, &planned).is_none() && self.holds_files(&self.subvolume)
-        {
+        if listing::open_below(&self.top, &planned).is_none() && self.holds_files(&self.subvolume) {
             suspicion::warn(
                 format!(
                     "{} has files, but no /{}, so {} shows a new, empty directory",
@@ -240,6 +239,6 @@ impl<'a> Layout<'a> {
     fn holds_files(&self, directory: &Path) -> bool {
         let mounts = self.stamp.iter().flat_map(|stamp| &stamp.mounts);
         let stamped: Vec<&Path> = mounts.map(|mount| mount.shows.as_path()).collect();
-        contents::holds_files(&self.top, directory, &stamped)
+        listing::holds_files(&self.top, directory, &stamped)
     }
 }

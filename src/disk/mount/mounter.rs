@@ -8,17 +8,18 @@ use rustix::io::Errno;
 use rustix::mount::{UnmountFlags, mount_bind};
 
 use super::call::{MountCall, is_read_only_beside_a_writer};
-use super::copy::{Copier, Work};
-use super::directories::{self, Top};
 use super::layout::Layout;
-use super::ownership::Ownership;
 use super::place::{Place, Places};
 use super::temp::{self, TempMount};
 use super::verify::{check_earlier_mounts, verify};
-use super::{contents, failure, guards, options, owner_mismatch, peephole, seal, selinux};
+use super::{failure, guards, options, peephole, seal, selinux};
 use crate::clock::{Deadline, Timings, Took};
 use crate::disk::block::device::Device;
 use crate::disk::block::retry::{lock_wait, retry_for};
+use crate::disk::content::copy::{Copier, Work};
+use crate::disk::content::directories::{self, Top};
+use crate::disk::content::ownership::Ownership;
+use crate::disk::content::{listing, owner_mismatch};
 use crate::disk::fs::found::FileSystem;
 use crate::disk::fs::{fsck, grow};
 use crate::disk::lock::DiskLock;
@@ -187,7 +188,7 @@ impl<'a> Mounter<'a> {
 
     fn check_owner(&self, top_path: &Path, ownership: &Ownership) -> Result<()> {
         let main = self.places.main()?;
-        match contents::open_below(&self.open_top(top_path)?.directory, main.directory()) {
+        match listing::open_below(&self.open_top(top_path)?.directory, main.directory()) {
             Some(directory) => owner_mismatch::check(
                 &directory,
                 self.places.all(),

@@ -9,8 +9,8 @@ use rustix::mount::{
     fsconfig_set_string, fsmount, fsopen,
 };
 
-use super::contents::DIRECTORY;
 use crate::disk::block::device::Device;
+use crate::disk::content::listing::DIRECTORY;
 use crate::disk::probe::layout::superblock::{Detail, Superblock};
 use crate::disk::usage::table;
 

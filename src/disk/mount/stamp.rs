@@ -9,13 +9,13 @@ use rustix::fs::{XattrFlags, fgetxattr, fsetxattr, fsync};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-pub(super) const ATTRIBUTE: &str = "trusted.volinit";
+pub(in crate::disk) const ATTRIBUTE: &str = "trusted.volinit";
 const VERSION: u32 = 1;
 /// ext4 keeps an attribute in one block, which it shares with the directory's others.
 const MAX_BYTES: usize = 3500;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Stamp {
+pub(in crate::disk) struct Stamp {
     version: u32,
     /// Oldest first.
     pub mounts: Vec<Showing>,
@@ -26,7 +26,7 @@ pub(super) struct Stamp {
 /// How far `--existing-files copy` has come.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "kebab-case")]
-pub(super) enum UnfinishedCopy {
+pub(in crate::disk) enum UnfinishedCopy {
     /// The files of these mount points are on their way.
     Started { from: Vec<PathBuf> },
     /// They are all on the volume, but not all in place.
@@ -35,7 +35,7 @@ pub(super) enum UnfinishedCopy {
 
 /// One directory of the volume at one mount point.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Showing {
+pub(in crate::disk) struct Showing {
     /// As the config has it.
     pub at: PathBuf,
     /// From the top of the file system, for which it is empty.
@@ -46,7 +46,7 @@ pub(super) struct Showing {
 }
 
 impl Stamp {
-    pub(super) fn new() -> Self {
+    pub(in crate::disk) fn new() -> Self {
         Self {
             version: VERSION,
             mounts: Vec::new(),
@@ -55,7 +55,7 @@ impl Stamp {
     }
 
     /// `None` if the volume has none.
-    pub(super) fn read(top: &OwnedFd) -> io::Result<Option<Self>> {
+    pub(in crate::disk) fn read(top: &OwnedFd) -> io::Result<Option<Self>> {
         let mut bytes = [0; MAX_BYTES];
         let length = match fgetxattr(top, ATTRIBUTE, &mut bytes) {
             Err(Errno::NODATA | Errno::NOTSUP) => return Ok(None),
@@ -72,12 +72,12 @@ impl Stamp {
         Ok(Some(stamp))
     }
 
-    pub(super) fn at(&self, mount_point: &Path) -> Option<&Showing> {
+    pub(in crate::disk) fn at(&self, mount_point: &Path) -> Option<&Showing> {
         self.mounts.iter().find(|mount| mount.at == mount_point)
     }
 
     /// Replaces what was noted for the same mount point.
-    pub(super) fn note(&mut self, showing: Showing) {
+    pub(in crate::disk) fn note(&mut self, showing: Showing) {
         if !self.mounts.contains(&showing) {
             self.mounts.retain(|mount| mount.at != showing.at);
             self.mounts.push(showing);
@@ -86,7 +86,7 @@ impl Stamp {
 
     /// Forgets the oldest mount points if there is no room for all. The flush keeps a power cut from
     /// leaving the service's data without it.
-    pub(super) fn write(mut self, top: &OwnedFd) -> io::Result<()> {
+    pub(in crate::disk) fn write(mut self, top: &OwnedFd) -> io::Result<()> {
         let mut bytes = serde_json::to_vec(&self)?;
         while bytes.len() > MAX_BYTES {
             if self.mounts.is_empty() {

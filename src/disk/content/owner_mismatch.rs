@@ -4,24 +4,18 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Stat, Uid, XattrFlags};
-use serde::{Deserialize, Serialize};
+use rustix::fs::{self, AtFlags, Stat};
 
+use super::hand_over::{IdChange, Reach};
+use super::listing;
 use super::ownership::Ownership;
-use super::place::Place;
-use super::walk::{Visit, walk};
-use super::{contents, temp};
+use crate::disk::mount::place::Place;
 use crate::disk::plan::options::OwnerMismatch;
 use crate::error::{Error, Exit, Result};
 use crate::suspicion;
 
 /// How many entries of the directory are looked at.
 const SAMPLE: usize = 64;
-const SET_ID_BITS: u32 = 0o6000;
-/// A change of owner clears a program's set-ID bits. They wait here, in case the run is killed before it puts them back.
-const SAVED_MODE: &str = "trusted.volinit.mode";
-/// On the top while a change is under way, since the next node may give the owner yet another ID.
-const UNFINISHED_CHANGE: &str = "trusted.volinit.owner";
 
 /// Warns or refuses, as the policy says. It changes nothing.
 pub(in crate::disk) fn check(
@@ -59,7 +53,7 @@ pub(in crate::disk) fn check(
 /// One of the files that `user` does not own, if the directory was someone else's.
 fn earlier_owner(directory: &OwnedFd, places: &[Place], user: u32) -> Option<Stat> {
     let top = fs::fstat(directory).ok()?;
-    let files: Vec<Stat> = contents::names_in(directory)
+    let files: Vec<Stat> = listing::names_in(directory)
         .filter(|name| !leads_to_bind(name, places))
         .take(SAMPLE)
         .filter_map(|name| fs::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW).ok())
@@ -94,7 +88,7 @@ pub(super) fn hand_over(
         return Ok(());
     };
     if let Some(unfinished) = IdChange::unfinished(top) {
-        unfinished.carry_out(top, binds)?;
+        unfinished.carry_out(top, &Reach { binds, spared: &[] })?;
     }
     let earlier = match earlier_owner(top, places, user) {
         Some(file) if fs::fstat(top)?.st_uid == user => file,
@@ -109,7 +103,7 @@ pub(super) fn hand_over(
     if (change.from_user, change.from_group) == (change.user, change.group) {
         return Ok(());
     }
-    if contents::names_in(top).next().is_some() {
+    if listing::names_in(top).next().is_some() {
         log::info!(
             "giving the files of {}:{} to {}:{}, as --owner-mismatch asks",
             change.from_user,
@@ -118,76 +112,6 @@ pub(super) fn hand_over(
             change.group
         );
     }
-    fs::fsetxattr(
-        top,
-        UNFINISHED_CHANGE,
-        &serde_json::to_vec(&change)?,
-        XattrFlags::empty(),
-    )?;
-    fs::fsync(top)?;
-    change.carry_out(top, binds)
-}
-
-#[derive(Serialize, Deserialize)]
-struct IdChange {
-    from_user: u32,
-    from_group: u32,
-    user: u32,
-    group: u32,
-}
-
-impl IdChange {
-    fn unfinished(top: &OwnedFd) -> Option<Self> {
-        let mut bytes = [0; 128];
-        let length = fs::fgetxattr(top, UNFINISHED_CHANGE, &mut bytes).ok()?;
-        serde_json::from_slice(&bytes[..length]).ok()
-    }
-
-    fn carry_out(&self, top: &OwnedFd, binds: &[&OwnedFd]) -> io::Result<()> {
-        for directory in binds.iter().chain([&top]) {
-            self.apply_below(directory)?;
-            self.apply(directory)?;
-        }
-        fs::syncfs(top)?;
-        Ok(fs::fremovexattr(top, UNFINISHED_CHANGE)?)
-    }
-
-    fn apply_below(&self, directory: &OwnedFd) -> io::Result<()> {
-        walk(directory, &mut |entry| {
-            if entry.visit != Visit::Enter
-                && let Some(file) = entry.pin()?
-            {
-                self.apply(&file)?;
-            }
-            Ok(())
-        })
-    }
-
-    fn apply(&self, file: &OwnedFd) -> io::Result<()> {
-        let stat = fs::fstat(file)?;
-        let has_user = stat.st_uid == self.from_user;
-        // Root's group on someone else's file was never the owner's doing.
-        let has_group = stat.st_gid == self.from_group && (has_user || self.from_group != 0);
-        let user = Some(Uid::from_raw(self.user)).filter(|_| has_user);
-        let group = Some(Gid::from_raw(self.group)).filter(|_| has_group);
-        let is_regular = FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile;
-        let path = temp::path_of(file);
-        if has_user || has_group {
-            if is_regular && stat.st_mode & SET_ID_BITS != 0 {
-                fs::setxattr(
-                    &path,
-                    SAVED_MODE,
-                    &stat.st_mode.to_le_bytes(),
-                    XattrFlags::empty(),
-                )?;
-            }
-            fs::chownat(file, c"", user, group, AtFlags::EMPTY_PATH)?;
-        }
-        let mut saved = [0; 4];
-        if is_regular && fs::getxattr(&path, SAVED_MODE, &mut saved).is_ok() {
-            fs::chmod(&path, Mode::from_raw_mode(u32::from_le_bytes(saved)))?;
-            fs::removexattr(&path, SAVED_MODE)?;
-        }
-        Ok(())
-    }
+    change.begin(top)?;
+    change.carry_out(top, &Reach { binds, spared: &[] })
 }

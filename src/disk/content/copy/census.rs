@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::fs::{self, Stat};
 
-use crate::disk::mount::walk::{Visit, walk};
+use crate::disk::content::walk::{Visit, walk};
 use crate::disk::units::BLOCK;
 
 /// Two are equal only if no file was written, made or removed in between.

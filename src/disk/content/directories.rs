@@ -8,12 +8,12 @@ use std::path::Path;
 use rustix::fs::{self, Mode};
 use rustix::io::Errno;
 
-use super::contents::{self, DIRECTORY};
+use super::listing::{self, DIRECTORY};
 use super::owner_mismatch;
 use super::ownership::Ownership;
-use super::place::Place;
-use super::temp;
 use crate::disk::block::device::Device;
+use crate::disk::mount::place::Place;
+use crate::disk::mount::temp;
 use crate::disk::plan::options::{OwnerMismatch, Subdir};
 use crate::disk::usage::table;
 use crate::error::{Error, Exit, OrExit, Result};
@@ -80,7 +80,7 @@ impl Top<'_> {
 
     /// Opens a directory of the volume, making it if need be. Whoever wrote the volume chose its
     /// symlinks, so none is followed.
-    pub(super) fn descend(&self, subdir: Option<&Subdir>) -> Result<OwnedFd> {
+    pub(in crate::disk) fn descend(&self, subdir: Option<&Subdir>) -> Result<OwnedFd> {
         let fs_device = self.fs_device;
         let path = subdir.map(Subdir::as_path).unwrap_or(Path::new(""));
         let mut directory = self
@@ -126,7 +126,7 @@ pub(in crate::disk) fn refuse_symlink(
 ) -> Result<()> {
     for step in path.ancestors() {
         if let (Some(parent), Some(name)) = (step.parent(), step.file_name())
-            && let Some(parent) = contents::open_below(top, parent)
+            && let Some(parent) = listing::open_below(top, parent)
             && let Err(Errno::NOTDIR | Errno::LOOP) =
                 fs::openat(parent, name, DIRECTORY, Mode::empty())
         {

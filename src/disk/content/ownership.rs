@@ -8,8 +8,8 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Stat, Uid};
 use rustix::io::Errno;
 
-use super::temp;
 use super::walk::{Visit, walk};
+use crate::disk::mount::temp;
 use crate::disk::plan::Plan;
 use crate::disk::plan::options::UnixGroup;
 use crate::error::{Error, Result};

@@ -11,13 +11,14 @@ use std::path::PathBuf;
 
 use self::census::Census;
 use self::staging::Staging;
+use super::directories;
 use super::directories::Top;
-use super::layout::Layout;
-use super::place::{Place, Places};
-use super::stamp::UnfinishedCopy;
-use super::{directories, guards};
 use crate::clock::Timings;
 use crate::disk::block::device::Device;
+use crate::disk::mount::guards;
+use crate::disk::mount::layout::Layout;
+use crate::disk::mount::place::{Place, Places};
+use crate::disk::mount::stamp::UnfinishedCopy;
 use crate::disk::plan::Plan;
 use crate::disk::units::Bytes;
 use crate::disk::usage::table;
@@ -140,7 +141,7 @@ impl<'a> Copier<'a> {
     }
 
     /// The stamp goes on saying that the copy is unfinished, until the caller writes the layout.
-    pub(super) fn carry_out(
+    pub(in crate::disk) fn carry_out(
         &self,
         work: Work,
         top: &Top<'_>,

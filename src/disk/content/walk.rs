@@ -9,8 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-use super::contents::DIRECTORY;
-use super::temp;
+use super::listing::DIRECTORY;
+use crate::disk::mount::temp;
 use crate::disk::usage::table;
 
 /// One file or directory.

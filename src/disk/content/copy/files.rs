@@ -15,8 +15,8 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 use super::census::Census;
-use crate::disk::mount::contents::DIRECTORY;
-use crate::disk::mount::walk::{Entry, Visit, walk};
+use crate::disk::content::listing::DIRECTORY;
+use crate::disk::content::walk::{Entry, Visit, walk};
 use crate::disk::mount::{stamp, temp};
 use crate::disk::units::{Bytes, MIB};
 

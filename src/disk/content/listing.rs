@@ -9,7 +9,7 @@ use rustix::fs::{self, Dir, Mode, OFlags};
 
 use crate::disk::usage::table;
 
-pub(super) const DIRECTORY: OFlags = OFlags::DIRECTORY
+pub(in crate::disk) const DIRECTORY: OFlags = OFlags::DIRECTORY
     .union(OFlags::NOFOLLOW)
     .union(OFlags::CLOEXEC);
 /// So many empty directories are a structure that someone made, and count as files.
@@ -25,7 +25,7 @@ pub(in crate::disk) fn open_below(top: &OwnedFd, path: &Path) -> Option<OwnedFd>
 }
 
 /// What a directory holds, but for `lost+found`. One that cannot be read shows nothing.
-pub(super) fn names_in(directory: &OwnedFd) -> impl Iterator<Item = OsString> + use<> {
+pub(in crate::disk) fn names_in(directory: &OwnedFd) -> impl Iterator<Item = OsString> + use<> {
     let entries = Dir::read_from(directory)
         .into_iter()
         .flatten()
@@ -36,7 +36,7 @@ pub(super) fn names_in(directory: &OwnedFd) -> impl Iterator<Item = OsString> + 
 }
 
 /// Whether there is a file anywhere below `path`, other than in the directories `apart`.
-pub(super) fn holds_files(top: &OwnedFd, path: &Path, apart: &[&Path]) -> bool {
+pub(in crate::disk) fn holds_files(top: &OwnedFd, path: &Path, apart: &[&Path]) -> bool {
     let mount = table::mount_id(top);
     let mut queue: Vec<PathBuf> = vec![path.to_owned()];
     let mut directories = 0;

@@ -8,8 +8,8 @@ use rustix::fs::{self, Mode, RenameFlags};
 
 use super::census::Census;
 use super::files::{self, TreeCopier};
-use crate::disk::mount::contents::{self, DIRECTORY};
-use crate::disk::mount::directories::{self, Top};
+use crate::disk::content::directories::{self, Top};
+use crate::disk::content::listing::{self, DIRECTORY};
 use crate::disk::mount::place::Place;
 use crate::disk::mount::temp;
 use crate::error::{Exit, OrExit, Result};
@@ -76,14 +76,14 @@ impl<'a> Staging<'a> {
     /// It can be repeated, and replaces nothing.
     pub(super) fn put_in_place(&self) -> io::Result<()> {
         let top = &self.top.directory;
-        let Some(files) = contents::open_below(top, &Path::new(NAME).join(FILES)) else {
+        let Some(files) = listing::open_below(top, &Path::new(NAME).join(FILES)) else {
             return self.remove();
         };
         let stat = fs::fstat(&files)?;
         files::copy_attributes(&files, &stat, top)?;
         // A directory that changes while it is read may skip entries, and the removal must find it empty.
-        while contents::names_in(&files).next().is_some() {
-            for name in contents::names_in(&files) {
+        while listing::names_in(&files).next().is_some() {
+            for name in listing::names_in(&files) {
                 fs::renameat_with(&files, &name, top, &name, RenameFlags::NOREPLACE)
                     .map_err(|cause| io::Error::other(format!("{name:?}: {cause}")))?;
             }

@@ -1,0 +1,9 @@
+//! The files on a volume: looking at them, copying them in, and giving them their owner.
+
+pub(crate) mod copy;
+pub(crate) mod directories;
+pub(crate) mod hand_over;
+pub(crate) mod listing;
+pub(crate) mod owner_mismatch;
+pub(crate) mod ownership;
+mod walk;
