@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{OFlags, PROC_SUPER_MAGIC, statfs};
+use tempfile::NamedTempFile;
 
 /// The most that any config, credentials or state file may hold.
 pub(crate) const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -77,11 +78,23 @@ pub(crate) fn under(root: Option<&Path>, path: &Path) -> PathBuf {
 }
 
 /// Replaces a file so that a reader, even after a power cut, sees the old content or the new.
-///
-/// A stream such as `/dev/stderr` is written to instead, since a rename would destroy it.
 pub(crate) fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
+    let draft = draft_of(path, content)?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    File::open(directory_of(path))?.sync_all()
+}
+
+/// As [`write_atomically`], for a file that need not outlast a power cut.
+pub(crate) fn write_for_this_boot(path: &Path, content: &[u8]) -> io::Result<()> {
+    draft_of(path, content)?.persist(path)?;
+    Ok(())
+}
+
+/// Writes where a setting says, which may be a symlink, or a stream that a rename would destroy.
+pub(crate) fn write_output(path: &Path, content: &[u8]) -> io::Result<()> {
     match destination(path)? {
-        Destination::File(file) => replace(&file, content),
+        Destination::File(file) => write_atomically(&file, content),
         Destination::Stream(stream) => append(&stream, content),
     }
 }
@@ -126,33 +139,22 @@ fn directory_of(path: &Path) -> &Path {
     }
 }
 
-fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    let directory = directory_of(path);
-    fs::create_dir_all(directory)?;
-    let draft = directory.join(format!(".volinit-{:016x}.tmp", fastrand::u64(..)));
-    let earlier = path.symlink_metadata().ok().filter(Metadata::is_file);
-    let written = write_new(&draft, content, earlier).and_then(|()| fs::rename(&draft, path));
-    if written.is_err() {
-        let _ = fs::remove_file(&draft);
-    }
-    written?;
-    File::open(directory)?.sync_all()
-}
-
-/// The file gets the owner and mode of the `earlier` one, which a person may have chosen.
-fn write_new(path: &Path, content: &[u8], earlier: Option<Metadata>) -> io::Result<()> {
-    let mut file = OpenOptions::new()
-        .write(true)
-        .create_new(true)
-        .mode(0o644)
-        .open(path)?;
-    if let Some(earlier) = earlier {
+/// The draft gets the owner and mode of the file that it is to replace, which a person may have chosen.
+fn draft_of(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
+    fs::create_dir_all(directory_of(path))?;
+    let mut draft = tempfile::Builder::new()
+        .prefix(".volinit-")
+        .suffix(".tmp")
+        .permissions(Permissions::from_mode(0o644))
+        .tempfile_in(directory_of(path))?;
+    let file = draft.as_file_mut();
+    if let Some(earlier) = path.symlink_metadata().ok().filter(Metadata::is_file) {
         // Only root may give a file away, and some file systems have no owners.
         let _ = fchown(&file, Some(earlier.uid()), Some(earlier.gid()));
         file.set_permissions(Permissions::from_mode(earlier.mode() & 0o777))?;
     }
     file.write_all(content)?;
-    file.sync_all()
+    Ok(draft)
 }
 
 fn append(stream: &Path, content: &[u8]) -> io::Result<()> {

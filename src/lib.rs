@@ -23,6 +23,7 @@ mod identity;
 mod inherited;
 mod logging;
 mod metrics;
+mod note;
 mod programs;
 mod state;
 mod suspicion;

@@ -161,7 +161,7 @@ fn publish(file: &Path, mut samples: Samples, failure: Option<Exit>) -> std::io:
         }
     }
     samples.add(EXIT, &[], exit_code.unwrap_or(0).into());
-    files::write_atomically(file, samples.to_text().as_bytes())
+    files::write_output(file, samples.to_text().as_bytes())
 }
 
 /// Each gauge's values, by their labels as they are written.

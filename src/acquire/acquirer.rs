@@ -1,7 +1,5 @@
 //! The three ways to get a volume's disk: from the cloud, from the record, or by waiting for it.
 
-use std::time::Duration;
-
 use super::claim::Claim;
 use super::detach::detach_and_wait;
 use super::discover::{Candidates, Target};
@@ -20,9 +18,6 @@ use crate::error::Result;
 use crate::identity::VolumeId;
 use crate::state::intent::{IntentFile, IntentStore};
 use crate::state::record::RecordKey;
-
-/// How long an undo may take, even after the deadline.
-const UNDO_TIME: Duration = Duration::from_secs(60);
 
 /// A volume whose disk is here. All that follows is the same, however it came.
 pub struct Attached {
@@ -214,11 +209,7 @@ impl<'a> Acquirer<'a> {
         if let Some(device) = self.find_device(&volume, instance)? {
             disk::unmount_all(&device, self.context.site().deadline)?;
         }
-        let cloud = self
-            .context
-            .cloud()
-            .with_new_deadline(UNDO_TIME)
-            .without_denial_retry();
+        let cloud = self.context.cloud().for_clean_up();
         detach_and_wait(cloud, id, instance, DetachMode::Orderly)
     }
 }

@@ -24,7 +24,7 @@ pub(crate) fn settle(
     let mark = Tags::from([(CREATE_TAG.into(), tags::settled(purpose))]);
     if spec.create {
         match cloud
-            .without_denial_retry()
+            .if_possible()
             .within(TIDYING_TIME)
             .set_tags(&volume.id, &mark)
         {
@@ -49,7 +49,7 @@ pub(crate) fn settle(
 /// Deletes this run's own volume, which lost, and says whether it is gone. The cloud refuses if some
 /// node has attached it after all.
 pub(crate) fn withdraw(cloud: Cloud<'_>, loser: &Loser) -> bool {
-    let cloud = cloud.without_denial_retry().within(TIDYING_TIME);
+    let cloud = cloud.if_possible().within(TIDYING_TIME);
     if !is_still_unused(cloud, &loser.volume) {
         return false;
     }

@@ -27,7 +27,7 @@ pub(crate) struct ExternalVolume {
 impl ExternalVolume {
     /// Makes one try at each call.
     pub(crate) fn ask(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Self> {
-        Self::ask_of(cloud.within(Duration::ZERO).without_denial_retry(), spec)
+        Self::ask_of(cloud.within(Duration::ZERO).if_possible(), spec)
     }
 
     fn ask_of(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Self> {

@@ -20,7 +20,7 @@ pub(crate) fn with_grace(cloud: Cloud<'_>) -> Cloud<'_> {
     cloud
         .within(SLOW_AFTER)
         .retrying_for(DEAD_AFTER)
-        .without_denial_retry()
+        .if_possible()
 }
 
 /// A record, and its volume's disk.

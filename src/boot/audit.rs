@@ -60,7 +60,7 @@ pub(crate) fn check(
 }
 
 fn note_missing(spec: &VolumeSpec, unit: &str, findings: &mut Findings) {
-    if Path::new(super::early::RAN_EARLY).exists() {
+    if super::early::ran_early().exists() {
         return findings.ok(Topic::Units, "volinit ran before init on this boot");
     }
     let mut what =

@@ -16,7 +16,8 @@ use crate::config::{Globals, VolumeSpec, unit_of};
 use crate::context::Context;
 use crate::error::Result;
 use crate::logging::WaitLog;
-use crate::{acquire, files, programs};
+use crate::note::Note;
+use crate::{acquire, programs};
 
 /// Each look costs CPU time for as long as the instance lives, and half a pause delays each hand-over.
 const POLL: Duration = Duration::from_millis(700);
@@ -26,16 +27,17 @@ const LOOKS_PER_SPOT_LOOK: u32 = 4;
 const LONGEST_DOWN: Duration = Duration::from_secs(100);
 /// Load balancers drain before the hook is pending, by default for 300 s.
 const LONGEST_HOOK_WAIT: Duration = Duration::from_secs(3600);
+
 /// Tells a rerun that a return to the warm pool is unfinished.
-const LEAVING: &str = "/run/volinit/leaving";
+fn leaving() -> Note<()> {
+    Note::named("leaving")
+}
 
 pub(crate) fn run(globals: &Globals, specs: &[VolumeSpec]) -> Outcome {
     require_root()?;
     let notice = await_notice(&Context::new(globals, None)?, specs)?;
     log::info!("{notice}, so its volumes go down");
-    if let Err(cause) = files::write_atomically(Path::new(LEAVING), b"") {
-        log::debug!("{LEAVING}: {cause}");
-    }
+    leaving().write(&());
     let units = installed_units(specs);
     // Whatever requires a volume's unit stops first.
     systemctl(&["stop"], &units);
@@ -66,7 +68,7 @@ pub(crate) fn run(globals: &Globals, specs: &[VolumeSpec]) -> Outcome {
             .with_new_deadline(globals.timeout().min(LONGEST_HOOK_WAIT));
         hooks::complete(cloud, hook, passage)?;
     }
-    let _ = std::fs::remove_file(LEAVING);
+    leaving().clear();
     if notice == Notice::WarmPool && !units.is_empty() {
         prepare_for_return(globals, specs, units);
         // After a failure, systemd starts it again by itself, with a pause.
@@ -84,7 +86,7 @@ fn await_notice(context: &Context, specs: &[VolumeSpec]) -> Result<Notice> {
         .with_new_deadline(Duration::MAX)
         .without_retries();
     // A new instance that is warming has nothing to leave.
-    let mut has_served = Path::new(LEAVING).exists()
+    let mut has_served = leaving().exists()
         || specs
             .iter()
             .any(|spec| !acquire::remembered(context, spec, None).is_empty());

@@ -4,8 +4,8 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::{
-    CloudResult, Disks, Fault, Node, Profile, Provider, Snapshot, TagFilter, Tags, Volume,
-    VolumeOptions,
+    CloudResult, DESCRIPTION_LAG, Disks, Fault, Node, Profile, Provider, Snapshot, TagFilter, Tags,
+    Volume, VolumeOptions,
 };
 use crate::clock::{Clock, Deadline, jitter};
 use crate::error::Exit;
@@ -20,8 +20,10 @@ const FIRST_THROTTLED_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_THROTTLED_PAUSE: Duration = Duration::from_secs(10);
 /// How long a new role or policy is given to take effect.
 const DENIAL_GRACE: Duration = Duration::from_secs(20);
-/// How long a failure's explanation is waited for.
-const EXPLANATION_TIME: Duration = Duration::from_secs(20);
+/// How long a person is kept waiting for an answer, or for the next page of one.
+const PERSON_TIME: Duration = Duration::from_secs(15);
+/// How long an undo may take, even after the deadline.
+const CLEAN_UP_TIME: Duration = Duration::from_secs(60);
 
 /// Holds back every thread once one of them is throttled, and longer each time that it recurs.
 #[derive(Default)]
@@ -128,7 +130,7 @@ impl<'a> Cloud<'a> {
         }
     }
 
-    /// Has `limit` of its own, for cleaning up after the deadline.
+    /// Has `limit` of its own, whatever the deadline was.
     #[must_use]
     pub fn with_new_deadline(self, limit: Duration) -> Self {
         Self {
@@ -139,11 +141,29 @@ impl<'a> Cloud<'a> {
 
     /// For a permission that the user need not have granted: a denial is final at once.
     #[must_use]
-    pub fn without_denial_retry(self) -> Self {
+    pub fn if_possible(self) -> Self {
         Self {
             denial_grace: Duration::ZERO,
             ..self
         }
+    }
+
+    /// For a question that a person has asked, who should not wait for the whole deadline.
+    #[must_use]
+    pub fn for_person(self) -> Self {
+        self.within_each_page(PERSON_TIME).if_possible()
+    }
+
+    /// For undoing what a failed run has done, which must happen even after the deadline.
+    #[must_use]
+    pub fn for_clean_up(self) -> Self {
+        self.with_new_deadline(CLEAN_UP_TIME).if_possible()
+    }
+
+    /// For removing a leftover that does no harm if it stays. It has time enough to be listed.
+    #[must_use]
+    pub fn for_tidying(self) -> Self {
+        self.with_new_deadline(DESCRIPTION_LAG).if_possible()
     }
 
     /// For a call that must not be repeated blindly: only one that surely had no effect is retried.
@@ -198,6 +218,16 @@ impl<'a> Cloud<'a> {
         &self,
         mut attempt: impl FnMut(&dyn Provider, Deadline) -> CloudResult<T>,
     ) -> CloudResult<T> {
+        let mut answer = None;
+        self.repeat(&mut || {
+            answer = Some(attempt(self.provider, self.deadline)?);
+            Ok(())
+        })?;
+        Ok(answer.expect("an attempt has succeeded"))
+    }
+
+    /// The loop is not generic, so that the binary has it once and not for each call.
+    fn repeat(&self, attempt: &mut dyn FnMut() -> CloudResult<()>) -> CloudResult<()> {
         let mut wait_log = WaitLog::default();
         let mut first_denial = None;
         let mut failures = 0;
@@ -208,9 +238,8 @@ impl<'a> Cloud<'a> {
                     .min(self.deadline.left(self.now()))
                     .min(self.last_retry.left(self.now())),
             );
-            let error = match attempt(self.provider, self.deadline) {
-                Err(error) => error,
-                done => return done,
+            let Err(error) = attempt() else {
+                return Ok(());
             };
             let now = self.now();
             let pause = match error.fault() {
@@ -304,7 +333,7 @@ impl<'a> Cloud<'a> {
 
     /// The cloud's own account of why a volume failed, if one is to be had.
     pub fn failure_reason(&self, id: &VolumeId) -> Option<String> {
-        let deadline = self.within(EXPLANATION_TIME).deadline;
+        let deadline = self.for_person().deadline;
         self.provider
             .volumes()
             .ok()?

@@ -1,6 +1,6 @@
 //! `volinit status`: is each volume attached and mounted as configured?
 
-use super::shared::machine::{QUESTION_TIME, require_root};
+use super::shared::machine::require_root;
 use super::shared::report::Report;
 use super::shared::side_by_side;
 use crate::acquire::{self, Located, Next, Origin, kops};
@@ -14,7 +14,7 @@ use crate::error::{Error, Exit, Result};
 pub(crate) fn status(context: &Context, specs: &[VolumeSpec]) -> Result<Vec<Report>> {
     require_root()?;
     Ok(side_by_side::for_each_spec(specs, &|spec, _| {
-        let cloud = context.cloud().within(QUESTION_TIME);
+        let cloud = context.cloud().for_person();
         let all = acquire::locate(context, cloud, spec).map_err(|error| match error.exit {
             Exit::Cloud | Exit::Usage => error,
             _ => error.with_exit(Exit::Other),
@@ -99,10 +99,7 @@ fn inspect_addresses(
         );
         return Ok(());
     }
-    report.survey_addresses(
-        context.cloud().within(QUESTION_TIME).without_denial_retry(),
-        &wanted,
-    )?;
+    report.survey_addresses(context.cloud().for_person(), &wanted)?;
     match report.addresses.iter().find_map(address::fault_of) {
         Some(fault) => Err(amiss(fault)),
         None => Ok(()),

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Exit;
 use crate::files;
+use crate::note::Note;
 use crate::text::fingerprint;
 
 /// Which volume a figure is of. One that flags describe has only its mount point.
@@ -54,8 +55,10 @@ pub(crate) fn note_waiting(exit: Exit) {
         Exit::Cloud => "cloud",
         _ => "refused",
     };
-    let (_, mut standing) =
-        read(&note(&file, &subject)).unwrap_or((subject.clone(), Standing::default()));
+    let mut standing = match note(&file, &subject).read() {
+        Some((_, standing)) => standing,
+        None => Standing::default(),
+    };
     if standing.waits_for.as_deref() == Some(reason) {
         return;
     }
@@ -78,10 +81,7 @@ pub(crate) fn publish_meanwhile() {
 
 pub(crate) fn note_standing(subject: &Subject, standing: &Standing) {
     let Some(file) = super::file() else { return };
-    let text = serde_json::to_vec(&(subject, standing)).unwrap_or_default();
-    if let Err(cause) = files::write_atomically(&note(&file, subject), &text) {
-        log::debug!("cannot keep the volume's metrics: {cause}");
-    }
+    note(&file, subject).write(&(subject.clone(), standing.clone()));
 }
 
 pub(super) fn all(metrics_file: &Path) -> Vec<(Subject, Standing)> {
@@ -90,7 +90,7 @@ pub(super) fn all(metrics_file: &Path) -> Vec<(Subject, Standing)> {
     names.retain(|name| !name.starts_with('.'));
     names
         .iter()
-        .filter_map(|name| read(&directory.join(name)))
+        .filter_map(|name| Note::named(directory.join(name)).read())
         .collect()
 }
 
@@ -108,15 +108,11 @@ fn directory(metrics_file: &Path) -> PathBuf {
 }
 
 /// A named volume stays the same one when its mount point is edited.
-fn note(metrics_file: &Path, subject: &Subject) -> PathBuf {
+fn note(metrics_file: &Path, subject: &Subject) -> Note<(Subject, Standing)> {
     let key = if subject.name.is_empty() {
         &subject.mount
     } else {
         &subject.name
     };
-    directory(metrics_file).join(fingerprint(&[key]))
-}
-
-fn read(note: &Path) -> Option<(Subject, Standing)> {
-    serde_json::from_str(&files::read_utf8(note).ok()?).ok()
+    Note::named(directory(metrics_file).join(fingerprint(&[key])))
 }

@@ -1,11 +1,11 @@
 //! Which configured name a mounted volume serves, so that runs for other names keep off it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::files;
 use crate::identity::VolumeId;
+use crate::note::Note;
 
 /// A note in /run. It counts only while the volume is still mounted there.
 #[derive(Serialize, Deserialize)]
@@ -17,19 +17,14 @@ pub(crate) struct Tenant {
 
 impl Tenant {
     pub(crate) fn of(volume: &VolumeId) -> Option<Self> {
-        serde_json::from_str(&files::read_utf8(&file(volume)).ok()?).ok()
+        note_of(volume).read()
     }
 
     pub(crate) fn note(&self, volume: &VolumeId) {
-        let file = file(volume);
-        if let Err(cause) =
-            files::write_atomically(&file, &serde_json::to_vec(self).unwrap_or_default())
-        {
-            log::debug!("{}: {cause}", file.display());
-        }
+        note_of(volume).write(self);
     }
 }
 
-fn file(volume: &VolumeId) -> PathBuf {
-    Path::new(files::RUN_DIR).join(format!("{volume}.tenant"))
+fn note_of(volume: &VolumeId) -> Note<Tenant> {
+    Note::named(format!("{volume}.tenant"))
 }

@@ -108,10 +108,7 @@ impl<'a> Access<'a> {
 }
 
 fn briefly(context: &Context) -> Cloud<'_> {
-    context
-        .cloud()
-        .within_each_page(ANSWER_TIME)
-        .without_denial_retry()
+    context.cloud().within_each_page(ANSWER_TIME).if_possible()
 }
 
 fn check_metadata(context: &Context, findings: &mut Findings) -> Option<Node> {

@@ -11,7 +11,7 @@ use self::findings::Status;
 pub(crate) use self::findings::{Findings, Topic};
 use self::machine::Expected;
 use super::shared::guards::{self, Reservations};
-use super::shared::machine::{QUESTION_TIME, require_root};
+use super::shared::machine::require_root;
 use super::shared::predict::{Prediction, Sight};
 use super::shared::report::Report;
 use crate::acquire::{self, Candidates, Located, Next, Purpose, Target, kops};
@@ -131,10 +131,7 @@ fn check_selector<'a>(
         let Target::FromCloud(candidates) = target else {
             continue;
         };
-        prediction.cloud = context
-            .cloud()
-            .within_each_page(QUESTION_TIME)
-            .without_denial_retry();
+        prediction.cloud = context.cloud().for_person();
         let located = check_target(&prediction, target, findings);
         let chosen = located.as_ref().and_then(|located| located.volume.as_ref());
         if let Some(located) = &located {

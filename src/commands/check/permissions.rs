@@ -125,7 +125,7 @@ pub(crate) fn check_addresses(cloud: Cloud<'_>, all: &[Seen], findings: &mut Fin
             _ => continue,
         }
         let change = Change::PointHere { address, seen };
-        let tried = cloud.without_denial_retry().call(|provider, deadline| {
+        let tried = cloud.if_possible().call(|provider, deadline| {
             let permissions = provider.permissions()?;
             if !permissions.sign_in(deadline)?.has_dry_run {
                 return Err(CloudError::no_dry_run());

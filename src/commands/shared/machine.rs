@@ -5,9 +5,6 @@ use std::time::Duration;
 use crate::cloud::{Cloud, Fault, Node, registry};
 use crate::error::{Error, Result};
 
-/// A command that only asks is run by a person, who should not wait for the whole deadline.
-pub(crate) const QUESTION_TIME: Duration = Duration::from_secs(15);
-
 pub(crate) fn require_root() -> Result<()> {
     if rustix::process::geteuid().is_root() {
         return Ok(());
@@ -21,7 +18,7 @@ pub(crate) fn require_root() -> Result<()> {
 /// This machine, as the default of `argument`. Outside the cloud, metadata is not waited for.
 pub(crate) fn this_node(cloud: Cloud<'_>, argument: &str) -> Result<Node> {
     if registry::is_in_a_cloud() {
-        return Ok(cloud.within(QUESTION_TIME).node()?);
+        return Ok(cloud.for_person().node()?);
     }
     cloud.within(Duration::ZERO).node().map_err(|cause| {
         if cause.fault() == Fault::Usage {

@@ -4,7 +4,6 @@ use super::hand_off::Successor;
 use super::preflight::{self, preflight};
 use crate::acquire::{self, Next, Purpose, claim};
 use crate::commands::shared::guards::Reservations;
-use crate::commands::shared::machine::QUESTION_TIME;
 use crate::commands::shared::predict::{Prediction, Sight};
 use crate::commands::shared::report::Report;
 use crate::commands::shared::side_by_side;
@@ -19,7 +18,7 @@ pub(crate) fn dry_run(
 ) -> Result<Vec<Report>> {
     preflight(context, specs)?;
     Nesting::of(specs, context.site().root)?;
-    let cloud = context.cloud().within_each_page(QUESTION_TIME);
+    let cloud = context.cloud().for_person();
     let reservations = &Reservations::default();
     Ok(side_by_side::for_each_spec(specs, &|spec, _| {
         preflight::check_mount_points(context, spec, successor)?;

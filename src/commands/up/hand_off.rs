@@ -99,7 +99,7 @@ fn write_env_files(reports: &[Report]) -> Result<()> {
     }
     for (path, reports) in by_file {
         if reports.iter().all(|report| report.error.is_none()) {
-            files::write_atomically(path, variables::env_file(&reports).as_bytes())
+            files::write_output(path, variables::env_file(&reports).as_bytes())
                 .or_exit(Exit::Other, || format!("cannot write {}", path.display()))?;
         }
     }

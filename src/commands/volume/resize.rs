@@ -100,7 +100,7 @@ fn grow_in_cloud(cloud: Cloud<'_>, mut volume: Volume, size_gib: u64) -> Result<
 
 /// A role that may not ask has only the size to go by.
 fn ask_for_progress(cloud: Cloud<'_>, id: &VolumeId, size_gib: u64) -> Result<ResizeProgress> {
-    let cloud = cloud.without_denial_retry();
+    let cloud = cloud.if_possible();
     match cloud.call(|provider, deadline| {
         provider
             .provisioning()?

@@ -1,7 +1,5 @@
 //! Whether the kernel takes a plan's mount options, and whether they are in force.
 
-use std::path::{Path, PathBuf};
-
 use rustix::io::Errno;
 use rustix::mount::{FsOpenFlags, MountFlags, fsopen, mount_remount};
 
@@ -13,7 +11,8 @@ use crate::disk::plan::mount_options::MountOptions;
 use crate::disk::plan::options::FsKind;
 use crate::disk::usage::mountinfo::MountEntry;
 use crate::error::{Error, Exit, OrExit, Result};
-use crate::{files, suspicion};
+use crate::note::Note;
+use crate::suspicion;
 
 /// The flags that each mount has for itself, and that can change under a running service.
 const OF_ONE_MOUNT: MountFlags = RESTRICTIONS
@@ -97,23 +96,21 @@ pub(super) fn apply_flags(entry: &MountEntry, place: &Place, plan: &Plan) -> Res
 
 /// The kernel leaves defaults out of its table and respells the rest, so the options are noted as given.
 pub(super) fn note_given(fs_device: &Device, options: &MountOptions) {
-    let (file, given) = (note_of(fs_device), options.to_string());
-    if (!given.is_empty() || file.exists())
-        && let Err(cause) = files::write_atomically(&file, given.as_bytes())
-    {
-        log::debug!("{}: {cause}", file.display());
+    let (note, given) = (note_of(fs_device), options.to_string());
+    if !given.is_empty() || note.exists() {
+        note.write(&given);
     }
 }
 
-fn note_of(fs_device: &Device) -> PathBuf {
-    Path::new(files::RUN_DIR).join(format!("{}.options", fs_device.block().name()))
+fn note_of(fs_device: &Device) -> Note<String> {
+    Note::named(format!("{}.options", fs_device.block().name()))
 }
 
 /// Says where a mount that was there already differs from the plan in ways that only a new mount changes.
 pub(in crate::disk) fn warn_of_differences(entry: &MountEntry, fs_device: &Device, plan: &Plan) {
     const FIX: &str = "Stop the service, and run `volinit down --keep-attached` and `volinit up`";
     let target = entry.target.display();
-    let given = files::read_utf8(&note_of(fs_device)).unwrap_or_default();
+    let given = note_of(fs_device).read().unwrap_or_default();
     let in_force: Vec<&str> = given
         .split(',')
         .chain(entry.fs_options.split(','))

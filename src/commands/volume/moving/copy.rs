@@ -3,9 +3,7 @@
 use super::earlier::is_draft_of;
 use super::watch::RESUME;
 use crate::acquire::created::CreatedVolume;
-use crate::cloud::{
-    Cloud, DESCRIPTION_LAG, NewVolume, Snapshot, TagFilter, Volume, VolumeOptions, VolumeState,
-};
+use crate::cloud::{Cloud, NewVolume, Snapshot, TagFilter, Volume, VolumeOptions, VolumeState};
 use crate::commands::volume::shared::deletion::delete_when_free;
 use crate::commands::volume::shared::lookup::live;
 use crate::error::{Exit, Result};
@@ -97,7 +95,7 @@ pub(crate) fn snapshots(cloud: Cloud<'_>, source: &VolumeId) -> Result<Vec<Snaps
 
 /// A draft has no tags that a node could select it by, so one that stays is only a cost.
 pub(crate) fn discard_drafts(cloud: Cloud<'_>, source: &VolumeId) {
-    let cloud = cloud.without_denial_retry().within(DESCRIPTION_LAG);
+    let cloud = cloud.for_tidying();
     for Volume { id, .. } in cloud.list(&drafts_of(source)).unwrap_or_default() {
         // Lists lag the most, and a copy that has been given the tags may hold the newest data.
         if let Ok(Some(current)) = live(cloud, &id)
@@ -113,7 +111,7 @@ pub(crate) fn discard_drafts(cloud: Cloud<'_>, source: &VolumeId) {
 
 pub(crate) fn discard_snapshots(cloud: Cloud<'_>, snapshots: &[Snapshot]) {
     for Snapshot { id, .. } in snapshots {
-        let cloud = cloud.without_denial_retry().within(DESCRIPTION_LAG);
+        let cloud = cloud.for_tidying();
         match cloud.delete_snapshot(id) {
             Ok(()) => log::info!("deleted {id}, which an unfinished move took"),
             Err(error) => {

@@ -11,8 +11,6 @@ use crate::commands::volume::shared::snapshots;
 use crate::error::{Error, Exit, Result};
 use crate::state::tags::{MoveStage, RUN_TAG, STAGE_TAG, put_back};
 
-const UNDO_TIME: Duration = Duration::from_secs(60);
-
 /// How far this run has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -55,10 +53,7 @@ impl<'a> Mover<'a> {
             );
             return result;
         }
-        self.cloud = self
-            .cloud
-            .with_new_deadline(UNDO_TIME)
-            .without_denial_retry();
+        self.cloud = self.cloud.for_clean_up();
         if let Err(cause) = self.undo_if_own() {
             log::warn!(
                 "the tags of {id} may still be aside; run this again, or with its own zone: {cause}"
@@ -197,7 +192,7 @@ impl<'a> Mover<'a> {
         copy::discard_drafts(cloud, id);
         copy::discard_snapshots(
             cloud,
-            &copy::snapshots(cloud.without_denial_retry(), id).unwrap_or_default(),
+            &copy::snapshots(cloud.if_possible(), id).unwrap_or_default(),
         );
         let marks = [STAGE_TAG.into(), RUN_TAG.into()];
         cloud.remove_tags(id, &marks)?;

@@ -13,7 +13,6 @@ use crate::state::tags::{RUN_TAG, STAGE_TAG};
 pub(crate) const RESUME: &str = "Run it again to resume, perhaps with --timeout never";
 /// Time enough for a node to attach the source, write and detach it unseen.
 const LONGEST_BLIND_SPELL: Duration = Duration::from_secs(30);
-const LEAVE_TIME: Duration = Duration::from_secs(15);
 
 /// One run's hold on the source of a move.
 pub(crate) struct SourceWatch<'a> {
@@ -108,7 +107,7 @@ impl<'a> SourceWatch<'a> {
 
 /// Takes this run's mark off a volume.
 pub(crate) fn leave(cloud: Cloud<'_>, id: &VolumeId) {
-    let cloud = cloud.without_denial_retry().with_new_deadline(LEAVE_TIME);
+    let cloud = cloud.for_tidying();
     if let Err(error) = cloud.remove_tags(id, &[RUN_TAG.into()]) {
         log::warn!("could not remove the tag {RUN_TAG} from {id}: {error}");
     }

@@ -8,8 +8,6 @@ mod slot;
 mod source;
 mod switch;
 
-use std::path::PathBuf;
-
 use serde_json::{Value, json};
 
 use self::slot::Slot;
@@ -20,7 +18,7 @@ use crate::cloud::{Cloud, TagFilter, Volume};
 use crate::commands::shared::view::Shown;
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
-use crate::files;
+use crate::note::Note;
 use crate::state::tags::RESTORE_TAG;
 use crate::text::fingerprint;
 
@@ -65,7 +63,7 @@ pub(crate) fn restore(
     switch::switch(cloud, &mut slots, &source)?;
     note.write(&slots);
     switch::remove_marks(cloud, &mut slots)?;
-    note.clear();
+    note.0.clear();
     Ok(show(cloud, &slots, &source))
 }
 
@@ -104,16 +102,16 @@ fn survey<'a>(cloud: Cloud<'_>, specs: &'a [VolumeSpec]) -> Result<Vec<Slot<'a>>
 
 /// After the last call, the cloud looks as it does after any restore, and a second one is a fair
 /// wish. So a run that may be killed just then leaves a note on this machine.
-struct UnreportedResult(PathBuf);
+struct UnreportedResult(Note<String>);
 
 impl UnreportedResult {
     fn of(slots: &[Slot<'_>], source: &str) -> Self {
         let keys: String = slots.iter().map(|slot| slot.selection.key()).collect();
-        Self(PathBuf::from(files::RUN_DIR).join(fingerprint(&[&keys, source]) + ".restored"))
+        Self(Note::named(fingerprint(&[&keys, source]) + ".restored"))
     }
 
     fn names(&self, slots: &[Slot<'_>]) -> bool {
-        let ids = files::read_utf8(&self.0).unwrap_or_default();
+        let ids = self.0.read().unwrap_or_default();
         slots.iter().all(|slot| {
             slot.old
                 .as_ref()
@@ -127,13 +125,7 @@ impl UnreportedResult {
             .flat_map(|slot| &slot.new)
             .map(|volume| volume.id.as_str())
             .collect();
-        if let Err(cause) = files::write_atomically(&self.0, ids.join("\n").as_bytes()) {
-            log::debug!("{}: {cause}", self.0.display());
-        }
-    }
-
-    fn clear(&self) {
-        let _ = std::fs::remove_file(&self.0);
+        self.0.write(&ids.join("\n"));
     }
 }
 

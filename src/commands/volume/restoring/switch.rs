@@ -1,7 +1,5 @@
 //! Passing the tags from all the old volumes to all the new ones.
 
-use std::time::Duration;
-
 use super::slot::{Slot, refuse_attached};
 use super::source::Source;
 use crate::acquire::refusals::condition;
@@ -12,8 +10,6 @@ use crate::commands::volume::shared::tags::{descriptive, nonce};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::state::tags::{MoveStage, RESTORE_TAG, RUN_TAG, RestoreRole, STAGE_TAG};
-
-const UNDO_TIME: Duration = Duration::from_secs(60);
 
 pub(super) fn switch(cloud: Cloud<'_>, slots: &mut [Slot<'_>], source: &Source) -> Result<()> {
     let run = Tags::from([(RUN_TAG.into(), nonce())]);
@@ -28,11 +24,7 @@ pub(super) fn switch(cloud: Cloud<'_>, slots: &mut [Slot<'_>], source: &Source) 
         Ok(()) => {}
         Err(error) if is_committed || cloud.expired() => return Err(error),
         Err(error) => {
-            undo(
-                cloud.with_new_deadline(UNDO_TIME).without_denial_retry(),
-                slots,
-                &run,
-            );
+            undo(cloud.for_clean_up(), slots, &run);
             return Err(error);
         }
     }

@@ -233,10 +233,7 @@ impl Taker<'_> {
     }
 
     fn search(&self, name: &str) -> Vec<Snapshot> {
-        let cloud = self
-            .cloud
-            .without_denial_retry()
-            .with_new_deadline(DESCRIPTION_LAG);
+        let cloud = self.cloud.for_tidying();
         let mut waiter = cloud
             .within(SEARCH_TIME)
             .waiter(Polling::Every(SEARCH_TIME / 4));
@@ -251,10 +248,7 @@ impl Taker<'_> {
 
     /// One that stays is only a cost, and goes with a later `--keep`.
     fn discard(&self, snapshots: &[Snapshot]) {
-        let cloud = self
-            .cloud
-            .without_denial_retry()
-            .with_new_deadline(DESCRIPTION_LAG);
+        let cloud = self.cloud.for_tidying();
         for Snapshot { id, .. } in snapshots {
             match cloud.delete_snapshot(id) {
                 Ok(()) => log::info!("deleted {id}, which is part of no whole set"),
