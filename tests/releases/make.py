@@ -2,15 +2,17 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable
 
 import pytest
 
 from support import images, releases, wait_until
 from support.aws import ALWAYS, Call, Cloud, Ec2Node
-from support.kills import interrupt_format
+from support.kills import interrupt_format, trace
 from support.node import Node
-from support.releases import LOCAL, MOVE, STATE, UNITS, VOLUME_ID, WIDE_TAGS, Release, pool
+from support.pair import write_row
+from support.releases import LOCAL, MOVE, STATE, UNITS, VOLUME_ID, WIDE_TAGS, Release, Shape, pool
 from support.usual import CONFIG, CREATE, DATA, DOWN, FILES, TAGS, UP
 
 Launch = Callable[..., Ec2Node]
@@ -21,6 +23,11 @@ def release() -> Release:
     release = Release(os.environ["VOLINIT_RELEASE"])
     release.directory.mkdir(exist_ok=True)
     return release
+
+
+@pytest.fixture
+def node(launch: Launch) -> Ec2Node:
+    return releases.launch_the_instance(launch)
 
 
 def kill_after(aws: Cloud, node: Node, command: tuple[str, ...], action: str, has: str = "") -> None:
@@ -43,8 +50,7 @@ def kill_after(aws: Cloud, node: Node, command: tuple[str, ...], action: str, ha
     assert served.is_set(), result
 
 
-def test_record(release: Release, aws: Cloud, launch: Launch) -> None:
-    node = releases.launch_the_instance(launch)
+def test_record(release: Release, aws: Cloud, node: Ec2Node) -> None:
     releases.add_the_volume(aws)
     node.run(*UP).ok()
     release.pack("record", node.path(STATE))
@@ -120,3 +126,97 @@ def test_config(release: Release, aws: Cloud, node: Ec2Node, encoding: str) -> N
     node.write("/etc/volinit.toml", text.encode(encoding))
     node.run("up").ok(volume.id)
     (release.directory / f"{encoding}.toml").write_bytes(text.encode(encoding))
+
+
+# Whole scenes: the volumes with their files, the snapshots, and the node's config and state.
+
+
+def arrange(aws: Cloud, node: Ec2Node, shape: Shape) -> None:
+    aws.bytes_per_gib = releases.VOLUME_BYTES
+    node.write("/etc/volinit.toml", shape.config)
+    for role in ("data", "wal"):
+        if f"role={role}" in shape.config:
+            aws.add_volume({"app": "db", "role": role})
+
+
+def serve(aws: Cloud, node: Ec2Node, shape: Shape) -> None:
+    arrange(aws, node, shape)
+    node.run("up").ok()
+    shape.write(node)
+
+
+@pytest.mark.parametrize("name", releases.STAMPS)
+def test_stamp(release: Release, aws: Cloud, node: Ec2Node, name: str) -> None:
+    serve(aws, node, releases.STAMPS[name])
+    release.keep_scene(name, aws, node)
+
+
+def test_published_record(release: Release, aws: Cloud, node: Ec2Node) -> None:
+    aws.add_zone("example.internal")
+    serve(aws, node, releases.PUBLISHED)
+    release.keep_scene("record-published", aws, node)
+
+
+def attributes(aws: Cloud, node: Ec2Node) -> str:
+    """All of volinit's extended attributes on the only volume."""
+    node.reboot()
+    script = 'mount "$1" /srv; getfattr -R -d -m ^trusted.volinit /srv; umount /srv'
+    return node.sh(script, node.device(aws.volumes[0]))
+
+
+@pytest.mark.parametrize(("state", "at", "count"), [("started", "fchown", 4), ("flushed", "renameat2", 2)])
+def test_copy(release: Release, aws: Cloud, node: Ec2Node, state: str, at: str, count: int) -> None:
+    arrange(aws, node, releases.COPY)
+    releases.COPY.write(node)
+    assert trace(node, "up", kill_at=count, counting=f"^volinit {at}").killed
+    assert state in attributes(aws, node)
+    release.keep_scene(f"copy-{state}", aws, node)
+
+
+def test_chown(release: Release, aws: Cloud, node: Ec2Node) -> None:
+    serve(aws, node, Shape(releases.CHOWN.config.replace("80:81", "70:71"), releases.CHOWN.files))
+    node.sh('chown -R 70:71 /mnt/data /srv/logs /srv/certs; chmod 4750 "$1"', releases.PROGRAM)
+    node.reboot()
+    node.write("/etc/volinit.toml", releases.CHOWN.config)
+    assert trace(node, "up", kill_at=1, counting="chmod").killed
+    notes = attributes(aws, node)
+    assert "trusted.volinit.owner" in notes and "trusted.volinit.mode" in notes
+    release.keep_scene("chown", aws, node)
+
+
+def take_two_sets(aws: Cloud, node: Ec2Node) -> None:
+    """The newer has the pair's files. The older has another row, and so have the volumes."""
+    serve(aws, node, releases.PAIR)
+    write_row(node, "older")
+    node.run("snapshot", "create", "--keep", "5").ok()
+    # A set's name has its time in seconds.
+    time.sleep(1)
+    releases.PAIR.write(node)
+    node.run("snapshot", "create", "--keep", "5").ok()
+    write_row(node, "damaged")
+    node.run("down").ok()
+
+
+def test_sets(release: Release, aws: Cloud, node: Ec2Node) -> None:
+    take_two_sets(aws, node)
+    release.keep_scene("sets", aws, node)
+
+
+@pytest.mark.parametrize(
+    ("stage", "call"),
+    [
+        ("draft-made", ("CreateVolume", "")),
+        ("one-aside", ("DeleteTags", "role")),
+        ("one-named", ("CreateTags", "1:new:")),
+        ("finished", None),
+    ],
+)
+def test_restore(
+    release: Release, aws: Cloud, node: Ec2Node, stage: str, call: tuple[str, str] | None
+) -> None:
+    take_two_sets(aws, node)
+    if call:
+        kill_after(aws, node, releases.RESTORE, *call)
+    else:
+        node.run(*releases.RESTORE).ok()
+    release.keep_scene(f"restore-{stage}", aws, node)
