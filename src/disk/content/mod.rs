@@ -6,4 +6,5 @@ pub(crate) mod hand_over;
 pub(crate) mod listing;
 pub(crate) mod owner_mismatch;
 pub(crate) mod ownership;
+pub(crate) mod survey;
 mod walk;

@@ -2,15 +2,17 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::Path;
 
-use rustix::fs::{Dev, Mode, OFlags, major};
+use rustix::fs::{AtFlags, CWD, Dev, Mode, OFlags, StatxFlags, major, openat, statx};
+use rustix::io::Errno;
 
 use super::mountinfo::{self, MountEntry};
 use crate::disk::block::device::{Device, number_at};
 use crate::disk::block::sysfs::Block;
 use crate::error::{Exit, OrExit, Result};
+use crate::files::if_present;
 
 const MAX_TABLE_BYTES: u64 = 64 << 20;
 
@@ -92,19 +94,52 @@ pub(in crate::disk) fn entry_of(file: impl AsFd) -> Result<Option<MountEntry>> {
     Ok(read()?.into_iter().find(|entry| Some(entry.id) == id))
 }
 
+/// Whether something is mounted on exactly `directory`, which has no symlinks in it.
+pub(in crate::disk) fn is_mount_point(directory: &Path) -> io::Result<bool> {
+    let Some(own) = if_present(find_mount_id(CWD, directory))? else {
+        return Ok(false);
+    };
+    match directory.parent() {
+        Some(parent) => Ok(find_mount_id(CWD, parent)? != own),
+        None => Ok(true),
+    }
+}
+
 pub(in crate::disk) fn mount_id_at(path: &Path) -> Option<u64> {
-    mount_id(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?)
+    find_mount_id(CWD, path).ok()
+}
+
+pub(in crate::disk) fn mount_id(file: impl AsFd) -> Option<u64> {
+    try_mount_id(file).ok()
 }
 
 /// Which mount an open file is on. Unlike `st_dev`, this is right for btrfs and for binds.
-pub(in crate::disk) fn mount_id(file: impl AsFd) -> Option<u64> {
-    let info =
-        fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_fd().as_raw_fd())).ok()?;
-    info.lines()
-        .find_map(|line| line.strip_prefix("mnt_id:"))?
-        .trim()
-        .parse()
-        .ok()
+pub(in crate::disk) fn try_mount_id(file: impl AsFd) -> io::Result<u64> {
+    find_mount_id(file.as_fd(), Path::new(""))
+}
+
+/// An empty `path` stands for `start` itself. No server is asked, so a hung one cannot block this.
+fn find_mount_id(start: BorrowedFd<'_>, path: &Path) -> io::Result<u64> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC;
+    match statx(start, path, flags, StatxFlags::MNT_ID) {
+        Ok(found) if found.stx_mask & StatxFlags::MNT_ID.bits() != 0 => Ok(found.stx_mnt_id),
+        Err(Errno::NOENT) => Err(Errno::NOENT.into()),
+        // Linux before 5.8 does not say, and neither does a file system that has shut down.
+        _ if path.as_os_str().is_empty() => mount_id_in_proc(start),
+        _ => {
+            let file = openat(start, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+            mount_id_in_proc(file.as_fd())
+        }
+    }
+}
+
+fn mount_id_in_proc(file: BorrowedFd<'_>) -> io::Result<u64> {
+    let path = format!("/proc/self/fdinfo/{}", file.as_raw_fd());
+    // A missing /proc must not pass for a missing file.
+    let info = fs::read_to_string(path).map_err(io::Error::other)?;
+    let field = info.lines().find_map(|line| line.strip_prefix("mnt_id:"));
+    let id = field.unwrap_or_default().trim().parse();
+    id.map_err(io::Error::other)
 }
 
 /// Whether the device or one of its partitions is mounted in this namespace.

@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 
 use rustix::buffer::{SpareCapacity, spare_capacity};
 use rustix::fs::{
-    self, AtFlags, FileType, Gid, Mode, OFlags, SeekFrom, Stat, Timespec, Timestamps, Uid,
+    self, AtFlags, FileType, Gid, Mode, OFlags, SeekFrom, Statx, Timespec, Timestamps, Uid,
     XattrFlags,
 };
 use rustix::io::Errno;
 
 use super::census::Census;
 use crate::disk::content::listing::DIRECTORY;
-use crate::disk::content::walk::{Entry, Visit, walk};
+use crate::disk::content::walk::{self, Entry, Visit, walk};
 use crate::disk::mount::{stamp, temp};
 use crate::disk::units::{Bytes, MIB};
 
@@ -51,29 +51,24 @@ impl<'a> TreeCopier<'a> {
         }
     }
 
-    pub(super) fn copy(&mut self, from: &OwnedFd, to: OwnedFd) -> io::Result<()> {
-        let stat = fs::fstat(from)?;
-        let (mut current, mut outer) = (to, Vec::new());
+    pub(super) fn copy(&mut self, from: &OwnedFd, to: &OwnedFd) -> io::Result<()> {
+        let stat = walk::status(from)?;
+        let mut current = to.try_clone()?;
         walk(from, &mut |entry| {
             match entry.visit {
                 Visit::File => self.copy_or_link(entry, &current)?,
                 Visit::Enter => {
                     fs::mkdirat(&current, entry.name, Mode::RWXU)?;
-                    let inner = fs::openat(&current, entry.name, DIRECTORY, Mode::empty())?;
-                    outer.push(std::mem::replace(&mut current, inner));
+                    current = fs::openat(&current, entry.name, DIRECTORY, Mode::empty())?;
                 }
                 // Only now, or its files would inherit its default ACL and change its times.
                 Visit::Leave => {
                     let original = fs::openat(entry.parent, entry.name, DIRECTORY, Mode::empty())?;
                     copy_attributes(original, entry.stat, &current)?;
-                    current = outer.pop().ok_or(Errno::NOENT)?;
+                    current = fs::openat(&current, c"..", DIRECTORY, Mode::empty())?;
                     self.files += 1;
                 }
-                Visit::MountPoint => fs::mkdirat(
-                    &current,
-                    entry.name,
-                    Mode::from_raw_mode(entry.stat.st_mode),
-                )?,
+                Visit::MountPoint => fs::mkdirat(&current, entry.name, mode(entry.stat))?,
             }
             self.report();
             Ok(())
@@ -82,11 +77,11 @@ impl<'a> TreeCopier<'a> {
     }
 
     fn copy_or_link(&mut self, entry: &Entry<'_>, to: &OwnedFd) -> io::Result<()> {
-        self.files += 1;
-        if entry.stat.st_nlink < 2 {
+        if entry.stat.stx_nlink < 2 {
             return self.copy_file(entry, to);
         }
-        let identity = format!("{}-{}", entry.stat.st_dev, entry.stat.st_ino);
+        let (device, inode) = walk::identity(entry.stat);
+        let identity = format!("{device}-{inode}");
         match fs::linkat(&self.links, &identity, to, entry.name, AtFlags::empty()) {
             Err(Errno::NOENT) => {
                 self.copy_file(entry, to)?;
@@ -103,6 +98,7 @@ impl<'a> TreeCopier<'a> {
     }
 
     fn copy_file(&mut self, entry: &Entry<'_>, to: &OwnedFd) -> io::Result<()> {
+        self.files += 1;
         if entry.kind() != FileType::RegularFile {
             return copy_special(entry, to);
         }
@@ -115,8 +111,8 @@ impl<'a> TreeCopier<'a> {
             Mode::empty(),
         )?);
         let copy = File::from(fs::openat(to, entry.name, writing, Mode::RUSR)?);
-        let size = entry.stat.st_size as u64;
-        if (entry.stat.st_blocks as u64 * 512) < size {
+        let size = entry.stat.stx_size;
+        if entry.stat.stx_blocks * 512 < size {
             self.copy_around_holes(&original, &copy)?;
             copy.set_len(size)?;
         } else if size <= SMALL_FILE_BYTES {
@@ -178,17 +174,13 @@ fn copy_special(entry: &Entry<'_>, to: &OwnedFd) -> io::Result<()> {
     if is_symlink {
         fs::symlinkat(fs::readlinkat(entry.parent, name, Vec::new())?, to, name)?;
     } else {
-        fs::mknodat(to, name, entry.kind(), Mode::empty(), stat.st_rdev)?;
+        let device = fs::makedev(stat.stx_rdev_major, stat.stx_rdev_minor);
+        fs::mknodat(to, name, entry.kind(), Mode::empty(), device)?;
     }
     let (user, group) = owner(stat);
     fs::chownat(to, name, user, group, AtFlags::SYMLINK_NOFOLLOW)?;
     if !is_symlink {
-        fs::chmodat(
-            to,
-            name,
-            Mode::from_raw_mode(stat.st_mode),
-            AtFlags::empty(),
-        )?;
+        fs::chmodat(to, name, mode(stat), AtFlags::empty())?;
     }
     let file_name = OsStr::from_bytes(name.to_bytes());
     let (original, copy) = (
@@ -210,10 +202,14 @@ fn copy_special(entry: &Entry<'_>, to: &OwnedFd) -> io::Result<()> {
 }
 
 /// The owner goes first, since changing it clears set-ID bits and capabilities.
-pub(super) fn copy_attributes(original: impl AsFd, stat: &Stat, copy: impl AsFd) -> io::Result<()> {
+pub(super) fn copy_attributes(
+    original: impl AsFd,
+    stat: &Statx,
+    copy: impl AsFd,
+) -> io::Result<()> {
     let (user, group) = owner(stat);
     fs::fchown(&copy, user, group)?;
-    fs::fchmod(&copy, Mode::from_raw_mode(stat.st_mode))?;
+    fs::fchmod(&copy, mode(stat))?;
     for key in keys(&attribute_bytes(&|buffer| {
         fs::flistxattr(&original, buffer)
     })?) {
@@ -246,22 +242,24 @@ fn keys(list: &[u8]) -> impl Iterator<Item = &OsStr> {
         .filter(|key| !key.is_empty() && *key != stamp::ATTRIBUTE)
 }
 
-fn owner(stat: &Stat) -> (Option<Uid>, Option<Gid>) {
+fn owner(stat: &Statx) -> (Option<Uid>, Option<Gid>) {
     (
-        Some(Uid::from_raw(stat.st_uid)),
-        Some(Gid::from_raw(stat.st_gid)),
+        Some(Uid::from_raw(stat.stx_uid)),
+        Some(Gid::from_raw(stat.stx_gid)),
     )
 }
 
-pub(super) fn times(stat: &Stat) -> Timestamps {
+fn mode(stat: &Statx) -> Mode {
+    Mode::from_raw_mode(stat.stx_mode.into())
+}
+
+pub(super) fn times(stat: &Statx) -> Timestamps {
+    let [last_access, last_modification] = [stat.stx_atime, stat.stx_mtime].map(|time| Timespec {
+        tv_sec: time.tv_sec,
+        tv_nsec: time.tv_nsec.into(),
+    });
     Timestamps {
-        last_access: Timespec {
-            tv_sec: stat.st_atime,
-            tv_nsec: stat.st_atime_nsec as _,
-        },
-        last_modification: Timespec {
-            tv_sec: stat.st_mtime,
-            tv_nsec: stat.st_mtime_nsec as _,
-        },
+        last_access,
+        last_modification,
     }
 }
