@@ -60,11 +60,14 @@ impl Cmdline {
         if self.volume.is_empty() {
             return Ok(());
         }
-        config.add_volume(Table {
-            name: VOLUME_NAME.into(),
-            place: PLACE.into(),
-            entries: self.volume.clone(),
-        })
+        config.add_volume(
+            PLACE,
+            Table {
+                name: VOLUME_NAME.into(),
+                place: PLACE.into(),
+                entries: self.volume.clone(),
+            },
+        )
     }
 }
 

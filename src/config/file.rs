@@ -109,7 +109,7 @@ fn check_size(text: &str) -> Result<()> {
 }
 
 fn is_volume_key(key: &str) -> bool {
-    setting::is_known(volume_settings::GROUPS, key)
+    setting::is_known(volume_settings::GROUPS, key) && !setting::is_known(globals::GROUPS, key)
 }
 
 fn in_file_order<'t, 'i>(table: &'t DeTable<'i>) -> Vec<Pair<'t, 'i>> {

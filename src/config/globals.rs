@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::setting::Takes::One;
-use super::setting::{Setting, SettingGroup, set};
+use super::setting::Takes::{Many, One};
+use super::setting::{Setting, SettingGroup, add, set};
 use super::{Selector, addresses, values};
+use crate::accept::Token;
 use crate::cloud::{CloudSettings, ProviderKind, registry};
 use crate::error::Result;
 
@@ -23,6 +24,7 @@ pub struct Globals {
     pub launch_hook: Option<String>,
     pub terminate_hook: Option<String>,
     pub cloud: CloudSettings,
+    pub tokens: Vec<Token>,
 }
 
 impl Globals {
@@ -44,75 +46,87 @@ impl Globals {
     }
 }
 
-pub const GROUPS: &[&SettingGroup<Globals>] = &[&SettingGroup {
-    heading: "Options of every command",
-    has_flags: true,
-    settings: &[
-        Setting {
-            name: "provider",
-            takes: One("NAME"),
-            help: "aws, openstack, gce, hetzner, digitalocean or local [default: from the firmware's DMI data]",
-            apply: |globals, text| set(&mut globals.provider, registry::named(text)),
-        },
-        Setting {
-            name: "timeout",
-            takes: One("DURATION"),
-            help: "One deadline for all waiting, or never; mkfs and fsck are never interrupted [default: 15m]",
-            apply: |globals, text| set(&mut globals.timeout, values::duration(text)),
-        },
-        Setting {
-            name: "state-dir",
-            takes: One("DIR"),
-            help: "Where the record of this node's mounts is kept [default: /var/lib/volinit]",
-            apply: |globals, text| set(&mut globals.state_dir, values::path(text)),
-        },
-        Setting {
-            name: "metrics-file",
-            takes: One("FILE"),
-            help: "Write step times and API call counts here, in Prometheus' text format",
-            apply: |globals, text| set(&mut globals.metrics_file, values::path(text)),
-        },
-        Setting {
-            name: "launch-hook",
-            takes: One("NAME"),
-            help: "The Auto Scaling lifecycle hook that `group ready` completes",
-            apply: |globals, text| set(&mut globals.launch_hook, addresses::hook(text)),
-        },
-        Setting {
-            name: "terminate-hook",
-            takes: One("NAME"),
-            help: "The Auto Scaling lifecycle hook that `group leave` completes",
-            apply: |globals, text| set(&mut globals.terminate_hook, addresses::hook(text)),
-        },
-        Setting {
-            name: "region",
-            takes: One("REGION"),
-            help: "The cloud's region [default: from the cloud's usual settings, or this machine's]",
-            apply: |globals, text| set(&mut globals.cloud.region, Ok(text.to_owned())),
-        },
-        Setting {
-            name: "profile",
-            takes: One("NAME"),
-            help: "The profile in AWS's config and credentials files",
-            apply: |globals, text| set(&mut globals.cloud.profile, Ok(text.to_owned())),
-        },
-        Setting {
-            name: "role-arn",
-            takes: One("ARN"),
-            help: "Assume this AWS role, with the credentials that would be used otherwise",
-            apply: |globals, text| set(&mut globals.cloud.role_arn, values::role_arn(text)),
-        },
-        Setting {
-            name: "os-cloud",
-            takes: One("NAME"),
-            help: "The entry in OpenStack's clouds.yaml",
-            apply: |globals, text| set(&mut globals.cloud.os_cloud, Ok(text.to_owned())),
-        },
-        Setting {
-            name: "k8s-cloud-config",
-            takes: One("FILE"),
-            help: "Take the cloud's settings from Kubernetes' cloud config",
-            apply: |globals, text| set(&mut globals.cloud.k8s_cloud_config, values::path(text)),
-        },
-    ],
-}];
+pub const GROUPS: &[&SettingGroup<Globals>] = &[
+    &SettingGroup {
+        heading: "Options of every command",
+        has_flags: true,
+        settings: &[
+            Setting {
+                name: "provider",
+                takes: One("NAME"),
+                help: "aws, openstack, gce, hetzner, digitalocean or local [default: from the firmware's DMI data]",
+                apply: |globals, text| set(&mut globals.provider, registry::named(text)),
+            },
+            Setting {
+                name: "timeout",
+                takes: One("DURATION"),
+                help: "One deadline for all waiting, or never; mkfs and fsck are never interrupted [default: 15m]",
+                apply: |globals, text| set(&mut globals.timeout, values::duration(text)),
+            },
+            Setting {
+                name: "state-dir",
+                takes: One("DIR"),
+                help: "Where the record of this node's mounts is kept [default: /var/lib/volinit]",
+                apply: |globals, text| set(&mut globals.state_dir, values::path(text)),
+            },
+            Setting {
+                name: "metrics-file",
+                takes: One("FILE"),
+                help: "Write step times and API call counts here, in Prometheus' text format",
+                apply: |globals, text| set(&mut globals.metrics_file, values::path(text)),
+            },
+            Setting {
+                name: "launch-hook",
+                takes: One("NAME"),
+                help: "The Auto Scaling lifecycle hook that `group ready` completes",
+                apply: |globals, text| set(&mut globals.launch_hook, addresses::hook(text)),
+            },
+            Setting {
+                name: "terminate-hook",
+                takes: One("NAME"),
+                help: "The Auto Scaling lifecycle hook that `group leave` completes",
+                apply: |globals, text| set(&mut globals.terminate_hook, addresses::hook(text)),
+            },
+            Setting {
+                name: "region",
+                takes: One("REGION"),
+                help: "The cloud's region [default: from the cloud's usual settings, or this machine's]",
+                apply: |globals, text| set(&mut globals.cloud.region, Ok(text.to_owned())),
+            },
+            Setting {
+                name: "profile",
+                takes: One("NAME"),
+                help: "The profile in AWS's config and credentials files",
+                apply: |globals, text| set(&mut globals.cloud.profile, Ok(text.to_owned())),
+            },
+            Setting {
+                name: "role-arn",
+                takes: One("ARN"),
+                help: "Assume this AWS role, with the credentials that would be used otherwise",
+                apply: |globals, text| set(&mut globals.cloud.role_arn, values::role_arn(text)),
+            },
+            Setting {
+                name: "os-cloud",
+                takes: One("NAME"),
+                help: "The entry in OpenStack's clouds.yaml",
+                apply: |globals, text| set(&mut globals.cloud.os_cloud, Ok(text.to_owned())),
+            },
+            Setting {
+                name: "k8s-cloud-config",
+                takes: One("FILE"),
+                help: "Take the cloud's settings from Kubernetes' cloud config",
+                apply: |globals, text| set(&mut globals.cloud.k8s_cloud_config, values::path(text)),
+            },
+        ],
+    },
+    &SettingGroup {
+        heading: "Keys for every volume",
+        has_flags: false,
+        settings: &[Setting {
+            name: "accept",
+            takes: Many("TOKEN"),
+            help: "As in a volume's table",
+            apply: |globals, text| add(&mut globals.tokens, text.parse()),
+        }],
+    },
+];

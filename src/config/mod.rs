@@ -4,6 +4,7 @@ mod addresses;
 pub(crate) mod cmdline;
 pub mod file;
 pub mod globals;
+mod neighbours;
 mod nesting;
 pub mod setting;
 pub mod values;
@@ -11,15 +12,17 @@ mod volume;
 pub mod volume_settings;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use self::addresses::AddressSettings;
 use self::file::Table;
 pub use self::globals::Globals;
+pub(crate) use self::neighbours::Neighbour;
 pub(crate) use self::nesting::Nesting;
 pub use self::setting::Entry;
 pub(crate) use self::volume::unit_of;
 pub use self::volume::{Selector, VolumeSpec};
-use crate::cloud::LATEST;
+use crate::accept::Token;
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::files;
 
@@ -37,6 +40,10 @@ pub struct Config {
     /// The files that were read.
     pub files: Vec<PathBuf>,
     tables: Vec<Table>,
+    /// What each table means to the others.
+    neighbours: Vec<Arc<Neighbour>>,
+    /// Those of all tables, since a companion may be the one to meet a finding.
+    tokens: Vec<Token>,
 }
 
 impl Config {
@@ -68,7 +75,7 @@ impl Config {
         let document = file::parse(name, text)?;
         self.set_globals(&document.globals)?;
         for table in document.volumes {
-            self.add_volume(table)?;
+            self.add_volume(name, table)?;
         }
         Ok(())
     }
@@ -78,7 +85,7 @@ impl Config {
         setting::apply(globals::GROUPS, &mut self.globals, entries, &[])
     }
 
-    pub fn add_volume(&mut self, table: Table) -> Result<()> {
+    pub fn add_volume(&mut self, file: &str, table: Table) -> Result<()> {
         if self.tables.len() == MAX_VOLUMES {
             return Err(Error::usage(format!(
                 "there are more than the limit of {MAX_VOLUMES} volumes"
@@ -96,12 +103,10 @@ impl Config {
             );
             return Err(Error::usage(what).at(&table.place));
         }
-        setting::apply(
-            volume_settings::GROUPS,
-            &mut VolumeSpec::default(),
-            &table.entries,
-            &[],
-        )?;
+        let spec = from_flags(&table.entries)?;
+        self.tokens.extend(&spec.accepted.0);
+        self.neighbours
+            .push(Arc::new(Neighbour::new(&table.name, file, spec)));
         self.tables.push(table);
         Ok(())
     }
@@ -171,28 +176,13 @@ impl Config {
                 .check_id(&spec.selector)
                 .and_then(|()| check_beside(&spec, &specs))
                 .map_err(|error| error.at(format!("{}: volume {}", table.place, table.name)))?;
-            self.note_neighbours(&mut spec)?;
+            neighbours::introduce(&mut spec, &self.neighbours);
+            spec.accepted.0.extend(&self.tokens);
+            spec.accepted.0.extend(&self.globals.tokens);
             specs.push(spec);
         }
         Nesting::as_written(&specs)?;
         Ok(specs)
-    }
-
-    /// Each volume has a unit of its own, so a run must know of the volumes that it was not given.
-    fn note_neighbours(&self, spec: &mut VolumeSpec) -> Result<()> {
-        for table in self
-            .tables
-            .iter()
-            .filter(|table| Some(&table.name) != spec.name.as_ref())
-        {
-            let other = from_flags(&table.entries)?;
-            spec.disk.neighbours.extend(other.disk.mount);
-            if other.options.from_snapshot.as_deref() == Some(LATEST) && !other.selector.takes_any()
-            {
-                spec.restored_with.push(other.selector);
-            }
-        }
-        Ok(())
     }
 
     /// The name of the configured volume with this mount point.
@@ -316,6 +306,7 @@ mod tests {
             config(text).unwrap().volumes().unwrap(),
             [VolumeSpec {
                 name: Some("v".into()),
+                table: Some(Arc::new(Neighbour::new("v", "f", from_flags.clone()))),
                 ..from_flags
             }]
         );

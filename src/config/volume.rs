@@ -2,8 +2,9 @@
 
 use std::fmt::{self, Display};
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use super::AddressSettings;
+use super::{AddressSettings, Neighbour};
 use crate::accept::Accepted;
 use crate::cloud::{DevicePath, TagFilter, VolumeOptions, registry};
 use crate::disk::{FormatPolicy, Plan};
@@ -78,6 +79,12 @@ pub struct VolumeSpec {
     pub options: VolumeOptions,
     /// The config's other volumes that have `from-snapshot = "latest"`, apart from pools.
     pub restored_with: Vec<Selector>,
+    /// Its own table. Flags have none.
+    pub table: Option<Arc<Neighbour>>,
+    /// The config's other tables.
+    pub neighbours: Vec<Arc<Neighbour>>,
+    /// Those of the neighbours whose data belongs with this volume's.
+    pub companions: Vec<Arc<Neighbour>>,
     pub disk: Plan,
     pub addresses: AddressSettings,
     pub env_file: Option<PathBuf>,
