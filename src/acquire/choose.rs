@@ -2,9 +2,9 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::race;
 use super::refusals::{refuse_multi_attach, refuse_superseded, unfinished_move};
-use crate::cloud::{AttachmentState, Volume, VolumeState};
+use super::{race, spelling};
+use crate::cloud::{AttachmentState, TagFilter, Volume, VolumeState};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::state::record::LastMount;
@@ -18,6 +18,7 @@ const MAX_LISTED: usize = 10;
 pub(crate) struct Rules<'a> {
     /// The selector, for messages.
     pub wanted: &'a str,
+    pub tags: &'a [TagFilter],
     pub instance: &'a str,
     /// `None` if any zone will do.
     pub zone: Option<&'a str>,
@@ -266,11 +267,9 @@ fn nothing_matches(rules: &Rules<'_>) -> Wait {
     if let Some((id, file)) = rules.last_mount.describe() {
         reason += &format!(", although this node last mounted {id} (see {file})");
     }
-    Wait::new(
-        Exit::NoMatch,
-        reason,
-        "Check the region and the selector; tags are case-sensitive",
-    )
+    let fix = spelling::doubt(rules.tags)
+        .unwrap_or("Check the region and the selector; tags are case-sensitive".into());
+    Wait::new(Exit::NoMatch, reason, fix)
 }
 
 fn not_free(rules: &Rules<'_>, volume: &Volume) -> Wait {
@@ -343,6 +342,7 @@ mod tests {
 
     const RULES: Rules<'static> = Rules {
         wanted: "",
+        tags: &[],
         instance: "me",
         zone: Some("a"),
         takes_any: false,

@@ -3,11 +3,12 @@
 //! Time, the cloud, the kernel and the intent are behind traits, so that a model can drive this very code.
 
 use super::attach::{AttachOutcome, Attacher, Caller, Witness};
+use super::before_create::{self, Clearance};
 use super::choose::{Choice, LostVolume, Preferences, Rules, choose};
 use super::create::{CreateAttempt, Creation};
+use super::duplicates;
 use super::refusals::with_failure_reason;
 use super::search::{Matches, Search};
-use super::{duplicates, near_miss};
 use crate::clock::Timings;
 use crate::cloud::{AttachmentState, Cloud, DESCRIPTION_LAG, TagFilter, Volume};
 use crate::config::VolumeSpec;
@@ -64,7 +65,7 @@ pub struct Claim<'a> {
     lost: Vec<LostVolume>,
     /// Set once an attach has ended without the volume, after which nothing is pinned.
     has_given_up_a_volume: bool,
-    has_looked_for_near_misses: bool,
+    has_searched_for_a_latecomer: bool,
     /// The volume that this run attached, or may have.
     pub requested: Option<VolumeId>,
 }
@@ -86,7 +87,7 @@ impl<'a> Claim<'a> {
             creation: Creation::default(),
             lost: Vec::new(),
             has_given_up_a_volume: false,
-            has_looked_for_near_misses: false,
+            has_searched_for_a_latecomer: false,
             requested: None,
         }
     }
@@ -115,12 +116,7 @@ impl<'a> Claim<'a> {
                     self.attach(attacher, host, &matches, timings)?
                 }
                 Step::Create { slot } => self.create(slot, &matches)?,
-                Step::Wait(wait) => {
-                    if matches.volumes.is_empty() {
-                        near_miss::warn_of_mistyped(&self.spec.selector.tags);
-                    }
-                    StepOutcome::Wait(with_holder(wait, &matches, host))
-                }
+                Step::Wait(wait) => StepOutcome::Wait(with_holder(wait, &matches, host)),
             };
             match outcome {
                 StepOutcome::Claimed(claimed) => return Ok(*claimed),
@@ -135,23 +131,21 @@ impl<'a> Claim<'a> {
     }
 
     fn create<D>(&mut self, slot: Option<u32>, matches: &Matches) -> Result<StepOutcome<D>> {
-        if !self.has_looked_for_near_misses {
-            self.has_looked_for_near_misses = true;
-            near_miss::warn_of_mistyped(&self.spec.selector.tags);
-            let hits = near_miss::check(self.cloud, self.spec, &self.search)?;
-            if hits.iter().any(|id| matches.find(id).is_none()) {
-                return Ok(StepOutcome::SearchAgain);
-            }
+        let clearance = before_create::check(self.cloud, self.spec, &self.search)?;
+        if let Clearance::Clear { matches: seen, .. } = &clearance
+            && seen.iter().any(|id| matches.find(id).is_none())
+            && !self.has_searched_for_a_latecomer
+        {
+            self.has_searched_for_a_latecomer = true;
+            return Ok(StepOutcome::SearchAgain);
         }
-        Ok(
-            match self
-                .creation
-                .attempt(self.cloud, self.spec, &self.search, slot)?
-            {
-                CreateAttempt::Created => StepOutcome::SearchAgain,
-                CreateAttempt::Wait(wait) => StepOutcome::Wait(wait),
-            },
-        )
+        let attempt =
+            self.creation
+                .attempt(self.cloud, self.spec, &self.search, slot, clearance)?;
+        Ok(match attempt {
+            CreateAttempt::Created => StepOutcome::SearchAgain,
+            CreateAttempt::Wait(wait) => StepOutcome::Wait(wait),
+        })
     }
 
     /// A pool's list may be stale, but a device that is here, or a request that is under way, counts.
@@ -333,6 +327,7 @@ pub(crate) fn choose_among<'v>(
     }
     let rules = Rules {
         wanted: search.wanted(),
+        tags: &search.tags,
         instance,
         zone: search.zone(),
         takes_any: spec.selector.takes_any(),

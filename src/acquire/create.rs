@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::before_create::Clearance;
 use super::created::{CreatedVolume, LISTING_TIME};
 use super::refusals::unfinished_move;
 use super::search::{Matches, Search};
@@ -73,10 +74,12 @@ impl Creation {
         spec: &VolumeSpec,
         search: &Search<'_>,
         slot: Option<u32>,
+        clearance: Clearance,
     ) -> Result<CreateAttempt> {
-        if let Some(wait) = new_volume::hidden_by_a_move(cloud, search)? {
-            return Ok(CreateAttempt::Wait(wait));
-        }
+        let options = match clearance {
+            Clearance::Clear { options, .. } => options,
+            Clearance::Wait(wait) => return Ok(CreateAttempt::Wait(wait)),
+        };
         let mut doubt = self.doubt(cloud.now());
         if doubt == Doubt::Fresh && !cloud.profile().has_create_tokens {
             let reason = "a request to create the volume got no answer";
@@ -91,7 +94,7 @@ impl Creation {
             self.generation = 0;
         }
 
-        let mut request = new_volume::request(cloud, spec, search, slot)?;
+        let mut request = new_volume::request_with(cloud, spec, search, slot, options)?;
         let purpose = search.race().purpose(slot);
         let token_stem = fingerprint(&[&purpose, request.zone.as_deref().unwrap_or_default()]);
         while self.generation < MAX_GENERATIONS {

@@ -4,28 +4,29 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::search::Search;
-use crate::cloud::{Cloud, Snapshot, TagFilter};
+use crate::cloud::{Cloud, LATEST, Snapshot, TagFilter, VolumeOptions};
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::state::sets::{SET_TAG, SnapshotSet};
 use crate::state::tags::OWN_PREFIX;
-use crate::suspicion;
 
 /// Snapshots that are this close in time belong to one round of a backup tool.
 const ONE_ROUND: Duration = Duration::from_secs(3600);
 
-/// The snapshot from which `up --create` makes the volume that `search` has not found.
-pub(crate) fn for_search(
+/// The spec's options for the volume that `search` has not found, with a snapshot's ID in place of `latest`.
+pub(crate) fn options_for(
     cloud: Cloud<'_>,
     spec: &VolumeSpec,
     search: &Search<'_>,
-) -> Result<Snapshot> {
-    let companions = companions(spec, search);
-    let snapshot = latest_snapshot(cloud, &search.tags, &companions)?;
-    if !spec.selector.takes_any() {
+) -> Result<VolumeOptions> {
+    let mut options = spec.options.clone();
+    if options.from_snapshot.as_deref() == Some(LATEST) {
+        let companions = companions(spec, search);
+        let snapshot = latest_snapshot(cloud, &search.tags, &companions)?;
         refuse_mix(cloud, &snapshot, &companions)?;
+        options.from_snapshot = Some(snapshot.id);
     }
-    Ok(snapshot)
+    Ok(options)
 }
 
 /// The tags of the volumes that are restored with this one, with the values that this node has for them.
@@ -79,13 +80,12 @@ pub(crate) fn latest_snapshot(
         let why = obstacle(&all[0], &sets).unwrap_or_else(|| {
             format!("{} is in no set with the config's other volumes", all[0].id)
         });
-        suspicion::warn(
-            format!(
-                "restoring {}, which is {} old, because the newer {why}",
-                newest.id,
-                newest.age()
-            ),
-            "To have the newer one, delete the restored volume and run this again once that is ready",
+        // The newest that can be restored is what `latest` asks for, so the data is right.
+        log::warn!(
+            "restoring {}, which is {} old, because the newer {why}. \
+             To have the newer one, delete the restored volume and run this again once that is ready",
+            newest.id,
+            newest.age()
         );
     }
     match set_of(newest, &sets) {

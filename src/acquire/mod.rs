@@ -6,6 +6,7 @@
 
 mod acquirer;
 pub(crate) mod attach;
+pub(crate) mod before_create;
 mod choose;
 pub(crate) mod claim;
 pub(crate) mod create;
@@ -19,12 +20,13 @@ pub(crate) mod host;
 pub mod kops;
 pub(crate) mod latest;
 mod locate;
-pub(crate) mod near_miss;
+mod near_miss;
 pub(crate) mod new_volume;
 pub mod race;
 pub(crate) mod refusals;
 mod remembered;
 pub(crate) mod search;
+mod spelling;
 pub(crate) mod taken;
 
 pub(crate) use acquirer::{Acquirer, Attached};

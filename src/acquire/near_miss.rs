@@ -1,171 +1,209 @@
-//! Before `--create` makes an empty volume: is the real one there, and the selector just misses it?
+//! Before `--create` makes a volume: is the real one there, and the selector just misses it?
 
 use std::collections::BTreeMap;
 
 use super::race::Race;
 use super::search::Search;
-use crate::cloud::{Among, Cloud, TagFilter, Volume};
+use super::spelling::{self, is_alike};
+use crate::cloud::{Among, Cloud, CloudResult, Fault, Page, TagFilter, Volume};
 use crate::config::VolumeSpec;
-use crate::error::{Error, Exit, Result};
-use crate::identity::VolumeId;
-use crate::state::tags::{self, CREATE_TAG, CreateMark};
-use crate::suspicion;
+use crate::error::{Error, Result};
+use crate::state::tags::{self, CREATE_TAG, CreateMark, OWN_PREFIX};
 
-/// Refuses if a volume was created for this selector less one tag, and warns if one nearly matches.
-/// Returns the full matches that it came across, since one may have appeared after the search.
-pub(crate) fn check(
-    cloud: Cloud<'_>,
-    spec: &VolumeSpec,
-    search: &Search<'_>,
-) -> Result<Vec<VolumeId>> {
-    let mut hits = Vec::new();
-    let mut suspects = BTreeMap::new();
-    for missed in &search.tags {
-        let mut rest = search.tags.clone();
+/// How a volume misses the selector. The likeliest to be the real one comes first.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Miss {
+    /// It was created for this very selector.
+    LostItsTags,
+    /// It has every tag, but for slips in the spelling.
+    Spelling,
+    /// It has some of the tags, and no value at all for these.
+    Lacks(Vec<TagFilter>),
+}
+
+/// The volumes among which a near match may be. In a large account they are asked for by their tags.
+pub(crate) fn surroundings(cloud: Cloud<'_>, search: &Search<'_>) -> Result<Vec<Volume>> {
+    match first_page(cloud, &[]) {
+        Ok(page) if page.is_complete => return Ok(page.volumes),
+        Err(error) if error.fault() != Fault::Rejected => return Err(error.into()),
+        _ => {}
+    }
+    let mut volumes = BTreeMap::new();
+    for tags in questions(&search.tags) {
+        for volume in first_page(cloud, &tags)?.volumes {
+            volumes.insert(volume.id.clone(), volume);
+        }
+    }
+    Ok(volumes.into_values().collect())
+}
+
+fn first_page(cloud: Cloud<'_>, tags: &[TagFilter]) -> CloudResult<Page> {
+    cloud.call(|provider, deadline| provider.volumes()?.first_page(tags, Among::All, deadline))
+}
+
+/// The filters that find most near matches, since a cloud compares tags exactly.
+fn questions(wanted: &[TagFilter]) -> Vec<Vec<TagFilter>> {
+    let meant = as_meant(wanted);
+    let mut all = vec![created_for(wanted)];
+    for missed in &meant {
+        let mut rest = meant.clone();
         rest.retain(|tag| tag != missed);
-        for volume in neighbours(cloud, spec, &rest, missed)? {
-            let is_rival = !spec.selector.pool || search.is_in_zone(&volume);
-            // A launch template's tags land on every root disk, and those go with their instances.
-            if !is_rival || volume.is_gone() || volume.is_deleted_on_termination() {
-                continue;
-            }
-            if missed.matches(&volume.tags) {
-                hits.push(volume.id);
-                continue;
-            }
-            let value = volume.tags.get(&missed.key);
-            // A restore under one more tag is no mistake, and is not empty.
-            if value.is_none()
-                && was_created_for(&volume, &rest, spec)
-                && !spec.options.has_source()
-            {
-                return Err(edited(&volume, missed, search));
-            }
-            let is_close = value.is_none_or(|value| looks_like(value, missed));
-            if is_close || was_created_for(&volume, &search.tags, spec) {
-                suspects.insert(volume.id, missed);
-            }
+        if rest.is_empty() {
+            all.push(vec![TagFilter::any_value(&missed.key)]);
+        } else {
+            all.extend([created_for(&rest), rest]);
         }
     }
-    if let Some((id, missed)) = suspects.first_key_value() {
-        suspicion::warn(
-            format!(
-                "a new volume is made for {}, although {id} lacks only {missed}",
-                search.wanted()
-            ),
-            format!(
-                "If {id} has the data, stop the service, delete the new volume, and correct the tag"
-            ),
-        );
-    }
-    Ok(hits)
+    all.push(meant.iter().map(tidied).collect());
+    all
 }
 
-/// Volumes that may differ from the selector in the tag `missed` alone. One page will do for a warning.
-fn neighbours(
-    cloud: Cloud<'_>,
-    spec: &VolumeSpec,
-    rest: &[TagFilter],
-    missed: &TagFilter,
-) -> Result<Vec<Volume>> {
-    let filter = match rest {
-        [] => vec![TagFilter::any_value(&missed.key)],
-        rest => rest.to_vec(),
-    };
-    let mut page = cloud.call(|provider, deadline| {
-        provider
-            .volumes()?
-            .first_page(&filter, Among::All, deadline)
-    })?;
-    if !page.is_complete && !rest.is_empty() && !spec.selector.pool {
-        let purpose = Race {
-            tags: rest,
-            is_pool: false,
-        }
-        .purpose(None);
-        for mark in [tags::settled(&purpose), tags::pending(&purpose)] {
-            page.volumes
-                .extend(cloud.list(&[TagFilter::equals(CREATE_TAG, mark)])?);
-        }
-    }
-    Ok(page.volumes)
-}
-
-fn was_created_for(volume: &Volume, tags: &[TagFilter], spec: &VolumeSpec) -> bool {
+fn created_for(tags: &[TagFilter]) -> Vec<TagFilter> {
     let race = Race {
         tags,
-        is_pool: spec.selector.pool,
+        is_pool: false,
     };
-    let purpose = race.purpose(tags::slot(&volume.tags));
-    CreateMark::of(&volume.tags).is_some_and(|mark| mark.purpose == purpose)
+    let mark = tags::settled(&race.purpose(None));
+    vec![TagFilter::equals(CREATE_TAG, mark)]
 }
 
-fn edited(volume: &Volume, added: &TagFilter, search: &Search<'_>) -> Error {
-    let id = &volume.id;
-    let what = format!(
-        "no volume matches {}, and none is created, because {id} was created for the same tags without {added}",
-        search.wanted()
-    );
-    Error::new(Exit::Refused, what).fix(format!(
-        "If it has the data, run `volinit volume tag {id} {added}`. If a second volume is meant, give {id} \
-         another value for {}",
-        added.key
-    ))
-}
-
-/// Whether the wanted value could be a slip for `actual`. Members of one set, such as `etcd-a` and
-/// `etcd-b` or `1` and `12`, do not count.
-fn looks_like(actual: &str, wanted: &TagFilter) -> bool {
-    let wanted = wanted.value.as_deref().unwrap_or_default().to_lowercase();
-    let actual = actual.to_lowercase();
-    let first = wanted.split([',', ' ']).next().unwrap_or_default();
-    if wanted.is_empty() || first.trim_matches(['"', '\'']) == actual {
-        return true;
+fn tidied(tag: &TagFilter) -> TagFilter {
+    TagFilter {
+        key: tag.key.to_lowercase(),
+        value: tag
+            .value
+            .as_ref()
+            .map(|value| spelling::words(value).join("-")),
     }
-    let is_one_substitution = strsim::hamming(&wanted, &actual) == Ok(1);
-    let has_same_digits = digits(&wanted) == digits(&actual);
-    strsim::damerau_levenshtein(&wanted, &actual) == 1 && has_same_digits && !is_one_substitution
 }
 
-fn digits(text: &str) -> String {
-    text.chars().filter(char::is_ascii_digit).collect()
+fn as_meant(tags: &[TagFilter]) -> Vec<TagFilter> {
+    tags.iter().flat_map(spelling::probably_meant).collect()
 }
 
-/// Warns of tags that are valid, but look like another tool's syntax or an unset variable.
-pub(crate) fn warn_of_mistyped(tags: &[TagFilter]) {
-    for tag in tags {
-        if let Some(meant) = probably_meant(tag) {
-            suspicion::warn(format!("the tag {tag} looks mistyped"), meant);
+/// Whether the selector of another volume in `spec`'s config matches this one.
+pub(crate) fn is_for_another_table(spec: &VolumeSpec, volume: &Volume) -> bool {
+    spec.restored_with.iter().any(|other| {
+        let has_node_tags = other
+            .node_tags
+            .iter()
+            .all(|key| volume.tags.contains_key(key));
+        !other.kops
+            && other.id.as_ref().is_none_or(|id| *id == volume.id)
+            && has_node_tags
+            && TagFilter::all_match(&other.tags, &volume.tags)
+    })
+}
+
+/// Set if one of `others`, none of which matches, nearly does. One token covers them all.
+pub(crate) fn refusal(spec: &VolumeSpec, search: &Search<'_>, others: &[&Volume]) -> Option<Error> {
+    let mut near = Vec::new();
+    for volume in others {
+        match miss(volume, &search.tags, spec.selector.pool) {
+            // A restore under one more tag is no mistake, and is not empty.
+            Some(Miss::Lacks(_)) if spec.options.has_source() => {}
+            Some(miss) => near.push((miss, &volume.id)),
+            None => {}
         }
     }
+    let (miss, id) = near.iter().min()?;
+    let (why, fix) = match miss {
+        Miss::LostItsTags => (
+            "was created for this selector and still exists, but no longer has its tags".to_owned(),
+            format!("run `volinit volume tag {id} {}`", in_a_row(&search.tags)),
+        ),
+        Miss::Spelling => (
+            "has these tags in another spelling".to_owned(),
+            "correct the selector".to_owned(),
+        ),
+        Miss::Lacks(tags) => (
+            format!("lacks only {}", in_a_row(tags)),
+            format!("run `volinit volume tag {id} {}`", in_a_row(tags)),
+        ),
+    };
+    let mut what = format!(
+        "no volume matches {}, and none is created, because {id} {why}",
+        search.wanted()
+    );
+    if near.len() > 1 {
+        what += &format!(", and {} more nearly match", near.len() - 1);
+    }
+    let fix = spelling::doubt(&search.tags).unwrap_or(format!("If it has the data, {fix}"));
+    let purpose = search.race().purpose(None);
+    let mut facts: Vec<_> = near.iter().map(|(_, id)| id.as_str()).collect();
+    facts.sort_unstable();
+    facts.push(&purpose);
+    Some(
+        Error::refused(what)
+            .fix(fix)
+            .unless_accepted("near-match", &facts),
+    )
 }
 
-fn probably_meant(tag: &TagFilter) -> Option<String> {
-    let text = tag.to_string();
-    let parts: Vec<&str> = text
-        .split([',', ';', ' '])
-        .filter(|part| !part.is_empty())
-        .collect();
-    if tag.value.as_deref() == Some("") || text.contains(['$', '{']) {
-        return Some(format!(
-            "If a variable was not filled in, write --tag {}=VALUE",
-            tag.key
-        ));
+fn in_a_row(tags: &[TagFilter]) -> String {
+    let tags: Vec<_> = tags.iter().map(TagFilter::to_string).collect();
+    tags.join(" ")
+}
+
+fn miss(volume: &Volume, wanted: &[TagFilter], is_pool: bool) -> Option<Miss> {
+    if was_created_for(volume, wanted, is_pool) {
+        return Some(Miss::LostItsTags);
     }
-    if let [key, value] = parts[..]
-        && let Some(key) = key.strip_prefix("Key=").or(key.strip_prefix("Name=tag:"))
-        && let Some(value) = value
-            .strip_prefix("Value=")
-            .or(value.strip_prefix("Values="))
-    {
-        return Some(format!("Did you mean --tag {key}={value}?"));
+    miss_of_tags(volume, wanted, is_pool)
+        .or_else(|| miss_of_tags(volume, &as_meant(wanted), is_pool))
+}
+
+fn miss_of_tags(volume: &Volume, wanted: &[TagFilter], is_pool: bool) -> Option<Miss> {
+    let mut shared = Vec::new();
+    let mut lacking = Vec::new();
+    for tag in wanted {
+        let values = values_for(volume, &tag.key);
+        if values.is_empty() {
+            lacking.push(tag.clone());
+        } else if values.iter().any(|value| fits(tag, value)) {
+            shared.push(tag.clone());
+        } else {
+            // Another value makes it a sibling.
+            return None;
+        }
     }
-    if parts.len() > 1 && parts.iter().all(|part| part.contains('=')) {
-        return Some(format!("Did you mean --tag {}?", parts.join(" --tag ")));
+    if shared.is_empty() {
+        return None;
     }
-    if text.contains(['"', '\'']) || text.starts_with("tag:") {
-        let plain = text.trim_start_matches("tag:").replace(['"', '\''], "");
-        return Some(format!("Did you mean --tag {plain}?"));
+    if lacking.is_empty() {
+        return Some(Miss::Spelling);
     }
-    None
+    // Many unrelated volumes share one tag of several, such as the environment's.
+    let is_near = lacking.len() == 1
+        || was_created_for(volume, &shared, is_pool)
+        || has_nothing_but(volume, &shared);
+    is_near.then_some(Miss::Lacks(lacking))
+}
+
+/// The volume's value for `key`, or else its values for the keys that are spelt alike.
+fn values_for<'v>(volume: &'v Volume, key: &str) -> Vec<&'v String> {
+    if let Some(value) = volume.tags.get(key) {
+        return vec![value];
+    }
+    let alike = volume.tags.iter().filter(|(other, _)| is_alike(key, other));
+    alike.map(|(_, value)| value).collect()
+}
+
+fn fits(tag: &TagFilter, actual: &str) -> bool {
+    tag.value
+        .as_ref()
+        .is_none_or(|wanted| wanted.is_empty() || is_alike(wanted, actual))
+}
+
+fn has_nothing_but(volume: &Volume, shared: &[TagFilter]) -> bool {
+    volume.tags.keys().all(|key| {
+        key == "Name"
+            || key.starts_with(OWN_PREFIX)
+            || shared.iter().any(|tag| is_alike(&tag.key, key))
+    })
+}
+
+fn was_created_for(volume: &Volume, tags: &[TagFilter], is_pool: bool) -> bool {
+    let purpose = Race { tags, is_pool }.purpose(tags::slot(&volume.tags));
+    CreateMark::of(&volume.tags).is_some_and(|mark| mark.purpose == purpose)
 }

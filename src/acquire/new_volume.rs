@@ -3,7 +3,7 @@
 use super::latest;
 use super::refusals::unfinished_move;
 use super::search::Search;
-use crate::cloud::{Cloud, LATEST, NewVolume, TagFilter, Tags, Volume};
+use crate::cloud::{Cloud, NewVolume, TagFilter, Tags, Volume, VolumeOptions};
 use crate::config::VolumeSpec;
 use crate::error::{Exit, Result};
 use crate::state::tags::{
@@ -19,11 +19,18 @@ pub(crate) fn request(
     search: &Search<'_>,
     slot: Option<u32>,
 ) -> Result<NewVolume> {
-    let mut options = spec.options.clone();
-    if options.from_snapshot.as_deref() == Some(LATEST) {
-        options.from_snapshot = Some(latest::for_search(cloud, spec, search)?.id);
-    }
+    let options = latest::options_for(cloud, spec, search)?;
+    request_with(cloud, spec, search, slot, options)
+}
 
+/// As [`request`], for `options` that name their snapshot by its ID.
+pub(crate) fn request_with(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+    search: &Search<'_>,
+    slot: Option<u32>,
+    options: VolumeOptions,
+) -> Result<NewVolume> {
     let mut new_tags = Tags::new();
     for filter in options.extra_tags.iter().chain(&search.tags) {
         let value = new_tags.entry(filter.key.clone()).or_default();

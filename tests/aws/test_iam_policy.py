@@ -15,7 +15,7 @@ from support.node import Node
 from support.usual import CREATE, DATA, FILES, TAGS, VOLUME
 
 Launch = Callable[..., Ec2Node]
-PLAIN = {"ec2:DescribeVolumes", "ec2:DescribeInstances", "ec2:AttachVolume"}
+PLAIN = {"ec2:DescribeVolumes", "ec2:DescribeInstances", "ec2:DescribeSnapshots", "ec2:AttachVolume"}
 MOUNT = ("--mount", DATA)
 
 

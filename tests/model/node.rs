@@ -237,7 +237,10 @@ impl<'a> Machine<'a> {
                 is_complete: matches.next().is_none(),
             })
         })?;
-        if !tags[0].key.starts_with("volinit:") {
+        if tags
+            .first()
+            .is_some_and(|tag| !tag.key.starts_with("volinit:"))
+        {
             self.saw_a_match
                 .store(!page.volumes.is_empty(), Ordering::Relaxed);
         }
@@ -334,7 +337,7 @@ impl Provider for Machine<'_> {
     }
 
     fn snapshots(&self) -> CloudResult<&dyn Snapshots> {
-        not_modelled()
+        Err(refusal(Fault::Rejected))
     }
 
     fn addresses(&self) -> CloudResult<&dyn Addresses> {

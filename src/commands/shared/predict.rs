@@ -4,11 +4,9 @@ use super::guards::{self, Reservations};
 use super::report::Report;
 use crate::acquire::refusals::refuse_multi_attach;
 use crate::acquire::taken::refuse_taken_mount_point;
-use crate::acquire::{
-    Candidates, Located, Next, Origin, Target, kops, latest, near_miss, new_volume,
-};
+use crate::acquire::{Candidates, Located, Next, Origin, Target, before_create, kops};
 use crate::address::{self, Wanted};
-use crate::cloud::{AttachmentState, Cloud, LATEST, Volume};
+use crate::cloud::{AttachmentState, Cloud, Volume};
 use crate::config::VolumeSpec;
 use crate::context::Context;
 use crate::disk::{self, FsKind, Plan};
@@ -91,20 +89,10 @@ impl Prediction<'_> {
     fn check_candidates(&self, candidates: &Candidates<'_>, next: &Next) -> Result<()> {
         let search = &candidates.search;
         refuse_taken_mount_point(self.context, self.spec, candidates)?;
-        if candidates.matches.volumes.is_empty() {
-            near_miss::warn_of_mistyped(&self.spec.selector.tags);
-        }
         if *next != Next::Create {
             return Ok(());
         }
-        near_miss::check(self.cloud, self.spec, search)?;
-        if let Some(wait) = new_volume::hidden_by_a_move(self.cloud, search)? {
-            return Err(wait.into_error());
-        }
-        if self.spec.options.from_snapshot.as_deref() == Some(LATEST) {
-            latest::for_search(self.cloud, self.spec, search)?;
-        }
-        Ok(())
+        before_create::check(self.cloud, self.spec, search)?.into_result()
     }
 
     fn check_volume(&self, volume: &Volume, located: &Located) -> Result<()> {

@@ -6,6 +6,7 @@ use super::shared::details::details;
 use super::shared::lookup::{existing, live};
 use super::shared::tags::descriptive;
 use super::shared::zone;
+use crate::acquire::before_create::check_for_person;
 use crate::acquire::create::{CreateAttempt, Creation};
 use crate::acquire::duplicates;
 use crate::acquire::refusals::with_failure_reason;
@@ -127,7 +128,13 @@ fn find_or_create(
             continue;
         }
         let wait = match matches.volumes.as_slice() {
-            [] => match creation.attempt(cloud, spec, search, None)? {
+            [] => match creation.attempt(
+                cloud,
+                spec,
+                search,
+                None,
+                check_for_person(cloud, spec, search)?,
+            )? {
                 CreateAttempt::Created => continue,
                 // Nothing but a person ends a move that was left unfinished.
                 CreateAttempt::Wait(wait) if wait.exit == Exit::NoMatch => {

@@ -108,10 +108,6 @@ impl PolicyWriter<'_> {
             any_group,
         ));
     }
-
-    fn allow_reading(&mut self, actions: &[&'static str]) {
-        self.policy.add(Statement::allow(actions, "*"));
-    }
 }
 
 fn both_ways(needs: &VolumeNeeds, point: &'static str, release: &'static str) -> Vec<&'static str> {

@@ -65,11 +65,9 @@ struct PolicyWriter<'a> {
 
 impl PolicyWriter<'_> {
     fn allow_volume(&mut self, needs: &VolumeNeeds) {
-        self.policy
-            .add(Statement::allow(&["ec2:DescribeVolumes"], "*"));
+        self.allow_reading(&["ec2:DescribeSnapshots", "ec2:DescribeVolumes"]);
         if needs.attach {
-            self.policy
-                .add(Statement::allow(&["ec2:DescribeInstances"], "*"));
+            self.allow_reading(&["ec2:DescribeInstances"]);
             let mut actions = vec!["ec2:AttachVolume"];
             if needs.detach {
                 actions.push("ec2:DetachVolume");
@@ -105,7 +103,6 @@ impl PolicyWriter<'_> {
         let own = [needs.tags.as_slice(), &of_a_set].concat();
         self.on_matches(needs, &TAKE, |statement| statement);
         for statement in [
-            Statement::allow(&["ec2:DescribeSnapshots"], "*"),
             self.on(&TAKE, "snapshot/*")
                 .when_tagged(REQUEST_TAG, &of_a_set),
             self.on(&["ec2:CreateSnapshots"], "instance/*")
@@ -177,10 +174,6 @@ impl PolicyWriter<'_> {
                 .when_tagged(RESOURCE_TAG, tags),
             id => self.on(&["ec2:CreateVolume"], &format!("snapshot/{id}")),
         });
-        if snapshot == LATEST || (options.iops_per_gib.is_some() && options.size_gib.is_none()) {
-            self.policy
-                .add(Statement::allow(&["ec2:DescribeSnapshots"], "*"));
-        }
     }
 
     fn allow_key(&mut self, key: &str) {
@@ -219,6 +212,10 @@ impl PolicyWriter<'_> {
                 without_wildcards(name.trim_start_matches("key/"))
             ),
         )
+    }
+
+    fn allow_reading(&mut self, actions: &[&'static str]) {
+        self.policy.add(Statement::allow(actions, "*"));
     }
 
     fn on(&self, actions: &[&'static str], resource: &str) -> Statement {

@@ -1,0 +1,241 @@
+//! The guards that precede a create: a new volume must not stand in for one that has the data.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::refusals::{refuse_superseded, unfinished_move};
+use super::search::Search;
+use super::{latest, near_miss, new_volume, spelling};
+use crate::cloud::{Cloud, CloudResult, Fault, Snapshot, TagFilter, Volume, VolumeOptions};
+use crate::config::VolumeSpec;
+use crate::error::{Error, Result};
+use crate::identity::VolumeId;
+use crate::state::sets::SET_TAG;
+use crate::state::tags::MoveStage;
+use crate::wait::Wait;
+
+/// How long a first format waits for a cloud that does not say whether there are sets.
+const SETS_TIME: Duration = Duration::from_secs(5);
+
+/// What the guards found, other than a refusal.
+pub(crate) enum Clearance {
+    Clear {
+        /// The spec's, with a snapshot's ID in place of `latest`.
+        options: VolumeOptions,
+        /// The full matches that were seen, since one may have appeared after the search.
+        matches: Vec<VolumeId>,
+    },
+    Wait(Wait),
+}
+
+impl Clearance {
+    /// For a look ahead, which does not wait.
+    pub(crate) fn into_result(self) -> Result<()> {
+        match self {
+            Self::Clear { .. } => Ok(()),
+            Self::Wait(wait) => Err(wait.into_error()),
+        }
+    }
+}
+
+/// Runs every guard. Each refusal has been judged against the spec's tokens.
+pub(crate) fn check(cloud: Cloud<'_>, spec: &VolumeSpec, search: &Search<'_>) -> Result<Clearance> {
+    if let Some(wait) = new_volume::hidden_by_a_move(cloud, search)? {
+        return Ok(Clearance::Wait(wait));
+    }
+    let around = near_miss::surroundings(cloud, search)?;
+    let (matches, mut others): (Vec<_>, Vec<_>) = around
+        .iter()
+        .filter(|volume| could_have_the_data(spec, search, volume))
+        .partition(|volume| TagFilter::all_match(&search.tags, &volume.tags));
+    let options = latest::options_for(cloud, spec, search)?;
+
+    // A selector that matches something, as in a pool that has members, is spelt right.
+    if matches.is_empty() {
+        others.retain(|volume| !near_miss::is_for_another_table(spec, volume));
+        match near_miss::refusal(spec, search, &others) {
+            Some(refusal) => overrule(spec, Some(refusal))?,
+            None if options.has_source() => {}
+            None => overrule(spec, mistyped(search))?,
+        }
+    }
+    if matches.is_empty() || spec.selector.pool {
+        overrule(spec, lost_data(cloud, spec, search, &options)?)?;
+    }
+    Ok(Clearance::Clear {
+        options,
+        matches: matches.iter().map(|volume| volume.id.clone()).collect(),
+    })
+}
+
+/// For `volume create`, where a person has asked for a new volume in so many words.
+pub(crate) fn check_for_person(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+    search: &Search<'_>,
+) -> Result<Clearance> {
+    if let Some(wait) = new_volume::hidden_by_a_move(cloud, search)? {
+        return Ok(Clearance::Wait(wait));
+    }
+    Ok(Clearance::Clear {
+        options: latest::options_for(cloud, spec, search)?,
+        matches: Vec::new(),
+    })
+}
+
+fn overrule(spec: &VolumeSpec, refusal: Option<Error>) -> Result<()> {
+    match refusal {
+        Some(refusal) => spec.accepted.overrule(refusal),
+        None => Ok(()),
+    }
+}
+
+fn could_have_the_data(spec: &VolumeSpec, search: &Search<'_>, volume: &Volume) -> bool {
+    // Each zone has a pool of its own.
+    let is_in_reach = !spec.selector.pool || search.is_in_zone(volume);
+    // A launch template's tags land on every root disk, and those go with their instances.
+    is_in_reach && !volume.is_deleted_on_termination() && is_current(volume)
+}
+
+/// Whether it is neither deleted nor given up in a move or a restore.
+fn is_current(volume: &Volume) -> bool {
+    !volume.is_gone() && refuse_superseded(volume).is_ok() && unfinished_move(volume).is_none()
+}
+
+fn mistyped(search: &Search<'_>) -> Option<Error> {
+    let doubt = spelling::doubt(&search.tags)?;
+    let what = format!(
+        "no volume matches {}, and none is created, because a tag looks mistyped",
+        search.wanted()
+    );
+    let purpose = search.race().purpose(None);
+    Some(
+        Error::refused(what)
+            .fix(doubt)
+            .unless_accepted("mistyped-tag", &[&purpose]),
+    )
+}
+
+/// Set if the snapshots show that there is better data than the new volume would have.
+fn lost_data(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+    search: &Search<'_>,
+    options: &VolumeOptions,
+) -> Result<Option<Error>> {
+    let cloud = cloud.if_possible();
+    let answer = match &options.from_snapshot {
+        Some(snapshot) => untagged_original(cloud, search, snapshot),
+        None if options.has_source() => Ok(None),
+        None => sets_of_lost_volumes(cloud, spec, &search.tags),
+    };
+    match answer {
+        Err(error) if !matches!(error.fault(), Fault::Transient | Fault::Throttled) => {
+            log::debug!("going on without a look at the snapshots: {error}");
+            Ok(None)
+        }
+        answer => Ok(answer?),
+    }
+}
+
+/// Set if the snapshot is of this selector's volume, which still exists with newer data.
+fn untagged_original(
+    cloud: Cloud<'_>,
+    search: &Search<'_>,
+    snapshot: &str,
+) -> CloudResult<Option<Error>> {
+    let Some(snapshot) = cloud.describe_snapshot(snapshot)? else {
+        return Ok(None);
+    };
+    if !TagFilter::all_match(&search.tags, &snapshot.tags) {
+        return Ok(None);
+    }
+    let Some(original) = cloud.describe(&snapshot.volume_id)? else {
+        return Ok(None);
+    };
+    if !is_current(&original) || TagFilter::all_match(&search.tags, &original.tags) {
+        return Ok(None);
+    }
+    let id = &original.id;
+    let what = format!(
+        "{} is not restored, because its volume {id} still exists with newer data, and has only lost its tags",
+        snapshot.id
+    );
+    let purpose = search.race().purpose(None);
+    Ok(Some(
+        Error::refused(what)
+            .fix(format!("Give {id} the tags again: {}", search.wanted()))
+            .unless_accepted("untagged-original", &[&purpose, id.as_str()]),
+    ))
+}
+
+/// Set if this selector has sets, so that an empty volume would take the place of a lost one. It is
+/// not judged against the spec's tokens. `tags` are the selector's, with this node's values.
+#[allow(dead_code)]
+pub(crate) fn sets_refusal(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+    tags: &[TagFilter],
+) -> Option<Error> {
+    let cloud = cloud.without_retries().within(SETS_TIME);
+    sets_of_lost_volumes(cloud, spec, tags)
+        .inspect_err(|error| log::debug!("going on without a look at the sets: {error}"))
+        .ok()?
+}
+
+fn sets_of_lost_volumes(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+    tags: &[TagFilter],
+) -> CloudResult<Option<Error>> {
+    // With no tags, the answer would be all of the account's sets.
+    if tags.is_empty() {
+        return Ok(None);
+    }
+    let mut snapshots = cloud.snapshots(&[tags, &[TagFilter::any_value(SET_TAG)]].concat())?;
+    if let Some(id) = &spec.selector.id {
+        snapshots.retain(|snapshot| snapshot.volume_id == *id);
+    }
+    if spec.selector.takes_any() && !snapshots.is_empty() {
+        let members = cloud.list(tags)?;
+        let living = living_on(&members, &snapshots);
+        snapshots.retain(|snapshot| !living.contains(&snapshot.volume_id));
+    }
+    let Some(newest) = snapshots.iter().max_by_key(|snapshot| snapshot.created) else {
+        return Ok(None);
+    };
+    let set = newest.tags.get(SET_TAG).unwrap_or(&newest.id);
+    let what = format!(
+        "an empty volume would take the place of {}, which has backups; the last is {set}, which is {} old",
+        newest.volume_id,
+        newest.age()
+    );
+    let lost: BTreeSet<_> = snapshots
+        .iter()
+        .map(|snapshot| snapshot.volume_id.as_str())
+        .collect();
+    Ok(Some(
+        Error::refused(what)
+            .fix("Bring that volume back, or restore it with `volinit restore`")
+            .unless_accepted("sets", &Vec::from_iter(lost)),
+    ))
+}
+
+/// The volumes whose data is still in the pool: its members, and those that they were moved or restored from.
+fn living_on(members: &[Volume], snapshots: &[Snapshot]) -> BTreeSet<VolumeId> {
+    let mut living = BTreeSet::new();
+    let mut sources = BTreeSet::new();
+    for member in members.iter().filter(|member| !member.is_gone()) {
+        living.insert(member.id.clone());
+        sources.extend(&member.source);
+        if let Some(MoveStage::From(earlier)) = MoveStage::of(&member.tags) {
+            living.insert(earlier);
+        }
+    }
+    for snapshot in snapshots {
+        if sources.contains(&snapshot.id) {
+            living.insert(snapshot.volume_id.clone());
+        }
+    }
+    living
+}
