@@ -16,24 +16,31 @@ pub(crate) const MAX_SYMLINKS: usize = 40;
 /// The directory for what ends with this boot.
 pub(crate) const RUN_DIR: &str = "/run/volinit";
 
-/// Reads a file that the kernel or volinit wrote.
+/// Reads a file that a program wrote.
 pub(crate) fn read_utf8(path: &Path) -> io::Result<String> {
     String::from_utf8(read_bounded(path)?).map_err(io::Error::other)
 }
 
-/// Reads a file that a person may have saved: UTF-8 or UTF-16 by its BOM, with any line ends.
+/// Reads a file that a person may have saved: UTF-8 or UTF-16 by its BOM, with LF or CRLF.
 pub(crate) fn read_edited(path: &Path) -> io::Result<String> {
     decode(&read_bounded(path)?)
 }
 
 fn decode(bytes: &[u8]) -> io::Result<String> {
-    let (text, _encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    if is_malformed {
-        return Err(io::Error::other("it is not valid text; save it as UTF-8"));
-    }
-    // A second editor may have put its own BOM before the first.
-    let text = text.trim_start_matches('\u{feff}');
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    };
+    text.map(|text| text.replace("\r\n", "\n"))
+        .ok_or_else(|| io::Error::other("it is not valid text; save it as UTF-8"))
+}
+
+fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
+    let (pairs, []) = bytes.as_chunks() else {
+        return None;
+    };
+    String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(unit))).ok()
 }
 
 fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
@@ -228,7 +235,7 @@ mod tests {
         for bytes in [
             &b"\xff\xfea\0\r\0\n\0"[..],
             b"\xfe\xff\0a\0\n",
-            b"\xef\xbb\xbfa\r",
+            b"\xef\xbb\xbfa\r\n",
         ] {
             assert_eq!(decode(bytes).unwrap(), "a\n");
         }

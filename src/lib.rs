@@ -30,6 +30,7 @@ mod suspicion;
 #[doc(hidden)]
 pub mod testing;
 mod text;
+mod units;
 mod wait;
 
 use std::process::ExitCode;

@@ -47,7 +47,7 @@ const RUN: Gauge = Gauge {
 };
 const EXIT: Gauge = Gauge {
     name: "exit_code",
-    help: "The exit code; 0 is success. It is not 0 while any volume's last up has failed.",
+    help: "The exit code; 0 is success.",
 };
 const VOLUME_EXIT: Gauge = Gauge {
     name: "volume_exit_code",
@@ -128,18 +128,19 @@ impl Metrics {
     pub(crate) fn write(&self, failure: Option<Exit>) {
         let Some(file) = file() else { return };
         let mut samples = self.samples.clone();
+        samples.add(EXIT, &[], failure.map_or(0, |exit| exit as u8).into());
         samples.add(RUN, &[], self.began.elapsed().as_secs_f64());
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
         samples.add(ENDED, &[], now.as_secs_f64().floor());
         // Metrics must not stop a boot.
-        if let Err(cause) = publish(&file, samples, failure) {
+        if let Err(cause) = publish(&file, samples) {
             log::warn!("cannot write the metrics to {}: {cause}", file.display());
         }
     }
 }
 
 /// Adds this run's calls and every volume's standing to `samples`, and replaces the file.
-fn publish(file: &Path, mut samples: Samples, failure: Option<Exit>) -> std::io::Result<()> {
+fn publish(file: &Path, mut samples: Samples) -> std::io::Result<()> {
     for (action, totals) in CALLS_SENT
         .lock()
         .unwrap_or_else(PoisonError::into_inner)
@@ -153,14 +154,9 @@ fn publish(file: &Path, mut samples: Samples, failure: Option<Exit>) -> std::io:
     }
     // Without the lock, a run could write a standing that another has changed since it was read.
     let _lock = volumes::lock();
-    let mut exit_code = failure.map(|exit| exit as u8);
     for (subject, standing) in volumes::all(file) {
         samples.add_volume(&subject, &standing);
-        if standing.exit_code != 0 {
-            exit_code.get_or_insert(standing.exit_code);
-        }
     }
-    samples.add(EXIT, &[], exit_code.unwrap_or(0).into());
     files::write_output(file, samples.to_text().as_bytes())
 }
 

@@ -181,7 +181,7 @@ impl<'a> Search<'a> {
     fn fill_in_instance_tags(&mut self, cloud: Cloud<'_>) -> Result<Option<Wait>> {
         let keys = &self.selector.node_tags;
         let instance_tags =
-            cloud.call(|provider, deadline| provider.metadata().node_tags(keys, deadline))?;
+            cloud.call(|provider, deadline| provider.metadata()?.node_tags(keys, deadline))?;
         if let Some(key) = keys.iter().find(|key| !instance_tags.contains_key(*key)) {
             return Ok(Some(self.missing_tag(key)));
         }

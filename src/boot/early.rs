@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::slice;
 
-use super::units;
 use super::writable::Writable;
 use crate::commands::up::{HandOff, Persistence, Successor, preflight};
 use crate::config::cmdline::Cmdline;
@@ -12,22 +11,16 @@ use crate::context::Context;
 use crate::disk::fstab;
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::metrics::Metrics;
-use crate::note::Note;
-use crate::{commands, files};
+use crate::{commands, files, units};
 
 /// An initramfs hands this directory over to the real root.
 const RUN: &str = "/run";
 const RUNTIME_UNIT_DIR: &str = "/run/systemd/system";
 
-/// Tells `check` that the volumes need no units.
-pub(super) fn ran_early() -> Note<()> {
-    Note::named("ran-early")
-}
-
 /// Brings up the volumes of `config` and of the kernel command line. Only an optional one may fail.
 pub(crate) fn up(mut config: Config, cmdline: &Cmdline, root: Option<&Path>) -> Result<()> {
     cmdline.add_to(&mut config)?;
-    ran_early().write(&());
+    units::ran_early().write(&());
     // Dropped last, so that the metrics can still be written to the new root.
     let _writable = root.and_then(Writable::make);
     let mut metrics = Metrics::start(

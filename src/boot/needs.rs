@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::config::{Config, VolumeSpec};
+use crate::config::Config;
 use crate::disk::{FsKind, Plan};
 use crate::error::{Error, Result};
 use crate::files;
@@ -19,11 +19,7 @@ pub(crate) fn lines(config: &Config, more: &[FsKind]) -> Result<BTreeSet<String>
     check_initramfs_is_booted()?;
     let specs = config.volumes()?;
     specs.iter().try_for_each(super::early::refuse_interface)?;
-    let mut plans: Vec<Plan> = specs
-        .into_iter()
-        .filter(mounts)
-        .map(|spec| spec.disk)
-        .collect();
+    let mut plans: Vec<Plan> = specs.into_iter().map(|spec| spec.disk).collect();
     if plans.is_empty() {
         plans.push(Plan::default());
     }
@@ -51,10 +47,6 @@ pub(crate) fn lines(config: &Config, more: &[FsKind]) -> Result<BTreeSet<String>
         .chain(files)
         .chain(modules)
         .collect())
-}
-
-fn mounts(spec: &VolumeSpec) -> bool {
-    spec.disk.mount.is_some() || spec.selector.kops
 }
 
 /// Ubuntu's cloud images have GRUB boot without the initramfs, so the hook would silently never run.

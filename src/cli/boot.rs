@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Subcommand};
 
 use super::output::Output;
-use crate::boot::install::Installation;
-use crate::boot::{early, install, needs};
+use crate::boot::{early, needs};
+use crate::commands::install::{self, Installation};
 use crate::config::cmdline::Cmdline;
 use crate::config::{Config, Entry, values};
 use crate::disk::FsKind;

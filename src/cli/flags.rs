@@ -48,7 +48,7 @@ pub(crate) struct OfFormat;
 impl FlagSet for OfFormat {
     type Target = VolumeSpec;
     const GROUPS: &'static [&'static SettingGroup<VolumeSpec>] = volume_settings::GROUPS;
-    const ONLY: &'static [&'static str] = &["id", "fs", "label", "mkfs-arg", "partition"];
+    const ONLY: &'static [&'static str] = &["id", "fs", "label", "mkfs-arg"];
 }
 
 /// The settings by which `snapshot` and `restore` choose a volume.

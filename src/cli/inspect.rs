@@ -6,7 +6,6 @@ use clap::Args;
 
 use super::flags::VolumeArgs;
 use super::output::{Output, print_line};
-use crate::boot::audit;
 use crate::commands;
 use crate::commands::iam_policy::{Extras, iam_policy};
 use crate::commands::shared::report::{Outcome, Shape, first_failure};
@@ -28,7 +27,7 @@ pub(crate) fn check(
 ) -> Outcome {
     let specs = volumes.select(config)?;
     let mut findings = commands::check::check(&config.globals, &specs)?;
-    audit::check(config, config_file, &specs, &mut findings);
+    commands::check::units::check(config, config_file, &specs, &mut findings);
     let text = if output.quiet {
         findings.problems_to_text()
     } else {

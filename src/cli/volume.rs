@@ -4,9 +4,8 @@ use clap::{Args, Subcommand};
 
 use super::flags::{FlagSet, Flags, VolumeArgs, name};
 use super::output::{self, Output};
-use crate::boot::{leave, ready};
 use crate::cloud::{DetachMode, TagFilter, registry};
-use crate::commands::group;
+use crate::commands::group::{self, leave, ready};
 use crate::commands::shared::report::Outcome;
 use crate::commands::shared::view::Shown;
 use crate::commands::volume::{self, SnapshotWait};

@@ -110,6 +110,14 @@ impl CloudError {
         Self::new(Fault::Usage, action, why)
     }
 
+    pub fn no_api() -> Self {
+        Self::unsupported(
+            "the provider",
+            "this needs the cloud's API, which volinit does not use",
+        )
+        .with_fix("Attach the disk with the cloud's own tools, and give --id NAME --no-attach")
+    }
+
     pub fn no_groups() -> Self {
         Self::unsupported("group", "only AWS has Auto Scaling groups")
     }

@@ -6,9 +6,8 @@ use std::path::Path;
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::files;
 
-/// A section or a setting costs far more in memory than in the file, so their numbers are limited.
-const MAX_SECTIONS: usize = 10_000;
-const MAX_SETTINGS: usize = 40_000;
+/// A section or a setting costs far more in memory than in the file, so their number is limited.
+const MAX_ENTRIES: usize = 50_000;
 const MAX_KEY_BYTES: usize = 128;
 const NOT_A_SETTING: &str = "is not of the form key = value";
 
@@ -40,8 +39,7 @@ pub fn parse(text: &str, dialect: Dialect) -> Result<Ini> {
         ini: Ini::new(),
         section: None,
         last: None,
-        sections: 0,
-        settings: 0,
+        entries: 0,
     };
     for (index, line) in text.lines().enumerate() {
         // The line itself stays out of the message, since it may hold a secret.
@@ -88,8 +86,7 @@ struct IniParser {
     section: Option<(String, Section)>,
     /// In AWS's files, the last key and its indentation. Lines that are indented further belong to it.
     last: Option<(String, usize)>,
-    sections: usize,
-    settings: usize,
+    entries: usize,
 }
 
 impl IniParser {
@@ -97,6 +94,12 @@ impl IniParser {
         let line = raw.trim();
         if line.is_empty() || line.starts_with(['#', ';']) {
             return Ok(());
+        }
+        self.entries += 1;
+        if self.entries > MAX_ENTRIES {
+            return Err(format!(
+                "is past the limit of {MAX_ENTRIES} sections and settings"
+            ));
         }
         let indent = raw.len() - raw.trim_start().len();
         if let Some((key, outer_indent)) = &self.last
@@ -122,10 +125,6 @@ impl IniParser {
     }
 
     fn start_section(&mut self, heading: &str) -> Result<(), String> {
-        self.sections += 1;
-        if self.sections > MAX_SECTIONS {
-            return Err(format!("is past the limit of {MAX_SECTIONS} sections"));
-        }
         let (name, _) = heading.split_once(']').ok_or("lacks its closing ]")?;
         let mut name = name.split_whitespace().collect::<Vec<_>>().join(" ");
         if self.dialect == Dialect::Gcfg {
@@ -153,11 +152,8 @@ impl IniParser {
 
     fn insert(&mut self, prefix: &str, key: &str, value: String) -> Result<(), String> {
         let (_, section) = self.section.as_mut().ok_or("comes before any [section]")?;
-        self.settings += 1;
-        if self.settings > MAX_SETTINGS || key.len() > MAX_KEY_BYTES {
-            return Err(format!(
-                "is past the limit of {MAX_SETTINGS} settings, or of {MAX_KEY_BYTES} bytes in a key"
-            ));
+        if key.len() > MAX_KEY_BYTES {
+            return Err(format!("has a key past the limit of {MAX_KEY_BYTES} bytes"));
         }
         section.insert(format!("{prefix}{key}"), value);
         Ok(())

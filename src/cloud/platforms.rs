@@ -1,9 +1,8 @@
 //! Clouds that attach a disk themselves. volinit only recognises it, with no token and no API.
 
 use super::{
-    Account, Addresses, Attachment, CloudError, CloudResult, DevicePath, Disks, Groups, Metadata,
-    Node, Permissions, Profile, Provider, ProviderKind, Provisioning, Snapshots, TagLimits, Tags,
-    Volumes, dmi,
+    Attachment, CloudError, CloudResult, DevicePath, Disks, Metadata, Node, Profile, Provider,
+    ProviderKind, Tags, dmi,
 };
 use crate::clock::Deadline;
 use crate::identity::{Clue, DiskLabels, Locator, NamedDisk, ScsiName, VolumeId};
@@ -14,7 +13,6 @@ const MAX_NAME_BYTES: usize = 64;
 /// How one such cloud shows its disks.
 #[derive(Clone, Copy)]
 struct Platform {
-    title: &'static str,
     vendor: &'static str,
     model: &'static str,
     /// What the cloud's own udev rules put before a disk's name.
@@ -23,31 +21,25 @@ struct Platform {
 }
 
 const GOOGLE: Platform = Platform {
-    title: "Google Compute Engine",
     vendor: "Google",
     model: "PersistentDisk",
     own_link: Some("google-"),
     nvme_serial: Some("nvme_card-pd"),
 };
 const HC: Platform = Platform {
-    title: "Hetzner",
     vendor: "HC",
     model: "Volume",
     own_link: None,
     nvme_serial: None,
 };
-const DO: Platform = Platform {
-    title: "DigitalOcean",
-    vendor: "DO",
-    ..HC
-};
+const DO: Platform = Platform { vendor: "DO", ..HC };
 
 pub(super) static GCE: ProviderKind = ProviderKind {
     name: "gce",
-    title: GOOGLE.title,
+    title: "Google Compute Engine",
     open: |_, _| Ok(Box::new(GOOGLE)),
     hosts_this_machine: || {
-        says("product_name", GOOGLE.title)
+        says("product_name", "Google Compute Engine")
             || dmi::field("product_serial").is_some_and(|serial| serial.starts_with("GoogleCloud-"))
     },
     id_forms: &["the attachment's device name"],
@@ -55,24 +47,24 @@ pub(super) static GCE: ProviderKind = ProviderKind {
 };
 pub(super) static HETZNER: ProviderKind = ProviderKind {
     name: "hetzner",
-    title: HC.title,
+    title: "Hetzner",
     open: |_, _| Ok(Box::new(HC)),
-    hosts_this_machine: || says("sys_vendor", HC.title),
+    hosts_this_machine: || says("sys_vendor", "Hetzner"),
     parse_id: |text| parse_name(text).filter(|_| text.bytes().all(|byte| byte.is_ascii_digit())),
     id_forms: &["the volume's number"],
     ..BY_NAME
 };
 pub(super) static DIGITAL_OCEAN: ProviderKind = ProviderKind {
     name: "digitalocean",
-    title: DO.title,
+    title: "DigitalOcean",
     open: |_, _| Ok(Box::new(DO)),
-    hosts_this_machine: || says("sys_vendor", DO.title),
+    hosts_this_machine: || says("sys_vendor", "DigitalOcean"),
     id_forms: &["the volume's name"],
     ..BY_NAME
 };
 
-/// What the three have in common.
-const BY_NAME: ProviderKind = ProviderKind {
+/// A cloud without an API, whose disks go by name. Every other entry says how it differs from this.
+pub(super) const BY_NAME: ProviderKind = ProviderKind {
     name: "",
     title: "",
     open: |_, _| Ok(Box::new(HC)),
@@ -89,18 +81,8 @@ const BY_NAME: ProviderKind = ProviderKind {
 };
 
 static PROFILE: Profile = Profile {
-    tag_limits: TagLimits {
-        count: usize::MAX,
-        key_chars: usize::MAX,
-    },
-    has_create_tokens: false,
-    has_account_key: false,
-    has_addresses: false,
     ignores_zones: true,
-    default_zone: None,
-    cluster_name: None,
-    kubernetes_scheme: None,
-    unused_volume_id: "0",
+    ..Profile::PLAIN
 };
 
 fn says(field: &str, value: &str) -> bool {
@@ -116,14 +98,6 @@ pub(super) fn parse_name(text: &str) -> Option<VolumeId> {
 }
 
 impl Platform {
-    fn no_api<T>(&self) -> CloudResult<T> {
-        Err(CloudError::unsupported(
-            self.title,
-            "this needs the cloud's API, which volinit does not use",
-        )
-        .with_fix("Attach the disk with the cloud's own tools, and give --id NAME --no-attach"))
-    }
-
     fn link_prefixes(&self) -> impl Iterator<Item = String> {
         let by_udev = format!("scsi-0{}_{}_", self.vendor, self.model);
         self.own_link
@@ -167,50 +141,22 @@ impl Provider for Platform {
         &PROFILE
     }
 
-    fn metadata(&self) -> &dyn Metadata {
-        self
+    fn metadata(&self) -> CloudResult<&dyn Metadata> {
+        Ok(self)
     }
 
     fn disks(&self) -> &dyn Disks {
         self
     }
-
-    fn volumes(&self) -> CloudResult<&dyn Volumes> {
-        self.no_api()
-    }
-
-    fn provisioning(&self) -> CloudResult<&dyn Provisioning> {
-        self.no_api()
-    }
-
-    fn snapshots(&self) -> CloudResult<&dyn Snapshots> {
-        self.no_api()
-    }
-
-    fn addresses(&self) -> CloudResult<&dyn Addresses> {
-        self.no_api()
-    }
-
-    fn account(&self) -> CloudResult<&dyn Account> {
-        self.no_api()
-    }
-
-    fn groups(&self) -> CloudResult<&dyn Groups> {
-        self.no_api()
-    }
-
-    fn permissions(&self) -> CloudResult<&dyn Permissions> {
-        self.no_api()
-    }
 }
 
 impl Metadata for Platform {
     fn node(&self, _: Deadline) -> CloudResult<Node> {
-        self.no_api()
+        Err(CloudError::no_api())
     }
 
     fn node_tags(&self, _: &[String], _: Deadline) -> CloudResult<Tags> {
-        self.no_api()
+        Err(CloudError::no_api())
     }
 
     fn standby_reason(&self, _: Deadline) -> CloudResult<Option<String>> {

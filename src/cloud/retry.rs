@@ -284,11 +284,11 @@ impl<'a> Cloud<'a> {
     }
 
     pub fn node(&self) -> CloudResult<Node> {
-        self.call(|provider, deadline| provider.metadata().node(deadline))
+        self.call(|provider, deadline| provider.metadata()?.node(deadline))
     }
 
     pub fn standby_reason(&self) -> CloudResult<Option<String>> {
-        self.call(|provider, deadline| provider.metadata().standby_reason(deadline))
+        self.call(|provider, deadline| provider.metadata()?.standby_reason(deadline))
     }
 
     pub fn list(&self, tags: &[TagFilter]) -> CloudResult<Vec<Volume>> {

@@ -1,12 +1,12 @@
-//! The interface to a cloud. No method has a default: each cloud must answer for itself.
+//! The interface to a cloud. A default only says that something is lacking, and never that it is safe.
 //!
 //! A method that takes a deadline makes one attempt. [`super::Cloud`] retries and waits. Within
 //! an attempt, a provider may send again only what had no effect, such as under another device name.
 
 use super::{
-    Addresses, Among, Attachment, Change, CloudResult, GroupPlace, Instance, InstanceGroup,
-    InstanceQuery, NewVolume, Node, Notice, Page, SignIn, Snapshot, TagFilter, TagLimits, Tags,
-    Volume, VolumeOptions,
+    Addresses, Among, Attachment, Change, CloudError, CloudResult, GroupPlace, Instance,
+    InstanceGroup, InstanceQuery, NewVolume, Node, Notice, Page, SignIn, Snapshot, TagFilter,
+    TagLimits, Tags, Volume, VolumeOptions,
 };
 use crate::clock::Deadline;
 use crate::identity::{DiskLabels, Locator, VolumeId};
@@ -14,15 +14,36 @@ use crate::identity::{DiskLabels, Locator, VolumeId};
 /// A cloud, as a set of parts. Asking for a part that it lacks is an error that says so.
 pub trait Provider: Send + Sync {
     fn profile(&self) -> &Profile;
-    fn metadata(&self) -> &dyn Metadata;
+    fn metadata(&self) -> CloudResult<&dyn Metadata>;
     fn disks(&self) -> &dyn Disks;
-    fn volumes(&self) -> CloudResult<&dyn Volumes>;
-    fn provisioning(&self) -> CloudResult<&dyn Provisioning>;
-    fn snapshots(&self) -> CloudResult<&dyn Snapshots>;
-    fn addresses(&self) -> CloudResult<&dyn Addresses>;
-    fn account(&self) -> CloudResult<&dyn Account>;
-    fn groups(&self) -> CloudResult<&dyn Groups>;
-    fn permissions(&self) -> CloudResult<&dyn Permissions>;
+
+    fn volumes(&self) -> CloudResult<&dyn Volumes> {
+        Err(CloudError::no_api())
+    }
+
+    fn provisioning(&self) -> CloudResult<&dyn Provisioning> {
+        Err(CloudError::no_api())
+    }
+
+    fn snapshots(&self) -> CloudResult<&dyn Snapshots> {
+        Err(CloudError::no_api())
+    }
+
+    fn addresses(&self) -> CloudResult<&dyn Addresses> {
+        Err(CloudError::no_addresses())
+    }
+
+    fn account(&self) -> CloudResult<&dyn Account> {
+        Err(CloudError::no_api())
+    }
+
+    fn groups(&self) -> CloudResult<&dyn Groups> {
+        Err(CloudError::no_groups())
+    }
+
+    fn permissions(&self) -> CloudResult<&dyn Permissions> {
+        Err(CloudError::no_api())
+    }
 }
 
 /// The plain facts about a cloud, with its settings applied.
@@ -45,6 +66,24 @@ pub struct Profile {
     pub kubernetes_scheme: Option<&'static str>,
     /// A well-formed ID that no volume has, for a dry run.
     pub unused_volume_id: &'static str,
+}
+
+impl Profile {
+    /// A cloud that has none of what is optional.
+    pub const PLAIN: Self = Self {
+        tag_limits: TagLimits {
+            count: usize::MAX,
+            key_chars: 255,
+        },
+        has_create_tokens: false,
+        has_account_key: false,
+        has_addresses: false,
+        ignores_zones: false,
+        default_zone: None,
+        cluster_name: None,
+        kubernetes_scheme: None,
+        unused_volume_id: "vol-0",
+    };
 }
 
 /// What the cloud says of this machine.
@@ -90,14 +129,21 @@ pub trait Volumes {
     fn first_page(
         &self,
         tags: &[TagFilter],
-        among: Among<'_>,
+        _among: Among<'_>,
         deadline: Deadline,
-    ) -> CloudResult<Page>;
+    ) -> CloudResult<Page> {
+        Ok(Page {
+            volumes: self.list(tags, deadline)?,
+            is_complete: true,
+        })
+    }
 
     fn describe(&self, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<Volume>>;
 
     /// Why a volume is in an error state, where the cloud says so apart from the volume.
-    fn failure_reason(&self, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<String>>;
+    fn failure_reason(&self, _: &VolumeId, _: Deadline) -> CloudResult<Option<String>> {
+        Ok(None)
+    }
 
     /// Whether `volume` is some instance's root disk. Makes a call only when in doubt.
     fn is_root_disk(&self, volume: &Volume, deadline: Deadline) -> CloudResult<bool>;
@@ -134,7 +180,9 @@ pub trait Provisioning {
     fn check_options(&self, options: &VolumeOptions) -> CloudResult<()>;
 
     /// Fills in what depends on the source, and refuses what the cloud would ignore or fail at without a word.
-    fn prepare(&self, new: &mut NewVolume, deadline: Deadline) -> CloudResult<()>;
+    fn prepare(&self, _: &mut NewVolume, _: Deadline) -> CloudResult<()> {
+        Ok(())
+    }
 
     fn create(&self, new: &NewVolume, deadline: Deadline) -> CloudResult<Volume>;
 
@@ -144,13 +192,10 @@ pub trait Provisioning {
     /// Asks for the new size; [`Volume::size_gib`] shows it later.
     fn resize(&self, id: &VolumeId, size_gib: u64, deadline: Deadline) -> CloudResult<()>;
 
-    /// How far a resize to this size has come.
-    fn resize_progress(
-        &self,
-        id: &VolumeId,
-        size_gib: u64,
-        deadline: Deadline,
-    ) -> CloudResult<ResizeProgress>;
+    /// How far a resize to this many GiB has come.
+    fn resize_progress(&self, _: &VolumeId, _: u64, _: Deadline) -> CloudResult<ResizeProgress> {
+        Ok(ResizeProgress::AsDescribed)
+    }
 }
 
 /// What a cloud says of a resize, apart from the volume's description.
@@ -170,17 +215,22 @@ pub trait Snapshots {
 
     /// How many other data volumes an instance may have, for [`Self::create_together`]. `None` if
     /// the cloud lacks that call.
-    fn most_exclusions(&self) -> Option<usize>;
+    fn most_exclusions(&self) -> Option<usize> {
+        None
+    }
 
     /// Takes all of an instance's data volumes but the `excluded` at one point in time. Each
     /// snapshot gets its volume's tags as well as `tags`.
     fn create_together(
         &self,
-        instance: &str,
-        excluded: &[VolumeId],
-        tags: &Tags,
-        deadline: Deadline,
-    ) -> CloudResult<Vec<Snapshot>>;
+        _instance: &str,
+        _excluded: &[VolumeId],
+        _tags: &Tags,
+        _: Deadline,
+    ) -> CloudResult<Vec<Snapshot>> {
+        let why = "this provider takes one at a time";
+        Err(CloudError::unsupported("snapshot", why))
+    }
 
     /// Adds or overwrites these tags, and leaves the others.
     fn set_tags(&self, id: &str, tags: &Tags, deadline: Deadline) -> CloudResult<()>;
@@ -237,5 +287,7 @@ pub trait Permissions {
     fn sign_in(&self, deadline: Deadline) -> CloudResult<SignIn>;
 
     /// Succeeds if `change` would be allowed. Only for use where [`SignIn::has_dry_run`].
-    fn dry_run(&self, change: Change<'_>, deadline: Deadline) -> CloudResult<()>;
+    fn dry_run(&self, _change: Change<'_>, _: Deadline) -> CloudResult<()> {
+        Err(CloudError::no_dry_run())
+    }
 }

@@ -5,6 +5,7 @@ pub(crate) mod down;
 pub(crate) mod format;
 pub(crate) mod group;
 pub(crate) mod iam_policy;
+pub(crate) mod install;
 pub(crate) mod shared;
 pub(crate) mod status;
 pub(crate) mod up;

@@ -2,7 +2,6 @@
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
-use toml_parser::lexer::TokenKind;
 
 use super::setting::{self, Entry, Takes};
 use super::{globals, values, volume_settings};
@@ -11,9 +10,7 @@ use crate::error::{Error, Result};
 const SYNTAX_ADVICE: &str =
     "The file is TOML: key = \"value\" lines, with straight quotes, under [volume.NAME]";
 /// `.a` is 2 bytes in a file and over 1,000 in memory, so a file of 1 MiB could take 500 MiB.
-/// The parser has no budget of its own, so [`check_size`] counts the tokens before it runs.
-const MAX_TABLES: usize = 10_000;
-const MAX_TOKENS: usize = 100_000;
+const MAX_SETTINGS_BYTES: usize = 96 << 10;
 
 /// One file's entries.
 #[derive(Debug, Default)]
@@ -91,19 +88,17 @@ fn syntax_advice(text: &str, offset: usize) -> String {
 }
 
 fn check_size(text: &str) -> Result<()> {
-    let mut tables = 0;
-    for (count, token) in toml_parser::Source::new(text).lex().enumerate() {
-        let kind = token.kind();
-        tables += usize::from(matches!(
-            kind,
-            TokenKind::Dot | TokenKind::LeftCurlyBracket | TokenKind::LeftSquareBracket
-        ));
-        if tables > MAX_TABLES || count > MAX_TOKENS {
-            let what = format!(
-                "it has more than the limit of {MAX_TOKENS} tokens, or of {MAX_TABLES} tables and lists"
-            );
-            return Err(Error::usage(what).fix("Check that this is volinit's config"));
-        }
+    let mut bytes = 0;
+    for line in text.lines().map(str::trim_start) {
+        // Such a line may also be the end of a long string, after which the settings go on.
+        let is_comment = line.starts_with('#') && !line.contains("\"\"\"") && !line.contains("'''");
+        bytes += 1 + if is_comment { 0 } else { line.len() };
+    }
+    if bytes > MAX_SETTINGS_BYTES {
+        return Err(
+            Error::usage("apart from comments, it is larger than the limit of 96 KiB")
+                .fix("Check that this is volinit's config, or split it up in /etc/volinit.d"),
+        );
     }
     Ok(())
 }

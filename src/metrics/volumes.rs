@@ -74,7 +74,7 @@ pub(crate) fn publish_meanwhile() {
     if file.metadata().is_ok_and(|found| !found.is_file()) {
         return;
     }
-    if let Err(cause) = super::publish(&file, super::Samples::default(), None) {
+    if let Err(cause) = super::publish(&file, super::Samples::default()) {
         log::debug!("{}: {cause}", file.display());
     }
 }

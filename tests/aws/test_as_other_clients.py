@@ -97,7 +97,7 @@ def test_a_silent_address_leaves_time_for_the_next(aws: Cloud, node: Ec2Node) ->
 
 @contextmanager
 def name_server(address: str) -> Iterator[list[bytes]]:
-    """Gives HOST its IPv4 address, and fails every other query. Yields the types that it failed."""
+    """Gives HOST its IPv4 address, and denies the name to the first query for another. Yields the types that it failed."""
     failed: list[bytes] = []
 
     def serve(server: socket.socket) -> None:
@@ -108,6 +108,8 @@ def name_server(address: str) -> Iterator[list[bytes]]:
                 if question == b"\3ec2\5cloud\4test\0\0\1\0\1":
                     record = b"\xc0\x0c\0\1\0\1\0\0\0\1\0\4\x7f\0\0\1"
                     server.sendto(query[:2] + b"\x81\x80\0\1\0\1\0\0\0\0" + question + record, client)
+                elif failed:
+                    server.sendto(query[:2] + b"\x81\x80\0\1\0\0\0\0\0\0" + question, client)
                 else:
                     failed.append(question[-3:-2])
                     server.sendto(query[:2] + b"\x81\x83\0\1\0\0\0\0\0\0" + question, client)
@@ -118,7 +120,7 @@ def name_server(address: str) -> Iterator[list[bytes]]:
         yield failed
 
 
-def test_a_name_server_that_denies_the_name_for_ipv6(aws: Cloud, node: Ec2Node) -> None:
+def test_a_name_server_that_denies_the_name_once(aws: Cloud, node: Ec2Node) -> None:
     node.sh("rm -f /etc/resolv.conf; echo nameserver 127.0.0.153 >/etc/resolv.conf")
     with name_server("127.0.0.153") as failed:
         node.run(*LIST, env={"AWS_ENDPOINT_URL": f"http://{HOST}:{aws.server.port}"}).ok()

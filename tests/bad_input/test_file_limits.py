@@ -23,6 +23,8 @@ TOML = {
     "numbers": lambda: filled("0,", "a = [", "]"),
     "tables": lambda: filled("{a=0},", "a = [", "]"),
     "dotted-keys": lambda: filled("k#" + ".a" * 60 + "=0\n"),
+    "comments": lambda: "#\n" * 500_000,
+    "after-a-long-string": lambda: filled("{a=0},", 'a = ["""\n#""",', "]"),
     "keys": lambda: filled("k#=0\n", CONFIG),
     "volumes": lambda: filled("[volume.v#]\n"),
     "brackets": lambda: filled("[", "a = "),
@@ -50,8 +52,8 @@ def test_a_crowded_config_is_refused(machine: Node, capped: Capped, shape: str) 
 
 
 def test_the_most_tables_that_are_read_still_fit(machine: Node, capped: Capped) -> None:
-    machine.write("/etc/volinit.toml", "".join(f"k{number}{'.a' * 49}=0\n" for number in range(200)))
-    capped(machine, "up").expect(2, "k0 is out of place")
+    machine.write("/etc/volinit.toml", filled("k#" + ".a" * 70 + "=0\n", size=96 * KIB))
+    capped(machine, "up").expect(2, "k00000 is out of place")
 
 
 def test_the_limit_is_on_all_config_files_together(machine: Node, capped: Capped) -> None:
@@ -76,10 +78,11 @@ def test_a_crowded_aws_file_is_refused(aws: Cloud, node: Ec2Node, capped: Capped
     assert aws.calls() == []
 
 
-def test_two_aws_files_at_every_limit_are_read(aws: Cloud, node: Ec2Node, capped: Capped) -> None:
+@pytest.mark.parametrize("count", [9_999, 24_999])
+def test_two_aws_files_at_every_limit_are_read(aws: Cloud, node: Ec2Node, capped: Capped, count: int) -> None:
     volume = aws.add_volume(TAGS)
-    sections = "".join(f"[{number}]\na=b\n" for number in range(9_999))
-    nested = "k" * 128 + "=\n" + "".join(f" {number:020}=b\n" for number in range(30_000))
+    sections = "".join(f"[{number}]\na=b\n" for number in range(count))
+    nested = "k" * 128 + "=\n" + "".join(f" {number:020}=b\n" for number in range(49_998 - 2 * count))
     for name in ("config", "credentials"):
         node.write(f"/root/.aws/{name}", sections + "[other]\n" + nested)
     assert volume.id in capped(node, *UP, "--dry-run").ok().stdout

@@ -74,6 +74,12 @@ def test_the_most_json_that_is_read_still_fits(machine: Node, stack: dict, cappe
     capped(machine, *UP, "--dry-run").expect(3)
 
 
+def test_the_dearest_json_that_is_read_still_fits(machine: Node, stack: dict, capped: Capped) -> None:
+    volume = cinder_volume(0, {}) | {"attachments": [{}] * 99_000}
+    stack["volumes"] = lambda: Reply(200, json.dumps({"volumes": [volume]}).encode())
+    assert len(capped(machine, "volume", "list", "--json").ok().json) == 1
+
+
 def ec2_page(items: bytes, token: object = "") -> bytes:
     page = b"<volumeSet>%b</volumeSet><nextToken>%b</nextToken>" % (items, str(token).encode())
     return b"<DescribeVolumesResponse>%b</DescribeVolumesResponse>" % page

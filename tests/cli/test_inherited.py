@@ -73,14 +73,14 @@ class TestMetrics:
         for command in (("up", "data"), ("volume", "list")):
             node.run(*command).ok()
             assert {
-                "volinit_exit_code 3",
+                "volinit_exit_code 0",
                 'volinit_volume_exit_code{volume="wal",mount="/mnt/wal"} 3',
                 'volinit_volume_mounted{volume="data",mount="/mnt/data"} 1',
                 'volinit_volume_size_bytes{volume="data",mount="/mnt/data"} 1073741824',
             } <= set(node.read(self.FILE).splitlines())
         aws.add_volume({"role": "wal"})
         node.run("up", "wal").ok()
-        assert "volinit_exit_code 0" in node.read(self.FILE)
+        assert 'volinit_volume_exit_code{volume="wal",mount="/mnt/wal"} 0' in node.read(self.FILE)
 
     def test_the_file_says_why_up_waits(self, aws: Cloud, node: Ec2Node) -> None:
         volume = aws.add_volume(TAGS, attached_to=aws.add_instance())

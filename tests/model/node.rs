@@ -320,8 +320,8 @@ impl Provider for Machine<'_> {
         &self.profile
     }
 
-    fn metadata(&self) -> &dyn Metadata {
-        self
+    fn metadata(&self) -> CloudResult<&dyn Metadata> {
+        Ok(self)
     }
 
     fn volumes(&self) -> CloudResult<&dyn Volumes> {

@@ -1,6 +1,6 @@
 //! Calls with this run's own credentials, and lists that come in pages.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::credentials;
 use super::query::Query;
@@ -8,12 +8,11 @@ use super::sender::{Credentials, Sender, Signer};
 use super::settings::AwsSettings;
 use super::xml::Element;
 use crate::clock::Deadline;
-use crate::cloud::transport::listing::{Listed, Listing};
-use crate::cloud::{Cached, CloudError, CloudResult, Fault};
+use crate::cloud::transport::listing::{Listed, all_pages};
+use crate::cloud::{Cached, CloudResult, Fault};
 use crate::error::Result;
 
 pub(crate) const PAGE_SIZE: u32 = 500;
-const MAX_PAGES: usize = 2000;
 /// AWS offers new role credentials at least this long before the old ones expire.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(5 * 60);
 
@@ -51,42 +50,19 @@ impl Client {
         }
     }
 
-    /// Collects what `read` takes from each page. A page may be empty and still have a successor.
+    /// Collects what `read` takes from each page.
     pub(crate) fn pages<T: Listed>(
         &self,
         query: Query,
         page_size: u32,
-        mut deadline: Deadline,
+        deadline: Deadline,
         read: impl Fn(&Element) -> CloudResult<Vec<T>>,
     ) -> CloudResult<Vec<T>> {
         let query = query.with("MaxResults", page_size);
-        let mut found = Listing::new();
-        let mut token = None;
-        for _ in 0..MAX_PAGES {
-            let page = self.query(
-                &query.clone().with_optional("NextToken", token.as_ref()),
-                deadline,
-            )?;
-            found.add(query.action, read(&page)?)?;
-            let Some(next) = page.string("nextToken") else {
-                return Ok(found.items);
-            };
-            if token.as_ref() == Some(&next) {
-                break;
-            }
-            deadline = deadline.for_next_page(Instant::now());
-            if deadline.passed(Instant::now()) {
-                return Err(CloudError::new(
-                    Fault::Transient,
-                    query.action,
-                    "time ran out before the last page",
-                ));
-            }
-            token = Some(next);
-        }
-        let what = format!("the list does not end within the limit of {MAX_PAGES} pages");
-        Err(CloudError::new(Fault::Rejected, query.action, what)
-            .with_fix("Narrow it with more tags"))
+        all_pages(query.action, deadline, &|token, deadline| {
+            let page = self.query(&query.clone().with_optional("NextToken", token), deadline)?;
+            Ok((read(&page)?, page.string("nextToken")))
+        })
     }
 
     pub(crate) fn own_credentials(&self, deadline: Deadline) -> CloudResult<Credentials> {

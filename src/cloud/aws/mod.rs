@@ -22,7 +22,6 @@ mod sender;
 pub mod service;
 mod settings;
 mod snapshots;
-mod unusable;
 mod volume_types;
 mod volumes;
 pub(crate) mod xml;
@@ -34,17 +33,15 @@ use self::client::Client;
 use self::cloud_config::CloudConfig;
 use self::disks::EbsDisks;
 use self::settings::AwsSettings;
-use self::unusable::Unusable;
 use super::{
     Account, Addresses, CloudError, CloudResult, CloudSettings, Disks, Groups, Metadata, NvmeDisks,
     Permissions, Profile, Provider, ProviderKind, Provisioning, Snapshots, TagLimits, Volumes, env,
 };
-use crate::error::Result;
 
 pub(crate) static KIND: ProviderKind = ProviderKind {
     name: "aws",
     title: "AWS",
-    open: |flags, _| Ok(open(flags)),
+    open: |flags, _| Ok(Box::new(Amazon::new(flags))),
     hosts_this_machine: firmware::is_ec2,
     has_own_flag: |flags| flags.profile.is_some() || flags.role_arn.is_some(),
     is_set_up,
@@ -60,38 +57,42 @@ pub(crate) static KIND: ProviderKind = ProviderKind {
     write_policy: Some(policy::write),
 };
 
-/// The provider. Each of its traits is implemented in a file of its own.
-struct Aws {
-    client: Client,
+/// The provider. Bad settings fail only the calls that need them, so a reboot does not depend on them.
+struct Amazon {
     profile: Profile,
     disks: EbsDisks,
+    api: CloudResult<Aws>,
+}
+
+/// The parts that make calls. Each of its traits is implemented in a file of its own.
+struct Aws {
+    client: Client,
     device_names: device_names::HeldNames,
     /// When this instance's tags first showed that it is in an Auto Scaling group.
     seen_in_group: OnceLock<Instant>,
 }
 
-/// Bad settings fail only the calls that need them, so a reboot does not depend on them.
-fn open(flags: &CloudSettings) -> Box<dyn Provider> {
-    match Aws::new(flags) {
-        Ok(aws) => Box::new(aws),
-        Err(error) => Box::new(Unusable {
-            cause: CloudError::from_settings("the AWS settings", error),
-            profile: profile(&CloudConfig::default()),
-            disks: EbsDisks::of_this_machine(),
-        }),
-    }
-}
-
-impl Aws {
-    fn new(flags: &CloudSettings) -> Result<Self> {
-        let settings = AwsSettings::load(flags)?;
-        Ok(Self {
-            profile: profile(&settings.kubernetes),
-            client: Client::new(settings)?,
-            disks: EbsDisks::of_this_machine(),
+impl Amazon {
+    fn new(flags: &CloudSettings) -> Self {
+        let settings = AwsSettings::load(flags);
+        let profile = match &settings {
+            Ok(settings) => profile(&settings.kubernetes),
+            Err(_) => profile(&CloudConfig::default()),
+        };
+        let api = settings.and_then(Client::new).map(|client| Aws {
+            client,
             device_names: device_names::HeldNames::default(),
             seen_in_group: OnceLock::new(),
-        })
+        });
+        Self {
+            profile,
+            disks: EbsDisks::of_this_machine(),
+            api: api.map_err(|error| CloudError::from_settings("the AWS settings", error)),
+        }
+    }
+
+    fn api(&self) -> CloudResult<&Aws> {
+        self.api.as_ref().map_err(CloudError::clone)
     }
 }
 
@@ -112,13 +113,13 @@ fn profile(kubernetes: &CloudConfig) -> Profile {
     }
 }
 
-impl Provider for Aws {
+impl Provider for Amazon {
     fn profile(&self) -> &Profile {
         &self.profile
     }
 
-    fn metadata(&self) -> &dyn Metadata {
-        self
+    fn metadata(&self) -> CloudResult<&dyn Metadata> {
+        Ok(self.api()?)
     }
 
     fn disks(&self) -> &dyn Disks {
@@ -126,31 +127,31 @@ impl Provider for Aws {
     }
 
     fn volumes(&self) -> CloudResult<&dyn Volumes> {
-        Ok(self)
+        Ok(self.api()?)
     }
 
     fn provisioning(&self) -> CloudResult<&dyn Provisioning> {
-        Ok(self)
+        Ok(self.api()?)
     }
 
     fn snapshots(&self) -> CloudResult<&dyn Snapshots> {
-        Ok(&self.client)
+        Ok(&self.api()?.client)
     }
 
     fn addresses(&self) -> CloudResult<&dyn Addresses> {
-        Ok(self)
+        Ok(self.api()?)
     }
 
     fn account(&self) -> CloudResult<&dyn Account> {
-        Ok(self)
+        Ok(self.api()?)
     }
 
     fn groups(&self) -> CloudResult<&dyn Groups> {
-        Ok(&self.client)
+        Ok(&self.api()?.client)
     }
 
     fn permissions(&self) -> CloudResult<&dyn Permissions> {
-        Ok(self)
+        Ok(self.api()?)
     }
 }
 

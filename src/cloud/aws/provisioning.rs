@@ -47,7 +47,6 @@ impl Provisioning for Aws {
         }
         if needs_size {
             new.options.size_gib = source_gib;
-            self.check_options(&new.options)?;
         }
         if let Some(key) = &new.options.kms_key {
             check_key(&self.client, key, deadline)?;
@@ -228,10 +227,7 @@ pub(crate) fn create_query(
 
 fn with_settings(query: Query, new: &NewVolume) -> Query {
     let options = &new.options;
-    let volume_type = options
-        .volume_type
-        .as_deref()
-        .unwrap_or(volume_types::DEFAULT);
+    let volume_type = volume_types::of(options);
     let mut query = query.with("ClientToken", &new.token);
     if options.encrypted || options.kms_key.is_some() {
         query = query.with("Encrypted", true);

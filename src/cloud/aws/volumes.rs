@@ -61,11 +61,6 @@ impl Volumes for Aws {
         }
     }
 
-    /// EC2 gives none.
-    fn failure_reason(&self, _: &VolumeId, _: Deadline) -> CloudResult<Option<String>> {
-        Ok(None)
-    }
-
     fn is_root_disk(&self, volume: &Volume, deadline: Deadline) -> CloudResult<bool> {
         let Some(attachment) = volume.attachments.first() else {
             return Ok(false);

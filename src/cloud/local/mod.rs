@@ -11,9 +11,9 @@ use std::path::Path;
 
 use self::store::{Description, Store};
 use super::{
-    Account, Addresses, Attachment, Change, CloudError, CloudResult, DevicePath, Disks, Fault,
-    Groups, Instance, InstanceQuery, Metadata, Node, Permissions, Profile, Provider, ProviderKind,
-    Provisioning, SignIn, Snapshots, TagLimits, Tags, Volumes, env, is_plain_id,
+    Account, Addresses, Attachment, CloudError, CloudResult, DevicePath, Disks, Fault, Instance,
+    InstanceQuery, Metadata, Node, Permissions, Profile, Provider, ProviderKind, Provisioning,
+    SignIn, Snapshots, Tags, Volumes, env, is_plain_id,
 };
 use crate::clock::Deadline;
 use crate::identity::{Clue, DiskLabels, Locator, VolumeId};
@@ -27,31 +27,14 @@ pub(crate) static KIND: ProviderKind = ProviderKind {
     name: "local",
     title: "the local provider",
     open: |_, state_dir| Ok(Box::new(Local::new(state_dir))),
-    hosts_this_machine: || false,
-    has_own_flag: |_| false,
-    is_set_up: |_| false,
     has_api: true,
     parse_id,
-    id_forms: &[],
-    serials: |_| Vec::new(),
-    reserved_tag_prefix: None,
-    nvme_disks: None,
-    write_policy: None,
+    ..super::platforms::BY_NAME
 };
 
 static PROFILE: Profile = Profile {
-    tag_limits: TagLimits {
-        count: usize::MAX,
-        key_chars: 255,
-    },
-    has_create_tokens: false,
     has_addresses: true,
-    has_account_key: false,
-    ignores_zones: false,
-    default_zone: None,
-    cluster_name: None,
-    kubernetes_scheme: None,
-    unused_volume_id: "vol-0",
+    ..Profile::PLAIN
 };
 
 /// The provider whose volumes are image files on loop devices.
@@ -123,8 +106,8 @@ impl Provider for Local {
         &PROFILE
     }
 
-    fn metadata(&self) -> &dyn Metadata {
-        self
+    fn metadata(&self) -> CloudResult<&dyn Metadata> {
+        Ok(self)
     }
 
     fn disks(&self) -> &dyn Disks {
@@ -149,10 +132,6 @@ impl Provider for Local {
 
     fn account(&self) -> CloudResult<&dyn Account> {
         Ok(self)
-    }
-
-    fn groups(&self) -> CloudResult<&dyn Groups> {
-        Err(CloudError::no_groups())
     }
 
     fn permissions(&self) -> CloudResult<&dyn Permissions> {
@@ -234,9 +213,5 @@ impl Permissions for Local {
             origin: None,
             has_dry_run: false,
         })
-    }
-
-    fn dry_run(&self, _: Change<'_>, _: Deadline) -> CloudResult<()> {
-        Err(CloudError::no_dry_run())
     }
 }

@@ -3,7 +3,7 @@
 use super::store::Description;
 use super::{GIB, Local, new_id, not_found};
 use crate::clock::Deadline;
-use crate::cloud::{CloudError, CloudResult, Snapshot, SnapshotState, Snapshots, TagFilter, Tags};
+use crate::cloud::{CloudResult, Snapshot, SnapshotState, Snapshots, TagFilter, Tags};
 use crate::identity::VolumeId;
 
 const PREFIX: &str = "snap-";
@@ -19,23 +19,6 @@ impl Snapshots for Local {
                 .add(&id, &description, self.size_gib(volume)? * GIB))
         })?;
         self.describe(&id, deadline)?.ok_or_else(|| not_found(&id))
-    }
-
-    fn most_exclusions(&self) -> Option<usize> {
-        None
-    }
-
-    fn create_together(
-        &self,
-        _: &str,
-        _: &[VolumeId],
-        _: &Tags,
-        _: Deadline,
-    ) -> CloudResult<Vec<Snapshot>> {
-        Err(CloudError::unsupported(
-            "snapshot",
-            "this provider takes one at a time",
-        ))
     }
 
     fn set_tags(&self, id: &str, tags: &Tags, _: Deadline) -> CloudResult<()> {

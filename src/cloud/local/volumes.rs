@@ -7,8 +7,8 @@ use super::store::Description;
 use super::{GIB, HERE, Local, VOLUME_PREFIX, failure, loop_device, new_id, not_found};
 use crate::clock::Deadline;
 use crate::cloud::{
-    Among, CloudResult, DetachMode, Fault, NewVolume, Page, Provisioning, ResizeProgress,
-    TagFilter, Tags, Volume, VolumeOptions, VolumeState, Volumes,
+    CloudResult, DetachMode, Fault, NewVolume, Provisioning, TagFilter, Tags, Volume,
+    VolumeOptions, VolumeState, Volumes,
 };
 use crate::identity::VolumeId;
 
@@ -45,18 +45,6 @@ impl Volumes for Local {
         Ok(volumes)
     }
 
-    fn first_page(
-        &self,
-        tags: &[TagFilter],
-        _: Among<'_>,
-        deadline: Deadline,
-    ) -> CloudResult<Page> {
-        Ok(Page {
-            volumes: self.list(tags, deadline)?,
-            is_complete: true,
-        })
-    }
-
     fn describe(&self, id: &VolumeId, _: Deadline) -> CloudResult<Option<Volume>> {
         let Some(description) = self.io(self.store.read(id.as_str()))? else {
             return Ok(None);
@@ -76,10 +64,6 @@ impl Volumes for Local {
             volume.attachments[0].device = Some(device.display().to_string());
         }
         Ok(Some(volume))
-    }
-
-    fn failure_reason(&self, _: &VolumeId, _: Deadline) -> CloudResult<Option<String>> {
-        Ok(None)
     }
 
     fn is_root_disk(&self, _: &Volume, _: Deadline) -> CloudResult<bool> {
@@ -112,10 +96,6 @@ impl Volumes for Local {
 impl Provisioning for Local {
     /// Type, speed and encryption are accepted and mean nothing, so that a cloud's config runs unchanged.
     fn check_options(&self, _: &VolumeOptions) -> CloudResult<()> {
-        Ok(())
-    }
-
-    fn prepare(&self, _: &mut NewVolume, _: Deadline) -> CloudResult<()> {
         Ok(())
     }
 
@@ -166,9 +146,5 @@ impl Provisioning for Local {
             }
             Ok(())
         })
-    }
-
-    fn resize_progress(&self, _: &VolumeId, _: u64, _: Deadline) -> CloudResult<ResizeProgress> {
-        Ok(ResizeProgress::AsDescribed)
     }
 }

@@ -1,7 +1,6 @@
 //! Calls to Cinder and Nova: the token, its renewal, paging, and what an error reply means.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -13,8 +12,8 @@ use super::keystone::{Catalog, CatalogService, Login};
 use super::settings::Settings;
 use crate::clock::Deadline;
 use crate::cloud::transport::http::{Conventions, Http, Reply, Request};
-use crate::cloud::transport::json::{self, JsonError, List, Map};
-use crate::cloud::transport::listing::{Listed, Listing};
+use crate::cloud::transport::json::{self, Fields, JsonError, MAX_ITEMS};
+use crate::cloud::transport::listing::{Listed, all_pages};
 use crate::cloud::transport::tls::Tls;
 use crate::cloud::{Cached, CloudError, CloudResult, Fault, Tags};
 use crate::error::{Error, Exit, Result};
@@ -22,7 +21,6 @@ use crate::error::{Error, Exit, Result};
 const LOG_IN: &str = "log in to Keystone";
 /// Keeps a page far below the limit on a reply.
 const PAGE_SIZE: usize = 200;
-const MAX_PAGES: usize = 500;
 /// The longest name that Cinder takes.
 const MAX_NAME_CHARS: usize = 255;
 const CONVENTIONS: Conventions = Conventions {
@@ -52,6 +50,10 @@ impl<'a> Call<'a> {
             body: None,
             headers: &[],
         }
+    }
+
+    fn at(self, path: &'a str) -> Self {
+        Self { path, ..self }
     }
 
     pub fn body(self, body: &'a Value) -> Self {
@@ -126,6 +128,11 @@ impl Api {
         }
     }
 
+    /// For a call whose reply says nothing more than that it worked.
+    pub fn act(&self, call: Call<'_>, deadline: Deadline) -> CloudResult<()> {
+        self.send(call, deadline).map(drop)
+    }
+
     /// The value under `key` in the reply.
     pub fn fetch<T: DeserializeOwned>(
         &self,
@@ -154,65 +161,32 @@ impl Api {
         &self,
         call: Call<'_>,
         key: &str,
-        mut deadline: Deadline,
+        deadline: Deadline,
         keep: impl Fn(Raw) -> Option<T>,
     ) -> CloudResult<Vec<T>> {
-        let first = format!(
-            "{}{}limit={PAGE_SIZE}",
-            call.path,
-            if call.path.contains('?') { '&' } else { '?' }
-        );
-        let mut path = first.clone();
-        let mut all = Listing::new();
-        for _ in 0..MAX_PAGES {
-            let reply = self
-                .send(
-                    Call {
-                        path: &path,
-                        ..call
-                    },
-                    deadline,
-                )
-                .map_err(|error| match error.fault() {
-                    // The last item of the page before has been deleted meanwhile.
-                    Fault::NotFound if path != first => error.with_fault(Fault::Transient),
-                    _ => error,
-                })?;
-            let List::<Raw>(items) = field(call.action, &reply, key)?;
-            all.add(call.action, items.into_iter().filter_map(&keep))?;
-            deadline = deadline.for_next_page(Instant::now());
+        let joint = if call.path.contains('?') { '&' } else { '?' };
+        all_pages(call.action, deadline, &|marker, deadline| {
+            let mut path = format!("{}{joint}limit={PAGE_SIZE}", call.path);
             // The link itself is not followed: behind a load balancer it often has the wrong scheme or host.
-            let marker = next_marker(&reply.body, key)
-                .map_err(|cause| unreadable(call.action, key, &cause))?;
-            match marker.map(|id| format!("{first}&marker={}", encode(&id))) {
-                Some(next) if next == path => break,
-                Some(_) if deadline.passed(Instant::now()) => {
-                    return Err(CloudError::new(
-                        Fault::Transient,
-                        call.action,
-                        "time ran out before the last page",
-                    ));
+            path.extend(marker.map(|id| format!("&marker={}", encode(id))));
+            let reply = match self.send(call.at(&path), deadline) {
+                // The last item of the page before has been deleted meanwhile.
+                Err(error) if error.fault() == Fault::NotFound && marker.is_some() => {
+                    return Err(error.with_fault(Fault::Transient));
                 }
-                Some(next) => path = next,
-                None => return Ok(all.items),
-            }
-        }
-        let what =
-            format!("the list repeats itself or is longer than the limit of {MAX_PAGES} pages");
-        Err(CloudError::new(Fault::Rejected, call.action, what))
+                reply => reply?,
+            };
+            let items: Vec<Raw> = field(call.action, &reply, key)?;
+            let next = next_marker(&reply.body, key)
+                .map_err(|cause| unreadable(call.action, key, &cause))?;
+            Ok((items.into_iter().filter_map(&keep).collect(), next))
+        })
     }
 
     fn send_as(&self, session: &Session, call: Call<'_>, deadline: Deadline) -> CloudResult<Reply> {
         let url = self.locate(session, call.service)?.0 + call.path;
         let headers = [&[("X-Auth-Token", session.token.as_str())], call.headers].concat();
-        self.exchange(
-            Call {
-                path: &url,
-                headers: &headers,
-                ..call
-            },
-            deadline,
-        )
+        self.exchange(call.at(&url).headers(&headers), deadline)
     }
 
     /// Here the call's path is a whole URL.
@@ -222,22 +196,14 @@ impl Api {
         if call.body.is_some() {
             headers.push(("Content-Type", "application/json"));
         }
-        let Call {
-            action,
-            method,
-            path: url,
-            ..
-        } = call;
-        self.http.send(
-            &Request {
-                action,
-                method,
-                url,
-                headers: &headers,
-                body: body.as_bytes(),
-            },
-            deadline,
-        )
+        let request = Request {
+            action: call.action,
+            method: call.method,
+            url: call.path,
+            headers: &headers,
+            body: body.as_bytes(),
+        };
+        self.http.send(&request, deadline)
     }
 
     fn locate(
@@ -303,15 +269,11 @@ impl Api {
 
 /// Settings are read when a call first needs them, so their errors surface as that call's.
 pub(crate) fn settings_error(error: &Error) -> CloudError {
-    CloudError::new(
-        if error.exit == Exit::Usage {
-            Fault::Usage
-        } else {
-            Fault::Rejected
-        },
-        "OpenStack",
-        error,
-    )
+    let fault = match error.exit {
+        Exit::Usage => Fault::Usage,
+        _ => Fault::Rejected,
+    };
+    CloudError::new(fault, "OpenStack", error)
 }
 
 /// The value under `key` in a reply.
@@ -330,7 +292,7 @@ fn unreadable(action: &str, key: &str, cause: &JsonError) -> CloudError {
         JsonError::TooLarge => CloudError::new(
             Fault::Rejected,
             action,
-            "the reply's lists and maps are larger than the limit of 16 MiB",
+            format!("the reply has more than the limit of {MAX_ITEMS} items"),
         )
         .with_fix("Check that the endpoint is the cloud's"),
     }
@@ -343,22 +305,17 @@ fn next_marker(body: &str, key: &str) -> Result<Option<String>, JsonError> {
     struct Link {
         rel: Option<String>,
     }
-    let json::Map::<&RawValue>(fields) = json::parse(body)?;
+    let fields: Fields<'_> = json::parse(body)?;
     let Some(links) = fields.get(&format!("{key}_links")) else {
         return Ok(None);
     };
     // Links that cannot be read are an error, or a part of the list would pass for all of it.
-    let Some(List::<Option<Link>>(links)) = json::parse(links.get())? else {
-        return Ok(None);
-    };
-    if !links
-        .iter()
-        .flatten()
-        .any(|link| link.rel.as_deref() == Some("next"))
-    {
+    let links: Option<Vec<Option<Link>>> = json::parse(links.get())?;
+    let mut links = links.into_iter().flatten().flatten();
+    if !links.any(|link| link.rel.as_deref() == Some("next")) {
         return Ok(None);
     }
-    let List::<&RawValue>(items) = json::field(body, key)?;
+    let items: Vec<&RawValue> = json::field(body, key)?;
     match items.last() {
         Some(last) => json::field(last.get(), "id").map(Some),
         None => Ok(None),
@@ -431,7 +388,7 @@ pub(crate) fn encode(text: &str) -> String {
 
 /// The message of an OpenStack error, which sits under one key whose name varies.
 fn explanation(body: &str) -> Option<String> {
-    let Map::<&RawValue>(errors) = json::parse(body).ok()?;
+    let errors: Fields<'_> = json::parse(body).ok()?;
     errors
         .values()
         .find_map(|error| json::field(error.get(), "message").ok())

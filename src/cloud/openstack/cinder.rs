@@ -8,7 +8,7 @@ use super::api::{Api, Call, checked_id, conflict_on_400, display_name, encode, f
 use super::keystone::CatalogService::Cinder;
 use super::snapshots;
 use crate::clock::Deadline;
-use crate::cloud::transport::json::{self, List, Map};
+use crate::cloud::transport::json;
 use crate::cloud::{
     Attachment, AttachmentState, CloudError, CloudResult, Fault, NewVolume, TagFilter, Tags,
     Volume, VolumeState, parse_time,
@@ -27,8 +27,8 @@ pub struct RawVolume {
     size: u64,
     name: Option<String>,
     availability_zone: Option<String>,
-    metadata: Map<String>,
-    attachments: List<RawAttachment>,
+    metadata: Tags,
+    attachments: Vec<RawAttachment>,
     volume_type: Option<String>,
     encrypted: Option<bool>,
     multiattach: Option<bool>,
@@ -70,7 +70,7 @@ impl RawVolume {
     }
 
     fn source(&self) -> Option<String> {
-        let backup = self.metadata.0.get("src_backup_id").cloned();
+        let backup = self.metadata.get("src_backup_id").cloned();
         let sources = [
             self.snapshot_id.clone(),
             self.source_volid.clone(),
@@ -96,7 +96,7 @@ impl RawVolume {
     fn states(&self) -> (VolumeState, AttachmentState) {
         match self.status.as_str() {
             "creating" | "downloading" => (VolumeState::Creating, AttachmentState::Attached),
-            "available" if self.attachments.0.is_empty() => {
+            "available" if self.attachments.is_empty() => {
                 (VolumeState::Available, AttachmentState::Attached)
             }
             "available" | "in-use" => (VolumeState::InUse, AttachmentState::Attached),
@@ -116,7 +116,7 @@ impl From<RawVolume> for Volume {
         let source = raw.source();
         let (state, attachment_state) = raw.states();
         let mut attachments = Vec::new();
-        for RawAttachment { server_id, device } in raw.attachments.0 {
+        for RawAttachment { server_id, device } in raw.attachments {
             let attachment = Attachment::new(&server_id.unwrap_or_default(), attachment_state);
             attachments.push(Attachment {
                 device,
@@ -128,7 +128,7 @@ impl From<RawVolume> for Volume {
         if state == VolumeState::InUse && attachments.is_empty() {
             attachments.push(Attachment::new("", attachment_state));
         }
-        let mut tags = raw.metadata.0;
+        let mut tags = raw.metadata;
         // Cinder shows these two of its own among the user's.
         tags.retain(|key, value| {
             !matches!(
@@ -137,7 +137,6 @@ impl From<RawVolume> for Volume {
             )
         });
         Self {
-            id: VolumeId::new(raw.id),
             name: raw.name.filter(|name| !name.is_empty()),
             zone: raw.availability_zone.unwrap_or_default(),
             size_gib: raw.size,
@@ -150,10 +149,7 @@ impl From<RawVolume> for Volume {
             multi_attach: raw.multiattach.unwrap_or_default(),
             source,
             created: raw.created_at.as_deref().and_then(parse_time),
-            iops: None,
-            throughput: None,
-            kms_key: None,
-            multi_zone: false,
+            ..Self::undescribed(VolumeId::new(raw.id))
         }
     }
 }
@@ -169,12 +165,7 @@ pub fn volumes(api: &Api, tags: &[TagFilter], deadline: Deadline) -> CloudResult
     let path = format!("/volumes/detail{}", metadata_query(tags));
     let call = Call::new("list volumes", Cinder, "GET", &path);
     let found = api.list(call, "volumes", deadline, |raw: RawVolume| {
-        let is_match = TagFilter::all_match(tags, &raw.metadata.0);
-        if is_match {
-            Some(Volume::from(raw))
-        } else {
-            None
-        }
+        TagFilter::all_match(tags, &raw.metadata).then(|| Volume::from(raw))
     })?;
     Ok(found
         .into_iter()
@@ -235,7 +226,7 @@ fn coming_holder(api: &Api, id: &VolumeId, deadline: Deadline) -> Option<String>
     let path = format!("/attachments?volume_id={}", encode(id.as_str()));
     let call =
         Call::new("list attachments", Cinder, "GET", &path).headers(&[(VERSION, "volume 3.27")]);
-    let List::<ListedAttachment>(mut live) = api.fetch(call, "attachments", deadline).ok()?;
+    let mut live: Vec<ListedAttachment> = api.fetch(call, "attachments", deadline).ok()?;
     live.retain(|attachment| {
         attachment.volume_id.as_deref() == Some(id.as_str())
             && matches!(
@@ -251,7 +242,7 @@ fn coming_holder(api: &Api, id: &VolumeId, deadline: Deadline) -> Option<String>
 pub fn last_message(api: &Api, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<String>> {
     let path = format!("/messages?resource_uuid={}&limit=1", encode(id.as_str()));
     let call = Call::new("list messages", Cinder, "GET", &path).headers(&[(VERSION, "volume 3.5")]);
-    let List::<Message>(messages) = api.fetch(call, "messages", deadline)?;
+    let messages: Vec<Message> = api.fetch(call, "messages", deadline)?;
     let own = messages
         .into_iter()
         .find(|message| message.resource_uuid.as_deref() == Some(id.as_str()));
@@ -350,11 +341,8 @@ pub fn extend(api: &Api, id: &VolumeId, size_gib: u64, deadline: Deadline) -> Cl
 pub fn set_metadata(api: &Api, id: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
     let path = volume_path(id, "/metadata")?;
     let body = json!({"metadata": tags});
-    api.send(
-        Call::new("set volume metadata", Cinder, "POST", &path).body(&body),
-        deadline,
-    )
-    .map(drop)
+    let call = Call::new("set volume metadata", Cinder, "POST", &path);
+    api.act(call.body(&body), deadline)
 }
 
 /// Replaces the whole set, unless it changed meanwhile: a key with a slash cannot be deleted by its own URL.
@@ -368,20 +356,15 @@ pub fn remove_metadata(
     let mut headers = vec![(VERSION, "volume 3.15")];
     let show = Call::new("show volume metadata", Cinder, "GET", &path).headers(&headers);
     let reply = api.send(show, deadline)?;
-    let Map::<String>(mut tags) = field(show.action, &reply, "metadata")?;
+    let mut tags: Tags = field(show.action, &reply, "metadata")?;
     if !keys.iter().any(|key| tags.contains_key(key)) {
         return Ok(());
     }
     tags.retain(|key, _| !keys.contains(key));
     headers.extend(reply.header("Etag").map(|etag| ("If-Match", etag)));
     let body = json!({"metadata": tags});
-    api.send(
-        Call::new("replace volume metadata", Cinder, "PUT", &path)
-            .body(&body)
-            .headers(&headers),
-        deadline,
-    )
-    .map(drop)
+    let call = Call::new("replace volume metadata", Cinder, "PUT", &path);
+    api.act(call.body(&body).headers(&headers), deadline)
 }
 
 #[cfg(test)]

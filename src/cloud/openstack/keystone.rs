@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 
 use super::settings::Settings;
 use crate::cloud::transport::http::base_url;
-use crate::cloud::transport::json::List;
 use crate::error::{Error, Result};
 
 /// Cinder's names in a catalog, best first. The older ones count only where they point at the v3 API.
@@ -141,7 +140,7 @@ pub enum CatalogService {
 #[derive(Deserialize)]
 pub struct Catalog {
     project: Option<Project>,
-    catalog: Option<List<CatalogEntry>>,
+    catalog: Option<Vec<CatalogEntry>>,
 }
 
 /// The project that a token is scoped to.
@@ -155,7 +154,7 @@ struct Project {
 struct CatalogEntry {
     #[serde(rename = "type")]
     kind: String,
-    endpoints: Option<List<Endpoint>>,
+    endpoints: Option<Vec<Endpoint>>,
 }
 
 /// One address of a service.
@@ -274,9 +273,9 @@ impl Catalog {
     fn endpoints_of(&self, service: CatalogService) -> Vec<&Endpoint> {
         let mut endpoints: Vec<&Endpoint> = Vec::new();
         for kind in service.types() {
-            let entries = self.catalog.iter().flat_map(|entries| &entries.0);
+            let entries = self.catalog.iter().flatten();
             for entry in entries.filter(|entry| entry.kind == *kind) {
-                endpoints.extend(entry.endpoints.iter().flat_map(|own| &own.0));
+                endpoints.extend(entry.endpoints.iter().flatten());
             }
         }
         if service == CatalogService::Cinder {

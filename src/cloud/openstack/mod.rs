@@ -20,9 +20,8 @@ use self::cloud_conf::{CloudConf, IdentitySource};
 use self::disks::CinderDisks;
 use self::settings::Settings;
 use super::{
-    Account, Addresses, Cached, Change, CloudError, CloudResult, CloudSettings, Disks, Groups,
-    Instance, InstanceQuery, Metadata, Node, Permissions, Profile, Provider, ProviderKind,
-    Provisioning, SignIn, Snapshots, TagLimits, Tags, Volumes,
+    Account, Cached, CloudResult, CloudSettings, Disks, Instance, InstanceQuery, Metadata, Node,
+    Permissions, Profile, Provider, ProviderKind, Provisioning, SignIn, Snapshots, Tags, Volumes,
 };
 use crate::clock::Deadline;
 use crate::error::Result;
@@ -33,14 +32,11 @@ pub(crate) static KIND: ProviderKind = ProviderKind {
     open: |flags, _| Ok(Box::new(OpenStack::new(flags))),
     hosts_this_machine: identity::firmware_says_openstack,
     has_own_flag: |flags| flags.os_cloud.is_some(),
-    is_set_up: |_| false,
     has_api: true,
     parse_id: disks::parse_id,
     id_forms: &["a Cinder UUID"],
     serials: disks::serials,
-    reserved_tag_prefix: None,
-    nvme_disks: None,
-    write_policy: None,
+    ..super::platforms::BY_NAME
 };
 
 /// The provider. Bad API settings fail only the calls that need them, so a reboot does not depend on them.
@@ -66,18 +62,9 @@ impl OpenStack {
             flags: flags.clone(),
             cloud_conf,
             profile: Profile {
-                tag_limits: TagLimits {
-                    count: usize::MAX,
-                    key_chars: 255,
-                },
-                has_create_tokens: false,
-                has_addresses: false,
-                has_account_key: false,
                 ignores_zones,
-                default_zone: None,
-                cluster_name: None,
-                kubernetes_scheme: None,
                 unused_volume_id: "00000000-0000-0000-0000-000000000000",
+                ..Profile::PLAIN
             },
             disks: CinderDisks {
                 always_trusts_device_path,
@@ -111,8 +98,8 @@ impl Provider for OpenStack {
         &self.profile
     }
 
-    fn metadata(&self) -> &dyn Metadata {
-        self
+    fn metadata(&self) -> CloudResult<&dyn Metadata> {
+        Ok(self)
     }
 
     fn disks(&self) -> &dyn Disks {
@@ -131,16 +118,8 @@ impl Provider for OpenStack {
         Ok(self)
     }
 
-    fn addresses(&self) -> CloudResult<&dyn Addresses> {
-        Err(CloudError::no_addresses())
-    }
-
     fn account(&self) -> CloudResult<&dyn Account> {
         Ok(self)
-    }
-
-    fn groups(&self) -> CloudResult<&dyn Groups> {
-        Err(CloudError::no_groups())
     }
 
     fn permissions(&self) -> CloudResult<&dyn Permissions> {
@@ -200,9 +179,5 @@ impl Permissions for OpenStack {
             origin: Some(self.api()?.sign_in(deadline)?),
             has_dry_run: false,
         })
-    }
-
-    fn dry_run(&self, _: Change<'_>, _: Deadline) -> CloudResult<()> {
-        Err(CloudError::no_dry_run())
     }
 }

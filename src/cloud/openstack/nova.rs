@@ -1,5 +1,7 @@
 //! Nova's servers, and attaching volumes to them.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -8,8 +10,8 @@ use super::api::{Api, Call, checked_id, conflict_on_400, encode};
 use super::disks::is_uuid;
 use super::keystone::CatalogService::Nova;
 use crate::clock::Deadline;
-use crate::cloud::transport::json::{self, List, Map};
-use crate::cloud::{CloudError, CloudResult, Fault, Instance, InstanceQuery, TagFilter};
+use crate::cloud::transport::json;
+use crate::cloud::{CloudError, CloudResult, Fault, Instance, InstanceQuery, TagFilter, Tags};
 
 /// A server as Nova describes it.
 #[derive(Deserialize)]
@@ -19,7 +21,7 @@ pub struct Server {
     status: String,
     #[serde(rename = "OS-EXT-AZ:availability_zone")]
     zone: Option<String>,
-    metadata: Option<Map<String>>,
+    metadata: Option<Tags>,
     addresses: Option<Box<RawValue>>,
     /// An object, or an empty string for a server that boots from a volume.
     image: Option<Box<RawValue>>,
@@ -43,8 +45,9 @@ impl Server {
 
     /// An address of this kind: IPv4, if there is one.
     fn address(&self, kind: &str) -> Option<String> {
-        let Map::<List<Address>>(networks) = json::parse(self.addresses.as_ref()?.get()).ok()?;
-        let all = networks.into_values().flat_map(|addresses| addresses.0);
+        let networks: BTreeMap<String, Vec<Address>> =
+            json::parse(self.addresses.as_ref()?.get()).ok()?;
+        let all = networks.into_values().flatten();
         let of_kind = all.filter(|address| address.kind.as_deref().unwrap_or("fixed") == kind);
         Some(
             of_kind
@@ -64,22 +67,15 @@ impl From<Server> for Instance {
             name: server.name,
             zone: server.zone.unwrap_or_default(),
             state: server.status.to_lowercase(),
-            tags: server.metadata.map(|tags| tags.0).unwrap_or_default(),
+            tags: server.metadata.unwrap_or_default(),
         }
     }
 }
 
 pub fn server(api: &Api, id: &str, deadline: Deadline) -> CloudResult<Option<Server>> {
-    api.find(
-        Call::new(
-            "show server",
-            Nova,
-            "GET",
-            &format!("/servers/{}", checked_id("server", id)?),
-        ),
-        "server",
-        deadline,
-    )
+    let path = format!("/servers/{}", checked_id("server", id)?);
+    let call = Call::new("show server", Nova, "GET", &path);
+    api.find(call, "server", deadline)
 }
 
 pub fn instances(
@@ -144,12 +140,8 @@ fn attachments_path(server: &str) -> CloudResult<String> {
 pub fn attach(api: &Api, volume: &str, server: &str, deadline: Deadline) -> CloudResult<()> {
     let body = json!({"volumeAttachment": {"volumeId": checked_id("volume", volume)?}});
     let path = attachments_path(server)?;
-    api.send(
-        Call::new("attach volume", Nova, "POST", &path).body(&body),
-        deadline,
-    )
-    .map(drop)
-    .map_err(|error| {
+    let call = Call::new("attach volume", Nova, "POST", &path).body(&body);
+    api.act(call, deadline).map_err(|error| {
         if error.message().contains("availability_zone") {
             error.with_fix(
                 "This cloud does not attach across zones: use a server in the volume's zone",
@@ -176,8 +168,7 @@ pub fn detach(api: &Api, volume: &str, server: &str, deadline: Deadline) -> Clou
         attachments_path(server)?,
         checked_id("volume", volume)?
     );
-    api.send(Call::new("detach volume", Nova, "DELETE", &path), deadline)
-        .map(drop)
+    api.act(Call::new("detach volume", Nova, "DELETE", &path), deadline)
         .map_err(|error| match error.fault() {
             Fault::NotFound => error.with_fault(Fault::Conflict),
             _ if error.message().contains("root device") => error,

@@ -9,7 +9,6 @@ use super::OpenStack;
 use super::api::{Api, Call, checked_id, display_name};
 use super::keystone::CatalogService::Cinder;
 use crate::clock::Deadline;
-use crate::cloud::transport::json::Map;
 use crate::cloud::{
     CloudError, CloudResult, Fault, Snapshot, SnapshotState, Snapshots, TagFilter, Tags, parse_time,
 };
@@ -25,7 +24,7 @@ struct RawSnapshot {
     volume_id: String,
     status: String,
     size: u64,
-    metadata: Option<Map<String>>,
+    metadata: Option<Tags>,
     created_at: Option<String>,
     #[serde(rename = "os-extended-snapshot-attributes:progress")]
     progress: Option<String>,
@@ -48,7 +47,7 @@ impl From<RawSnapshot> for Snapshot {
             status: raw.status,
             progress: raw.progress,
             is_archived: false,
-            tags: raw.metadata.map(|tags| tags.0).unwrap_or_default(),
+            tags: raw.metadata.unwrap_or_default(),
             created: raw.created_at.as_deref().and_then(parse_time),
         }
     }
@@ -91,28 +90,11 @@ impl Snapshots for OpenStack {
         Ok(taken)
     }
 
-    fn most_exclusions(&self) -> Option<usize> {
-        None
-    }
-
-    fn create_together(
-        &self,
-        _: &str,
-        _: &[VolumeId],
-        _: &Tags,
-        _: Deadline,
-    ) -> CloudResult<Vec<Snapshot>> {
-        Err(CloudError::unsupported(
-            "snapshot",
-            "this provider takes one at a time",
-        ))
-    }
-
     fn set_tags(&self, id: &str, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
         let path = format!("/snapshots/{}/metadata", checked_id("snapshot", id)?);
         let body = json!({"metadata": tags});
         let call = Call::new("set snapshot metadata", Cinder, "POST", &path).body(&body);
-        self.api()?.send(call, deadline).map(drop)
+        self.api()?.act(call, deadline)
     }
 
     fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
@@ -130,12 +112,8 @@ impl Snapshots for OpenStack {
 
     fn delete(&self, id: &str, deadline: Deadline) -> CloudResult<()> {
         let path = format!("/snapshots/{}", checked_id("snapshot", id)?);
-        self.api()?
-            .send(
-                Call::new("delete snapshot", Cinder, "DELETE", &path),
-                deadline,
-            )
-            .map(drop)
+        let call = Call::new("delete snapshot", Cinder, "DELETE", &path);
+        self.api()?.act(call, deadline)
     }
 }
 

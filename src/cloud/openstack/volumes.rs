@@ -4,27 +4,14 @@ use super::disks::is_uuid;
 use super::{OpenStack, cinder, nova};
 use crate::clock::Deadline;
 use crate::cloud::{
-    Among, CloudError, CloudResult, DetachMode, Fault, NewVolume, Page, Provisioning,
-    ResizeProgress, TagFilter, Tags, Volume, VolumeOptions, Volumes,
+    CloudError, CloudResult, DetachMode, Fault, NewVolume, Provisioning, TagFilter, Tags, Volume,
+    VolumeOptions, Volumes,
 };
 use crate::identity::VolumeId;
 
 impl Volumes for OpenStack {
     fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Volume>> {
         cinder::volumes(&*self.api()?, tags, deadline)
-    }
-
-    /// Cinder's filters are only hints, so the whole list is read.
-    fn first_page(
-        &self,
-        tags: &[TagFilter],
-        _: Among<'_>,
-        deadline: Deadline,
-    ) -> CloudResult<Page> {
-        Ok(Page {
-            volumes: self.list(tags, deadline)?,
-            is_complete: true,
-        })
     }
 
     fn describe(&self, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<Volume>> {
@@ -101,11 +88,6 @@ impl Provisioning for OpenStack {
         }
     }
 
-    /// Cinder refuses a bad request itself.
-    fn prepare(&self, _: &mut NewVolume, _: Deadline) -> CloudResult<()> {
-        Ok(())
-    }
-
     fn create(&self, new: &NewVolume, deadline: Deadline) -> CloudResult<Volume> {
         let api = self.api()?;
         // Credentials of another project do not see the server's volumes, so the new volume could
@@ -129,10 +111,5 @@ impl Provisioning for OpenStack {
 
     fn resize(&self, id: &VolumeId, size_gib: u64, deadline: Deadline) -> CloudResult<()> {
         cinder::extend(&*self.api()?, id, size_gib, deadline)
-    }
-
-    /// A failed extension shows in the volume's state.
-    fn resize_progress(&self, _: &VolumeId, _: u64, _: Deadline) -> CloudResult<ResizeProgress> {
-        Ok(ResizeProgress::AsDescribed)
     }
 }

@@ -1,9 +1,12 @@
 //! A list that arrives in pages, with a limit on the memory that it takes.
 
 use std::fmt::Debug;
+use std::time::Instant;
 
+use crate::clock::Deadline;
 use crate::cloud::{CloudError, CloudResult, Fault, Instance, Snapshot, Tags, Volume};
 
+const MAX_PAGES: usize = 2000;
 /// About 16,000 volumes with 5 tags each.
 const MAX_BYTES: usize = 32 << 20;
 const BYTES_PER_ITEM: usize = 850;
@@ -14,41 +17,48 @@ pub trait Listed: Debug {
     fn tags(&self) -> &Tags;
 }
 
-/// The items of the pages so far.
-pub(crate) struct Listing<T> {
-    pub items: Vec<T>,
-    bytes: usize,
+/// One page's items, and what asks for the next page if there is one.
+pub(crate) type Sheet<T> = (Vec<T>, Option<String>);
+
+/// The items of every page. A page may be empty and still have a successor.
+pub(crate) fn all_pages<T: Listed>(
+    action: &str,
+    mut deadline: Deadline,
+    fetch: &dyn Fn(Option<&str>, Deadline) -> CloudResult<Sheet<T>>,
+) -> CloudResult<Vec<T>> {
+    let too_long = |limit: String| {
+        let what = format!("the list does not end within the limit of {limit}");
+        CloudError::new(Fault::Rejected, action, what).with_fix("Narrow it with more tags")
+    };
+    let mut all = Vec::new();
+    let mut bytes = 0;
+    let mut token = None;
+    for _ in 0..MAX_PAGES {
+        let (items, next) = fetch(token.as_deref(), deadline)?;
+        bytes += items.iter().map(weight).sum::<usize>();
+        if bytes > MAX_BYTES {
+            return Err(too_long(format!("32 MiB, which {} items fill", all.len())));
+        }
+        all.extend(items);
+        if next.is_none() {
+            return Ok(all);
+        }
+        if next == token {
+            break;
+        }
+        token = next;
+        deadline = deadline.for_next_page(Instant::now());
+        if deadline.passed(Instant::now()) {
+            let what = "time ran out before the last page";
+            return Err(CloudError::new(Fault::Transient, action, what));
+        }
+    }
+    Err(too_long(format!("{MAX_PAGES} pages, or repeats itself")))
 }
 
-impl<T: Listed> Listing<T> {
-    pub(crate) fn new() -> Self {
-        Self {
-            items: Vec::new(),
-            bytes: 0,
-        }
-    }
-
-    pub(crate) fn add(
-        &mut self,
-        action: &str,
-        page: impl IntoIterator<Item = T>,
-    ) -> CloudResult<()> {
-        for item in page {
-            // The debug text holds every field, so no long one can slip past the limit.
-            self.bytes +=
-                BYTES_PER_ITEM + BYTES_PER_TAG * item.tags().len() + format!("{item:?}").len();
-            if self.bytes > MAX_BYTES {
-                let what = format!(
-                    "after {} items, the list is past the limit of 32 MiB",
-                    self.items.len()
-                );
-                return Err(CloudError::new(Fault::Rejected, action, what)
-                    .with_fix("Narrow it with more tags"));
-            }
-            self.items.push(item);
-        }
-        Ok(())
-    }
+/// The debug text holds every field, so no long one can slip past the limit.
+fn weight(item: &impl Listed) -> usize {
+    BYTES_PER_ITEM + BYTES_PER_TAG * item.tags().len() + format!("{item:?}").len()
 }
 
 impl Listed for Volume {

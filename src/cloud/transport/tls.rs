@@ -59,7 +59,7 @@ fn crypto() -> Arc<CryptoProvider> {
 }
 
 fn read_pem(what: &str, path: &Path) -> Result<String> {
-    files::read_edited(path).or_exit(Exit::Usage, || {
+    files::read_utf8(path).or_exit(Exit::Usage, || {
         format!("cannot read the {what} {}", path.display())
     })
 }

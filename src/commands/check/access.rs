@@ -62,7 +62,7 @@ impl<'a> Access<'a> {
 
     fn check_reading(&mut self, findings: &mut Findings) {
         let nothing = [TagFilter::equals("volinit:check", "")];
-        let read = self.ask(|provider, deadline| provider.metadata().node_tags(&[], deadline));
+        let read = self.ask(|provider, deadline| provider.metadata()?.node_tags(&[], deadline));
         let listed = self.ask(|provider, deadline| provider.volumes()?.list(&nothing, deadline));
         self.may_list = matches!(listed, Answer::Yes);
         for (what, answer) in [("describe this instance", read), ("list volumes", listed)] {

@@ -5,6 +5,7 @@ mod findings;
 mod hooks;
 mod machine;
 mod permissions;
+pub(crate) mod units;
 
 use self::access::Access;
 use self::findings::Status;

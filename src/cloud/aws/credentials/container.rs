@@ -58,7 +58,7 @@ fn token() -> CloudResult<Option<String>> {
     let Some(file) = env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE") else {
         return Ok(env("AWS_CONTAINER_AUTHORIZATION_TOKEN"));
     };
-    let text = files::read_edited(Path::new(&file));
+    let text = files::read_utf8(Path::new(&file));
     text.map(|text| Some(text.trim().into()))
         .map_err(|cause| unusable(format!("cannot read {file}: {cause}")))
 }

@@ -51,7 +51,7 @@ impl Role {
         file: &str,
         deadline: Deadline,
     ) -> CloudResult<Credentials> {
-        let token = files::read_edited(Path::new(file)).map_err(|cause| {
+        let token = files::read_utf8(Path::new(file)).map_err(|cause| {
             unusable(format!(
                 "cannot read the web identity token {file}: {cause}"
             ))

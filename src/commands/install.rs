@@ -1,35 +1,22 @@
 //! `volinit install`: makes the systemd units match the config.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use serde_json::json;
 
-use super::units::{self, VolumeUnit};
 use crate::commands::shared::view::Shown;
-use crate::config::{Config, Nesting, VolumeSpec, unit_of};
+use crate::config::Config;
 use crate::disk::fstab;
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::files;
+use crate::units::{Files, UNIT_DIR, UnitFile, installed_files, wanted_files};
 
-pub(super) const UNIT_DIR: &str = "/etc/systemd/system";
-const WANTS_DIR: &str = "multi-user.target.wants";
 const PROGRAM_PLACES: [&str; 3] = [
     "/usr/local/bin/volinit",
     "/usr/bin/volinit",
     "/opt/bin/volinit",
 ];
-
-/// What one entry of the unit directory holds.
-#[derive(PartialEq)]
-pub(super) enum UnitFile {
-    Text(String),
-    Link(PathBuf),
-}
-
-/// Files by their path within the unit directory.
-pub(super) type Files = BTreeMap<String, UnitFile>;
 
 /// The flags of `install`.
 pub(crate) struct Installation<'a> {
@@ -146,150 +133,6 @@ fn replace_files(directory: &Path, installed: &Files, wanted: &Files) -> Result<
         log::info!("removed {}", path.display());
     }
     Ok(())
-}
-
-pub(super) fn wanted_files(
-    config: &Config,
-    program: &Path,
-    config_file: Option<&Path>,
-    root: Option<&Path>,
-) -> Result<Files> {
-    let volumes = config.volumes()?;
-    let nesting = Nesting::of(&volumes, root)?;
-    let state_dir = config.globals.state_dir();
-    let mut wanted = Files::new();
-    for (index, spec) in volumes.iter().enumerate() {
-        let volume = name(spec);
-        check_env_file_is_its_own(spec, &volumes)?;
-        let parents = spec.mount_points().filter_map(|target| target.parent());
-        let mut needs_paths: Vec<&Path> = parents.chain([state_dir.as_path()]).collect();
-        // The volume cannot wait for a mount that it makes itself.
-        needs_paths.retain(|path| {
-            path.is_absolute() && !spec.mount_points().any(|target| path.starts_with(target))
-        });
-        let service = VolumeUnit {
-            volume,
-            program,
-            config: config_file,
-            waits_forever: config.globals.timeout.is_none() && !spec.optional,
-            needs_paths,
-            inside: nesting
-                .outer(index)
-                .iter()
-                .map(|outer| name(&volumes[*outer]))
-                .collect(),
-        };
-        let files =
-            files_of(spec, &service).map_err(|error| error.at(format!("volume {volume}")))?;
-        wanted.extend(files);
-    }
-    for (hook, unit, arguments) in [
-        (
-            &config.globals.launch_hook,
-            units::READY_UNIT,
-            "group ready",
-        ),
-        (
-            &config.globals.terminate_hook,
-            units::LEAVE_UNIT,
-            "group leave",
-        ),
-    ] {
-        if hook.is_none() {
-            continue;
-        }
-        if wanted.contains_key(unit) {
-            return Err(Error::usage(format!("{unit} is the name of a hook's unit"))
-                .fix("Rename the volume"));
-        }
-        wanted.extend(enabled(
-            unit,
-            units::hook_unit(arguments, program, config_file)?,
-        ));
-    }
-    Ok(wanted)
-}
-
-/// A unit, and the link that starts it at boot.
-fn enabled(unit: &str, text: String) -> Files {
-    let link = UnitFile::Link(Path::new(UNIT_DIR).join(unit));
-    Files::from([
-        (format!("{WANTS_DIR}/{unit}"), link),
-        (unit.to_owned(), UnitFile::Text(text)),
-    ])
-}
-
-/// One volume's unit, its link, and a drop-in for each unit that needs it.
-fn files_of(spec: &VolumeSpec, service: &VolumeUnit<'_>) -> Result<Files> {
-    let volume = service.volume;
-    let mut files = enabled(&unit_of(volume), service.text()?);
-    for dependant in &spec.before {
-        units::check_dependant(dependant)?;
-        let text = units::drop_in(Some(volume), spec.mount_points())?;
-        files.insert(units::drop_in_path(dependant, volume), UnitFile::Text(text));
-    }
-    Ok(files)
-}
-
-/// Each unit writes the whole file, so the service would be told of whichever volume came last.
-fn check_env_file_is_its_own(spec: &VolumeSpec, volumes: &[VolumeSpec]) -> Result<()> {
-    let Some(file) = &spec.env_file else {
-        return Ok(());
-    };
-    let Some(other) = volumes
-        .iter()
-        .find(|other| other.name != spec.name && other.env_file == spec.env_file)
-    else {
-        return Ok(());
-    };
-    Err(Error::usage(format!(
-        "the units of {} and {} would overwrite each other's {}",
-        name(spec),
-        name(other),
-        file.display()
-    ))
-    .fix("Give each volume an env-file of its own"))
-}
-
-fn name(spec: &VolumeSpec) -> &str {
-    spec.name.as_deref().unwrap_or_default()
-}
-
-/// The files that an earlier run wrote.
-pub(super) fn installed_files(directory: &Path) -> io::Result<Files> {
-    let mut names = files::names_in(directory)?;
-    for parent in names.clone() {
-        if (parent.ends_with(".d") || parent == WANTS_DIR) && directory.join(&parent).is_dir() {
-            names.extend(
-                files::names_in(&directory.join(&parent))?
-                    .iter()
-                    .map(|name| format!("{parent}/{name}")),
-            );
-        }
-    }
-    let mut installed = Files::new();
-    for name in names {
-        let (parent, file_name) = name.split_once('/').unwrap_or(("", &name));
-        if !units::could_be_ours(file_name) {
-            continue;
-        }
-        let path = directory.join(&name);
-        if let Ok(target) = fs::read_link(&path) {
-            // Units come before links in `names`. A link is ours unless its unit is someone else's.
-            let is_unit_ours = installed.contains_key(file_name)
-                || directory.join(file_name).symlink_metadata().is_err();
-            if parent == WANTS_DIR && is_unit_ours && target == Path::new(UNIT_DIR).join(file_name)
-            {
-                installed.insert(name, UnitFile::Link(target));
-            }
-        } else {
-            let text = files::read_edited(&path)?;
-            if text.starts_with(units::MARK) {
-                installed.insert(name, UnitFile::Text(text));
-            }
-        }
-    }
-    Ok(installed)
 }
 
 fn write(path: &Path, content: &UnitFile) -> io::Result<()> {

@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::install::{self, Files, UNIT_DIR, UnitFile};
-use super::units;
-use crate::commands::check::{Findings, Topic};
+use super::{Findings, Topic};
 use crate::config::{Config, VolumeSpec, unit_of};
 use crate::error::Error;
 use crate::files;
+use crate::units::{self, Files, UNIT_DIR, UnitFile};
 
 const INSTALL: &str = "Run `volinit install` and `systemctl daemon-reload`";
 /// Where systemd looks for a system's units.
@@ -33,7 +32,7 @@ pub(crate) fn check(
     specs: &[VolumeSpec],
     findings: &mut Findings,
 ) {
-    let installed = install::installed_files(Path::new(UNIT_DIR)).unwrap_or_default();
+    let installed = units::installed_files(Path::new(UNIT_DIR)).unwrap_or_default();
     for spec in specs {
         let Some(name) = &spec.name else { continue };
         findings.subject = Some(name.clone());
@@ -48,7 +47,7 @@ pub(crate) fn check(
         let program = units::program_in(text).unwrap_or_default();
         check_program(&unit, &program, spec, findings);
         let config_file = config_file.and_then(|file| std::path::absolute(file).ok());
-        match install::wanted_files(config, &program, config_file.as_deref(), None) {
+        match units::wanted_files(config, &program, config_file.as_deref(), None) {
             Ok(wanted) if wanted == installed => {
                 findings.ok(Topic::Units, format!("{unit} matches the config"))
             }
@@ -60,7 +59,7 @@ pub(crate) fn check(
 }
 
 fn note_missing(spec: &VolumeSpec, unit: &str, findings: &mut Findings) {
-    if super::early::ran_early().exists() {
+    if units::ran_early().exists() {
         return findings.ok(Topic::Units, "volinit ran before init on this boot");
     }
     let mut what =

@@ -5,8 +5,6 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use super::install::UNIT_DIR;
-use super::units::{LEAVE_UNIT, READY_UNIT};
 use crate::cloud::{Cloud, CloudResult, Fault, Notice};
 use crate::commands::down::{Extent, down};
 use crate::commands::shared::hooks::{self, Passage};
@@ -17,6 +15,7 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::logging::WaitLog;
 use crate::note::Note;
+use crate::units::{LEAVE_UNIT, READY_UNIT, UNIT_DIR};
 use crate::{acquire, programs};
 
 /// Each look costs CPU time for as long as the instance lives, and half a pause delays each hand-over.

@@ -1,4 +1,7 @@
-//! `volinit group`: an Auto Scaling group's members and capacity.
+//! `volinit group`: an Auto Scaling group's members, capacity and lifecycle hooks.
+
+pub(crate) mod leave;
+pub(crate) mod ready;
 
 use serde_json::{Value, json};
 
