@@ -41,11 +41,7 @@ fn refuse_covering_processes(place: &Place) -> Result<()> {
 }
 
 fn refuse_covering_mounts(place: &Place) -> Result<()> {
-    let parent = table::mount_id_at(&place.target);
-    for inner in table::read()? {
-        if Some(inner.parent) != parent || !inner.target.starts_with(&place.target) {
-            continue;
-        }
+    for inner in table::mounts_below(&place.target)? {
         let what = format!(
             "{} is mounted on {}, which a mount on {} would hide",
             inner.source.display(),

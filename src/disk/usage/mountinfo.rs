@@ -67,6 +67,26 @@ impl MountEntry {
     }
 }
 
+/// What a line is looked up by. It costs far less than the whole entry.
+pub(super) struct Heading {
+    pub id: u64,
+    pub parent: u64,
+    pub device: Dev,
+    pub is_btrfs: bool,
+}
+
+impl Heading {
+    pub(super) fn of(line: &[u8]) -> Option<Self> {
+        let mut fields = line.split(|byte| *byte == b' ');
+        Some(Self {
+            id: number(fields.next()?)?,
+            parent: number(fields.next()?)?,
+            device: sysfs::parse_number(str::from_utf8(fields.next()?).ok()?)?,
+            is_btrfs: fields.nth_back(2)? == b"btrfs",
+        })
+    }
+}
+
 /// In the order in which they were mounted. Lines that make no sense are left out.
 pub fn parse(table: &[u8]) -> Vec<MountEntry> {
     table
@@ -75,9 +95,10 @@ pub fn parse(table: &[u8]) -> Vec<MountEntry> {
         .collect()
 }
 
-fn parse_line(line: &[u8]) -> Option<MountEntry> {
+pub(super) fn parse_line(line: &[u8]) -> Option<MountEntry> {
     let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
-    let [id, parent, device, root, target, options, rest @ ..] = &fields[..] else {
+    let heading = Heading::of(line)?;
+    let [_, _, _, root, target, options, rest @ ..] = &fields[..] else {
         return None;
     };
     let (propagation, rest) = rest.split_at(rest.iter().position(|field| *field == b"-")?);
@@ -88,11 +109,11 @@ fn parse_line(line: &[u8]) -> Option<MountEntry> {
         .split(|byte| *byte == b',')
         .chain(fs_options.split(|byte| *byte == b','));
     Some(MountEntry {
-        id: text(id).parse().ok()?,
-        parent: text(parent).parse().ok()?,
+        id: heading.id,
+        parent: heading.parent,
         shared: peer_group(propagation, b"shared:"),
         master: peer_group(propagation, b"master:"),
-        device: sysfs::parse_number(&text(device))?,
+        device: heading.device,
         root: unescape(root),
         target: unescape(target),
         fs: text(fs),
@@ -109,8 +130,11 @@ fn parse_line(line: &[u8]) -> Option<MountEntry> {
 }
 
 fn peer_group(fields: &[&[u8]], tag: &[u8]) -> Option<u64> {
-    let number = fields.iter().find_map(|field| field.strip_prefix(tag))?;
-    text(number).parse().ok()
+    number(fields.iter().find_map(|field| field.strip_prefix(tag))?)
+}
+
+fn number(field: &[u8]) -> Option<u64> {
+    str::from_utf8(field).ok()?.parse().ok()
 }
 
 /// The kernel writes a space as `\040`, and likewise a tab, a newline and a backslash.

@@ -1,20 +1,22 @@
 //! What is mounted where. Devices are compared by number, never by name.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::cell::OnceCell;
+use std::fs;
+use std::io;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::Path;
+use std::sync::Arc;
 
 use rustix::fs::{AtFlags, CWD, Dev, Mode, OFlags, StatxFlags, major, openat, statx};
 use rustix::io::Errno;
 
-use super::mountinfo::{self, MountEntry};
+use super::mountinfo::MountEntry;
+use super::snapshot::Snapshot;
+pub(in crate::disk) use super::snapshot::forget;
 use crate::disk::block::device::{Device, number_at};
 use crate::disk::block::sysfs::Block;
 use crate::error::{Exit, OrExit, Result};
-use crate::files::if_present;
-
-const MAX_TABLE_BYTES: u64 = 64 << 20;
 
 impl MountEntry {
     /// The block device behind the mount.
@@ -27,81 +29,130 @@ impl MountEntry {
     }
 
     pub(in crate::disk) fn is_on(&self, fs_device: &Device) -> bool {
-        self.block_numbers().contains(&fs_device.number())
-    }
-
-    /// The table names only one device of a btrfs that spans several.
-    fn block_numbers(&self) -> Vec<Dev> {
-        let mut numbers = Vec::from_iter(self.block_number());
-        if self.fs == "btrfs"
-            && let Some(named) = self.block_number().and_then(Block::numbered)
-        {
-            numbers.extend(named.btrfs_members());
-        }
-        numbers
+        Sought::exactly(fs_device).is_behind(self)
     }
 }
 
-pub(in crate::disk) fn read() -> Result<Vec<MountEntry>> {
-    read_of(Path::new("/proc/self")).or_exit(Exit::Other, || {
+/// The block devices whose mounts are looked for.
+pub(super) struct Sought {
+    blocks: Vec<Block>,
+    numbers: Vec<Dev>,
+    /// The table names only one device of a btrfs that spans several.
+    btrfs_members: OnceCell<Vec<Dev>>,
+}
+
+impl Sought {
+    fn exactly(fs_device: &Device) -> Self {
+        Self {
+            blocks: vec![fs_device.block().clone()],
+            numbers: vec![fs_device.number()],
+            btrfs_members: OnceCell::new(),
+        }
+    }
+
+    pub(super) fn with_partitions(device: &Device) -> Self {
+        let mut sought = Self::exactly(device);
+        for partition in device.block().partitions() {
+            sought.numbers.extend(partition.number());
+            sought.blocks.push(partition);
+        }
+        sought
+    }
+
+    pub(super) fn mounts_in(&self, table: &Snapshot) -> Vec<MountEntry> {
+        let likely = table.select(|mount| {
+            self.numbers.contains(&mount.device)
+                || mount.is_btrfs && !self.btrfs_members().is_empty()
+        });
+        likely.filter(|entry| self.is_behind(entry)).collect()
+    }
+
+    fn is_behind(&self, entry: &MountEntry) -> bool {
+        let Some(number) = entry.block_number() else {
+            return false;
+        };
+        self.numbers.contains(&number)
+            || entry.fs == "btrfs" && self.btrfs_members().contains(&number)
+    }
+
+    fn btrfs_members(&self) -> &[Dev] {
+        self.btrfs_members
+            .get_or_init(|| self.blocks.iter().flat_map(Block::btrfs_members).collect())
+    }
+}
+
+fn snapshot() -> Result<Arc<Snapshot>> {
+    Snapshot::own().or_exit(Exit::Other, || {
         "cannot read /proc/self/mountinfo; is /proc mounted?".into()
     })
 }
 
-/// The table of the process whose directory in /proc is `process`. Its paths start at that process's root.
-pub(in crate::disk) fn read_of(process: &Path) -> io::Result<Vec<MountEntry>> {
-    let mut bytes = Vec::new();
-    File::open(process.join("mountinfo"))?
-        .take(MAX_TABLE_BYTES)
-        .read_to_end(&mut bytes)?;
-    if bytes.len() as u64 == MAX_TABLE_BYTES {
-        return Err(io::Error::other("it is larger than the limit of 64 MiB"));
-    }
-    Ok(mountinfo::parse(&bytes))
+/// The whole table. The look-ups below cost far less.
+pub(in crate::disk) fn read() -> Result<Vec<MountEntry>> {
+    Ok(snapshot()?.select(|_| true).collect())
 }
 
 /// Every mount of the device and of its partitions, oldest first.
 pub(crate) fn mounts_of(device: &Device) -> Result<Vec<MountEntry>> {
-    Ok(only_of(device, read()?))
+    Ok(Sought::with_partitions(device).mounts_in(&*snapshot()?))
 }
 
 pub(in crate::disk) fn only_of(device: &Device, mut table: Vec<MountEntry>) -> Vec<MountEntry> {
-    let partitions = device
-        .block()
-        .partitions()
-        .filter_map(|block| block.number());
-    let numbers: Vec<Dev> = partitions.chain([device.number()]).collect();
-    table.retain(|entry| {
-        let behind = entry.block_numbers();
-        behind.iter().any(|number| numbers.contains(number))
-    });
+    let sought = Sought::with_partitions(device);
+    table.retain(|entry| sought.is_behind(entry));
     table
 }
 
 /// The mount that a program sees at exactly `directory`, which has no symlinks in it.
 pub(in crate::disk) fn visible_at(directory: &Path) -> Result<Option<MountEntry>> {
-    let Some(id) = mount_id_at(directory) else {
-        return Ok(None);
-    };
-    Ok(read()?
-        .into_iter()
-        .find(|entry| entry.id == id && entry.target == directory))
+    let id = mount_rooted_at(directory).or_exit(Exit::Other, || {
+        format!("cannot tell what is mounted on {}", directory.display())
+    })?;
+    match id {
+        Some(id) => Ok(snapshot()?.numbered(id)),
+        None => Ok(None),
+    }
+}
+
+/// The mounts that rest directly on the one which holds `directory`, at or below that directory.
+pub(in crate::disk) fn mounts_below(directory: &Path) -> Result<Vec<MountEntry>> {
+    // A mount needs a directory or a file to rest on.
+    if is_empty(directory) {
+        return Ok(Vec::new());
+    }
+    let parent = mount_id_at(directory);
+    let table = snapshot()?;
+    let resting = table.select(|mount| Some(mount.parent) == parent);
+    Ok(resting
+        .filter(|mount| mount.target.starts_with(directory))
+        .collect())
+}
+
+/// A directory that is not there is empty, and one that cannot be read is not.
+pub(super) fn is_empty(directory: &Path) -> bool {
+    match fs::read_dir(directory) {
+        Ok(mut entries) => entries.next().is_none(),
+        Err(cause) => cause.kind() == NotFound,
+    }
 }
 
 /// The mount that an open file is on.
 pub(in crate::disk) fn entry_of(file: impl AsFd) -> Result<Option<MountEntry>> {
-    let id = mount_id(file);
-    Ok(read()?.into_iter().find(|entry| Some(entry.id) == id))
+    let id = try_mount_id(file).or_exit(Exit::Other, || {
+        "cannot tell which mount a directory is on".into()
+    })?;
+    Ok(snapshot()?.numbered(id))
 }
 
-/// Whether something is mounted on exactly `directory`, which has no symlinks in it.
-pub(in crate::disk) fn is_mount_point(directory: &Path) -> io::Result<bool> {
-    let Some(own) = if_present(find_mount_id(CWD, directory))? else {
-        return Ok(false);
+/// The ID of the mount on exactly `directory`, which has no symlinks in it.
+pub(in crate::disk) fn mount_rooted_at(directory: &Path) -> io::Result<Option<u64>> {
+    let own = match find_mount_id(CWD, directory) {
+        Err(cause) if matches!(cause.kind(), NotFound | NotADirectory) => return Ok(None),
+        own => own?,
     };
     match directory.parent() {
-        Some(parent) => Ok(find_mount_id(CWD, parent)? != own),
-        None => Ok(true),
+        Some(parent) if find_mount_id(CWD, parent)? == own => Ok(None),
+        _ => Ok(Some(own)),
     }
 }
 
@@ -149,5 +200,6 @@ pub(crate) fn is_mounted(device: &Device) -> Result<bool> {
 
 /// The oldest mount of exactly this device.
 pub(in crate::disk) fn first_mount_of(fs_device: &Device) -> Result<Option<MountEntry>> {
-    Ok(read()?.into_iter().find(|entry| entry.is_on(fs_device)))
+    let mounts = Sought::exactly(fs_device).mounts_in(&*snapshot()?);
+    Ok(mounts.into_iter().next())
 }

@@ -152,7 +152,7 @@ pub(crate) fn clash(places: &[&Place]) -> io::Result<Option<PathBuf>> {
         if place.directory().starts_with(NAME) {
             return Ok(Some(place.target.clone()));
         }
-        if has_entries(&place.target)? && !table::is_mount_point(&place.target)? {
+        if has_entries(&place.target)? && table::mount_rooted_at(&place.target)?.is_none() {
             sources.push(*place);
         }
     }

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use super::process::Process;
-use crate::disk::usage::mountinfo::MountEntry;
 use crate::disk::usage::table;
 
 /// Who would see a new mount.
@@ -24,7 +23,7 @@ pub(crate) fn audience(mount_point: &Path) -> Audience {
         return Audience::TheMachine;
     }
     let id = mount_point.ancestors().find_map(table::mount_id_at);
-    let Some(parent) = own.mounts().into_iter().find(|mount| Some(mount.id) == id) else {
+    let Some(parent) = id.and_then(|id| own.mounts().numbered(id)) else {
         return Audience::Doubtful;
     };
     // A slave gets mounts from outside and sends none back, as in systemd's sandboxes.
@@ -37,23 +36,25 @@ pub(crate) fn audience(mount_point: &Path) -> Audience {
         has_company = true;
     }
 
-    let elsewhere: Vec<MountEntry> = Process::one_of_each_other_namespace()
-        .flat_map(Process::mounts)
-        .collect();
+    let (mut has_peer, mut has_slave, mut is_pinned) = (false, false, false);
+    for process in Process::one_of_each_other_namespace() {
+        for mount in process.mounts().select(|_| true) {
+            has_peer |= mount.shared == parent.shared;
+            has_slave |= mount.master == parent.shared;
+            // `unshare --mount=FILE` keeps a namespace alive without a process.
+            is_pinned |= Some(&mount.root) == namespace.as_ref();
+        }
+    }
     if parent.shared.is_some() {
         // A container cannot see the processes that it shares mounts with.
         let is_blind = first == own || first.namespace().is_none();
-        if elsewhere.iter().any(|mount| mount.shared == parent.shared) || (is_blind && !is_slave) {
+        if has_peer || (is_blind && !is_slave) {
             return Audience::TheMachine;
         }
-        if is_blind || elsewhere.iter().any(|mount| mount.master == parent.shared) {
+        if is_blind || has_slave {
             return Audience::Doubtful;
         }
     }
-    // `unshare --mount=FILE` keeps a namespace alive without a process.
-    let is_pinned = elsewhere
-        .iter()
-        .any(|mount| Some(&mount.root) == namespace.as_ref());
     if has_company || is_pinned {
         return Audience::Doubtful;
     }

@@ -1,13 +1,12 @@
 //! What keeps a block device from being had exclusively.
 
 use std::fmt::Display;
-use std::fs;
 
 use super::MOST_NAMED;
 use super::mounts::describe_foreign_mount;
 use super::process::Process;
 use crate::disk::block::device::Device;
-use crate::disk::usage::table;
+use crate::disk::usage::table::{self, Sought};
 use crate::error::{Error, Exit};
 
 /// The error for a device that cannot be had exclusively.
@@ -17,14 +16,14 @@ pub(crate) fn in_use(device: &Device) -> Error {
         uses.push(format!("it is mounted on {}", mount.target.display()));
     }
     uses.extend(built_on(device));
+    let sought = Sought::with_partitions(device);
     for process in Process::one_of_each_other_namespace() {
-        if let Some(mount) = table::only_of(device, process.mounts()).first() {
+        if let Some(mount) = sought.mounts_in(&process.mounts()).first() {
             uses.push(describe_foreign_mount(process, mount));
         }
     }
     for process in Process::others() {
-        let mut files = process.files().filter_map(|link| fs::read_link(link).ok());
-        if files.any(|path| path == device.path()) {
+        if process.open_files().any(|file| file.path == device.path()) {
             uses.push(format!("{process} has it open"));
         }
     }

@@ -1,6 +1,5 @@
 //! The processes that a mount on a directory would cut off from it, or has cut off.
 
-use std::fs;
 use std::path::Path;
 
 use super::MOST_NAMED;
@@ -8,15 +7,14 @@ use super::process::{Process, identity};
 use super::tree::{Hold, Tree};
 use crate::disk::usage::table;
 
-/// Names the processes that have a file open, or their working directory, in a bare mount point.
+/// Names the processes that have a file open or mapped, or their working directory, in a bare mount point.
 ///
 /// This run's callers and its pipeline do not count for their working directory alone.
 pub(crate) fn under(directory: &Path) -> Vec<String> {
     let Ok(directory) = directory.canonicalize() else {
         return Vec::new();
     };
-    let is_empty = fs::read_dir(&directory).is_ok_and(|mut names| names.next().is_none());
-    if is_empty {
+    if table::is_empty(&directory) {
         // Every boot comes this way, and reading each process's open files would slow it.
         return name_strangers(working_in(&directory));
     }
@@ -55,9 +53,8 @@ fn working_in(directory: &Path) -> Vec<(Process, Hold)> {
 /// The holders of `directory`, on the mount that shows at `visible`.
 fn holders(visible: &Path, directory: &Path) -> Vec<(Process, Hold)> {
     let id = table::mount_id_at(visible);
-    let mounts = Process::own().mounts();
-    let mount = mounts.iter().find(|mount| Some(mount.id) == id);
-    match mount.and_then(|mount| Tree::at(mount, directory)) {
+    let mount = id.and_then(|id| Process::own().mounts().numbered(id));
+    match mount.and_then(|mount| Tree::at(&mount, directory)) {
         Some(tree) => tree.holders(),
         None => Vec::new(),
     }

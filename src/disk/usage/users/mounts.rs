@@ -11,6 +11,7 @@ use super::process::Process;
 use super::tree::Tree;
 use crate::disk::block::sysfs::Block;
 use crate::disk::usage::mountinfo::{self, MountEntry};
+use crate::disk::usage::snapshot::Snapshot;
 use crate::disk::usage::table;
 
 /// Names the processes, swap files and loop devices that use the file system behind `mounts`.
@@ -20,7 +21,6 @@ pub(crate) fn of_file_system(mounts: &[MountEntry]) -> Vec<String> {
     for device in devices {
         let holders = Tree::whole(device).holders();
         processes.extend(holders.into_iter().map(|(process, _)| process));
-        processes.extend(Process::others().filter(|process| process.maps_from(device)));
     }
     let named: BTreeSet<String> = processes.iter().map(Process::to_string).collect();
     let mut users: Vec<String> = named.into_iter().collect();
@@ -61,7 +61,7 @@ fn loop_files() -> Vec<(String, PathBuf)> {
 pub(crate) fn outlasting(mounts: &[MountEntry], table: &[MountEntry]) -> Vec<String> {
     let mut propagated = Vec::new();
     for mount in mounts {
-        if let Some(parent) = parent_of(mount, table)
+        if let Some(parent) = table.iter().find(|entry| entry.id == mount.parent)
             && parent.shared.is_some()
         {
             propagated.extend(Tree::at(parent, &mount.target));
@@ -70,27 +70,22 @@ pub(crate) fn outlasting(mounts: &[MountEntry], table: &[MountEntry]) -> Vec<Str
     let mut found = Vec::new();
     for process in Process::one_of_each_other_namespace() {
         let theirs = process.mounts();
-        let outlasting = theirs.iter().find(|copy| {
-            mounts.iter().any(|mount| mount.device == copy.device)
-                && !follows(copy, &theirs, &propagated)
-        });
-        found.extend(outlasting.map(|copy| describe_foreign_mount(process, copy)));
+        let mut copies =
+            theirs.select(|copy| mounts.iter().any(|mount| mount.device == copy.device));
+        let outlasting = copies.find(|copy| !follows(copy, &theirs, &propagated));
+        found.extend(outlasting.map(|copy| describe_foreign_mount(process, &copy)));
     }
     found.truncate(MOST_NAMED);
     found
 }
 
 /// Whether the kernel would pass an unmount from one of these mount points on to `copy`.
-fn follows(copy: &MountEntry, table: &[MountEntry], mount_points: &[Tree]) -> bool {
-    let Some(parent) = parent_of(copy, table) else {
+fn follows(copy: &MountEntry, table: &Snapshot, mount_points: &[Tree]) -> bool {
+    let Some(parent) = table.numbered(copy.parent) else {
         return false;
     };
     let receives = parent.shared.is_some() || parent.master.is_some();
-    receives && Tree::at(parent, &copy.target).is_some_and(|place| mount_points.contains(&place))
-}
-
-fn parent_of<'t>(mount: &MountEntry, table: &'t [MountEntry]) -> Option<&'t MountEntry> {
-    table.iter().find(|entry| entry.id == mount.parent)
+    receives && Tree::at(&parent, &copy.target).is_some_and(|place| mount_points.contains(&place))
 }
 
 pub(super) fn describe_foreign_mount(process: Process, mount: &MountEntry) -> String {

@@ -1,26 +1,45 @@
 //! Other processes, as /proc shows them. One that ends meanwhile, or may not be read, shows nothing.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use rustix::fs::{AtFlags, CWD, Dev, StatxFlags, makedev};
 use rustix::process::{Pid, getpid};
 
 use crate::disk::block::sysfs::entries;
-use crate::disk::usage::mountinfo::MountEntry;
-use crate::disk::usage::table;
+use crate::disk::usage::snapshot::Snapshot;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Process(Pid);
 
+/// A file or directory that a process keeps.
+pub(super) struct Held {
+    /// In /proc. It leads there even if a mount covers the path.
+    pub link: PathBuf,
+    pub path: PathBuf,
+}
+
+impl Held {
+    pub(super) fn behind(link: PathBuf) -> Option<Self> {
+        let path = fs::read_link(&link).ok()?;
+        Some(Self { link, path })
+    }
+}
+
 impl Process {
     pub(super) fn own() -> Self {
         // /proc may belong to an outer PID namespace, where this process has another number.
-        let link = fs::read_link("/proc/self").unwrap_or_default();
-        Self::named(&link).unwrap_or(Self(getpid()))
+        static OWN: OnceLock<Process> = OnceLock::new();
+        *OWN.get_or_init(|| {
+            let link = fs::read_link("/proc/self").unwrap_or_default();
+            Self::named(&link).unwrap_or(Self(getpid()))
+        })
     }
 
     pub(super) fn first() -> Self {
@@ -55,28 +74,44 @@ impl Process {
         fs::read_link(self.path("ns/mnt")).ok()
     }
 
-    pub(super) fn mounts(self) -> Vec<MountEntry> {
-        table::read_of(&self.path("")).unwrap_or_default()
+    pub(super) fn mounts(self) -> Arc<Snapshot> {
+        if self == Self::own() {
+            return Snapshot::own().unwrap_or_default();
+        }
+        Arc::new(Snapshot::of(&self.path("")).unwrap_or_default())
     }
 
     pub(super) fn working_directory(self) -> PathBuf {
         self.path("cwd")
     }
 
-    /// The links to its root, its program and its open files.
-    pub(super) fn files(self) -> impl Iterator<Item = PathBuf> {
-        [self.path("root"), self.path("exe")]
-            .into_iter()
-            .chain(entries(&self.path("fd")))
+    /// Its root, its program and its open files.
+    pub(super) fn open_files(self) -> impl Iterator<Item = Held> {
+        let own = [self.path("root"), self.path("exe")];
+        let links = own.into_iter().chain(entries(&self.path("fd")));
+        links.filter_map(Held::behind)
     }
 
-    /// Whether it has mapped a file of the file system that has this device number.
-    pub(super) fn maps_from(self, device: Dev) -> bool {
-        let Ok(maps) = File::open(self.path("maps")) else {
-            return false;
-        };
-        let mut lines = BufReader::new(maps).split(b'\n').map_while(Result::ok);
-        lines.any(|line| mapped_device(&String::from_utf8_lossy(&line)) == Some(device))
+    /// A program can close a file that it has mapped, and go on writing to it.
+    pub(super) fn mapped_files(self) -> impl Iterator<Item = Held> {
+        let maps = File::open(self.path("maps")).into_iter();
+        let lines = maps.flat_map(|maps| BufReader::new(maps).split(b'\n').map_while(Result::ok));
+        lines.filter_map(move |line| self.mapped_file(&line))
+    }
+
+    /// A line starts with `START-END`, and ends with the path.
+    fn mapped_file(self, line: &[u8]) -> Option<Held> {
+        let (fields, path) = line.split_at(line.iter().position(|byte| *byte == b'/')?);
+        let mut addresses = str::from_utf8(fields).ok()?.split(['-', ' ']);
+        let start = u64::from_str_radix(addresses.next()?, 16).ok()?;
+        let end = u64::from_str_radix(addresses.next()?, 16).ok()?;
+        let link = self.path(&format!("map_files/{start:x}-{end:x}"));
+        // The list writes a newline as an escape, and a backslash as it is.
+        if path.contains(&b'\\') {
+            return Held::behind(link);
+        }
+        let path = OsStr::from_bytes(path).into();
+        Some(Held { link, path })
     }
 
     /// Whether it started this run, was started by it, or is a later stage of its pipeline.
@@ -118,14 +153,6 @@ impl fmt::Display for Process {
             self.0.as_raw_nonzero()
         )
     }
-}
-
-fn mapped_device(line: &str) -> Option<Dev> {
-    let (major, minor) = line.split(' ').nth(3)?.split_once(':')?;
-    Some(makedev(
-        u32::from_str_radix(major, 16).ok()?,
-        u32::from_str_radix(minor, 16).ok()?,
-    ))
 }
 
 /// What tells a file from every other. It comes from the cache, so a hung network mount cannot block it.

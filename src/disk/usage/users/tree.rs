@@ -1,12 +1,11 @@
 //! A directory of one file system, whatever path each mount namespace has for it.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Dev;
 
-use super::process::Process;
+use super::process::{Held, Process};
 use crate::disk::usage::mountinfo::MountEntry;
 use crate::disk::usage::table;
 
@@ -59,9 +58,12 @@ impl Tree {
             if views.is_empty() {
                 continue;
             }
-            if process.files().any(|link| leads_into(&link, views)) {
+            let mut files = process.open_files().chain(process.mapped_files());
+            if files.any(|file| lies_in(&file, views)) {
                 holders.push((process, Hold::File));
-            } else if leads_into(&process.working_directory(), views) {
+            } else if Held::behind(process.working_directory())
+                .is_some_and(|held| lies_in(&held, views))
+            {
                 holders.push((process, Hold::WorkingDirectory));
             }
         }
@@ -70,14 +72,13 @@ impl Tree {
 
     fn views_of(&self, process: Process) -> Vec<View> {
         let mounts = process.mounts();
-        let views = mounts.iter().filter_map(|mount| self.view_through(mount));
-        views.collect()
+        let of_device = mounts.select(|mount| mount.device == self.device);
+        of_device
+            .filter_map(|mount| self.view_through(&mount))
+            .collect()
     }
 
     fn view_through(&self, mount: &MountEntry) -> Option<View> {
-        if mount.device != self.device {
-            return None;
-        }
         let path = if mount.root.starts_with(&self.top) {
             mount.target.clone()
         } else {
@@ -90,10 +91,9 @@ impl Tree {
     }
 }
 
-fn leads_into(link: &Path, views: &[View]) -> bool {
+fn lies_in(held: &Held, views: &[View]) -> bool {
     // The path is compared first, so that a hung network mount elsewhere is never touched.
-    let path = fs::read_link(link).unwrap_or_default();
-    views
-        .iter()
-        .any(|view| path.starts_with(&view.path) && table::mount_id_at(link) == Some(view.mount))
+    views.iter().any(|view| {
+        held.path.starts_with(&view.path) && table::mount_id_at(&held.link) == Some(view.mount)
+    })
 }
