@@ -8,10 +8,11 @@ from pathlib import Path
 
 import boot
 import copying
+import growth
 import hand_over
 from support import isolation
 
-PARTS = ["boot", "hand-over", "copy"]
+PARTS = ["boot", "hand-over", "copy", "growth"]
 
 
 def report(part: str, options: argparse.Namespace, scratch: Path) -> str:
@@ -19,6 +20,8 @@ def report(part: str, options: argparse.Namespace, scratch: Path) -> str:
         return boot.report(options.directory, options.rounds, options.script_rounds, scratch)
     if part == "hand-over":
         return hand_over.report(options.rounds, scratch)
+    if part == "growth":
+        return growth.report(scratch)
     return copying.report(scratch)
 
 

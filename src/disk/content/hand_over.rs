@@ -4,9 +4,10 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Uid, XattrFlags};
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::walk::{Visit, walk};
+use super::alter::Alterer;
 use crate::disk::mount::temp;
 
 const SET_ID_BITS: u32 = 0o6000;
@@ -40,31 +41,23 @@ impl IdChange {
     /// Notes the change on `top`, so that any later run can finish it.
     pub(crate) fn begin(&self, top: &OwnedFd) -> io::Result<()> {
         let note = serde_json::to_vec(self)?;
-        fs::fsetxattr(top, UNFINISHED_CHANGE, &note, XattrFlags::empty())?;
+        Alterer::on_volume_of(top)?.alter(top, &|top| {
+            fs::fsetxattr(top, UNFINISHED_CHANGE, &note, XattrFlags::empty())
+        })?;
         Ok(fs::fsync(top)?)
     }
 
     pub(crate) fn carry_out(&self, top: &OwnedFd, reach: &Reach<'_>) -> io::Result<()> {
+        let alterer = Alterer::on_volume_of(top)?;
         for directory in reach.binds.iter().chain([&top]) {
-            self.apply_below(directory)?;
-            self.apply(directory)?;
+            alterer.alter_below(directory, reach.spared, &|file| self.apply(file))?;
+            alterer.alter(directory, &|file| self.apply(file))?;
         }
         fs::syncfs(top)?;
-        Ok(fs::fremovexattr(top, UNFINISHED_CHANGE)?)
+        alterer.alter(top, &|top| fs::fremovexattr(top, UNFINISHED_CHANGE))
     }
 
-    fn apply_below(&self, directory: &OwnedFd) -> io::Result<()> {
-        walk(directory, &mut |entry| {
-            if entry.visit != Visit::Enter
-                && let Some(file) = entry.pin()?
-            {
-                self.apply(&file)?;
-            }
-            Ok(())
-        })
-    }
-
-    fn apply(&self, file: &OwnedFd) -> io::Result<()> {
+    fn apply(&self, file: &OwnedFd) -> Result<(), Errno> {
         let stat = fs::fstat(file)?;
         let has_user = stat.st_uid == self.from_user;
         // Root's group on someone else's file was never the owner's doing.

@@ -1,5 +1,6 @@
 //! The files on a volume: looking at them, copying them in, and giving them their owner.
 
+mod alter;
 pub(crate) mod copy;
 pub(crate) mod directories;
 pub(crate) mod hand_over;

@@ -8,7 +8,7 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Stat, Uid};
 use rustix::io::Errno;
 
-use super::walk::{Visit, walk};
+use super::alter::Alterer;
 use crate::disk::mount::temp;
 use crate::disk::plan::Plan;
 use crate::disk::plan::options::UnixGroup;
@@ -75,17 +75,27 @@ impl Ownership {
 
     /// Sets what was asked for on `directory`, where it differs.
     pub(crate) fn apply(&self, directory: &OwnedFd) -> io::Result<()> {
-        let before = fs::fstat(directory)?;
+        self.apply_sparing(directory, &[])
+    }
+
+    /// `--fs-group` leaves out the `spared` directories, with all that is in them.
+    pub(crate) fn apply_sparing(&self, directory: &OwnedFd, spared: &[&OwnedFd]) -> io::Result<()> {
+        let alterer = Alterer::on_volume_of(directory)?;
         // The top changes last, so it says whether a walk has finished, and a large volume is walked only once.
         if let Some(gid) = self.fs_group
-            && !is_shared(&before, gid, GROUP_DIRECTORY_BITS)
+            && !is_shared(&fs::fstat(directory)?, gid, GROUP_DIRECTORY_BITS)
         {
             log::info!(
                 "giving every file to group {}, as --fs-group asks",
                 gid.as_raw()
             );
-            share_contents(directory, gid)?;
+            alterer.alter_below(directory, spared, &|file| share(file, gid))?;
         }
+        alterer.alter(directory, &|directory| self.apply_to_top(directory))
+    }
+
+    fn apply_to_top(&self, directory: &OwnedFd) -> Result<(), Errno> {
+        let before = fs::fstat(directory)?;
         let user = self.user.filter(|user| user.as_raw() != before.st_uid);
         let group = self
             .fs_group
@@ -108,19 +118,6 @@ impl Ownership {
 
 fn is_shared(stat: &Stat, gid: Gid, bits: u32) -> bool {
     stat.st_gid == gid.as_raw() && stat.st_mode & bits == bits
-}
-
-/// Gives everything below `top` to the group. It follows no symlink and enters no other mount.
-fn share_contents(top: &OwnedFd, gid: Gid) -> io::Result<()> {
-    walk(top, &mut |entry| {
-        // A directory changes after its contents.
-        if entry.visit != Visit::Enter
-            && let Some(file) = entry.pin()?
-        {
-            share(&file, gid)?;
-        }
-        Ok(())
-    })
 }
 
 fn share(file: &OwnedFd, gid: Gid) -> Result<(), Errno> {

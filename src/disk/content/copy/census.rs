@@ -182,3 +182,58 @@ fn fingerprint(entry: &Entry<'_>) -> u64 {
     start.copy_from_slice(&hash.finish().as_ref()[..8]);
     u64::from_le_bytes(start)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::process::Command;
+
+    use super::*;
+
+    const PLANT: &str =
+        "mkdir d; echo 1 >d/a; echo 2 >b; ln b c; ln -s b link; touch -d +1year late";
+
+    fn is_a_change(script: &str) -> bool {
+        let directory = tempfile::tempdir().unwrap();
+        let [before, after] = [PLANT, script].map(|script| {
+            // The kernel's clock for files moves in ticks.
+            let mut shell = Command::new("sh");
+            shell.args(["-ec", &format!("sleep 0.02; {script}")]);
+            assert!(shell.current_dir(&directory).status().unwrap().success());
+            Originals::of(&File::open(&directory).unwrap().into()).unwrap()
+        });
+        let stored = serde_json::to_string(&before).unwrap();
+        assert!(stored.len() < 60);
+        after.has_changed_since(&serde_json::from_str(&stored).unwrap())
+    }
+
+    #[test]
+    fn every_write_is_a_change() {
+        for script in [
+            "touch d/new",
+            "echo 3 >d/a",
+            "echo 3 >>b",
+            "touch -r d/a b; echo 3 >>d/a; touch -r b d/a",
+            "echo 3 >d/a; touch -d 2001-01-01 d/a",
+            "ln -sf c link",
+            "rm b c; echo 3 >d/a",
+            "rm -r ./*; touch -d 2001-01-01 restored",
+        ] {
+            assert!(is_a_change(script), "{script}");
+        }
+    }
+
+    #[test]
+    fn deleting_and_tending_are_no_change() {
+        for script in [
+            "cat b >/dev/null",
+            "rm c",
+            "rm -r ./*",
+            "mkdir new",
+            "chown -hR $(id -u) .; chmod -R go= .",
+            "rm late; chmod -R go= .",
+        ] {
+            assert!(!is_a_change(script), "{script}");
+        }
+    }
+}

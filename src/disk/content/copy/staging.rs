@@ -145,18 +145,19 @@ impl<'a> Staging<'a> {
 }
 
 /// An original that cannot be copied as it is, because its path on the volume is another place's
-/// directory, or the one in which the copy is gathered. An empty directory is in nobody's way.
+/// directory, `lost+found`, or the one in which the copy is gathered. An empty directory is in
+/// nobody's way.
 pub(crate) fn clash(places: &[&Place]) -> io::Result<Option<PathBuf>> {
     let mut sources = Vec::new();
     for place in places {
-        if place.directory().starts_with(NAME) {
-            return Ok(Some(place.target.clone()));
-        }
         if has_entries(&place.target)? && table::mount_rooted_at(&place.target)?.is_none() {
             sources.push(*place);
         }
     }
     for outer in &sources {
+        if outer.directory().starts_with(NAME) || outer.directory().starts_with("lost+found") {
+            return Ok(Some(outer.target.clone()));
+        }
         let own = outer.target.join(NAME);
         if outer.subdir.is_none() && if_present(own.symlink_metadata())?.is_some() {
             return Ok(Some(own));
