@@ -41,6 +41,41 @@ pub(crate) fn is_alphanumeric_or(text: &str, others: &str) -> bool {
         .all(|character| character.is_ascii_alphanumeric() || others.contains(character))
 }
 
+/// Names the first character that shows as nothing or as a space, and is no space. These are the
+/// other blanks, and what Unicode calls default-ignorable. Editors do show control characters.
+pub(crate) fn invisible_character(text: &str) -> Option<String> {
+    let found = text.chars().find(|character| {
+        let is_ignorable = matches!(u32::from(*character),
+            0xad | 0x34f | 0x61c | 0x115f..=0x1160 | 0x17b4..=0x17b5 | 0x180b..=0x180f
+            | 0x200b..=0x200f | 0x202a..=0x202e | 0x2060..=0x206f | 0x2800 | 0x3164 | 0xfe00..=0xfe0f
+            | 0xfeff | 0xffa0 | 0xfff0..=0xfffb | 0x1bca0..=0x1bca3 | 0x1d173..=0x1d17a
+            | 0xe0000..=0xe0fff);
+        is_ignorable || (character.is_whitespace() && !matches!(character, ' ' | '\n'))
+    })?;
+    let kind = if found.is_whitespace() {
+        "blank"
+    } else {
+        "character"
+    };
+    Some(format!("the invisible {kind} U+{:04X}", u32::from(found)))
+}
+
+/// Refuses a path that is not what it seems. It would be made beside the one that the service uses.
+pub(crate) fn check_literal(path: &str) -> Result<(), String> {
+    if let Some(character) = invisible_character(path) {
+        return Err(format!("has {character} in it"));
+    }
+    let starts_variable = |next: char| next.is_ascii_alphabetic() || "_{".contains(next);
+    if path
+        .split('$')
+        .skip(1)
+        .any(|rest| rest.starts_with(starts_variable))
+    {
+        return Err("has a variable in it, which volinit does not expand".into());
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -48,7 +48,10 @@ fn lasting(file: PathBuf, root: Option<&Path>) -> PathBuf {
 fn volumes(config: &Config, root: Option<&Path>) -> Result<Vec<VolumeSpec>> {
     let mut specs = config.volumes()?;
     if specs.is_empty() {
-        let fix = "Describe one in /etc/volinit.toml, or with volinit.tag=KEY=VALUE volinit.mount=DIR for the kernel";
+        let fix = format!(
+            "Describe one in {}, or with volinit.tag=KEY=VALUE volinit.mount=DIR for the kernel",
+            config.first_file()
+        );
         return Err(Error::usage("no volume is configured").fix(fix));
     }
     for spec in &mut specs {

@@ -193,7 +193,7 @@ impl Cli {
             }
             Command::IamPolicy(policy) => policy.run(&config),
             Command::Format(format) => format.run(&config, output),
-            Command::Volume(command) => command.run(&config.globals, output),
+            Command::Volume(command) => command.run(&config, output),
             Command::Snapshot(command) => command.run(&config, output),
             Command::Restore(restore) => restore.run(&config, output),
             Command::Group(command) => command.run(&config, output),

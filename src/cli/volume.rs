@@ -87,7 +87,7 @@ pub(crate) enum VolumeCommand {
     /// Enlarge a volume, and its file system if it is mounted here
     Resize {
         #[command(flatten)]
-        volume: Id,
+        volume: IdOrName,
         /// The new size; 10, 10G, 10GB and 10GiB all mean 10 GiB
         #[arg(long, value_parser = size)]
         size: u64,
@@ -103,7 +103,7 @@ pub(crate) enum VolumeCommand {
     /// Copy a free volume to another zone, give the copy its tags, and print the copy's ID
     Move {
         #[command(flatten)]
-        volume: Id,
+        volume: IdOrName,
         #[command(flatten)]
         zone: Zone,
     },
@@ -132,6 +132,39 @@ pub(crate) struct Id {
     /// vol-…, aws://ZONE/vol-… or a Cinder UUID
     #[arg(value_parser = volume_id)]
     id: VolumeId,
+}
+
+#[derive(Args)]
+pub(crate) struct IdOrName {
+    /// A volume's ID, or its name in the config file
+    #[arg(value_name = "ID|NAME", value_parser = name)]
+    text: String,
+}
+
+impl IdOrName {
+    fn id(
+        &self,
+        config: &Config,
+        find: &dyn Fn(&VolumeSpec) -> Result<VolumeId>,
+    ) -> Result<VolumeId> {
+        let forms = match volume_id(&self.text) {
+            Ok(id) => return Ok(id),
+            Err(forms) => forms,
+        };
+        let specs = config.volumes()?;
+        let named = specs
+            .iter()
+            .find(|spec| spec.name.as_ref() == Some(&self.text));
+        let Some(spec) = named else {
+            let what = format!(
+                "{} is neither an ID nor the name of a configured volume",
+                self.text
+            );
+            let file = config.first_file();
+            return Err(Error::usage(what).fix(format!("Give a name from {file}, or {forms}")));
+        };
+        find(spec)
+    }
 }
 
 #[derive(Args)]
@@ -188,7 +221,8 @@ pub(super) fn print(output: Output, shown: &Shown) -> Outcome {
 }
 
 impl VolumeCommand {
-    pub(crate) fn run(&self, globals: &Globals, output: Output) -> Outcome {
+    pub(crate) fn run(&self, config: &Config, output: Output) -> Outcome {
+        let globals = &config.globals;
         let context = context(globals)?;
         let cloud = context.cloud();
         let for_query = context.for_query(globals);
@@ -234,7 +268,10 @@ impl VolumeCommand {
                 };
                 volume::detach(&context, &volume.id, instance.as_deref(), mode)
             }
-            Self::Resize { volume, size } => volume::resize(&context, &volume.id, *size),
+            Self::Resize { volume, size } => {
+                let id = volume.id(config, &|spec| volume::id_of(cloud, spec))?;
+                volume::resize(&context, &id, *size)
+            }
             Self::Snapshot { volume, no_wait } => {
                 let wait = if *no_wait {
                     SnapshotWait::UntilStarted
@@ -243,7 +280,10 @@ impl VolumeCommand {
                 };
                 volume::snapshot(cloud, &volume.id, wait)
             }
-            Self::Move { volume, zone } => volume::move_to(cloud, &volume.id, zone.zone.as_deref()),
+            Self::Move { volume, zone } => {
+                let id = volume.id(config, &|spec| volume::id_to_move(cloud, spec))?;
+                volume::move_to(cloud, &id, zone.zone.as_deref())
+            }
         };
         print(output, &shown?)
     }

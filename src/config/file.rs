@@ -6,6 +6,7 @@ use toml::de::{DeTable, DeValue};
 use super::setting::{self, Entry, Takes};
 use super::{globals, values, volume_settings};
 use crate::error::{Error, Result};
+use crate::text::invisible_character;
 
 const SYNTAX_ADVICE: &str =
     "The file is TOML: key = \"value\" lines, with straight quotes, under [volume.NAME]";
@@ -26,6 +27,37 @@ pub struct Table {
     pub name: String,
     pub place: String,
     pub entries: Vec<Entry>,
+}
+
+impl Table {
+    /// Puts an error at the line of the first key that it names as a flag, and calls the keys keys.
+    pub(super) fn locate(&self, error: Error, flags: &[Entry]) -> Error {
+        let is_flag = |key: &str| flags.iter().any(|flag| flag.key == key);
+        let (what, fix) = error.into_parts();
+        let mut place = None;
+        let mut words = Vec::new();
+        for word in what.split(' ') {
+            let key = word.strip_prefix("--").unwrap_or_default();
+            let name = key.trim_end_matches([',', ';']);
+            match self.entries.iter().find(|entry| entry.key == name) {
+                Some(entry) if !is_flag(name) => {
+                    place = place.or(entry.place.as_ref());
+                    words.push(key);
+                }
+                _ => words.push(word),
+            }
+        }
+        let place = place.unwrap_or(&self.place);
+        let error = Error::usage(format!(
+            "{place}: volume {}: {}",
+            self.name,
+            words.join(" ")
+        ));
+        match fix {
+            Some(fix) => error.fix(fix),
+            None => error,
+        }
+    }
 }
 
 /// The file that is being read, for messages that name a line.
@@ -73,9 +105,18 @@ pub fn parse(name: &str, text: &str) -> Result<Document> {
     Ok(document)
 }
 
-/// TOML has no numbers with a leading zero, which is how people write a mode.
+/// Names the mistakes that come from pasting, which the parser's own words do not.
 fn syntax_advice(text: &str, offset: usize) -> String {
-    let rest = text.get(offset..).unwrap_or_default();
+    let (before, rest) = text.split_at_checked(offset).unwrap_or_default();
+    let line_start = before.rfind('\n').map_or(0, |end| end + 1);
+    let line = text[line_start..].lines().next().unwrap_or_default();
+    if let Some(character) = invisible_character(&line.replace('\t', " ")) {
+        return format!("The line has {character} in it; type it again");
+    }
+    if line.trim_start().starts_with("```") || line.trim_start().starts_with("~~~") {
+        return "That is a Markdown fence; remove it, and its other half".into();
+    }
+    // TOML has no numbers with a leading zero, which is how people write a mode.
     let digits: String = rest
         .chars()
         .take_while(char::is_ascii_digit)

@@ -143,7 +143,8 @@ impl Config {
         }
         if self.tables.is_empty() {
             let fix = format!(
-                "Describe one in {MAIN_FILE}, or with flags such as --tag KEY=VALUE --mount DIR"
+                "Describe one in {}, or with flags such as --tag KEY=VALUE --mount DIR",
+                self.first_file()
             );
             return Err(Error::usage("no volume is configured").fix(fix));
         }
@@ -175,7 +176,7 @@ impl Config {
             self.globals
                 .check_id(&spec.selector)
                 .and_then(|()| check_beside(&spec, &specs))
-                .map_err(|error| error.at(format!("{}: volume {}", table.place, table.name)))?;
+                .map_err(|error| table.locate(error, flags))?;
             neighbours::introduce(&mut spec, &self.neighbours);
             spec.accepted.0.extend(&self.tokens);
             spec.accepted.0.extend(&self.globals.tokens);
@@ -194,6 +195,14 @@ impl Config {
         Ok(volume.and_then(|volume| volume.name))
     }
 
+    /// Where a volume could be added, for messages.
+    pub(crate) fn first_file(&self) -> String {
+        match self.files.first() {
+            Some(file) => file.display().to_string(),
+            None => MAIN_FILE.into(),
+        }
+    }
+
     fn table(&self, name: &str) -> Result<&Table> {
         if let Some(table) = self.tables.iter().find(|table| table.name == name) {
             return Ok(table);
@@ -204,7 +213,10 @@ impl Config {
             .map(|table| table.name.as_str())
             .collect();
         let fix = match known.as_slice() {
-            [] => format!("Add [volume.{name}] to {MAIN_FILE}; a command to run goes after --"),
+            [] => format!(
+                "Add [volume.{name}] to {}; a command to run goes after --",
+                self.first_file()
+            ),
             _ => format!("The config has {}", known.join(", ")),
         };
         Err(Error::usage(format!("no volume is named {name}")).fix(fix))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::cloud::{TagFilter, is_plain_id, registry};
 use crate::identity::VolumeId;
-use crate::text::is_alphanumeric_or;
+use crate::text::{check_literal, is_alphanumeric_or};
 
 const MAX_KEY_CHARS: usize = 255;
 const MAX_VALUE_CHARS: usize = 256;
@@ -175,9 +175,10 @@ pub fn volume_name(text: &str) -> Parsed<String> {
 
 /// Nothing expands `~` or a variable in a config file, so such a path would be made as it is written.
 pub fn path(text: &str) -> Parsed<PathBuf> {
-    if text.starts_with(['~', '$', '%']) || text.contains("${") {
+    if text.starts_with(['~', '$', '%']) {
         return Err("volinit expands neither ~ nor variables; use the full path".into());
     }
+    check_literal(text).map_err(|why| format!("it {why}; type the full path"))?;
     Ok(text.into())
 }
 

@@ -21,5 +21,6 @@ pub(crate) use self::list::{list, show};
 pub(crate) use self::moving::move_to;
 pub(crate) use self::resize::resize;
 pub(crate) use self::restoring::{RestoreRequest, restore};
+pub(crate) use self::shared::selection::{id_of, id_to_move};
 pub(crate) use self::snapshot::{SnapshotWait, snapshot};
 pub(crate) use self::tag::tag;

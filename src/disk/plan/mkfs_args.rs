@@ -137,9 +137,11 @@ impl MkfsArgs {
     }
 
     pub fn sets_label(&self) -> bool {
-        self.options
-            .iter()
-            .any(|(option, _)| option == "-L" || option == "--label")
+        self.has("-L") || self.has("--label")
+    }
+
+    fn has(&self, wanted: &str) -> bool {
+        self.options.iter().any(|(option, _)| option == wanted)
     }
 
     /// Every argument but the device. `over_old_data` says that a journal may meet the records of an earlier one.
@@ -154,6 +156,10 @@ impl MkfsArgs {
             u8::from(!over_old_data)
         );
         let mut line: Vec<String> = vec!["-q".into()];
+        if self.kind == FsKind::Ext4 && !self.has("-e") {
+            // By default, ext4 goes on writing after it has found itself damaged.
+            line.extend(["-e".into(), "remount-ro".into()]);
+        }
         for (option, value) in &self.options {
             match (self.kind, option.as_str(), value) {
                 // mke2fs keeps only its last -E.
@@ -234,7 +240,7 @@ mod tests {
         let args = parse(Ext4, &["-m 0", "-Estride=4", "-F", "-E", "stripe_width=8"]).unwrap();
         assert_eq!(
             args.command_line("U", Some("a b"), false).join("|"),
-            "-q|-m|0|-F|-E|nodiscard,lazy_itable_init=1,lazy_journal_init=1,stride=4,stripe_width=8|-U|U|-L|a b"
+            "-q|-e|remount-ro|-m|0|-F|-E|nodiscard,lazy_itable_init=1,lazy_journal_init=1,stride=4,stripe_width=8|-U|U|-L|a b"
         );
     }
 

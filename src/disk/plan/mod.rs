@@ -180,9 +180,7 @@ impl Plan {
         }
         let mut targets: Vec<&Path> = self.binds.iter().map(|bind| &*bind.target).collect();
         targets.push(mount);
-        for target in &targets {
-            check_target(target)?;
-        }
+        check_target(mount).map_err(|why| format!("--mount {why}"))?;
         check_apart(&targets)
     }
 }

@@ -4,6 +4,8 @@ use std::fmt::{self, Display};
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
+use crate::text::check_literal;
+
 const MAX_NAME_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 4095;
 
@@ -252,6 +254,7 @@ impl Display for Bind {
 /// Whether `path` is fit to name a mount point.
 pub(in crate::disk) fn check_target(path: &Path) -> Result<(), String> {
     let bytes = path.as_os_str().as_encoded_bytes();
+    let literal = check_literal(&path.to_string_lossy());
     let why = if bytes.len() > MAX_PATH_BYTES || bytes.contains(&0) {
         "is not a usable path"
     } else if !path.is_absolute() {
@@ -263,6 +266,8 @@ pub(in crate::disk) fn check_target(path: &Path) -> Result<(), String> {
         "has `..` in it"
     } else if path.parent().is_none() {
         "is the root directory"
+    } else if let Err(why) = &literal {
+        why
     } else {
         return Ok(());
     };
@@ -272,22 +277,23 @@ pub(in crate::disk) fn check_target(path: &Path) -> Result<(), String> {
 }
 
 /// `text` as a tidy relative path, or what keeps it from being one.
-fn relative_path(text: &str) -> Result<PathBuf, &'static str> {
+fn relative_path(text: &str) -> Result<PathBuf, String> {
     if text.len() > MAX_PATH_BYTES || text.contains('\0') {
-        return Err("is not a usable path");
+        return Err("is not a usable path".into());
     }
+    check_literal(text.trim())?;
     let mut path = PathBuf::new();
     for component in Path::new(text.trim()).components() {
         match component {
             Component::Normal(name) if name.len() <= MAX_NAME_BYTES => path.push(name),
-            Component::Normal(_) => return Err("has a name longer than 255 bytes"),
+            Component::Normal(_) => return Err("has a name longer than 255 bytes".into()),
             Component::CurDir => {}
-            Component::ParentDir => return Err("has `..` in it"),
-            Component::RootDir | Component::Prefix(_) => return Err("is an absolute path"),
+            Component::ParentDir => return Err("has `..` in it".into()),
+            Component::RootDir | Component::Prefix(_) => return Err("is an absolute path".into()),
         }
     }
     if path.as_os_str().is_empty() {
-        return Err("is empty");
+        return Err("is empty".into());
     }
     Ok(path)
 }

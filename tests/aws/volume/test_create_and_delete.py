@@ -63,7 +63,7 @@ def test_a_different_volume_with_the_tags_is_not_passed_off(
     ("flags", "fact"),
     [
         ([], "--size"),
-        (["--size", "10", "--volume-type", "st1"], "125"),
+        (["--size", "125", "--volume-type", "st1", "--iops", "100"], "no --iops"),
         (["--size", "1", "--tag", "aws:x=1"], "reserved"),
         (["--size", "1", "--tag", "k" * 129], "128"),
         (["--size", "1", "--zone", "eu-west-1z"], ZONE_C),
@@ -72,6 +72,11 @@ def test_a_different_volume_with_the_tags_is_not_passed_off(
 def test_bad_settings_change_nothing(aws: Cloud, node: Ec2Node, flags: list[str], fact: str) -> None:
     node.run(*NAMED, *flags).expect(2, fact)
     assert aws.changes() == []
+
+
+def test_ec2_judges_a_size(aws: Cloud, node: Ec2Node) -> None:
+    node.run(*NAMED, "--size", "10", "--volume-type", "st1").expect(5, "InvalidParameterValue", "st1")
+    assert len(aws.calls("CreateVolume")) == 1 and aws.volumes == []
 
 
 def test_a_volume_made_here_for_a_tagged_format_comes_up(aws: Cloud, node: Ec2Node) -> None:

@@ -4,6 +4,8 @@ use crate::acquire::search::Search;
 use crate::cloud::{Cloud, Snapshot, TagFilter, Volume};
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
+use crate::identity::VolumeId;
+use crate::state::tags::{MoveStage, STAGE_TAG, put_back};
 use crate::text::fingerprint;
 
 /// A selector with this node's tags filled in, and what it matches in all zones.
@@ -70,4 +72,55 @@ impl<'a> Selection<'a> {
         );
         Error::new(Exit::Ambiguous, what).fix("Narrow the selector, or give --id")
     }
+}
+
+/// Finds a volume for tags that none has.
+type Fallback = fn(Cloud<'_>, &[TagFilter]) -> Result<Option<VolumeId>>;
+
+/// The one volume that a table of the config stands for.
+pub(crate) fn id_of(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<VolumeId> {
+    only_match(cloud, spec, |_, _| Ok(None))
+}
+
+/// As [`id_of`], but a move that was cut short is found again.
+pub(crate) fn id_to_move(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<VolumeId> {
+    only_match(cloud, spec, source_of_latest_move)
+}
+
+fn only_match(cloud: Cloud<'_>, spec: &VolumeSpec, fallback: Fallback) -> Result<VolumeId> {
+    if let Some(id) = &spec.selector.id {
+        return Ok(id.clone());
+    }
+    if spec.selector.takes_any() {
+        return Err(
+            Error::usage("with pool or kops, a name does not say which member is meant")
+                .fix("Give its ID"),
+        );
+    }
+    let selection = Selection::of(cloud, spec)?;
+    let found = match selection.matches.as_slice() {
+        [] => fallback(cloud, &selection.tags)?,
+        [volume] => Some(volume.id.clone()),
+        _ => return Err(selection.several_match().fix("Give the ID of one")),
+    };
+    found.ok_or_else(|| {
+        Error::new(
+            Exit::NoMatch,
+            format!("no volume matches {}", selection.wanted),
+        )
+        .fix("Check the tags and --region")
+    })
+}
+
+/// While a move is unfinished, its source has the tags aside. So have the sources of earlier moves.
+fn source_of_latest_move(cloud: Cloud<'_>, tags: &[TagFilter]) -> Result<Option<VolumeId>> {
+    let mut sources = cloud.list(&[TagFilter::any_value(STAGE_TAG)])?;
+    sources.retain(|volume| {
+        let stage = MoveStage::of(&volume.tags);
+        matches!(stage, Some(MoveStage::Started | MoveStage::To(_)))
+            && !volume.is_gone()
+            && TagFilter::all_match(tags, &put_back(&volume.tags))
+    });
+    let latest = sources.into_iter().max_by_key(|volume| volume.created);
+    Ok(latest.map(|volume| volume.id))
 }
