@@ -21,6 +21,8 @@ pub struct Context {
     pace: Pace,
     deadline: Deadline,
     pub records: Records,
+    /// How long a new volume may be missing from the cloud's lists.
+    pub list_lag: Duration,
     /// As the booted system has it.
     pub state_dir: PathBuf,
     /// An initramfs's new root.
@@ -35,8 +37,10 @@ impl Context {
             Some(kind) => kind,
             None => registry::detect(&globals.cloud)?,
         };
+        let provider = (kind.open)(&globals.cloud, &state_dir)?;
         Ok(Self {
-            provider: (kind.open)(&globals.cloud, &state_dir)?,
+            list_lag: globals.list_lag()?.unwrap_or(provider.profile().list_lag),
+            provider,
             pace: Pace::default(),
             deadline: Deadline::after(Instant::now(), globals.timeout()),
             records: Records::new(&state_dir),

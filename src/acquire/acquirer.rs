@@ -2,9 +2,10 @@
 
 use super::claim::Claim;
 use super::detach::detach_and_wait;
-use super::discover::{Candidates, Target};
+use super::discover::{Candidates, Purpose, Target, discover};
 use super::external::ExternalVolume;
 use super::history::{self, Origin};
+use super::hold::{Defeat, Hold};
 use super::host::{self, ThisMachine};
 use super::kops::KopsNode;
 use super::remembered::Remembered;
@@ -14,7 +15,7 @@ use crate::cloud::{DetachMode, InstanceQuery, Node, Volume};
 use crate::config::VolumeSpec;
 use crate::context::Context;
 use crate::disk::{self, Device, VolumeHistory};
-use crate::error::Result;
+use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::state::intent::{IntentFile, IntentStore};
 use crate::state::record::RecordKey;
@@ -28,6 +29,8 @@ pub struct Attached {
     pub key: RecordKey,
     pub kops: Option<KopsNode>,
     pub origin: Origin,
+    /// Set until [`Acquirer::wait_out_hold`] has cleared a new volume for use.
+    hold: Option<Hold>,
 }
 
 /// Gets one volume, and remembers what it would take to undo that.
@@ -35,6 +38,9 @@ pub(crate) struct Acquirer<'a> {
     context: &'a Context,
     spec: &'a VolumeSpec,
     requested: Option<RequestedAttachment>,
+    /// Set from a lost hold until the next claim, which gives the volume up.
+    defeat: Option<Defeat>,
+    must_start_again: bool,
 }
 
 /// An attachment that this run asked for and has not lost.
@@ -49,6 +55,8 @@ impl<'a> Acquirer<'a> {
             context,
             spec,
             requested: None,
+            defeat: None,
+            must_start_again: false,
         }
     }
 
@@ -74,6 +82,34 @@ impl<'a> Acquirer<'a> {
             );
         }
         Ok(attached)
+    }
+
+    /// Must precede the mount. Fails if a new volume has lost to a duplicate; see [`Self::next_target`].
+    pub(crate) fn wait_out_hold(
+        &mut self,
+        attached: &mut Attached,
+        timings: &mut Timings,
+    ) -> Result<()> {
+        let Some(hold) = attached.hold.take() else {
+            return Ok(());
+        };
+        self.defeat = hold.wait_out(self.context.cloud(), self.spec, &mut attached.volume)?;
+        timings.finish("hold");
+        if self.defeat.is_some() {
+            self.must_start_again = true;
+            let what = format!("{} has lost a race to a duplicate", attached.volume.id);
+            return Err(Error::new(Exit::Unavailable, what).fix("Run it again"));
+        }
+        Ok(())
+    }
+
+    /// Where to start again, if the last volume lost in its hold.
+    pub(crate) fn next_target(&mut self) -> Result<Option<Target<'a>>> {
+        if !std::mem::take(&mut self.must_start_again) {
+            return Ok(None);
+        }
+        let cloud = self.context.cloud();
+        Ok(discover(self.context, cloud, self.spec, Purpose::BringUp)?.pop())
     }
 
     /// While a pool's node finds its own volume held, it may take another that turns out to be blank.
@@ -123,8 +159,12 @@ impl<'a> Acquirer<'a> {
         }
         let mut machine = ThisMachine::new(cloud, &node.id, self.spec.selector.device_path());
         let intents = IntentFile::new(&key);
-        let mut claim = Claim::new(cloud, self.spec, &node.id, search, &intents);
-        let outcome = claim.run(&mut machine, matches, timings);
+        let list_lag = self.context.list_lag;
+        let mut claim = Claim::new(cloud, self.spec, &node.id, search, &intents, list_lag);
+        let outcome = match self.defeat.take() {
+            Some(defeat) => claim.run_after(&defeat, &mut machine, timings),
+            None => claim.run(&mut machine, matches, timings),
+        };
         self.requested = claim.requested.map(|volume| RequestedAttachment {
             volume,
             instance: node.id.clone(),
@@ -145,6 +185,7 @@ impl<'a> Acquirer<'a> {
             key,
             kops,
             origin: Origin::Described,
+            hold: claimed.hold,
         })
     }
 
@@ -166,6 +207,7 @@ impl<'a> Acquirer<'a> {
             history,
             key,
             kops: None,
+            hold: None,
         })
     }
 
@@ -222,5 +264,6 @@ fn recall(Remembered { record, device }: Remembered) -> Attached {
         key: record.key(),
         kops: KopsNode::from_record(&record),
         origin: Origin::FromRecord,
+        hold: None,
     }
 }

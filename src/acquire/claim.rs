@@ -2,17 +2,22 @@
 //!
 //! Time, the cloud, the kernel and the intent are behind traits, so that a model can drive this very code.
 
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
+
 use super::attach::{AttachOutcome, Attacher, Caller, Witness};
 use super::before_create::{self, Clearance};
 use super::choose::{Choice, LostVolume, Preferences, Rules, choose};
 use super::create::{CreateAttempt, Creation};
 use super::duplicates;
+use super::hold::{Defeat, Hold};
+use super::race::Loser;
 use super::refusals::with_failure_reason;
 use super::search::{Matches, Search};
 use crate::clock::Timings;
 use crate::cloud::{AttachmentState, Cloud, DESCRIPTION_LAG, TagFilter, Volume};
 use crate::config::VolumeSpec;
-use crate::error::{Exit, Result};
+use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::state::intent::IntentStore;
 use crate::wait::{Polling, Wait};
@@ -21,6 +26,10 @@ use crate::wait::{Polling, Wait};
 pub trait Host: Witness {
     /// One of `volumes` whose device is here.
     fn first_present(&self, volumes: &[Volume]) -> Option<VolumeId>;
+
+    fn has_mounted(&self, volume: &Volume) -> Result<bool>;
+
+    fn time_of_day(&self) -> SystemTime;
 
     /// What can be learnt of another instance, for the log.
     fn introduce(&mut self, instance: &str) -> Option<String>;
@@ -32,6 +41,8 @@ pub struct Claimed<D> {
     pub device: D,
     /// Why a later boot might not choose this volume, if that is so. It must then stay blank.
     pub contested: Option<String>,
+    /// Set if the volume must not be used yet.
+    pub hold: Option<Hold>,
 }
 
 /// What to do about one list of matches.
@@ -60,7 +71,11 @@ pub struct Claim<'a> {
     instance: &'a str,
     search: Search<'a>,
     intents: &'a dyn IntentStore,
+    /// How long a new volume may be missing from lists.
+    list_lag: Duration,
     creation: Creation,
+    /// The losers of a race that this claim has tried to detach.
+    let_go: BTreeSet<VolumeId>,
     /// The volumes that another node got first, since the last wait.
     lost: Vec<LostVolume>,
     /// Set once an attach has ended without the volume, after which nothing is pinned.
@@ -77,6 +92,7 @@ impl<'a> Claim<'a> {
         instance: &'a str,
         search: Search<'a>,
         intents: &'a dyn IntentStore,
+        list_lag: Duration,
     ) -> Self {
         Self {
             cloud,
@@ -84,7 +100,9 @@ impl<'a> Claim<'a> {
             instance,
             search,
             intents,
+            list_lag,
             creation: Creation::default(),
+            let_go: BTreeSet::new(),
             lost: Vec::new(),
             has_given_up_a_volume: false,
             has_searched_for_a_latecomer: false,
@@ -101,6 +119,12 @@ impl<'a> Claim<'a> {
     ) -> Result<Claimed<H::Proof>> {
         let mut waiter = self.cloud.waiter(Polling::Claim);
         loop {
+            // A run that was killed during its hold may have left one here.
+            for loser in &matches.losers {
+                if self.search.is_here(&loser.volume) {
+                    self.let_go_of(loser, host)?;
+                }
+            }
             let pinned = self.pinned_volume(host, &matches);
             if let Some(id) = &pinned {
                 self.add_if_unlisted(id, &mut matches)?;
@@ -128,6 +152,40 @@ impl<'a> Claim<'a> {
             }
             matches = self.creation.search_again(self.cloud, &mut self.search)?;
         }
+    }
+
+    /// Undoes the claim that ended in `defeat`, and claims again.
+    pub fn run_after<H: Host>(
+        &mut self,
+        defeat: &Defeat,
+        host: &mut H,
+        timings: &mut Timings,
+    ) -> Result<Claimed<H::Proof>> {
+        if self.let_go_of(&defeat.loser, host)? && defeat.is_own {
+            duplicates::withdraw(self.cloud.for_clean_up(), &defeat.loser);
+        }
+        let matches = self.search.run(self.cloud)?;
+        self.run(host, matches, timings)
+    }
+
+    /// Says whether this call has detached it.
+    fn let_go_of(&mut self, loser: &Loser, host: &impl Host) -> Result<bool> {
+        let Loser { volume, winner } = loser;
+        if !self.let_go.insert(volume.id.clone()) {
+            return Ok(false);
+        }
+        if host.has_mounted(volume)? {
+            let what = format!(
+                "{} is mounted here, but has a duplicate, {winner}",
+                volume.id
+            );
+            return Err(Error::new(Exit::Ambiguous, what)
+                .fix("Take the tags off the one that does not have the data"));
+        }
+        if self.intended_volume().as_ref() == Some(&volume.id) {
+            self.intents.clear();
+        }
+        Ok(duplicates::let_go(self.cloud, loser, self.instance))
     }
 
     fn create<D>(&mut self, slot: Option<u32>, matches: &Matches) -> Result<StepOutcome<D>> {
@@ -265,11 +323,8 @@ impl<'a> Claim<'a> {
         }
         match outcome? {
             AttachOutcome::Attached(device) => {
-                return Ok(StepOutcome::Claimed(Box::new(self.conclude(
-                    attacher.volume,
-                    device,
-                    matches,
-                ))));
+                let claimed = self.conclude(attacher.volume, device, matches, host);
+                return Ok(StepOutcome::Claimed(Box::new(claimed)));
             }
             AttachOutcome::NotComing(why) => self.lost.push(LostVolume { id, why }),
             AttachOutcome::Outdated => {}
@@ -285,7 +340,13 @@ impl<'a> Claim<'a> {
         self.spec.selector.takes_any() || may_get_a_duplicate
     }
 
-    fn conclude<D>(&self, mut volume: Volume, device: D, matches: &Matches) -> Claimed<D> {
+    fn conclude<D>(
+        &self,
+        mut volume: Volume,
+        device: D,
+        matches: &Matches,
+        host: &impl Host,
+    ) -> Claimed<D> {
         volume.mark_attached_to(self.instance);
         if volume.is_deleted_on_termination() {
             log::warn!(
@@ -293,13 +354,44 @@ impl<'a> Claim<'a> {
                 volume.id
             );
         }
-        let contested =
-            duplicates::settle(self.cloud, self.spec, &self.search, &mut volume, matches);
+        let hold = self.hold_for(&volume, host);
+        let contested = match hold {
+            Some(_) => None,
+            None => duplicates::settle(self.cloud, self.spec, &self.search, &mut volume, matches),
+        };
         Claimed {
             volume,
             device,
             contested,
+            hold,
         }
+    }
+
+    /// Set if the list by which `volume` was chosen may have left out a duplicate that beats it.
+    fn hold_for(&self, volume: &Volume, host: &impl Host) -> Option<Hold> {
+        if self.spec.selector.takes_any() || self.search.last_mount.is(&volume.id) {
+            return None;
+        }
+        self.search.race().pending_purpose(volume)?;
+        let made_at = self.creation.made_at(&volume.id);
+        let (known_at, age) = match made_at {
+            Some(answered_at) => (answered_at, Duration::ZERO),
+            None => {
+                let age = volume
+                    .created
+                    .and_then(|created| host.time_of_day().duration_since(created).ok());
+                (self.cloud.now(), age.unwrap_or_default())
+            }
+        };
+        let asked_at = self.search.asked_at;
+        if asked_at.is_some_and(|asked_at| asked_at + age >= known_at + self.list_lag) {
+            return None;
+        }
+        Some(Hold {
+            tags: self.search.tags.clone(),
+            until: known_at + self.list_lag.saturating_sub(age),
+            is_own: made_at.is_some(),
+        })
     }
 }
 

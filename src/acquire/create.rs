@@ -59,6 +59,12 @@ impl Creation {
         self.created.as_ref().map(|created| &created.id)
     }
 
+    /// When the cloud confirmed `id`, if this run made it.
+    pub(crate) fn made_at(&self, id: &VolumeId) -> Option<Instant> {
+        let created = self.created.as_ref()?;
+        (created.id == *id && created.is_new).then_some(created.answered_at)
+    }
+
     /// While the volume that this run made is unlisted, nothing else is made or taken.
     pub(crate) fn awaited(&self, matches: &Matches) -> Option<Wait> {
         let created = self.created.as_ref()?;

@@ -17,6 +17,8 @@ pub(crate) struct CreatedVolume {
     pub id: VolumeId,
     /// False if a token may have led back to an older volume, which may hold data.
     pub is_new: bool,
+    /// The volume existed by then.
+    pub answered_at: Instant,
     request: NewVolume,
     /// What to look at if it fails.
     advice: String,
@@ -53,6 +55,7 @@ impl CreatedVolume {
         Self {
             id: reply.id.clone(),
             is_new,
+            answered_at: cloud.now(),
             request,
             advice,
             last_heard_of: cloud.now(),

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::race::{Loser, is_older};
+use super::detach::detach_and_wait;
+use super::race::{Loser, Race, is_older};
 use super::search::{Matches, Search};
-use crate::cloud::{Cloud, Tags, Volume, VolumeState};
+use crate::cloud::{Cloud, DetachMode, Tags, Volume, VolumeState};
 use crate::config::VolumeSpec;
 use crate::state::tags::{self, CREATE_TAG};
 use crate::wait::{CREATION_POLL, Polling};
@@ -20,21 +21,8 @@ pub(crate) fn settle(
     volume: &mut Volume,
     matches: &Matches,
 ) -> Option<String> {
-    let purpose = search.race().pending_purpose(volume)?;
-    let mark = Tags::from([(CREATE_TAG.into(), tags::settled(purpose))]);
-    if spec.create {
-        match cloud
-            .if_possible()
-            .within(TIDYING_TIME)
-            .set_tags(&volume.id, &mark)
-        {
-            Ok(()) => {
-                volume.tags.extend(mark);
-                return None;
-            }
-            Err(error) => log::warn!("could not mark {} as in use: {error}", volume.id),
-        }
-    }
+    mark_as_winner(cloud, spec, search.race(), volume);
+    search.race().pending_purpose(volume)?;
     // Without the mark, it wins later only by its age.
     let mut losers = matches.losers.iter().map(|loser| &loser.volume);
     let older = losers.find(|loser| {
@@ -44,6 +32,35 @@ pub(crate) fn settle(
         "a later boot could prefer its unused duplicate {0}; run volinit volume delete {0}",
         older.id
     ))
+}
+
+/// Settles a pending volume, if the role that `spec` calls for may tag.
+pub(super) fn mark_as_winner(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+    race: Race<'_>,
+    volume: &mut Volume,
+) {
+    let Some(purpose) = race.pending_purpose(volume).filter(|_| spec.create) else {
+        return;
+    };
+    let mark = Tags::from([(CREATE_TAG.into(), tags::settled(purpose))]);
+    let cloud = cloud.if_possible().within(TIDYING_TIME);
+    match cloud.set_tags(&volume.id, &mark) {
+        Ok(()) => volume.tags.extend(mark),
+        Err(error) => log::warn!("could not mark {} as in use: {error}", volume.id),
+    }
+}
+
+/// Detaches a loser from this instance, and says whether that worked. If it stays, it is only a cost.
+pub(super) fn let_go(cloud: Cloud<'_>, loser: &Loser, instance: &str) -> bool {
+    let id = &loser.volume.id;
+    log::info!("giving up {id}, because {} came first", loser.winner);
+    let detached = detach_and_wait(cloud.for_clean_up(), id, instance, DetachMode::Orderly);
+    if let Err(error) = &detached {
+        log::warn!("the unused {id} stays attached: {error}");
+    }
+    detached.is_ok()
 }
 
 /// Deletes this run's own volume, which lost, and says whether it is gone. The cloud refuses if some

@@ -1,6 +1,6 @@
 //! Where a cloud's volume meets this kernel's device.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::attach::Witness;
 use super::claim::Host;
@@ -114,6 +114,17 @@ impl Host for ThisMachine<'_> {
     fn first_present(&self, volumes: &[Volume]) -> Option<VolumeId> {
         let locators: Vec<_> = volumes.iter().map(|volume| self.locator(volume)).collect();
         disk::first_present(&locators).map(|locator| locator.volume.clone())
+    }
+
+    fn has_mounted(&self, volume: &Volume) -> Result<bool> {
+        match disk::find(&self.locator(volume))? {
+            Some(device) => Ok(!disk::mounts_of(&device)?.is_empty()),
+            None => Ok(false),
+        }
+    }
+
+    fn time_of_day(&self) -> SystemTime {
+        SystemTime::now()
     }
 
     fn introduce(&mut self, instance: &str) -> Option<String> {

@@ -16,6 +16,7 @@ mod discover;
 pub(crate) mod duplicates;
 pub(crate) mod external;
 mod history;
+pub(crate) mod hold;
 pub(crate) mod host;
 pub mod kops;
 pub(crate) mod latest;

@@ -83,12 +83,14 @@ fn as_meant(tags: &[TagFilter]) -> Vec<TagFilter> {
 
 /// Whether the selector of another volume in `spec`'s config matches this one.
 pub(crate) fn is_for_another_table(spec: &VolumeSpec, volume: &Volume) -> bool {
-    spec.restored_with.iter().any(|other| {
+    spec.neighbours.iter().any(|table| {
+        let other = &table.selector;
         let has_node_tags = other
             .node_tags
             .iter()
             .all(|key| volume.tags.contains_key(key));
-        !other.kops
+        Some(&table.name) != spec.name.as_ref()
+            && !other.kops
             && other.id.as_ref().is_none_or(|id| *id == volume.id)
             && has_node_tags
             && TagFilter::all_match(&other.tags, &volume.tags)
@@ -110,15 +112,21 @@ pub(crate) fn refusal(spec: &VolumeSpec, search: &Search<'_>, others: &[&Volume]
     let (why, fix) = match miss {
         Miss::LostItsTags => (
             "was created for this selector and still exists, but no longer has its tags".to_owned(),
-            format!("run `volinit volume tag {id} {}`", in_a_row(&search.tags)),
+            format!(
+                "Tag it again with `volinit volume tag {id} {}`",
+                in_a_row(&search.tags)
+            ),
         ),
         Miss::Spelling => (
             "has these tags in another spelling".to_owned(),
-            "correct the selector".to_owned(),
+            "If it has the data, correct the selector".to_owned(),
         ),
         Miss::Lacks(tags) => (
             format!("lacks only {}", in_a_row(tags)),
-            format!("run `volinit volume tag {id} {}`", in_a_row(tags)),
+            format!(
+                "If it has the data, run `volinit volume tag {id} {}`",
+                in_a_row(tags)
+            ),
         ),
     };
     let mut what = format!(
@@ -128,7 +136,7 @@ pub(crate) fn refusal(spec: &VolumeSpec, search: &Search<'_>, others: &[&Volume]
     if near.len() > 1 {
         what += &format!(", and {} more nearly match", near.len() - 1);
     }
-    let fix = spelling::doubt(&search.tags).unwrap_or(format!("If it has the data, {fix}"));
+    let fix = spelling::doubt(&search.tags).unwrap_or(fix);
     let purpose = search.race().purpose(None);
     let mut facts: Vec<_> = near.iter().map(|(_, id)| id.as_str()).collect();
     facts.sort_unstable();

@@ -1,7 +1,7 @@
 //! Who wins when nodes create at once, in two zones or in a cloud without tokens.
 //!
-//! A new volume is tagged `pending`, and `settled` before it is first formatted. Only a volume that
-//! is still pending and not attached can lose, and only to a duplicate: one made for the same purpose.
+//! A new volume is tagged `pending`, and `settled` before it is first used. Only a volume that is
+//! still pending can lose, and only to a duplicate: one made for the same purpose.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -63,22 +63,15 @@ impl Race<'_> {
         }
 
         let mut losers = Vec::new();
-        for volume in matches
-            .iter()
-            .filter(|volume| volume.attachments.is_empty())
-        {
+        for volume in matches {
             let Some(purpose) = self.pending_purpose(volume) else {
                 continue;
             };
-            let mut winner = by_purpose[purpose]
-                .iter()
-                .copied()
-                .find(|duplicate| self.beats(duplicate, volume));
-            // A new volume also yields to any older match. Later that is unsafe, since a role that
-            // may not tag leaves a volume pending even when it holds data.
-            if winner.is_none() && created == Some(&volume.id) && !self.is_pool {
-                winner = matches.iter().find(|rival| is_older(rival, volume));
-            }
+            let winner = if created == Some(&volume.id) && !self.is_pool {
+                self.winner_over(volume, matches, volume.attachments.is_empty())
+            } else {
+                self.winner_over(volume, by_purpose[purpose].iter().copied(), false)
+            };
             if let Some(winner) = winner {
                 losers.push(Loser {
                     volume: volume.clone(),
@@ -89,14 +82,33 @@ impl Race<'_> {
         losers
     }
 
-    fn beats(&self, duplicate: &Volume, unused: &Volume) -> bool {
-        // Each zone has a pool of its own.
-        if duplicate.id == unused.id || (self.is_pool && duplicate.zone != unused.zone) {
-            return false;
+    /// One of `rivals` to which the `pending` volume loses.
+    ///
+    /// One that `is_unused` also yields to an older match of any origin. For others that is unsafe,
+    /// since a role that may not tag leaves a volume pending even when it holds data.
+    pub fn winner_over<'v>(
+        &self,
+        pending: &Volume,
+        rivals: impl IntoIterator<Item = &'v Volume>,
+        is_unused: bool,
+    ) -> Option<&'v Volume> {
+        let purpose = self.pending_purpose(pending)?;
+        let mut others = rivals.into_iter().filter(|rival| rival.id != pending.id);
+        others.find(|rival| match CreateMark::of(&rival.tags) {
+            Some(mark) if mark.purpose == purpose => self.beats(rival, mark.state, pending),
+            _ => is_unused && is_older(rival, pending),
+        })
+    }
+
+    fn beats(&self, duplicate: &Volume, state: CreateState, pending: &Volume) -> bool {
+        let came_first = state == CreateState::Settled || is_older(duplicate, pending);
+        if !self.is_pool {
+            return came_first;
         }
-        let is_settled =
-            CreateMark::of(&duplicate.tags).is_some_and(|mark| mark.state == CreateState::Settled);
-        is_settled || !duplicate.attachments.is_empty() || is_older(duplicate, unused)
+        // Each zone has a pool of its own. Its members have no hold, so one that is attached is in use.
+        duplicate.zone == pending.zone
+            && pending.attachments.is_empty()
+            && (came_first || !duplicate.attachments.is_empty())
     }
 }
 
@@ -150,7 +162,7 @@ mod tests {
     }
 
     #[test]
-    fn the_oldest_wins_unless_another_is_in_use() {
+    fn the_oldest_wins_unless_another_is_settled() {
         assert_eq!(
             losers(&[made("a", 2, Some("pending")), made("b", 1, Some("pending"))]),
             ["a"]

@@ -1,6 +1,7 @@
 //! Asking the cloud which volumes a selector matches.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 
 use super::kops;
 use super::race::{Loser, Race};
@@ -52,6 +53,8 @@ pub struct Search<'a> {
     pub last_mount: LastMount,
     /// Narrows a pool to the member that has this node's data.
     pub only: Option<VolumeId>,
+    /// When the latest search began. A slow reply is older than it looks.
+    pub(super) asked_at: Option<Instant>,
     needs_instance_tags: bool,
     /// The pool spans pages, and nothing of it was attached here.
     is_large_pool: bool,
@@ -86,6 +89,7 @@ impl<'a> Search<'a> {
             kops: None,
             last_mount: LastMount::None,
             only: None,
+            asked_at: None,
             needs_instance_tags: selector.kops || !selector.node_tags.is_empty(),
             is_large_pool: false,
             wanted: selector.to_string(),
@@ -140,6 +144,7 @@ impl<'a> Search<'a> {
                 ..Matches::complete(Vec::new())
             });
         }
+        self.asked_at = Some(cloud.now());
         let mut matches = match self.shortcut_for_pool(cloud)? {
             Some(matches) => matches,
             None => Matches::complete(self.list(cloud)?),

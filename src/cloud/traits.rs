@@ -52,6 +52,8 @@ pub struct Profile {
     pub tag_limits: TagLimits,
     /// [`NewVolume::token`] makes a repeated create harmless.
     pub has_create_tokens: bool,
+    /// How long a new volume may be missing from lists, unless the user says otherwise.
+    pub list_lag: std::time::Duration,
     /// The account can encrypt a new volume with a key that the request did not name.
     pub has_account_key: bool,
     /// [`Provider::addresses`] works, once the settings do.
@@ -76,6 +78,7 @@ impl Profile {
             key_chars: 255,
         },
         has_create_tokens: false,
+        list_lag: super::DESCRIPTION_LAG,
         has_account_key: false,
         has_addresses: false,
         ignores_zones: false,

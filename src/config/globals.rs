@@ -7,10 +7,12 @@ use super::setting::Takes::{Many, One};
 use super::setting::{Setting, SettingGroup, add, set};
 use super::{Selector, addresses, values};
 use crate::accept::Token;
-use crate::cloud::{CloudSettings, ProviderKind, registry};
-use crate::error::Result;
+use crate::cloud::{CloudSettings, ProviderKind, env, registry};
+use crate::error::{Error, Result};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+const LONGEST_LIST_LAG: Duration = Duration::from_secs(10 * 60);
+const LIST_LAG_VARIABLE: &str = "VOLINIT_LIST_LAG";
 const DEFAULT_STATE_DIR: &str = "/var/lib/volinit";
 
 /// The settings that hold for all volumes. Unset means the default.
@@ -19,6 +21,7 @@ pub struct Globals {
     pub provider: Option<&'static ProviderKind>,
     /// `Duration::MAX` is never.
     pub timeout: Option<Duration>,
+    pub list_lag: Option<Duration>,
     pub state_dir: Option<PathBuf>,
     pub metrics_file: Option<PathBuf>,
     pub launch_hook: Option<String>,
@@ -32,6 +35,15 @@ impl Globals {
         self.timeout.unwrap_or(DEFAULT_TIMEOUT)
     }
 
+    /// `None` leaves it to the provider.
+    pub fn list_lag(&self) -> Result<Option<Duration>> {
+        let (None, Some(text)) = (self.list_lag, env(LIST_LAG_VARIABLE)) else {
+            return Ok(self.list_lag);
+        };
+        let lag = list_lag(&text).map_err(|why| Error::usage(why).at(LIST_LAG_VARIABLE))?;
+        Ok(Some(lag))
+    }
+
     pub fn check_id(&self, selector: &Selector) -> Result<()> {
         match &selector.id {
             Some(id) => registry::check_id(id, self.provider, &self.cloud),
@@ -43,6 +55,13 @@ impl Globals {
         self.state_dir
             .clone()
             .unwrap_or_else(|| DEFAULT_STATE_DIR.into())
+    }
+}
+
+fn list_lag(text: &str) -> Result<Duration, String> {
+    match values::duration(text) {
+        Ok(lag) if lag <= LONGEST_LIST_LAG => Ok(lag),
+        _ => Err("use a duration of at most 10m, such as 20s".into()),
     }
 }
 
@@ -62,6 +81,12 @@ pub const GROUPS: &[&SettingGroup<Globals>] = &[
                 takes: One("DURATION"),
                 help: "One deadline for all waiting, or never; mkfs and fsck are never interrupted [default: 15m]",
                 apply: |globals, text| set(&mut globals.timeout, values::duration(text)),
+            },
+            Setting {
+                name: "list-lag",
+                takes: One("DURATION"),
+                help: "How long the cloud's lists may lack a new volume, whose first mount waits that long [default: 20s]",
+                apply: |globals, text| set(&mut globals.list_lag, list_lag(text)),
             },
             Setting {
                 name: "state-dir",

@@ -27,10 +27,11 @@ pub(crate) struct Story {
 #[derive(Default)]
 pub(crate) struct Ending {
     pub violations: Vec<String>,
-    /// Whether nothing but "list again, and the oldest wins" kept two creators apart, and reads lagged.
-    pub was_best_effort: bool,
-    /// Two volumes were put to use for one selector, or one too many in a pool.
-    pub split: bool,
+    /// Whether nothing but the hold kept two creators of one volume apart, and reads lagged.
+    pub relied_on_the_hold: bool,
+    pub defeats: usize,
+    /// Whether a pool got a member too many. Without tokens that can happen, since pools have no hold.
+    pub has_overfull_pool: bool,
 }
 
 pub(crate) fn tags() -> Tags {
@@ -189,27 +190,15 @@ impl Story {
             mut violations,
             used,
             volumes,
+            defeats,
             ..
         } = world;
         let is_atomic = self.has_tokens && self.nodes.iter().all(|zone| *zone == self.nodes[0]);
-        let was_best_effort = self.create && !is_atomic && !self.weather.longest_lag.is_zero();
-        let split = used.len() > wanted
-            || results.iter().any(|result| {
-                result
-                    .as_ref()
-                    .is_err_and(|error| error.exit == Exit::Ambiguous)
-            });
-        if split && was_best_effort {
-            return Ending {
-                violations,
-                was_best_effort,
-                split,
-            };
+        let could_miss_a_rival = self.create && !is_atomic && !self.weather.longest_lag.is_zero();
+        let has_overfull_pool = self.pool && could_miss_a_rival && used.len() > wanted;
+        if used.len() != wanted && !has_overfull_pool {
+            violations.push(format!("{} volumes were used, not {wanted}", used.len()));
         }
-        violations.extend(
-            (used.len() != wanted)
-                .then(|| format!("{} volumes were used, not {wanted}", used.len())),
-        );
         let home = used
             .first()
             .and_then(|id| volumes[id].at(Duration::MAX))
@@ -231,8 +220,9 @@ impl Story {
         }
         Ending {
             violations,
-            was_best_effort,
-            split,
+            relied_on_the_hold: could_miss_a_rival && !self.pool,
+            defeats,
+            has_overfull_pool,
         }
     }
 }

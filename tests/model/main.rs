@@ -34,12 +34,13 @@ fn the_invariants_hold_in_every_history() {
         volinit::testing::init_logging(None);
     }
     let (first, count) = (setting("FIRST_SEED", 0), setting("HISTORIES", 1000));
-    let (mut failed, mut best_effort, mut split) = (Vec::new(), 0, 0);
+    let (mut failed, mut races, mut defeats, mut overfull) = (Vec::new(), 0, 0, 0);
     for seed in first..first + count {
         let story = Story::new(seed);
         let ending = story.play(seed);
-        best_effort += u64::from(ending.was_best_effort);
-        split += u64::from(ending.split);
+        races += u64::from(ending.relied_on_the_hold);
+        defeats += ending.defeats;
+        overfull += u64::from(ending.has_overfull_pool);
         if !ending.violations.is_empty() {
             failed.push(format!(
                 "seed {seed}: {:?}\n    {story:?}",
@@ -48,7 +49,8 @@ fn the_invariants_hold_in_every_history() {
         }
     }
     println!(
-        "{count} histories, {} broke an invariant; {split} of {best_effort} best-effort races split",
+        "{count} histories, {} broke an invariant; {races} relied on the hold, \
+         in which {defeats} volumes lost; {overfull} pools got a member too many",
         failed.len()
     );
     assert!(

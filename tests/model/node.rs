@@ -3,7 +3,7 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use volinit::testing::cloud::*;
 use volinit::testing::config::VolumeSpec;
@@ -20,8 +20,12 @@ const TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const SHORTEST_EXCHANGE: Duration = Duration::from_secs(1);
 const LONGEST_EXCHANGE: Duration = Duration::from_secs(20);
 /// The deadline ends waits, so a run with nothing to wait for goes on, giving each call the shortest time.
-/// These are the call in flight, two searches, the create, two looks at its result, the attach and a tag.
-const OVERRUN: Duration = SHORTEST_EXCHANGE.saturating_mul(8);
+/// These are the call in flight, the guards' three lists, the create, two looks at its result, the attach and a tag.
+const OVERRUN: Duration = SHORTEST_EXCHANGE.saturating_mul(9);
+/// The default of `--list-lag`.
+const LIST_LAG: Duration = Duration::from_secs(20);
+/// The deadline does not end a hold. That is the lag, 20 s for its list, and a minute each to detach and delete a loser.
+const HOLD_OVERRUN: Duration = Duration::from_secs(160);
 
 struct Killed;
 
@@ -57,6 +61,7 @@ impl<'a> Machine<'a> {
                 key_chars: 128,
             },
             has_create_tokens: world.lock().unwrap().has_tokens,
+            list_lag: LIST_LAG,
             has_addresses: true,
             has_account_key: false,
             ignores_zones: false,
@@ -91,7 +96,16 @@ impl<'a> Machine<'a> {
             let (began, timeout) = (self.elapsed(), self.timeout());
             let ending = panic::catch_unwind(AssertUnwindSafe(|| self.claim(spec, timeout)));
             let took = self.elapsed() - began;
-            if took > timeout + OVERRUN {
+            let may_hold = spec.create && !self.is_pool;
+            if took
+                > timeout
+                    + OVERRUN
+                    + if may_hold {
+                        HOLD_OVERRUN
+                    } else {
+                        Duration::ZERO
+                    }
+            {
                 let overrun = format!("{} took {took:?} of {timeout:?}", self.node.id);
                 self.world().violations.push(overrun);
             }
@@ -119,11 +133,15 @@ impl<'a> Machine<'a> {
         let cloud = Cloud::new(self, self, &pace, Deadline::after(self.now(), timeout));
         let mut search = Search::for_node(cloud, &spec.selector, &self.node);
         let matches = search.run(cloud)?;
-        let claimed = Claim::new(cloud, spec, &self.node.id, search, self).run(
-            &mut &*self,
-            matches,
-            &mut Timings::start(self.now()),
-        )?;
+        let new_claim = || Claim::new(cloud, spec, &self.node.id, search.clone(), self, LIST_LAG);
+        let mut timings = Timings::start(self.now());
+        let mut claimed = new_claim().run(&mut &*self, matches, &mut timings)?;
+        while let Some(hold) = claimed.hold.take()
+            && let Some(defeat) = hold.wait_out(cloud, spec, &mut claimed.volume)?
+        {
+            self.world().defeats += 1;
+            claimed = new_claim().run_after(&defeat, &mut &*self, &mut timings)?;
+        }
         let id = claimed.volume.id;
         let state = self.attachment(&id);
         if state != Some(AttachmentState::Attached) {
@@ -290,6 +308,14 @@ impl Host for &Machine<'_> {
     fn first_present(&self, volumes: &[Volume]) -> Option<VolumeId> {
         let present = volumes.iter().find(|volume| self.has_device(&volume.id))?;
         Some(present.id.clone())
+    }
+
+    fn has_mounted(&self, _: &Volume) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn time_of_day(&self) -> SystemTime {
+        UNIX_EPOCH + self.elapsed()
     }
 
     fn introduce(&mut self, _: &str) -> Option<String> {

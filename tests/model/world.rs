@@ -114,6 +114,8 @@ pub struct World {
     pub buckets: BTreeMap<&'static str, Bucket>,
     /// The volumes that a service was started on.
     pub used: BTreeSet<VolumeId>,
+    /// How often a volume lost at the end of its hold.
+    pub defeats: usize,
     pub attach_attempts: usize,
     pub calls: usize,
     pub violations: Vec<String>,
@@ -132,6 +134,7 @@ impl World {
             volumes: BTreeMap::new(),
             buckets: BTreeMap::new(),
             used: BTreeSet::new(),
+            defeats: 0,
             attach_attempts: 0,
             calls: 0,
             violations: Vec::new(),

@@ -25,6 +25,8 @@ BASE_ENV = {
     "AWS_EC2_METADATA_SERVICE_ENDPOINT": NOWHERE,
     "AWS_ENDPOINT_URL": NOWHERE,
     "VOLINIT_OPENSTACK_METADATA_URL": NOWHERE,
+    # The test clouds lag only where a scenario says so, and that one sets the lag too.
+    "VOLINIT_LIST_LAG": "0s",
 }
 
 # Runs in the node's directory, with the binary as $1. The namespace lives until `cat` loses its input.

@@ -103,6 +103,7 @@ fn profile(kubernetes: &CloudConfig) -> Profile {
             key_chars: 128,
         },
         has_create_tokens: true,
+        list_lag: super::DESCRIPTION_LAG,
         has_addresses: true,
         has_account_key: true,
         ignores_zones: false,

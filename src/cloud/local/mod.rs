@@ -34,6 +34,7 @@ pub(crate) static KIND: ProviderKind = ProviderKind {
 
 static PROFILE: Profile = Profile {
     has_addresses: true,
+    list_lag: std::time::Duration::ZERO,
     ..Profile::PLAIN
 };
 

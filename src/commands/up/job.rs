@@ -135,6 +135,7 @@ impl UpJob<'_> {
             &mut report.timings,
         )?;
         report.note_file_system(&file_system);
+        acquirer.wait_out_hold(&mut attached, &mut report.timings)?;
         self.remove_format_tag(&mut attached)?;
         report.note_attached(&attached);
 
@@ -176,7 +177,11 @@ impl UpJob<'_> {
 
     fn bring_up_or_undo(&self, target: Target<'_>, report: &mut Report) -> Result<()> {
         let mut acquirer = Acquirer::new(self.run.context, self.spec);
-        let result = self.bring_up(&mut acquirer, target, report);
+        let mut result = self.bring_up(&mut acquirer, target, report);
+        while let Some(target) = acquirer.next_target()? {
+            (report.volume, report.device, report.fs, report.formatted) = (None, None, None, false);
+            result = self.bring_up(&mut acquirer, target, report);
+        }
         // A volume that two selectors match serves the other one, whichever attached it.
         if result
             .as_ref()

@@ -62,7 +62,7 @@ fn one_survives_a_race(volumes: &[Volume], pool: bool) {
         let losers = race.losers(volumes, Some(&created.id));
         assert!(losers.len() < volumes.len());
         for loser in losers {
-            assert!(loser.volume.attachments.is_empty());
+            assert!(!pool || loser.volume.attachments.is_empty());
             assert!(loser.volume.tags[CREATE_TAG].starts_with("pending:"));
         }
     }

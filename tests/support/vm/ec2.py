@@ -53,7 +53,7 @@ class Ec2Machine(Machine):
         # The tap that each interface gets, if it is attached.
         self.taps = hypervisor.taps
         self.instance = cloud.add_instance(tags, hypervisor=hypervisor, **fields)
-        environment = cloud.env(self.instance, HOST_ADDRESS)
+        environment = cloud.env(self.instance, HOST_ADDRESS) | {"VOLINIT_LIST_LAG": "0s"}
         environment["AWS_ENDPOINT_URL"] = environment["AWS_ENDPOINT_URL"].replace(HOST_ADDRESS, HOST_NAME)
         super().__init__(directory, guest, ec2_smbios(self.instance.id), environment, qemu_arguments)
 
