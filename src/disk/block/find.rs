@@ -5,8 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::device::{Device, Formatting, number_at};
-use super::ioctl;
 use super::sysfs::{self, Block};
+use super::{ioctl, roster};
 use crate::error::{Error, Exit, Result};
 use crate::identity::{Clue, DiskLabels, Locator, NamedDisk};
 
@@ -34,7 +34,7 @@ pub(crate) fn find(locator: &Locator) -> Result<Option<Device>> {
 pub(crate) fn first_present(locators: &[Locator]) -> Option<&Locator> {
     let mut texts = Vec::new();
     for disk in Block::disks() {
-        texts.extend(ids_of(&disk));
+        texts.extend(disk.ids());
     }
     for link in sysfs::entries(Path::new(BY_ID)) {
         if disk_without_serial(&link).is_some() {
@@ -84,9 +84,11 @@ pub(super) fn look_up(locator: &Locator) -> Result<Lookup> {
 
 /// The disks that fit the strongest clue: the kernel's own, then udev's link, then the cloud's name.
 fn candidates(locator: &Locator) -> (Vec<Block>, Formatting) {
-    let mut blocks: Vec<Block> = Block::disks()
-        .filter(|block| kernel_shows(block, locator))
-        .collect();
+    let mut blocks = match locator.clue {
+        Clue::BackingFile(_) | Clue::Named(_) => Block::disks().collect(),
+        _ => roster::disks_with_id(|id| carries(id, locator.serials())),
+    };
+    blocks.retain(|block| kernel_shows(block, locator));
     if blocks.is_empty() {
         blocks = linked_disks(locator);
     }
@@ -146,7 +148,7 @@ pub(super) fn kernel_shows(block: &Block, locator: &Locator) -> bool {
     } else if let Clue::Named(disk) = &locator.clue {
         block.scsi_name().as_ref() == Some(&disk.scsi)
     } else {
-        ids_of(block).any(|text| carries(&text, locator.serials()))
+        block.ids().iter().any(|id| carries(id, locator.serials()))
     };
     // NVMe multipath lists each path as a hidden disk with the same serial.
     matches && block.text("hidden").as_deref() != Some("1")
@@ -160,8 +162,8 @@ pub(super) fn linked_disks(locator: &Locator) -> Vec<Block> {
             .iter()
             .filter_map(|name| behind_exact_link(disk, name))
             .collect(),
-        _ => sysfs::entries(Path::new(BY_ID))
-            .filter(|link| carries(&link_name(link), locator.serials()))
+        _ => sysfs::entries_named(Path::new(BY_ID), |name| carries(name, locator.serials()))
+            .into_iter()
             .filter_map(|link| disk_without_serial(&link))
             .collect(),
     };
@@ -206,10 +208,6 @@ pub(in crate::disk) fn labels_of(disk: &Block) -> DiskLabels {
     }
 }
 
-fn ids_of(block: &Block) -> impl Iterator<Item = String> {
-    block.serial().into_iter().chain(block.other_ids())
-}
-
 fn disk_without_serial(path: &Path) -> Option<Block> {
     Block::numbered(number_at(path)?)
         .filter(|block| block.partition_number().is_none() && block.serial().is_none())
@@ -228,14 +226,12 @@ fn backing_file(block: &Block) -> Option<PathBuf> {
 
 /// Whether a serial, a world-wide name or a link's name holds one of `serials` as a word of its own.
 fn carries(text: &str, serials: &[String]) -> bool {
-    let text = text.to_ascii_lowercase();
+    let text = text.as_bytes();
     for serial in serials.iter().filter(|serial| !serial.is_empty()) {
-        for (at, _) in text.match_indices(&serial.to_ascii_lowercase()) {
-            let before = &text[..at];
-            let after = &text[at + serial.len()..];
-            let starts_word =
-                !before.ends_with(is_word_character) || WWN_PREFIXES.contains(&before);
-            if starts_word && !after.starts_with(is_word_character) {
+        for (at, part) in text.windows(serial.len()).enumerate() {
+            if part.eq_ignore_ascii_case(serial.as_bytes())
+                && stands_alone(&text[..at], &text[at + serial.len()..])
+            {
                 return true;
             }
         }
@@ -243,8 +239,11 @@ fn carries(text: &str, serials: &[String]) -> bool {
     false
 }
 
-fn is_word_character(character: char) -> bool {
-    character.is_ascii_alphanumeric()
+fn stands_alone(before: &[u8], after: &[u8]) -> bool {
+    let mut prefixes = WWN_PREFIXES.iter();
+    let starts_word = !before.last().is_some_and(u8::is_ascii_alphanumeric)
+        || prefixes.any(|prefix| before.eq_ignore_ascii_case(prefix.as_bytes()));
+    starts_word && !after.first().is_some_and(u8::is_ascii_alphanumeric)
 }
 
 #[cfg(test)]

@@ -4,5 +4,6 @@ pub(crate) mod device;
 pub(crate) mod find;
 pub(crate) mod ioctl;
 pub(crate) mod retry;
+mod roster;
 pub(crate) mod sysfs;
 pub(crate) mod watch;

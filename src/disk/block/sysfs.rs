@@ -8,7 +8,8 @@ use rustix::fs::{Dev, major, makedev, minor};
 
 use crate::identity::ScsiName;
 
-const MAX_ATTRIBUTE_BYTES: u64 = 4096;
+pub(super) const DISKS: &str = "/sys/block";
+const MAX_ATTRIBUTE_BYTES: usize = 4096;
 
 /// A whole disk or a partition, by its directory in sysfs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,22 +17,22 @@ pub(crate) struct Block(PathBuf);
 
 impl Block {
     pub(crate) fn disks() -> impl Iterator<Item = Self> {
-        entries(Path::new("/sys/block")).map(Self)
+        entries(Path::new(DISKS)).map(Self)
     }
 
     pub(crate) fn disk_named(name: &str) -> Self {
-        Self(Path::new("/sys/block").join(name))
+        Self(Path::new(DISKS).join(name))
     }
 
     pub(crate) fn numbered(number: Dev) -> Option<Self> {
         let link = format!("/sys/dev/block/{}:{}", major(number), minor(number));
-        let found = Self(fs::canonicalize(link).ok()?);
+        let place = fs::read_link(&link).ok()?;
         // Blocks are compared by path, so every one is spelled as under /sys/block.
-        let disk = Self::disk_named(&found.whole_disk().name());
-        match found.partition_number() {
-            Some(_) => Some(Self(disk.0.join(found.name()))),
-            None => Some(disk),
+        let mut path = PathBuf::from(DISKS);
+        if Self(link.into()).partition_number().is_some() {
+            path.push(place.parent()?.file_name()?);
         }
+        Some(Self(path.join(place.file_name()?)))
     }
 
     pub(crate) fn name(&self) -> String {
@@ -55,11 +56,10 @@ impl Block {
     }
 
     pub(crate) fn partitions(&self) -> impl Iterator<Item = Self> + use<> {
-        let name = self.name();
-        let children = entries(&self.0).map(Self);
-        children.filter(move |child| {
-            child.name().starts_with(&name) && child.partition_number().is_some()
-        })
+        let own = self.name();
+        let children = entries_named(&self.0, |name| name.starts_with(&own));
+        let children = children.into_iter().map(Self);
+        children.filter(|child| child.partition_number().is_some())
     }
 
     pub(crate) fn whole_disk(&self) -> Self {
@@ -81,11 +81,19 @@ impl Block {
             .or_else(|| self.scsi_page("device/vpd_pg80"))
     }
 
-    /// World-wide names and SCSI's other designators.
-    pub(crate) fn other_ids(&self) -> impl Iterator<Item = String> {
-        self.text("device/wwid")
-            .into_iter()
-            .chain(self.scsi_page("device/vpd_pg83"))
+    /// The serial, the world-wide name and SCSI's other designators.
+    pub(super) fn ids(&self) -> Vec<String> {
+        let ids = [
+            self.serial(),
+            self.text("device/wwid"),
+            self.scsi_page("device/vpd_pg83"),
+        ];
+        ids.into_iter().flatten().collect()
+    }
+
+    /// Whether no hardware is behind it, as with a loop device.
+    pub(super) fn is_virtual(&self) -> bool {
+        !self.0.join("device").exists() && !self.0.join("serial").exists()
     }
 
     pub(crate) fn scsi_name(&self) -> Option<ScsiName> {
@@ -136,13 +144,13 @@ impl Block {
     }
 
     fn bytes(&self, attribute: &str) -> Option<Vec<u8>> {
-        let mut bytes = Vec::new();
-        File::open(self.0.join(attribute))
+        let mut bytes = [0; MAX_ATTRIBUTE_BYTES];
+        // sysfs gives all of an attribute at once.
+        let length = File::open(self.0.join(attribute))
             .ok()?
-            .take(MAX_ATTRIBUTE_BYTES)
-            .read_to_end(&mut bytes)
+            .read(&mut bytes)
             .ok()?;
-        Some(bytes)
+        Some(bytes[..length].to_vec())
     }
 }
 
@@ -183,6 +191,13 @@ pub(crate) fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<>
         .flatten()
         .flatten()
         .map(|entry| entry.path())
+}
+
+/// Like [`entries`], but it spares making a path for those that are not wanted.
+pub(super) fn entries_named(directory: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let wanted = entries.filter(|entry| is_wanted(&entry.file_name().to_string_lossy()));
+    wanted.map(|entry| entry.path()).collect()
 }
 
 fn poke(path: &Path, request: &str) {

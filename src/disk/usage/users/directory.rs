@@ -5,6 +5,7 @@ use std::path::Path;
 use super::MOST_NAMED;
 use super::process::{Process, identity};
 use super::tree::{Hold, Tree};
+use super::whereabouts::Whereabouts;
 use crate::disk::usage::table;
 
 /// Names the processes that have a file open or mapped, or their working directory, in a bare mount point.
@@ -18,7 +19,7 @@ pub(crate) fn under(directory: &Path) -> Vec<String> {
         // Every boot comes this way, and reading each process's open files would slow it.
         return name_strangers(working_in(&directory));
     }
-    name_strangers(holders(&directory, &directory))
+    name_strangers(holders(&directory, &directory, None))
 }
 
 /// The processes that a mount has cut off.
@@ -31,7 +32,9 @@ pub(crate) struct Hidden {
 /// Like [`under`], for the directory that a mount covers. It reads every process's open files.
 pub(crate) fn hidden_under(mount_point: &Path) -> Hidden {
     let parent = mount_point.parent().unwrap_or(mount_point);
-    let (with_files, without_files) = holders(parent, mount_point)
+    let cover = table::visible_at(mount_point).ok().flatten();
+    let known = cover.as_ref().map(Whereabouts::since);
+    let (with_files, without_files) = holders(parent, mount_point, known.as_deref())
         .into_iter()
         .partition(|(_, hold)| *hold == Hold::File);
     Hidden {
@@ -42,7 +45,7 @@ pub(crate) fn hidden_under(mount_point: &Path) -> Hidden {
 
 fn working_in(directory: &Path) -> Vec<(Process, Hold)> {
     let Some(wanted) = identity(directory) else {
-        return holders(directory, directory);
+        return holders(directory, directory, None);
     };
     Process::others()
         .filter(|process| identity(&process.working_directory()) == Some(wanted))
@@ -51,11 +54,11 @@ fn working_in(directory: &Path) -> Vec<(Process, Hold)> {
 }
 
 /// The holders of `directory`, on the mount that shows at `visible`.
-fn holders(visible: &Path, directory: &Path) -> Vec<(Process, Hold)> {
+fn holders(visible: &Path, directory: &Path, known: Option<&Whereabouts>) -> Vec<(Process, Hold)> {
     let id = table::mount_id_at(visible);
     let mount = id.and_then(|id| Process::own().mounts().numbered(id));
     match mount.and_then(|mount| Tree::at(&mount, directory)) {
-        Some(tree) => tree.holders(),
+        Some(tree) => tree.holders(known),
         None => Vec::new(),
     }
 }

@@ -6,6 +6,7 @@ mod directory;
 mod mounts;
 mod process;
 mod tree;
+mod whereabouts;
 
 pub(crate) use audience::{Audience, audience};
 pub(crate) use device::{built_on, in_use, in_use_by};

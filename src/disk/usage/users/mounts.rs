@@ -19,7 +19,7 @@ pub(crate) fn of_file_system(mounts: &[MountEntry]) -> Vec<String> {
     let devices: BTreeSet<Dev> = mounts.iter().map(|mount| mount.device).collect();
     let mut processes = Vec::new();
     for device in devices {
-        let holders = Tree::whole(device).holders();
+        let holders = Tree::whole(device).holders(None);
         processes.extend(holders.into_iter().map(|(process, _)| process));
     }
     let named: BTreeSet<String> = processes.iter().map(Process::to_string).collect();

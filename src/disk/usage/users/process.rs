@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use rustix::fs::{AtFlags, CWD, Dev, StatxFlags, makedev};
-use rustix::process::{Pid, getpid};
+use rustix::process::{RawPid, getpid};
 
 use crate::disk::block::sysfs::entries;
 use crate::disk::usage::snapshot::Snapshot;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Process(Pid);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Process(RawPid);
 
 /// A file or directory that a process keeps.
 pub(super) struct Held {
@@ -38,12 +38,12 @@ impl Process {
         static OWN: OnceLock<Process> = OnceLock::new();
         *OWN.get_or_init(|| {
             let link = fs::read_link("/proc/self").unwrap_or_default();
-            Self::named(&link).unwrap_or(Self(getpid()))
+            Self::named(&link).unwrap_or(Self(getpid().as_raw_pid()))
         })
     }
 
     pub(super) fn first() -> Self {
-        Self(Pid::INIT)
+        Self(1)
     }
 
     pub(super) fn others() -> impl Iterator<Item = Self> {
@@ -63,11 +63,12 @@ impl Process {
     }
 
     fn numbered(number: &str) -> Option<Self> {
-        Pid::from_raw(number.trim().parse().ok()?).map(Self)
+        let number = number.trim().parse().ok()?;
+        (number > 0).then_some(Self(number))
     }
 
     fn path(self, name: &str) -> PathBuf {
-        format!("/proc/{}/{name}", self.0.as_raw_nonzero()).into()
+        format!("/proc/{}/{name}", self.0).into()
     }
 
     pub(super) fn namespace(self) -> Option<PathBuf> {
@@ -85,6 +86,10 @@ impl Process {
         self.path("cwd")
     }
 
+    pub(super) fn files(self) -> impl Iterator<Item = Held> {
+        self.open_files().chain(self.mapped_files())
+    }
+
     /// Its root, its program and its open files.
     pub(super) fn open_files(self) -> impl Iterator<Item = Held> {
         let own = [self.path("root"), self.path("exe")];
@@ -93,10 +98,9 @@ impl Process {
     }
 
     /// A program can close a file that it has mapped, and go on writing to it.
-    pub(super) fn mapped_files(self) -> impl Iterator<Item = Held> {
-        let maps = File::open(self.path("maps")).into_iter();
-        let lines = maps.flat_map(|maps| BufReader::new(maps).split(b'\n').map_while(Result::ok));
-        lines.filter_map(move |line| self.mapped_file(&line))
+    fn mapped_files(self) -> impl Iterator<Item = Held> {
+        self.lines("maps")
+            .filter_map(move |line| self.mapped_file(&line))
     }
 
     /// A line starts with `START-END`, and ends with the path.
@@ -127,10 +131,15 @@ impl Process {
 
     /// The process that a line of the status file names first.
     fn relative(self, field: &str) -> Option<Self> {
-        let status = fs::read(self.path("status")).ok()?;
-        String::from_utf8_lossy(&status)
-            .lines()
-            .find_map(|line| Self::numbered(line.strip_prefix(field)?.split_whitespace().next()?))
+        let line = self
+            .lines("status")
+            .find(|line| line.starts_with(field.as_bytes()))?;
+        Self::numbered(str::from_utf8(&line).ok()?.split_whitespace().nth(1)?)
+    }
+
+    fn lines(self, name: &str) -> impl Iterator<Item = Vec<u8>> + use<> {
+        let file = File::open(self.path(name)).into_iter();
+        file.flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok))
     }
 
     fn is_in_pipeline(self) -> bool {
@@ -146,12 +155,7 @@ impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let command = fs::read(self.path("comm")).unwrap_or_default();
         let command = String::from_utf8_lossy(&command);
-        write!(
-            f,
-            "{} (pid {})",
-            command.trim_end(),
-            self.0.as_raw_nonzero()
-        )
+        write!(f, "{} (pid {})", command.trim_end(), self.0)
     }
 }
 

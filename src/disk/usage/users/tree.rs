@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::Dev;
 
 use super::process::{Held, Process};
+use super::whereabouts::Whereabouts;
 use crate::disk::usage::mountinfo::MountEntry;
 use crate::disk::usage::table;
 
@@ -46,8 +47,9 @@ impl Tree {
         })
     }
 
-    /// Every other process that keeps something in the tree, in any mount namespace.
-    pub(super) fn holders(&self) -> Vec<(Process, Hold)> {
+    /// Every other process that keeps something in the tree, in any mount namespace. It spares a
+    /// look at those that are `known` to be elsewhere.
+    pub(super) fn holders(&self, known: Option<&Whereabouts>) -> Vec<(Process, Hold)> {
         let own = Process::own();
         let mut views = BTreeMap::from([(own.namespace(), self.views_of(own))]);
         let mut holders = Vec::new();
@@ -55,11 +57,11 @@ impl Tree {
             let views = views
                 .entry(process.namespace())
                 .or_insert_with(|| self.views_of(process));
-            if views.is_empty() {
+            let mut paths = views.iter().map(|view| &view.path);
+            if !paths.any(|path| known.is_none_or(|known| known.may_keep(process, path))) {
                 continue;
             }
-            let mut files = process.open_files().chain(process.mapped_files());
-            if files.any(|file| lies_in(&file, views)) {
+            if process.files().any(|file| lies_in(&file, views)) {
                 holders.push((process, Hold::File));
             } else if Held::behind(process.working_directory())
                 .is_some_and(|held| lies_in(&held, views))
