@@ -5,9 +5,13 @@ import functools
 import os
 import socket
 import subprocess
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-CLONE_NEWNS = 0x20000
+LIBC = ctypes.CDLL(None, use_errno=True)
+CLONE_FS, CLONE_NEWNS = 0x200, 0x20000
+BIND, RECURSIVE = 0x1000, 0x4000
 
 
 @functools.cache
@@ -29,6 +33,24 @@ def problem() -> str | None:
 
 def unshare_mounts() -> None:
     """Gives this process its own mounts, so that a parallel worker's nodes cannot inherit and pin them."""
-    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNS) != 0:
+    if LIBC.unshare(CLONE_NEWNS) != 0:
         raise OSError(ctypes.get_errno(), "cannot make a mount namespace")
     subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+
+
+def in_mounts_of(pid: int, work: Callable[[], None]) -> None:
+    """Does the work on a thread that has entered the process's mount namespace, and then ends."""
+
+    def enter_and_work() -> None:
+        with open(f"/proc/{pid}/ns/mnt") as namespace:
+            if LIBC.unshare(CLONE_FS) != 0 or LIBC.setns(namespace.fileno(), CLONE_NEWNS) != 0:
+                raise OSError(ctypes.get_errno(), "cannot enter a mount namespace")
+        work()
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(enter_and_work).result()
+
+
+def mount(source: str | Path, target: str | Path, flags: int = 0, fs: str = "", options: str = "") -> None:
+    if LIBC.mount(os.fsencode(source), os.fsencode(target), fs.encode(), flags, options.encode()) != 0:
+        raise OSError(ctypes.get_errno(), f"cannot mount {source} on {target}")

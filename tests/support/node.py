@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from support import BINARY, PATIENCE, wait_until
+from support.isolation import BIND, RECURSIVE, in_mounts_of, mount
 from support.loop import Loop, detach_loops_under, loops_under
 from support.process import Process, Result
 
@@ -29,20 +30,8 @@ BASE_ENV = {
     "VOLINIT_LIST_LAG": "0s",
 }
 
-# Runs in the node's directory, with the binary as $1. The namespace lives until `cat` loses its input.
-BOOT = """
-mount -t tmpfs run run
-mkdir run/bin && touch run/bin/volinit && mount --bind "$1" run/bin/volinit
-for class in block nvme; do
-    if [ -d /sys/class/$class ]; then mount --bind /sys/class/$class class/$class; fi
-done
-mount -n --rbind class /sys/class
-mount -n -t overlay -o "lowerdir=/etc,upperdir=$PWD/etc,workdir=$PWD/etc.work" etc /etc
-for place in /dev/disk /mnt /srv /root /var/lib; do mount -n --bind ".$place" $place; done
-mount -n --rbind run /run
-echo ready
-exec cat
-"""
+# The namespace lives until `cat` loses its input.
+HOLDER = ("unshare", "--mount", "cat")
 DIRECTORIES = "run class/block class/nvme class/dmi/id etc etc.work dev/disk/by-id mnt srv root var/lib"
 
 
@@ -153,13 +142,28 @@ class Node:
         detach_loops_under(self.directory / "var/lib")
 
     def _boot(self) -> None:
-        self._holder = subprocess.Popen(
-            ["unshare", "--mount", "sh", "-ec", BOOT, "sh", BINARY],
-            cwd=self.directory,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-        )
-        assert self._holder.stdout and self._holder.stdout.readline(), "the node's namespace was not set up"
+        self._holder = subprocess.Popen(HOLDER, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert self._holder.stdin and self._holder.stdout
+        self._holder.stdin.write(b"\n")
+        assert self._holder.stdout.read(1), "the node's namespace was not made"
+        in_mounts_of(self._holder.pid, self._mount_own_files)
+
+    def _mount_own_files(self) -> None:
+        """By system calls, since a dozen runs of mount(8) would cost more than most tests."""
+        os.chdir(self.directory)
+        mount("run", "run", fs="tmpfs")
+        Path("run/bin").mkdir()
+        Path("run/bin/volinit").touch()
+        mount(BINARY, "run/bin/volinit", BIND)
+        for kind in ("block", "nvme"):
+            if Path("/sys/class", kind).is_dir():
+                mount(f"/sys/class/{kind}", f"class/{kind}", BIND)
+        mount("class", "/sys/class", BIND | RECURSIVE)
+        layers = f"lowerdir=/etc,upperdir={self.directory}/etc,workdir={self.directory}/etc.work"
+        mount("etc", "/etc", fs="overlay", options=layers)
+        for place in ("/dev/disk", "/mnt", "/srv", "/root", "/var/lib"):
+            mount(f".{place}", place, BIND)
+        mount("run", "/run", BIND | RECURSIVE)
 
     def _kill_strays(self) -> bool:
         """Kills what the node's commands left behind, and says whether there was anything."""
