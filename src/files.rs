@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{OFlags, PROC_SUPER_MAGIC, statfs};
 use tempfile::NamedTempFile;
 
+use crate::order::Order;
+
 /// The most that any config, credentials or state file may hold.
 pub(crate) const MAX_FILE_BYTES: u64 = 1 << 20;
 /// The most symlinks that the kernel follows in one path.
@@ -72,7 +74,7 @@ pub fn names_in(directory: &Path) -> io::Result<Vec<String>> {
     for entry in entries {
         names.push(entry?.file_name().to_string_lossy().into_owned());
     }
-    names.sort_unstable();
+    names.order();
     Ok(names)
 }
 

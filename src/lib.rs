@@ -24,6 +24,7 @@ mod inherited;
 mod logging;
 mod metrics;
 mod note;
+mod order;
 mod programs;
 mod state;
 mod suspicion;

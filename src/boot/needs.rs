@@ -7,6 +7,7 @@ use crate::config::Config;
 use crate::disk::{FsKind, Plan};
 use crate::error::{Error, Result};
 use crate::files;
+use crate::order::gather;
 
 /// Read by the boot scripts, and by mkfs.ext4.
 const FILES_IF_PRESENT: [&str; 2] = ["/etc/default/volinit", "/etc/mke2fs.conf"];
@@ -41,12 +42,9 @@ pub(crate) fn lines(config: &Config, more: &[FsKind]) -> Result<BTreeSet<String>
     let modules = OPTIONAL_MODULES
         .split_whitespace()
         .map(|module| format!("optional-module {module}"));
-    Ok(plans
-        .iter()
-        .flat_map(tools)
-        .chain(files)
-        .chain(modules)
-        .collect())
+    Ok(gather(
+        plans.iter().flat_map(tools).chain(files).chain(modules),
+    ))
 }
 
 /// Ubuntu's cloud images have GRUB boot without the initramfs, so the hook would silently never run.

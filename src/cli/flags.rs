@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 use crate::config::setting::{SettingGroup, Takes};
-use crate::config::{Config, Entry, Globals, VolumeSpec, globals, volume_settings};
+use crate::config::{Config, Entry, VolumeSpec, globals, volume_settings};
 use crate::error::Result;
 
 const MAX_NAME_BYTES: usize = 255;
@@ -17,56 +17,68 @@ const COMMON_HEADING: &str = "Common settings";
 
 /// A choice of settings that a command takes.
 pub(crate) trait FlagSet {
-    type Target: 'static;
-    const GROUPS: &'static [&'static SettingGroup<Self::Target>];
-    /// Whether they may also stand before the subcommand.
-    const GLOBAL: bool = false;
-    /// If not empty, only these of the groups' settings.
-    const ONLY: &'static [&'static str] = &[];
+    fn arguments() -> Vec<Arg>;
 }
 
-/// The settings that every command takes.
+/// The settings that every command takes. They may also stand before the subcommand.
 pub(crate) struct OfEveryCommand;
 
 impl FlagSet for OfEveryCommand {
-    type Target = Globals;
-    const GROUPS: &'static [&'static SettingGroup<Globals>] = globals::GROUPS;
-    const GLOBAL: bool = true;
+    fn arguments() -> Vec<Arg> {
+        let flags = flags_of(globals::GROUPS).into_iter();
+        flags.map(|flag| flag.global(true)).collect()
+    }
 }
 
 /// All the settings of a volume.
 pub(crate) struct OfAVolume;
 
 impl FlagSet for OfAVolume {
-    type Target = VolumeSpec;
-    const GROUPS: &'static [&'static SettingGroup<VolumeSpec>] = volume_settings::GROUPS;
+    fn arguments() -> Vec<Arg> {
+        let (common, others): (Vec<_>, Vec<_>) = flags_of(volume_settings::GROUPS)
+            .into_iter()
+            .partition(|flag| COMMON.contains(&flag.get_id().as_str()));
+        let common = common
+            .into_iter()
+            .map(|flag| flag.help_heading(COMMON_HEADING));
+        common.chain(others).collect()
+    }
 }
 
 /// The settings that `format` takes.
 pub(crate) struct OfFormat;
 
 impl FlagSet for OfFormat {
-    type Target = VolumeSpec;
-    const GROUPS: &'static [&'static SettingGroup<VolumeSpec>] = volume_settings::GROUPS;
-    const ONLY: &'static [&'static str] = &["id", "fs", "label", "mkfs-arg"];
+    fn arguments() -> Vec<Arg> {
+        only(&["id", "fs", "label", "mkfs-arg"])
+    }
 }
 
 /// The settings by which `snapshot` and `restore` choose a volume.
 pub(crate) struct OfASelector;
 
 impl FlagSet for OfASelector {
-    type Target = VolumeSpec;
-    const GROUPS: &'static [&'static SettingGroup<VolumeSpec>] = volume_settings::GROUPS;
-    const ONLY: &'static [&'static str] = &["tag", "node-tag", "id", "pool", "kops", "mount"];
+    fn arguments() -> Vec<Arg> {
+        only(&["tag", "node-tag", "id", "pool", "kops", "mount"])
+    }
 }
 
 /// The settings of a new volume that `restore` does not take from the old one.
 pub(crate) struct OfARestore;
 
 impl FlagSet for OfARestore {
-    type Target = VolumeSpec;
-    const GROUPS: &'static [&'static SettingGroup<VolumeSpec>] = volume_settings::GROUPS;
-    const ONLY: &'static [&'static str] = &["create-tag", "initialization-rate"];
+    fn arguments() -> Vec<Arg> {
+        only(&["create-tag", "initialization-rate"])
+    }
+}
+
+/// The settings that `volume create` takes.
+pub(crate) struct OfANewVolume;
+
+impl FlagSet for OfANewVolume {
+    fn arguments() -> Vec<Arg> {
+        flags_of(&[&volume_settings::NEW_VOLUME])
+    }
 }
 
 /// The flags of `S` that were given.
@@ -75,29 +87,21 @@ pub(crate) struct Flags<S> {
     set: PhantomData<S>,
 }
 
-fn arguments<S: FlagSet>() -> impl Iterator<Item = Arg> {
-    let groups = S::GROUPS.iter().filter(|group| group.has_flags);
-    let settings = groups.flat_map(|group| {
-        group
-            .settings
-            .iter()
-            .map(|setting| (group.heading, setting))
-    });
-    let chosen =
-        settings.filter(|(_, setting)| S::ONLY.is_empty() || S::ONLY.contains(&setting.name));
-    let mut chosen: Vec<_> = chosen.collect();
-    for (heading, setting) in &mut chosen {
-        if S::ONLY.is_empty() && S::GROUPS.len() > 1 && COMMON.contains(&setting.name) {
-            *heading = COMMON_HEADING;
+fn only(names: &[&str]) -> Vec<Arg> {
+    let mut flags = flags_of(volume_settings::GROUPS);
+    flags.retain(|flag| names.contains(&flag.get_id().as_str()));
+    flags
+}
+
+fn flags_of<T>(groups: &[&SettingGroup<T>]) -> Vec<Arg> {
+    let mut flags = Vec::new();
+    for group in groups.iter().filter(|group| group.has_flags) {
+        for setting in group.settings {
+            let flag = argument(setting.name, setting.takes).help(setting.help);
+            flags.push(flag.help_heading(group.heading));
         }
     }
-    chosen.sort_by_key(|(heading, _)| *heading != COMMON_HEADING);
-    chosen.into_iter().map(|(heading, setting)| {
-        argument(setting.name, setting.takes)
-            .help(setting.help)
-            .help_heading(heading)
-            .global(S::GLOBAL)
-    })
+    flags
 }
 
 fn argument(name: &'static str, takes: Takes) -> Arg {
@@ -118,7 +122,7 @@ fn argument(name: &'static str, takes: Takes) -> Arg {
 
 impl<S: FlagSet> Args for Flags<S> {
     fn augment_args(command: Command) -> Command {
-        command.args(arguments::<S>())
+        command.args(S::arguments())
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -129,7 +133,7 @@ impl<S: FlagSet> Args for Flags<S> {
 impl<S: FlagSet> FromArgMatches for Flags<S> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut entries = Vec::new();
-        for argument in arguments::<S>() {
+        for argument in S::arguments() {
             let key = argument.get_id().as_str();
             let values = matches.get_many::<String>(key).into_iter().flatten();
             entries.extend(values.map(|value| Entry {

@@ -2,15 +2,14 @@
 
 use clap::{Args, Subcommand};
 
-use super::flags::{FlagSet, Flags, VolumeArgs, name};
+use super::flags::{Flags, OfANewVolume, VolumeArgs, name};
 use super::output::{self, Output};
 use crate::cloud::{DetachMode, TagFilter, registry};
 use crate::commands::group::{self, leave, ready};
 use crate::commands::shared::report::Outcome;
 use crate::commands::shared::view::Shown;
 use crate::commands::volume::{self, SnapshotWait};
-use crate::config::setting::SettingGroup;
-use crate::config::{self, Config, Globals, VolumeSpec, values, volume_settings};
+use crate::config::{self, Config, Globals, VolumeSpec, values};
 use crate::context::Context;
 use crate::disk::FormatPolicy;
 use crate::error::{Error, Result};
@@ -188,14 +187,6 @@ pub(crate) struct GroupName {
     /// An Auto Scaling group [default: this instance's]
     #[arg(value_parser = name)]
     group: Option<String>,
-}
-
-/// The settings that `volume create` takes.
-pub(crate) struct OfANewVolume;
-
-impl FlagSet for OfANewVolume {
-    type Target = VolumeSpec;
-    const GROUPS: &'static [&'static SettingGroup<VolumeSpec>] = &[&volume_settings::NEW_VOLUME];
 }
 
 fn volume_id(text: &str) -> Result<VolumeId, String> {

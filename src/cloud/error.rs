@@ -66,6 +66,18 @@ impl CloudError {
         }))
     }
 
+    pub fn transient(action: impl Into<String>, message: impl Display) -> Self {
+        Self::new(Fault::Transient, action, message)
+    }
+
+    pub fn rejected(action: impl Into<String>, message: impl Display) -> Self {
+        Self::new(Fault::Rejected, action, message)
+    }
+
+    pub fn usage(action: impl Into<String>, message: impl Display) -> Self {
+        Self::new(Fault::Usage, action, message)
+    }
+
     #[must_use]
     pub fn with_code(mut self, code: impl Into<String>, request_id: Option<String>) -> Self {
         self.0.code = Some(code.into());

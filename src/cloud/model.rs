@@ -21,6 +21,14 @@ pub fn is_plain_id(id: &str) -> bool {
     (1..=64).contains(&id.len()) && is_alphanumeric_or(id, "-")
 }
 
+/// Reads `vol-` and hexadecimal digits, in either case.
+pub(crate) fn parse_vol_id(text: &str) -> Option<VolumeId> {
+    let id = text.to_lowercase();
+    let digits = id.strip_prefix("vol-")?;
+    let is_hex = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+    (is_hex && is_plain_id(&id)).then(|| VolumeId::new(id))
+}
+
 /// The machine that volinit runs on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {

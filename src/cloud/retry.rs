@@ -4,8 +4,8 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::{
-    CloudResult, DESCRIPTION_LAG, Disks, Fault, Node, Profile, Provider, Snapshot, TagFilter, Tags,
-    Volume, VolumeOptions,
+    CloudResult, DESCRIPTION_LAG, Disks, Fault, Instance, InstanceQuery, Node, Profile, Provider,
+    Snapshot, TagFilter, Tags, Volume, VolumeOptions,
 };
 use crate::clock::{Clock, Deadline, jitter};
 use crate::error::Exit;
@@ -301,6 +301,10 @@ impl<'a> Cloud<'a> {
 
     pub fn is_root_disk(&self, volume: &Volume) -> CloudResult<bool> {
         self.call(|provider, deadline| provider.volumes()?.is_root_disk(volume, deadline))
+    }
+
+    pub fn instances(&self, query: InstanceQuery<'_>) -> CloudResult<Vec<Instance>> {
+        self.call(|provider, deadline| provider.account()?.instances(query, deadline))
     }
 
     pub fn set_tags(&self, id: &VolumeId, tags: &Tags) -> CloudResult<()> {

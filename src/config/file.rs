@@ -6,6 +6,7 @@ use toml::de::{DeTable, DeValue};
 use super::setting::{self, Entry, Takes};
 use super::{globals, values, volume_settings};
 use crate::error::{Error, Result};
+use crate::order::Order;
 use crate::text::invisible_character;
 
 const SYNTAX_ADVICE: &str =
@@ -150,7 +151,7 @@ fn is_volume_key(key: &str) -> bool {
 
 fn in_file_order<'t, 'i>(table: &'t DeTable<'i>) -> Vec<Pair<'t, 'i>> {
     let mut pairs: Vec<_> = table.iter().collect();
-    pairs.sort_unstable_by_key(|(key, _)| key.span().start);
+    pairs.order_by_key(|(key, _)| key.span().start);
     pairs
 }
 

@@ -14,6 +14,7 @@ use crate::config::{Config, Nesting, VolumeSpec, unit_of};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::note::Note;
+use crate::order::gather;
 
 pub(crate) const UNIT_DIR: &str = "/etc/systemd/system";
 const WANTS_DIR: &str = "multi-user.target.wants";
@@ -91,7 +92,7 @@ pub(crate) fn wanted_files(
 /// A unit, and the link that starts it at boot.
 fn enabled(unit: &str, text: String) -> Files {
     let link = UnitFile::Link(Path::new(UNIT_DIR).join(unit));
-    Files::from([
+    gather([
         (format!("{WANTS_DIR}/{unit}"), link),
         (unit.to_owned(), UnitFile::Text(text)),
     ])

@@ -1,7 +1,7 @@
 //! EBS volume IDs, and how a guest's disks show them.
 
 use super::{device_names, firmware};
-use crate::cloud::{Attachment, AttachmentState, DevicePath, Disks, is_plain_id};
+use crate::cloud::{Attachment, AttachmentState, DevicePath, Disks};
 use crate::identity::{Clue, DeviceName, DiskLabels, Locator, VolumeId};
 
 /// How this instance shows its EBS volumes.
@@ -15,16 +15,6 @@ impl EbsDisks {
             is_on_xen: firmware::is_ec2_on_xen(),
         }
     }
-}
-
-/// Reads `vol-…`, in either case.
-pub(crate) fn parse_id(text: &str) -> Option<VolumeId> {
-    let id = text.to_lowercase();
-    let digits = id.strip_prefix("vol-")?;
-    if digits.is_empty() || !is_hex(digits) || !is_plain_id(&id) {
-        return None;
-    }
-    Some(VolumeId::new(id))
 }
 
 /// NVMe's serial has no room for the dash.
@@ -90,14 +80,15 @@ fn is_hex(digits: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cloud::parse_vol_id;
 
     #[test]
     fn an_id_is_read_in_either_case() {
         for text in ["vol-0A", "vol-0a"] {
-            assert_eq!(parse_id(text), Some(VolumeId::new("vol-0a")));
+            assert_eq!(parse_vol_id(text), Some(VolumeId::new("vol-0a")));
         }
         for text in ["vol-", "vol-../x", "i-0a", "aws://vol-0a"] {
-            assert_eq!(parse_id(text), None, "{text}");
+            assert_eq!(parse_vol_id(text), None, "{text}");
         }
     }
 

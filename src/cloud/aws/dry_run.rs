@@ -1,9 +1,9 @@
 //! EC2's `DryRun`: it checks a call's signature and permissions, and does nothing.
 
 use super::query::{Query, ec2};
-use super::{Aws, addresses, device_names, faults, provisioning};
+use super::{Aws, addresses, device_names, faults, provisioning, volumes};
 use crate::clock::Deadline;
-use crate::cloud::{Change, CloudError, CloudResult, Fault, Permissions, SignIn};
+use crate::cloud::{Change, CloudError, CloudResult, Permissions, SignIn};
 
 const WOULD_SUCCEED: &str = "DryRunOperation";
 const DENIED: &str = "UnauthorizedOperation";
@@ -15,18 +15,16 @@ impl Permissions for Aws {
         let read = ec2("DescribeVolumes")
             .with("MaxResults", 5)
             .with("DryRun", true);
-        match self.client.act(&read, deadline) {
-            Ok(()) => Ok(SignIn {
-                origin,
-                has_dry_run: false,
-            }),
+        let has_dry_run = match self.client.act(&read, deadline) {
+            Ok(()) => false,
             // A denial, too, shows that the signature was good.
-            Err(error) if matches!(error.code(), WOULD_SUCCEED | DENIED) => Ok(SignIn {
-                origin,
-                has_dry_run: true,
-            }),
-            Err(error) => Err(error),
-        }
+            Err(error) if matches!(error.code(), WOULD_SUCCEED | DENIED) => true,
+            Err(error) => return Err(error),
+        };
+        Ok(SignIn {
+            origin,
+            has_dry_run,
+        })
     }
 
     fn dry_run(&self, change: Change<'_>, deadline: Deadline) -> CloudResult<()> {
@@ -46,8 +44,7 @@ impl Permissions for Aws {
                 Err(faults::advise_on_denial(error, allow))
             }
             Err(error) => Err(error),
-            Ok(()) => Err(CloudError::new(
-                Fault::Transient,
+            Ok(()) => Err(CloudError::transient(
                 action,
                 "the endpoint ignored DryRun, and may have acted",
             )
@@ -59,20 +56,11 @@ impl Permissions for Aws {
 fn query(aws: &Aws, change: Change<'_>, deadline: Deadline) -> CloudResult<Query> {
     Ok(match change {
         Change::Attach { volume, instance } => {
-            let device = device_names::candidates(volume.as_str())
-                .first()
-                .map(|name| format!("/dev/{name}"));
-            ec2("AttachVolume")
-                .with("VolumeId", volume)
-                .with("InstanceId", instance)
-                .with_optional("Device", device)
+            let names = device_names::candidates(volume.as_str());
+            volumes::attach_query(volume, instance, &names[0])
         }
-        Change::Detach { volume, instance } => ec2("DetachVolume")
-            .with("VolumeId", volume)
-            .with("InstanceId", instance),
-        Change::RemoveTag { volume, key } => ec2("DeleteTags")
-            .with("ResourceId.1", volume)
-            .with("Tag.1.Key", key),
+        Change::Detach { volume, instance } => volumes::detach_query(volume, instance),
+        Change::RemoveTag { volume, key } => volumes::remove_tags_query(volume, &[key.into()]),
         Change::PointHere { address, seen } => addresses::ec2_change(aws, address, seen, deadline)?,
         Change::Create(new) => provisioning::create_query(aws, new, deadline)?,
     })

@@ -6,7 +6,7 @@ use super::service::AUTO_SCALING;
 use super::xml::Element;
 use crate::clock::Deadline;
 use crate::cloud::{
-    CloudError, CloudResult, Fault, GroupMember, GroupPlace, Groups, InstanceGroup, Notice,
+    CloudError, CloudResult, GroupMember, GroupPlace, Groups, InstanceGroup, Notice,
 };
 
 /// Where the group wants this instance, and not where it is now.
@@ -114,13 +114,9 @@ pub(super) fn notice_in(target_state: &str) -> Option<Notice> {
 }
 
 fn number(group: &Element, field: &str) -> CloudResult<u32> {
-    group.parsed(field).ok_or_else(|| {
-        CloudError::new(
-            Fault::Transient,
-            DESCRIBE_GROUPS,
-            format!("the reply has no {field}"),
-        )
-    })
+    group
+        .parsed(field)
+        .ok_or_else(|| CloudError::transient(DESCRIBE_GROUPS, format!("the reply has no {field}")))
 }
 
 fn member(item: &Element) -> GroupMember {

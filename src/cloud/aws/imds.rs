@@ -115,7 +115,7 @@ impl Imds {
     ) -> CloudResult<Reply> {
         let index = self.current.load(Ordering::Relaxed);
         let Some(endpoint) = self.endpoints.get(index) else {
-            return Err(CloudError::new(Fault::Rejected, ACTION, "it is switched off by AWS_EC2_METADATA_DISABLED")
+            return Err(CloudError::rejected(ACTION, "it is switched off by AWS_EC2_METADATA_DISABLED")
                 .with_fix("Unset that, or give credentials, --region, --zone and --instance as the command needs"));
         };
         let action = format!("{ACTION} {path}");
@@ -161,15 +161,11 @@ fn endpoints(url: Option<&str>, mode: Option<&str>) -> Result<Vec<String>> {
 }
 
 fn not_yet(what: String) -> CloudError {
-    CloudError::new(Fault::Transient, ACTION, what)
+    CloudError::transient(ACTION, what)
 }
 
 fn refusal(path: &str, status: u16) -> CloudError {
-    let error = CloudError::new(
-        Fault::Transient,
-        format!("{ACTION} {path}"),
-        format!("HTTP {status}"),
-    );
+    let error = CloudError::transient(format!("{ACTION} {path}"), format!("HTTP {status}"));
     match status {
         400 | 403 | 405 => error
             .with_fault(Fault::Rejected)

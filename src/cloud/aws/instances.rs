@@ -10,8 +10,8 @@ use super::xml::Element;
 use super::{Aws, endpoint, groups, replies};
 use crate::clock::Deadline;
 use crate::cloud::{
-    Account, CloudError, CloudResult, Fault, Groups, Instance, InstanceQuery, Metadata, Node,
-    Notice, TagFilter, Tags,
+    Account, CloudError, CloudResult, Groups, Instance, InstanceQuery, Metadata, Node, Notice,
+    TagFilter, Tags,
 };
 
 /// EC2 takes 200 filter values in one call.
@@ -38,11 +38,9 @@ impl Metadata for Aws {
         let Some(tags) = read_one(&self.client, &id, deadline, replies::tags)? else {
             let region = self.client.sender.region(deadline)?;
             let what = format!("EC2 in {region} does not know this instance ({id})");
-            return Err(
-                CloudError::new(Fault::Transient, "DescribeInstances", what).with_fix(
-                    "Check the region, the endpoint, and the account that the credentials are for",
-                ),
-            );
+            return Err(CloudError::transient("DescribeInstances", what).with_fix(
+                "Check the region, the endpoint, and the account that the credentials are for",
+            ));
         };
         if tags.contains_key("aws:autoscaling:groupName") {
             self.seen_in_group.get_or_init(Instant::now);
@@ -109,7 +107,7 @@ fn refuse_other_region(settings: &AwsSettings, own: &str) -> CloudResult<()> {
         return Ok(());
     }
     let what = format!("{origin} says {region}, but this instance is in {own}");
-    Err(CloudError::new(Fault::Usage, "the region", what)
+    Err(CloudError::usage("the region", what)
         .with_fix(format!("Remove that setting, or give --region {own}")))
 }
 

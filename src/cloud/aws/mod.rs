@@ -46,7 +46,7 @@ pub(crate) static KIND: ProviderKind = ProviderKind {
     has_own_flag: |flags| flags.profile.is_some() || flags.role_arn.is_some(),
     is_set_up,
     has_api: true,
-    parse_id: disks::parse_id,
+    parse_id: super::parse_vol_id,
     id_forms: &["vol-0123456789abcdef0", "aws://ZONE/vol-…"],
     serials: disks::serials,
     reserved_tag_prefix: Some("aws:"),

@@ -24,8 +24,7 @@ const DESCRIBE_KEY: &str = "DescribeKey";
 
 impl Provisioning for Aws {
     fn check_options(&self, options: &VolumeOptions) -> CloudResult<()> {
-        volume_types::check(options)
-            .map_err(|what| CloudError::new(Fault::Usage, "the new volume", what))
+        volume_types::check(options).map_err(|what| CloudError::usage("the new volume", what))
     }
 
     fn prepare(&self, new: &mut NewVolume, deadline: Deadline) -> CloudResult<()> {
@@ -129,7 +128,7 @@ fn check_copy(source: &Volume, new: &NewVolume) -> CloudResult<()> {
         "a copy of {} is made in {}, not in {zone}",
         source.id, source.zone
     );
-    Err(CloudError::new(Fault::Usage, "--from-volume", what)
+    Err(CloudError::usage("--from-volume", what)
         .with_fix("Take a snapshot with volinit volume snapshot, and use --from-snapshot"))
 }
 
@@ -190,11 +189,7 @@ fn check_key(client: &Client, key: &str, deadline: Deadline) -> CloudResult<()> 
 }
 
 fn bad_key(key: &str, why: &str) -> CloudError {
-    CloudError::new(
-        Fault::Rejected,
-        DESCRIBE_KEY,
-        format!("the KMS key {key} {why}"),
-    )
+    CloudError::rejected(DESCRIBE_KEY, format!("the KMS key {key} {why}"))
 }
 
 pub(crate) fn create_query(

@@ -2,10 +2,11 @@
 
 use super::xml::Element;
 use crate::cloud::{
-    Attachment, AttachmentState, CloudError, CloudResult, Fault, Instance, Snapshot, SnapshotState,
+    Attachment, AttachmentState, CloudError, CloudResult, Instance, Snapshot, SnapshotState,
     TagFilter, Tags, Volume, VolumeState, is_plain_id,
 };
 use crate::identity::VolumeId;
+use crate::order::gather;
 
 /// The volumes of one page of DescribeVolumes whose tags match exactly.
 pub fn volumes_tagged(page: &Element, tags: &[TagFilter]) -> CloudResult<Vec<Volume>> {
@@ -122,18 +123,15 @@ pub fn snapshot(item: &Element) -> CloudResult<Snapshot> {
 }
 
 pub fn tags(item: &Element) -> Tags {
-    item.items("tagSet")
-        .iter()
-        .map(|tag| (tag.text("key").to_owned(), tag.text("value").to_owned()))
-        .collect()
+    let tags = item.items("tagSet").iter();
+    gather(tags.map(|tag| (tag.text("key").to_owned(), tag.text("value").to_owned())))
 }
 
 fn id(item: &Element, name: &str) -> CloudResult<String> {
     item.string(name)
         .filter(|id| is_plain_id(id))
         .ok_or_else(|| {
-            CloudError::new(
-                Fault::Transient,
+            CloudError::transient(
                 "reading EC2's reply",
                 format!("an item has no usable {name}"),
             )

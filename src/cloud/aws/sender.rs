@@ -291,7 +291,7 @@ fn signature(
 }
 
 fn unsendable(call: &UnsignedCall<'_>, cause: impl Display) -> CloudError {
-    CloudError::new(Fault::Usage, call.action, cause)
+    CloudError::usage(call.action, cause)
 }
 
 pub(crate) fn xml_of(action: &str, reply: &Reply) -> CloudResult<Element> {

@@ -2,7 +2,7 @@
 
 use super::client::{Client, PAGE_SIZE};
 use super::query::ec2;
-use super::replies;
+use super::{replies, volumes};
 use crate::clock::Deadline;
 use crate::cloud::{CloudResult, Snapshot, Snapshots, TagFilter, Tags};
 use crate::identity::VolumeId;
@@ -36,12 +36,7 @@ impl Snapshots for Client {
     }
 
     fn set_tags(&self, id: &str, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
-        self.act(
-            &ec2("CreateTags")
-                .with("ResourceId.1", id)
-                .with_tags("Tag", tags),
-            deadline,
-        )
+        self.act(&volumes::set_tags_query(id, tags), deadline)
     }
 
     fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {

@@ -3,14 +3,15 @@
 use std::path::Path;
 
 use super::client::PAGE_SIZE;
-use super::query::ec2;
+use super::query::{Query, ec2};
 use super::{Aws, device_names, instances, replies};
 use crate::clock::Deadline;
 use crate::cloud::{
-    Among, CloudError, CloudResult, DetachMode, Fault, Page, TagFilter, Tags, Volume, Volumes,
+    Among, CloudError, CloudResult, DetachMode, Page, TagFilter, Tags, Volume, Volumes,
 };
 use crate::files::{Lock, LockError};
 use crate::identity::VolumeId;
+use crate::order::Order;
 
 impl Volumes for Aws {
     fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Volume>> {
@@ -19,7 +20,7 @@ impl Volumes for Aws {
             replies::volumes_tagged(page, tags)
         })?;
         // The list can change between two pages, so one volume can turn up on both.
-        volumes.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+        volumes.order_by(|a, b| a.id.cmp(&b.id));
         volumes.dedup_by(|a, b| a.id == b.id);
         Ok(volumes)
     }
@@ -84,14 +85,7 @@ impl Volumes for Aws {
 
     /// Tries one device name after another, until EC2 takes one or refuses for another reason.
     fn attach(&self, id: &VolumeId, instance: &str, deadline: Deadline) -> CloudResult<()> {
-        let attach = ec2("AttachVolume")
-            .with("VolumeId", id)
-            .with("InstanceId", instance);
-        let mut refusal = CloudError::new(
-            Fault::Rejected,
-            "AttachVolume",
-            "every device name is in use",
-        );
+        let mut refusal = CloudError::rejected("AttachVolume", "every device name is in use");
         for name in device_names::candidates(id.as_str()) {
             // Xen's driver can hold on to a name that EC2 counts as free.
             if Path::new("/sys/block").join(&name).exists() {
@@ -103,10 +97,10 @@ impl Volumes for Aws {
                 // The lock only saves calls: EC2 refuses a name that is in use.
                 Err(LockError::Unusable(_)) => None,
             };
-            match self.client.act(
-                &attach.clone().with("Device", format!("/dev/{name}")),
-                deadline,
-            ) {
+            match self
+                .client
+                .act(&attach_query(id, instance, &name), deadline)
+            {
                 Ok(()) => {
                     self.device_names.note_accepted(id, lock);
                     return Ok(());
@@ -130,9 +124,7 @@ impl Volumes for Aws {
         deadline: Deadline,
     ) -> CloudResult<()> {
         self.device_names.note_cancelled(id);
-        let mut query = ec2("DetachVolume")
-            .with("VolumeId", id)
-            .with("InstanceId", instance);
+        let mut query = detach_query(id, instance);
         if mode == DetachMode::Forced {
             query = query.with("Force", true);
         }
@@ -140,12 +132,8 @@ impl Volumes for Aws {
     }
 
     fn set_tags(&self, id: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
-        self.client.act(
-            &ec2("CreateTags")
-                .with("ResourceId.1", id)
-                .with_tags("Tag", tags),
-            deadline,
-        )
+        self.client
+            .act(&set_tags_query(id.as_str(), tags), deadline)
     }
 
     fn remove_tags(&self, id: &VolumeId, keys: &[String], deadline: Deadline) -> CloudResult<()> {
@@ -153,10 +141,33 @@ impl Volumes for Aws {
         if keys.is_empty() {
             return Ok(());
         }
-        let mut query = ec2("DeleteTags").with("ResourceId.1", id);
-        for (number, key) in (1..).zip(keys) {
-            query = query.with(format!("Tag.{number}.Key"), key);
-        }
-        self.client.act(&query, deadline)
+        self.client.act(&remove_tags_query(id, keys), deadline)
     }
+}
+
+pub(super) fn attach_query(id: &VolumeId, instance: &str, device_name: &str) -> Query {
+    ec2("AttachVolume")
+        .with("VolumeId", id)
+        .with("InstanceId", instance)
+        .with("Device", format!("/dev/{device_name}"))
+}
+
+pub(super) fn detach_query(id: &VolumeId, instance: &str) -> Query {
+    ec2("DetachVolume")
+        .with("VolumeId", id)
+        .with("InstanceId", instance)
+}
+
+pub(super) fn set_tags_query(resource: &str, tags: &Tags) -> Query {
+    ec2("CreateTags")
+        .with("ResourceId.1", resource)
+        .with_tags("Tag", tags)
+}
+
+pub(super) fn remove_tags_query(id: &VolumeId, keys: &[String]) -> Query {
+    let mut query = ec2("DeleteTags").with("ResourceId.1", id);
+    for (number, key) in (1..).zip(keys) {
+        query = query.with(format!("Tag.{number}.Key"), key);
+    }
+    query
 }

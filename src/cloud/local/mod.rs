@@ -13,10 +13,11 @@ use self::store::{Description, Store};
 use super::{
     Account, Addresses, Attachment, CloudError, CloudResult, DevicePath, Disks, Fault, Instance,
     InstanceQuery, Metadata, Node, Permissions, Profile, Provider, ProviderKind, Provisioning,
-    SignIn, Snapshots, Tags, Volumes, env, is_plain_id,
+    SignIn, Snapshots, Tags, Volumes, env, parse_vol_id,
 };
 use crate::clock::Deadline;
 use crate::identity::{Clue, DiskLabels, Locator, VolumeId};
+use crate::order::gather;
 
 /// The one node, its zone, and the value of any node tag that is not set.
 const HERE: &str = "local";
@@ -28,7 +29,7 @@ pub(crate) static KIND: ProviderKind = ProviderKind {
     title: "the local provider",
     open: |_, state_dir| Ok(Box::new(Local::new(state_dir))),
     has_api: true,
-    parse_id,
+    parse_id: parse_vol_id,
     ..super::platforms::BY_NAME
 };
 
@@ -41,18 +42,6 @@ static PROFILE: Profile = Profile {
 /// The provider whose volumes are image files on loop devices.
 struct Local {
     store: Store,
-}
-
-fn parse_id(text: &str) -> Option<VolumeId> {
-    let id = text.to_lowercase();
-    let digits = id.strip_prefix(VOLUME_PREFIX)?;
-    if digits.is_empty()
-        || !digits.bytes().all(|byte| byte.is_ascii_hexdigit())
-        || !is_plain_id(&id)
-    {
-        return None;
-    }
-    Some(VolumeId::new(id))
 }
 
 fn new_id(prefix: &str) -> String {
@@ -150,10 +139,7 @@ impl Metadata for Local {
     }
 
     fn node_tags(&self, wanted: &[String], _: Deadline) -> CloudResult<Tags> {
-        let mut tags: Tags = wanted
-            .iter()
-            .map(|key| (key.trim().into(), HERE.into()))
-            .collect();
+        let mut tags: Tags = gather(wanted.iter().map(|key| (key.trim().into(), HERE.into())));
         let given = env("VOLINIT_LOCAL_NODE_TAGS").unwrap_or_default();
         for (key, value) in given.split(',').filter_map(|pair| pair.split_once('=')) {
             tags.insert(key.trim().into(), value.trim().into());
@@ -176,7 +162,7 @@ impl Disks for Local {
 
     /// An image is named after its volume.
     fn identify(&self, labels: &DiskLabels) -> Option<VolumeId> {
-        parse_id(labels.backing_file.as_ref()?.file_stem()?.to_str()?)
+        parse_vol_id(labels.backing_file.as_ref()?.file_stem()?.to_str()?)
     }
 }
 

@@ -255,10 +255,7 @@ impl Api {
             });
         }
         let Some(token) = reply.header("X-Subject-Token") else {
-            return Err(
-                CloudError::new(Fault::Rejected, LOG_IN, "the reply has no token")
-                    .with_fix(check_url),
-            );
+            return Err(CloudError::rejected(LOG_IN, "the reply has no token").with_fix(check_url));
         };
         Ok(Session {
             token: token.to_owned(),
@@ -283,14 +280,12 @@ pub(crate) fn field<T: DeserializeOwned>(action: &str, reply: &Reply, key: &str)
 
 fn unreadable(action: &str, key: &str, cause: &JsonError) -> CloudError {
     match cause {
-        JsonError::Malformed => CloudError::new(
-            Fault::Transient,
+        JsonError::Malformed => CloudError::transient(
             action,
             format!("the reply is not JSON with a usable \"{key}\""),
         )
         .with_fix("Check the endpoint, and any proxy in front of it"),
-        JsonError::TooLarge => CloudError::new(
-            Fault::Rejected,
+        JsonError::TooLarge => CloudError::rejected(
             action,
             format!("the reply has more than the limit of {MAX_ITEMS} items"),
         )
@@ -353,12 +348,10 @@ pub(crate) fn checked_id(kind: &str, id: &str) -> CloudResult<String> {
     if is_uuid(id) {
         return Ok(id.to_lowercase());
     }
-    Err(CloudError::new(
-        Fault::Usage,
-        "OpenStack",
-        format!("{id} is not the ID of a {kind}"),
+    Err(
+        CloudError::usage("OpenStack", format!("{id} is not the ID of a {kind}"))
+            .with_fix("Give its UUID"),
     )
-    .with_fix("Give its UUID"))
 }
 
 /// Cinder and Nova answer 400 when a volume is in the wrong state.

@@ -313,7 +313,7 @@ pub fn delete(api: &Api, id: &VolumeId, deadline: Deadline) -> CloudResult<()> {
                 "{id} has snapshots, which Cinder cannot keep without it: {}",
                 own.join(", ")
             );
-            return Err(CloudError::new(Fault::Rejected, "delete volume", what)
+            return Err(CloudError::rejected("delete volume", what)
                 .with_fix("Delete them first with `openstack volume snapshot delete`"));
         }
     }

@@ -77,7 +77,7 @@ pub(crate) fn discover(
 
 /// A drive, its module or the network may all still be on their way.
 fn not_yet(why: impl std::fmt::Display) -> CloudError {
-    CloudError::new(Fault::Transient, ACTION, why)
+    CloudError::transient(ACTION, why)
 }
 
 fn from_config_drive() -> CloudResult<ServerIdentity> {
@@ -93,14 +93,9 @@ fn from_service(deadline: Deadline) -> CloudResult<ServerIdentity> {
         URL_VARIABLE,
         env(URL_VARIABLE).as_deref().unwrap_or(DEFAULT_URL),
     )
-    .map_err(|error| CloudError::new(Fault::Usage, ACTION, error))?;
-    let request = Request {
-        action: ACTION,
-        method: "GET",
-        url: &format!("{base}/{DOCUMENT}"),
-        headers: &[],
-        body: &[],
-    };
+    .map_err(|error| CloudError::usage(ACTION, error))?;
+    let url = format!("{base}/{DOCUMENT}");
+    let request = Request::get(ACTION, &url, &[]);
     let reply = Http::for_metadata()
         .with_time_limit(SERVICE_TIME)
         .send(&request, deadline)?;

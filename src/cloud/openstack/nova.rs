@@ -126,7 +126,7 @@ fn list(api: &Api, filter: &str, deadline: Deadline) -> CloudResult<Vec<Instance
 }
 
 pub fn unknown_server(id: &str) -> CloudError {
-    CloudError::new(Fault::Rejected, "Nova", format!("there is no server {id}"))
+    CloudError::rejected("Nova", format!("there is no server {id}"))
         .with_fix("Check that the credentials are for the server's project and region")
 }
 

@@ -8,6 +8,7 @@ use super::yaml::{self, Yaml};
 use crate::cloud::{CloudSettings, env};
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::files;
+use crate::order::gather;
 
 /// The parser may hold a whole `[...]` before it yields anything, at about 100 times its size.
 const MAX_YAML_BYTES: usize = 128 << 10;
@@ -152,7 +153,7 @@ impl Settings {
         let text = std::env::vars_os()
             .filter_map(|(key, value)| key.into_string().ok().zip(value.into_string().ok()));
         // In order, so that OS_PROJECT_* comes before an old OS_TENANT_*.
-        let variables: BTreeMap<String, String> = text.collect();
+        let variables: BTreeMap<String, String> = gather(text);
         let ours = variables
             .iter()
             .filter_map(|(key, value)| Some((key.strip_prefix("OS_")?, value.as_str())));

@@ -10,7 +10,7 @@ use super::api::{Api, Call, checked_id, display_name};
 use super::keystone::CatalogService::Cinder;
 use crate::clock::Deadline;
 use crate::cloud::{
-    CloudError, CloudResult, Fault, Snapshot, SnapshotState, Snapshots, TagFilter, Tags, parse_time,
+    CloudError, CloudResult, Snapshot, SnapshotState, Snapshots, TagFilter, Tags, parse_time,
 };
 use crate::identity::VolumeId;
 
@@ -119,9 +119,5 @@ impl Snapshots for OpenStack {
 
 /// The fault is one that is never retried, since a retry would make a second snapshot.
 fn unfinished(snapshot: &Snapshot, why: &str) -> CloudError {
-    CloudError::new(
-        Fault::Rejected,
-        CREATE,
-        format!("snapshot {} {why}", snapshot.id),
-    )
+    CloudError::rejected(CREATE, format!("snapshot {} {why}", snapshot.id))
 }

@@ -4,7 +4,7 @@ use super::disks::is_uuid;
 use super::{OpenStack, cinder, nova};
 use crate::clock::Deadline;
 use crate::cloud::{
-    CloudError, CloudResult, DetachMode, Fault, NewVolume, Provisioning, TagFilter, Tags, Volume,
+    CloudError, CloudResult, DetachMode, NewVolume, Provisioning, TagFilter, Tags, Volume,
     VolumeOptions, Volumes,
 };
 use crate::identity::VolumeId;
@@ -99,8 +99,9 @@ impl Provisioning for OpenStack {
             let what = format!(
                 "this server is in project {own}, but the credentials are for project {other}"
             );
-            return Err(CloudError::new(Fault::Rejected, "create volume", what)
-                .with_fix("Use credentials of the server's project, or `volinit volume create` with --zone"));
+            return Err(CloudError::rejected("create volume", what).with_fix(
+                "Use credentials of the server's project, or `volinit volume create` with --zone",
+            ));
         }
         cinder::create(&api, new, deadline)
     }

@@ -14,7 +14,7 @@ use ureq::{Agent, Body, Proxy};
 use super::tls::{self, Tls};
 use super::{connect, proxy};
 use crate::clock::{Deadline, Took};
-use crate::cloud::{CloudError, CloudResult, Fault};
+use crate::cloud::{CloudError, CloudResult};
 use crate::error::{Error, Result};
 use crate::metrics;
 
@@ -51,6 +51,18 @@ pub(crate) struct Request<'a> {
     pub url: &'a str,
     pub headers: &'a [(&'a str, &'a str)],
     pub body: &'a [u8],
+}
+
+impl<'a> Request<'a> {
+    pub(crate) fn get(action: &'a str, url: &'a str, headers: &'a [(&'a str, &'a str)]) -> Self {
+        Self {
+            action,
+            method: "GET",
+            url,
+            headers,
+            body: &[],
+        }
+    }
 }
 
 /// A server's answer, of any status.
@@ -166,7 +178,7 @@ impl Http {
         }
         let head = builder
             .body(())
-            .map_err(|cause| CloudError::new(Fault::Rejected, request.action, cause))?;
+            .map_err(|cause| CloudError::rejected(request.action, cause))?;
         let began = Instant::now();
         let mut exchange = self.exchange(&self.agents, &head, request, deadline);
         // A refused handshake has sent nothing.
@@ -255,41 +267,35 @@ impl Http {
                 _,
             ) => {
                 let what = format!("the TLS certificate of {host} is not valid at this time");
-                CloudError::new(Fault::Transient, action, what)
-                    .with_fix("Check this machine's clock")
+                CloudError::transient(action, what).with_fix("Check this machine's clock")
             }
             (Some(problem), _) if format!("{problem:?}").contains("CaUsedAsEndEntity") => {
                 let what = format!(
                     "{host} uses a CA's certificate as its own, which volinit cannot accept"
                 );
-                CloudError::new(Fault::Rejected, action, what).with_fix(
+                CloudError::rejected(action, what).with_fix(
                     "Give the server one that is no CA; for `openssl req -x509`, add -addext basicConstraints=CA:FALSE",
                 )
             }
             (Some(problem), _) => {
                 let what = format!("the TLS certificate of {host} is not trusted: {problem}");
-                CloudError::new(Fault::Rejected, action, what)
-                    .with_fix(self.conventions.untrusted_fix)
+                CloudError::rejected(action, what).with_fix(self.conventions.untrusted_fix)
             }
             (None, ureq::Error::BodyExceedsLimit(bytes)) => {
                 let what = format!(
                     "the reply from {host} is larger than the limit of {} KiB",
                     bytes >> 10
                 );
-                CloudError::new(Fault::Rejected, action, what)
+                CloudError::rejected(action, what)
                     .with_fix("Check that the endpoint is the cloud's")
             }
             (None, ureq::Error::LargeResponseHeader(..)) => {
                 let what =
                     format!("the reply's headers from {host} are larger than the limit of 16 KiB");
-                CloudError::new(Fault::Rejected, action, what)
+                CloudError::rejected(action, what)
             }
-            (None, _) => CloudError::new(
-                Fault::Transient,
-                action,
-                format!("no answer from {host}: {cause}"),
-            )
-            .with_fix(self.conventions.unreachable_fix),
+            (None, _) => CloudError::transient(action, format!("no answer from {host}: {cause}"))
+                .with_fix(self.conventions.unreachable_fix),
         }
     }
 }

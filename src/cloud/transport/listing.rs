@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::time::Instant;
 
 use crate::clock::Deadline;
-use crate::cloud::{CloudError, CloudResult, Fault, Instance, Snapshot, Tags, Volume};
+use crate::cloud::{CloudError, CloudResult, Instance, Snapshot, Tags, Volume};
 
 const MAX_PAGES: usize = 2000;
 /// About 16,000 volumes with 5 tags each.
@@ -28,7 +28,7 @@ pub(crate) fn all_pages<T: Listed>(
 ) -> CloudResult<Vec<T>> {
     let too_long = |limit: String| {
         let what = format!("the list does not end within the limit of {limit}");
-        CloudError::new(Fault::Rejected, action, what).with_fix("Narrow it with more tags")
+        CloudError::rejected(action, what).with_fix("Narrow it with more tags")
     };
     let mut all = Vec::new();
     let mut bytes = 0;
@@ -50,7 +50,7 @@ pub(crate) fn all_pages<T: Listed>(
         deadline = deadline.for_next_page(Instant::now());
         if deadline.passed(Instant::now()) {
             let what = "time ran out before the last page";
-            return Err(CloudError::new(Fault::Transient, action, what));
+            return Err(CloudError::transient(action, what));
         }
     }
     Err(too_long(format!("{MAX_PAGES} pages, or repeats itself")))

@@ -28,11 +28,7 @@ pub(crate) fn show(cloud: Cloud<'_>, name: Option<&str>) -> Result<Shown> {
         .iter()
         .map(|member| member.id.clone())
         .collect();
-    let instances = cloud.call(|provider, deadline| {
-        provider
-            .account()?
-            .instances(InstanceQuery::Named(&ids), deadline)
-    })?;
+    let instances = cloud.instances(InstanceQuery::Named(&ids))?;
     let members: Vec<_> = group
         .members
         .iter()

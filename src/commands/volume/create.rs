@@ -15,6 +15,7 @@ use crate::cloud::{Among, Cloud, LATEST, TagFilter, Tags, Volume, VolumeOptions,
 use crate::commands::shared::view::Shown;
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
+use crate::order::gather;
 use crate::wait::{Polling, Wait};
 
 const ANOTHER_TAG: &str = "For another volume, give one of these tags another value; with one more tag, it would match the same selector";
@@ -104,12 +105,8 @@ fn choose_zone(cloud: Cloud<'_>, spec: &VolumeSpec, zone_flag: Option<&str>) -> 
     {
         return Ok(existing(cloud, source)?.zone);
     }
-    let tags: Tags = spec
-        .selector
-        .tags
-        .iter()
-        .map(|tag| (tag.key.clone(), tag.value.clone().unwrap_or_default()))
-        .collect();
+    let filters = spec.selector.tags.iter().cloned();
+    let tags: Tags = gather(filters.map(|tag| (tag.key, tag.value.unwrap_or_default())));
     zone::choose(cloud, zone_flag, &tags)
 }
 

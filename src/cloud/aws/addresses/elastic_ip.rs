@@ -5,7 +5,7 @@ use crate::clock::Deadline;
 use crate::cloud::aws::client::Client;
 use crate::cloud::aws::query::{Query, ec2};
 use crate::cloud::aws::replies;
-use crate::cloud::{CloudError, CloudResult, Fault, Node, Sighting, Standing, TagFilter};
+use crate::cloud::{CloudError, CloudResult, Node, Sighting, Standing, TagFilter};
 use crate::error::{Error, Exit};
 
 const ASSOCIATE: &str = "AssociateAddress";
@@ -71,8 +71,7 @@ pub(super) fn associate(
         None => {
             interface::own(client, node, None, deadline)?
                 .ok_or_else(|| {
-                    CloudError::new(
-                        Fault::Transient,
+                    CloudError::transient(
                         ASSOCIATE,
                         "EC2 does not show this instance's interface yet",
                     )

@@ -26,13 +26,8 @@ impl Addresses for Aws {
             return Ok(ip.into());
         }
         let ipv6 = self.client.sender.imds.get("meta-data/ipv6", deadline)?;
-        ipv6.and_then(|ip| ip.trim().parse().ok()).ok_or_else(|| {
-            CloudError::new(
-                Fault::Transient,
-                "instance metadata",
-                "it has no private address",
-            )
-        })
+        ipv6.and_then(|ip| ip.trim().parse().ok())
+            .ok_or_else(|| CloudError::transient("instance metadata", "it has no private address"))
     }
 
     fn subnet(&self, mac: &str, deadline: Deadline) -> CloudResult<Option<IpNet>> {

@@ -36,15 +36,9 @@ pub(crate) fn fetch(deadline: Deadline) -> CloudResult<Option<Credentials>> {
         .iter()
         .map(|token| ("authorization", token.as_str()))
         .collect();
-    let request = Request {
-        action: ACTION,
-        method: "GET",
-        url: &url,
-        headers: &headers,
-        body: &[],
-    };
+    let request = Request::get(ACTION, &url, &headers);
     let reply = Http::for_metadata().send(&request, deadline)?;
-    let refusal = CloudError::new(Fault::Transient, ACTION, format!("HTTP {}", reply.status));
+    let refusal = CloudError::transient(ACTION, format!("HTTP {}", reply.status));
     match reply.status {
         200 => from_json(&reply.body, "the container's role").map(Some),
         429 | 500.. => Err(refusal),

@@ -75,5 +75,5 @@ fn too_slow() -> io::Error {
 }
 
 fn failed(origin: &str, what: &str) -> CloudError {
-    CloudError::new(Fault::Rejected, ACTION, format!("{origin} {what}"))
+    CloudError::rejected(ACTION, format!("{origin} {what}"))
 }

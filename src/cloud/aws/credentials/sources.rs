@@ -14,7 +14,7 @@ pub(crate) const ACTION: &str = "credentials";
 
 /// The error for a source that is set up wrongly.
 pub(crate) fn unusable(what: impl Display) -> CloudError {
-    CloudError::new(Fault::Usage, ACTION, what)
+    CloudError::usage(ACTION, what)
 }
 
 pub(crate) fn keys_in_environment() -> CloudResult<Option<Credentials>> {
@@ -66,12 +66,8 @@ pub(crate) fn instance_role(imds: &Imds, deadline: Deadline) -> CloudResult<Cred
 
 /// A fast instance can boot before its role has arrived, so this may pass.
 fn no_role() -> CloudError {
-    CloudError::new(
-        Fault::Transient,
-        ACTION,
-        "no IAM role is attached to this instance",
-    )
-    .with_fix("Attach an instance profile, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+    CloudError::transient(ACTION, "no IAM role is attached to this instance")
+        .with_fix("Attach an instance profile, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 }
 
 /// Keys as the metadata service, a container's endpoint or a credential process writes them.
@@ -87,8 +83,7 @@ struct IssuedKeys {
 
 pub(crate) fn from_json(document: &str, origin: &str) -> CloudResult<Credentials> {
     let Ok(issued) = json::parse::<IssuedKeys>(document) else {
-        return Err(CloudError::new(
-            Fault::Transient,
+        return Err(CloudError::transient(
             ACTION,
             format!("{origin} gave no usable credentials"),
         ));

@@ -103,12 +103,6 @@ impl Role {
                 origin: format!("the role {}", self.arn),
             })
         });
-        read.ok_or_else(|| {
-            CloudError::new(
-                Fault::Transient,
-                query.action,
-                "the reply has no credentials",
-            )
-        })
+        read.ok_or_else(|| CloudError::transient(query.action, "the reply has no credentials"))
     }
 }

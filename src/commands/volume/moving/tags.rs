@@ -5,6 +5,7 @@ use crate::commands::volume::shared::lookup::existing;
 use crate::commands::volume::shared::tags::is_reserved;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
+use crate::order::gather;
 use crate::state::tags::{
     self as stored, ASIDE_PREFIX, CREATE_TAG, FORMAT_TAG, PENDING_PREFIX, RESTORE_TAG, RUN_TAG,
     SETTLED_PREFIX, SLOT_TAG, STAGE_TAG,
@@ -167,10 +168,10 @@ fn rename(cloud: Cloud<'_>, volume: &Volume, mut left: Vec<Rename<'_>>) -> Resul
                     .fix("Remove one"),
             );
         }
-        let written: Tags = batch
+        let pairs = batch
             .iter()
-            .map(|rename| (rename.new.clone(), rename.value.clone()))
-            .collect();
+            .map(|rename| (rename.new.clone(), rename.value.clone()));
+        let written: Tags = gather(pairs);
         let removed: Vec<_> = batch.iter().map(|rename| rename.old.clone()).collect();
         cloud.set_tags(id, &written)?;
         cloud.remove_tags(id, &removed)?;

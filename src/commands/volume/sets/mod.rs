@@ -18,6 +18,7 @@ use crate::commands::shared::view::{self, Shown};
 use crate::config::VolumeSpec;
 use crate::context::Context;
 use crate::error::Result;
+use crate::order::Order;
 use crate::state::sets::{self, SET_TAG, SnapshotSet};
 
 const COLUMNS: [(&str, &str); 7] = [
@@ -94,7 +95,7 @@ pub(crate) fn list(cloud: Cloud<'_>, specs: &[VolumeSpec]) -> Result<Shown> {
                 .filter(|snapshot| selection.owns(snapshot)),
         );
     }
-    snapshots.sort_by(|one, other| (one.created, &one.id).cmp(&(other.created, &other.id)));
+    snapshots.order_by(|one, other| (one.created, &one.id).cmp(&(other.created, &other.id)));
     snapshots.dedup_by(|one, other| one.id == other.id);
     Ok(Shown {
         json: snapshots.iter().map(to_json).collect(),

@@ -3,6 +3,7 @@
 use crate::cloud::{Cloud, InstanceQuery, Volume};
 use crate::commands::shared::machine::this_node;
 use crate::error::{Error, Exit, Result};
+use crate::order::Order;
 
 /// An instance as the user named it, and the instances that have this ID or node name.
 pub(crate) struct NamedInstance {
@@ -20,16 +21,12 @@ pub(crate) fn resolve(cloud: Cloud<'_>, names: &[String]) -> Result<Vec<NamedIns
     if names.is_empty() {
         return Ok(Vec::new());
     }
-    let found = cloud.call(|provider, deadline| {
-        provider
-            .account()?
-            .instances(InstanceQuery::Named(names), deadline)
-    })?;
+    let found = cloud.instances(InstanceQuery::Named(names))?;
     let mut all = Vec::new();
     for name in names {
         let matching = found.iter().filter(|instance| instance.answers_to(name));
         let mut ids: Vec<_> = matching.map(|instance| instance.id.clone()).collect();
-        ids.sort_unstable();
+        ids.order();
         ids.dedup();
         if ids.is_empty() {
             log::warn!("there is no instance {name}");

@@ -5,6 +5,7 @@ use crate::cloud::{Cloud, Snapshot, TagFilter, Volume};
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
+use crate::order::Order;
 use crate::state::tags::{MoveStage, STAGE_TAG, put_back};
 use crate::text::fingerprint;
 
@@ -36,7 +37,7 @@ impl<'a> Selection<'a> {
     pub(crate) fn key(&self) -> String {
         let mut terms: Vec<String> = self.tags.iter().map(TagFilter::to_string).collect();
         terms.extend(self.spec.selector.id.iter().map(ToString::to_string));
-        terms.sort_unstable();
+        terms.order();
         terms.dedup();
         fingerprint(&Vec::from_iter(terms.iter().map(String::as_str)))
     }

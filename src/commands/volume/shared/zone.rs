@@ -66,11 +66,7 @@ fn among_instances(cloud: Cloud<'_>, tags: &Tags) -> Result<String> {
 }
 
 fn zones_of_instances(cloud: Cloud<'_>, tags: &[TagFilter]) -> Result<Vec<String>> {
-    let running = cloud.call(|provider, deadline| {
-        provider
-            .account()?
-            .instances(InstanceQuery::Tagged(tags), deadline)
-    })?;
+    let running = cloud.instances(InstanceQuery::Tagged(tags))?;
     Ok(running
         .into_iter()
         .map(|instance| instance.zone)
