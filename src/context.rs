@@ -9,18 +9,18 @@ use crate::config::Globals;
 use crate::disk::Site;
 use crate::error::Result;
 use crate::files::{self, Lock};
+use crate::state::ledger::Ledger;
 use crate::state::locks;
-use crate::state::record::Records;
 
 /// How long a command that only asks waits for the cloud, unless `--timeout` is given.
 const QUERY_TIME: Duration = Duration::from_secs(60);
 
-/// One run's cloud, deadline and records.
+/// One run's cloud, deadline and ledger.
 pub struct Context {
     provider: Box<dyn Provider>,
     pace: Pace,
     deadline: Deadline,
-    pub records: Records,
+    pub ledger: Ledger,
     /// How long a new volume may be missing from the cloud's lists.
     pub list_lag: Duration,
     /// As the booted system has it.
@@ -37,13 +37,21 @@ impl Context {
             Some(kind) => kind,
             None => registry::detect(&globals.cloud)?,
         };
-        let provider = (kind.open)(&globals.cloud, &state_dir)?;
+        Self::with((kind.open)(&globals.cloud, &state_dir)?, globals, root)
+    }
+
+    /// For `check`, which still looks at the machine where the cloud's settings are wrong.
+    pub fn without_cloud(globals: &Globals) -> Result<Self> {
+        Self::with(registry::no_cloud(), globals, None)
+    }
+
+    fn with(provider: Box<dyn Provider>, globals: &Globals, root: Option<&Path>) -> Result<Self> {
         Ok(Self {
             list_lag: globals.list_lag()?.unwrap_or(provider.profile().list_lag),
             provider,
             pace: Pace::default(),
             deadline: Deadline::after(Instant::now(), globals.timeout()),
-            records: Records::new(&state_dir),
+            ledger: Ledger::new(&files::under(root, &globals.state_dir())),
             state_dir: std::path::absolute(globals.state_dir()).unwrap_or_default(),
             root: root.map(Path::to_owned),
         })
@@ -67,6 +75,13 @@ impl Context {
 
     /// Waits until no other run on this node is working on `name`: a selector's key or a volume's ID.
     pub fn lock(&self, name: &str) -> Result<Option<Lock>> {
-        locks::wait_for(name, self.deadline)
+        self.lock_or(name, &|| {})
+    }
+
+    /// As [`Self::lock`], and calls `before_waiting` if another run has it.
+    pub fn lock_or(&self, name: &str, before_waiting: &dyn Fn()) -> Result<Option<Lock>> {
+        let lock = locks::wait_for(name, self.deadline, before_waiting)?;
+        self.ledger.refresh();
+        Ok(lock)
     }
 }

@@ -19,6 +19,7 @@ mod context;
 mod disk;
 mod error;
 mod files;
+mod guards;
 mod identity;
 mod inherited;
 mod logging;
@@ -27,7 +28,6 @@ mod note;
 mod order;
 mod programs;
 mod state;
-mod suspicion;
 #[doc(hidden)]
 pub mod testing;
 mod text;

@@ -4,12 +4,12 @@ use super::claim::Claim;
 use super::detach::detach_and_wait;
 use super::discover::{Candidates, Purpose, Target, discover};
 use super::external::ExternalVolume;
-use super::history::{self, Origin};
 use super::hold::{Defeat, Hold};
 use super::host::{self, ThisMachine};
 use super::kops::KopsNode;
 use super::remembered::Remembered;
 use super::taken::refuse_taken_mount_point;
+use super::{Origin, history};
 use crate::clock::Timings;
 use crate::cloud::{DetachMode, InstanceQuery, Node, Volume};
 use crate::config::VolumeSpec;
@@ -28,7 +28,6 @@ pub struct Attached {
     /// The record that this mount belongs in.
     pub key: RecordKey,
     pub kops: Option<KopsNode>,
-    pub origin: Origin,
     /// Set until [`Acquirer::wait_out_hold`] has cleared a new volume for use.
     hold: Option<Hold>,
 }
@@ -68,12 +67,12 @@ impl<'a> Acquirer<'a> {
     ) -> Result<Attached> {
         let attached = match target {
             Target::FromCloud(candidates) => self.claim_own(*candidates, timings)?,
-            Target::FromRecord(remembered) => recall(*remembered),
+            Target::FromRecord(remembered) => recall(self.context, *remembered),
             Target::External => self.await_external()?,
         };
         let id = &attached.volume.id;
         let device = attached.device.path().display();
-        if attached.history == VolumeHistory::FromRecord {
+        if attached.history.origin == Origin::FromRecord {
             log::info!("found {id} as {device} ({})", timings.finish("find"));
         } else {
             log::info!(
@@ -172,7 +171,6 @@ impl<'a> Acquirer<'a> {
         let claimed = outcome?;
         let history = history::of(
             self.context,
-            self.spec,
             &key,
             &claimed.volume,
             Origin::Described,
@@ -184,7 +182,6 @@ impl<'a> Acquirer<'a> {
             history,
             key,
             kops,
-            origin: Origin::Described,
             hold: claimed.hold,
         })
     }
@@ -192,16 +189,8 @@ impl<'a> Acquirer<'a> {
     fn await_external(&self) -> Result<Attached> {
         let (external, device) = ExternalVolume::wait(self.context.cloud(), self.spec)?;
         let key = RecordKey::new(&external.instance, &self.spec.selector, None);
-        let history = history::of(
-            self.context,
-            self.spec,
-            &key,
-            &external.volume,
-            external.origin,
-            None,
-        );
+        let history = history::of(self.context, &key, &external.volume, external.origin, None);
         Ok(Attached {
-            origin: external.origin,
             volume: external.into_volume_on(&device)?,
             device,
             history,
@@ -256,14 +245,14 @@ impl<'a> Acquirer<'a> {
     }
 }
 
-fn recall(Remembered { record, device }: Remembered) -> Attached {
+fn recall(context: &Context, Remembered { record, device }: Remembered) -> Attached {
+    let (volume, key) = (record.to_volume(), record.key());
     Attached {
-        volume: record.to_volume(),
+        history: history::of(context, &key, &volume, Origin::FromRecord, None),
+        volume,
         device,
-        history: VolumeHistory::FromRecord,
-        key: record.key(),
+        key,
         kops: KopsNode::from_record(&record),
-        origin: Origin::FromRecord,
         hold: None,
     }
 }

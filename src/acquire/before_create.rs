@@ -171,7 +171,6 @@ fn untagged_original(
 
 /// Set if this selector has sets, so that an empty volume would take the place of a lost one. It is
 /// not judged against the spec's tokens. `tags` are the selector's, with this node's values.
-#[allow(dead_code)]
 pub(crate) fn sets_refusal(
     cloud: Cloud<'_>,
     spec: &VolumeSpec,

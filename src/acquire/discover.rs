@@ -112,7 +112,7 @@ impl<'c, 'a> Discovery<'c, 'a> {
         self.require_publication(node.private_ip.as_deref());
         let key = RecordKey::new(&node.id, &self.spec.selector, None);
         let mut search = Search::for_node(self.cloud, &self.spec.selector, &node);
-        search.last_mount = self.context.records.last_mount_for(&key, self.spec);
+        search.last_mount = self.context.ledger.last_mount_for(&key, self.spec);
         let matches = search.run(self.cloud_or_grace())?;
         Ok(Candidates {
             node,
@@ -175,10 +175,14 @@ impl<'c, 'a> Discovery<'c, 'a> {
     fn split_by_etcd_cluster(&self, mut all: Candidates<'a>) -> Result<Vec<Candidates<'a>>> {
         let cluster = self.await_kops_volumes(&mut all)?;
         let mut served = served_in_zone(&all);
-        for record in self.context.records.all() {
-            if record.instance == all.key.instance && record.selector == all.key.selector {
-                served.extend(record.etcd_cluster.map(|name| BTreeSet::from([name])));
-            }
+        let records = self.context.ledger.records(Some(&all.key.instance));
+        for record in records.for_selector(all.key.selector.clone()) {
+            served.extend(
+                record
+                    .etcd_cluster
+                    .clone()
+                    .map(|name| BTreeSet::from([name])),
+            );
         }
         let groups = kops::group(served);
         warn_of_distant_clusters(&all.matches.volumes, &groups);
@@ -206,7 +210,7 @@ impl<'c, 'a> Discovery<'c, 'a> {
             let matches = Matches::complete(covered.cloned().collect());
             let mut search = all.search.clone();
             search.kops = Some(scope);
-            search.last_mount = self.context.records.last_mount(&key);
+            search.last_mount = self.context.ledger.last_mount(&key);
             split.push(Candidates {
                 node: all.node.clone(),
                 key,

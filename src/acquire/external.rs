@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::history::Origin;
+use super::Origin;
 use super::host;
 use super::refusals::refuse_multi_attach;
 use super::remembered::with_grace;

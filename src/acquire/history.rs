@@ -1,65 +1,46 @@
 //! Gathers what the cloud and this node's records say about whether a volume can be blank.
 
 use crate::cloud::Volume;
-use crate::config::VolumeSpec;
 use crate::context::Context;
-use crate::disk::VolumeHistory;
+use crate::disk::{Origin, VolumeHistory};
 use crate::state::record::{LastMount, RecordKey};
 use crate::state::tags;
-
-/// Where a volume's description came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
-    /// The cloud described it.
-    Described,
-    /// Only its ID is known, from `--no-attach`.
-    Undescribed,
-    /// The cloud did not answer, and the record described it.
-    FromRecord,
-}
 
 /// `contested` is a reason to keep the volume blank that the claim found.
 pub(crate) fn of(
     context: &Context,
-    spec: &VolumeSpec,
     key: &RecordKey,
     volume: &Volume,
     origin: Origin,
     contested: Option<String>,
 ) -> VolumeHistory {
-    let used_before = match earlier_mount(context, spec, key, volume).describe() {
-        Some((name, file)) => Some(format!(
+    let used_before = match earlier_mount(context, key, volume).describe() {
+        Some((name, file)) if origin != Origin::FromRecord => Some(format!(
             "this node has mounted {name} before (the record is {file})"
         )),
-        None => contested,
+        _ => contested,
     };
-    match origin {
-        Origin::Described => VolumeHistory::Described {
-            is_encrypted: volume.encrypted,
-            source: volume.source.clone(),
-            has_format_tag: tags::allows_format(&volume.tags),
-            used_before,
-        },
-        Origin::Undescribed => VolumeHistory::Undescribed { used_before },
-        Origin::FromRecord => VolumeHistory::FromRecord,
+    VolumeHistory {
+        origin,
+        is_encrypted: volume.encrypted,
+        source: volume.source.clone(),
+        has_format_tag: tags::allows_format(&volume.tags),
+        used_before,
     }
 }
 
-/// What this selector or mount point last had, or else this volume's mount by any other selector.
-fn earlier_mount(
-    context: &Context,
-    spec: &VolumeSpec,
-    key: &RecordKey,
-    volume: &Volume,
-) -> LastMount {
-    let own = context.records.last_mount_for(key, spec);
-    if own != LastMount::None {
-        return own;
+/// A mount of this very volume, or one whose record cannot be read. Other volumes are for `guards` to judge.
+fn earlier_mount(context: &Context, key: &RecordKey, volume: &Volume) -> LastMount {
+    let ledger = &context.ledger;
+    if let Some(record) = ledger
+        .records(Some(&key.instance))
+        .of_volume(&volume.id)
+        .next()
+    {
+        return ledger.last_mount(&record.key());
     }
-    for record in context.records.all() {
-        if record.volume == volume.id && record.is_of(&key.instance) {
-            return context.records.last_mount(&record.key());
-        }
+    match ledger.last_mount(key) {
+        unreadable @ LastMount::Unreadable { .. } => unreadable,
+        _ => LastMount::None,
     }
-    LastMount::None
 }

@@ -3,9 +3,9 @@
 use super::choose::{Choice, Preferences};
 use super::discover::{Candidates, Purpose, Target, discover};
 use super::external::ExternalVolume;
-use super::history::{self, Origin};
 use super::kops::KopsNode;
 use super::remembered::Remembered;
+use super::{Origin, history};
 use super::{claim, host};
 use crate::cloud::{Cloud, Volume, VolumeState};
 use crate::config::VolumeSpec;
@@ -48,10 +48,9 @@ impl Located {
     }
 
     /// What `up` would know of the volume's past.
-    pub fn history(&self, context: &Context, spec: &VolumeSpec) -> Option<VolumeHistory> {
+    pub fn history(&self, context: &Context) -> Option<VolumeHistory> {
         Some(history::of(
             context,
-            spec,
             &self.key,
             self.volume.as_ref()?,
             self.origin,
@@ -85,6 +84,25 @@ pub(crate) fn locate_target(
         Target::FromRecord(remembered) => Ok(Located::from_record((**remembered).clone())),
         Target::External => locate_external(cloud, spec),
     }
+}
+
+/// The record's key, if the first thing that `up` does for the target is to create an empty volume.
+pub(crate) fn starts_empty<'t>(spec: &VolumeSpec, target: &'t Target<'_>) -> Option<&'t RecordKey> {
+    let Target::FromCloud(candidates) = target else {
+        return None;
+    };
+    let Candidates {
+        node,
+        key,
+        search,
+        matches,
+        ..
+    } = &**candidates;
+    if !spec.create || spec.options.has_source() {
+        return None;
+    }
+    let choice = claim::choose_among(spec, &node.id, search, matches, Preferences::NONE);
+    Some(key).filter(|_| matches!(choice, Ok(Choice::Create { .. })))
 }
 
 /// Makes the claim's first decision.

@@ -30,9 +30,11 @@ pub(crate) mod search;
 mod spelling;
 pub(crate) mod taken;
 
+pub(crate) use crate::disk::Origin;
 pub(crate) use acquirer::{Acquirer, Attached};
 pub(crate) use detach::{await_detach, detach_and_wait, request_detach};
 pub(crate) use discover::{Candidates, Purpose, Target, discover};
-pub(crate) use history::Origin;
-pub(crate) use locate::{Located, Next, locate, locate_as_replacement, locate_target};
+pub(crate) use locate::{
+    Located, Next, locate, locate_as_replacement, locate_target, starts_empty,
+};
 pub(crate) use remembered::{Remembered, device_of, is_complete, remembered, with_grace};

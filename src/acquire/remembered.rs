@@ -1,6 +1,5 @@
 //! What a node can mount without the cloud: the volumes of its records whose disks are still here.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{host, kops};
@@ -37,34 +36,26 @@ pub(crate) fn remembered(
     spec: &VolumeSpec,
     instance: Option<&str>,
 ) -> Vec<Remembered> {
-    let selector = spec.selector.key();
-    let mut by_instance = BTreeMap::<String, Vec<Record>>::new();
-    for record in context
-        .records
-        .all()
-        .into_iter()
-        .filter(|record| record.selector == selector)
-    {
-        let is_ours = match instance {
-            Some(id) => id == record.instance,
-            None => record.may_be_this_machines(),
-        };
-        if is_ours {
-            by_instance
-                .entry(record.instance.clone())
-                .or_default()
-                .push(record);
+    let records = context.ledger.records(instance);
+    let mut found: Vec<Remembered> = Vec::new();
+    let mut incomplete = Vec::new();
+    for record in records.for_selector(spec.selector.key()) {
+        match device_of(context, spec, record) {
+            Some(device) => found.push(Remembered {
+                record: record.clone(),
+                device,
+            }),
+            None => incomplete.push(&record.instance),
         }
     }
-    let mut candidates: Vec<Vec<Remembered>> = by_instance
-        .into_values()
-        .filter_map(|records| with_devices(context, spec, records))
-        .collect();
+    found.retain(|one| !incomplete.contains(&&one.record.instance));
     // If the records of two instances both fit this machine, trust neither.
-    if candidates.len() != 1 {
+    if found
+        .iter()
+        .any(|one| one.record.instance != found[0].record.instance)
+    {
         return Vec::new();
     }
-    let mut found = candidates.remove(0);
     found.sort_by_key(|one| kops::rank(one.record.etcd_cluster.as_deref().unwrap_or_default()));
     found
 }
@@ -77,20 +68,6 @@ pub(crate) fn is_complete(found: &[Remembered]) -> bool {
             .iter()
             .any(|one| one.record.etcd_cluster.as_ref() == Some(name))
     })
-}
-
-/// `None` unless every record's disk is here.
-fn with_devices(
-    context: &Context,
-    spec: &VolumeSpec,
-    records: Vec<Record>,
-) -> Option<Vec<Remembered>> {
-    let mut found = Vec::new();
-    for record in records {
-        let device = device_of(context, spec, &record)?;
-        found.push(Remembered { record, device });
-    }
-    Some(found)
 }
 
 pub(crate) fn device_of(context: &Context, spec: &VolumeSpec, record: &Record) -> Option<Device> {

@@ -136,6 +136,16 @@ impl Disks for Platform {
     }
 }
 
+/// A platform that has no disks.
+pub(super) fn nowhere() -> Box<dyn Provider> {
+    Box::new(Platform {
+        vendor: "",
+        model: "",
+        own_link: None,
+        nvme_serial: None,
+    })
+}
+
 impl Provider for Platform {
     fn profile(&self) -> &Profile {
         &PROFILE

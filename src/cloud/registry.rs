@@ -69,6 +69,11 @@ pub fn parse_volume_id(text: &str) -> Result<VolumeId, String> {
         })
 }
 
+/// A provider that can be asked nothing.
+pub fn no_cloud() -> Box<dyn super::Provider> {
+    platforms::nowhere()
+}
+
 /// As [`parse_volume_id`], but also takes a disk's name. [`check_id`] judges that once the cloud is known.
 pub fn parse_id_or_name(text: &str) -> Result<VolumeId, String> {
     parse_volume_id(text).or_else(|forms| platforms::parse_name(text).ok_or(forms))

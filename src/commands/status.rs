@@ -7,8 +7,9 @@ use crate::acquire::{self, Located, Next, Origin, kops};
 use crate::address::{self, Wanted};
 use crate::config::VolumeSpec;
 use crate::context::Context;
-use crate::disk;
+use crate::disk::{self, Device, Stack};
 use crate::error::{Error, Exit, Result};
+use crate::guards::{Company, Inquiry, Subject};
 
 /// Whatever is amiss gives the general exit code. Only a question that could not be asked has its own.
 pub(crate) fn status(context: &Context, specs: &[VolumeSpec]) -> Result<Vec<Report>> {
@@ -68,11 +69,28 @@ fn inspect(
                 mount.display()
             )));
         }
-        disk::check_earlier_mounts(device, &plan, site)
+        judge_mounts(context, spec, located, device)
             .map_err(|error| error.with_exit(Exit::Other))?;
         report.mount = Some(mount.clone());
     }
     inspect_addresses(context, spec, located, report)
+}
+
+/// What `up` would say of the mounts that are there.
+fn judge_mounts(
+    context: &Context,
+    spec: &VolumeSpec,
+    located: &Located,
+    device: &Device,
+) -> Result<()> {
+    let company = Company::new(context, &[]);
+    let mut inquiry = Inquiry::new(&company, context.cloud().for_person(), spec, false);
+    let stack = Stack::find(device, &spec.disk)?;
+    inquiry.see_volume(&located.key, located.volume.as_ref(), Some(&stack))?;
+    inquiry.see_kind(disk::peek(device, &spec.disk)?.map(|found| found.kind));
+    let mut findings = inquiry.findings();
+    findings.retain(|(subject, _)| *subject != Subject::Config);
+    inquiry.act_on(findings)
 }
 
 fn inspect_addresses(
@@ -90,10 +108,9 @@ fn inspect_addresses(
         return Ok(());
     };
     if located.origin == Origin::FromRecord {
-        let mut records = context.records.all().into_iter();
-        let record =
-            records.find(|record| record.key() == located.key && record.is_published(spec, None));
-        let published = record.and_then(|record| record.published);
+        let record = context.ledger.get(&located.key);
+        let record = record.filter(|record| record.is_published(spec, None));
+        let published = record.and_then(|record| record.published.clone());
         report.note_publication(
             &published.ok_or_else(|| amiss("the addresses are not published".into()))?,
         );

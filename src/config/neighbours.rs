@@ -44,11 +44,12 @@ impl Neighbour {
         name.to_string_lossy().into_owned()
     }
 
-    fn is_companion_of(&self, other: &Self) -> bool {
+    pub fn is_companion_of(&self, other: &Self) -> bool {
         let serve_different_units = !self.before.is_empty()
             && !other.before.is_empty()
             && self.before.iter().all(|unit| !other.before.contains(unit));
         self.file == other.file
+            && self.name != other.name
             && !self.stands_alone
             && !other.stands_alone
             && !serve_different_units

@@ -163,7 +163,7 @@ pub const MOUNT: SettingGroup<VolumeSpec> = SettingGroup {
         Setting {
             name: "owner-mismatch",
             takes: One("warn|refuse|chown"),
-            help: "What to do with files that have the ID which the owner had on an earlier machine [default: warn]",
+            help: "What to do with files that have the ID which the owner had on an earlier machine [default: chown]",
             apply: |spec, text| {
                 set(
                     &mut spec.disk.owner_mismatch,
@@ -198,7 +198,7 @@ pub const MOUNT: SettingGroup<VolumeSpec> = SettingGroup {
         Setting {
             name: "existing-files",
             takes: One("refuse|hide|copy"),
-            help: "What to do with files in the mount point when the volume is blank [default: refuse]",
+            help: "What to do with files in the mount point where the volume has none [default: refuse]",
             apply: |spec, text| {
                 set(
                     &mut spec.disk.existing_files,

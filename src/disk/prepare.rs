@@ -9,26 +9,24 @@ use super::plan::{Plan, Site};
 use super::probe::layout::superblock::Superblock;
 use super::probe::permit::{EraseConsent, Permit};
 use super::probe::{self, Decision, Grounds, Verdict};
+use super::stack::Stack;
 use super::units::Bytes;
 use super::usage::{table, users};
 use crate::clock::{Deadline, Timings};
-use crate::disk::content::copy::Copier;
-use crate::disk::mount::place::Places;
-use crate::disk::mount::{guards, options};
 use crate::error::{Error, Result};
 
 /// Returns the device's file system: the one that it has, checked if need be, or a new one if it is blank.
+/// `allow_format` has the last word on that, and is told whether it finishes an erase.
 pub(crate) fn prepare(
-    device: &Device,
+    stack: &Stack,
     history: &VolumeHistory,
     plan: &Plan,
     site: Site<'_>,
     timings: &mut Timings,
+    allow_format: &mut dyn FnMut(bool) -> Result<()>,
 ) -> Result<FileSystem> {
-    let fs_device = &device.fs_device(plan.partition)?;
-    let lock = DiskLock::take(device, fs_device, site.deadline)?;
-    let places = Places::of(plan, site.root)?;
-    places.check(Some(fs_device))?;
+    let fs_device = &stack.top;
+    let lock = stack.lock(site.deadline)?;
     if let Some(superblock) = mounted_superblock(fs_device, plan.fs)? {
         log::info!(
             "found {} on {fs_device}, already mounted ({})",
@@ -70,7 +68,7 @@ pub(crate) fn prepare(
             Ok(FileSystem::existing(superblock))
         }
         Decision::Format(permit) => {
-            check_before_format(&places, fs_device, plan)?;
+            allow_format(permit.terms().grounds.is_erase())?;
             log::info!(
                 "{fs_device} {} ({})",
                 describe(&permit),
@@ -79,14 +77,6 @@ pub(crate) fn prepare(
             make(permit, plan, timings)
         }
     }
-}
-
-/// What would stop the mount of a new file system stops its format too.
-pub(super) fn check_before_format(places: &Places, fs_device: &Device, plan: &Plan) -> Result<()> {
-    guards::check_bare(places)?;
-    places.refuse_existing_files(fs_device, plan)?;
-    Copier::new(fs_device, places, plan)?.check_fit_on_blank()?;
-    options::check_known(plan.new_fs(), &plan.mount_options)
 }
 
 /// A device that is busy but not mounted here may be mounted in another namespace. It can be

@@ -11,7 +11,6 @@ use super::block::sysfs::Block;
 use super::fs::tool::Tool;
 use super::plan::options::FsKind;
 use super::plan::{Plan, Site};
-use super::usage::table;
 use crate::disk::content::ownership::Ownership;
 use crate::disk::mount::place::Places;
 use crate::disk::mount::selinux;
@@ -77,20 +76,6 @@ fn lines_of(path: &str) -> io::Result<impl Iterator<Item = String>> {
     Ok(BufReader::new(File::open(path)?.take(MAX_LIST_BYTES))
         .lines()
         .map_while(Result::ok))
-}
-
-/// Fails if a mount point is missing and cannot be made. Returns a file that a mount would hide, if there is one.
-pub(crate) fn bare_mount_points(plan: &Plan, site: Site<'_>) -> Result<Option<PathBuf>> {
-    let mut hidden = None;
-    for place in Places::of(plan, site.root)?.all() {
-        if !place.target.exists() {
-            check_writable(&place.target)
-                .map_err(|error| error.fix("Create the directory, or choose another"))?;
-        } else if table::visible_at(&place.target)?.is_none() {
-            hidden = hidden.or(place.existing_file()?.map(|name| place.target.join(name)));
-        }
-    }
-    Ok(hidden)
 }
 
 /// Whether files can be made in `directory`, which need not exist yet.

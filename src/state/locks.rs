@@ -11,12 +11,17 @@ const POLL: Duration = Duration::from_millis(50);
 
 /// Takes the lock once it is free. Where no lock can be made, the run goes on with a warning and
 /// `None`, since a format has a lock of its own on the device.
-pub(crate) fn wait_for(name: &str, deadline: Deadline) -> Result<Option<Lock>> {
+pub(crate) fn wait_for(
+    name: &str,
+    deadline: Deadline,
+    before_waiting: &dyn Fn(),
+) -> Result<Option<Lock>> {
     let mut waiter = Waiter::new(&SystemClock, deadline, Polling::Every(POLL));
     loop {
         match Lock::try_take(name) {
             Ok(lock) => return Ok(Some(lock)),
             Err(LockError::Held) => {
+                before_waiting();
                 let reason = "another volinit on this node is working on this volume";
                 waiter.wait(Wait::new(Exit::Unavailable, reason, "Let it finish"))?;
             }

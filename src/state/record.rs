@@ -1,23 +1,21 @@
 //! The record of what this node last mounted: one small file for each instance and selector.
 
-use std::fs::File;
-use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::locks;
 use super::publication::Publication;
-use crate::clock::Deadline;
-use crate::cloud::{Attachment, AttachmentState, Tags, Volume, VolumeState, dmi};
+use super::showing::Showing;
+use crate::cloud::{Attachment, AttachmentState, Tags, Volume, VolumeState, dmi, registry};
 use crate::config::{Selector, VolumeSpec};
 use crate::files;
 use crate::identity::VolumeId;
-use crate::text::fingerprint;
 
 const VERSION: u32 = 1;
-const LOCK_WAIT: Duration = Duration::from_secs(5);
+
+/// The firmware's name for this machine.
+static MACHINE: LazyLock<Option<String>> = LazyLock::new(dmi::machine_id);
 
 /// Stands for this instance where neither its metadata nor its firmware names it.
 pub(crate) const UNKNOWN_INSTANCE: &str = "unknown";
@@ -70,6 +68,11 @@ pub struct Record {
     pub mount_points: Vec<PathBuf>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub published: Option<Publication>,
+    /// What this selector's volumes showed, at this mount point and at earlier ones.
+    pub ledger: Option<Vec<Showing>>,
+    /// The mount points of its companions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub companions: Vec<PathBuf>,
 }
 
 impl Record {
@@ -77,7 +80,7 @@ impl Record {
         Self {
             version: VERSION,
             instance: key.instance.clone(),
-            machine: dmi::machine_id(),
+            machine: this_machine(),
             selector: key.selector.clone(),
             etcd_cluster: key.etcd_cluster.clone(),
             all_etcd_clusters: Vec::new(),
@@ -94,6 +97,8 @@ impl Record {
             kops_cluster: None,
             mount_points: Vec::new(),
             published: None,
+            ledger: None,
+            companions: Vec::new(),
         }
     }
 
@@ -132,22 +137,71 @@ impl Record {
         }
     }
 
-    /// Whether `instance`, which is this machine, wrote it. With `--no-attach` and no metadata, the
-    /// firmware's name stands in for the instance's.
-    pub fn is_of(&self, instance: &str) -> bool {
-        let is_unnamed = instance == UNKNOWN_INSTANCE
-            || self.instance == UNKNOWN_INSTANCE
-            || dmi::machine_id()
-                .is_some_and(|machine| machine == instance || machine == self.instance);
-        self.instance == instance || (is_unnamed && self.may_be_this_machines())
+    /// False for a record that came with an image or a cloned root disk, as far as anything can tell.
+    /// `instance` is this machine's ID, if the metadata has given it.
+    pub fn is_of(&self, instance: Option<&str>) -> bool {
+        is_this_machine(&self.instance, self.machine.as_deref(), instance)
     }
 
-    /// False for a record that came with an image or a cloned root disk, where the firmware can tell.
-    pub fn may_be_this_machines(&self) -> bool {
-        match (&self.machine, dmi::machine_id()) {
-            (Some(recorded), Some(actual)) => *recorded == actual,
-            _ => true,
+    /// What each path showed. An earlier release's record has the lineage alone, and the first had no
+    /// paths: its own selector finds it at `mount_point`.
+    pub fn showings(&self, mount_point: Option<&Path>) -> Vec<Showing> {
+        if let Some(ledger) = &self.ledger {
+            return ledger.clone();
         }
+        let mut paths = self.mount_points.clone();
+        if paths.is_empty() {
+            paths.extend(mount_point.map(Path::to_owned));
+        }
+        if paths.is_empty() {
+            return Vec::new();
+        }
+        vec![Showing {
+            lineage: self.fs_uuid.clone(),
+            volume: Some(self.volume.clone()),
+            paths: Vec::from_iter(paths.into_iter().map(|at| (at, PathBuf::new()))),
+            ..Showing::default()
+        }]
+    }
+
+    /// `None` if it names none of these paths.
+    pub(super) fn without(&self, paths: &[PathBuf]) -> Option<Self> {
+        let remembered = self.ledger.iter().flatten().flat_map(Showing::ats);
+        let mut named = remembered.chain(self.mount_points.iter().map(PathBuf::as_path));
+        named.find(|at| paths.iter().any(|path| path == at))?;
+        let mut rest = self.clone();
+        rest.mount_points.retain(|at| !paths.contains(at));
+        if rest.mount_points.is_empty() {
+            rest.ledger.get_or_insert_default();
+        }
+        if let Some(ledger) = &mut rest.ledger {
+            for showing in ledger.iter_mut() {
+                showing.paths.retain(|(at, _)| !paths.contains(at));
+            }
+            ledger.retain(|showing| !showing.paths.is_empty());
+        }
+        Some(rest)
+    }
+
+    pub(super) fn read(path: &Path) -> Option<Self> {
+        let record: Self = serde_json::from_str(&files::read_edited(path).ok()?).ok()?;
+        // The ID goes into paths and requests.
+        let has_real_id = registry::parse_id_or_name(record.volume.as_str()).is_ok();
+        Some(record).filter(|record| record.version == VERSION && has_real_id)
+    }
+}
+
+pub(crate) fn this_machine() -> Option<String> {
+    MACHINE.clone()
+}
+
+/// Whether what `instance` noted on `machine` may be of this one, whose ID is `own` if that is known.
+pub(crate) fn is_this_machine(instance: &str, machine: Option<&str>, own: Option<&str>) -> bool {
+    // With `--no-attach` and no metadata, the firmware's name or none stands in for the instance's.
+    let is_nameless = |name| name == UNKNOWN_INSTANCE || MACHINE.as_deref() == Some(name);
+    match own {
+        Some(own) if !is_nameless(own) && !is_nameless(instance) => own == instance,
+        _ => machine.is_none() || MACHINE.is_none() || machine == MACHINE.as_deref(),
     }
 }
 
@@ -195,168 +249,4 @@ impl LastMount {
             }
         }
     }
-}
-
-/// The directory of records.
-pub struct Records {
-    directory: PathBuf,
-}
-
-impl Records {
-    pub fn new(state_dir: &Path) -> Self {
-        Self {
-            directory: state_dir.join("records"),
-        }
-    }
-
-    /// The file that has, or would have, this record.
-    fn path(&self, key: &RecordKey) -> PathBuf {
-        let name = fingerprint(&[
-            &key.instance,
-            &key.selector,
-            key.etcd_cluster.as_deref().unwrap_or_default(),
-        ]);
-        self.directory.join(format!("{name}.json"))
-    }
-
-    /// Every readable record, of any instance.
-    pub fn all(&self) -> Vec<Record> {
-        let names = files::names_in(&self.directory).unwrap_or_default();
-        let names = names.iter().filter(|name| name.ends_with(".json"));
-        names
-            .filter_map(|name| read(&self.directory.join(name)))
-            .collect()
-    }
-
-    /// What the record under this key says.
-    pub fn last_mount(&self, key: &RecordKey) -> LastMount {
-        let file = self.path(key);
-        match read(&file) {
-            Some(record) => LastMount::Volume {
-                id: record.volume,
-                file,
-            },
-            None if file.exists() => LastMount::Unreadable { file },
-            None => LastMount::None,
-        }
-    }
-
-    /// What was last mounted for this selector or, after an edit of that, on one of the spec's mount points.
-    pub fn last_mount_for(&self, key: &RecordKey, spec: &VolumeSpec) -> LastMount {
-        let own = self.last_mount(key);
-        if own != LastMount::None {
-            return own;
-        }
-        self.last_mount_at(&key.instance, spec)
-            .into_iter()
-            .next()
-            .unwrap_or(LastMount::None)
-    }
-
-    /// What each of the spec's mount points last showed, under whatever selector.
-    pub fn last_mount_at(&self, instance: &str, spec: &VolumeSpec) -> Vec<LastMount> {
-        let mut records = self.all();
-        records.retain(|record| record.is_of(instance));
-        let mut found = Vec::new();
-        for mount_point in spec.mount_points() {
-            for record in records
-                .iter()
-                .filter(|record| record.mount_points.contains(mount_point))
-            {
-                found.push(LastMount::AtMountPoint {
-                    id: record.volume.clone(),
-                    file: self.path(&record.key()),
-                    mount_point: mount_point.clone(),
-                });
-            }
-        }
-        found
-    }
-
-    /// A state directory that cannot be written costs only the record, so a failure is only logged.
-    pub fn save(&self, record: &Record) {
-        let path = self.path(&record.key());
-        let earlier = read(&path);
-        if earlier.as_ref() == Some(record) {
-            return;
-        }
-        // Each run also rewrites the records of others, whose mount points it has taken over.
-        let _lock = locks::wait_for("records", Deadline::after(Instant::now(), LOCK_WAIT));
-        match write(&path, record) {
-            Ok(()) => self.take_mount_points(record),
-            Err(cause) if earlier.is_some_and(|earlier| earlier.volume != record.volume) => {
-                void(&path, &cause);
-            }
-            // An initramfs finds the new root read-only; the host's own run writes the record later.
-            Err(cause) if cause.kind() == ErrorKind::ReadOnlyFilesystem => {
-                log::info!(
-                    "{} is read-only, so this mount is not recorded",
-                    self.directory.display()
-                );
-            }
-            Err(cause) => log::warn!(
-                "cannot write {}, so a reboot will need the cloud: {cause}",
-                path.display()
-            ),
-        }
-    }
-
-    /// The other records stay, since each still shows that its volume has held data.
-    fn take_mount_points(&self, new: &Record) {
-        for mut other in self.all() {
-            let before = other.mount_points.len();
-            other
-                .mount_points
-                .retain(|path| !new.mount_points.contains(path));
-            if other.key() == new.key()
-                || !other.is_of(&new.instance)
-                || other.mount_points.len() == before
-            {
-                continue;
-            }
-            let path = self.path(&other.key());
-            if let Err(cause) = write(&path, &other) {
-                log::warn!("cannot write {}: {cause}", path.display());
-            }
-        }
-    }
-
-    /// Removes each record that says that `instance` mounted `volume`.
-    pub fn forget(&self, instance: &str, volume: &VolumeId) {
-        for record in self
-            .all()
-            .iter()
-            .filter(|record| record.instance == instance && record.volume == *volume)
-        {
-            let path = self.path(&record.key());
-            if let Err(cause) = std::fs::remove_file(&path) {
-                log::warn!("cannot remove {}: {cause}", path.display());
-            }
-        }
-    }
-}
-
-/// Empties a record that names a replaced volume, which needs no room on a full disk. It then still
-/// forbids a format, but cannot bring the old volume back.
-fn void(path: &Path, why: &io::Error) {
-    let file = path.display();
-    match File::create(path).and_then(|emptied| emptied.sync_all()) {
-        Ok(()) => log::warn!("cannot write {file}, so a reboot will need the cloud: {why}"),
-        Err(cause) => log::warn!(
-            "{file} names the volume that was replaced, which a reboot without the cloud would mount. \
-             Delete that file; volinit cannot change it: {cause}"
-        ),
-    }
-}
-
-fn read(path: &Path) -> Option<Record> {
-    let record: Record = serde_json::from_str(&files::read_edited(path).ok()?).ok()?;
-    if record.version != VERSION || !crate::cloud::is_plain_id(record.volume.as_str()) {
-        return None;
-    }
-    Some(record)
-}
-
-fn write(path: &Path, record: &Record) -> io::Result<()> {
-    files::write_atomically(path, &serde_json::to_vec_pretty(record)?)
 }

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::disk::{self, Device, Site};
+use crate::error::Result;
 use crate::identity::VolumeId;
 use crate::note::Note;
 
@@ -16,8 +18,16 @@ pub(crate) struct Tenant {
 }
 
 impl Tenant {
-    pub(crate) fn of(volume: &VolumeId) -> Option<Self> {
-        note_of(volume).read()
+    pub(crate) fn of(volume: &VolumeId, device: &Device, site: Site<'_>) -> Result<Option<Self>> {
+        let Some(tenant) = note_of(volume).read() else {
+            return Ok(None);
+        };
+        let target = disk::resolve(site.root, &tenant.mount_point).ok();
+        let mounts = disk::mounts_of(device)?;
+        let is_mounted = mounts
+            .iter()
+            .any(|mount| Some(&mount.target) == target.as_ref());
+        Ok(Some(tenant).filter(|_| is_mounted))
     }
 
     pub(crate) fn note(&self, volume: &VolumeId) {

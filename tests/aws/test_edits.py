@@ -66,11 +66,12 @@ def test_the_path_passes_to_the_volume_that_was_mounted_last(
 ) -> None:
     restored = aws.add_volume({"copy": "yes"}, files=FILES)
     by_copy = ("up", "-q", "--tag", "copy=yes", "--mount", DATA)
-    node.run(*by_copy).ok("warning", created.id)
+    token = node.run(*by_copy).expect(6, created.id).token
+    node.run(*by_copy, "--accept", token).ok()
     node.reboot()
     assert node.run(*by_copy).ok().stderr == ""
     node.reboot()
-    node.run(*UP).ok("warning", restored.id)
+    node.run(*UP, "--accept", token).expect(6, restored.id)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ def test_the_loser_of_two_names_undoes_nothing(aws: Cloud, node: Ec2Node, attemp
 
 def restore(aws: Cloud, old: Volume) -> Volume:
     old.tags.clear()
-    return aws.add_volume(TAGS, files={"db": "restored"})
+    return aws.copy_volume(old, TAGS)
 
 
 def test_a_full_root_disk_leaves_no_stale_record(aws: Cloud, node: Ec2Node) -> None:
@@ -136,10 +137,10 @@ def test_a_full_root_disk_leaves_no_stale_record(aws: Cloud, node: Ec2Node) -> N
 
 
 def test_a_slow_answer_beats_the_record(aws: Cloud, node: Ec2Node, created: Volume) -> None:
-    restore(aws, created)
+    restored = restore(aws, created)
     aws.on("DescribeVolumes", times=ALWAYS).delay(3.3)
     node.run(*UP).ok()
-    assert node.read(f"{DATA}/db") == "restored"
+    assert node.has_mounted(restored, DATA)
 
 
 def test_a_state_directory_under_the_mount_point(aws: Cloud, node: Ec2Node) -> None:

@@ -137,11 +137,14 @@ def test_a_blank_stand_in_is_not_formatted(aws: Cloud, node: Ec2Node, recorded: 
     assert stand_in.is_zeros()
 
 
-def test_a_restored_volume_is_mounted_with_a_warning(aws: Cloud, node: Ec2Node, recorded: Volume) -> None:
+def test_only_the_same_lineage_takes_its_place(aws: Cloud, node: Ec2Node, recorded: Volume) -> None:
     aws.detach(recorded)
+    restored = aws.copy_volume(recorded, {})
     aws.remove_volume(recorded)
-    restored = aws.add_volume(TAGS, files=FILES)
-    node.run(*UP, "-q").ok(recorded.id, restored.id)
+    stranger = aws.add_volume(TAGS, files=FILES)
+    node.run(*UP).expect(6, recorded.id, stranger.id)
+    restored.tags, stranger.tags = stranger.tags, {}
+    assert node.run(*UP, "-q").ok().stderr == ""
     assert node.has_mounted(restored, DATA)
 
 

@@ -53,7 +53,7 @@ def test_it_never_copies_over_data_or_twice(node: Ec2Node, make_volume: MakeVolu
 
     node.sh(f"rm {DATA}/db")
     node.reboot()
-    node.run(*COPY).ok("not copied")
+    node.run(*COPY, "--accept", node.run(*COPY).expect(6, "has none there").token).ok()
     assert not node.path(f"{DATA}/db").exists()
 
 
@@ -122,11 +122,11 @@ class TestUnfinished:
         assert not other.mounted(DATA)
         assert "unfinished copy" in other.run("check", *VOLUME, *flags).expect(1).stdout
 
-    def test_a_node_with_a_source_starts_again(self, volume: Volume, launch: Launch) -> None:
+    def test_another_machines_files_do_not_stand_in(self, volume: Volume, launch: Launch) -> None:
         other = launch()
         other.write(f"{DATA}/only", "this")
-        other.run(*COPY).ok("again")
-        assert other.sh(f"ls -A {DATA}").split() == ["lost+found", "only"]
+        assert "--accept" not in other.run(*COPY).expect(6, "unfinished copy", "not those here").stderr
+        assert not other.mounted(DATA)
 
     def test_what_someone_has_written_since_is_not_deleted(
         self, aws: Cloud, volume: Volume, launch: Launch

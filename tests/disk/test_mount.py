@@ -178,7 +178,7 @@ def test_a_read_only_bind_is_read_only_in_other_namespaces_too(
 def test_another_directory_of_the_same_volume_is_not_the_planned_mount(
     node: Ec2Node, make_volume: MakeVolume
 ) -> None:
-    make_volume(files=FILES)
+    make_volume(files={"a/b/db": "precious"})
     node.run(*UP, "--subdir", "a/b").ok()
     node.run(*UP, "--subdir", "b").expect(6, "/a/b")
     node.run(*UP).expect(6, "/a/b")

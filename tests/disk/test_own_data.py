@@ -153,16 +153,18 @@ class TestStamp:
         node.run(*DOWN).ok()
         assert node.run("up", "-q", "--id", volume.id, "--mount=/mnt/look", "--subdir=x").ok().stderr == ""
 
-    def test_without_one_a_new_subdir_is_a_warning(self, node: Ec2Node, make_volume: MakeVolume) -> None:
+    def test_without_one_a_new_subdir_is_refused(self, node: Ec2Node, make_volume: MakeVolume) -> None:
         make_volume(files=FILES)
-        node.run(*UP, "--subdir=etcd").ok("warning", "no /etcd")
+        node.run(*UP, "--subdir=etcd").expect(6, "none in /etcd")
+        node.run(*UP).ok()
+        assert node.sh(f"ls {DATA}").split() == ["db", "lost+found"]
 
     def test_binds(self, node: Ec2Node, make_volume: MakeVolume) -> None:
         make_volume(files={"logs/a": "b"})
         node.run(*UP, "--bind=logs:/srv/logs").ok()
         node.reboot()
         node.run(*UP, "--bind=log:/srv/logs").expect(6, "/srv/logs")
-        node.run(*UP).ok("warning", "/srv/logs")
+        node.run(*UP).expect(6, "/srv/logs")
         node.run(*UP, "--new-layout").ok()
         assert node.run(*UP, "-q").ok().stderr == ""
 
@@ -178,11 +180,13 @@ class TestStamp:
         node.run(*UP, "--mount-options=subvol=b").expect(6, "--new-layout")
 
     def test_it_is_as_documented_and_written_once(self, node: Ec2Node, make_volume: MakeVolume) -> None:
-        make_volume(files=FILES)
+        volume = make_volume(files=FILES)
         node.run(*UP, "--bind=logs:/srv/logs").ok()
+        uuid = node.sh('blkid -p -o value -s UUID "$1"', node.device(volume)).strip()
+        paths = [[DATA, ""], ["/srv/logs", "logs"]]
         assert json.loads(node.sh(f"getfattr --only-values -n trusted.volinit {DATA}")) == {
-            "version": 1,
-            "mounts": [{"at": DATA, "shows": ""}, {"at": "/srv/logs", "shows": "logs", "bind_of": DATA}],
+            "version": 2,
+            "own": [{"lineage": uuid, "volume": volume.id, "paths": paths, "role": "look"}],
         }
         node.reboot()
         node.spawn("strace", "-f", "-o", "/run/trace", "volinit", *UP, "--bind=logs:/srv/logs").wait().ok()
@@ -257,13 +261,14 @@ class TestOptions:
         assert volume.is_zeros()
 
 
-def test_an_explicit_refuse_covers_an_empty_file_system(node: Ec2Node, make_volume: MakeVolume) -> None:
+def test_refuse_covers_an_empty_file_system(node: Ec2Node, make_volume: MakeVolume) -> None:
     make_volume(fs="ext4")
     node.write(f"{DATA}/db", "on the root disk")
     for flags in ((), ("--dry-run",)):
         node.run(*UP, "--existing-files=refuse", *flags).expect(6, '"db"')
     assert node.read(f"{DATA}/db") == "on the root disk"
-    node.run(*UP).ok("warning", "hide")
+    node.run(*UP).expect(6, '"db"')
+    node.run(*UP, "--existing-files=hide").ok("hide")
 
 
 def test_btrfs_that_has_shut_down(node: Ec2Node, make_volume: MakeVolume) -> None:

@@ -50,7 +50,7 @@ def test_chown_hands_over_just_what_had_the_old_ids(
     node: Ec2Node, before: list[str], has_warned: bool
 ) -> None:
     if has_warned:
-        node.run(*UP, *AS_NEW_OWNER).ok("warning", "70")
+        node.run(*UP, *AS_NEW_OWNER, "--owner-mismatch", "warn").ok("warning", "70")
         node.reboot()
     assert "warning" not in node.run(*CHOWN).ok().stderr
     assert describe(node) == handed_over(before)

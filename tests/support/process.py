@@ -29,6 +29,16 @@ class Result:
     def json(self) -> Any:
         return json.loads(self.stdout)
 
+    @property
+    def tokens(self) -> list[str]:
+        """What the refusals end with, each once."""
+        return sorted(set(re.findall(r"--accept ([0-9a-f]+)$", self.stderr + self.stdout, re.MULTILINE)))
+
+    @property
+    def token(self) -> str:
+        assert len(self.tokens) == 1, self
+        return self.tokens[0]
+
     def expect(self, code: int, *facts: str) -> "Result":
         """Asserts the exit code, and that the log states each fact."""
         __tracebackhide__ = True

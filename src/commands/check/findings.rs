@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::error::{Error, Exit};
-use crate::suspicion;
+use crate::guards::{self, Subject};
 use crate::text::printable;
 
 /// What was checked. Scripts depend on the names.
@@ -118,17 +118,20 @@ impl Findings {
         }
     }
 
-    /// Runs some of the guards of `up`, and lists what they warn of.
-    pub(crate) fn with_warnings<T>(
-        &mut self,
-        topic: Topic,
-        guards: impl FnOnce(&mut Self) -> T,
-    ) -> T {
-        let (result, warnings) = suspicion::collect(|| guards(self));
-        for warning in warnings {
-            self.problem(topic, Status::Warning, warning);
+    /// Lists what the guards of `up` say.
+    pub(crate) fn of_guards(&mut self, findings: Vec<(Subject, guards::Finding)>) {
+        for (subject, finding) in findings {
+            let topic = match subject {
+                Subject::Config => Topic::Config,
+                Subject::MountPoint => Topic::MountPoint,
+                Subject::Volume => Topic::Volume,
+            };
+            match finding {
+                guards::Finding::Unknown(doubt) => self.unchecked(topic, doubt),
+                guards::Finding::Warn(warning) => self.problem(topic, Status::Warning, warning),
+                guards::Finding::Refuse(refusal) => self.fail(topic, refusal),
+            }
         }
-        result
     }
 
     pub(crate) fn problem(&mut self, topic: Topic, status: Status, error: Error) {

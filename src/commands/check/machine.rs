@@ -1,15 +1,14 @@
 //! Whether this machine has what it takes to format and mount the volume.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::findings::{Findings, Status, Topic};
-use crate::acquire::{Located, Next};
 use crate::clock::Deadline;
 use crate::cloud::{NvmeDisks, registry};
 use crate::config::{Globals, VolumeSpec};
 use crate::disk::readiness::{self, Driver};
-use crate::disk::{self, Device, ExistingFiles, FsKind, FsckPolicy, Plan, Site};
+use crate::disk::{self, FsKind, FsckPolicy, Plan, Site};
 use crate::error::{Error, Exit, Result};
 
 /// The most that old kernels allow.
@@ -20,62 +19,16 @@ const HERE: Site<'static> = Site {
     deadline: Deadline::NEVER,
 };
 
-/// What is known of the volume that `up` would mount.
-#[derive(Clone, Copy)]
-pub(crate) struct Expected<'a> {
-    device: Option<&'a Device>,
-    /// Whether it is certain which volume that is.
-    is_known: bool,
-    holds: Holds,
-}
-
-/// What a volume holds, as far as `check` can tell.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Holds {
-    Nothing,
-    Data,
-    Unknown,
-}
-
-impl<'a> Expected<'a> {
-    pub(crate) fn of(spec: &VolumeSpec, located: &'a Located) -> Self {
-        let holds = match (&located.next, &located.volume) {
-            (Next::Create, _) if spec.options.has_source() => Holds::Data,
-            (Next::Create, _) => Holds::Nothing,
-            (_, Some(volume)) if volume.source.is_some() => Holds::Data,
-            _ => Holds::Unknown,
-        };
-        Self {
-            device: located.device.as_ref(),
-            is_known: true,
-            holds,
-        }
-    }
-
-    /// `recorded` is the device of what this node last mounted.
-    pub(crate) fn unknown(recorded: Option<&'a Device>) -> Self {
-        Self {
-            device: recorded,
-            is_known: recorded.is_some(),
-            holds: Holds::Unknown,
-        }
-    }
-}
-
+/// `found` is the kind of file system that the volume holds. `has_data` may be known without it.
 pub(crate) fn check(
     spec: &VolumeSpec,
     plan: &Plan,
-    mut expected: Expected<'_>,
+    found: Option<FsKind>,
+    has_data: bool,
     findings: &mut Findings,
 ) {
-    let mut kind = plan.new_fs();
-    if let Some(device) = expected.device
-        && let Ok(Some(found)) = disk::peek(device, plan)
-    {
-        kind = found.kind;
-        expected.holds = Holds::Data;
-    }
-    check_tools(plan, kind, expected.holds, findings);
+    let kind = found.unwrap_or(plan.new_fs());
+    check_tools(plan, kind, has_data || found.is_some(), findings);
     check_driver(kind, findings);
     if plan.owner.is_some() || plan.fs_group.is_some() {
         findings.judge(
@@ -83,7 +36,6 @@ pub(crate) fn check(
             readiness::check_owner(plan, HERE).map(|()| "the user and group exist".into()),
         );
     }
-    check_mount_point(plan, expected, findings);
     if let Some(file) = &spec.env_file {
         match readiness::check_writable(file.parent().unwrap_or(file)) {
             Ok(()) => findings.ok(Topic::Files, format!("{} can be written", file.display())),
@@ -95,9 +47,9 @@ pub(crate) fn check(
     }
 }
 
-fn check_tools(plan: &Plan, kind: FsKind, holds: Holds, findings: &mut Findings) {
+fn check_tools(plan: &Plan, kind: FsKind, has_data: bool, findings: &mut Findings) {
     if plan.may_format() {
-        let if_missing = if holds == Holds::Data {
+        let if_missing = if has_data {
             Status::Warning
         } else {
             Status::Failed
@@ -138,71 +90,30 @@ fn check_driver(kind: FsKind, findings: &mut Findings) {
     }
 }
 
-fn check_mount_point(plan: &Plan, expected: Expected<'_>, findings: &mut Findings) {
+/// `is_clear` if the guards have nothing against the mount points, but for warnings.
+pub(crate) fn check_mount_points(plan: &Plan, is_clear: bool, findings: &mut Findings) {
     let Some(mount) = &plan.mount else {
         return findings.unchecked(Topic::MountPoint, "it is not known yet");
     };
-    if let Some(rival) = disk::fstab::rival(mount, None) {
-        findings.problem(Topic::MountPoint, Status::Warning, rival);
-    }
-    let mount = mount.display();
-    if let Err(error) = findings.with_warnings(Topic::MountPoint, |_| {
-        disk::check_bare_mount_points(plan, HERE)
+    let mut missing = plan
+        .mount_points()
+        .filter_map(|path| disk::resolve(None, path).ok());
+    match missing.try_for_each(|path| {
+        if path.exists() {
+            Ok(())
+        } else {
+            readiness::check_writable(&path)
+        }
     }) {
-        return findings.fail(Topic::MountPoint, error);
-    }
-    match disk::check_mount_point(expected.device, plan, HERE)
-        .and_then(|()| readiness::bare_mount_points(plan, HERE))
-    {
-        Err(error) if error.exit == Exit::Refused && !expected.is_known => {
-            findings.unchecked(
-                Topic::MountPoint,
-                format!("whether what is mounted on {mount} is the right volume"),
-            );
-        }
-        Err(error) => findings.fail(Topic::MountPoint, error),
-        Ok(None) => findings.ok(Topic::MountPoint, format!("{mount} is usable")),
-        Ok(Some(file)) if plan.existing_files == Some(ExistingFiles::Hide) => {
-            findings.ok(
-                Topic::MountPoint,
-                format!(
-                    "{mount} is usable; files such as {} will be hidden",
-                    file.display()
-                ),
-            );
-        }
-        Ok(Some(file)) if plan.copies_files() => {
-            let what = format!(
-                "{mount} is usable; files such as {} are copied to a volume that is new",
-                file.display()
-            );
-            findings.ok(Topic::MountPoint, what);
-        }
-        Ok(Some(file)) => judge_existing_file(plan, &file, expected.holds, findings),
-    }
-}
-
-fn judge_existing_file(plan: &Plan, file: &Path, holds: Holds, findings: &mut Findings) {
-    let (status, outcome) = match holds {
-        Holds::Nothing => (Status::Failed, "so the new, blank volume would be refused"),
-        Holds::Unknown if plan.may_format() => (
-            Status::Warning,
-            "so the volume would be refused if it is blank",
+        Err(error) => findings.fail(
+            Topic::MountPoint,
+            error.fix("Create the directory, or choose another"),
         ),
-        Holds::Data | Holds::Unknown => (Status::Warning, "which the volume would hide"),
-    };
-    let error = Error::new(
-        Exit::Refused,
-        format!(
-            "the mount point holds files, such as {}, {outcome}",
-            file.display()
-        ),
-    );
-    findings.problem(
-        Topic::MountPoint,
-        status,
-        error.fix("Use --existing-files copy, move them away, or use --existing-files hide"),
-    );
+        Ok(()) if is_clear => {
+            findings.ok(Topic::MountPoint, format!("{} is usable", mount.display()))
+        }
+        Ok(()) => {}
+    }
 }
 
 /// What holds for all volumes.

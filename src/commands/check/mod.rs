@@ -10,29 +10,28 @@ pub(crate) mod units;
 use self::access::Access;
 use self::findings::Status;
 pub(crate) use self::findings::{Findings, Topic};
-use self::machine::Expected;
-use super::shared::guards::{self, Reservations};
+use super::shared::foresight::{Foresight, awaits_outer};
 use super::shared::machine::require_root;
-use super::shared::predict::{Prediction, Sight};
 use super::shared::report::Report;
-use crate::acquire::{self, Candidates, Located, Next, Purpose, Target, kops};
+use crate::acquire::{self, Candidates, Located, Next, Purpose, Target};
 use crate::address;
 use crate::config::{Globals, Nesting, VolumeSpec};
 use crate::context::Context;
-use crate::disk::FormatPolicy;
+use crate::disk::{self, FormatPolicy, Plan, Stack};
 use crate::error::{Error, Exit, Result};
+use crate::guards::{Company, Finding, Inquiry, Subject};
 
 pub(crate) fn check(globals: &Globals, specs: &[VolumeSpec]) -> Result<Findings> {
     require_root()?;
     let mut findings = Findings::default();
-    let context = Context::new(globals, None)
-        .map_err(|error| findings.fail(Topic::Config, error))
-        .ok();
+    let opened = Context::new(globals, None).map_err(|error| findings.fail(Topic::Config, error));
+    let has_cloud = opened.is_ok();
+    let context = &opened.or_else(|()| Context::without_cloud(globals))?;
     let mut access = None;
     if specs.iter().any(needs_cloud) {
-        access = context
-            .as_ref()
-            .and_then(|context| Access::check(context, &mut findings));
+        if has_cloud {
+            access = Access::check(context, &mut findings);
+        }
         if access.is_none() {
             findings.unchecked(
                 Topic::Permission,
@@ -40,41 +39,25 @@ pub(crate) fn check(globals: &Globals, specs: &[VolumeSpec]) -> Result<Findings>
             );
         }
     }
+    let nesting = Nesting::of(specs, None).map_err(|error| findings.fail(Topic::Config, error));
 
-    if let Err(error) = Nesting::of(specs, None) {
-        findings.fail(Topic::Config, error);
-    }
-    let reservations = Reservations::default();
-    for spec in specs {
-        findings.subject.clone_from(&spec.name);
-        findings.judge(Topic::Config, check_config(context.as_ref(), spec));
-        let Some(context) = &context else {
-            check_without_cloud(None, spec, &mut findings);
-            continue;
-        };
-        findings.with_warnings(Topic::Config, |_| guards::warn_of_settings(context, spec));
-        let cloud = access
+    let company = Company::new(context, specs);
+    let mut outlooks = Vec::new();
+    for (index, spec) in specs.iter().enumerate() {
+        let awaits_outer = nesting
             .as_ref()
-            .map(Access::cloud)
-            .unwrap_or(context.cloud());
-        let prediction = Prediction {
-            context,
-            cloud,
-            spec,
-            reservations: &reservations,
-        };
-        match &access {
-            access if spec.selector.no_attach => {
-                check_external(&prediction, access.as_ref(), &mut findings)
-            }
-            Some(access) if access.can_list() => check_selector(prediction, access, &mut findings),
-            access => {
-                check_without_cloud(Some(context), spec, &mut findings);
-                if let Some(access) = access {
-                    permissions::check(access, spec, None, &mut findings);
-                }
-            }
-        }
+            .is_ok_and(|nesting| awaits_outer(context, specs, nesting.outer(index)));
+        let inquiry = Inquiry::new(&company, context.cloud().for_person(), spec, awaits_outer);
+        outlooks.push((look(&inquiry, access.as_ref(), has_cloud), inquiry));
+        company.release_companions(spec);
+    }
+    for (spec, (volumes, inquiry)) in specs.iter().zip(outlooks) {
+        findings.subject.clone_from(&spec.name);
+        findings.judge(
+            Topic::Config,
+            check_config(Some(context).filter(|_| has_cloud), spec),
+        );
+        check_volumes(inquiry, volumes, access.as_ref(), &mut findings);
     }
     findings.subject = None;
     if let Some(access) = &access {
@@ -101,55 +84,28 @@ fn check_config(context: Option<&Context>, spec: &VolumeSpec) -> Result<String> 
     Ok(format!("the settings for {} are valid", spec.selector))
 }
 
-fn check_external(
-    prediction: &Prediction<'_>,
-    access: Option<&Access<'_>>,
-    findings: &mut Findings,
-) {
-    let located = check_target(prediction, &Target::External, findings);
-    if let (Some(access), Some(located)) = (access, located) {
-        permissions::check(access, prediction.spec, located.volume.as_ref(), findings);
-    }
+/// What a selector leads to.
+enum Volumes<'a> {
+    Seen(Vec<(Target<'a>, Foresight<'a>)>),
+    Failed(Error),
+    Unasked,
 }
 
-fn check_selector<'a>(
-    mut prediction: Prediction<'a>,
-    access: &Access<'a>,
-    findings: &mut Findings,
-) {
-    let Prediction { context, spec, .. } = prediction;
-    let targets = match ask_the_cloud(context, access, spec) {
-        Ok(targets) => targets,
-        Err(error) => {
-            if error.exit == Exit::Cloud {
-                access.note_silence();
-            }
-            check_unlocated(context, spec, error, findings);
-            return permissions::check(access, spec, None, findings);
-        }
+fn look<'a>(inquiry: &Inquiry<'a>, access: Option<&Access<'_>>, has_cloud: bool) -> Volumes<'a> {
+    let (context, spec) = (inquiry.company.context, inquiry.scene.spec);
+    let targets = match access {
+        _ if spec.selector.no_attach && has_cloud => Ok(vec![Target::External]),
+        Some(access) if access.can_list() => ask_the_cloud(context, access, spec),
+        _ => return Volumes::Unasked,
     };
-    for target in &targets {
-        let Target::FromCloud(candidates) = target else {
-            continue;
-        };
-        prediction.cloud = context.cloud().for_person();
-        let located = check_target(&prediction, target, findings);
-        let chosen = located.as_ref().and_then(|located| located.volume.as_ref());
-        if let Some(located) = &located {
-            check_replacement(spec, candidates, located, findings);
-        }
-        permissions::check(
-            access,
-            spec,
-            chosen.or(candidates.matches.volumes.first()),
-            findings,
-        );
-        if spec.create && candidates.matches.blocked.is_none() {
-            let next = located.as_ref().map(|located| &located.next);
-            findings.with_warnings(Topic::Volume, |findings| {
-                permissions::check_create(access, spec, &candidates.search, next, findings);
-            });
-        }
+    let foresee = |target| {
+        let located = acquire::locate_target(context.cloud(), spec, &target)?;
+        let foresight = Foresight::take(inquiry.fork(), &target, located);
+        Ok((target, foresight))
+    };
+    match targets.and_then(|targets| targets.into_iter().map(foresee).collect()) {
+        Ok(seen) => Volumes::Seen(seen),
+        Err(error) => Volumes::Failed(error),
     }
 }
 
@@ -158,58 +114,118 @@ fn ask_the_cloud<'a>(
     access: &Access<'_>,
     spec: &'a VolumeSpec,
 ) -> Result<Vec<Target<'a>>> {
-    let targets = acquire::discover(context, access.cloud(), spec, Purpose::Inspect)?;
+    let mut answer = acquire::discover(context, access.cloud(), spec, Purpose::Inspect);
     // The record would carry a reboot, but not a replacement, so it passes nothing here.
-    if targets
+    if answer
         .iter()
+        .flatten()
         .any(|target| matches!(target, Target::FromRecord(_)))
     {
-        return Err(Error::new(Exit::Cloud, "the cloud stopped answering")
+        answer = Err(Error::new(Exit::Cloud, "the cloud stopped answering")
             .fix("The log says why; run this again"));
     }
-    Ok(targets)
+    if answer
+        .as_ref()
+        .is_err_and(|error| error.exit == Exit::Cloud)
+    {
+        access.note_silence();
+    }
+    answer
+}
+
+fn check_volumes(
+    inquiry: Inquiry<'_>,
+    volumes: Volumes<'_>,
+    access: Option<&Access<'_>>,
+    findings: &mut Findings,
+) {
+    let spec = inquiry.scene.spec;
+    let failure = match volumes {
+        Volumes::Seen(seen) => {
+            for (target, mut foresight) in seen {
+                check_volume(&mut foresight, findings);
+                if let Some(access) = access {
+                    check_beyond_this_boot(spec, &target, &foresight.located, access, findings);
+                }
+            }
+            return;
+        }
+        Volumes::Failed(error) => Some(error),
+        Volumes::Unasked => None,
+    };
+    check_unlocated(inquiry, failure, findings);
+    if let Some(access) = access {
+        permissions::check(access, spec, None, findings);
+    }
 }
 
 /// Makes the decisions of a dry run.
-fn check_target(
-    prediction: &Prediction<'_>,
-    target: &Target<'_>,
-    findings: &mut Findings,
-) -> Option<Located> {
-    let Prediction { context, spec, .. } = *prediction;
-    let located = match acquire::locate_target(context.cloud(), spec, target) {
-        Ok(located) => located,
-        Err(error) => {
-            check_unlocated(context, spec, error, findings);
-            return None;
-        }
-    };
-    let mut report = Report::of(spec, &located);
+fn check_volume(foresight: &mut Foresight<'_>, findings: &mut Findings) {
+    let (spec, located) = (foresight.inquiry.scene.spec, &foresight.located);
+    let mut report = Report::of(spec, located);
     findings.subject.clone_from(&report.name);
-    let plan = kops::plan_for(spec, located.volume.as_ref(), context.site());
-    machine::check(spec, &plan, Expected::of(spec, &located), findings);
-    match findings.with_warnings(Topic::Volume, |_| {
-        prediction.run(target, &located, &mut report)
-    }) {
-        Ok(sight) => {
-            findings.ok(Topic::Volume, describe(spec, &report));
-            if sight == Sight::NotItsFiles {
-                findings.unchecked(
-                    Topic::Volume,
-                    "its layout and owners: they show only once it is mounted",
-                );
-            }
-        }
-        Err(error) => findings.fail(Topic::Volume, error),
+    let has_source = match &located.volume {
+        Some(volume) => volume.source.is_some(),
+        None => located.next == Next::Create && spec.options.has_source(),
+    };
+    machine::check(
+        spec,
+        &foresight.inquiry.scene.plan,
+        foresight.kind(),
+        has_source,
+        findings,
+    );
+    let of_guards = foresight.findings(&mut report);
+    if !of_guards.iter().any(|(_, finding)| finding.is_refusal()) {
+        findings.ok(Topic::Volume, describe(spec, &report));
     }
-    permissions::check_addresses(prediction.cloud, &report.addresses, findings);
-    if let Some(volume) = &located.volume
+    list(of_guards, &foresight.inquiry.scene.plan, findings);
+    permissions::check_addresses(foresight.inquiry.cloud, &report.addresses, findings);
+    if let Some(volume) = &foresight.located.volume
         && volume.is_deleted_on_termination()
     {
         let what = format!("{} will be deleted when its instance terminates", volume.id);
         findings.warn(Topic::Volume, what, "Turn off its DeleteOnTermination");
     }
-    Some(located)
+}
+
+fn list(of_guards: Vec<(Subject, Finding)>, plan: &Plan, findings: &mut Findings) {
+    let mut of_mount_points = of_guards
+        .iter()
+        .filter(|(subject, _)| *subject == Subject::MountPoint);
+    let is_clear = of_mount_points.all(|(_, finding)| matches!(finding, Finding::Warn(_)));
+    machine::check_mount_points(plan, is_clear, findings);
+    findings.of_guards(of_guards);
+}
+
+/// Whether the role may do what a new node must, and whether that would find the same volume.
+fn check_beyond_this_boot(
+    spec: &VolumeSpec,
+    target: &Target<'_>,
+    located: &Located,
+    access: &Access<'_>,
+    findings: &mut Findings,
+) {
+    let chosen = located.volume.as_ref();
+    let Target::FromCloud(candidates) = target else {
+        return permissions::check(access, spec, chosen, findings);
+    };
+    check_replacement(spec, candidates, located, findings);
+    permissions::check(
+        access,
+        spec,
+        chosen.or(candidates.matches.volumes.first()),
+        findings,
+    );
+    if spec.create && candidates.matches.blocked.is_none() {
+        permissions::check_create(
+            access,
+            spec,
+            &candidates.search,
+            Some(&located.next),
+            findings,
+        );
+    }
 }
 
 /// The record and the attachment can carry this node past trouble that its successor will meet.
@@ -257,34 +273,34 @@ fn describe(spec: &VolumeSpec, report: &Report) -> String {
     }
 }
 
-fn check_unlocated(context: &Context, spec: &VolumeSpec, error: Error, findings: &mut Findings) {
-    findings.fail(Topic::Volume, error);
-    let device = acquire::remembered(context, spec, None)
-        .pop()
-        .map(|one| one.device);
-    machine::check(
-        spec,
-        &spec.disk,
-        Expected::unknown(device.as_ref()),
-        findings,
-    );
-}
-
-fn check_without_cloud(context: Option<&Context>, spec: &VolumeSpec, findings: &mut Findings) {
+/// Without the cloud's answer, the record may still say which disk is meant.
+fn check_unlocated(mut inquiry: Inquiry<'_>, failure: Option<Error>, findings: &mut Findings) {
+    let spec = inquiry.scene.spec;
+    let remembered = acquire::remembered(inquiry.company.context, spec, None).pop();
     let mut what = format!("what {} matches: the cloud cannot be asked", spec.selector);
-    let remembered = context.and_then(|context| acquire::remembered(context, spec, None).pop());
+    let mut found = None;
     if let Some(one) = &remembered {
         what += &format!(
             ". A reboot would mount {} from this node's record; a replacement would not",
             one.record.volume
         );
+        found = disk::peek(&one.device, &spec.disk).ok().flatten();
+        let seen = Stack::find(&one.device, &spec.disk)
+            .and_then(|stack| inquiry.see_volume(&one.record.key(), None, Some(&stack)));
+        if let Err(error) = seen {
+            findings.fail(Topic::MountPoint, error);
+        }
     }
-    findings.unchecked(Topic::Volume, what);
-    let device = remembered.map(|one| one.device);
+    match failure {
+        Some(error) => findings.fail(Topic::Volume, error),
+        None => findings.unchecked(Topic::Volume, what),
+    }
     machine::check(
         spec,
         &spec.disk,
-        Expected::unknown(device.as_ref()),
+        found.map(|found| found.kind),
+        false,
         findings,
     );
+    list(inquiry.findings(), &spec.disk, findings);
 }

@@ -36,6 +36,7 @@ pub(crate) fn down_directory(
         && disk::mounts_of(&mounted.device)?.len() > 1
     {
         disk::unmount(directory)?;
+        context.ledger.release(&[directory.to_owned()], None);
         return report_remaining_mount(context, id.clone(), mounted);
     }
     let Some(id) = identified.or_else(|| recorded_at(context, directory)) else {
@@ -66,11 +67,14 @@ pub(crate) fn down_directory(
 
 /// A disk that was pulled out no longer says which volume it was.
 fn recorded_at(context: &Context, directory: &Path) -> Option<VolumeId> {
-    let mut records = context.records.all().into_iter();
-    let record = records.find(|record| {
-        record.may_be_this_machines() && record.mount_points.iter().any(|path| path == directory)
-    })?;
-    Some(record.volume)
+    Some(
+        context
+            .ledger
+            .records(None)
+            .at_path(directory)?
+            .volume
+            .clone(),
+    )
 }
 
 fn report_remaining_mount(
@@ -94,7 +98,7 @@ fn report_remaining_mount(
 
 /// An earlier run may have ended between the unmount and the detach, and the directory no longer names the volume.
 fn warn_of_idle_volumes(context: &Context) {
-    for record in context.records.all() {
+    for record in context.ledger.records(None).iter() {
         if let Ok(Some(device)) = host::find_device(
             context.cloud(),
             &record.to_volume(),

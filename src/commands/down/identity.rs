@@ -22,11 +22,8 @@ pub(super) fn identify(context: &Context, mounted: &Mounted) -> Option<VolumeId>
     if let Some(id) = cloud.disks().identify(&mounted.labels) {
         return Some(id);
     }
-    let recorded = context
-        .records
-        .all()
-        .into_iter()
-        .map(|record| record.volume);
+    let records = context.ledger.records(None);
+    let recorded = records.iter().map(|record| record.volume.clone());
     let listed = std::iter::once_with(|| cloud.list(&[]).unwrap_or_default()).flatten();
     recorded.chain(listed.map(|volume| volume.id)).find(|id| {
         disk::is_located_by(

@@ -122,9 +122,9 @@ fn release_addresses(context: &Context, departures: &[Departure]) -> Result<()> 
         .iter()
         .filter(|departure| !departure.addresses.is_empty())
     {
-        for mut record in context.records.all() {
-            if departure.volume_id() == Some(&record.volume) && record.published.take().is_some() {
-                context.records.save(&record);
+        if let Some(id) = departure.volume_id() {
+            for record in context.ledger.records(None).of_volume(id) {
+                context.ledger.unpublish(record);
             }
         }
         address::release(context.cloud(), &departure.addresses).inspect_err(|_| {
@@ -193,7 +193,7 @@ fn finish(context: &Context, departure: Departure) -> Report {
             report.device = None;
         }
         if let Some((id, instance)) = forgets {
-            context.records.forget(&instance, &id);
+            context.ledger.forget(&instance, &id);
         }
         Ok(())
     })

@@ -151,14 +151,12 @@ impl<'a> Survey<'a> {
 
     fn records_for(&self, directory: &Path) -> Vec<Record> {
         let selector = &self.spec.selector;
-        let mut records = self.context.records.all();
-        records.retain(|record| {
-            record.may_be_this_machines()
-                && selector.id.as_ref().is_none_or(|id| *id == record.volume)
-                && (record.selector == selector.key()
-                    || record.mount_points.iter().any(|path| path == directory))
-        });
-        records
+        let records = self.context.ledger.records(None);
+        let own = records.for_selector(selector.key());
+        let mut found = Vec::from_iter(own.chain(records.at_path(directory)).cloned());
+        found.dedup();
+        found.retain(|record| selector.id.as_ref().is_none_or(|id| *id == record.volume));
+        found
     }
 
     /// Whether the recorded volume, whose disk is gone, left this mount behind.

@@ -1,9 +1,8 @@
 //! What more than one command needs.
 
-pub(crate) mod guards;
+pub(crate) mod foresight;
 pub(crate) mod hooks;
 pub(crate) mod machine;
-pub(crate) mod predict;
 pub(crate) mod report;
 pub(crate) mod side_by_side;
 pub(crate) mod view;

@@ -133,7 +133,7 @@ impl Report {
     pub fn note_attached(&mut self, attached: &Attached) {
         self.volume = Some(attached.volume.clone());
         self.device = Some(attached.device.path().to_owned());
-        self.offline = attached.origin != Origin::Described;
+        self.offline = attached.history.origin != Origin::Described;
         self.kops.clone_from(&attached.kops);
     }
 

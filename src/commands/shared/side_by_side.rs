@@ -20,6 +20,10 @@ pub(crate) struct MountOrder<'a> {
 }
 
 impl MountOrder<'_> {
+    pub(crate) fn has_outer(self, nesting: &Nesting) -> bool {
+        !nesting.outer(self.index).is_empty()
+    }
+
     /// Fails if one of the outer volumes did.
     pub(crate) fn wait_for_outer(self, nesting: &Nesting) -> Result<()> {
         for outer in nesting.outer(self.index) {

@@ -1,27 +1,31 @@
 //! The steps of `up` for one configured volume.
 
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::hand_off::Successor;
-use super::preflight;
 use super::publishing::{self, Publishing};
-use crate::acquire::{self, Acquirer, Attached, Origin, Purpose, Target, kops};
-use crate::commands::shared::guards::{self, Reservations};
+use super::serving::serve;
+use crate::acquire::{self, Acquirer, Attached, Origin, Purpose, Target};
 use crate::commands::shared::report::{Report, first_failed};
 use crate::commands::shared::side_by_side::{self, MountOrder};
 use crate::config::{Nesting, VolumeSpec};
 use crate::context::Context;
-use crate::disk::{self, Device, FileSystem, FormatPolicy, Plan};
+use crate::disk::{self, Device, FormatPolicy, Sight, Stack};
 use crate::error::{Error, Exit, Result};
 use crate::files::Lock;
+use crate::guards::{Company, Inquiry, Patience};
 use crate::metrics;
 use crate::state::intent::{IntentFile, IntentStore};
 use crate::state::record::Record;
+use crate::state::showing::{Role, Showing};
 use crate::state::tags::FORMAT_TAG;
 use crate::state::tenancy::Tenant;
 use crate::wait::{Polling, Wait};
 
+/// How many earlier mount points a record keeps.
+const MOST_EARLIER_MOUNTS: usize = 8;
 /// How long removing the format tag may take, even after the deadline.
 const UNTAG_TIME: Duration = Duration::from_secs(60);
 /// The bounds of the pause after a refusal, which is a quarter of the time spent so far.
@@ -44,19 +48,19 @@ pub(super) struct Run<'a> {
     pub nesting: Nesting,
     pub persistence: Persistence,
     pub successor: Successor<'a>,
-    pub reservations: Reservations,
+    pub company: &'a Company<'a>,
     /// For the last verification.
-    pub mounted: Mutex<Vec<(Device, Plan)>>,
+    pub mounted: Mutex<Vec<(Device, Inquiry<'a>)>>,
 }
 
 /// The work for one configured volume.
-pub(super) struct UpJob<'a> {
-    pub run: &'a Run<'a>,
+pub(super) struct UpJob<'r, 'a> {
+    pub run: &'r Run<'a>,
     pub spec: &'a VolumeSpec,
-    pub order: MountOrder<'a>,
+    pub order: MountOrder<'r>,
 }
 
-impl UpJob<'_> {
+impl<'a> UpJob<'_, 'a> {
     /// There is one report, except with `--kops`, which has one for each etcd cluster.
     pub(super) fn run(&self) -> Result<Vec<Report>> {
         let began = Instant::now();
@@ -94,67 +98,76 @@ impl UpJob<'_> {
         let context = self.run.context;
         let started = Report::new(self.spec);
         metrics::watch_this_thread(&started.subject);
-        let _lock = context.lock(&self.spec.selector.key())?;
+        let _lock = self.lock(&self.spec.selector.key())?;
         self.seal()?;
-        preflight::check_mount_points(context, self.spec, self.run.successor)?;
+        let inquiry = self.judge_machine()?;
         publishing::forget_if_volume_left(context, self.spec);
         let targets = acquire::discover(context, context.cloud(), self.spec, Purpose::BringUp)?;
         Ok(side_by_side::map(targets, &|target| {
             metrics::watch_this_thread(&started.subject);
             let report = started.for_etcd_cluster(target.etcd_cluster());
-            report.completed_by(|report| self.bring_up_or_undo(target, report))
+            report.completed_by(|report| self.bring_up_or_undo(&inquiry, target, report))
         }))
+    }
+
+    /// The guards that need no volume, and so come before the cloud is asked.
+    fn judge_machine(&self) -> Result<Inquiry<'a>> {
+        let Run {
+            context, company, ..
+        } = *self.run;
+        let has_outer = self.order.has_outer(&self.run.nesting);
+        let mut inquiry = Inquiry::new(company, context.cloud(), self.spec, has_outer);
+        if matches!(self.run.successor, Successor::Caller) {
+            inquiry.see_audience();
+        }
+        inquiry.enforce()?;
+        Ok(inquiry)
     }
 
     /// Every volume takes these steps, whether it comes from the cloud, the record or `--no-attach`.
     fn bring_up(
         &self,
         acquirer: &mut Acquirer<'_>,
+        mut inquiry: Inquiry<'a>,
         target: Target<'_>,
         report: &mut Report,
     ) -> Result<()> {
         let context = self.run.context;
         publishing::check_tags(self.spec, &target)?;
+        // What would refuse an empty volume refuses its creation too.
+        if let Some(key) = acquire::starts_empty(self.spec, &target) {
+            inquiry.see_volume(key, None, None)?;
+            judge_blank(&mut inquiry, false)?;
+        }
         let mut attached = acquirer.acquire(target, &mut report.timings)?;
         report.note_attached(&attached);
         let addresses = publishing::wanted(context, self.spec, &mut attached)?;
-        self.run
-            .reservations
-            .reserve(&attached.volume.id, self.spec)?;
-        self.order.wait_for_outer(&self.run.nesting)?;
-        let _lock = self.lock_volume(&attached)?;
+        self.run.company.reserve(&attached.volume.id, self.spec)?;
 
-        let site = context.site();
-        let plan = kops::plan_for(self.spec, Some(&attached.volume), site);
         let _announcement = attached.device.announce_afterwards();
+        let stack = Stack::find(&attached.device, &self.spec.disk)?;
+        self.go_inside_outer(&mut inquiry, &attached, &stack)?;
+        let _lock = self.lock(attached.volume.id.as_str())?;
+        inquiry.see_volume(&attached.key, Some(&attached.volume), Some(&stack))?;
+        inquiry.enforce()?;
+
+        let plan = inquiry.scene.plan.clone();
         let file_system = disk::prepare(
-            &attached.device,
+            &stack,
             &attached.history,
             &plan,
-            site,
+            context.site(),
             &mut report.timings,
+            &mut |is_erased| judge_blank(&mut inquiry, is_erased),
         )?;
         report.note_file_system(&file_system);
         acquirer.wait_out_hold(&mut attached, &mut report.timings)?;
         self.remove_format_tag(&mut attached)?;
         report.note_attached(&attached);
 
-        guards::warn_if_not_the_last_mounted(
-            context,
-            self.spec,
-            &attached.key,
-            &attached.volume.id,
-        );
-        disk::mount(
-            &attached.device,
-            &file_system,
-            &plan,
-            site,
-            &mut report.timings,
-        )?;
+        let showing = serve(&mut inquiry, &stack, &file_system, &mut report.timings)?;
         report.mount.clone_from(&plan.mount);
-
-        let record = self.record(&attached, &file_system, &plan);
+        let record = self.record(&attached, showing);
         if let Some(wanted) = &addresses {
             let publishing = Publishing {
                 context,
@@ -171,16 +184,56 @@ impl UpJob<'_> {
             .mounted
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
-        mounted.push((attached.device, plan));
+        mounted.push((attached.device, inquiry));
         Ok(())
     }
 
-    fn bring_up_or_undo(&self, target: Target<'_>, report: &mut Report) -> Result<()> {
+    /// Waits for the volumes that this one goes inside. They may be blank, and so hear its stamp first.
+    fn go_inside_outer(
+        &self,
+        inquiry: &mut Inquiry<'_>,
+        attached: &Attached,
+        stack: &Stack,
+    ) -> Result<()> {
+        if !self.order.has_outer(&self.run.nesting) {
+            return Ok(());
+        }
+        if !self.spec.companions.is_empty()
+            && let Ok(sight @ Sight::Files(_)) =
+                Sight::of(stack, &attached.history, &self.spec.disk, inquiry.site())
+        {
+            inquiry.see_volume(&attached.key, Some(&attached.volume), Some(stack))?;
+            inquiry.see(&sight)?;
+        }
+        self.wait_for_outer()?;
+        inquiry.see_outer()
+    }
+
+    /// No companion waits for a volume that is waiting itself, here or for a lock. That could never end.
+    fn wait_for_outer(&self) -> Result<()> {
+        if self.order.has_outer(&self.run.nesting) {
+            self.run.company.release_companions(self.spec);
+        }
+        self.order.wait_for_outer(&self.run.nesting)
+    }
+
+    fn lock(&self, name: &str) -> Result<Option<Lock>> {
+        self.run
+            .context
+            .lock_or(name, &|| self.run.company.release_companions(self.spec))
+    }
+
+    fn bring_up_or_undo(
+        &self,
+        inquiry: &Inquiry<'a>,
+        target: Target<'_>,
+        report: &mut Report,
+    ) -> Result<()> {
         let mut acquirer = Acquirer::new(self.run.context, self.spec);
-        let mut result = self.bring_up(&mut acquirer, target, report);
+        let mut result = self.bring_up(&mut acquirer, inquiry.fork(), target, report);
         while let Some(target) = acquirer.next_target()? {
             (report.volume, report.device, report.fs, report.formatted) = (None, None, None, false);
-            result = self.bring_up(&mut acquirer, target, report);
+            result = self.bring_up(&mut acquirer, inquiry.fork(), target, report);
         }
         // A volume that two selectors match serves the other one, whichever attached it.
         if result
@@ -191,7 +244,7 @@ impl UpJob<'_> {
             && let Some(requested) = acquirer.requested()
             && self
                 .run
-                .reservations
+                .company
                 .reserve(&requested.volume, self.spec)
                 .is_ok()
         {
@@ -210,23 +263,17 @@ impl UpJob<'_> {
     fn seal(&self) -> Result<()> {
         let plan = &self.spec.disk;
         if plan.seal && plan.mount.is_some() {
-            self.order.wait_for_outer(&self.run.nesting)?;
+            self.wait_for_outer()?;
             disk::seal(plan, self.run.context.site())?;
         }
         Ok(())
     }
 
-    /// Keeps other runs off the volume, and refuses it if one of them has it for another name.
-    fn lock_volume(&self, attached: &Attached) -> Result<Option<Lock>> {
-        let id = &attached.volume.id;
-        let lock = self.run.context.lock(id.as_str())?;
-        guards::refuse_other_tenant(self.run.context, self.spec, id, &attached.device)?;
-        Ok(lock)
-    }
-
     /// Left on, the tag would permit a format of this volume after it is damaged.
     fn remove_format_tag(&self, attached: &mut Attached) -> Result<()> {
-        if self.spec.disk.format != FormatPolicy::Tagged || attached.origin == Origin::FromRecord {
+        if self.spec.disk.format != FormatPolicy::Tagged
+            || attached.history.origin == Origin::FromRecord
+        {
             return Ok(());
         }
         if attached.volume.tags.remove(FORMAT_TAG).is_some() {
@@ -236,17 +283,41 @@ impl UpJob<'_> {
         Ok(())
     }
 
-    fn record(&self, attached: &Attached, file_system: &FileSystem, plan: &Plan) -> Record {
-        if let (Some(name), Some(mount_point)) = (self.spec.name.clone(), plan.mount.clone()) {
-            Tenant { name, mount_point }.note(&attached.volume.id);
+    fn record(&self, attached: &Attached, showing: Showing) -> Record {
+        let ledger = &self.run.context.ledger;
+        if let (Some(name), Some(mount_point)) = (self.spec.name.clone(), showing.ats().next()) {
+            Tenant {
+                name,
+                mount_point: mount_point.to_owned(),
+            }
+            .note(&attached.volume.id);
         }
-        let mut record = Record::new(&attached.key, &attached.volume, &file_system.uuid);
-        record.mount_points = plan.mount_points().cloned().collect();
+        let mut record = Record::new(&attached.key, &attached.volume, &showing.lineage);
+        record.mount_points = showing.ats().map(Path::to_owned).collect();
+        let companions = self.spec.companions.iter();
+        record.companions = companions.filter_map(|table| table.mount.clone()).collect();
+        // A look by the same selector leaves what is remembered of the service's paths.
+        let earlier = ledger
+            .get(&attached.key)
+            .filter(|_| showing.role == Role::Look);
+        let mut showings = earlier
+            .and_then(|earlier| earlier.ledger.clone())
+            .unwrap_or_default();
+        showings.retain(|earlier| earlier.ats().all(|at| !showing.has_path(at)));
+        showings.truncate(MOST_EARLIER_MOUNTS);
+        showings.insert(
+            0,
+            Showing {
+                arrival: None,
+                ..showing
+            },
+        );
+        record.ledger = Some(showings);
         if let Some(kops) = &attached.kops {
             kops.add_to(&mut record);
         }
         record.published = publishing::earlier(self.run.context, self.spec, attached);
-        self.run.context.records.save(&record);
+        ledger.save(&record);
         // From now on the record keeps a rerun from creating another volume. A pool's node keeps the
         // intent, since a stale list could still offer it a second member.
         if !self.spec.selector.takes_any() {
@@ -254,4 +325,10 @@ impl UpJob<'_> {
         }
         record
     }
+}
+
+fn judge_blank(inquiry: &mut Inquiry<'_>, is_erased: bool) -> Result<()> {
+    inquiry.see_blank(is_erased)?;
+    inquiry.hear_companions(None, Patience::Wait);
+    inquiry.enforce()
 }

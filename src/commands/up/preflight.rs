@@ -1,13 +1,11 @@
 //! What can be refused before anything is touched.
 
-use super::hand_off::Successor;
-use crate::commands::shared::guards;
+use crate::address;
 use crate::commands::shared::machine::require_root;
 use crate::config::VolumeSpec;
 use crate::context::Context;
-use crate::disk::{self, fstab, readiness};
+use crate::disk::readiness;
 use crate::error::Result;
-use crate::{address, suspicion};
 
 /// Makes no call to the cloud.
 pub(crate) fn preflight(context: &Context, specs: &[VolumeSpec]) -> Result<()> {
@@ -31,23 +29,4 @@ fn check_spec(context: &Context, spec: &VolumeSpec) -> Result<()> {
         cloud.check_options(&spec.options)?;
     }
     readiness::check_plan(&spec.disk, context.site())
-}
-
-/// The guards that need no volume, and so come before anything is attached.
-pub(super) fn check_mount_points(
-    context: &Context,
-    spec: &VolumeSpec,
-    successor: Successor<'_>,
-) -> Result<()> {
-    let site = context.site();
-    guards::warn_of_settings(context, spec);
-    for mount_point in spec.mount_points() {
-        if let Some(rival) = fstab::rival(mount_point, site.root) {
-            suspicion::warn_of(rival);
-        }
-    }
-    if matches!(successor, Successor::Caller) {
-        disk::check_others_would_see(&spec.disk, site)?;
-    }
-    disk::check_bare_mount_points(&spec.disk, site)
 }

@@ -14,14 +14,13 @@ pub(super) fn forget_if_volume_left(context: &Context, spec: &VolumeSpec) {
     if spec.addresses.is_empty() {
         return;
     }
-    for mut record in context.records.all() {
-        if record.selector == spec.selector.key()
-            && record.published.is_some()
-            && record.may_be_this_machines()
-            && acquire::device_of(context, spec, &record).is_none()
-        {
-            record.published = None;
-            context.records.save(&record);
+    for record in context
+        .ledger
+        .records(None)
+        .for_selector(spec.selector.key())
+    {
+        if record.published.is_some() && acquire::device_of(context, spec, record).is_none() {
+            context.ledger.unpublish(record);
         }
     }
 }
@@ -42,7 +41,7 @@ pub(super) fn wanted(
     spec: &VolumeSpec,
     attached: &mut Attached,
 ) -> Result<Option<Wanted>> {
-    if attached.origin == Origin::Undescribed
+    if attached.history.origin == Origin::Undescribed
         && Wanted::of(&spec.addresses, &attached.volume).is_err()
     {
         let described = match record_of(context, attached) {
@@ -55,8 +54,8 @@ pub(super) fn wanted(
 }
 
 fn record_of(context: &Context, attached: &Attached) -> Option<Record> {
-    let mut records = context.records.all().into_iter();
-    records.find(|record| record.key() == attached.key && record.volume == attached.volume.id)
+    let record = context.ledger.get(&attached.key)?;
+    Some(Record::clone(&record)).filter(|record| record.volume == attached.volume.id)
 }
 
 /// What this node published for this very volume, if that still holds.
@@ -70,7 +69,7 @@ pub(super) fn earlier(
     }
     let record = record_of(context, attached)?;
     let mut private_ip = None;
-    if attached.origin == Origin::Described {
+    if attached.history.origin == Origin::Described {
         private_ip = context.cloud().node().ok()?.private_ip;
     }
     record
@@ -90,17 +89,17 @@ pub(super) struct Publishing<'a> {
 impl Publishing<'_> {
     /// Keeps `record` true at every moment, since a reboot without the cloud goes by it.
     pub(super) fn run(&self, mut record: Record) -> Result<Publication> {
-        let (cloud, records) = (self.context.cloud(), &self.context.records);
+        let (cloud, ledger) = (self.context.cloud(), &self.context.ledger);
         if let Some(earlier) = record.published.take() {
-            if self.attached.origin == Origin::FromRecord {
+            if self.attached.history.origin == Origin::FromRecord {
                 return address::resume(cloud, earlier);
             }
             if let Some(confirmed) = address::confirm(cloud, self.wanted, earlier)? {
                 return Ok(confirmed);
             }
-            records.save(&record);
+            ledger.save(&record);
         }
-        if self.attached.origin == Origin::FromRecord {
+        if self.attached.history.origin == Origin::FromRecord {
             return Err(Error::new(
                 Exit::Cloud,
                 "the addresses are not published, and the cloud is out of reach",
@@ -113,7 +112,7 @@ impl Publishing<'_> {
         };
         let publication = address::publish(&pointer, self.wanted)?;
         record.published = Some(publication.clone());
-        records.save(&record);
+        ledger.save(&record);
         Ok(publication)
     }
 

@@ -31,7 +31,7 @@ pub(crate) fn detach(
             if let Some(detached) = detach_and_wait(cloud, id, &instance, mode)? {
                 volume = detached;
             }
-            context.records.forget(&instance, id);
+            context.ledger.forget(&instance, id);
         }
         None if has_holder => {
             let name = instance_flag.unwrap_or_default();

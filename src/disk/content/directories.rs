@@ -1,6 +1,5 @@
 //! Opens the directories of a volume that are to be shown, and gives them their owner.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -8,13 +7,13 @@ use std::path::Path;
 use rustix::fs::{self, Mode};
 use rustix::io::Errno;
 
+use super::hand_over::{IdChange, Reach};
 use super::listing::{self, DIRECTORY};
-use super::owner_mismatch;
 use super::ownership::Ownership;
 use crate::disk::block::device::Device;
 use crate::disk::mount::place::Place;
 use crate::disk::mount::temp;
-use crate::disk::plan::options::{OwnerMismatch, Subdir};
+use crate::disk::plan::options::Subdir;
 use crate::disk::usage::table;
 use crate::error::{Error, Exit, OrExit, Result};
 
@@ -34,12 +33,12 @@ pub(crate) fn open(path: &Path) -> Result<OwnedFd> {
 }
 
 impl Top<'_> {
-    /// The directory of each place, in their order, with its owner set. The first is the mount point.
+    /// The directory of each place, in their order, with its owner set after `changes`. The first is the mount point.
     pub(crate) fn directories(
         &self,
         places: &[Place],
         ownership: &Ownership,
-        mismatch: OwnerMismatch,
+        changes: &[IdChange],
     ) -> Result<Vec<OwnedFd>> {
         // A bind's directory gets the owner only while it is empty, so outer ones go first. The
         // mount point's goes last, since --fs-group must reach every directory that is made.
@@ -47,17 +46,11 @@ impl Top<'_> {
         order.sort_by_key(|(index, place)| {
             (*index == 0, place.subdir.as_ref().map(Subdir::as_path))
         });
-        let mut directories = BTreeMap::new();
+        let mut binds = Vec::new();
         for (index, place) in order {
             let directory = self.descend(place.subdir.as_ref())?;
-            if index == 0 && mismatch == OwnerMismatch::Chown {
-                owner_mismatch::hand_over(
-                    &directory,
-                    &Vec::from_iter(directories.values()),
-                    places,
-                    ownership,
-                )
-                .or_exit(Exit::Disk, || {
+            if index == 0 && !changes.is_empty() {
+                hand_over(changes, (place, &directory), &binds).or_exit(Exit::Disk, || {
                     format!("cannot change the owner of the files on {}", self.fs_device)
                 })?;
             }
@@ -73,9 +66,12 @@ impl Top<'_> {
                     self.fs_device
                 )
             })?;
-            directories.insert(index, directory);
+            binds.push((place, directory));
         }
-        Ok(directories.into_values().collect())
+        let in_order = places
+            .iter()
+            .map(|place| self.descend(place.subdir.as_ref()));
+        in_order.collect()
     }
 
     /// Opens a directory of the volume, making it if need be. Whoever wrote the volume chose its
@@ -118,12 +114,43 @@ impl Top<'_> {
     }
 }
 
+/// The first change may be one that a killed run has begun.
+fn hand_over(
+    changes: &[IdChange],
+    (main, top): (&Place, &OwnedFd),
+    binds: &[(&Place, OwnedFd)],
+) -> std::io::Result<()> {
+    let (mut writable, mut spared) = (Vec::new(), Vec::new());
+    for (place, directory) in binds {
+        let mut all = binds.iter().map(|(other, _)| *other).chain([main]);
+        if all.any(|other| !other.read_only && other.directory() == place.directory()) {
+            writable.push(directory);
+        } else {
+            spared.push(directory);
+        }
+    }
+    let reach = Reach {
+        binds: &writable,
+        spared: &spared,
+    };
+    for change in changes {
+        if IdChange::unfinished(top).is_none() {
+            log::info!(
+                "giving the files of {}:{} to {}:{}",
+                change.from_user,
+                change.from_group,
+                change.user,
+                change.group
+            );
+            change.begin(top)?;
+        }
+        change.carry_out(top, &reach)?;
+    }
+    Ok(())
+}
+
 /// Foresees the refusal of [`Top::descend`], without making anything.
-pub(in crate::disk) fn refuse_symlink(
-    top: &OwnedFd,
-    path: &Path,
-    fs_device: &Device,
-) -> Result<()> {
+pub(crate) fn refuse_symlink(top: &OwnedFd, path: &Path, fs_device: &Device) -> Result<()> {
     for step in path.ancestors() {
         if let (Some(parent), Some(name)) = (step.parent(), step.file_name())
             && let Some(parent) = listing::open_below(top, parent)

@@ -23,7 +23,7 @@ pub(crate) struct Reach<'a> {
     pub spared: &'a [&'a OwnedFd],
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct IdChange {
     pub from_user: u32,
     pub from_group: u32,

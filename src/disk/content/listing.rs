@@ -1,12 +1,14 @@
 //! Looks into the directories of a mounted volume, without following a symlink or leaving the mount.
 
+use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, Dir, Mode, OFlags};
+use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat, StatxFlags};
 
+use super::walk;
 use crate::disk::usage::table;
 
 pub(in crate::disk) const DIRECTORY: OFlags = OFlags::DIRECTORY
@@ -35,30 +37,78 @@ pub(in crate::disk) fn names_in(directory: &OwnedFd) -> impl Iterator<Item = OsS
         .filter(|name| !matches!(name.as_bytes(), b"." | b".." | b"lost+found"))
 }
 
-/// Whether there is a file anywhere below `path`, other than in the directories `apart`.
-pub(in crate::disk) fn holds_files(top: &OwnedFd, path: &Path, apart: &[&Path]) -> bool {
+pub(in crate::disk) fn is_empty(directory: &OwnedFd) -> bool {
+    let recovered = open_below(directory, Path::new("lost+found"));
+    names_in(directory).next().is_none()
+        && recovered.is_none_or(|recovered| names_in(&recovered).next().is_none())
+}
+
+/// Shows `is_found` what is below `top`, the nearest first, and returns the path that it takes. What
+/// `is_apart` names is left out, with all below it. What cannot be read comes with no status.
+pub(super) fn search(
+    top: &OwnedFd,
+    is_apart: &dyn Fn(&Path) -> bool,
+    is_found: &mut dyn FnMut(&Path, Option<&Stat>) -> bool,
+) -> Option<PathBuf> {
     let mount = table::mount_id(top);
-    let mut queue: Vec<PathBuf> = vec![path.to_owned()];
-    let mut directories = 0;
-    while let Some(path) = queue.pop() {
-        let Some(directory) = open_below(top, &path) else {
+    let mut queue = VecDeque::from([PathBuf::new()]);
+    while let Some(outer) = queue.pop_front() {
+        let Some(directory) = open_below(top, &outer) else {
+            if is_found(&outer, None) {
+                return Some(outer);
+            }
             continue;
         };
         if table::mount_id(&directory) != mount {
             continue;
         }
-        for name in names_in(&directory) {
-            directories += 1;
-            if directories > MOST_EMPTY_DIRECTORIES
-                || open_below(&directory, name.as_ref()).is_none()
-            {
-                return true;
+        for name in names_in(&directory).filter(|name| !is_apart(&outer.join(name))) {
+            let path = outer.join(&name);
+            let stat = fs::statat(&directory, &name, AtFlags::SYMLINK_NOFOLLOW).ok();
+            if is_found(&path, stat.as_ref()) {
+                return Some(path);
             }
-            let inner = path.join(name);
-            if !apart.contains(&inner.as_path()) {
-                queue.push(inner);
+            if stat.as_ref().is_some_and(is_directory) {
+                queue.push_back(path);
             }
         }
     }
-    false
+    None
+}
+
+/// Anything below `top` but an empty directory, as [`search`] finds it.
+pub(in crate::disk) fn first_file(
+    top: &OwnedFd,
+    is_apart: &dyn Fn(&Path) -> bool,
+) -> Option<PathBuf> {
+    let mut directories = 0;
+    search(top, is_apart, &mut |_, stat| {
+        directories += 1;
+        directories > MOST_EMPTY_DIRECTORIES || !stat.is_some_and(is_directory)
+    })
+}
+
+fn is_directory(stat: &Stat) -> bool {
+    FileType::from_raw_mode(stat.st_mode) == FileType::Directory
+}
+
+/// Whether `inner` may have got its files from `outer`, its parent, and is not just the one directory
+/// that a service made there. Either `outer` has lost a name since, or `inner` is younger than a file in it.
+pub(super) fn has_taken_over(inner: &OwnedFd, outer: &OwnedFd) -> bool {
+    let (Some(born), Ok(outer)) = (birth(inner, "".as_ref()), walk::status(outer)) else {
+        return true;
+    };
+    let mut names = names_in(inner).take(MOST_EMPTY_DIRECTORIES);
+    walk::nanoseconds(outer.stx_mtime) > born
+        || names.any(|name| birth(inner, &name).is_some_and(|file| file < born))
+}
+
+/// `None` where the file system does not keep it.
+fn birth(directory: &OwnedFd, name: &OsStr) -> Option<u64> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW;
+    let found = fs::statx(directory, name, flags, StatxFlags::BTIME).ok()?;
+    if found.stx_mask & StatxFlags::BTIME.bits() == 0 {
+        return None;
+    }
+    Some(walk::nanoseconds(found.stx_btime))
 }

@@ -21,6 +21,7 @@ const GROUP_FILE_BITS: u32 = 0o660;
 const GROUP_DIRECTORY_BITS: u32 = 0o2770;
 
 /// The owner, mode and shared group that a plan asks for, as numbers.
+#[derive(Default)]
 pub(crate) struct Ownership {
     user: Option<Uid>,
     group: Option<Gid>,
@@ -61,6 +62,15 @@ impl Ownership {
 
     pub(crate) fn group(&self) -> Option<u32> {
         self.group.map(Gid::as_raw)
+    }
+
+    /// Whether these are the owner's IDs. Any group will do where it names none.
+    pub(crate) fn is(&self, (user, group): (u32, u32)) -> bool {
+        self.user() == Some(user) && self.group().is_none_or(|own| own == group)
+    }
+
+    pub(crate) fn shares_with_group(&self) -> bool {
+        self.fs_group.is_some()
     }
 
     /// For a directory that keeps its own owner and mode.

@@ -9,10 +9,10 @@ use crate::disk::lock::DiskLock;
 use crate::disk::plan::Plan;
 use crate::disk::plan::mkfs_args::MkfsArgs;
 use crate::disk::plan::options::FsKind;
-use crate::disk::probe::layout::Uuid;
 use crate::disk::probe::layout::marker::{self, Marker};
 use crate::disk::probe::layout::signature::Signature;
 use crate::disk::probe::layout::superblock::{Health, Superblock};
+use crate::disk::probe::layout::{Uuid, crc32c};
 use crate::disk::probe::permit::Permit;
 use crate::disk::probe::{self, Aftermath, Grounds};
 use crate::disk::units::{BLOCK, MIB};
@@ -105,13 +105,14 @@ fn mark(permit: &Permit<'_>) -> Result<Marker> {
         wipe_attempt(lock, &terms.signatures)?;
         return Ok(marker.clone());
     }
-    let marker = Marker {
+    let mut marker = Marker {
         volume_id: lock.device().volume_id().to_owned(),
         uuid: new_uuid()?,
         erased: terms.grounds == Grounds::Erase,
         first_sector: terms.first_sector,
     };
     if marker.erased {
+        marker.uuid = as_erasure(marker.uuid, &marker.volume_id);
         erase(lock, &terms.signatures)?;
     }
     write_marker(lock, terms.marker_offset, &marker)?;
@@ -220,6 +221,15 @@ fn sector(lock: &DiskLock) -> Result<Buffer> {
     Ok(Buffer::new(size.or_exit(Exit::Disk, || {
         format!("cannot read the sector size of {}", lock.device())
     })? as usize))
+}
+
+/// An erase ends the UUID with a checksum of the rest and of the volume's ID. So every node can tell
+/// that a person meant this volume to be empty, and no kill can part the file system from that fact.
+pub(super) fn as_erasure(uuid: Uuid, volume_id: &str) -> Uuid {
+    let mut bytes = uuid.into_bytes();
+    let checksum = crc32c(&[&bytes[..12], volume_id.as_bytes()].concat());
+    bytes[12..].copy_from_slice(&checksum.to_be_bytes());
+    Uuid::from_bytes(bytes)
 }
 
 fn new_uuid() -> Result<Uuid> {

@@ -1,10 +1,12 @@
 //! The file system that a device holds.
 
+use super::format;
 use crate::disk::block::device::Device;
 use crate::disk::plan::Plan;
 use crate::disk::plan::options::FsKind;
 use crate::disk::probe;
 use crate::disk::probe::layout::superblock::{Health, Superblock};
+use crate::disk::stack::Stack;
 use crate::disk::usage::table;
 use crate::error::{Error, Exit, Result};
 
@@ -28,6 +30,19 @@ impl FileSystem {
         }
     }
 
+    /// Whether `format --erase` made it, on this very volume.
+    pub(crate) fn is_erasure_of(&self, volume_id: &str) -> bool {
+        format::as_erasure(self.superblock.uuid, volume_id) == self.superblock.uuid
+    }
+
+    /// Whether a growth would give it more room.
+    pub(crate) fn is_smaller_than(&self, fs_device: &Device) -> Result<bool> {
+        Ok(fs_device
+            .size_bytes()?
+            .saturating_sub(self.superblock.size_bytes)
+            >= super::grow::LEAST_GAIN)
+    }
+
     pub(in crate::disk) fn made(superblock: Superblock) -> Self {
         Self {
             is_new: true,
@@ -38,7 +53,7 @@ impl FileSystem {
 
 /// The file system that the superblock describes, if there is a sound one.
 pub(crate) fn peek(device: &Device, plan: &Plan) -> Result<Option<FileSystem>> {
-    let primaries = probe::primaries(&device.fs_device(plan.partition)?)?;
+    let primaries = probe::primaries(&Stack::find(device, plan)?.top)?;
     let sound = primaries
         .into_iter()
         .find(|superblock| superblock.health == Health::Sound);

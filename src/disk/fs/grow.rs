@@ -16,10 +16,9 @@ use crate::disk::probe::layout::superblock::{Detail, Superblock};
 use crate::disk::units::{Bytes, MIB};
 use crate::disk::usage::table;
 use crate::error::{Error, Exit, OrExit, Result};
-use crate::suspicion;
 
 /// mkfs leaves a tail unused if it is too short for a group of blocks.
-const LEAST_GAIN: u64 = 16 * MIB;
+pub(super) const LEAST_GAIN: u64 = 16 * MIB;
 
 /// Makes the kernel ask the disk for its size again.
 pub(crate) fn rescan_size(device: &Device) {
@@ -115,15 +114,15 @@ pub(in crate::disk) fn grow(
 }
 
 /// For a file system that is mounted, and so should have been grown.
-pub(in crate::disk) fn warn_if_not_grown(
+pub(in crate::disk) fn why_not_grown(
     fs_device: &Device,
     superblock: &Superblock,
     directory: impl AsFd,
-) -> Result<()> {
+) -> Result<Option<Error>> {
     let size = fs_device.size_bytes()?;
     let has_outgrown_superblock = capacity(&directory) > Some(superblock.size_bytes);
     if size.saturating_sub(superblock.size_bytes) < LEAST_GAIN || has_outgrown_superblock {
-        return Ok(());
+        return Ok(None);
     }
     let what = format!(
         "the file system on {fs_device} has {} of its {}",
@@ -132,12 +131,8 @@ pub(in crate::disk) fn warn_if_not_grown(
     );
     let ungrown =
         Error::new(Exit::Disk, what).fix("Run volinit up, which grows it or says why it cannot");
-    suspicion::warn_of(
-        refuse_obstacle(fs_device, superblock, directory)
-            .err()
-            .unwrap_or(ungrown),
-    );
-    Ok(())
+    let obstacle = refuse_obstacle(fs_device, superblock, directory).err();
+    Ok(Some(obstacle.unwrap_or(ungrown)))
 }
 
 /// XFS cannot shrink, so what it has grown over is lost for good.

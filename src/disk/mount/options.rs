@@ -12,7 +12,6 @@ use crate::disk::plan::options::FsKind;
 use crate::disk::usage::mountinfo::MountEntry;
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::note::Note;
-use crate::suspicion;
 
 /// The flags that each mount has for itself, and that can change under a running service.
 const OF_ONE_MOUNT: MountFlags = RESTRICTIONS
@@ -106,8 +105,8 @@ fn note_of(fs_device: &Device) -> Note<String> {
     Note::named(format!("{}.options", fs_device.block().name()))
 }
 
-/// Says where a mount that was there already differs from the plan in ways that only a new mount changes.
-pub(in crate::disk) fn warn_of_differences(entry: &MountEntry, fs_device: &Device, plan: &Plan) {
+/// Where a mount that was there already differs from the plan in ways that only a new mount changes.
+pub(super) fn differences(entry: &MountEntry, fs_device: &Device, plan: &Plan) -> Vec<Error> {
     const FIX: &str = "Stop the service, and run `volinit down --keep-attached` and `volinit up`";
     let target = entry.target.display();
     let given = note_of(fs_device).read().unwrap_or_default();
@@ -121,19 +120,25 @@ pub(in crate::disk) fn warn_of_differences(entry: &MountEntry, fs_device: &Devic
     missing.retain(|word| {
         !word.starts_with("subvol=") && !word.split(',').all(|part| in_force.contains(&part))
     });
+    let mut differences = Vec::new();
     if !missing.is_empty() {
         let missing = missing.join(",");
-        suspicion::warn(
-            format!("{target} was mounted without {missing}, which is not in force yet"),
-            FIX,
+        differences.push(
+            Error::usage(format!(
+                "{target} was mounted without {missing}, which is not in force yet"
+            ))
+            .fix(FIX),
         );
     }
     let dropped = plan.mount_options.applied_to(flags_of(entry)) - plan.mount_options.flags();
     if dropped.intersects(RESTRICTIONS) {
         let options = &entry.options;
-        suspicion::warn(
-            format!("{target} is still mounted with {options}, which is more than is asked for"),
-            FIX,
+        differences.push(
+            Error::usage(format!(
+                "{target} is still mounted with {options}, which is more than is asked for"
+            ))
+            .fix(FIX),
         );
     }
+    differences
 }

@@ -5,14 +5,16 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
 
 use crate::disk::block::device::Device;
-use crate::disk::plan::options::{ExistingFiles, Subdir};
+use crate::disk::plan::options::Subdir;
 use crate::disk::plan::{Plan, Site, check_apart};
+use crate::disk::stack::Stack;
 use crate::disk::usage::mountinfo::MountEntry;
 use crate::disk::usage::table;
 use crate::error::{Error, Exit, OrExit, Result};
-use crate::files::{self, MAX_SYMLINKS};
+use crate::files::MAX_SYMLINKS;
 
 /// One directory of the machine, and what of the volume belongs there.
+#[derive(Clone)]
 pub(crate) struct Place {
     /// With no symlinks in it.
     pub target: PathBuf,
@@ -64,26 +66,8 @@ impl Places {
             .ok_or_else(|| Error::usage("there is no mount point").fix("Give --mount DIR"))
     }
 
-    /// Fails if something other than `fs_device` is mounted on any of them.
-    pub(crate) fn check(&self, fs_device: Option<&Device>) -> Result<()> {
-        for place in &self.0 {
-            place.mounted(fs_device)?;
-        }
-        Ok(())
-    }
-
-    /// An empty volume over a directory with files in it would look, to the service, as if its data were gone.
-    pub(crate) fn refuse_existing_files(&self, fs_device: &Device, plan: &Plan) -> Result<()> {
-        if matches!(
-            plan.existing_files,
-            Some(ExistingFiles::Hide | ExistingFiles::Copy)
-        ) {
-            return Ok(());
-        }
-        for place in &self.0 {
-            place.refuse_existing_file(&format!("{fs_device} is blank"), plan)?;
-        }
-        Ok(())
+    pub(super) fn into_all(self) -> Vec<Place> {
+        self.0
     }
 }
 
@@ -96,26 +80,6 @@ impl Place {
             .unwrap_or(Path::new(""))
     }
 
-    /// `emptiness` says, as a clause, that the volume has nothing to show here.
-    pub(crate) fn refuse_existing_file(&self, emptiness: &str, plan: &Plan) -> Result<()> {
-        let Some(name) = self.existing_file()? else {
-            return Ok(());
-        };
-        let target = self.target.display();
-        let what = format!(
-            "{target} holds files, such as {name:?}, and {emptiness}, so it would hide them; nothing was written"
-        );
-        let unseal = if plan.seal {
-            format!(" after `chattr -i {target}`")
-        } else {
-            String::new()
-        };
-        let fix = format!(
-            "Use --existing-files copy, move them away{unseal}, or use --existing-files hide"
-        );
-        Err(Error::new(Exit::Refused, what).fix(fix))
-    }
-
     /// The mount that is there, which must be the planned one.
     pub(crate) fn mounted(&self, fs_device: Option<&Device>) -> Result<Option<MountEntry>> {
         let Some(entry) = table::visible_at(&self.target)? else {
@@ -123,24 +87,30 @@ impl Place {
         };
         let target = self.target.display();
         let source = entry.source.display();
-        let what = if !fs_device.is_some_and(|fs_device| entry.is_on(fs_device)) {
-            format!(
+        if !fs_device.is_some_and(|fs_device| entry.is_on(fs_device)) {
+            let what = format!(
                 "another device, {source} ({}), is already mounted on {target}",
                 entry.fs
-            )
-        } else if !self.is_shown_by(&entry) {
-            let what = format!(
-                "{target} shows {} of {source}, but should show {}",
-                entry.root.display(),
-                self.planned_root().display()
             );
-            return Err(Error::new(Exit::Refused, what).fix(
-                "Put the settings back as they were, or stop the service and run `volinit down --keep-attached`",
-            ));
-        } else {
-            return Ok(Some(entry));
-        };
-        Err(Error::new(Exit::Refused, what).fix("Unmount it, or choose another directory"))
+            return Err(Error::refused(what).fix("Unmount it, or choose another directory"));
+        }
+        if !self.is_shown_by(&entry) {
+            return Err(self.shows_other_than(&self.planned_root(), &entry));
+        }
+        Ok(Some(entry))
+    }
+
+    pub(crate) fn shows_other_than(&self, planned: &Path, entry: &MountEntry) -> Error {
+        let what = format!(
+            "{} shows {} of {}, but should show {}",
+            self.target.display(),
+            entry.root.display(),
+            entry.source.display(),
+            planned.display()
+        );
+        Error::refused(what).fix(
+            "Put the settings back as they were, or stop the service and run `volinit down --keep-attached`",
+        )
     }
 
     fn is_shown_by(&self, entry: &MountEntry) -> bool {
@@ -158,7 +128,15 @@ impl Place {
     }
 
     /// What keeps the planned mount from serving.
-    pub(crate) fn wrong_state(&self, entry: &MountEntry) -> Option<&'static str> {
+    pub(super) fn fault(&self, entry: &MountEntry, fs_device: &Device) -> Option<Error> {
+        let state = self.wrong_state(entry)?;
+        let what = format!("{fs_device} on {} is {state}", self.target.display());
+        Some(Error::new(Exit::Disk, what).fix(
+            "Look for I/O errors in `dmesg`, then run `volinit down --keep-attached` and `volinit up` again",
+        ))
+    }
+
+    fn wrong_state(&self, entry: &MountEntry) -> Option<&'static str> {
         // After a bad I/O error, XFS stays in the table as it was and fails every call.
         if entry.shut_down || self.target.metadata().is_err() || self.is_dead_btrfs(entry) {
             return Some("shut down");
@@ -179,20 +157,6 @@ impl Place {
                 .is_err()
     }
 
-    /// The name of a file that a mount here would hide.
-    pub(crate) fn existing_file(&self) -> Result<Option<String>> {
-        let entries = files::if_present(fs::read_dir(&self.target)).or_exit(Exit::Disk, || {
-            format!("cannot list {}", self.target.display())
-        })?;
-        let Some(entries) = entries else {
-            return Ok(None);
-        };
-        let file = entries
-            .flatten()
-            .find(|entry| !is_empty_lost_and_found(entry));
-        Ok(file.map(|file| file.file_name().to_string_lossy().into_owned()))
-    }
-
     pub(crate) fn create(&self) -> Result<()> {
         let made = DirBuilder::new()
             .recursive(true)
@@ -210,6 +174,18 @@ pub(crate) fn resolve(root: Option<&Path>, path: &Path) -> Result<PathBuf> {
         Error::usage(format!("cannot mount on {}: {why}", path.display()))
             .fix("Choose another directory")
     })
+}
+
+/// As [`resolve`], but without `root` at its start. A path that cannot be a mount point stays as it is.
+pub(crate) fn resolve_as_booted(root: Option<&Path>, path: &Path) -> PathBuf {
+    let Ok(resolved) = resolve(root, path) else {
+        return path.to_owned();
+    };
+    let root = root.and_then(|root| root.canonicalize().ok());
+    match root.and_then(|root| resolved.strip_prefix(root).ok()) {
+        Some(below) => Path::new("/").join(below),
+        None => resolved,
+    }
 }
 
 fn follow_symlinks(root: &Path, path: &Path) -> Result<PathBuf, String> {
@@ -253,20 +229,15 @@ fn follow_symlinks(root: &Path, path: &Path) -> Result<PathBuf, String> {
     Ok(resolved)
 }
 
-fn is_empty_lost_and_found(entry: &fs::DirEntry) -> bool {
-    entry.file_name() == "lost+found"
-        && fs::read_dir(entry.path()).is_ok_and(|mut inner| inner.next().is_none())
-}
-
 /// Fails if a mount point is taken by anything but `device`, which is `None` while the volume is not attached.
 pub(crate) fn check_mount_point(
     device: Option<&Device>,
     plan: &Plan,
     site: Site<'_>,
 ) -> Result<()> {
-    let fs_device = match device {
-        Some(device) => Some(device.fs_device(plan.partition)?),
-        None => None,
-    };
-    Places::of(plan, site.root)?.check(fs_device.as_ref())
+    let stack = device.map(|disk| Stack::find(disk, plan)).transpose()?;
+    for place in Places::of(plan, site.root)?.all() {
+        place.mounted(stack.as_ref().map(|stack| &stack.top))?;
+    }
+    Ok(())
 }

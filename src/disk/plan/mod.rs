@@ -38,13 +38,10 @@ pub struct Plan {
     pub subdir: Option<Subdir>,
     pub binds: Vec<Bind>,
     pub fs_group: Option<UnixGroup>,
-    /// Unset refuses a blank volume, but not one with an empty file system.
-    pub existing_files: Option<ExistingFiles>,
+    pub existing_files: ExistingFiles,
     pub seal: bool,
-    /// `up --new-layout`: the stamp is not compared.
+    /// `up --new-layout`: every finding of layout is accepted.
     pub new_layout: bool,
-    /// The mount points of the config's other volumes.
-    pub neighbours: Vec<PathBuf>,
 }
 
 /// Where a run carries out its plans, and until when it waits.
@@ -86,7 +83,7 @@ impl Plan {
     }
 
     pub fn copies_files(&self) -> bool {
-        self.existing_files == Some(ExistingFiles::Copy)
+        self.existing_files == ExistingFiles::Copy
     }
 
     /// Whether these settings let a blank volume be formatted.
@@ -139,7 +136,7 @@ impl Plan {
             (self.fs_group.is_some(), "--fs-group"),
             (self.copies_files(), "--existing-files copy"),
         ]);
-        if self.owner.is_none() && self.owner_mismatch != OwnerMismatch::Warn {
+        if self.owner.is_none() && self.owner_mismatch == OwnerMismatch::Refuse {
             return Err("--owner-mismatch needs --owner".into());
         }
         let shapes_mount = first_given(&[

@@ -67,8 +67,9 @@ pub enum FsckPolicy {
 keywords!(FsckPolicy, "auto" => Auto, "always" => Always, "never" => Never);
 
 /// `--existing-files`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ExistingFiles {
+    #[default]
     Refuse,
     Hide,
     Copy,
@@ -78,9 +79,9 @@ keywords!(ExistingFiles, "refuse" => Refuse, "hide" => Hide, "copy" => Copy);
 /// `--owner-mismatch`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum OwnerMismatch {
-    #[default]
     Warn,
     Refuse,
+    #[default]
     Chown,
 }
 keywords!(OwnerMismatch, "warn" => Warn, "refuse" => Refuse, "chown" => Chown);

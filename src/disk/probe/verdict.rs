@@ -7,7 +7,7 @@ use super::layout::marker::{self, Marker};
 use super::layout::signature::Signature;
 use super::layout::superblock::Superblock;
 use crate::disk::plan::Plan;
-use crate::disk::plan::history::VolumeHistory;
+use crate::disk::plan::history::{Origin, VolumeHistory};
 use crate::disk::plan::options::{FormatPolicy, FsKind};
 
 /// All that bears on a verdict, apart from the volume's bytes.
@@ -46,6 +46,16 @@ pub(crate) enum Grounds {
     EncryptedNoise,
     Interrupted(Marker),
     Erase,
+}
+
+impl Grounds {
+    /// Whether a person has given up the volume's past.
+    pub(crate) fn is_erase(&self) -> bool {
+        matches!(
+            self,
+            Self::Erase | Self::Interrupted(Marker { erased: true, .. })
+        )
+    }
 }
 
 /// Why a volume can be neither mounted nor formatted.
@@ -157,7 +167,7 @@ fn blank(evidence: &Evidence, history: &VolumeHistory) -> Result<Grounds, Refusa
             zeros: None,
             noise: Some(_),
             data: None,
-        } if history.is_encrypted() => Ok(Grounds::EncryptedNoise),
+        } if history.is_encrypted => Ok(Grounds::EncryptedNoise),
         Content {
             zeros: None,
             noise: Some(_),
@@ -168,13 +178,12 @@ fn blank(evidence: &Evidence, history: &VolumeHistory) -> Result<Grounds, Refusa
 }
 
 fn objection(grounds: &Grounds, plan: &Plan, history: &VolumeHistory) -> Option<Objection> {
-    // A person who began an erase has already given up the volume's past.
-    let past_matters = !matches!(grounds, Grounds::Interrupted(Marker { erased: true, .. }));
-    if past_matters && let Some(source) = history.source() {
+    let past_matters = !grounds.is_erase();
+    if past_matters && let Some(source) = &history.source {
         Some(Objection::MadeFrom(source.to_owned()))
-    } else if past_matters && let Some(why) = history.used_before() {
+    } else if past_matters && let Some(why) = &history.used_before {
         Some(Objection::UsedBefore(why.to_owned()))
-    } else if *history == VolumeHistory::FromRecord {
+    } else if history.origin == Origin::FromRecord {
         Some(Objection::Offline)
     } else if plan.is_read_only() {
         Some(Objection::ReadOnly)
@@ -182,7 +191,7 @@ fn objection(grounds: &Grounds, plan: &Plan, history: &VolumeHistory) -> Option<
         Some(Objection::Partition)
     } else if plan.format == FormatPolicy::Never {
         Some(Objection::Never)
-    } else if plan.format == FormatPolicy::Tagged && !history.has_format_tag() {
+    } else if plan.format == FormatPolicy::Tagged && !history.has_format_tag {
         Some(Objection::NotTagged)
     } else {
         None
@@ -252,18 +261,16 @@ mod tests {
             let has_source = is_described && rarely();
             let has_format_tag = is_described && rarely();
             let was_used = !is_offline && rarely();
-            let used_before = was_used.then(String::new);
-            let history = if is_offline {
-                VolumeHistory::FromRecord
-            } else if is_described {
-                VolumeHistory::Described {
-                    is_encrypted,
-                    source: has_source.then(String::new),
-                    has_format_tag,
-                    used_before,
-                }
-            } else {
-                VolumeHistory::Undescribed { used_before }
+            let history = VolumeHistory {
+                origin: match (is_offline, is_described) {
+                    (true, _) => Origin::FromRecord,
+                    (_, true) => Origin::Described,
+                    _ => Origin::Undescribed,
+                },
+                is_encrypted,
+                source: has_source.then(String::new),
+                has_format_tag,
+                used_before: was_used.then(String::new),
             };
             let (never, tagged, may_format) = (rarely(), rarely(), !rarely());
             let format = [

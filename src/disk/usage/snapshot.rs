@@ -97,7 +97,7 @@ impl Latest {
 }
 
 /// Makes the next look read the table, which then shows whether a file system has just failed.
-pub(in crate::disk) fn forget() {
+pub(crate) fn forget() {
     *lock_latest() = None;
 }
 

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use super::mountinfo::MountEntry;
 use super::snapshot::Snapshot;
-pub(in crate::disk) use super::snapshot::forget;
+pub(crate) use super::snapshot::forget;
 use crate::disk::block::device::{Device, number_at};
 use crate::disk::block::sysfs::Block;
 use crate::error::{Exit, OrExit, Result};
@@ -145,7 +145,7 @@ pub(in crate::disk) fn entry_of(file: impl AsFd) -> Result<Option<MountEntry>> {
 }
 
 /// The ID of the mount on exactly `directory`, which has no symlinks in it.
-pub(in crate::disk) fn mount_rooted_at(directory: &Path) -> io::Result<Option<u64>> {
+pub(crate) fn mount_rooted_at(directory: &Path) -> io::Result<Option<u64>> {
     let own = match find_mount_id(CWD, directory) {
         Err(cause) if matches!(cause.kind(), NotFound | NotADirectory) => return Ok(None),
         own => own?,

@@ -195,6 +195,13 @@ class Cloud:
             self.resources.snapshots[id] = snapshot
         return snapshot
 
+    def copy_volume(self, volume: Volume, tags: Mapping[str, str]) -> Volume:
+        """As a person makes one: from a new snapshot, in the same zone."""
+        snapshot = self.add_snapshot(volume)
+        copy = self.add_volume(tags, zone=volume.zone, size=volume.size, snapshot_id=snapshot.id)
+        image.copy(snapshot.file, copy.file)
+        return copy
+
     def add_interface(self, tags: Mapping[str, str], *, zone: str | None = None) -> Interface:
         """In a subnet of its own, since all nodes share one network namespace."""
         high, low = self._random.randrange(16, 250), self._random.randrange(256)

@@ -15,9 +15,10 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 use super::census::Census;
+use crate::disk::content::inside::STAMP_ATTRIBUTE;
 use crate::disk::content::listing::DIRECTORY;
 use crate::disk::content::walk::{self, Entry, Visit, walk};
-use crate::disk::mount::{stamp, temp};
+use crate::disk::mount::temp;
 use crate::disk::units::{Bytes, MIB};
 
 /// How much of a file is copied between two looks at the clock.
@@ -239,7 +240,7 @@ fn attribute_bytes(
 fn keys(list: &[u8]) -> impl Iterator<Item = &OsStr> {
     list.split(|byte| *byte == 0)
         .map(OsStr::from_bytes)
-        .filter(|key| !key.is_empty() && *key != stamp::ATTRIBUTE)
+        .filter(|key| !key.is_empty() && *key != STAMP_ATTRIBUTE)
 }
 
 fn owner(stat: &Statx) -> (Option<Uid>, Option<Gid>) {

@@ -7,184 +7,78 @@ mod census;
 mod files;
 mod staging;
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::path::Path;
 
 use self::census::Census;
+pub(crate) use self::census::Originals;
 use self::staging::Staging;
-use super::directories;
-use super::directories::Top;
-use crate::clock::Timings;
+pub(crate) use self::staging::clash;
+use super::directories::{self, Top};
+use super::listing;
 use crate::disk::block::device::Device;
-use crate::disk::mount::guards;
-use crate::disk::mount::layout::Layout;
-use crate::disk::mount::place::{Place, Places};
-use crate::disk::mount::stamp::UnfinishedCopy;
-use crate::disk::plan::Plan;
+use crate::disk::mount::place::Place;
 use crate::disk::units::Bytes;
-use crate::disk::usage::table;
 use crate::error::{Error, Exit, OrExit, Result};
-use crate::suspicion;
 
-/// What is left to do of a copy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::disk) enum Work {
-    Nothing,
-    /// From the start, also where an earlier run began.
-    Whole,
-    /// An earlier run has flushed every file.
-    PutInPlace,
+/// What the top of a volume holds, as far as a copy cares.
+#[derive(Default)]
+pub(crate) struct Ground {
+    /// Whether a copy has left the directory in which it is gathered.
+    pub has_staging: bool,
+    /// Any other name there.
+    pub other: Option<OsString>,
 }
 
-/// The copy that a plan asks for, or that an earlier run left unfinished.
-pub(in crate::disk) struct Copier<'a> {
+impl Ground {
+    pub(crate) fn of(top: &OwnedFd) -> Self {
+        Self {
+            has_staging: listing::open_below(top, Path::new(staging::NAME)).is_some(),
+            other: listing::names_in(top).find(|name| name != staging::NAME),
+        }
+    }
+}
+
+/// A copy from bare mount points to one device.
+pub(crate) struct Copier<'a> {
     fs_device: &'a Device,
-    places: &'a Places,
-    plan: &'a Plan,
-    /// The bare mount points that hold files.
     sources: Vec<&'a Place>,
 }
 
 impl<'a> Copier<'a> {
-    pub(in crate::disk) fn new(
-        fs_device: &'a Device,
-        places: &'a Places,
-        plan: &'a Plan,
-    ) -> Result<Self> {
-        let mut sources = Vec::new();
-        for place in places.all() {
-            if plan.copies_files()
-                && table::visible_at(&place.target)?.is_none()
-                && place.existing_file()?.is_some()
-            {
-                sources.push(place);
-            }
-        }
+    pub(crate) fn new(fs_device: &'a Device, mut sources: Vec<&'a Place>) -> Self {
         // One directory of the volume may lie inside another, which must then be made first.
         sources.sort_by_key(|place| place.directory());
-        Ok(Self {
-            fs_device,
-            places,
-            plan,
-            sources,
-        })
+        Self { fs_device, sources }
     }
 
-    pub(in crate::disk) fn has_sources(&self) -> bool {
-        !self.sources.is_empty()
-    }
-
-    /// Refuses a blank volume that could never hold the files, before it is formatted.
-    pub(in crate::disk) fn check_fit_on_blank(&self) -> Result<()> {
-        self.check_fit(&self.census()?, self.fs_device.size_bytes()?, u64::MAX)
-    }
-
-    /// It changes nothing. `layout` is `None` where the stamp is out of reach.
-    pub(in crate::disk) fn decide(&self, layout: Option<&Layout<'_>>) -> Result<Work> {
-        let Some(layout) = layout else {
-            if self.has_sources() {
-                return Err(self
-                    .refusal("has a stamp that this kernel cannot reach, so no copy is safe")
-                    .fix("Mount the top subvolume, or use --existing-files hide"));
-            }
-            return Ok(Work::Nothing);
+    /// Why the files cannot fit into `top`, or for `None` even on the bare device.
+    pub(crate) fn shortage(&self, top: Option<OwnedFd>) -> Result<Option<Error>> {
+        let room = match top {
+            Some(top) => self.room(&self.read_only(top))?,
+            None => (self.fs_device.size_bytes()?, u64::MAX),
         };
-        match layout.unfinished_copy() {
-            Some(_) if self.plan.is_read_only() => Err(self
-                .refusal("holds an unfinished copy")
-                .fix("Finish it first, without --read-only")),
-            Some(UnfinishedCopy::Flushed) => Ok(Work::PutInPlace),
-            Some(UnfinishedCopy::Started { from }) => self.start_again(layout, from),
-            None if !self.has_sources() => Ok(Work::Nothing),
-            None if !layout.was_served() && layout.names().is_empty() => Ok(Work::Whole),
-            None => self.leave_uncopied(layout),
-        }
+        Ok(self.check_fit(&self.census()?, room).err())
     }
 
-    fn start_again(&self, layout: &Layout<'_>, from: &[PathBuf]) -> Result<Work> {
-        if let Some(name) = layout.names().iter().find(|name| *name != staging::NAME) {
-            return Err(self
-                .refusal(&format!(
-                    "holds an unfinished copy, and also {name:?}, which is no part of it"
-                ))
-                .fix("Mount it by hand, and move that away"));
-        }
-        let is_here = |path: &&PathBuf| self.sources.iter().any(|place| place.configured == **path);
-        if let Some(missing) = from.iter().find(|path| !is_here(path)) {
-            return Err(self.refusal(&format!("holds an unfinished copy of {}, and this run has no files to copy from there", missing.display()))
-                .fix("Run it with --existing-files copy on the machine that has the files. To give them up, use `volinit format --erase`"));
-        }
-        Ok(Work::Whole)
+    /// Whether the sources hold all that an earlier run has gathered in `top`.
+    pub(crate) fn could_have_begun(&self, top: OwnedFd) -> bool {
+        Staging::on(&self.read_only(top)).is_part_of(&self.sources)
     }
 
-    /// The originals stay after a copy, and an image brings its own to every node. That is no news,
-    /// unless the volume has nothing in their place.
-    fn leave_uncopied(&self, layout: &Layout<'_>) -> Result<Work> {
-        for place in self
-            .sources
-            .iter()
-            .filter(|place| !layout.has_files_for(place))
-        {
-            let target = place.configured.display();
-            if !layout.was_served() {
-                return Err(self.refusal(&format!("is not empty, so nothing is copied, and it has no files for {target}, whose own it would hide"))
-                    .fix("Check subdir and bind, copy the files by hand, or use --existing-files hide"));
-            }
-            suspicion::warn(
-                format!(
-                    "the files in {target} are hidden and not copied, because {} has been in use, although it has none for there",
-                    self.fs_device
-                ),
-                "If the service needs them, stop it and copy them by hand",
-            );
-        }
-        Ok(Work::Nothing)
-    }
-
-    /// The stamp goes on saying that the copy is unfinished, until the caller writes the layout.
-    pub(in crate::disk) fn carry_out(
-        &self,
-        work: Work,
-        top: &Top<'_>,
-        layout: &mut Layout<'_>,
-        timings: &mut Timings,
-    ) -> Result<()> {
+    /// Gathers all files on the volume, from the start. `begin` is called before the first is written.
+    pub(crate) fn gather(&self, top: &Top<'_>, begin: &dyn Fn() -> Result<()>) -> Result<()> {
         let staging = Staging::on(top);
-        match work {
-            Work::Nothing => return Ok(()),
-            Work::Whole => self.gather(&staging, layout)?,
-            Work::PutInPlace => log::info!("finishing an earlier copy"),
-        }
-        staging.put_in_place().or_exit(Exit::Disk, || {
-            format!("cannot put the copied files in place on {}", self.fs_device)
-        })?;
-        // The earlier run may have had another subdir.
-        if work == Work::PutInPlace {
-            layout.warn_of_new_subdir(self.places.main()?);
-        }
-        log::info!(
-            "copied the files to {}, and left the originals ({})",
-            self.fs_device,
-            timings.finish("copy")
-        );
-        Ok(())
-    }
-
-    fn gather(&self, staging: &Staging<'_>, layout: &mut Layout<'_>) -> Result<()> {
-        let cannot = |what: &str| format!("cannot {what} {}", self.fs_device);
-        if layout.unfinished_copy().is_some() {
-            log::info!("starting an unfinished copy again");
-            staging
-                .remove()
-                .or_exit(Exit::Disk, || cannot("clear an unfinished copy from"))?;
-        }
         let census = self.census()?;
-        let (bytes, inodes) = staging.room().or_exit(Exit::Disk, || cannot("measure"))?;
-        self.check_fit(&census, bytes, inodes)?;
-
-        let from = self.sources.iter().map(|place| place.configured.clone());
-        layout.note_copy(UnfinishedCopy::Started {
-            from: from.collect(),
-        })?;
+        if Ground::of(&top.directory).has_staging {
+            log::info!("starting an unfinished copy again");
+            begin()?;
+            let removed = staging.remove();
+            removed.or_exit(Exit::Disk, || self.cannot("clear an unfinished copy from"))?;
+        }
+        self.check_fit(&census, self.room(top)?)?;
+        begin()?;
         log::info!(
             "copying {} files, {}, to {}",
             census.files,
@@ -192,17 +86,36 @@ impl<'a> Copier<'a> {
             self.fs_device
         );
         staging.fill(&self.sources, &census)?;
-
-        guards::check_bare(self.places)?;
         if self.census()? != census {
-            return Err(self
-                .refusal("got no whole copy, because the files changed meanwhile")
+            let what = format!(
+                "{} got no whole copy, because the files changed meanwhile",
+                self.fs_device
+            );
+            return Err(Error::refused(what)
                 .fix("Stop whatever writes to the mount point, and run this again"));
         }
-        staging
-            .flush()
-            .or_exit(Exit::Disk, || cannot("flush the copy to"))?;
-        layout.note_copy(UnfinishedCopy::Flushed)
+        let flushed = staging.flush();
+        flushed.or_exit(Exit::Disk, || self.cannot("flush the copy to"))
+    }
+
+    pub(crate) fn put_in_place(&self, top: &Top<'_>) -> Result<()> {
+        let moved = Staging::on(top).put_in_place();
+        moved.or_exit(Exit::Disk, || {
+            self.cannot("put the copied files in place on")
+        })
+    }
+
+    fn read_only(&self, directory: OwnedFd) -> Top<'a> {
+        Top {
+            directory,
+            fs_device: self.fs_device,
+            is_read_only: true,
+        }
+    }
+
+    fn room(&self, top: &Top<'_>) -> Result<(u64, u64)> {
+        let room = Staging::on(top).room();
+        room.or_exit(Exit::Disk, || self.cannot("measure"))
     }
 
     fn census(&self) -> Result<Census> {
@@ -217,7 +130,7 @@ impl<'a> Copier<'a> {
         Ok(census)
     }
 
-    fn check_fit(&self, census: &Census, bytes: u64, inodes: u64) -> Result<()> {
+    fn check_fit(&self, census: &Census, (bytes, inodes): (u64, u64)) -> Result<()> {
         let shortage = if census.bytes > bytes {
             format!(
                 "{}, and the files to copy take {}",
@@ -229,12 +142,20 @@ impl<'a> Copier<'a> {
         } else {
             return Ok(());
         };
-        Err(self
-            .refusal(&format!("has room for {shortage}"))
-            .fix("Enlarge it with `volinit volume resize`"))
+        Err(
+            Error::refused(format!("{} has room for {shortage}", self.fs_device))
+                .fix("Enlarge it with `volinit volume resize`"),
+        )
     }
 
-    fn refusal(&self, why: &str) -> Error {
-        Error::new(Exit::Refused, format!("{} {why}", self.fs_device))
+    fn cannot(&self, what: &str) -> String {
+        format!("cannot {what} {}", self.fs_device)
     }
+}
+
+/// The files of a bare mount point, as they are now.
+pub(crate) fn originals_at(place: &Place) -> Result<Originals> {
+    Originals::of(&directories::open(&place.target)?).or_exit(Exit::Disk, || {
+        format!("cannot read {}", place.target.display())
+    })
 }

@@ -23,6 +23,7 @@ pub(crate) fn under(directory: &Path) -> Vec<String> {
 }
 
 /// The processes that a mount has cut off.
+#[derive(Clone)]
 pub(crate) struct Hidden {
     pub with_files: Vec<String>,
     /// These have only their working directory there.

@@ -10,7 +10,7 @@ mod whereabouts;
 
 pub(crate) use audience::{Audience, audience};
 pub(crate) use device::{built_on, in_use, in_use_by};
-pub(crate) use directory::{hidden_under, under};
+pub(crate) use directory::{Hidden, hidden_under, under};
 pub(crate) use mounts::{of_file_system, outlasting};
 
 const MOST_NAMED: usize = 8;

@@ -1,0 +1,130 @@
+//! What a volume's disk holds, found out without a write.
+
+use super::block::device::Device;
+use super::content::inside::Inside;
+use super::fs::found::{FileSystem, mounted_superblock};
+use super::fs::fsck::{self, FsckReason};
+use super::fs::grow;
+use super::fs::tool::Tool;
+use super::lock::DiskLock;
+use super::plan::history::VolumeHistory;
+use super::plan::{Plan, Site};
+use super::probe::{self, Verdict};
+use super::stack::Stack;
+use super::usage::table;
+use crate::error::{Error, Exit, Result};
+
+/// A file system counts as full when less than one part in this many is free.
+const FULL_BELOW: u64 = 200;
+
+pub(crate) enum Sight {
+    /// `prepare` would format it. A person may have asked for that, with an erase that was cut short.
+    Blank {
+        is_erased: bool,
+    },
+    Files(Peek),
+    /// Its files cannot be read without a write, such as the replay of its journal.
+    Closed(FileSystem),
+}
+
+pub(crate) struct Peek {
+    pub inside: Inside,
+    /// While the volume is mounted read-only for a look, an `up` could not mount it.
+    _lock: DiskLock,
+}
+
+impl Sight {
+    /// Fails where the probe of `prepare` would.
+    pub(crate) fn of(
+        stack: &Stack,
+        history: &VolumeHistory,
+        plan: &Plan,
+        site: Site<'_>,
+    ) -> Result<Self> {
+        let superblock = match mounted_superblock(&stack.top, plan.fs)? {
+            Some(superblock) => superblock,
+            None => match probe::examine(&stack.top, plan, history)? {
+                Verdict::Keep { superblock, .. } => superblock,
+                Verdict::Format(terms) => {
+                    let is_erased = terms.grounds.is_erase();
+                    return Ok(Self::Blank { is_erased });
+                }
+            },
+        };
+        let file_system = FileSystem::existing(superblock);
+        let _lock = stack.lock(site.briefly().deadline)?;
+        Ok(match Inside::of_device(&stack.top, &file_system, plan) {
+            Some(inside) => Self::Files(Peek { inside, _lock }),
+            None => Self::Closed(file_system),
+        })
+    }
+
+    pub(crate) fn inside(&self) -> Option<&Inside> {
+        match self {
+            Self::Files(peek) => Some(&peek.inside),
+            Self::Blank { .. } | Self::Closed(_) => None,
+        }
+    }
+
+    pub(crate) fn file_system(&self) -> Option<&FileSystem> {
+        match self {
+            Self::Blank { .. } => None,
+            Self::Files(peek) => Some(&peek.inside.file_system),
+            Self::Closed(file_system) => Some(file_system),
+        }
+    }
+
+    /// Warnings of what the format, the check and the growth will meet. It fails if a tool is missing.
+    pub(crate) fn forecast(&self, fs_device: &Device, plan: &Plan) -> Result<Vec<Error>> {
+        let Some(file_system) = self.file_system() else {
+            Tool::mkfs(plan.new_fs())?;
+            return Ok(Vec::new());
+        };
+        let mut warnings = Vec::from_iter(coming_fsck(fs_device, file_system, plan)?);
+        if let Self::Files(Peek { inside, .. }) = self
+            && !plan.is_read_only()
+            && let Some(top) = inside.open(inside.planned_top())
+        {
+            if !plan.no_grow && table::is_mounted(fs_device)? {
+                warnings.extend(grow::why_not_grown(
+                    fs_device,
+                    &file_system.superblock,
+                    &top,
+                )?);
+            }
+            if let Ok(space) = rustix::fs::fstatvfs(&top)
+                && (space.f_bavail < space.f_blocks / FULL_BELOW
+                    || space.f_favail < space.f_files / FULL_BELOW)
+            {
+                let full = Error::new(
+                    Exit::Disk,
+                    format!("the file system on {fs_device} is full"),
+                );
+                warnings.push(full.fix("Enlarge it with `volinit volume resize`, or delete files"));
+            }
+        }
+        Ok(warnings)
+    }
+}
+
+fn coming_fsck(fs_device: &Device, file_system: &FileSystem, plan: &Plan) -> Result<Option<Error>> {
+    let Some(reason) = fsck::reason(&file_system.superblock, plan) else {
+        return Ok(None);
+    };
+    // Without a journal, a file system counts as unclean for as long as it is mounted.
+    if reason == FsckReason::Unclean && table::is_mounted(fs_device)? {
+        return Ok(None);
+    }
+    fsck::tool(reason)?;
+    if reason == FsckReason::Asked {
+        return Ok(None);
+    }
+    let what = format!(
+        "the next mount of {fs_device} runs e2fsck, because {}, and fails if that cannot repair it by itself",
+        reason.why()
+    );
+    Ok(Some(Error::new(Exit::Disk, what).fix(format!(
+        "Take a snapshot, and run `e2fsck -f {}` while it is unmounted",
+        fs_device.path().display()
+    ))))
+}

@@ -1,0 +1,146 @@
+//! What the ledger is to say of a volume that the guards have passed.
+
+use std::sync::Arc;
+
+use super::Inquiry;
+use crate::disk::{Inside, copy};
+use crate::error::Result;
+use crate::guards::lineage;
+use crate::guards::scene::Content;
+use crate::guards::testimony::Testimony;
+use crate::state::record::this_machine;
+use crate::state::showing::{Role, Showing};
+use crate::state::stamp::{CopySource, CopyState, Stamp, UnfinishedCopy};
+
+impl Inquiry<'_> {
+    /// The stamp as it was found.
+    pub(crate) fn stamp(&self) -> Stamp {
+        let stamp = self
+            .scene
+            .content
+            .as_ref()
+            .map(|content| &content.own.stamp);
+        stamp.cloned().unwrap_or_default()
+    }
+
+    /// The stamp for a copy that is about to begin.
+    pub(crate) fn stamp_for_copy(&self) -> Result<Stamp> {
+        let sources = self.scene.sources();
+        let mut originals = Vec::new();
+        for place in &sources {
+            originals.push((
+                self.company.resolve(&place.configured),
+                copy::originals_at(place)?,
+            ));
+        }
+        let of_companions = self
+            .scene
+            .content
+            .iter()
+            .flat_map(|content| &content.copy.of_companions);
+        let awaited = of_companions.filter(|(_, bare)| bare.file.is_some());
+        let mut stamp = self.stamp();
+        stamp.copy = Some(UnfinishedCopy {
+            state: CopyState::Started,
+            from: sources
+                .iter()
+                .map(|place| place.configured.clone())
+                .collect(),
+        });
+        stamp.copied = Some(CopySource {
+            instance: self.scene.instance.clone(),
+            machine: this_machine(),
+            originals,
+            awaited: awaited.map(|(path, _)| path.clone()).collect(),
+        });
+        Ok(stamp)
+    }
+
+    /// The stamp once the volume shows as planned. Its first entry is this mount.
+    pub(crate) fn next_stamp(&self) -> Stamp {
+        let mut stamp = self.stamp();
+        let Some(content) = &self.scene.content else {
+            return stamp;
+        };
+        let mut showing = self.next_showing(content);
+        let mount_point = content.own.now.mount_point();
+        for (index, mut earlier) in std::mem::take(&mut stamp.own).into_iter().enumerate() {
+            if self.company.resolve(earlier.mount_point()) == mount_point {
+                // Flags that stand in for a table do not make a look of its mount.
+                if showing.role == Role::Look && self.scene.spec.table.is_none() {
+                    showing.role = earlier.role;
+                }
+            } else if content.changes.iter().all(|change| change.entry != index) {
+                if content.is_for_service && earlier.role == Role::Unknown {
+                    earlier.role = Role::Look;
+                }
+                earlier.lineage.clone_from(&showing.lineage);
+                stamp.own.push(earlier);
+            }
+        }
+        if content.is_for_service {
+            stamp
+                .companions
+                .retain(|memory| self.is_still_companion(memory));
+        }
+        if stamp.companions.is_empty() && self.scene.spec.companions.is_empty() {
+            showing.arrival = None;
+        }
+        stamp.own.insert(0, showing);
+
+        // Originals that have changed were accepted as they are now.
+        for (index, (at, _)) in content.own.now.paths.iter().enumerate() {
+            let noted = stamp
+                .copied
+                .iter_mut()
+                .flat_map(|copied| &mut copied.originals);
+            if content.has_changed(index)
+                && let Some((_, originals)) = noted.into_iter().find(|(path, _)| path == at)
+            {
+                *originals = content.copy.originals[index].unwrap_or_default();
+            }
+        }
+        stamp
+    }
+
+    fn next_showing(&self, content: &Content) -> Showing {
+        let mut showing = content.own.now.clone();
+        for overruled in lineage::against_own(&self.scene) {
+            showing.succeed(overruled.memory);
+        }
+        for ((at, _), point) in showing
+            .paths
+            .iter_mut()
+            .zip(&self.scene.machine.mount_points)
+        {
+            at.clone_from(&point.place.configured);
+        }
+        showing.owner = self.scene.next_owner();
+        showing
+    }
+
+    fn is_still_companion(&self, memory: &Showing) -> bool {
+        let at = self.company.resolve(memory.mount_point());
+        self.scene.spec.companions.iter().any(|table| {
+            memory.role.is_table(&table.name)
+                || table
+                    .paths
+                    .iter()
+                    .any(|path| self.company.resolve(path) == at)
+        })
+    }
+
+    /// Tells the companions what the volume's stamp says now.
+    pub(crate) fn announce(&mut self, stamp: Stamp, inside: &Inside) {
+        // The disk may be detached before the run ends, which an open device would hinder.
+        self.stack = None;
+        if let Some(content) = &self.scene.content
+            && !self.scene.spec.companions.is_empty()
+        {
+            let now = self.company.resolve_all(&stamp.own[..1]).remove(0);
+            let mut testimony = Testimony::new(now, stamp, inside, self.company);
+            testimony.last_write = content.own.last_write.clone();
+            self.company.speak(self.scene.spec, Arc::new(testimony));
+        }
+    }
+}

@@ -1,0 +1,317 @@
+//! Gathers the facts of a [`Scene`]. It reads, and changes nothing.
+
+mod arrival;
+mod content;
+mod copy;
+mod entry;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::company::Company;
+use super::lineage::{self, Witness};
+use super::scene::{Machine, RejectedOption, Scene};
+use super::testimony::Holds;
+use super::{Finding, Subject, judge};
+use crate::acquire::kops;
+use crate::cloud::{Cloud, Volume};
+use crate::config::VolumeSpec;
+use crate::disk::{self, FsKind, Inside, MountPoint, Site, Stack, fstab};
+use crate::error::Result;
+use crate::files;
+use crate::state::record::RecordKey;
+use crate::state::tenancy::Tenant;
+
+/// How long a file system that is new to its place waits for its companions, so that a stranger is
+/// seldom mounted at all. Whichever comes later is refused in any case. A format waits for good.
+const COMPANION_WAIT: Duration = Duration::from_secs(5);
+
+/// The guards' view of one volume, through one run.
+pub(crate) struct Inquiry<'a> {
+    pub company: &'a Company<'a>,
+    pub cloud: Cloud<'a>,
+    pub scene: Scene<'a>,
+    key: Option<RecordKey>,
+    stack: Option<Stack>,
+    /// The guards run at each step, and should speak once.
+    said: Vec<String>,
+}
+
+/// Whether a volume that is new to its place waits for the companions of this run to speak.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Patience {
+    Wait,
+    None,
+}
+
+impl<'a> Inquiry<'a> {
+    /// Starts with the machine. `awaits_outer` is set while a volume that this one goes inside is not mounted.
+    pub(crate) fn new(
+        company: &'a Company<'a>,
+        cloud: Cloud<'a>,
+        spec: &'a VolumeSpec,
+        awaits_outer: bool,
+    ) -> Self {
+        let context = company.context;
+        let root = context.site().root;
+        let state_dir = company.resolve(&context.state_dir);
+        let mut covering = spec
+            .mount_points()
+            .filter(|path| state_dir.starts_with(company.resolve(path)));
+        let machine = Machine {
+            awaits_outer,
+            fstab_lines: spec
+                .mount_points()
+                .filter_map(|path| fstab::rival(path, root))
+                .collect(),
+            hidden_state_dir: covering
+                .next()
+                .map(|path| (context.state_dir.clone(), path.clone())),
+            ..Machine::default()
+        };
+        let scene = Scene::of(spec, machine);
+        let mut inquiry = Self {
+            company,
+            cloud,
+            scene,
+            key: None,
+            stack: None,
+            said: Vec::new(),
+        };
+        inquiry.scene.machine.fault = inquiry.see_mount_points().err();
+        inquiry
+    }
+
+    /// One for each of the selector's volumes, which repeats none of the warnings so far.
+    pub(crate) fn fork(&self) -> Self {
+        let scene = Scene::of(self.scene.spec, self.scene.machine.clone());
+        Self {
+            scene,
+            key: None,
+            stack: None,
+            said: self.said.clone(),
+            ..*self
+        }
+    }
+
+    /// For a run with no command to hand off to, whose mounts are meant for other processes.
+    pub(crate) fn see_audience(&mut self) {
+        let bare = self.scene.bare().map(|(_, place, _)| &place.target);
+        let audiences = bare.map(|target| (target.clone(), disk::audience(target)));
+        self.scene.machine.audiences = audiences.collect();
+    }
+
+    /// The volumes that this one goes inside are mounted now.
+    pub(crate) fn see_outer(&mut self) -> Result<()> {
+        self.scene.machine.awaits_outer = false;
+        self.see_mount_points()
+    }
+
+    /// `volume` is `None` if it is yet to be created, and `stack` if its disk is not here.
+    pub(crate) fn see_volume(
+        &mut self,
+        key: &RecordKey,
+        volume: Option<&Volume>,
+        stack: Option<&Stack>,
+    ) -> Result<()> {
+        let spec = self.scene.spec;
+        self.key = Some(key.clone());
+        self.stack = stack.cloned();
+        self.scene.instance.clone_from(&key.instance);
+        self.scene.volume = volume.cloned();
+        self.scene.content = None;
+        self.scene.plan = kops::plan_for(spec, volume, self.site());
+        if let (Some(volume), Some(stack), Some(_), false) =
+            (volume, stack, &spec.name, spec.selector.kops)
+        {
+            self.scene.tenant = Tenant::of(&volume.id, &stack.disk, self.site())?;
+        }
+        // The bare ones are looked at again along with the volume's content.
+        if spec.selector.kops || self.scene.bare().count() < self.scene.machine.mount_points.len() {
+            self.see_mount_points()?;
+        }
+        Ok(())
+    }
+
+    /// A service may have started since the last look.
+    pub(crate) fn see_mount_points(&mut self) -> Result<()> {
+        let site = self.site();
+        let Scene { plan, machine, .. } = &mut self.scene;
+        let earlier = std::mem::take(&mut machine.mount_points);
+        machine.mount_points = MountPoint::all(self.stack.as_ref(), plan, site, earlier)?;
+        Ok(())
+    }
+
+    /// `kind` is `None` for a volume that is not here, which may hold any unless `--fs` says which.
+    pub(crate) fn see_kind(&mut self, kind: Option<FsKind>) {
+        let plan = &self.scene.plan;
+        let options = &plan.mount_options;
+        let rejected = disk::check_mount_options(kind.unwrap_or(plan.new_fs()), options).err();
+        self.scene.rejected_option = rejected.map(|error| RejectedOption {
+            error,
+            may_suit: kind.or(plan.fs).is_none()
+                && [FsKind::Xfs, FsKind::Btrfs]
+                    .into_iter()
+                    .any(|other| disk::check_mount_options(other, options).is_ok()),
+        });
+    }
+
+    /// Takes in what the companions say. `inside` is this volume's, unless that is mounted or blank.
+    pub(crate) fn hear_companions(&mut self, inside: Option<&Inside>, patience: Patience) {
+        let (company, spec) = (self.company, self.scene.spec);
+        let Some(content) = self
+            .scene
+            .content
+            .as_ref()
+            .filter(|content| content.is_for_service)
+        else {
+            return;
+        };
+        let own = &content.own;
+        if patience == Patience::Wait && (!content.is_known_here || own.now.arrival.is_some()) {
+            let limit = match own.holds {
+                Holds::NoFileSystem => Duration::MAX,
+                Holds::NoFiles | Holds::Files => COMPANION_WAIT,
+            };
+            company.await_testimonies(spec, limit);
+        }
+        let companions = spec
+            .companions
+            .iter()
+            .filter_map(|table| company.testimony_of(table));
+        self.scene.companions = companions.collect();
+
+        for other in &self.scene.companions {
+            if !lineage::needs_last_writes(own, other) {
+                continue;
+            }
+            if let Some(inside) = inside {
+                own.last_write.get_or_init(|| inside.last_write());
+            }
+            for testimony in [own, other] {
+                if testimony.last_write.get().is_none()
+                    && let Some(inside) = company.inside_at(testimony.now.mount_point())
+                    && inside.file_system.uuid == testimony.now.lineage
+                {
+                    testimony.last_write.get_or_init(|| inside.last_write());
+                }
+            }
+        }
+    }
+
+    /// All that the guards have to say, but for the refusals that a person has accepted.
+    pub(crate) fn findings(&mut self) -> Vec<(Subject, Finding)> {
+        let mut findings = Vec::new();
+        let mut tokens = Vec::new();
+        for (subject, finding) in judge(&self.scene) {
+            if let Finding::Refuse(refusal) = &finding {
+                // Several witnesses may say the same.
+                if refusal.token().is_some() && tokens.contains(&refusal.token()) {
+                    continue;
+                }
+                tokens.push(refusal.token());
+                if self.scene.spec.accepted.covers(refusal) {
+                    if self.is_news(refusal.what()) {
+                        log::info!("going on, as --accept allows: {}", refusal.what());
+                    }
+                    continue;
+                }
+            }
+            findings.push((subject, finding));
+        }
+        findings
+    }
+
+    pub(crate) fn is_refused(&mut self) -> bool {
+        self.findings()
+            .iter()
+            .any(|(_, finding)| finding.is_refusal())
+    }
+
+    /// Logs the warnings, and fails with the first refusal. The others that have a token are logged,
+    /// so that one run shows all that there is to accept.
+    pub(crate) fn enforce(&mut self) -> Result<()> {
+        let findings = self.findings();
+        self.act_on(findings).inspect_err(|_| self.note_disputes())
+    }
+
+    pub(crate) fn act_on(&mut self, findings: Vec<(Subject, Finding)>) -> Result<()> {
+        let mut first = None;
+        for (_, finding) in findings {
+            match finding {
+                Finding::Warn(warning) if self.is_news(warning.what()) => log::warn!("{warning}"),
+                Finding::Refuse(refusal) if first.is_none() => first = Some(refusal),
+                Finding::Refuse(refusal) if refusal.token().is_some() => log::error!("{refusal}"),
+                _ => {}
+            }
+        }
+        first.map_or(Ok(()), Err)
+    }
+
+    /// Where only stamps are at odds, this node has no grounds to remember either side as right.
+    fn note_disputes(&self) {
+        let scene = &self.scene;
+        let against_own = lineage::against_own(scene);
+        if against_own
+            .iter()
+            .any(|one| matches!(one.witness, Witness::Record(_)))
+        {
+            return;
+        }
+        let recorded = scene.content.iter().flat_map(|content| &content.recorded);
+        let is_recorded = |path| {
+            recorded
+                .clone()
+                .any(|recorded| recorded.showing.has_path(path))
+        };
+        let mut all = against_own
+            .into_iter()
+            .chain(lineage::against_companions(scene))
+            .collect::<Vec<_>>();
+        all.retain(|one| {
+            !is_recorded(one.path)
+                && one
+                    .refusal()
+                    .is_some_and(|refusal| !scene.spec.accepted.covers(&refusal))
+        });
+        let configured = scene
+            .spec
+            .companions
+            .iter()
+            .flat_map(|table| &table.paths)
+            .chain(scene.plan.mount_points());
+        let disputed =
+            configured.filter(|path| all.iter().any(|one| one.path == self.company.resolve(path)));
+        self.company.dispute(disputed.cloned());
+    }
+
+    fn is_news(&mut self, text: &str) -> bool {
+        let is_news = self.said.iter().all(|said| said != text);
+        if is_news {
+            self.said.push(text.to_owned());
+        }
+        is_news
+    }
+
+    /// The paths of the config's other tables.
+    fn neighbours(&self) -> Vec<PathBuf> {
+        let paths = self
+            .scene
+            .spec
+            .neighbours
+            .iter()
+            .flat_map(|table| &table.paths);
+        paths.map(|path| self.company.resolve(path)).collect()
+    }
+
+    fn is_mount_point(&self, path: &Path) -> bool {
+        matches!(
+            disk::mount_rooted_at(&files::under(self.site().root, path)),
+            Ok(Some(_))
+        )
+    }
+
+    pub(crate) fn site(&self) -> Site<'a> {
+        self.company.context.site()
+    }
+}

@@ -1,0 +1,96 @@
+//! What one volume says of itself and of its companions.
+
+use std::sync::OnceLock;
+use std::time::SystemTime;
+
+use super::company::Company;
+use crate::disk::Inside;
+use crate::state::showing::{Arrival, Role, Showing};
+use crate::state::stamp::Stamp;
+
+/// A stamp, as the guards read it.
+#[derive(Default)]
+pub(super) struct Testimony {
+    /// What the volume shows, or is about to.
+    pub now: Showing,
+    pub holds: Holds,
+    /// Whether `format --erase` made its file system.
+    pub is_erasure: bool,
+    /// The paths at which it has served.
+    pub served: Vec<Showing>,
+    pub companions: Vec<Showing>,
+    /// The instance whose files it was filled with, or is about to be.
+    pub filled_by: Option<String>,
+    /// As it is stored.
+    pub stamp: Stamp,
+    pub stamp_room: usize,
+    /// It takes a look at every file, and so is set only where a moment is in doubt.
+    pub last_write: OnceLock<Option<SystemTime>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Holds {
+    #[default]
+    NoFileSystem,
+    NoFiles,
+    Files,
+}
+
+impl Testimony {
+    pub(super) fn new(now: Showing, stamp: Stamp, inside: &Inside, company: &Company<'_>) -> Self {
+        let mut served = company.resolve_all(&stamp.own);
+        let is_known_here = served
+            .iter()
+            .any(|own| own.mount_point() == now.mount_point());
+        served.retain(|own| own.may_have_served(is_known_here));
+        let mut directories = now.paths.iter().map(|(_, shows)| shows);
+        let has_files = directories.any(|shows| inside.holds_files(shows, &[]));
+        Self {
+            holds: if has_files {
+                Holds::Files
+            } else {
+                Holds::NoFiles
+            },
+            is_erasure: inside.file_system.is_erasure_of(now.volume_name()),
+            served,
+            companions: company.resolve_all(&stamp.companions),
+            filled_by: stamp.copied.as_ref().map(|copied| copied.instance.clone()),
+            stamp_room: inside.stamp_room(),
+            last_write: OnceLock::new(),
+            stamp,
+            now,
+        }
+    }
+
+    pub(super) fn memories(&self) -> impl Iterator<Item = &Showing> {
+        self.served.iter().chain(&self.companions)
+    }
+
+    /// What it remembers of `other`, as a companion at the same mount point.
+    pub(super) fn memory_of(&self, other: &Self) -> Option<&Showing> {
+        self.companions.iter().find(|memory| {
+            memory.lineage == other.now.lineage && memory.has_path(other.now.mount_point())
+        })
+    }
+
+    pub(super) fn is_restored(&self) -> bool {
+        matches!(self.now.arrival, Some(Arrival::Restored(..)))
+    }
+
+    /// For messages.
+    pub(super) fn name(&self) -> String {
+        match (&self.now.volume, &self.now.role) {
+            (Some(id), _) => id.to_string(),
+            (None, Role::Table(name, _)) => format!("the volume for {name}"),
+            (None, _) => format!("the volume for {}", self.now.mount_point().display()),
+        }
+    }
+
+    /// For tokens. A volume that `--create` makes has no ID when it is first judged.
+    pub(super) fn identity(&self) -> &str {
+        match self.now.arrival {
+            Some(Arrival::Created) => "created",
+            _ => self.now.volume_name(),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! Companions that are up together learn of each other, so that any one can later speak for the rest.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::company::Company;
+use super::testimony::Testimony;
+use super::{files, lineage};
+use crate::config::{Neighbour, VolumeSpec};
+use crate::state::showing::{Role, Showing};
+use crate::state::stamp::Stamp;
+
+/// A volume that is up.
+struct Member<'a> {
+    table: &'a Neighbour,
+    testimony: Arc<Testimony>,
+    /// What it shows, in the place of all that its companions remember there.
+    showing: Showing,
+}
+
+impl Company<'_> {
+    /// Brings up to date the stamp of each volume of `specs` that is up, and those of their companions.
+    /// A stamp that is left behind costs a witness and refuses nothing, so a failure is only a warning.
+    pub(crate) fn share_ledger(&self, specs: &[VolumeSpec]) {
+        let Some(spec) = specs.iter().find(|spec| !spec.companions.is_empty()) else {
+            return;
+        };
+        let tables = Vec::from_iter(
+            spec.table
+                .iter()
+                .chain(&spec.neighbours)
+                .map(|table| &**table),
+        );
+        let mut members = Vec::new();
+        for table in &tables {
+            let is_concerned = specs
+                .iter()
+                .filter_map(|spec| spec.table.as_deref())
+                .any(|own| own.name == table.name || own.is_companion_of(table));
+            if is_concerned && let Some(testimony) = self.testimony_if_up(table) {
+                members.push(Member {
+                    table,
+                    showing: testimony.now.clone(),
+                    testimony,
+                });
+            }
+        }
+        let testimonies = Vec::from_iter(members.iter().map(|member| member.testimony.clone()));
+        for member in &mut members {
+            for memory in testimonies.iter().flat_map(|other| other.memories()) {
+                if memory.has_path(member.showing.mount_point()) {
+                    member.showing.succeed(memory);
+                }
+            }
+        }
+        let is_behind = |member: &&Member<'_>| {
+            let stamp = &member.testimony.stamp;
+            self.informed(member, stamp.clone(), &members, &tables) != *stamp
+        };
+        let behind = Vec::from_iter(members.iter().filter(is_behind));
+        if behind.is_empty() || self.is_at_odds(&members, &tables, spec) {
+            return;
+        }
+        let _lock = self.context.lock("stamps");
+        for member in behind {
+            let mount_point = member.testimony.now.mount_point();
+            if let Some(inside) = self.inside_at(mount_point)
+                && inside.file_system.uuid == member.testimony.now.lineage
+                && let Ok(stamp) = Stamp::read(&inside)
+                && let Err(cause) = self
+                    .informed(member, stamp, &members, &tables)
+                    .write(&inside)
+            {
+                log::warn!(
+                    "cannot stamp {} with its companions: {cause}",
+                    member.testimony.name()
+                );
+            }
+        }
+    }
+
+    /// A volume that was refused stays mounted if it was so before, and must not be vouched for.
+    fn is_at_odds(&self, members: &[Member<'_>], tables: &[&Neighbour], spec: &VolumeSpec) -> bool {
+        let paths = tables.iter().flat_map(|table| &table.paths);
+        let served = Vec::from_iter(paths.map(|path| self.resolve(path)));
+        members.iter().any(|one| {
+            one.companions_among(members).any(|other| {
+                let (one, other) = (&*one.testimony, &*other.testimony);
+                let contradictions = lineage::between(one, other, &served);
+                let mut refusals = contradictions
+                    .iter()
+                    .filter_map(lineage::Contradiction::refusal)
+                    .chain(lineage::moments(one, other))
+                    .chain(files::left_behind(one, other));
+                refusals.any(|refusal| !spec.accepted.covers(&refusal))
+            })
+        })
+    }
+
+    /// `stamp`, which is the member's, with what it has yet to learn.
+    fn informed(
+        &self,
+        member: &Member<'_>,
+        mut stamp: Stamp,
+        members: &[Member<'_>],
+        tables: &[&Neighbour],
+    ) -> Stamp {
+        let now = &member.testimony.now;
+        let mut own = stamp.own.iter_mut();
+        let own = own.find(|own| self.resolve(own.mount_point()) == now.mount_point());
+        let Some(own) = own.filter(|own| member.is_known() && own.volume == now.volume) else {
+            return stamp;
+        };
+        let present = Vec::from_iter(member.companions_among(members));
+        own.generation = member.showing.generation;
+        own.replaces.clone_from(&member.showing.replaces);
+        let expected = tables
+            .iter()
+            .filter(|table| member.table.is_companion_of(table));
+        // The stamp of an earlier release does not say which volume it is on, so it is yet to be met.
+        let met = present
+            .iter()
+            .filter(|other| other.testimony.now.role != Role::Unknown);
+        if met.count() == expected.count() {
+            own.arrival = None;
+            if let Some(copied) = &mut stamp.copied {
+                copied.awaited.clear();
+            }
+        }
+
+        let known = Vec::from_iter(present.into_iter().filter(|other| other.is_known()));
+        stamp.companions.retain(|memory| {
+            let at = self.resolve(memory.mount_point());
+            !known.iter().any(|other| {
+                other.testimony.now.has_path(&at) || memory.role.is_table(&other.table.name)
+            })
+        });
+        // Where not all have room, each starts after itself, so that every one is remembered by some.
+        let (before, after): (Vec<_>, Vec<_>) = known
+            .into_iter()
+            .partition(|other| other.table.name < member.table.name);
+        stamp.companions.splice(
+            0..0,
+            after.into_iter().chain(before).map(Member::as_companion),
+        );
+        stamp.fitted(member.testimony.stamp_room)
+    }
+}
+
+impl Member<'_> {
+    fn companions_among<'m>(&self, members: &'m [Self]) -> impl Iterator<Item = &'m Self> {
+        members
+            .iter()
+            .filter(|other| self.table.is_companion_of(other.table))
+    }
+
+    /// Whether it has been judged as its table's volume.
+    fn is_known(&self) -> bool {
+        matches!(self.testimony.now.role, Role::Table(..))
+    }
+
+    fn as_companion(&self) -> Showing {
+        let now = &self.showing;
+        let directories = now.paths.iter().map(|(_, shows)| shows.clone());
+        let paths: Vec<(PathBuf, PathBuf)> =
+            self.table.paths.iter().cloned().zip(directories).collect();
+        Showing {
+            paths,
+            replaces: Vec::new(),
+            arrival: None,
+            ..now.clone()
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! One entry of the ledger: which data showed at which paths. The record and the stamp both store it.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::disk::Ids;
+use crate::identity::VolumeId;
+
+/// How many of the lineages before it an entry remembers.
+const MOST_REPLACED: usize = 4;
+
+/// What one volume showed at one mount point, and at its binds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Showing {
+    /// The file system's UUID.
+    pub lineage: String,
+    /// A stamp of version 1 does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume: Option<VolumeId>,
+    /// Each path as the config has it, and its directory from the top of the file system. The first
+    /// is the mount point.
+    pub paths: Vec<(PathBuf, PathBuf)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Ids>,
+    pub role: Role,
+    /// It rises each time that another lineage takes these paths over.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub generation: u32,
+    /// The lineages, each with its generation, whose place this one has rightly taken. A witness that
+    /// still names one of them was only away at the time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<(String, u32)>,
+    /// Set until the volume has been up together with all of its companions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arrival: Option<Arrival>,
+}
+
+/// What a mount was for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// An earlier release noted it.
+    #[default]
+    Unknown,
+    /// No service is known to rely on it: flags asked for it, or it shows a copy beside its original.
+    Look,
+    /// The table of this name, in the file of that name.
+    Table(String, String),
+}
+
+/// How a volume came to take its place, where its companions must know.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Arrival {
+    Created,
+    Erased,
+    /// From a snapshot or another volume. As far as the cloud says: the set, and the moment in
+    /// milliseconds since 1970.
+    Restored(Option<String>, Option<u64>),
+}
+
+impl Role {
+    pub fn is_table(&self, name: &str) -> bool {
+        matches!(self, Self::Table(own, _) if own == name)
+    }
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+impl Showing {
+    pub fn mount_point(&self) -> &Path {
+        self.ats().next().unwrap_or(Path::new(""))
+    }
+
+    /// The mount point, and the path of each bind.
+    pub fn ats(&self) -> impl Iterator<Item = &Path> {
+        self.paths.iter().map(|(at, _)| at.as_path())
+    }
+
+    pub fn has_path(&self, path: &Path) -> bool {
+        self.ats().any(|at| at.as_os_str() == path.as_os_str())
+    }
+
+    pub fn volume_name(&self) -> &str {
+        self.volume.as_ref().map_or("a volume", VolumeId::as_str)
+    }
+
+    /// Whether a service may rely on it. Of an earlier release's mounts, that is the one where the
+    /// volume still goes, if it `has_known_place`.
+    pub fn may_have_served(&self, has_known_place: bool) -> bool {
+        match self.role {
+            Role::Table(..) => true,
+            Role::Unknown => !has_known_place,
+            Role::Look => false,
+        }
+    }
+
+    /// Whether `earlier` showed this data, or data that a person has given up for it.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        self.lineage == earlier.lineage
+            || self.replaces.iter().any(|(lineage, generation)| {
+                *lineage == earlier.lineage && *generation >= earlier.generation
+            })
+    }
+
+    /// Notes that this has rightly taken the place of `earlier`.
+    pub fn succeed(&mut self, earlier: &Self) {
+        if self.continues(earlier) {
+            return;
+        }
+        self.generation = self.generation.max(earlier.generation.saturating_add(1));
+        self.replaces
+            .insert(0, (earlier.lineage.clone(), earlier.generation));
+        self.replaces.truncate(MOST_REPLACED);
+    }
+}

@@ -1,0 +1,327 @@
+"""The ledger: what a new node refuses by the stamps alone, and what it must not."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pytest
+
+from support import MIB
+from support.aws import ZONE_B, Cloud, Ec2Node, Volume
+from support.kills import trace
+from support.pair import CONFIG, ROLES, add_pair, back_up, rows, selectable, write_row
+from support.process import Result
+from support.usual import CREATE, DATA, DOWN, FILES, TAGS, UP
+
+FILE = "/etc/volinit.toml"
+ORDERS = pytest.mark.parametrize("order", [(), ROLES, ROLES[::-1]], ids=["at once", "data first", "wal first"])
+COPYING = CONFIG.replace("mount =", 'existing-files = "copy"\nmount =')
+
+
+def boot(node: Ec2Node, order: tuple[str, ...] = (), *flags: str) -> Result:
+    """One run, or one for each volume. It has failed if any has."""
+    results = [node.run("up", name, *flags) for name in order] or [node.run("up", *flags)]
+    return max(results, key=lambda result: result.code)
+
+
+@dataclass
+class Fleet:
+    aws: Cloud
+    node: Ec2Node
+    launch: Callable[..., Ec2Node]
+
+    def replace_node(self, config: str = CONFIG, **fields: str) -> Ec2Node:
+        self.node.shut_down()
+        self.aws.terminate(self.node.instance)
+        self.node = self.launch(**fields)
+        self.node.write(FILE, config)
+        return self.node
+
+    def give_tags(self, old: Volume, new: Volume) -> Volume:
+        new.tags, old.tags = old.tags, new.tags
+        return new
+
+
+@pytest.fixture
+def fleet(aws: Cloud, node: Ec2Node, launch: Callable[..., Ec2Node]) -> Fleet:
+    aws.bytes_per_gib = 32 * MIB
+    return Fleet(aws, node, launch)
+
+
+@pytest.fixture
+def pair(fleet: Fleet) -> list[Volume]:
+    """Each was brought up by a run of its own, and has a row."""
+    volumes = add_pair(fleet.aws, fleet.node)
+    boot(fleet.node, ROLES).ok()
+    write_row(fleet.node, "first")
+    return volumes
+
+
+class TestLineage:
+    @ORDERS
+    @pytest.mark.parametrize("files", [None, FILES], ids=["blank", "stranger"])
+    def test_a_stand_in_is_refused_until_the_tags_are_back(
+        self, fleet: Fleet, pair: list[Volume], order: tuple[str, ...], files: dict[str, str] | None
+    ) -> None:
+        node = fleet.replace_node()
+        stand_in = fleet.give_tags(pair[1], fleet.aws.add_volume(files=files))
+        assert boot(node, order).expect(6, pair[1].id).token == boot(node, order).expect(6).token
+        if not files and order != ROLES[::-1]:
+            assert stand_in.is_zeros()
+        node.reboot()
+        fleet.give_tags(stand_in, pair[1])
+        boot(node, order).ok()
+        assert rows(node) == ["first", "first"]
+
+    @ORDERS
+    def test_swapped_tags(self, fleet: Fleet, pair: list[Volume], order: tuple[str, ...]) -> None:
+        node = fleet.replace_node()
+        fleet.give_tags(*pair)
+        boot(node, order).expect(6)
+        assert not node.mounted("/mnt/data") and not node.mounted("/mnt/wal")
+
+    def test_nothing_is_created_for_a_lost_companion(self, fleet: Fleet, pair: list[Volume]) -> None:
+        node = fleet.replace_node(CONFIG.replace("mount =", 'create = true\nsize = "1G"\nmount ='))
+        fleet.aws.remove_volume(pair[1])
+        token = boot(node).expect(6, pair[1].id).token
+        assert fleet.aws.volumes == pair[:1]
+        boot(node, (), "--accept", token).ok()
+
+    @ORDERS
+    def test_a_token_is_needed_once_and_for_one_loss(
+        self, fleet: Fleet, pair: list[Volume], order: tuple[str, ...]
+    ) -> None:
+        node = fleet.replace_node()
+        second = fleet.give_tags(pair[1], fleet.aws.add_volume())
+        token = boot(node, order).expect(6).token
+        accepting = f'accept = "{token}"\n{CONFIG}'
+        boot(fleet.replace_node(accepting), order).ok()
+        boot(fleet.replace_node(), order[::-1]).ok()
+
+        node = fleet.replace_node(accepting)
+        fleet.give_tags(second, pair[1])
+        boot(node, order, "--accept", boot(node, order).expect(6).token).ok()
+        node = fleet.replace_node(accepting)
+        fleet.give_tags(pair[1], second)
+        assert boot(node, order).expect(6).token != token
+
+    @ORDERS
+    def test_what_an_erase_made_is_free(self, fleet: Fleet, pair: list[Volume], order: tuple[str, ...]) -> None:
+        fleet.node.reboot()
+        fleet.node.run("format", "--erase", "--id", pair[1].id).ok()
+        for _ in range(2):
+            boot(fleet.replace_node(), order).ok()
+
+    def test_a_mkfs_by_hand_is_not(self, fleet: Fleet, pair: list[Volume]) -> None:
+        fleet.node.reboot()
+        fleet.node.sh('mkfs.ext4 -qF "$1"', fleet.node.device(pair[1]))
+        boot(fleet.replace_node()).expect(6, "empty")
+
+    def test_a_new_uuid_for_the_same_files_is_free(self, fleet: Fleet, pair: list[Volume]) -> None:
+        fleet.node.reboot()
+        fleet.node.sh('e2fsck -fy "$1"; tune2fs -U random "$1"', fleet.node.device(pair[1]))
+        boot(fleet.node, ROLES).ok()
+        assert rows(fleet.node) == ["first", "first"]
+
+    @pytest.mark.parametrize("keys", [("optional = true", ""), ('before = "a.service"', 'before = "b.service"')])
+    def test_volumes_that_are_no_companions(self, fleet: Fleet, keys: tuple[str, str]) -> None:
+        config = CONFIG.replace("[volume.wal]", f"{keys[1]}\n[volume.wal]") + keys[0]
+        _, wal = add_pair(fleet.aws)
+        boot(fleet.replace_node(config)).ok()
+        fleet.give_tags(wal, fleet.aws.add_volume())
+        boot(fleet.replace_node(config)).ok()
+
+    @pytest.mark.parametrize("path", ["/mnt/a/data/below", "/mnt/a"])
+    def test_a_mount_point_near_a_remembered_one(self, aws: Cloud, node: Ec2Node, path: str) -> None:
+        aws.add_volume(TAGS, files=FILES)
+        other = aws.add_volume(files=FILES)
+        node.run(*UP[:-1], "/mnt/a/data").ok()
+        node.reboot()
+        node.run("up", "--id", other.id, "--mount", path).expect(6, "/mnt/a/data last showed")
+        node.run(*UP[:-1], path).expect(6, "/mnt/a/data showed")
+
+    def test_a_record_with_a_disks_name(self, fleet: Fleet, pair: list[Volume]) -> None:
+        node = fleet.node
+        node.sh(f"sed -i s/{pair[1].id}/etcd_main.1/ /var/lib/volinit/records/*")
+        node.reboot()
+        fleet.give_tags(pair[1], fleet.aws.add_volume())
+        node.run("up", "wal").expect(6, "the data of etcd_main.1")
+
+
+class TestMoments:
+    @ORDERS
+    def test_one_set_and_a_move_are_free(self, fleet: Fleet, pair: list[Volume], order: tuple[str, ...]) -> None:
+        name = back_up(fleet.node, "saved")
+        write_row(fleet.node, "later")
+        fleet.node.run("down").ok()
+        fleet.node.run("restore", "--from-snapshot", name).ok()
+        boot(fleet.replace_node(), order).ok()
+        assert rows(fleet.node) == ["saved", "saved"]
+        write_row(fleet.node, "moved")
+        fleet.node.run("down").ok()
+        for volume in selectable(fleet.aws):
+            fleet.node.run("volume", "move", volume.id, "--zone", ZONE_B).ok()
+        boot(fleet.replace_node(zone=ZONE_B), order).ok()
+        assert rows(fleet.node) == ["moved", "moved"]
+
+    @ORDERS
+    @pytest.mark.parametrize("sets", [("old",), ("old", "new"), ("new", "new", "new")], ids="-".join)
+    def test_any_other_restore_is_refused(
+        self, fleet: Fleet, pair: list[Volume], order: tuple[str, ...], sets: tuple[str, ...]
+    ) -> None:
+        names = {row: back_up(fleet.node, row) for row in ("old", "new")}
+        for index, (role, row) in enumerate(zip((*ROLES, "data"), sets, strict=False)):
+            if index == len(ROLES):
+                boot(fleet.node).ok()
+            fleet.node.run("down").ok()
+            fleet.node.run("restore", role, "--from-snapshot", names[row]).ok()
+        node = fleet.replace_node()
+        token = boot(node, order).expect(6, "different moments").token
+        boot(fleet.replace_node(), order[::-1]).expect(6, token)
+        boot(fleet.replace_node(), order, "--accept", token).ok()
+        boot(fleet.replace_node(), order).ok()
+
+    @ORDERS
+    @pytest.mark.parametrize("count", [1, 2])
+    def test_a_move_by_hand_is_free(
+        self, fleet: Fleet, pair: list[Volume], order: tuple[str, ...], count: int
+    ) -> None:
+        node = fleet.replace_node()
+        for volume in pair[:count]:
+            fleet.give_tags(volume, fleet.aws.copy_volume(volume, {}))
+        boot(node, order).ok()
+        write_row(node, "second")
+        boot(fleet.replace_node(), order).ok()
+
+    def test_a_drill_in_the_same_file_comes_and_goes(self, fleet: Fleet, pair: list[Volume]) -> None:
+        node = fleet.replace_node(CONFIG + '[volume.drill]\ntag = "drill"\nmount = "/mnt/drill"\n')
+        fleet.aws.copy_volume(pair[0], {"drill": ""})
+        boot(node).ok()
+        assert node.read("/mnt/drill/row") == "first"
+        boot(fleet.replace_node()).ok()
+
+
+class TestLayout:
+    def test_harmless_edits(self, fleet: Fleet, pair: list[Volume]) -> None:
+        fleet.aws.add_volume({"role": "more"})
+        more = 'bind = "x:/srv/x"\nmount-options = "noatime"\n[volume.more]\ntag = "role=more"\nmount = "/mnt/more"\n'
+        edited = CONFIG.replace("[volume.wal]", "[volume.log]").replace("/mnt/data", "/srv/link") + more
+        for order in ((), ("more", "log", "data")):
+            node = fleet.replace_node(edited)
+            node.sh("ln -s /mnt/data /srv/link")
+            assert boot(node, order, "-q").ok().stderr == ""
+
+    def test_looks_elsewhere(self, fleet: Fleet, pair: list[Volume]) -> None:
+        node = fleet.node
+        for volume in pair:
+            node.run("up", "--id", volume.id, "--mount", "/mnt/look").ok()
+            node.run("down", "--mount", "/mnt/look").ok()
+        node.reboot()
+        node.run("up", "data", "--mount", "/mnt/look").ok()
+        boot(fleet.replace_node()).ok()
+
+    def test_forty_binds_do_not_push_the_mount_point_out(self, aws: Cloud, node: Ec2Node) -> None:
+        aws.add_volume(TAGS)
+        binds = [f"--bind=directory-{number}:/srv/{'long/' * 12}{number}" for number in range(40)]
+        node.run(*UP, "--subdir=data", *binds).ok()
+        node.write(f"{DATA}/db", "precious")
+        node.run(*DOWN).ok()
+        node.run(*UP, "--subdir=other", *binds).expect(6, "showed /data")
+
+    def test_the_one_directory_that_a_service_made_is_no_subdir(self, aws: Cloud, node: Ec2Node) -> None:
+        aws.add_volume(TAGS)
+        node.run(*UP).ok()
+        node.write(f"{DATA}/15/db", "precious")
+        node.reboot()
+        node.run(*UP, "--subdir=15").expect(6, "would now show /15")
+
+    def test_the_record_stands_in_for_a_lost_stamp(self, fleet: Fleet, pair: list[Volume]) -> None:
+        fleet.node.sh("setfattr -x trusted.volinit /mnt/data")
+        fleet.node.reboot()
+        fleet.node.write(FILE, CONFIG[: CONFIG.index("[volume.wal]")])
+        boot(fleet.node).expect(6, "/mnt/wal")
+
+
+class TestCopies:
+    @pytest.fixture(autouse=True)
+    def originals(self, fleet: Fleet) -> None:
+        add_pair(fleet.aws)
+        fleet.node.write(FILE, COPYING)
+        write_row(fleet.node, "original")
+
+    def test_one_that_cannot_be_made_holds_the_other_back(self, fleet: Fleet) -> None:
+        node = fleet.node
+        node.write("/mnt/wal/large", b"x" * 40 * MIB)
+        boot(node).expect(6, "has room for")
+        assert not node.mounted("/mnt/data")
+        node.sh("rm /mnt/wal/large")
+        write_row(node, "newer")
+        boot(node).ok()
+        assert node.mounted("/mnt/data") and rows(node) == ["newer", "newer"]
+
+    @ORDERS
+    def test_an_image_does_not_supply_the_other_half(self, fleet: Fleet, order: tuple[str, ...]) -> None:
+        fleet.node.run("up", "data").ok()
+        node = fleet.replace_node(COPYING)
+        write_row(node, "of the image")
+        boot(node, order).expect(6, "were not copied")
+
+    def test_what_leaves_the_originals_data_alone_is_free(self, fleet: Fleet) -> None:
+        boot(fleet.node).ok()
+        write_row(fleet.node, "on the volume")
+        fleet.node.run("down").ok()
+        fleet.node.sh("chown -R 70 /mnt/data; rm /mnt/wal/row")
+        boot(fleet.node).ok()
+        node = fleet.replace_node(COPYING)
+        write_row(node, "of the image")
+        assert boot(node, (), "-q").ok().stderr == ""
+        assert rows(node) == ["on the volume", "on the volume"]
+
+    def test_half_a_copy_whose_stamp_is_lost(self, fleet: Fleet) -> None:
+        node = fleet.node
+        assert trace(node, "up", "data", kill_at=2, counting="fchown").killed
+        node.sh("setfattr -x trusted.volinit /run/volinit/stage/*-top")
+        node.run("up", "data").expect(6, "unfinished copy")
+
+
+def test_skeleton_files_are_no_data(node: Ec2Node) -> None:
+    node.sh(f"mkdir -p {DATA}/empty/too; touch {DATA}/.bashrc {DATA}/.profile")
+    assert node.run(*UP, *CREATE, "-q").ok().stderr == ""
+
+
+class TestOwners:
+    @pytest.fixture(autouse=True)
+    def volume(self, aws: Cloud) -> None:
+        aws.add_volume(TAGS)
+
+    def owners(self, node: Ec2Node, *paths: str) -> list[str]:
+        return node.sh('stat -c %u:%g "$@"', *paths).split()
+
+    @pytest.mark.parametrize("owner", ["70:70", "0:0"])
+    def test_the_same_ids_take_nothing(self, node: Ec2Node, owner: str) -> None:
+        node.run(*UP, "--owner", owner).ok()
+        node.sh(f"install -d -m 700 -o 72 -g 72 {DATA}/home")
+        node.reboot()
+        assert node.run(*UP, "--owner", owner, "-q").ok().stderr == ""
+        assert self.owners(node, f"{DATA}/home") == ["72:72"]
+
+    def test_new_ids_take_the_old_ones_files_but_no_read_only_bind(self, node: Ec2Node) -> None:
+        node.run(*UP, "--owner=70:70", "--bind=keys:/srv/keys:ro").ok()
+        node.sh(f"cd {DATA}; touch db roots keys/key; chown 70:70 db keys/key")
+        node.run(*DOWN).ok()
+        node.run(*UP, "--owner=80:81", "--bind=keys:/srv/keys:ro").ok()
+        assert self.owners(node, f"{DATA}/db", f"{DATA}/roots", "/srv/keys/key") == ["80:81", "0:0", "70:70"]
+
+    def test_a_look_with_another_owner_is_undone(self, node: Ec2Node) -> None:
+        node.run(*UP, "--owner=70:70").ok()
+        node.sh(f"install -m 600 -o 70 -g 70 /dev/null {DATA}/db")
+        for up in ((*UP[:-1], "/mnt/look", "--owner=80:80"), (*UP, "--owner=70:70")):
+            node.reboot()
+            node.run(*up).ok()
+        assert self.owners(node, f"{DATA}/db") == ["70:70"]
+
+    def test_files_that_a_person_has_given_to_a_third(self, node: Ec2Node) -> None:
+        node.run(*UP, "--owner=70:70").ok()
+        node.sh(f"touch {DATA}/db; chown -R 80:80 {DATA}")
+        node.reboot()
+        node.run(*UP, "--owner=90:90").ok()
+        assert self.owners(node, f"{DATA}/db") == ["90:90"]
