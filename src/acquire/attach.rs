@@ -38,17 +38,56 @@ pub trait Witness {
     fn relies_on_descriptions(&self, volume: &Volume) -> bool;
 }
 
-/// Who wants the attachment.
+/// How one caller's attachment is timed, and what ends it.
 #[derive(Clone, Copy)]
-pub(crate) enum Caller<'a> {
-    /// `up`. Nobody may be watching, so whatever may pass is waited out, and a stuck attachment is cancelled.
-    Boot {
-        /// Another volume would do as well, as in a pool.
+pub(crate) struct Manner<'a> {
+    polling: Polling,
+    /// How long an attachment may take. `None` if it is never cancelled.
+    cancel_after: Option<Duration>,
+    /// The bounds of the pause before an accepted request that does not show is repeated.
+    repeat_after: (Duration, Duration),
+    /// How often the cloud may accept the request and then drop it.
+    max_drops: u32,
+    /// How long the next description is waited for, which doubles each time that it proves too
+    /// short. `None` if descriptions are the proof, so that a failed one is an error.
+    patience: Option<Duration>,
+    /// Someone waits for the answer, so what stands in the way is reported and not waited out.
+    reports_obstacles: bool,
+    /// Another volume would do as well, as in a pool.
+    has_alternatives: bool,
+    intents: Option<&'a dyn IntentStore>,
+}
+
+impl<'a> Manner<'a> {
+    /// For `volume attach`. It looks so often that a description which still says "free" may only be lag.
+    pub(crate) const FOR_PERSON: Self = Self {
+        polling: Polling::Command,
+        cancel_after: None,
+        repeat_after: (DROPPED_AFTER, DROPPED_AFTER),
+        max_drops: MAX_DROPS,
+        patience: None,
+        reports_obstacles: true,
+        has_alternatives: false,
+        intents: None,
+    };
+
+    /// For `up`. Nobody may be watching, so whatever may pass is waited out.
+    pub(crate) fn at_boot(
+        cloud: Cloud<'_>,
         has_alternatives: bool,
         intents: &'a dyn IntentStore,
-    },
-    /// `volume attach`. Someone waits for the answer, so an obstacle is reported at once, and nothing is cancelled.
-    Person,
+    ) -> Self {
+        Self {
+            polling: Polling::Attach,
+            cancel_after: Some((cloud.time_left() / 3).clamp(SOONEST_CANCEL, LATEST_CANCEL)),
+            repeat_after: (Duration::ZERO, SLOWEST_REPEAT),
+            max_drops: u32::MAX,
+            patience: Some(FIRST_PATIENCE),
+            reports_obstacles: false,
+            has_alternatives,
+            intents: Some(intents),
+        }
+    }
 }
 
 /// How the loop ended, other than by an error or the deadline.
@@ -83,22 +122,18 @@ enum AttachReply<P> {
 /// One volume on its way to one instance.
 pub(crate) struct Attacher<'a> {
     cloud: Cloud<'a>,
-    caller: Caller<'a>,
+    manner: Manner<'a>,
     instance: &'a str,
     /// As last described.
     pub volume: Volume,
     /// When that description was asked for. A slow reply is older than it looks.
     described_at: Instant,
-    /// How long the next description is waited for. It doubles each time that it proves too short.
-    patience: Duration,
     /// Whether this run made a request that was, or may have been, accepted.
     pub has_requested: bool,
     request: RequestState,
     times_accepted: u32,
     /// When this loop began, or the cloud last confirmed a request to attach or to cancel.
     asked_at: Instant,
-    /// How long an attachment may take. `None` if it is never cancelled.
-    cancel_after: Option<Duration>,
     /// Since when every description has shown the volume as out of reach.
     elsewhere_since: Option<Instant>,
     /// For a person: when the cloud began to refuse the request, and its latest words.
@@ -108,28 +143,20 @@ pub(crate) struct Attacher<'a> {
 impl<'a> Attacher<'a> {
     pub(crate) fn new(
         cloud: Cloud<'a>,
-        caller: Caller<'a>,
+        manner: Manner<'a>,
         instance: &'a str,
         volume: Volume,
     ) -> Self {
-        let cancel_after = match caller {
-            Caller::Boot { .. } => {
-                Some((cloud.time_left() / 3).clamp(SOONEST_CANCEL, LATEST_CANCEL))
-            }
-            Caller::Person => None,
-        };
         Self {
             cloud,
-            caller,
+            manner,
             instance,
             volume,
             described_at: cloud.now(),
-            patience: FIRST_PATIENCE,
             has_requested: false,
             request: RequestState::NotSent,
             times_accepted: 0,
             asked_at: cloud.now(),
-            cancel_after,
             elsewhere_since: None,
             conflict: None,
         }
@@ -142,10 +169,7 @@ impl<'a> Attacher<'a> {
 
     /// Acts on each new description, and watches for the proof in between, until the deadline.
     pub(crate) fn run<W: Witness>(&mut self, witness: &mut W) -> Result<AttachOutcome<W::Proof>> {
-        let mut waiter = self.cloud.waiter(match self.caller {
-            Caller::Boot { .. } => Polling::Attach,
-            Caller::Person => Polling::Command,
-        });
+        let mut waiter = self.cloud.waiter(self.manner.polling);
         let mut has_new_description = true;
         loop {
             let accepted_before = self.times_accepted;
@@ -196,7 +220,7 @@ impl<'a> Attacher<'a> {
     }
 
     fn is_out_of_reach(&mut self) -> Result<bool> {
-        if let Caller::Person = self.caller {
+        if self.manner.reports_obstacles {
             if self.state_here().is_none() {
                 refuse_unattachable(self.cloud, &self.volume)?;
             }
@@ -217,17 +241,18 @@ impl<'a> Attacher<'a> {
     fn is_stuck(&self) -> bool {
         self.state_here() == Some(AttachmentState::Attaching)
             && self
+                .manner
                 .cancel_after
                 .is_some_and(|limit| self.since_asked() >= limit)
     }
 
     fn is_too_soon_to_ask_again(&self) -> bool {
-        let pause = match self.caller {
-            // A command looks so often that a description which still says "free" may only be lag.
-            Caller::Person => DROPPED_AFTER,
-            Caller::Boot { .. } if self.times_accepted < SUSPECT_THE_KEY_AT => Duration::ZERO,
-            Caller::Boot { .. } => SLOWEST_REPEAT.min(DROPPED_AFTER * self.times_accepted),
-        };
+        let mut backoff = Duration::ZERO;
+        if self.times_accepted >= SUSPECT_THE_KEY_AT {
+            backoff = DROPPED_AFTER * self.times_accepted;
+        }
+        let (shortest, longest) = self.manner.repeat_after;
+        let pause = backoff.clamp(shortest, longest);
         self.request == RequestState::Accepted && self.since_asked() < pause
     }
 
@@ -242,7 +267,7 @@ impl<'a> Attacher<'a> {
                 return Ok(AttachReply::Needless(outcome));
             }
             // An intent's age counts from the latest request.
-            if let Caller::Boot { intents, .. } = self.caller
+            if let Some(intents) = self.manner.intents
                 && intents.current().is_some()
             {
                 intents.set(&self.volume.id);
@@ -267,14 +292,10 @@ impl<'a> Attacher<'a> {
             return Some(AttachOutcome::Attached(proof));
         }
         // During a throttled pause, another node has probably taken it.
-        let has_alternatives = matches!(
-            self.caller,
-            Caller::Boot {
-                has_alternatives: true,
-                ..
-            }
-        );
-        if fault == Fault::Throttled && has_alternatives && self.request == RequestState::NotSent {
+        if fault == Fault::Throttled
+            && self.manner.has_alternatives
+            && self.request == RequestState::NotSent
+        {
             return Some(AttachOutcome::Outdated);
         }
         None
@@ -300,7 +321,7 @@ impl<'a> Attacher<'a> {
                 "the cloud keeps dropping the attachment of {id}; check that this role may use the KMS key {key}"
             );
         }
-        if matches!(self.caller, Caller::Person) && self.times_accepted > MAX_DROPS {
+        if self.times_accepted > self.manner.max_drops {
             let what = format!("the cloud accepts the attachment of {id}, and then drops it");
             return Err(Error::new(Exit::Unavailable, what)
                 .fix("If it is encrypted, check that this role may use its KMS key"));
@@ -314,8 +335,8 @@ impl<'a> Attacher<'a> {
         error: CloudError,
         witness: &mut W,
     ) -> Result<Option<AttachOutcome<W::Proof>>> {
-        match (self.caller, error.fault()) {
-            (Caller::Boot { .. }, Fault::Conflict | Fault::NotFound) => {
+        match error.fault() {
+            Fault::Conflict | Fault::NotFound if !self.manner.reports_obstacles => {
                 // The conflict may be with this node's own request.
                 if self.request != RequestState::NotSent {
                     return Ok(None);
@@ -327,7 +348,7 @@ impl<'a> Attacher<'a> {
                 }))
             }
             // The next descriptions will show who holds it, and that may be this very instance.
-            (Caller::Person, Fault::Conflict) => {
+            Fault::Conflict => {
                 let now = self.cloud.now();
                 let (since, words) = self.conflict.get_or_insert((now, String::new()));
                 if now - *since >= DESCRIPTION_LAG {
@@ -353,7 +374,7 @@ impl<'a> Attacher<'a> {
                 log::warn!(
                     "{id} has been attaching for {stuck_for}, and cancelling that is not allowed: {error}"
                 );
-                self.cancel_after = None;
+                self.manner.cancel_after = None;
             }
             Err(error) if error.fault() != Fault::Transient => log::debug!("{error}"),
             // A cancel whose reply was lost may still take effect.
@@ -396,9 +417,9 @@ impl<'a> Attacher<'a> {
     /// Whether a new description came.
     fn describe_again(&mut self) -> Result<bool> {
         let began = self.cloud.now();
-        let answer = match self.caller {
-            Caller::Boot { .. } => self.try_to_describe(),
-            Caller::Person => Some(self.cloud.describe(&self.volume.id)?),
+        let answer = match self.manner.patience {
+            Some(patience) => self.try_to_describe(patience),
+            None => Some(self.cloud.describe(&self.volume.id)?),
         };
         match answer {
             None => return Ok(false),
@@ -422,15 +443,15 @@ impl<'a> Attacher<'a> {
     }
 
     /// At boot the device is the proof, so a call that fails is no error.
-    fn try_to_describe(&mut self) -> Option<Option<Volume>> {
+    fn try_to_describe(&mut self, patience: Duration) -> Option<Option<Volume>> {
         let id = &self.volume.id;
-        let cloud = self.cloud.within(self.patience);
+        let cloud = self.cloud.within(patience);
         let began = cloud.now();
         let answer =
             cloud.try_once(|provider, deadline| provider.volumes()?.describe(id, deadline));
         // A timer can fire a moment early, and a reply that barely came in time is a warning too.
-        if cloud.now() - began > self.patience / 2 {
-            self.patience = self.patience.saturating_mul(2);
+        if cloud.now() - began > patience / 2 {
+            self.manner.patience = Some(patience.saturating_mul(2));
         }
         answer
     }
@@ -447,25 +468,20 @@ impl<'a> Attacher<'a> {
         let id = &self.volume.id;
         let instance = self.instance;
         let holders = self.volume.holders();
-        match (self.caller, self.state_here()) {
-            (_, Some(AttachmentState::Attached)) => {
+        match self.state_here() {
+            Some(AttachmentState::Attached) => {
                 format!("{id} is attached, but the kernel shows no device for it")
             }
-            (Caller::Person, Some(AttachmentState::Detaching)) => {
-                format!("{id} is detaching from {instance}")
+            Some(AttachmentState::Detaching) => format!("{id} is detaching from {instance}"),
+            None if !holders.is_empty() => format!("{id} is held by {}", holders.join(", ")),
+            None if self.request != RequestState::Accepted && !self.volume.is_free() => {
+                condition(&self.volume)
             }
-            (Caller::Person, None) if !self.volume.is_free() => condition(&self.volume),
-            (Caller::Person, None)
-                if self.request != RequestState::Accepted
-                    && let Some((_, words)) = &self.conflict =>
+            None if self.request != RequestState::Accepted
+                && let Some((_, words)) = &self.conflict =>
             {
                 words.clone()
             }
-            (Caller::Person, _) => format!("{id} is attaching to {instance}"),
-            (_, Some(AttachmentState::Detaching)) => {
-                format!("{id} is detaching from this instance")
-            }
-            (_, None) if !holders.is_empty() => format!("{id} is held by {}", holders.join(", ")),
             _ if self.times_accepted > 1 => {
                 format!("{id} is attaching, on try {}", self.times_accepted)
             }
@@ -475,9 +491,6 @@ impl<'a> Attacher<'a> {
 
     /// What to do if the deadline ends the wait now.
     fn advice(&self) -> &'static str {
-        if let Caller::Person = self.caller {
-            return "If it stays so, detach it and try again";
-        }
         match self.state_here() {
             Some(AttachmentState::Attached) => {
                 "Look in dmesg for the disk's driver and for PCI hot-plug"

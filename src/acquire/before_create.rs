@@ -8,7 +8,7 @@ use super::search::Search;
 use super::{latest, near_miss, new_volume, spelling};
 use crate::cloud::{Cloud, CloudResult, Fault, Snapshot, TagFilter, Volume, VolumeOptions};
 use crate::config::VolumeSpec;
-use crate::error::{Error, Result};
+use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::state::sets::SET_TAG;
 use crate::state::tags::MoveStage;
@@ -22,8 +22,8 @@ pub(crate) enum Clearance {
     Clear {
         /// The spec's, with a snapshot's ID in place of `latest`.
         options: VolumeOptions,
-        /// The full matches that were seen, since one may have appeared after the search.
-        matches: Vec<VolumeId>,
+        /// The volumes that were created for this selector, and that a person has given up.
+        given_up: Vec<VolumeId>,
     },
     Wait(Wait),
 }
@@ -44,28 +44,35 @@ pub(crate) fn check(cloud: Cloud<'_>, spec: &VolumeSpec, search: &Search<'_>) ->
         return Ok(Clearance::Wait(wait));
     }
     let around = near_miss::surroundings(cloud, search)?;
-    let (matches, mut others): (Vec<_>, Vec<_>) = around
+    let (matches, others): (Vec<_>, Vec<_>) = around
         .iter()
         .filter(|volume| could_have_the_data(spec, search, volume))
         .partition(|volume| TagFilter::all_match(&search.tags, &volume.tags));
-    let options = latest::options_for(cloud, spec, search)?;
+    if let Some(latecomer) = matches.first()
+        && !spec.selector.pool
+    {
+        let reason = format!("{} matches, but is not in every list yet", latecomer.id);
+        let wait = Wait::new(Exit::Unavailable, reason, "Run it again");
+        return Ok(Clearance::Wait(wait.brief()));
+    }
 
-    // A selector that matches something, as in a pool that has members, is spelt right.
+    let mut given_up = Vec::new();
+    // The selector of a pool that has members is spelt right.
     if matches.is_empty() {
-        others.retain(|volume| !near_miss::is_for_another_table(spec, volume));
-        match near_miss::refusal(spec, search, &others) {
-            Some(refusal) => overrule(spec, Some(refusal))?,
-            None if options.has_source() => {}
+        match near_miss::refusal(cloud, spec, search, &others)? {
+            Some(refusal) => spec.accepted.overrule(refusal)?,
+            None if spec.options.has_source() => {}
             None => overrule(spec, mistyped(search))?,
         }
+        for volume in others {
+            if near_miss::was_created_for(volume, &search.tags) {
+                given_up.push(volume.id.clone());
+            }
+        }
     }
-    if matches.is_empty() || spec.selector.pool {
-        overrule(spec, lost_data(cloud, spec, search, &options)?)?;
-    }
-    Ok(Clearance::Clear {
-        options,
-        matches: matches.iter().map(|volume| volume.id.clone()).collect(),
-    })
+    let options = latest::options_for(cloud, spec, search)?;
+    overrule(spec, lost_data(cloud, spec, search, &options)?)?;
+    Ok(Clearance::Clear { options, given_up })
 }
 
 /// For `volume create`, where a person has asked for a new volume in so many words.
@@ -79,7 +86,7 @@ pub(crate) fn check_for_person(
     }
     Ok(Clearance::Clear {
         options: latest::options_for(cloud, spec, search)?,
-        matches: Vec::new(),
+        given_up: Vec::new(),
     })
 }
 
@@ -94,7 +101,8 @@ fn could_have_the_data(spec: &VolumeSpec, search: &Search<'_>, volume: &Volume) 
     // Each zone has a pool of its own.
     let is_in_reach = !spec.selector.pool || search.is_in_zone(volume);
     // A launch template's tags land on every root disk, and those go with their instances.
-    is_in_reach && !volume.is_deleted_on_termination() && is_current(volume)
+    let is_root_disk = volume.is_deleted_on_termination() || search.has_seen_as_root_disk(volume);
+    is_in_reach && !is_root_disk && is_current(volume)
 }
 
 /// Whether it is neither deleted nor given up in a move or a restore.
@@ -161,12 +169,13 @@ fn untagged_original(
         "{} is not restored, because its volume {id} still exists with newer data, and has only lost its tags",
         snapshot.id
     );
-    let purpose = search.race().purpose(None);
-    Ok(Some(
-        Error::refused(what)
-            .fix(format!("Give {id} the tags again: {}", search.wanted()))
-            .unless_accepted("untagged-original", &[&purpose, id.as_str()]),
-    ))
+    let refusal =
+        Error::refused(what).fix(format!("Give {id} the tags again: {}", search.wanted()));
+    Ok(Some(near_miss::with_token(
+        refusal,
+        search,
+        vec![id.as_str()],
+    )))
 }
 
 /// Set if this selector has sets, so that an empty volume would take the place of a lost one. It is

@@ -19,6 +19,7 @@ pub(crate) struct Rules<'a> {
     /// The selector, for messages.
     pub wanted: &'a str,
     pub tags: &'a [TagFilter],
+    pub region: Option<&'a str>,
     pub instance: &'a str,
     /// `None` if any zone will do.
     pub zone: Option<&'a str>,
@@ -264,11 +265,16 @@ fn pool_exhausted(rules: &Rules<'_>, near: &[&Volume], far: &[&Volume]) -> Wait 
 
 fn nothing_matches(rules: &Rules<'_>) -> Wait {
     let mut reason = format!("no volume matches {}", rules.wanted);
+    if let Some(region) = rules.region {
+        reason += &format!(" in the region {region}");
+    }
+    let mut fix = spelling::doubt(rules.tags)
+        .unwrap_or("Check the region and the selector; tags are case-sensitive".into());
     if let Some((id, file)) = rules.last_mount.describe() {
         reason += &format!(", although this node last mounted {id} (see {file})");
+    } else if !rules.tags.is_empty() {
+        fix += ". For a new, empty volume, add --create --size SIZE, or run volinit volume create";
     }
-    let fix = spelling::doubt(rules.tags)
-        .unwrap_or("Check the region and the selector; tags are case-sensitive".into());
     Wait::new(Exit::NoMatch, reason, fix)
 }
 
@@ -343,6 +349,7 @@ mod tests {
     const RULES: Rules<'static> = Rules {
         wanted: "",
         tags: &[],
+        region: None,
         instance: "me",
         zone: Some("a"),
         takes_any: false,

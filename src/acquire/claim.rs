@@ -5,8 +5,8 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
-use super::attach::{AttachOutcome, Attacher, Caller, Witness};
-use super::before_create::{self, Clearance};
+use super::attach::{AttachOutcome, Attacher, Manner, Witness};
+use super::before_create;
 use super::choose::{Choice, LostVolume, Preferences, Rules, choose};
 use super::create::{CreateAttempt, Creation};
 use super::duplicates;
@@ -80,7 +80,6 @@ pub struct Claim<'a> {
     lost: Vec<LostVolume>,
     /// Set once an attach has ended without the volume, after which nothing is pinned.
     has_given_up_a_volume: bool,
-    has_searched_for_a_latecomer: bool,
     /// The volume that this run attached, or may have.
     pub requested: Option<VolumeId>,
 }
@@ -105,7 +104,6 @@ impl<'a> Claim<'a> {
             let_go: BTreeSet::new(),
             lost: Vec::new(),
             has_given_up_a_volume: false,
-            has_searched_for_a_latecomer: false,
             requested: None,
         }
     }
@@ -139,7 +137,7 @@ impl<'a> Claim<'a> {
                     attacher.inherit_request();
                     self.attach(attacher, host, &matches, timings)?
                 }
-                Step::Create { slot } => self.create(slot, &matches)?,
+                Step::Create { slot } => self.create(slot)?,
                 Step::Wait(wait) => StepOutcome::Wait(with_holder(wait, &matches, host)),
             };
             match outcome {
@@ -188,15 +186,8 @@ impl<'a> Claim<'a> {
         Ok(duplicates::let_go(self.cloud, loser, self.instance))
     }
 
-    fn create<D>(&mut self, slot: Option<u32>, matches: &Matches) -> Result<StepOutcome<D>> {
+    fn create<D>(&mut self, slot: Option<u32>) -> Result<StepOutcome<D>> {
         let clearance = before_create::check(self.cloud, self.spec, &self.search)?;
-        if let Clearance::Clear { matches: seen, .. } = &clearance
-            && seen.iter().any(|id| matches.find(id).is_none())
-            && !self.has_searched_for_a_latecomer
-        {
-            self.has_searched_for_a_latecomer = true;
-            return Ok(StepOutcome::SearchAgain);
-        }
         let attempt =
             self.creation
                 .attempt(self.cloud, self.spec, &self.search, slot, clearance)?;
@@ -290,11 +281,8 @@ impl<'a> Claim<'a> {
     }
 
     fn attacher(&self, volume: &Volume) -> Attacher<'a> {
-        let caller = Caller::Boot {
-            has_alternatives: self.spec.selector.takes_any(),
-            intents: self.intents,
-        };
-        Attacher::new(self.cloud, caller, self.instance, volume.clone())
+        let manner = Manner::at_boot(self.cloud, self.spec.selector.takes_any(), self.intents);
+        Attacher::new(self.cloud, manner, self.instance, volume.clone())
     }
 
     fn attach<H: Host>(
@@ -420,6 +408,7 @@ pub(crate) fn choose_among<'v>(
     let rules = Rules {
         wanted: search.wanted(),
         tags: &search.tags,
+        region: search.region.as_deref(),
         instance,
         zone: search.zone(),
         takes_any: spec.selector.takes_any(),

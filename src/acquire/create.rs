@@ -82,8 +82,8 @@ impl Creation {
         slot: Option<u32>,
         clearance: Clearance,
     ) -> Result<CreateAttempt> {
-        let options = match clearance {
-            Clearance::Clear { options, .. } => options,
+        let (options, given_up) = match clearance {
+            Clearance::Clear { options, given_up } => (options, given_up),
             Clearance::Wait(wait) => return Ok(CreateAttempt::Wait(wait)),
         };
         let mut doubt = self.doubt(cloud.now());
@@ -110,12 +110,13 @@ impl Creation {
                 .at_most_once()
                 .call(|provider, deadline| provider.provisioning()?.create(&request, deadline))
             {
-                Ok(volume) if self.has_left_its_place(&volume) => {}
+                Ok(volume) if self.has_left_its_place(&volume) || given_up.contains(&volume.id) => {
+                }
                 Ok(volume) => return Ok(self.accept(cloud, &volume, request, began)),
                 Err(error) if error.fault() == Fault::TokenSpent => {}
                 // A live volume with this token would be listed by now, unless it has lost its tags.
                 Err(error) if error.fault() == Fault::TokenMismatch && doubt == Doubt::Expired => {
-                    refuse_untagged_duplicate(cloud, search, &purpose)?;
+                    refuse_untagged_duplicate(cloud, search, &purpose, &given_up)?;
                     self.in_doubt_since = None;
                     doubt = Doubt::None;
                 }
@@ -242,10 +243,15 @@ impl Creation {
 }
 
 /// A volume that has lost the selector's tags is not listed, but it still says what it was made for.
-fn refuse_untagged_duplicate(cloud: Cloud<'_>, search: &Search<'_>, purpose: &str) -> Result<()> {
+fn refuse_untagged_duplicate(
+    cloud: Cloud<'_>,
+    search: &Search<'_>,
+    purpose: &str,
+    given_up: &[VolumeId],
+) -> Result<()> {
     for mark in [tags::pending(purpose), tags::settled(purpose)] {
         for duplicate in cloud.list(&[TagFilter::equals(CREATE_TAG, mark)])? {
-            if search.is_in_zone(&duplicate) {
+            if search.is_in_zone(&duplicate) && !given_up.contains(&duplicate.id) {
                 search.refuse_untagged(&duplicate)?;
             }
         }

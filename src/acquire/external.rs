@@ -72,11 +72,7 @@ impl ExternalVolume {
                 "no device for {} has appeared, and --no-attach leaves attaching to others",
                 locator.volume
             );
-            let wait = Wait::new(
-                Exit::Unavailable,
-                reason,
-                "Attach it to this instance, or drop --no-attach",
-            );
+            let wait = Wait::new(Exit::Unavailable, reason, how_to_attach(cloud));
             if let Some(device) = waiter.watch(wait, |limit| watcher.wait_for(&locator, limit))? {
                 break device;
             }
@@ -111,5 +107,14 @@ impl ExternalVolume {
             volume.size_gib = device.size_gib()?;
         }
         Ok(volume)
+    }
+}
+
+/// Where volinit does not use the cloud's API, it cannot do the attaching.
+pub(super) fn how_to_attach(cloud: Cloud<'_>) -> &'static str {
+    if cloud.can_create() {
+        "Attach it to this instance, or drop --no-attach"
+    } else {
+        "Attach it to this instance with the cloud's own tools, and check the ID"
     }
 }

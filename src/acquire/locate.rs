@@ -192,7 +192,7 @@ fn locate_external(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Located> {
             );
             (
                 external.volume,
-                Next::Wait(absent.fix("Attach it, or drop --no-attach")),
+                Next::Wait(absent.fix(super::external::how_to_attach(cloud))),
             )
         }
     };

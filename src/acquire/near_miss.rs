@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::race::Race;
 use super::search::Search;
 use super::spelling::{self, is_alike};
 use crate::cloud::{Among, Cloud, CloudResult, Fault, Page, TagFilter, Volume};
 use crate::config::VolumeSpec;
+use crate::config::fingerprints::purpose;
 use crate::error::{Error, Result};
+use crate::order::Order;
 use crate::state::tags::{self, CREATE_TAG, CreateMark, OWN_PREFIX};
 
 /// How a volume misses the selector. The likeliest to be the real one comes first.
@@ -59,11 +60,7 @@ fn questions(wanted: &[TagFilter]) -> Vec<Vec<TagFilter>> {
 }
 
 fn created_for(tags: &[TagFilter]) -> Vec<TagFilter> {
-    let race = Race {
-        tags,
-        is_pool: false,
-    };
-    let mark = tags::settled(&race.purpose(None));
+    let mark = tags::settled(&purpose(tags, None));
     vec![TagFilter::equals(CREATE_TAG, mark)]
 }
 
@@ -82,7 +79,7 @@ fn as_meant(tags: &[TagFilter]) -> Vec<TagFilter> {
 }
 
 /// Whether the selector of another volume in `spec`'s config matches this one.
-pub(crate) fn is_for_another_table(spec: &VolumeSpec, volume: &Volume) -> bool {
+fn is_for_another_table(spec: &VolumeSpec, volume: &Volume) -> bool {
     spec.neighbours.iter().any(|table| {
         let other = &table.selector;
         let has_node_tags = other
@@ -98,17 +95,25 @@ pub(crate) fn is_for_another_table(spec: &VolumeSpec, volume: &Volume) -> bool {
 }
 
 /// Set if one of `others`, none of which matches, nearly does. One token covers them all.
-pub(crate) fn refusal(spec: &VolumeSpec, search: &Search<'_>, others: &[&Volume]) -> Option<Error> {
+pub(crate) fn refusal(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+    search: &Search<'_>,
+    others: &[&Volume],
+) -> Result<Option<Error>> {
     let mut near = Vec::new();
     for volume in others {
-        match miss(volume, &search.tags, spec.selector.pool) {
+        match miss(volume, &search.tags) {
             // A restore under one more tag is no mistake, and is not empty.
             Some(Miss::Lacks(_)) if spec.options.has_source() => {}
+            Some(_) if is_for_another_table(spec, volume) || cloud.is_root_disk(volume)? => {}
             Some(miss) => near.push((miss, &volume.id)),
             None => {}
         }
     }
-    let (miss, id) = near.iter().min()?;
+    let Some((miss, id)) = near.iter().min() else {
+        return Ok(None);
+    };
     let (why, fix) = match miss {
         Miss::LostItsTags => (
             "was created for this selector and still exists, but no longer has its tags".to_owned(),
@@ -137,15 +142,15 @@ pub(crate) fn refusal(spec: &VolumeSpec, search: &Search<'_>, others: &[&Volume]
         what += &format!(", and {} more nearly match", near.len() - 1);
     }
     let fix = spelling::doubt(&search.tags).unwrap_or(fix);
-    let purpose = search.race().purpose(None);
-    let mut facts: Vec<_> = near.iter().map(|(_, id)| id.as_str()).collect();
-    facts.sort_unstable();
-    facts.push(&purpose);
-    Some(
-        Error::refused(what)
-            .fix(fix)
-            .unless_accepted("near-match", &facts),
-    )
+    let ids = near.iter().map(|(_, id)| id.as_str()).collect();
+    Ok(Some(with_token(Error::refused(what).fix(fix), search, ids)))
+}
+
+/// Gives a refusal the token which says that none of these volumes is the selector's.
+pub(crate) fn with_token(refusal: Error, search: &Search<'_>, mut ids: Vec<&str>) -> Error {
+    ids.order();
+    let purpose = purpose(&search.tags, None);
+    refusal.unless_accepted("near-match", &[ids, vec![&purpose]].concat())
 }
 
 fn in_a_row(tags: &[TagFilter]) -> String {
@@ -153,15 +158,14 @@ fn in_a_row(tags: &[TagFilter]) -> String {
     tags.join(" ")
 }
 
-fn miss(volume: &Volume, wanted: &[TagFilter], is_pool: bool) -> Option<Miss> {
-    if was_created_for(volume, wanted, is_pool) {
+fn miss(volume: &Volume, wanted: &[TagFilter]) -> Option<Miss> {
+    if was_created_for(volume, wanted) {
         return Some(Miss::LostItsTags);
     }
-    miss_of_tags(volume, wanted, is_pool)
-        .or_else(|| miss_of_tags(volume, &as_meant(wanted), is_pool))
+    miss_of_tags(volume, wanted).or_else(|| miss_of_tags(volume, &as_meant(wanted)))
 }
 
-fn miss_of_tags(volume: &Volume, wanted: &[TagFilter], is_pool: bool) -> Option<Miss> {
+fn miss_of_tags(volume: &Volume, wanted: &[TagFilter]) -> Option<Miss> {
     let mut shared = Vec::new();
     let mut lacking = Vec::new();
     for tag in wanted {
@@ -182,9 +186,8 @@ fn miss_of_tags(volume: &Volume, wanted: &[TagFilter], is_pool: bool) -> Option<
         return Some(Miss::Spelling);
     }
     // Many unrelated volumes share one tag of several, such as the environment's.
-    let is_near = lacking.len() == 1
-        || was_created_for(volume, &shared, is_pool)
-        || has_nothing_but(volume, &shared);
+    let is_near =
+        lacking.len() == 1 || was_created_for(volume, &shared) || has_nothing_but(volume, &shared);
     is_near.then_some(Miss::Lacks(lacking))
 }
 
@@ -211,7 +214,7 @@ fn has_nothing_but(volume: &Volume, shared: &[TagFilter]) -> bool {
     })
 }
 
-fn was_created_for(volume: &Volume, tags: &[TagFilter], is_pool: bool) -> bool {
-    let purpose = Race { tags, is_pool }.purpose(tags::slot(&volume.tags));
+pub(crate) fn was_created_for(volume: &Volume, tags: &[TagFilter]) -> bool {
+    let purpose = purpose(tags, tags::slot(&volume.tags));
     CreateMark::of(&volume.tags).is_some_and(|mark| mark.purpose == purpose)
 }

@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::cloud::{TagFilter, Volume};
+use crate::config::fingerprints;
 use crate::identity::VolumeId;
 use crate::state::tags::{self, CreateMark, CreateState};
-use crate::text::fingerprint;
 
 /// The race to create the volumes of one selector.
 #[derive(Clone, Copy)]
@@ -27,15 +27,7 @@ pub struct Loser {
 impl Race<'_> {
     /// Stands for what a volume is created for: these tags, and this place in a pool.
     pub fn purpose(&self, slot: Option<u32>) -> String {
-        let tags: BTreeSet<_> = self
-            .tags
-            .iter()
-            .map(|tag| [tag.key.as_str(), tag.value.as_deref().unwrap_or_default()])
-            .collect();
-        let slot = slot.map(|slot| slot.to_string()).unwrap_or_default();
-        let mut parts: Vec<&str> = tags.into_iter().flatten().collect();
-        parts.push(&slot);
-        fingerprint(&parts)
+        fingerprints::purpose(self.tags, slot)
     }
 
     /// The volume's purpose, if it was created for these tags and is not settled.

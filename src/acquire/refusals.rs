@@ -82,6 +82,7 @@ pub(crate) fn refuse_unattachable(cloud: Cloud<'_>, volume: &Volume) -> Result<(
     if let Some(wait) = unfinished_move(volume) {
         return Err(wait.into_error());
     }
+    refuse_superseded(volume)?;
     let refusal = Error::new(Exit::Unavailable, condition(volume));
     if volume.state == VolumeState::Failed {
         return Err(with_failure_reason(cloud, volume, refusal));

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::kops;
 use super::race::{Loser, Race};
+use super::refusals::refuse_superseded;
 use crate::cloud::{Among, Cloud, Node, Page, TagFilter, Volume};
 use crate::config::Selector;
 use crate::error::{Error, Exit, Result};
@@ -55,6 +56,8 @@ pub struct Search<'a> {
     pub only: Option<VolumeId>,
     /// When the latest search began. A slow reply is older than it looks.
     pub(super) asked_at: Option<Instant>,
+    /// For messages. It is looked up only once a search has found nothing.
+    pub(super) region: Option<String>,
     needs_instance_tags: bool,
     /// The pool spans pages, and nothing of it was attached here.
     is_large_pool: bool,
@@ -90,6 +93,7 @@ impl<'a> Search<'a> {
             last_mount: LastMount::None,
             only: None,
             asked_at: None,
+            region: None,
             needs_instance_tags: selector.kops || !selector.node_tags.is_empty(),
             is_large_pool: false,
             wanted: selector.to_string(),
@@ -117,6 +121,10 @@ impl<'a> Search<'a> {
         self.instance
             .as_ref()
             .is_some_and(|instance| volume.attachment_to(instance).is_some())
+    }
+
+    pub(super) fn has_seen_as_root_disk(&self, volume: &Volume) -> bool {
+        self.root_disks.get(&volume.id) == Some(&true)
     }
 
     pub fn race(&self) -> Race<'_> {
@@ -166,6 +174,11 @@ impl<'a> Search<'a> {
             }
         }
         self.take_out_losers(&mut matches, created);
+        if matches.volumes.is_empty() && self.region.is_none() {
+            self.region = cloud
+                .try_once(|provider, deadline| provider.account()?.region(deadline))
+                .flatten();
+        }
         Ok(matches)
     }
 
@@ -174,6 +187,7 @@ impl<'a> Search<'a> {
         if created.is_gone() || TagFilter::all_match(&self.tags, &created.tags) {
             return Ok(());
         }
+        refuse_superseded(created)?;
         let what = format!(
             "{} was created for this selector and still exists, but no longer has its tags",
             created.id

@@ -57,4 +57,6 @@ pub struct CreateNeeds {
     pub mark_key: &'static str,
     pub unused_prefix: &'static str,
     pub used_prefix: &'static str,
+    /// An unused volume may lose a race after it is attached, and is then detached.
+    pub gives_way: bool,
 }

@@ -95,6 +95,7 @@ fn create_needs(spec: &VolumeSpec) -> CreateNeeds {
         mark_key: CREATE_TAG,
         unused_prefix: PENDING_PREFIX,
         used_prefix: SETTLED_PREFIX,
+        gives_way: !spec.selector.pool,
     }
 }
 

@@ -3,6 +3,7 @@
 mod addresses;
 pub(crate) mod cmdline;
 pub mod file;
+pub(crate) mod fingerprints;
 pub mod globals;
 mod neighbours;
 mod nesting;

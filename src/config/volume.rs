@@ -42,15 +42,7 @@ impl Selector {
         }
     }
 
-    /// Names the selector in records and locks. It needs no cloud, and ignores the order of flags.
-    pub fn key(&self) -> String {
-        let mut terms = self.terms();
-        terms.sort_unstable();
-        terms.dedup();
-        crate::text::fingerprint(&terms.iter().map(String::as_str).collect::<Vec<_>>())
-    }
-
-    fn terms(&self) -> Vec<String> {
+    pub(super) fn terms(&self) -> Vec<String> {
         let id = self.id.iter().map(|id| format!("--id {id}"));
         let tags = self.tags.iter().map(|tag| format!("--tag {tag}"));
         let node_tags = self.node_tags.iter().map(|key| format!("--node-tag {key}"));

@@ -155,7 +155,8 @@ def test_a_volume_can_be_created_again_and_again_after_deletes(
 
 def test_different_selectors_make_different_volumes(aws: Cloud, node: Ec2Node) -> None:
     node.run("up", "--tag", "a=b", "--tag", "c=d", "--mount", "/mnt/1", *CREATE).ok()
-    node.run("up", "--tag", "a=b,c=d", "--mount", "/mnt/2", *CREATE).ok()
+    flags = ("up", "--tag", "a=b,c=d", "--mount", "/mnt/2", *CREATE)
+    node.run(*flags, "--accept", node.run(*flags).expect(6).stderr.split()[-1]).ok()
     assert len(aws.volumes) == 2
 
 
@@ -281,6 +282,7 @@ class TestRestoring:
         aws.add_snapshot(wrong, TAGS, started=now - 300, owner="999999999999")
         aws.add_snapshot(wrong, TAGS, started=now - 200, state="pending")
         aws.add_snapshot(wrong, {"cluster": "test"}, started=now - 100)
+        aws.remove_volume(right)
         aws.page_size, aws.empty_pages = 1, True
         node.run(*UP, "--create", "--from-snapshot", "latest").ok(snapshot.id)
         assert node.read(f"{DATA}/db") == "precious"

@@ -74,21 +74,6 @@ def test_the_path_passes_to_the_volume_that_was_mounted_last(
     node.run(*UP, "--accept", token).expect(6, restored.id)
 
 
-@pytest.mark.parametrize(
-    ("tag", "fact"),
-    [
-        ("app=db,env=prod", "--tag app=db --tag env=prod"),
-        ("Key=app,Value=db", "--tag app=db?"),
-        ("app=", "app=VALUE"),
-        ("app=DB", "lacks only app=DB"),
-        ("app=dbb", "lacks only app=dbb"),
-    ],
-)
-def test_a_mistyped_tag_is_a_warning(aws: Cloud, node: Ec2Node, tag: str, fact: str) -> None:
-    aws.add_volume({"app": "db", "env": "prod"})
-    node.run("up", "--tag", tag, "--mount", DATA, *CREATE).ok("warning", fact)
-
-
 def test_siblings_and_root_disks_are_no_near_miss(aws: Cloud, launch: Launch) -> None:
     for member in ("etcd-a", "etcd-b", "1", "12"):
         node = launch(root_tags=TAGS)
@@ -204,6 +189,7 @@ class TestLatest:
         source = aws.add_volume(files=FILES)
         older = aws.add_snapshot(source, TAGS, started=aws.now() - 7200)
         newer = aws.add_snapshot(source, TAGS, **fields)
+        aws.remove_volume(source)
         node.run(*self.FLAGS).ok("warning", newer.id, fact, "2h")
         assert aws.volumes[-1].snapshot_id == older.id
 

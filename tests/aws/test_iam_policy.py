@@ -26,9 +26,10 @@ def enforce(aws: Cloud, node: Node, *flags: str) -> Enforcer:
     return Enforcer(aws, json.loads(text))
 
 
-def assert_exact(iam: Enforcer) -> None:
+def assert_exact(iam: Enforcer, *spare: str) -> None:
+    """Every policy allows a look at the snapshots, which only some boots take. test_hold.py uses the spare ones."""
     assert iam.denied == []
-    assert iam.used == iam.actions
+    assert iam.actions - iam.used <= {"ec2:DescribeSnapshots", *spare}
 
 
 def add_root_disk_in_doubt(aws: Cloud, tags: dict[str, str] = TAGS) -> None:
@@ -49,7 +50,7 @@ def may_attach(iam: Enforcer, volume: Volume, node: Ec2Node) -> bool:
     return iam.allows("ec2", "AttachVolume", {"VolumeId": volume.id, "InstanceId": node.instance.id})
 
 
-def test_plain_up_has_three_actions_and_only_its_own_volumes(aws: Cloud, node: Ec2Node) -> None:
+def test_plain_up_has_four_actions_and_only_its_own_volumes(aws: Cloud, node: Ec2Node) -> None:
     iam = enforce(aws, node, *VOLUME)
     add_root_disk_in_doubt(aws)
     aws.add_volume(TAGS)
@@ -101,7 +102,7 @@ def test_an_id_allows_that_volume_alone(aws: Cloud, node: Ec2Node) -> None:
     aws.attach(volume, node.instance, delete_on_termination=True)
     node.run("up", *flags).ok()
     other = aws.add_volume()
-    assert iam.used == PLAIN - {"ec2:AttachVolume"}
+    assert iam.used - {"ec2:DescribeSnapshots"} == {"ec2:DescribeVolumes", "ec2:DescribeInstances"}
     assert (may_attach(iam, volume, node), may_attach(iam, other, node)) == (True, False)
     assert iam.actions == PLAIN
 
@@ -112,7 +113,7 @@ def test_no_attach_only_looks(aws: Cloud, node: Ec2Node) -> None:
     node.run("up", *flags).ok()
     node.run("down", *flags).ok()
     assert_exact(iam)
-    assert iam.actions == {"ec2:DescribeVolumes"}
+    assert iam.actions == {"ec2:DescribeVolumes", "ec2:DescribeSnapshots"}
 
 
 @pytest.mark.parametrize("role", ["master", "control-plane"])
@@ -155,12 +156,14 @@ def test_format_tagged_may_remove_that_tag_alone(aws: Cloud, node: Ec2Node) -> N
 def test_create(aws: Cloud, node: Ec2Node, more: str) -> None:
     source = aws.add_volume(files=FILES, size=4)
     names = {"source": source.id, "snapshot": aws.add_snapshot(source, TAGS).id}
+    if "--from-snapshot" in more:
+        aws.remove_volume(source)
     flags = (*VOLUME, "--create", *more.format(key=aws.add_key("alias/data"), **names).split())
     iam = enforce(aws, node, *flags, "--region", aws.region)
     add_root_disk_in_doubt(aws)
     lose_a_race(aws, node, "CopyVolumes" if "--from-volume" in more else "CreateVolume", *flags)
     [report] = node.run("up", *flags, "--json").ok().json
-    assert_exact(iam)
+    assert_exact(iam, "ec2:DetachVolume")
     assert not iam.allows("ec2", "DeleteVolume", {"VolumeId": report["id"]})
     assert not iam.allows("ec2", "DeleteVolume", {"VolumeId": aws.add_volume(TAGS).id})
     assert not iam.allows("kms", "DescribeKey", {"KeyId": aws.add_key("alias/other").id})
@@ -216,7 +219,9 @@ def test_tag_values_stay_text(aws: Cloud, node: Ec2Node, value: str, lookalike: 
     flags = ("--tag", f"name={value}", *MOUNT, *CREATE)
     assert node.run("iam-policy", *flags).stdout.isascii()
     iam = enforce(aws, node, *flags)
-    node.run("up", *flags).ok()
+    # A value that looks like an unfilled variable needs a token.
+    tokens = re.findall(r"--accept (\w+)", node.run("up", *flags, "--dry-run").stderr)
+    node.run("up", *flags, *(f"--accept={token}" for token in tokens)).ok()
     assert iam.denied == []
     assert not may_attach(iam, aws.add_volume({"name": lookalike}), node)
 

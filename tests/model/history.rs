@@ -106,6 +106,22 @@ impl Story {
         }
     }
 
+    /// As [`Self::new`], but always a race to create one volume, in two zones whose lists lag badly.
+    pub(crate) fn race(seed: u64) -> Self {
+        let story = Self::new(seed);
+        Self {
+            pool: false,
+            create: true,
+            nodes: ZONES.into_iter().chain(story.nodes).take(4).collect(),
+            existing: 0,
+            weather: Weather {
+                longest_lag: Duration::from_secs(19),
+                ..story.weather
+            },
+            ..story
+        }
+    }
+
     pub(crate) fn play(&self, seed: u64) -> Ending {
         let wanted = if self.pool { self.nodes.len() } else { 1 };
         let spec = spec(self.pool, self.create.then_some(wanted));

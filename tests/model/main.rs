@@ -1,6 +1,6 @@
 //! The real claim logic against a model of the cloud, on a virtual clock.
 //!
-//! `HISTORIES`, `FIRST_SEED` and `FLEET` size the runs. With `RUST_LOG=debug`, a history shows its log.
+//! `HISTORIES`, `RACES`, `FIRST_SEED` and `FLEET` size the runs. With `RUST_LOG=debug`, a history shows its log.
 
 mod addresses;
 mod history;
@@ -30,13 +30,24 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn the_invariants_hold_in_every_history() {
+    play_all(Story::new, setting("HISTORIES", 1000));
+}
+
+#[test]
+fn no_race_to_create_ends_in_a_split() {
+    let defeats = play_all(Story::race, setting("RACES", 300));
+    assert!(defeats > 0, "no race came down to the hold");
+}
+
+/// Returns how many volumes lost at the end of their hold.
+fn play_all(story_of: fn(u64) -> Story, count: u64) -> usize {
     if std::env::var_os("RUST_LOG").is_some() {
         volinit::testing::init_logging(None);
     }
-    let (first, count) = (setting("FIRST_SEED", 0), setting("HISTORIES", 1000));
+    let first = setting("FIRST_SEED", 0);
     let (mut failed, mut races, mut defeats, mut overfull) = (Vec::new(), 0, 0, 0);
     for seed in first..first + count {
-        let story = Story::new(seed);
+        let story = story_of(seed);
         let ending = story.play(seed);
         races += u64::from(ending.relied_on_the_hold);
         defeats += ending.defeats;
@@ -58,6 +69,7 @@ fn the_invariants_hold_in_every_history() {
         "{}",
         failed[..failed.len().min(8)].join("\n")
     );
+    defeats
 }
 
 #[test]

@@ -371,7 +371,7 @@ impl Provider for Machine<'_> {
     }
 
     fn account(&self) -> CloudResult<&dyn Account> {
-        not_modelled()
+        Err(refusal(Fault::Rejected))
     }
 
     fn groups(&self) -> CloudResult<&dyn Groups> {

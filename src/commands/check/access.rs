@@ -75,6 +75,14 @@ impl<'a> Access<'a> {
                 ),
             }
         }
+        match self.ask(|provider, deadline| provider.snapshots()?.list(&nothing, deadline)) {
+            Answer::Yes => findings.ok(Topic::Permission, "may list snapshots"),
+            Answer::Failed(error) if error.fault() == Fault::Denied => findings.ok(
+                Topic::Permission,
+                "may not list snapshots; up does without that, but cannot then tell that a lost volume has backups",
+            ),
+            _ => {}
+        }
     }
 
     pub(crate) fn cloud(&self) -> Cloud<'a> {

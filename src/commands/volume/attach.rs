@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::shared::details::details;
 use super::shared::instances::resolve_one;
 use super::shared::lookup::{existing, local_device, not_found};
-use crate::acquire::attach::{AttachOutcome, Attacher, Caller, Witness};
+use crate::acquire::attach::{AttachOutcome, Attacher, Manner, Witness};
 use crate::cloud::{AttachmentState, Cloud, Volume};
 use crate::commands::shared::view::Shown;
 use crate::error::{Error, Exit, Result};
@@ -29,7 +29,7 @@ pub(crate) fn attach(
         instance: &instance,
         is_this_machine: instance_flag.is_none(),
     };
-    let mut attacher = Attacher::new(cloud, Caller::Person, &instance, volume);
+    let mut attacher = Attacher::new(cloud, Manner::FOR_PERSON, &instance, volume);
     // For a person, only a volume that has been deleted is ever lost.
     let AttachOutcome::Attached(()) = attacher.run(&mut witness)? else {
         return Err(not_found(cloud, id));

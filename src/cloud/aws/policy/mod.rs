@@ -154,7 +154,14 @@ impl PolicyWriter<'_> {
                 .when("StringLike", &new_mark, format!("{}*", create.used_prefix))
                 .with_only_tag_keys([create.mark_key])
         });
-        self.on_matches(needs, &["ec2:DeleteVolume"], |statement| {
+        let mut on_unused = vec!["ec2:DeleteVolume"];
+        if create.gives_way {
+            on_unused.push("ec2:DetachVolume");
+            let from_instance = self.on(&["ec2:DetachVolume"], "instance/*");
+            self.policy
+                .add(from_instance.when_tagged(RESOURCE_TAG, &needs.instance_tags));
+        }
+        self.on_matches(needs, &on_unused, |statement| {
             statement.when("StringLike", &mark, format!("{}*", create.unused_prefix))
         });
     }

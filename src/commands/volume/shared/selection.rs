@@ -2,12 +2,10 @@
 
 use crate::acquire::search::Search;
 use crate::cloud::{Cloud, Snapshot, TagFilter, Volume};
-use crate::config::VolumeSpec;
+use crate::config::{VolumeSpec, fingerprints};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
-use crate::order::Order;
 use crate::state::tags::{MoveStage, STAGE_TAG, put_back};
-use crate::text::fingerprint;
 
 /// A selector with this node's tags filled in, and what it matches in all zones.
 pub(crate) struct Selection<'a> {
@@ -35,11 +33,7 @@ impl<'a> Selection<'a> {
 
     /// Stands for the selector in tags. The order of its parts does not matter.
     pub(crate) fn key(&self) -> String {
-        let mut terms: Vec<String> = self.tags.iter().map(TagFilter::to_string).collect();
-        terms.extend(self.spec.selector.id.iter().map(ToString::to_string));
-        terms.order();
-        terms.dedup();
-        fingerprint(&Vec::from_iter(terms.iter().map(String::as_str)))
+        fingerprints::selection(&self.tags, self.spec.selector.id.as_ref())
     }
 
     /// Whether the snapshot is of this selector's volume, or of one that it has replaced.
