@@ -1,11 +1,14 @@
 //! Reaching a host whose addresses work only in part.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use ureq::config::Config;
-use ureq::unversioned::resolver::DefaultResolver;
+use ureq::http::Uri;
+use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{
-    ConnectProxyConnector, ConnectionDetails, Connector, RustlsConnector, TcpConnector, Transport,
+    ConnectProxyConnector, ConnectionDetails, Connector, NextTimeout, RustlsConnector,
+    TcpConnector, Transport, time,
 };
 use ureq::{Agent, Error};
 
@@ -17,7 +20,26 @@ pub(super) fn agent(config: Config) -> Agent {
         ().chain(ConnectProxyConnector::default())
             .chain(BriefTcp::default())
             .chain(RustlsConnector::default());
-    Agent::with_parts(config, connector, DefaultResolver::default())
+    Agent::with_parts(config, connector, ThriftyResolver::default())
+}
+
+/// ureq starts a thread for every request, to limit the time of the look-up. An address needs none.
+#[derive(Debug, Default)]
+struct ThriftyResolver(DefaultResolver);
+
+impl Resolver for ThriftyResolver {
+    fn resolve(
+        &self,
+        uri: &Uri,
+        config: &Config,
+        mut timeout: NextTimeout,
+    ) -> Result<ResolvedSocketAddrs, Error> {
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        if host.parse::<IpAddr>().is_ok() {
+            timeout.after = time::Duration::NotHappening;
+        }
+        self.0.resolve(uri, config, timeout)
+    }
 }
 
 /// A VPC endpoint has an address in each zone, and failover happens just when one zone is ill.

@@ -10,7 +10,7 @@ use super::{ioctl, roster};
 use crate::error::{Error, Exit, Result};
 use crate::identity::{Clue, DiskLabels, Locator, NamedDisk};
 
-pub(super) const BY_ID: &str = "/dev/disk/by-id";
+const BY_ID: &str = "/dev/disk/by-id";
 /// udev puts these directly before a world-wide name, with no separator.
 const WWN_PREFIXES: [&str; 2] = ["wwn-0x", "scsi-3"];
 

@@ -2,24 +2,22 @@
 
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
-use std::path::Path;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::Errno;
 use rustix::net::netlink::{KOBJECT_UEVENT, SocketAddrNetlink};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::device::Device;
-use super::find::{self, BY_ID, Lookup};
+use super::find::{self, Lookup};
 use super::sysfs::{self, Block};
 use crate::clock::Deadline;
 use crate::error::Result;
-use crate::identity::Locator;
+use crate::identity::{Clue, Locator};
 
 const KERNEL_GROUP: u32 = 1;
+const FIRST_LOOK_FOR_LINK: Duration = Duration::from_micros(500);
 const QUICK_SCAN: Duration = Duration::from_millis(10);
 const BACKUP_SCAN: Duration = Duration::from_millis(100);
 const SLOWEST_SCAN: Duration = Duration::from_secs(2);
@@ -27,10 +25,11 @@ const SLOWEST_SCAN: Duration = Duration::from_secs(2);
 const REST_FACTOR: u32 = 200;
 const SCSI_RESCAN: Duration = Duration::from_secs(5);
 
-/// A subscription to the kernel's disk events and to udev's links.
+/// A subscription to the kernel's disk events.
 pub(crate) struct Watcher {
     uevents: Option<OwnedFd>,
-    links: Option<OwnedFd>,
+    /// When the kernel last spoke of a disk that only a link might tie to the volume.
+    link_due_since: Instant,
     /// Time spent waiting since the SCSI hosts were last scanned.
     waited: Duration,
 }
@@ -43,7 +42,7 @@ impl Watcher {
             .ok();
         Self {
             uevents,
-            links: None,
+            link_due_since: Instant::now(),
             waited: Duration::ZERO,
         }
     }
@@ -58,13 +57,7 @@ impl Watcher {
         loop {
             let began = Instant::now();
             let rest = match find::look_up(locator)? {
-                Lookup::Found(device) => {
-                    // Closing an inotify descriptor blocks for some 10 ms, which a boot need not wait for.
-                    if let Some(links) = self.links.take() {
-                        let _ = thread::Builder::new().spawn(move || drop(links));
-                    }
-                    return Ok(Some(device));
-                }
+                Lookup::Found(device) => return Ok(Some(device)),
                 Lookup::Arriving => QUICK_SCAN,
                 Lookup::Absent if self.uevents.is_none() => QUICK_SCAN.max(began.elapsed()),
                 Lookup::Absent => (began.elapsed() * REST_FACTOR).clamp(BACKUP_SCAN, SLOWEST_SCAN),
@@ -81,65 +74,42 @@ impl Watcher {
         }
     }
 
-    /// Returns at `until`, or once an event concerns the volume. An event costs a look at one disk, not at all.
+    /// Returns at `until`, or once the volume may be here. An event costs a look at one disk, not at all.
     fn sleep(&mut self, locator: &Locator, until: Deadline) {
         loop {
-            self.watch_links();
-            // A link may have come just before the watch began. If it leads to a device that is not ready, the
-            // pause keeps this from spinning.
-            let was_linked = has_link_or_name(locator);
-            let left = until.left(Instant::now());
-            let pause = if was_linked {
-                left.min(QUICK_SCAN)
-            } else {
-                left
-            };
-            let sources = self.uevents.iter().chain(&self.links);
-            let mut sources: Vec<_> = sources
-                .map(|source| PollFd::new(source, PollFlags::IN))
-                .collect();
+            // udev makes a link soon after the event. inotify could say when, but takes 10 ms to close.
+            let next_look = FIRST_LOOK_FOR_LINK.max(self.link_due_since.elapsed() / 2);
+            let pause = until.left(Instant::now()).min(next_look);
+            let mut sources = Vec::new();
+            sources.extend(
+                self.uevents
+                    .as_ref()
+                    .map(|uevents| PollFd::new(uevents, PollFlags::IN)),
+            );
             let _ = poll(&mut sources, Timespec::try_from(pause).ok().as_ref());
-            if self.drain(locator)
-                || was_linked
-                || has_link_or_name(locator)
-                || until.passed(Instant::now())
-            {
+            if self.drain(locator) || has_link_or_name(locator) || until.passed(Instant::now()) {
                 return;
             }
         }
     }
 
-    /// Watches the deepest directory that exists on the way to the links, since udev makes them on demand.
-    fn watch_links(&mut self) {
-        if self.links.is_none() {
-            self.links = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
-        }
-        let Some(links) = &self.links else { return };
-        let changes = WatchFlags::CREATE | WatchFlags::MOVED_TO;
-        let _ = Path::new(BY_ID)
-            .ancestors()
-            .find(|path| inotify::add_watch(links, *path, changes).is_ok());
-    }
-
-    /// Empties both queues, and says whether a full scan is called for.
-    fn drain(&self, locator: &Locator) -> bool {
-        let mut buffer = [MaybeUninit::uninit(); 8192];
-        while self
-            .links
-            .as_ref()
-            .is_some_and(|links| rustix::io::read(links, &mut buffer).is_ok())
-        {}
+    /// Empties the queue, and says whether a full scan is called for.
+    fn drain(&mut self, locator: &Locator) -> bool {
         let Some(uevents) = &self.uevents else {
             return false;
         };
+        let mut buffer = [MaybeUninit::uninit(); 8192];
         let mut concerned = false;
         loop {
             match rustix::io::read(uevents, &mut buffer) {
                 // An event is only a hint: what counts is read from sysfs.
-                Ok((event, _)) => {
-                    concerned = concerned
-                        || disk_in(event).is_some_and(|disk| find::kernel_shows(&disk, locator));
-                }
+                Ok((event, _)) => match disk_in(event) {
+                    Some(disk) if find::kernel_shows(&disk, locator) => concerned = true,
+                    Some(disk) if may_get_link(&disk, locator) => {
+                        self.link_due_since = Instant::now();
+                    }
+                    _ => {}
+                },
                 Err(Errno::NOBUFS) => concerned = true,
                 Err(_) => return concerned,
             }
@@ -172,6 +142,11 @@ fn disk_in(event: &[u8]) -> Option<Block> {
         .iter()
         .find_map(|field| field.strip_prefix("DEVPATH="))?;
     path.rsplit('/').next().map(Block::disk_named)
+}
+
+/// Disks that are known by name can all have the same serial.
+fn may_get_link(disk: &Block, locator: &Locator) -> bool {
+    matches!(locator.clue, Clue::Named(_)) || disk.serial().is_none()
 }
 
 fn has_link_or_name(locator: &Locator) -> bool {

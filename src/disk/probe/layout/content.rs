@@ -16,10 +16,10 @@ pub enum Texture {
     Data,
 }
 
+/// It goes by words, since musl compares slices a byte at a time.
 pub fn is_zeros(bytes: &[u8]) -> bool {
-    bytes
-        .chunks(BLOCK)
-        .all(|block| *block == [0; BLOCK][..block.len()])
+    let (words, rest) = bytes.as_chunks();
+    words.iter().all(|word| u128::from_ne_bytes(*word) == 0) && rest.iter().all(|byte| *byte == 0)
 }
 
 /// Judges one block of up to [`BLOCK`] bytes.

@@ -111,6 +111,10 @@ impl Display for Signature {
 /// Every signature in `bytes`, which were read from `start`, a multiple of 512.
 pub fn scan(start: u64, bytes: &[u8]) -> Vec<Signature> {
     let mut signatures = Vec::new();
+    // Every first boot comes this way, with thousands of empty sectors.
+    if super::content::is_zeros(bytes) {
+        return signatures;
+    }
     for at in (0..bytes.len()).step_by(512) {
         let offset = start.saturating_add(at as u64);
         if let Some(found) = recognise(offset, &bytes[at..]) {
