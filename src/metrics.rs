@@ -2,7 +2,6 @@
 
 mod volumes;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, UNIX_EPOCH};
@@ -13,6 +12,7 @@ pub(crate) use self::volumes::{
 use crate::clock::Timings;
 use crate::error::Exit;
 use crate::files;
+use crate::order::Order;
 
 /// Every value is of one run, and the next run replaces it, so all are gauges.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,17 +70,8 @@ const ENDED: Gauge = Gauge {
     help: "When the run ended.",
 };
 
-/// The requests of one kind that this process has sent.
-#[derive(Clone, Copy, Default)]
-struct CallTotals {
-    calls: u32,
-    errors: u32,
-    time: Duration,
-    slowest: Duration,
-}
-
-/// By action. Requests are sent from deep inside each provider, so this is global.
-static CALLS_SENT: Mutex<BTreeMap<String, CallTotals>> = Mutex::new(BTreeMap::new());
+/// The requests that this process has sent. They go out from deep inside each provider, so this is global.
+static CALLS_SENT: Mutex<Samples> = Mutex::new(Samples(Vec::new()));
 
 /// Waits begin deep inside a run too, and each rewrites the file.
 static FILE: Mutex<Option<PathBuf>> = Mutex::new(None);
@@ -91,11 +82,12 @@ fn file() -> Option<PathBuf> {
 
 pub(crate) fn count_call(action: &str, took: Duration, failed: bool) {
     let mut all = CALLS_SENT.lock().unwrap_or_else(PoisonError::into_inner);
-    let totals = all.entry(action.to_owned()).or_default();
-    totals.calls += 1;
-    totals.errors += u32::from(failed);
-    totals.time += took;
-    totals.slowest = totals.slowest.max(took);
+    let labels = [("action", action)];
+    all.add(CALLS, &labels, 1.0);
+    all.add(ERRORS, &labels, u8::from(failed).into());
+    all.add(LATENCY, &labels, took.as_secs_f64());
+    let slowest = all.value(SLOWEST, &labels);
+    *slowest = slowest.max(took.as_secs_f64());
 }
 
 /// One run's figures, and the file that they go to.
@@ -141,31 +133,35 @@ impl Metrics {
 
 /// Adds this run's calls and every volume's standing to `samples`, and replaces the file.
 fn publish(file: &Path, mut samples: Samples) -> std::io::Result<()> {
-    for (action, totals) in CALLS_SENT
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .iter()
-    {
-        let labels = [("action", action.as_str())];
-        samples.add(CALLS, &labels, totals.calls.into());
-        samples.add(ERRORS, &labels, totals.errors.into());
-        samples.add(LATENCY, &labels, totals.time.as_secs_f64());
-        samples.add(SLOWEST, &labels, totals.slowest.as_secs_f64());
-    }
+    samples
+        .0
+        .extend_from_slice(&CALLS_SENT.lock().unwrap_or_else(PoisonError::into_inner).0);
     // Without the lock, a run could write a standing that another has changed since it was read.
     let _lock = volumes::lock();
     for (subject, standing) in volumes::all(file) {
         samples.add_volume(&subject, &standing);
     }
-    files::write_output(file, samples.to_text().as_bytes())
+    files::write_output(file, samples.into_text().as_bytes())
 }
 
-/// Each gauge's values, by their labels as they are written.
+/// One value of a gauge, with its labels as they are written.
+#[derive(Clone)]
+struct Sample {
+    gauge: Gauge,
+    labels: String,
+    value: f64,
+}
+
 #[derive(Clone, Default)]
-struct Samples(BTreeMap<Gauge, BTreeMap<String, f64>>);
+struct Samples(Vec<Sample>);
 
 impl Samples {
     fn add(&mut self, gauge: Gauge, labels: &[(&str, &str)], value: f64) {
+        *self.value(gauge, labels) += value;
+    }
+
+    /// A new sample starts at 0.
+    fn value(&mut self, gauge: Gauge, labels: &[(&str, &str)]) -> &mut f64 {
         let pairs: Vec<_> = labels
             .iter()
             .map(|(name, value)| format!("{name}=\"{}\"", escape(value)))
@@ -175,7 +171,16 @@ impl Samples {
         } else {
             format!("{{{}}}", pairs.join(","))
         };
-        *self.0.entry(gauge).or_default().entry(labels).or_default() += value;
+        let is_it = |sample: &Sample| sample.gauge == gauge && sample.labels == labels;
+        let place = self.0.iter().position(is_it).unwrap_or(self.0.len());
+        if place == self.0.len() {
+            self.0.push(Sample {
+                gauge,
+                labels,
+                value: 0.0,
+            });
+        }
+        &mut self.0[place].value
     }
 
     fn add_volume(&mut self, subject: &Subject, standing: &Standing) {
@@ -193,11 +198,14 @@ impl Samples {
         }
     }
 
-    fn to_text(&self) -> String {
+    fn into_text(mut self) -> String {
+        self.0
+            .order_by(|one, other| (one.gauge, &one.labels).cmp(&(other.gauge, &other.labels)));
         let mut text = String::new();
-        for (Gauge { name, help }, samples) in &self.0 {
+        for samples in self.0.chunk_by(|one, other| one.gauge == other.gauge) {
+            let Gauge { name, help } = samples[0].gauge;
             text += &format!("# HELP volinit_{name} {help}\n# TYPE volinit_{name} gauge\n");
-            for (labels, value) in samples {
+            for Sample { labels, value, .. } in samples {
                 text += &format!("volinit_{name}{labels} {}\n", (value * 1e6).round() / 1e6);
             }
         }

@@ -136,7 +136,7 @@ mod tests {
 
     fn config(file: &str, cmdline: &str) -> Result<Config> {
         let mut config = Config::default();
-        config.add_text("file", file)?;
+        config.add_text(PLACE, file)?;
         Cmdline::parse(cmdline)?
             .add_to(&mut config)
             .map(|()| config)

@@ -1,6 +1,5 @@
 //! The device names that an attachment may ask for.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -20,16 +19,25 @@ pub(crate) struct HeldNames(Mutex<Locks>);
 #[derive(Default)]
 struct Locks {
     /// For each volume, the name in its latest accepted request.
-    accepted: BTreeMap<VolumeId, Lock>,
+    accepted: Vec<(VolumeId, Lock)>,
     refused: Vec<Lock>,
-    stuck: VecDeque<Lock>,
+    stuck: Vec<Lock>,
+}
+
+impl Locks {
+    fn take_accepted(&mut self, volume: &VolumeId) -> Option<Lock> {
+        let place = self.accepted.iter().position(|(id, _)| id == volume)?;
+        Some(self.accepted.remove(place).1)
+    }
 }
 
 impl HeldNames {
     /// EC2 accepts only a free volume, so the name in the request before this one is free too.
     pub(crate) fn note_accepted(&self, volume: &VolumeId, name: Option<Lock>) {
         if let Some(name) = name {
-            self.locks().accepted.insert(volume.clone(), name);
+            let mut locks = self.locks();
+            locks.take_accepted(volume);
+            locks.accepted.push((volume.clone(), name));
         }
     }
 
@@ -40,10 +48,10 @@ impl HeldNames {
     /// A run that detaches what it attached, and then attaches again, has cancelled a stuck attachment.
     pub(crate) fn note_cancelled(&self, volume: &VolumeId) {
         let mut locks = self.locks();
-        let name = locks.accepted.remove(volume);
+        let name = locks.take_accepted(volume);
         locks.stuck.extend(name);
         if locks.stuck.len() > MAX_STUCK {
-            locks.stuck.pop_front();
+            locks.stuck.remove(0);
         }
     }
 

@@ -1,7 +1,5 @@
 //! Nova's servers, and attaching volumes to them.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -10,7 +8,7 @@ use super::api::{Api, Call, checked_id, conflict_on_400, encode};
 use super::disks::is_uuid;
 use super::keystone::CatalogService::Nova;
 use crate::clock::Deadline;
-use crate::cloud::transport::json;
+use crate::cloud::transport::json::{self, Fields};
 use crate::cloud::{CloudError, CloudResult, Fault, Instance, InstanceQuery, TagFilter, Tags};
 
 /// A server as Nova describes it.
@@ -45,9 +43,10 @@ impl Server {
 
     /// An address of this kind: IPv4, if there is one.
     fn address(&self, kind: &str) -> Option<String> {
-        let networks: BTreeMap<String, Vec<Address>> =
-            json::parse(self.addresses.as_ref()?.get()).ok()?;
-        let all = networks.into_values().flatten();
+        let networks: Fields<'_> = json::parse(self.addresses.as_ref()?.get()).ok()?;
+        let all = networks
+            .values()
+            .flat_map(|list| json::parse::<Vec<Address>>(list.get()).unwrap_or_default());
         let of_kind = all.filter(|address| address.kind.as_deref().unwrap_or("fixed") == kind);
         Some(
             of_kind
