@@ -17,14 +17,14 @@ pub trait Listed: Debug {
     fn tags(&self) -> &Tags;
 }
 
-/// One page's items, and what asks for the next page if there is one.
-pub(crate) type Sheet<T> = (Vec<T>, Option<String>);
+/// Gets a page, given the token for it. It returns the page's items and the next page's token.
+type Fetch<'a, T> = &'a dyn Fn(Option<&str>, Deadline) -> CloudResult<(Vec<T>, Option<String>)>;
 
 /// The items of every page. A page may be empty and still have a successor.
 pub(crate) fn all_pages<T: Listed>(
     action: &str,
     mut deadline: Deadline,
-    fetch: &dyn Fn(Option<&str>, Deadline) -> CloudResult<Sheet<T>>,
+    fetch: Fetch<'_, T>,
 ) -> CloudResult<Vec<T>> {
     let too_long = |limit: String| {
         let what = format!("the list does not end within the limit of {limit}");
