@@ -6,6 +6,7 @@ from collections.abc import Callable
 import pytest
 
 from support.aws import ALWAYS, ZONE_B, Cloud, Ec2Node, Volume
+from support.node import Node
 from support.usual import BRIEFLY, CREATE, DATA, DOWN, FILES, TAGS, UP, VOLUME
 
 Launch = Callable[..., Ec2Node]
@@ -303,3 +304,10 @@ class TestReplacedVolumes:
 def test_no_match_names_the_region_and_how_to_make_the_volume(aws: Cloud, node: Ec2Node) -> None:
     node.run(*UP, "--timeout", "1s").expect(3, f"region {aws.region}", "--create")
     node.run(*UP, "--dry-run").expect(3, f"region {aws.region}", "--create")
+
+
+@pytest.mark.parametrize("provider", ["hetzner", "gce", "digitalocean"])
+def test_a_cloud_without_an_api_keeps_no_attach(machine: Node, provider: str) -> None:
+    flags = ("up", "--provider", provider, "--id", "123", "--no-attach", "--mount", DATA)
+    for more in (("--timeout", "1s"), ("--dry-run",)):
+        assert "drop" not in machine.run(*flags, *more).expect(4, "own tools").stderr
