@@ -145,6 +145,10 @@ fn check_size(text: &str) -> Result<()> {
     Ok(())
 }
 
+fn is_global_key(key: &str) -> bool {
+    setting::is_known(globals::GROUPS, key) && !setting::is_known(volume_settings::GROUPS, key)
+}
+
 fn is_volume_key(key: &str) -> bool {
     setting::is_known(volume_settings::GROUPS, key) && !setting::is_known(globals::GROUPS, key)
 }
@@ -176,10 +180,7 @@ impl Source<'_> {
         for pair in in_file_order(table) {
             entries.extend(self.entries(pair)?);
         }
-        match entries
-            .iter()
-            .find(|entry| setting::is_known(globals::GROUPS, &entry.key))
-        {
+        match entries.iter().find(|entry| is_global_key(&entry.key)) {
             Some(entry) => Err(entry
                 .error("holds for all volumes")
                 .fix("Move it to the top of the file, above any heading")),

@@ -100,7 +100,9 @@ pub(super) fn dropped_companion(scene: &Scene<'_>) -> Vec<Finding> {
 
 /// With no ledger, files that nothing would show are the only sign of a wrong subdir.
 pub(super) fn new_subdir(scene: &Scene<'_>) -> Vec<Finding> {
-    let Some(content) = unless_new_layout(scene) else {
+    // The files of a copy are judged once they are in place.
+    let Some(content) = unless_new_layout(scene).filter(|content| content.own.stamp.copy.is_none())
+    else {
         return Vec::new();
     };
     let Some((at, planned)) = content.own.now.paths.first() else {

@@ -254,7 +254,7 @@ fn set_of(volume: &Testimony) -> Option<&str> {
 }
 
 /// A copy that was made while the service stood still is a move by hand. Without the snapshot's
-/// time, the copy's own last write stands in for it, which says nothing beside another copy.
+/// time, the copy's own last write stands in for it, which says nothing beside another such copy.
 fn was_written_since(restored: &Testimony, other: &Testimony) -> bool {
     let (Some(own_write), Some(Some(other_write))) =
         (restored.last_write.get(), other.last_write.get())
@@ -266,6 +266,6 @@ fn was_written_since(restored: &Testimony, other: &Testimony) -> bool {
         Some(Arrival::Restored(_, Some(taken))) => {
             is_later && *other_write > SystemTime::UNIX_EPOCH + Duration::from_millis(taken)
         }
-        _ => is_later && !other.is_restored(),
+        _ => is_later && !matches!(other.now.arrival, Some(Arrival::Restored(_, None))),
     }
 }

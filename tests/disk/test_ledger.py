@@ -93,7 +93,7 @@ class TestLineage:
         node = fleet.replace_node()
         second = fleet.give_tags(pair[1], fleet.aws.add_volume())
         token = boot(node, order).expect(6).token
-        accepting = f'accept = "{token}"\n{CONFIG}'
+        accepting = f'{CONFIG}accept = "{token}"\n' if order else f'accept = ["{token}"]\n{CONFIG}'
         boot(fleet.replace_node(accepting), order).ok()
         boot(fleet.replace_node(), order[::-1]).ok()
 

@@ -46,3 +46,25 @@ def test_the_messages_in_troubleshooting_are_the_products() -> None:
     # The binary holds the fixed text on either side of each value.
     pieces = [piece for message in messages for piece in message.split("…")]
     assert [piece for piece in pieces if piece.encode() not in binary] == []
+
+
+def test_each_name_in_the_architecture_exists() -> None:
+    files = [path for top in ("src", "tests", "fuzz", "bench") for path in (REPO / top).rglob("*")]
+    paths = [f"/{path.relative_to(REPO)}" for path in (*files, *REPO.iterdir())]
+    sources = {path: path.read_text() for path in (REPO / "src").rglob("*.rs")}
+    words = set(re.findall(r"[\w-]+", "".join(sources.values()) + manual.read("Cargo.toml")))
+
+    def exists(name: str) -> bool:
+        if any(path.endswith(f"/{name}") for path in paths):
+            return True
+        if name.endswith((".rs", ".py", ".toml")):
+            return False
+        *owners, last = name.split("::")
+        if owners and owners[-1][0].isupper():
+            declared = rf"(impl|enum|struct|trait)\b.* {owners[-1]}\b"
+            return any(re.search(declared, text) and re.search(rf"\b{last}\b", text) for text in sources.values())
+        return {*owners, last} <= words
+
+    names = re.findall(r"`(\w[\w:/.-]*)`", manual.prose("ARCHITECTURE.md"))
+    assert len(names) > 100
+    assert [name for name in names if not exists(name)] == []

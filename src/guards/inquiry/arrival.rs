@@ -39,7 +39,11 @@ pub(super) fn of_used(
     };
     // A move marks its snapshot, and deletes it at the end.
     let snapshot = match cloud.if_possible().describe_snapshot(source) {
-        Ok(Some(snapshot)) if MoveStage::of(&snapshot.tags).is_none() => snapshot,
+        Ok(Some(snapshot))
+            if !matches!(MoveStage::of(&snapshot.tags), Some(MoveStage::DraftOf(_))) =>
+        {
+            snapshot
+        }
         Ok(_) if has_tags_of_earlier => return unchanged,
         Ok(_) => return Some(unknown),
         Err(error) => {
@@ -50,7 +54,11 @@ pub(super) fn of_used(
     let since_1970 = snapshot
         .created
         .and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
-    let taken = since_1970.map(|time| time.as_millis() as u64);
+    // The time of a copy's snapshot says nothing of how old that copy was.
+    let is_of_original = earlier_id.is_none_or(|id| *id == snapshot.volume_id);
+    let taken = since_1970
+        .filter(|_| is_of_original)
+        .map(|time| time.as_millis() as u64);
     Some(Arrival::Restored(
         snapshot.tags.get(SET_TAG).cloned(),
         taken,
