@@ -117,3 +117,35 @@ def test_a_copy_that_lacks_a_file_is_not_put_in_place(node: Ec2Node, make_volume
     assert not node.mounted(DATA)
     node.run(*COPY).ok("again")
     assert node.read(f"{DATA}/current") == "precious"
+
+
+@pytest.mark.parametrize(
+    ("name", "subdir"),
+    [(".volinit-copy", "wal"), ("logs/wal/old", "logs/wal"), ("logs", "logs/wal")],
+    ids=["the copy's own", "a bind's", "on the way to a bind's"],
+)
+def test_an_original_whose_name_is_taken_is_refused_until_it_moves(
+    node: Ec2Node, make_volume: MakeVolume, name: str, subdir: str
+) -> None:
+    volume = make_volume()
+    node.write(f"{DATA}/{name}", "precious")
+    node.write("/srv/wal/log", "log")
+    copy = (*COPY, "--bind", f"{subdir}:/srv/wal")
+    node.run(*copy).expect(6, f"{DATA}/{name.split('/')[0]}", "cannot be copied")
+    assert volume.is_zeros()
+
+    node.sh(f"mv {DATA}/{name} {DATA}/moved")
+    node.run(*copy).ok("copied")
+    assert (node.read(f"{DATA}/moved"), node.read(f"{DATA}/{subdir}/log")) == ("precious", "log")
+
+
+def test_an_earlier_releases_copy_of_its_own_name_is_finished(node: Ec2Node, make_volume: MakeVolume) -> None:
+    volume = make_volume(fs="ext4")
+    leave_copy = """
+        mount "$1" /srv; mkdir -p /srv/.volinit-copy/files
+        echo precious >/srv/.volinit-copy/files/.volinit-copy
+        setfattr -n trusted.volinit -v "$2" /srv; umount /srv
+    """
+    node.sh(leave_copy, node.device(volume), '{"version":1,"mounts":[],"copy":{"state":"flushed"}}')
+    node.run(*UP).ok()
+    assert node.read(f"{DATA}/.volinit-copy.original") == "precious\n"

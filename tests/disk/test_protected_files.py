@@ -1,4 +1,4 @@
-"""Immutable and append-only files, when their owner or group changes."""
+"""Immutable and append-only files, and those of read-only binds, when their owner or group changes."""
 
 import itertools
 from collections.abc import Callable
@@ -60,3 +60,17 @@ def test_a_kill_at_any_point_loses_no_flag(node: Ec2Node, make_volume: MakeVolum
     assert point > 20
     node.sh('mount "$1" /srv', node.device(volume))
     assert "volinit.flags" not in node.sh("getfattr -m - /srv")
+
+
+@pytest.mark.parametrize("change", [("--owner", "80:81"), ("--fs-group", "81")], ids=["owner", "group"])
+def test_a_read_only_bind_inside_the_mount_point_is_spared(
+    node: Ec2Node, make_volume: MakeVolume, change: tuple[str, str]
+) -> None:
+    make_volume()
+    up = (*UP, "--bind", "etc/keys:/srv/keys:ro", "--bind", "etc/keys/spool:/srv/spool")
+    node.run(*up, "--owner", "70:71").ok()
+    names = ["etc/keys", "etc/keys/old/key", "etc/keys/spool/job", "etc/plain"]
+    node.sh(f'cd {DATA}; mkdir etc/keys/old; touch "$@"; chown -R 70:71 etc', *names)
+    node.reboot()
+    node.run(*up, *change).ok()
+    assert [node.path(f"{DATA}/{name}").stat().st_gid for name in names] == [71, 71, 81, 81]

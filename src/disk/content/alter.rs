@@ -41,7 +41,7 @@ impl Alterer {
     pub(super) fn alter_below(
         &self,
         top: &OwnedFd,
-        spared: &[&OwnedFd],
+        spared: &[OwnedFd],
         change: &Change<'_>,
     ) -> io::Result<()> {
         let mut identities = Vec::new();

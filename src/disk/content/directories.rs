@@ -46,18 +46,32 @@ impl Top<'_> {
         order.sort_by_key(|(index, place)| {
             (*index == 0, place.subdir.as_ref().map(Subdir::as_path))
         });
+        let mut spared = Vec::new();
+        for place in places
+            .iter()
+            .skip(1)
+            .filter(|place| is_spared(place, places))
+        {
+            spared.extend(listing::open_below(&self.directory, place.directory()));
+        }
         let mut binds = Vec::new();
         for (index, place) in order {
             let directory = self.descend(place.subdir.as_ref())?;
             if index == 0 && !changes.is_empty() {
-                hand_over(changes, (place, &directory), &binds).or_exit(Exit::Disk, || {
+                let reach = Reach {
+                    binds: &binds,
+                    spared: &spared,
+                };
+                hand_over(changes, &directory, &reach).or_exit(Exit::Disk, || {
                     format!("cannot change the owner of the files on {}", self.fs_device)
                 })?;
             }
             let applied = if index == 0 || is_empty(&directory) {
-                ownership.apply(&directory)
+                ownership.apply(&directory, &spared)
+            } else if is_spared(place, places) {
+                Ok(())
             } else {
-                ownership.only_fs_group().apply(&directory)
+                ownership.only_fs_group().apply(&directory, &spared)
             };
             applied.or_exit(Exit::Disk, || {
                 format!(
@@ -66,7 +80,9 @@ impl Top<'_> {
                     self.fs_device
                 )
             })?;
-            binds.push((place, directory));
+            if !is_spared(place, places) {
+                binds.push(directory);
+            }
         }
         let in_order = places
             .iter()
@@ -114,25 +130,16 @@ impl Top<'_> {
     }
 }
 
+/// Whether no place shows this one's directory for writing.
+fn is_spared(place: &Place, places: &[Place]) -> bool {
+    let mut alike = places
+        .iter()
+        .filter(|other| other.directory() == place.directory());
+    alike.all(|other| other.read_only)
+}
+
 /// The first change may be one that a killed run has begun.
-fn hand_over(
-    changes: &[IdChange],
-    (main, top): (&Place, &OwnedFd),
-    binds: &[(&Place, OwnedFd)],
-) -> std::io::Result<()> {
-    let (mut writable, mut spared) = (Vec::new(), Vec::new());
-    for (place, directory) in binds {
-        let mut all = binds.iter().map(|(other, _)| *other).chain([main]);
-        if all.any(|other| !other.read_only && other.directory() == place.directory()) {
-            writable.push(directory);
-        } else {
-            spared.push(directory);
-        }
-    }
-    let reach = Reach {
-        binds: &writable,
-        spared: &spared,
-    };
+fn hand_over(changes: &[IdChange], top: &OwnedFd, reach: &Reach<'_>) -> std::io::Result<()> {
     for change in changes {
         if IdChange::unfinished(top).is_none() {
             log::info!(
@@ -144,7 +151,7 @@ fn hand_over(
             );
             change.begin(top)?;
         }
-        change.carry_out(top, &reach)?;
+        change.carry_out(top, reach)?;
     }
     Ok(())
 }

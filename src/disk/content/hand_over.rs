@@ -18,9 +18,10 @@ const UNFINISHED_CHANGE: &str = "trusted.volinit.owner";
 
 /// Which directories a change covers, besides that of the mount point.
 pub(crate) struct Reach<'a> {
-    pub binds: &'a [&'a OwnedFd],
-    /// These stay as they are, with all that is in them, even inside one of the others.
-    pub spared: &'a [&'a OwnedFd],
+    pub binds: &'a [OwnedFd],
+    /// These stay as they are, even inside one of the others. So does all that is in them, but for
+    /// those of the others that are.
+    pub spared: &'a [OwnedFd],
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -49,7 +50,7 @@ impl IdChange {
 
     pub(crate) fn carry_out(&self, top: &OwnedFd, reach: &Reach<'_>) -> io::Result<()> {
         let alterer = Alterer::on_volume_of(top)?;
-        for directory in reach.binds.iter().chain([&top]) {
+        for directory in reach.binds.iter().chain([top]) {
             alterer.alter_below(directory, reach.spared, &|file| self.apply(file))?;
             alterer.alter(directory, &|file| self.apply(file))?;
         }

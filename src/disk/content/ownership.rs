@@ -84,12 +84,9 @@ impl Ownership {
     }
 
     /// Sets what was asked for on `directory`, where it differs.
-    pub(crate) fn apply(&self, directory: &OwnedFd) -> io::Result<()> {
-        self.apply_sparing(directory, &[])
-    }
-
+    ///
     /// `--fs-group` leaves out the `spared` directories, with all that is in them.
-    pub(crate) fn apply_sparing(&self, directory: &OwnedFd, spared: &[&OwnedFd]) -> io::Result<()> {
+    pub(crate) fn apply(&self, directory: &OwnedFd, spared: &[OwnedFd]) -> io::Result<()> {
         let alterer = Alterer::on_volume_of(directory)?;
         // The top changes last, so it says whether a walk has finished, and a large volume is walked only once.
         if let Some(gid) = self.fs_group
