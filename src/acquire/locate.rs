@@ -86,23 +86,27 @@ pub(crate) fn locate_target(
     }
 }
 
-/// The record's key, if the first thing that `up` does for the target is to create an empty volume.
-pub(crate) fn starts_empty<'t>(spec: &VolumeSpec, target: &'t Target<'_>) -> Option<&'t RecordKey> {
-    let Target::FromCloud(candidates) = target else {
-        return None;
-    };
-    let Candidates {
-        node,
-        key,
-        search,
-        matches,
-        ..
-    } = &**candidates;
-    if !spec.create || spec.options.has_source() {
-        return None;
+/// What the claim would do first for a target, without a look at the disks.
+pub(crate) enum Start<'t> {
+    CreateEmpty(&'t RecordKey),
+    Wait,
+    Other,
+}
+
+impl<'t> Start<'t> {
+    pub(crate) fn of(spec: &VolumeSpec, target: &'t Target<'_>) -> Self {
+        let Target::FromCloud(candidates) = target else {
+            return Self::Other;
+        };
+        let (node, search) = (&candidates.node.id, &candidates.search);
+        match claim::choose_among(spec, node, search, &candidates.matches, Preferences::NONE) {
+            Ok(Choice::Create { .. }) if !spec.options.has_source() => {
+                Self::CreateEmpty(&candidates.key)
+            }
+            Ok(Choice::Wait(_)) => Self::Wait,
+            _ => Self::Other,
+        }
     }
-    let choice = claim::choose_among(spec, &node.id, search, matches, Preferences::NONE);
-    Some(key).filter(|_| matches!(choice, Ok(Choice::Create { .. })))
 }
 
 /// Makes the claim's first decision.

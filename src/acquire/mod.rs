@@ -34,7 +34,5 @@ pub(crate) use crate::disk::Origin;
 pub(crate) use acquirer::{Acquirer, Attached};
 pub(crate) use detach::{await_detach, detach_and_wait, request_detach};
 pub(crate) use discover::{Candidates, Purpose, Target, discover};
-pub(crate) use locate::{
-    Located, Next, locate, locate_as_replacement, locate_target, starts_empty,
-};
+pub(crate) use locate::{Located, Next, Start, locate, locate_as_replacement, locate_target};
 pub(crate) use remembered::{Remembered, device_of, is_complete, remembered, with_grace};

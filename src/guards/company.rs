@@ -93,6 +93,11 @@ impl<'a> Company<'a> {
         self.advance(spec, Progress::Spoken, Some(testimony));
     }
 
+    /// For a volume that has nothing to say yet, and should not be waited for.
+    pub(crate) fn pass(&self, spec: &VolumeSpec) {
+        self.advance(spec, Progress::Spoken, None);
+    }
+
     /// For a volume whose copy is flushed, or that has none, or that must itself wait for others.
     pub(crate) fn release_companions(&self, spec: &VolumeSpec) {
         self.advance(spec, Progress::Ready, None);
@@ -123,10 +128,10 @@ impl<'a> Company<'a> {
         }
     }
 
-    pub(crate) fn await_testimonies(&self, spec: &VolumeSpec, limit: Duration) {
+    pub(crate) fn await_testimonies(&self, tables: &[Arc<Neighbour>], limit: Duration) {
         let end = Instant::now().checked_add(limit);
-        for companion in &spec.companions {
-            self.wait_for(companion, Progress::Spoken, end);
+        for table in tables {
+            self.wait_for(table, Progress::Spoken, end);
         }
     }
 

@@ -12,7 +12,7 @@ use crate::config::VolumeSpec;
 use crate::disk::copy::{Ground, Originals};
 use crate::disk::{Audience, Bare, Ids, MountPoint, Owners, Ownership, Place, Plan};
 use crate::error::Error;
-use crate::state::showing::Showing;
+use crate::state::showing::{Role, Showing};
 use crate::state::tenancy::Tenant;
 
 /// One volume, on this machine, by one plan.
@@ -159,6 +159,18 @@ impl<'a> Scene<'a> {
     pub(crate) fn is_mounted(&self) -> bool {
         let main = self.machine.mount_points.first();
         main.is_some_and(|main| main.bare().is_none())
+    }
+
+    /// Whether this is a look at a volume that a table has at another path, so that this one need not be remembered.
+    pub(crate) fn is_side_look(&self) -> bool {
+        self.content.iter().any(|Content { own, .. }| {
+            let is_elsewhere = |served: &Showing| {
+                served.role != Role::Unknown && !served.has_path(own.now.mount_point())
+            };
+            own.now.role == Role::Look
+                && !own.served.is_empty()
+                && own.served.iter().all(is_elsewhere)
+        })
     }
 
     pub(super) fn volume_name(&self) -> &str {

@@ -41,7 +41,7 @@ impl Testimony {
         let mut served = company.resolve_all(&stamp.own);
         let is_known_here = served
             .iter()
-            .any(|own| own.mount_point() == now.mount_point());
+            .any(|own| own.role != Role::Look && own.mount_point() == now.mount_point());
         served.retain(|own| own.may_have_served(is_known_here));
         let mut directories = now.paths.iter().map(|(_, shows)| shows);
         let has_files = directories.any(|shows| inside.holds_files(shows, &[]));

@@ -82,7 +82,7 @@ def test_a_check_that_is_due(node: Ec2Node, volume: Volume) -> None:
 
 def test_files_of_another_user_id(node: Ec2Node) -> None:
     node.sh(f"chown -R 901 {DATA}")
-    configure(node, 'owner = "902"')
+    configure(node, 'owner = "902"\nowner-mismatch = "warn"')
     assert "user ID 901" in problems(node)
     node.run("up").ok("warning", "user ID 901")
     assert "user ID 901" in problems(node)

@@ -79,6 +79,17 @@ class TestLineage:
         boot(node, order).expect(6)
         assert not node.mounted("/mnt/data") and not node.mounted("/mnt/wal")
 
+    @ORDERS
+    def test_swapped_copies_that_are_no_companions(self, fleet: Fleet, order: tuple[str, ...]) -> None:
+        config = CONFIG.replace("[volume.wal]", 'before = "a.service"\n[volume.wal]') + 'before = "b.service"'
+        originals = add_pair(fleet.aws)
+        boot(fleet.replace_node(config)).ok()
+        write_row(fleet.node, "first")
+        node = fleet.replace_node(config)
+        fleet.give_tags(*(fleet.give_tags(old, fleet.aws.copy_volume(old, {})) for old in originals))
+        for _ in range(2):
+            boot(node, order).expect(6, "last showed")
+
     def test_nothing_is_created_for_a_lost_companion(self, fleet: Fleet, pair: list[Volume]) -> None:
         node = fleet.replace_node(CONFIG.replace("mount =", 'create = true\nsize = "1G"\nmount ='))
         fleet.aws.remove_volume(pair[1])
@@ -156,7 +167,10 @@ class TestMoments:
         fleet.node.run("restore", "--from-snapshot", name).ok()
         boot(fleet.replace_node(), order).ok()
         assert rows(fleet.node) == ["saved", "saved"]
-        write_row(fleet.node, "moved")
+        name = back_up(fleet.node, "moved")
+        fleet.node.run("down").ok()
+        fleet.node.run("restore", "--from-snapshot", name).ok()
+        boot(fleet.node, order).ok()
         fleet.node.run("down").ok()
         for volume in selectable(fleet.aws):
             fleet.node.run("volume", "move", volume.id, "--zone", ZONE_B).ok()
@@ -214,7 +228,7 @@ class TestLayout:
         node = fleet.node
         for volume in pair:
             node.run("up", "--id", volume.id, "--mount", "/mnt/look").ok()
-            node.run("down", "--mount", "/mnt/look").ok()
+            node.sh("umount /mnt/look")
         node.reboot()
         node.run("up", "data", "--mount", "/mnt/look").ok()
         boot(fleet.replace_node()).ok()

@@ -26,6 +26,7 @@ pub(crate) fn run(globals: &Globals, specs: &[VolumeSpec]) -> Result<()> {
     let mut waiter = cloud.waiter(Polling::Every(POLL));
     let mut has_passed_warming = false;
     loop {
+        context.ledger.refresh();
         let wait = match cloud.call(|provider, deadline| provider.groups()?.notice(deadline))? {
             Some(Notice::WarmPool) => {
                 if !has_passed_warming {

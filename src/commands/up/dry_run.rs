@@ -44,7 +44,7 @@ pub(crate) fn dry_run(
         let spec = &specs[order.index];
         let all: Result<Vec<_>> = look(spec, order.index);
         company.release_companions(spec);
-        company.await_testimonies(spec, Duration::MAX);
+        company.await_testimonies(&spec.neighbours, Duration::MAX);
         let reports = all?.into_iter().map(|mut foresight| {
             Report::of(spec, &foresight.located)
                 .completed_by(|report| judge(&mut foresight, report))

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::hand_off::Successor;
 use super::publishing::{self, Publishing};
 use super::serving::serve;
-use crate::acquire::{self, Acquirer, Attached, Origin, Purpose, Target};
+use crate::acquire::{self, Acquirer, Attached, Origin, Purpose, Start, Target};
 use crate::commands::shared::report::{Report, first_failed};
 use crate::commands::shared::side_by_side::{self, MountOrder};
 use crate::config::{Nesting, VolumeSpec};
@@ -134,10 +134,15 @@ impl<'a> UpJob<'_, 'a> {
     ) -> Result<()> {
         let context = self.run.context;
         publishing::check_tags(self.spec, &target)?;
-        // What would refuse an empty volume refuses its creation too.
-        if let Some(key) = acquire::starts_empty(self.spec, &target) {
-            inquiry.see_volume(key, None, None)?;
-            judge_blank(&mut inquiry, false)?;
+        match Start::of(self.spec, &target) {
+            // What would refuse an empty volume refuses its creation too.
+            Start::CreateEmpty(key) => {
+                inquiry.see_volume(key, None, None)?;
+                judge_blank(&mut inquiry, false)?;
+            }
+            // It may never come, and would refuse a stand-in that has gone ahead.
+            Start::Wait => self.run.company.pass(self.spec),
+            Start::Other => {}
         }
         let mut attached = acquirer.acquire(target, &mut report.timings)?;
         report.note_attached(&attached);
@@ -167,7 +172,7 @@ impl<'a> UpJob<'_, 'a> {
 
         let showing = serve(&mut inquiry, &stack, &file_system, &mut report.timings)?;
         report.mount.clone_from(&plan.mount);
-        let record = self.record(&attached, showing);
+        let record = self.record(&attached, showing, inquiry.scene.is_side_look());
         if let Some(wanted) = &addresses {
             let publishing = Publishing {
                 context,
@@ -283,7 +288,7 @@ impl<'a> UpJob<'_, 'a> {
         Ok(())
     }
 
-    fn record(&self, attached: &Attached, showing: Showing) -> Record {
+    fn record(&self, attached: &Attached, showing: Showing, is_side_look: bool) -> Record {
         let ledger = &self.run.context.ledger;
         if let (Some(name), Some(mount_point)) = (self.spec.name.clone(), showing.ats().next()) {
             Tenant {
@@ -305,13 +310,15 @@ impl<'a> UpJob<'_, 'a> {
             .unwrap_or_default();
         showings.retain(|earlier| earlier.ats().all(|at| !showing.has_path(at)));
         showings.truncate(MOST_EARLIER_MOUNTS);
-        showings.insert(
-            0,
-            Showing {
-                arrival: None,
-                ..showing
-            },
-        );
+        if !is_side_look {
+            showings.insert(
+                0,
+                Showing {
+                    arrival: None,
+                    ..showing
+                },
+            );
+        }
         record.ledger = Some(showings);
         if let Some(kops) = &attached.kops {
             kops.add_to(&mut record);

@@ -159,24 +159,27 @@ impl<'a> Inquiry<'a> {
     /// Takes in what the companions say. `inside` is this volume's, unless that is mounted or blank.
     pub(crate) fn hear_companions(&mut self, inside: Option<&Inside>, patience: Patience) {
         let (company, spec) = (self.company, self.scene.spec);
-        let Some(content) = self
-            .scene
-            .content
-            .as_ref()
-            .filter(|content| content.is_for_service)
-        else {
+        let Some(content) = &self.scene.content else {
             return;
         };
         let own = &content.own;
+        let mut tables = spec.companions.clone();
+        // A copy that is only looked at has no companions, but its original must be in its own place.
+        if !content.is_for_service {
+            tables = spec.neighbours.clone();
+            tables.retain(|table| {
+                let at = company.resolve(table.mount.as_deref().unwrap_or(Path::new("/")));
+                spec.table.is_some() && own.served.iter().any(|served| served.has_path(&at))
+            });
+        }
         if patience == Patience::Wait && (!content.is_known_here || own.now.arrival.is_some()) {
             let limit = match own.holds {
                 Holds::NoFileSystem => Duration::MAX,
                 Holds::NoFiles | Holds::Files => COMPANION_WAIT,
             };
-            company.await_testimonies(spec, limit);
+            company.await_testimonies(&tables, limit);
         }
-        let companions = spec
-            .companions
+        let companions = tables
             .iter()
             .filter_map(|table| company.testimony_of(table));
         self.scene.companions = companions.collect();
