@@ -27,7 +27,7 @@ pub(crate) fn doubt(tags: &[TagFilter]) -> Option<String> {
 }
 
 fn looks_unfilled(tag: &TagFilter) -> bool {
-    if tag.to_string().contains(['$', '{']) {
+    if has_variable(&tag.to_string()) {
         return true;
     }
     let Some(value) = &tag.value else {
@@ -35,6 +35,25 @@ fn looks_unfilled(tag: &TagFilter) -> bool {
     };
     let is_placeholder = value.starts_with('<') && value.ends_with('>');
     value.is_empty() || is_placeholder || value.trim_matches(JOINERS) != value
+}
+
+/// Such as `$NAME`, `${NAME:-x}`, `$(NAME)`, `${var.name}`, `{name}` or `{{ name }}`.
+fn has_variable(text: &str) -> bool {
+    let is_of_a_name = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '.');
+    let is_enclosed = |opening: &str, closing: char| {
+        text.split(opening).skip(1).any(|rest| {
+            let name = rest.split_once(closing).unwrap_or_default().0;
+            !name.is_empty() && name.chars().all(is_of_a_name)
+        })
+    };
+    let follows_a_dollar = text
+        .split('$')
+        .skip(1)
+        .any(|rest| match rest.strip_prefix('{') {
+            Some(name) => name.starts_with(|c: char| c.is_ascii_uppercase()),
+            None => rest.starts_with(|c: char| c.is_ascii_alphabetic()),
+        });
+    follows_a_dollar || text.contains("{{") || is_enclosed("{", '}') || is_enclosed("$(", ')')
 }
 
 /// The tags that `tag` stands for, if it is in another tool's syntax. Otherwise, the tag itself.
@@ -116,6 +135,23 @@ fn numbers(words: &[String]) -> Vec<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_variable_is_told_from_other_uses_of_its_signs() {
+        for text in [
+            "$app",
+            "db-${N:-1}",
+            "$(APP)",
+            "${var.app}",
+            "{app}",
+            "{{ app }}",
+        ] {
+            assert!(has_variable(text), "{text}");
+        }
+        for text in ["$5", "US$", r#"{"a":1}"#, "{}"] {
+            assert!(!has_variable(text), "{text}");
+        }
+    }
 
     #[test]
     fn a_slip_is_alike_and_a_sibling_is_not() {

@@ -219,9 +219,7 @@ def test_tag_values_stay_text(aws: Cloud, node: Ec2Node, value: str, lookalike: 
     flags = ("--tag", f"name={value}", *MOUNT, *CREATE)
     assert node.run("iam-policy", *flags).stdout.isascii()
     iam = enforce(aws, node, *flags)
-    # A value that looks like an unfilled variable needs a token.
-    tokens = re.findall(r"--accept (\w+)", node.run("up", *flags, "--dry-run").stderr)
-    node.run("up", *flags, *(f"--accept={token}" for token in tokens)).ok()
+    node.run("up", *flags).ok()
     assert iam.denied == []
     assert not may_attach(iam, aws.add_volume({"name": lookalike}), node)
 
