@@ -10,6 +10,7 @@ use crate::cloud::{Cloud, Node, Volume};
 use crate::config::VolumeSpec;
 use crate::context::Context;
 use crate::error::{Error, Exit, Result};
+use crate::order::gather;
 use crate::state::record::RecordKey;
 use crate::wait::{Polling, Wait};
 
@@ -177,12 +178,7 @@ impl<'c, 'a> Discovery<'c, 'a> {
         let mut served = served_in_zone(&all);
         let records = self.context.ledger.records(Some(&all.key.instance));
         for record in records.for_selector(all.key.selector.clone()) {
-            served.extend(
-                record
-                    .etcd_cluster
-                    .clone()
-                    .map(|name| BTreeSet::from([name])),
-            );
+            served.extend(record.etcd_cluster.clone().map(|name| gather([name])));
         }
         let groups = kops::group(served);
         warn_of_distant_clusters(&all.matches.volumes, &groups);
@@ -265,7 +261,7 @@ fn served_by(volume: &Volume) -> Option<BTreeSet<String>> {
 }
 
 fn warn_of_distant_clusters(volumes: &[Volume], groups: &[BTreeSet<String>]) {
-    let anywhere: BTreeSet<String> = volumes.iter().filter_map(served_by).flatten().collect();
+    let anywhere: BTreeSet<String> = gather(volumes.iter().filter_map(served_by).flatten());
     for name in anywhere {
         if !name.is_empty() && groups.iter().all(|group| !group.contains(&name)) {
             log::warn!(

@@ -8,6 +8,8 @@ use crate::config::VolumeSpec;
 use crate::disk::{Plan, Site};
 use crate::error::{Error, Exit, Result};
 use crate::files;
+use crate::order::Order;
+use crate::order::gather;
 use crate::state::record::Record;
 
 const OLD_CLUSTER_TAG: &str = "KubernetesCluster";
@@ -112,12 +114,9 @@ impl Membership {
     /// The etcd clusters that the volume serves. A volume that serves none has the one name "".
     pub fn etcd_clusters(&self) -> BTreeSet<String> {
         if self.etcd.is_empty() {
-            return BTreeSet::from([String::new()]);
+            return gather([String::new()]);
         }
-        self.etcd
-            .iter()
-            .map(|member| member.cluster.clone())
-            .collect()
+        gather(self.etcd.iter().map(|member| member.cluster.clone()))
     }
 }
 
@@ -154,9 +153,7 @@ pub fn cluster_of(tags: &Tags) -> Result<Option<String>> {
     let current = tags
         .keys()
         .filter_map(|key| key.strip_prefix(CLUSTER_TAG_PREFIX));
-    let names: BTreeSet<_> = current
-        .chain(tags.get(OLD_CLUSTER_TAG).map(String::as_str))
-        .collect();
+    let names: BTreeSet<_> = gather(current.chain(tags.get(OLD_CLUSTER_TAG).map(String::as_str)));
     if names.len() > 1 {
         let what = format!(
             "this instance is tagged for several clusters: {}",
@@ -174,10 +171,10 @@ pub fn group(volumes: Vec<BTreeSet<String>>) -> Vec<BTreeSet<String>> {
         let overlapping = groups
             .extract_if(.., |group| !group.is_disjoint(&names))
             .flatten();
-        let merged = overlapping.chain(names.iter().cloned()).collect();
+        let merged = gather(overlapping.chain(names.iter().cloned()));
         groups.push(merged);
     }
-    groups.sort_by_key(|names| names.iter().map(|name| rank(name)).min());
+    groups.order_by_key(|names| names.iter().map(|name| rank(name)).min());
     groups
 }
 

@@ -7,6 +7,7 @@ use super::search::Search;
 use crate::cloud::{Cloud, LATEST, Snapshot, TagFilter, VolumeOptions};
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
+use crate::order::Order;
 use crate::state::sets::{SET_TAG, SnapshotSet};
 use crate::state::tags::OWN_PREFIX;
 
@@ -50,7 +51,7 @@ pub(crate) fn latest_snapshot(
     companions: &[Vec<TagFilter>],
 ) -> Result<Snapshot> {
     let mut all = cloud.snapshots(tags)?;
-    all.sort_by_key(|snapshot| Reverse(snapshot.created));
+    all.order_by_key(|snapshot| Reverse(snapshot.created));
     let mut sets = Vec::new();
     if all
         .iter()
@@ -62,7 +63,7 @@ pub(crate) fn latest_snapshot(
         .iter()
         .filter(|snapshot| obstacle(snapshot, &sets).is_none())
         .collect();
-    usable.sort_by_key(|snapshot| Reverse(companions_beside(snapshot, &sets, companions)));
+    usable.order_by_key(|snapshot| Reverse(companions_beside(snapshot, &sets, companions)));
     let Some(newest) = usable.first() else {
         let tags: Vec<_> = tags.iter().map(TagFilter::to_string).collect();
         let mut what = format!(

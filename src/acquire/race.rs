@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::cloud::{TagFilter, Volume};
 use crate::config::fingerprints;
 use crate::identity::VolumeId;
+use crate::order::gather;
 use crate::state::tags::{self, CreateMark, CreateState};
 
 /// The race to create the volumes of one selector.
@@ -111,10 +112,7 @@ pub fn is_older(volume: &Volume, other: &Volume) -> bool {
 
 /// The places in a pool that may still be filled. Racing nodes reach the same answer, or a part of it.
 pub fn open_slots(members: &[&Volume], size: u32) -> Vec<u32> {
-    let taken: BTreeSet<_> = members
-        .iter()
-        .filter_map(|volume| tags::slot(&volume.tags))
-        .collect();
+    let taken: BTreeSet<_> = gather(members.iter().filter_map(|volume| tags::slot(&volume.tags)));
     let missing = (size as usize).saturating_sub(members.len());
     (0..size)
         .filter(|slot| !taken.contains(slot))

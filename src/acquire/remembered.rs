@@ -7,6 +7,7 @@ use crate::cloud::Cloud;
 use crate::config::VolumeSpec;
 use crate::context::Context;
 use crate::disk::{self, Device};
+use crate::order::Order;
 use crate::state::record::Record;
 
 /// How long a node that could do without the cloud keeps trying one that fails.
@@ -56,7 +57,7 @@ pub(crate) fn remembered(
     {
         return Vec::new();
     }
-    found.sort_by_key(|one| kops::rank(one.record.etcd_cluster.as_deref().unwrap_or_default()));
+    found.order_by_key(|one| kops::rank(one.record.etcd_cluster.as_deref().unwrap_or_default()));
     found
 }
 

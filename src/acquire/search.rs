@@ -10,6 +10,7 @@ use crate::cloud::{Among, Cloud, Node, Page, TagFilter, Volume};
 use crate::config::Selector;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
+use crate::order::gather;
 use crate::state::record::LastMount;
 use crate::wait::Wait;
 
@@ -337,11 +338,7 @@ impl<'a> Search<'a> {
             );
             self.warn_once(&volume.id, &warning);
         }
-        let lost: BTreeSet<_> = matches
-            .losers
-            .iter()
-            .map(|loser| &loser.volume.id)
-            .collect();
+        let lost: BTreeSet<_> = gather(matches.losers.iter().map(|loser| &loser.volume.id));
         matches.volumes.retain(|volume| !lost.contains(&volume.id));
     }
 

@@ -6,6 +6,7 @@ use super::Selector;
 use crate::cloud::TagFilter;
 use crate::identity::VolumeId;
 use crate::order::Order;
+use crate::order::gather;
 use crate::text::fingerprint;
 
 impl Selector {
@@ -23,10 +24,10 @@ pub(crate) fn selection(tags: &[TagFilter], id: Option<&VolumeId>) -> String {
 
 /// Names what a volume is created for, in its tags: these tags, and this place in a pool.
 pub(crate) fn purpose(tags: &[TagFilter], slot: Option<u32>) -> String {
-    let pairs: BTreeSet<_> = tags
-        .iter()
-        .map(|tag| [tag.key.as_str(), tag.value.as_deref().unwrap_or_default()])
-        .collect();
+    let pairs: BTreeSet<_> = gather(
+        tags.iter()
+            .map(|tag| [tag.key.as_str(), tag.value.as_deref().unwrap_or_default()]),
+    );
     let slot = slot.map(|slot| slot.to_string()).unwrap_or_default();
     let mut parts: Vec<&str> = pairs.into_iter().flatten().collect();
     parts.push(&slot);

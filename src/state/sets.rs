@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use crate::cloud::{Cloud, CloudResult, Snapshot, TagFilter, Tags};
 use crate::identity::VolumeId;
+use crate::order::Order;
 use crate::text::fingerprint;
 
 /// Holds the set's name.
@@ -32,7 +33,7 @@ pub(crate) fn is_name(text: &str) -> bool {
 
 /// Stands for these selectors, in any order. It outlasts a restore, which a volume's ID does not.
 pub(crate) fn scope(mut selectors: Vec<&str>) -> String {
-    selectors.sort_unstable();
+    selectors.order();
     fingerprint(&selectors)[..16].to_owned()
 }
 
@@ -73,7 +74,7 @@ pub(crate) struct SnapshotSet {
 impl SnapshotSet {
     /// Newest first. Other tools copy tags, so only the first snapshot of each listed volume is a member.
     pub(crate) fn among(mut snapshots: Vec<Snapshot>) -> Vec<Self> {
-        snapshots.sort_by_key(|snapshot| snapshot.created);
+        snapshots.order_by_key(|snapshot| snapshot.created);
         let mut by_name = BTreeMap::new();
         for snapshot in snapshots {
             let Some(empty) = Self::named_in(&snapshot.tags) else {
@@ -90,7 +91,7 @@ impl SnapshotSet {
             .into_values()
             .filter(|set| !set.members.is_empty())
             .collect();
-        sets.sort_by_key(Self::created);
+        sets.order_by_key(Self::created);
         sets.reverse();
         sets
     }

@@ -23,6 +23,7 @@ use crate::error::{Error, Result};
 use crate::files::Lock;
 use crate::identity::VolumeId;
 use crate::logging;
+use crate::order::gather;
 use crate::{acquire, address};
 
 /// How far down a volume is taken.
@@ -59,10 +60,8 @@ pub(crate) fn down(context: &Context, specs: &[VolumeSpec], extent: Extent) -> R
 
 /// In one order, so that two runs cannot wait for each other.
 fn lock_all(context: &Context, names: impl Iterator<Item = String>) -> Result<Vec<Option<Lock>>> {
-    BTreeSet::from_iter(names)
-        .iter()
-        .map(|name| context.lock(name))
-        .collect()
+    let names: BTreeSet<_> = gather(names);
+    names.iter().map(|name| context.lock(name)).collect()
 }
 
 /// All that can be taken back: the unmounts, and the first request to detach.

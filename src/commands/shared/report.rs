@@ -15,6 +15,7 @@ use crate::config::VolumeSpec;
 use crate::disk::{self, Device, FileSystem};
 use crate::error::{Error, Exit, Result};
 use crate::metrics::Standing;
+use crate::order::Order;
 use crate::state::publication::Publication;
 use crate::text::printable;
 use crate::{logging, metrics};
@@ -198,12 +199,10 @@ impl Report {
         }
         if shape != Shape::Other {
             object["formatted"] = json!(self.formatted);
-            object["timings_ms"] = self
-                .timings
-                .steps
-                .iter()
-                .map(|(step, took)| (*step, took.as_micros() as f64 / 1e3))
-                .collect();
+            object["timings_ms"] = json!({});
+            for (step, took) in &self.timings.steps {
+                object["timings_ms"][step] = json!(took.as_micros() as f64 / 1e3);
+            }
         }
         if shape == Shape::DryRun {
             object["planned"] = json!(self.planned);
@@ -252,7 +251,7 @@ impl Report {
 pub(crate) fn note_in_metrics(reports: &[Report]) {
     // With `--kops` one subject has several reports, and a failure among them must come last.
     let mut in_order = Vec::from_iter(reports);
-    in_order.sort_by_key(|report| report.error.is_some());
+    in_order.order_by_key(|report| report.error.is_some());
     for report in in_order {
         metrics::note_standing(
             &report.subject,

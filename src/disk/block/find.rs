@@ -9,6 +9,7 @@ use super::sysfs::{self, Block};
 use super::{ioctl, roster};
 use crate::error::{Error, Exit, Result};
 use crate::identity::{Clue, DiskLabels, Locator, NamedDisk};
+use crate::order::Order;
 
 const BY_ID: &str = "/dev/disk/by-id";
 /// udev puts these directly before a world-wide name, with no separator.
@@ -167,7 +168,7 @@ pub(super) fn linked_disks(locator: &Locator) -> Vec<Block> {
             .filter_map(|link| disk_without_serial(&link))
             .collect(),
     };
-    blocks.sort_by_key(Block::name);
+    blocks.order_by_key(Block::name);
     blocks.dedup();
     blocks
 }

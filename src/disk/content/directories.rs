@@ -16,6 +16,7 @@ use crate::disk::mount::temp;
 use crate::disk::plan::options::Subdir;
 use crate::disk::usage::table;
 use crate::error::{Error, Exit, OrExit, Result};
+use crate::order::Order;
 
 const NO_DIRECTORY: &str = "is a symlink or a file";
 const NEW_DIRECTORY_MODE: Mode = Mode::from_raw_mode(0o755);
@@ -43,7 +44,7 @@ impl Top<'_> {
         // A bind's directory gets the owner only while it is empty, so outer ones go first. The
         // mount point's goes last, since --fs-group must reach every directory that is made.
         let mut order: Vec<_> = places.iter().enumerate().collect();
-        order.sort_by_key(|(index, place)| {
+        order.order_by_key(|(index, place)| {
             (*index == 0, place.subdir.as_ref().map(Subdir::as_path))
         });
         let mut spared = Vec::new();

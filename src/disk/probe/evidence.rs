@@ -13,6 +13,7 @@ use super::sample;
 use crate::disk::block::device::{Buffer, Device};
 use crate::disk::units::BLOCK;
 use crate::error::{Error, Exit, OrExit, Result};
+use crate::order::Order;
 
 /// What the reads of a volume showed. Every one of them succeeded.
 #[derive(Clone, Debug)]
@@ -91,7 +92,7 @@ pub(crate) fn gather(device: &Device, ranges: impl Fn(u64) -> Vec<Range<u64>>) -
         .unwrap_or_else(PoisonError::into_inner);
     evidence
         .signatures
-        .sort_by_key(|signature| signature.offset);
+        .order_by_key(|signature| signature.offset);
     Ok(evidence)
 }
 

@@ -9,6 +9,7 @@ use super::verdict::{Grounds, Objection, Refusal};
 use crate::disk::block::device::Device;
 use crate::disk::units::Bytes;
 use crate::error::{Error, Exit};
+use crate::order::Order;
 
 const MOST_LISTED: usize = 3;
 
@@ -93,8 +94,9 @@ fn objection(why: Objection, erase: &str) -> (String, String) {
 fn what_was_found(evidence: &Evidence) -> String {
     let mut signatures: Vec<&Signature> = evidence.signatures.iter().collect();
     // Backup superblocks are many and say the least, so they come last.
-    signatures
-        .sort_by_key(|signature| signature.superblock().is_some() && signature.primary().is_none());
+    signatures.order_by_key(|signature| {
+        signature.superblock().is_some() && signature.primary().is_none()
+    });
     let mut found: Vec<String> = signatures
         .iter()
         .take(MOST_LISTED)

@@ -8,6 +8,7 @@ use super::layout::marker;
 use crate::disk::block::device::{Buffer, Device};
 use crate::disk::units::{BLOCK, GIB, KIB, MIB};
 use crate::error::Result;
+use crate::order::Order;
 
 const EDGE: u64 = 4 * MIB;
 const EVEN_SAMPLES: u64 = 256;
@@ -53,7 +54,7 @@ pub(crate) fn full_ranges(size: u64) -> Vec<Range<u64>> {
             ranges.push(end - PIECE..end);
         }
     }
-    ranges.sort_by_key(|range| range.start);
+    ranges.order_by_key(|range| range.start);
     ranges
 }
 
@@ -88,7 +89,7 @@ fn with_edges(size: u64, edge: u64, places: impl Iterator<Item = u64>) -> Vec<Ra
         }
     }
     ranges.extend(pieces(tail_start..size));
-    ranges.sort_by_key(|range| range.start);
+    ranges.order_by_key(|range| range.start);
     ranges.dedup();
     ranges
 }

@@ -7,6 +7,8 @@ use serde_json::Value;
 
 use crate::cloud::TagFilter;
 use crate::cloud::aws::region::partition_of;
+use crate::order::Order;
+use crate::order::gather;
 
 /// With no region, it holds in every region of every partition.
 pub(crate) fn arn(region: Option<&str>, service: &str, resource: &str) -> String {
@@ -94,7 +96,7 @@ impl Statement {
 
     #[must_use]
     pub(crate) fn with_only_tag_keys<'a>(self, keys: impl IntoIterator<Item = &'a str>) -> Self {
-        let keys: std::collections::BTreeSet<_> = keys.into_iter().map(exactly).collect();
+        let keys: std::collections::BTreeSet<_> = gather(keys.into_iter().map(exactly));
         self.when(
             "ForAllValues:StringEquals",
             "aws:TagKeys",
@@ -128,7 +130,7 @@ impl Policy {
         {
             Some(old) => {
                 old.action.extend(new.action);
-                old.action.sort_unstable();
+                old.action.order();
                 old.action.dedup();
             }
             None => self.statement.push(new),

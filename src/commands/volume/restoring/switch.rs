@@ -9,6 +9,7 @@ use crate::commands::volume::shared::lookup::existing;
 use crate::commands::volume::shared::tags::{descriptive, nonce};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
+use crate::order::gather;
 use crate::state::tags::{MoveStage, RESTORE_TAG, RUN_TAG, RestoreRole, STAGE_TAG};
 
 pub(super) fn switch(cloud: Cloud<'_>, slots: &mut [Slot<'_>], source: &Source) -> Result<()> {
@@ -146,9 +147,7 @@ fn inherited_tags(slot: &Slot<'_>, snapshot: &Snapshot) -> Tags {
         return descriptive(&snapshot.tags);
     }
     let wanted = selection.tags.iter().cloned();
-    wanted
-        .map(|tag| (tag.key, tag.value.unwrap_or_default()))
-        .collect()
+    gather(wanted.map(|tag| (tag.key, tag.value.unwrap_or_default())))
 }
 
 /// The new volumes' marks go last, since they are what shows a rerun how far this one came.

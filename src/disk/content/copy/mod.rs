@@ -21,6 +21,7 @@ use crate::disk::block::device::Device;
 use crate::disk::mount::place::Place;
 use crate::disk::units::Bytes;
 use crate::error::{Error, Exit, OrExit, Result};
+use crate::order::Order;
 
 /// What the top of a volume holds, as far as a copy cares.
 #[derive(Default)]
@@ -49,7 +50,7 @@ pub(crate) struct Copier<'a> {
 impl<'a> Copier<'a> {
     pub(crate) fn new(fs_device: &'a Device, mut sources: Vec<&'a Place>) -> Self {
         // One directory of the volume may lie inside another, which must then be made first.
-        sources.sort_by_key(|place| place.directory());
+        sources.order_by_key(|place| place.directory());
         Self { fs_device, sources }
     }
 

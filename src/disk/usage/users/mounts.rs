@@ -13,16 +13,17 @@ use crate::disk::block::sysfs::Block;
 use crate::disk::usage::mountinfo::{self, MountEntry};
 use crate::disk::usage::snapshot::Snapshot;
 use crate::disk::usage::table;
+use crate::order::gather;
 
 /// Names the processes, swap files and loop devices that use the file system behind `mounts`.
 pub(crate) fn of_file_system(mounts: &[MountEntry]) -> Vec<String> {
-    let devices: BTreeSet<Dev> = mounts.iter().map(|mount| mount.device).collect();
+    let devices: BTreeSet<Dev> = gather(mounts.iter().map(|mount| mount.device));
     let mut processes = Vec::new();
     for device in devices {
         let holders = Tree::whole(device).holders(None);
         processes.extend(holders.into_iter().map(|(process, _)| process));
     }
-    let named: BTreeSet<String> = processes.iter().map(Process::to_string).collect();
+    let named: BTreeSet<String> = gather(processes.iter().map(Process::to_string));
     let mut users: Vec<String> = named.into_iter().collect();
     for (user, file) in swap_files().into_iter().chain(loop_files()) {
         if mounts.iter().any(|mount| file.starts_with(&mount.target)) && is_on(&file, mounts) {

@@ -14,6 +14,7 @@ use rustix::process::{RawPid, getpid};
 
 use crate::disk::block::sysfs::entries;
 use crate::disk::usage::snapshot::Snapshot;
+use crate::order::gather;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Process(RawPid);
@@ -54,7 +55,7 @@ impl Process {
     }
 
     pub(super) fn one_of_each_other_namespace() -> impl Iterator<Item = Self> {
-        let mut seen = BTreeSet::from([Self::own().namespace(), None]);
+        let mut seen: BTreeSet<_> = gather([Self::own().namespace(), None]);
         Self::others().filter(move |process| seen.insert(process.namespace()))
     }
 
