@@ -67,7 +67,7 @@ pub(super) fn lost_path(scene: &Scene<'_>) -> Vec<Finding> {
 }
 
 pub(super) fn dropped_companion(scene: &Scene<'_>) -> Vec<Finding> {
-    let Some(content) = unless_new_layout(scene).filter(|content| content.is_for_service) else {
+    let Some(content) = unless_new_layout(scene) else {
         return Vec::new();
     };
     let mut errors = Vec::new();
@@ -83,7 +83,11 @@ pub(super) fn dropped_companion(scene: &Scene<'_>) -> Vec<Finding> {
             .companions
             .iter()
             .any(|other| other.now.continues(memory));
-        if has_table || is_here || is_among(at, &scene.machine.served) {
+        if !content.own.answers_for(memory)
+            || has_table
+            || is_here
+            || is_among(at, &scene.machine.served)
+        {
             continue;
         }
         let what = format!(

@@ -73,6 +73,19 @@ impl Testimony {
         })
     }
 
+    /// Whether this config is the one that had the companion, and no other that only looks at the volume.
+    pub(super) fn answers_for(&self, companion: &Showing) -> bool {
+        let (Role::Table(name, _), Role::Table(_, file)) = (&self.now.role, &companion.role) else {
+            return self.now.role != Role::Look;
+        };
+        let same_table = self
+            .served
+            .iter()
+            .filter(|own| own.role.is_table(name) || own.has_path(self.now.mount_point()));
+        let mut tables = same_table.chain([&self.now]);
+        tables.any(|own| matches!(&own.role, Role::Table(_, own_file) if own_file == file))
+    }
+
     pub(super) fn is_restored(&self) -> bool {
         matches!(self.now.arrival, Some(Arrival::Restored(..)))
     }

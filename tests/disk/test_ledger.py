@@ -231,6 +231,11 @@ class TestLayout:
             node.sh("umount /mnt/look")
         node.reboot()
         node.run("up", "data", "--mount", "/mnt/look").ok()
+        node.write("/root/look.toml", f'[volume.look]\nid = "{pair[0].id}"\nmount = "/srv/look"')
+        for _ in range(2):
+            node.reboot()
+            node.run("up", "--config", "/root/look.toml").ok()
+        boot(fleet.replace_node(CONFIG[: CONFIG.index("[volume.wal]")])).expect(6, "/mnt/wal")
         boot(fleet.replace_node()).ok()
 
     def test_forty_binds_do_not_push_the_mount_point_out(self, aws: Cloud, node: Ec2Node) -> None:

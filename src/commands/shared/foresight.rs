@@ -7,7 +7,7 @@ use crate::address::{self, Wanted};
 use crate::cloud::Cloud;
 use crate::config::VolumeSpec;
 use crate::context::Context;
-use crate::disk::{self, Sight, Stack};
+use crate::disk::{self, FsKind, Sight, Stack, VolumeHistory};
 use crate::error::{Error, Result};
 use crate::guards::{Finding, Inquiry, Patience, Subject, Work};
 
@@ -15,10 +15,19 @@ use crate::guards::{Finding, Inquiry, Patience, Subject, Work};
 pub(crate) struct Foresight<'a> {
     pub inquiry: Inquiry<'a>,
     pub located: Located,
-    stack: Option<Stack>,
-    sight: Option<Sight>,
+    disk: Option<Disk>,
     /// How `up` would fail before, or while, it looks at the volume.
     failure: Option<(Subject, Error)>,
+}
+
+/// What was seen of a volume that is here.
+struct Disk {
+    stack: Stack,
+    history: VolumeHistory,
+    /// `None` if it is blank.
+    kind: Option<FsKind>,
+    is_closed: bool,
+    forecast: Result<Vec<Error>>,
 }
 
 impl<'a> Foresight<'a> {
@@ -26,8 +35,7 @@ impl<'a> Foresight<'a> {
         let mut foresight = Self {
             inquiry,
             located,
-            stack: None,
-            sight: None,
+            disk: None,
             failure: None,
         };
         let (context, spec) = (
@@ -61,40 +69,52 @@ impl<'a> Foresight<'a> {
     }
 
     fn look(&mut self) -> Result<()> {
-        let Self {
-            inquiry, located, ..
-        } = self;
+        let (inquiry, located) = (&mut self.inquiry, &self.located);
         let spec = inquiry.scene.spec;
-        if let Some(device) = &located.device {
-            self.stack = Some(Stack::find(device, &spec.disk)?);
-        }
-        inquiry.see_volume(&located.key, located.volume.as_ref(), self.stack.as_ref())?;
+        let stack = located
+            .device
+            .as_ref()
+            .map(|disk| Stack::find(disk, &spec.disk))
+            .transpose()?;
+        inquiry.see_volume(&located.key, located.volume.as_ref(), stack.as_ref())?;
         if inquiry.is_refused() {
             return Ok(());
         }
-        let (Some(stack), Some(history)) = (&self.stack, located.history(inquiry.company.context))
-        else {
+        let (Some(stack), Some(history)) = (stack, located.history(inquiry.company.context)) else {
             if located.next == Next::Create && !spec.options.has_source() {
                 return inquiry.see_blank(false);
             }
             inquiry.see_kind(None);
             return Ok(());
         };
-        let sight = Sight::of(stack, &history, &inquiry.scene.plan, inquiry.site())?;
-        inquiry.see(&sight)?;
-        self.sight = Some(sight);
-        Ok(())
+        let sight = Sight::of(&stack, &history, &spec.disk, inquiry.site())?;
+        self.disk = Some(Disk {
+            kind: sight.file_system().map(|found| found.kind),
+            is_closed: matches!(sight, Sight::Closed(_)),
+            forecast: sight.forecast(&stack.top, &inquiry.scene.plan),
+            stack,
+            history,
+        });
+        inquiry.see(&sight)
     }
 
     /// The kind of file system that it holds, if that was seen.
-    pub(crate) fn kind(&self) -> Option<disk::FsKind> {
-        Some(self.sight.as_ref()?.file_system()?.kind)
+    pub(crate) fn kind(&self) -> Option<FsKind> {
+        self.disk.as_ref()?.kind
     }
 
     /// Fills in the report's planned steps, as far as `up` would come.
     pub(crate) fn findings(&mut self, report: &mut Report) -> Vec<(Subject, Finding)> {
+        let (site, spec) = (self.inquiry.site(), self.inquiry.scene.spec);
+        let last_write = || {
+            let Disk { stack, history, .. } = self.disk.as_ref()?;
+            Sight::of(stack, history, &spec.disk, site)
+                .ok()?
+                .inside()?
+                .last_write()
+        };
         self.inquiry
-            .hear_companions(self.sight.as_ref().and_then(Sight::inside), Patience::None);
+            .hear_companions(Some(&last_write), Patience::None);
         let mut findings = self.inquiry.findings();
         if let Some((subject, error)) = self.failure.take() {
             findings.push((subject, Finding::Refuse(error)));
@@ -104,8 +124,6 @@ impl<'a> Foresight<'a> {
         {
             findings.push((Subject::Volume, Finding::Refuse(error)));
         }
-        // The volume is let go of, for an `up` that may be waiting.
-        self.sight = None;
         findings
     }
 
@@ -118,17 +136,16 @@ impl<'a> Foresight<'a> {
         );
         let will_copy = scene.work() != Work::Nothing;
         let mut steps = vec![(is_new, "create"), (is_away, "attach")];
-        if let (Some(stack), Some(sight)) = (&self.stack, &self.sight) {
-            let warnings = sight.forecast(&stack.top, plan)?.into_iter();
+        if let Some(disk) = &self.disk {
+            let warnings = disk.forecast.clone()?.into_iter();
             findings.extend(warnings.map(|warning| (Subject::Volume, Finding::Warn(warning))));
-            if let Sight::Closed(_) = sight {
+            if disk.is_closed {
                 let unseen = "its layout and owners: they show only once it is mounted";
                 findings.push((Subject::Volume, Finding::Unknown(unseen.into())));
             }
-            let kind = sight.file_system().map(|found| found.kind);
-            report.fs = Some(kind.unwrap_or(plan.new_fs()).to_string());
+            report.fs = Some(disk.kind.unwrap_or(plan.new_fs()).to_string());
             steps.extend([
-                (kind.is_none(), "format"),
+                (disk.kind.is_none(), "format"),
                 (will_copy, "copy"),
                 (!scene.is_mounted(), "mount"),
             ]);

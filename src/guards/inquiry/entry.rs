@@ -78,11 +78,9 @@ impl Inquiry<'_> {
                 stamp.own.push(earlier);
             }
         }
-        if content.is_for_service {
-            stamp
-                .companions
-                .retain(|memory| self.is_still_companion(memory));
-        }
+        stamp
+            .companions
+            .retain(|memory| !content.own.answers_for(memory) || self.is_still_companion(memory));
         if stamp.companions.is_empty() && self.scene.spec.companions.is_empty() {
             showing.arrival = None;
         }

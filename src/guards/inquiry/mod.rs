@@ -6,7 +6,7 @@ mod copy;
 mod entry;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::company::Company;
 use super::lineage::{self, Witness};
@@ -16,7 +16,7 @@ use super::{Finding, Subject, judge};
 use crate::acquire::kops;
 use crate::cloud::{Cloud, Volume};
 use crate::config::VolumeSpec;
-use crate::disk::{self, FsKind, Inside, MountPoint, Site, Stack, fstab};
+use crate::disk::{self, FsKind, MountPoint, Site, Stack, fstab};
 use crate::error::Result;
 use crate::files;
 use crate::state::record::RecordKey;
@@ -156,8 +156,12 @@ impl<'a> Inquiry<'a> {
         });
     }
 
-    /// Takes in what the companions say. `inside` is this volume's, unless that is mounted or blank.
-    pub(crate) fn hear_companions(&mut self, inside: Option<&Inside>, patience: Patience) {
+    /// Takes in what the companions say. `last_write` looks at this volume's files, unless it is mounted.
+    pub(crate) fn hear_companions(
+        &mut self,
+        last_write: Option<&dyn Fn() -> Option<SystemTime>>,
+        patience: Patience,
+    ) {
         let (company, spec) = (self.company, self.scene.spec);
         let Some(content) = &self.scene.content else {
             return;
@@ -188,8 +192,8 @@ impl<'a> Inquiry<'a> {
             if !lineage::needs_last_writes(own, other) {
                 continue;
             }
-            if let Some(inside) = inside {
-                own.last_write.get_or_init(|| inside.last_write());
+            if let Some(last_write) = last_write {
+                own.last_write.get_or_init(last_write);
             }
             for testimony in [own, other] {
                 if testimony.last_write.get().is_none()
