@@ -168,6 +168,7 @@ impl Config {
         flags: &[Entry],
     ) -> Result<Vec<VolumeSpec>> {
         let mut specs: Vec<VolumeSpec> = Vec::new();
+        let mut keys = Vec::new();
         for table in tables {
             let mut spec = VolumeSpec {
                 name: Some(table.name.clone()),
@@ -176,11 +177,12 @@ impl Config {
             setting::apply(volume_settings::GROUPS, &mut spec, &table.entries, flags)?;
             self.globals
                 .check_id(&spec.selector)
-                .and_then(|()| check_beside(&spec, &specs))
+                .and_then(|()| check_beside(&spec, &specs, &keys))
                 .map_err(|error| table.locate(error, flags))?;
             neighbours::introduce(&mut spec, &self.neighbours);
             spec.accepted.0.extend(&self.tokens);
             spec.accepted.0.extend(&self.globals.tokens);
+            keys.push(spec.selector.key());
             specs.push(spec);
         }
         Nesting::as_written(&specs)?;
@@ -257,18 +259,20 @@ fn usual_files(root: Option<&Path>) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn check_beside(spec: &VolumeSpec, earlier: &[VolumeSpec]) -> Result<()> {
+/// `keys` are those of the `earlier` selectors. Each takes a hash to make.
+fn check_beside(spec: &VolumeSpec, earlier: &[VolumeSpec], keys: &[String]) -> Result<()> {
     spec.validate()?;
     spec.require_mount()?;
-    for other in earlier {
-        keep_apart(other, spec)?;
+    let key = spec.selector.key();
+    for (other, other_key) in earlier.iter().zip(keys) {
+        keep_apart(other, spec, *other_key == key)?;
     }
     Ok(())
 }
 
-fn keep_apart(earlier: &VolumeSpec, spec: &VolumeSpec) -> Result<()> {
+fn keep_apart(earlier: &VolumeSpec, spec: &VolumeSpec, has_same_key: bool) -> Result<()> {
     let name = earlier.name.as_deref().unwrap_or_default();
-    if earlier.selector.key() == spec.selector.key() {
+    if has_same_key {
         return Err(
             Error::usage(format!("it selects the same volume as {name}"))
                 .fix("Give each a tag of its own, or use bind to show one volume in two places"),

@@ -229,10 +229,13 @@ fn backing_file(block: &Block) -> Option<PathBuf> {
 fn carries(text: &str, serials: &[String]) -> bool {
     let text = text.as_bytes();
     for serial in serials.iter().filter(|serial| !serial.is_empty()) {
-        for (at, part) in text.windows(serial.len()).enumerate() {
-            if part.eq_ignore_ascii_case(serial.as_bytes())
-                && stands_alone(&text[..at], &text[at + serial.len()..])
-            {
+        // Every volume tries every link, so only the ends of words are compared.
+        for end in serial.len()..text.len() + 1 {
+            if end < text.len() && text[end].is_ascii_alphanumeric() {
+                continue;
+            }
+            let (before, word) = text[..end].split_at(end - serial.len());
+            if word_can_follow(before) && word.eq_ignore_ascii_case(serial.as_bytes()) {
                 return true;
             }
         }
@@ -240,11 +243,10 @@ fn carries(text: &str, serials: &[String]) -> bool {
     false
 }
 
-fn stands_alone(before: &[u8], after: &[u8]) -> bool {
+fn word_can_follow(before: &[u8]) -> bool {
     let mut prefixes = WWN_PREFIXES.iter();
-    let starts_word = !before.last().is_some_and(u8::is_ascii_alphanumeric)
-        || prefixes.any(|prefix| before.eq_ignore_ascii_case(prefix.as_bytes()));
-    starts_word && !after.first().is_some_and(u8::is_ascii_alphanumeric)
+    !before.last().is_some_and(u8::is_ascii_alphanumeric)
+        || prefixes.any(|prefix| before.eq_ignore_ascii_case(prefix.as_bytes()))
 }
 
 #[cfg(test)]
