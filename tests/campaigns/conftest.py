@@ -17,6 +17,7 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     totals: Counter[str] = Counter()
     for report in terminalreporter.getreports("passed"):
         if "campaigns" in report.nodeid:
-            totals.update({name: count for name, count in report.user_properties if isinstance(count, int)})
+            for name, count in report.user_properties:
+                totals[name] += count if isinstance(count, int) else 0
     for name, count in sorted(totals.items()):
         terminalreporter.write_line(f"{name}: {count} (VOLINIT_SEED={SEED})")

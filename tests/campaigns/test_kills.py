@@ -4,6 +4,7 @@ The next run must finish the job.
 The whole campaign: scripts/test --full tests/campaigns/test_kills.py -n6
 """
 
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support import GIB, images, trees
+from support import GIB, companions, images, trees
 from support.aws import Ec2Node, image
 from support.campaign import World, new_world, seeded
 from support.images import FILE_SYSTEMS, SMALLEST
@@ -235,6 +236,55 @@ def test_e2fsck_can_be_killed_at_any_write_of_the_superblock(scratch: Path) -> N
     scenario.counting = "e2fsck p?write"
     writes = len(trial(scenario, 0).effects)
     assert all(trial(scenario, point).killed for point in (writes - 1, writes))
+
+
+# Two companions, each of whose stamps speaks for the other.
+
+# The scenarios above have the kills in mkfs and in the calls to the cloud.
+BY_VOLINIT_ON_THE_NODE = "^(?!mkfs|.* socket:)"
+NEAR_A_STAMP = "^(?!mkfs).* (fsetxattr|fsync|rename)"
+
+
+def kill_companions(
+    scratch: Path, name: str, fs: str, point: int, counting: str, *, same_node: bool
+) -> Trace:
+    with new_world(scratch) as world:
+        scenario = companions.SCENARIOS[name](world, fs)
+        node = scenario.node
+        outcome = trace(node, *companions.UP, kill_at=point, counting=counting)
+        print(f"killed at point {point}: {outcome.effects[-3:]}, {same_node=}")
+        assert outcome.killed or outcome.code == 0
+        if not same_node:
+            scenario.switch_off(node)
+            node = scenario.new_node()
+        elif point % 2:
+            node.reboot()
+        scenario.expect_recovery(node)
+    return outcome
+
+
+@pytest.mark.full
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("same_node", [True, False], ids=["same-node", "new-node"])
+@pytest.mark.parametrize(("name", "fs"), companions.ON_EVERY_FILE_SYSTEM)
+def test_every_kill_point_of_companions(
+    scratch: Path, record_property: Count, name: str, fs: str, same_node: bool
+) -> None:
+    for point in itertools.count(1):
+        if not kill_companions(scratch, name, fs, point, BY_VOLINIT_ON_THE_NODE, same_node=same_node).killed:
+            break
+    assert point > 10
+    record_property("kill points of companions recovered", point - 1)
+
+
+@pytest.mark.parametrize("name", companions.SCENARIOS)
+def test_some_kill_points_of_companions(scratch: Path, record_property: Count, name: str) -> None:
+    effects = kill_companions(scratch, name, "ext4", 0, NEAR_A_STAMP, same_node=True).effects
+    # The two volumes race, so another run may have a few effects less.
+    points = seeded(name).sample(range(1, len(effects) * 3 // 4 + 1), 2)
+    for point, same_node in zip(points, (True, False), strict=True):
+        assert kill_companions(scratch, name, "ext4", point, NEAR_A_STAMP, same_node=same_node).killed
+    record_property("kill points of companions recovered", len(points))
 
 
 # The campaign can fail: each of these takes one guard away.

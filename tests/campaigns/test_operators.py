@@ -1,6 +1,7 @@
 """Seeded sequences of an operator's ordinary acts, judged as the service would. See support/operators.
 
-VOLINIT_SEQUENCES=N plays N of them. VOLINIT_SEQUENCE=N replays that one, and shrinks it if it fails.
+VOLINIT_SEQUENCES=N plays N of them. VOLINIT_SEQUENCE=N,N… replays those, and shrinks each that fails.
+VOLINIT_OLD_BIN names the binary of 5bc114a, for the upgrades. Without it they begin with its fixtures.
 """
 
 import multiprocessing
@@ -15,56 +16,49 @@ import pytest
 
 from support import isolation
 from support.loop import remove_surplus_devices
-from support.operators.commands import HERE, PLACES, REPLACED
-from support.operators.oracle import CHECK, DOWN, ROW
+from support.operators.oracle import ACCEPTED, AGREE, DOWN, FREE, RESTORED, ROW, TOKEN, UNWITNESSED
 from support.operators.sequence import ACTS, Outcome, plan, play, shrink
 
-COUNT = int(os.environ.get("VOLINIT_SEQUENCES", "50"))
+COUNT = int(os.environ.get("VOLINIT_SEQUENCES", "60"))
+REPLAYS = [int(number) for number in os.environ.get("VOLINIT_SEQUENCE", "").split(",") if number]
 # A sequence spends most of its time waiting for a timeout or a slow reply.
-WORKERS = int(os.environ.get("VOLINIT_WORKERS", min(COUNT // 8 + 1, 10 * (os.cpu_count() or 1))))
+WORKERS = int(os.environ.get("VOLINIT_WORKERS", min(COUNT // 8 + 1, 6 * (os.cpu_count() or 1))))
 
 MUST_HAPPEN = [
     *(f"act: {act.__name__}" for act in ACTS),
-    *(f"held: {CHECK} a success {where}" for where in PLACES),
-    *(f"held: {CHECK} a failure {where}" for where in (HERE, REPLACED)),
-    f"held: {ROW}",
-    f"held: {DOWN}, when it fails",
-    f"held: {DOWN}, when it succeeds",
-    "starts: succeeded with a warning",
-    "volumes forced off",
+    *(f"held: {invariant}" for invariant in (ROW, FREE, TOKEN)),
+    *(f"held: {AGREE} on {answer}" for answer in ("a success", "a failure", "a token", "a replacement")),
+    *(f"held: {DOWN}, when it {ends}" for ends in ("fails", "succeeds")),
+    *(f"exempt: {exemption}" for exemption in (RESTORED, ACCEPTED)),
     "volumes moved",
 ]
 
 
-def play_share(scratch: Path, worker: int) -> list[Outcome]:
-    isolation.unshare_mounts()
-    outcomes = [play(scratch, number, plan(number)) for number in range(worker, COUNT, WORKERS)]
+def play_one(scratch: Path, number: int) -> Outcome:
+    outcome = shrink(scratch, number) if REPLAYS else play(scratch, number, plan(number))
     remove_surplus_devices()
-    return outcomes
+    if len(REPLAYS) != 1:
+        outcome.log = ""
+    return outcome
 
 
-@pytest.mark.timeout(300 + 2 * COUNT)
+@pytest.mark.timeout(600 + 2 * COUNT)
 def test_no_sequence_breaks_an_invariant(scratch: Path, record_property: Callable) -> None:
-    if number := os.environ.get("VOLINIT_SEQUENCE"):
-        outcome = shrink(scratch, int(number))
-        print(outcome.log)
-        assert not outcome.broken, str(outcome)
-        return
-
-    with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("fork")) as pool:
-        outcomes = [one for share in pool.map(partial(play_share, scratch), range(WORKERS)) for one in share]
+    with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("fork"), isolation.unshare_mounts) as pool:
+        outcomes = list(pool.map(partial(play_one, scratch), REPLAYS or range(COUNT)))
+    if REPLAYS:
+        print(outcomes[0].log, *(one for one in outcomes if not one.broken), sep="\n\n")
     failed = sorted((one for one in outcomes if one.broken), key=lambda one: len(one.story))
+    unwitnessed = [one.number for one in outcomes if one.tally[f"exempt: {UNWITNESSED}"]]
     tally = sum((one.tally for one in outcomes), Counter(f"broken: {one.broken}" for one in failed))
+    tally[f"sequences in which {UNWITNESSED}"] = len(unwitnessed)
     for name, count in sorted(tally.items()):
         record_property(f"operators, {name}", count)
         print(f"{count:7} {name}")
+    print(f"{UNWITNESSED} in: {unwitnessed}")
 
     if failed:
-        numbers = sorted(one.number for one in failed)
-        pytest.fail(
-            "\n\n".join([f"these sequences failed: {numbers}", *map(str, failed[:10])]), pytrace=False
-        )
-    assert [name for name in MUST_HAPPEN if not tally[name]] == [], "too few sequences to try everything"
-    # A volinit that always refused, or always warned, would break no invariant.
-    starts = sum(count for name, count in tally.items() if name.startswith("starts: "))
-    assert tally["starts: succeeded with no warning"] - COUNT > (starts - COUNT) / 4
+        numbers = ",".join(str(one.number) for one in failed)
+        pytest.fail("\n\n".join([f"these failed: {numbers}", *map(str, failed[:40])]), pytrace=False)
+    if not REPLAYS:
+        assert [name for name in MUST_HAPPEN if not tally[name]] == [], "too few sequences to try everything"

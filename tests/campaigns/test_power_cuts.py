@@ -1,4 +1,4 @@
-"""Power cuts during a format, the first mount, a copy and growth, by replaying a log of the disk's writes.
+"""Power cuts during a format, the first mount, a copy, growth and stamping, by replaying the disk's writes.
 
 A cut keeps every write before the last flush, and a random part of those since. A new node must then bring
 the volume up with every file that was synced, and the file system must pass a full check.
@@ -6,19 +6,25 @@ the volume up with every file that was synced, and the file system must pass a f
 The whole campaign: scripts/test --full tests/campaigns/test_power_cuts.py -n6
 """
 
+import itertools
+import math
 import os
 import random
+import shutil
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
-from support import GIB, images
+from support import GIB, companions, images
 from support.aws import Ec2Node, Volume, image
 from support.campaign import World, new_world, seeded
 from support.images import FILE_SYSTEMS, MARKER_OFFSET, SMALLEST
+from support.pair import selectable
 from support.recorder import FLUSH, WRITE, Event, recording
+from support.releases import STATE
 from support.usual import DATA, FILES, TAGS, UP
 from support.vm import Machine, ec2_smbios, tiny_guest
 
@@ -210,6 +216,89 @@ def test_cuts_in_a_copy(scratch: Path, record_property: Count, fs: str, cuts: in
             volume.file = crashed
             world.expect_recovery(baked(world), up, fs, files)
     record_property("power cuts survived during a copy", cuts + 1)
+
+
+class TwoDisks:
+    """What one `up` of two companions wrote to them and to the node's state, in the order of time."""
+
+    # A file's time is that of the kernel's last tick.
+    TICK = 0.01
+
+    def __init__(self, scenario: companions.FirstBoot) -> None:
+        node, self.histories = scenario.node, dict[Volume, History]()
+        scenario.switch_off(node)
+        node.reboot()
+        self.state = node.directory / STATE.lstrip("/")
+        self.files_before = self.state_files()
+        with ExitStack() as recordings:
+            disks = {}
+            for volume in selectable(scenario.aws):
+                image.copy(volume.image, before := volume.image.with_suffix(".before"))
+                disks[volume] = before, recordings.enter_context(recording(volume.image))
+                recordings.callback(setattr, volume, "file", volume.file)
+                volume.file = disks[volume][1].file
+            node.run(*companions.UP).ok()
+            for volume, (before, disk) in disks.items():
+                self.histories[volume] = History(scenario.fs, False, before, disk.changes(), {}, {})
+            self.files_after = self.state_files()
+            scenario.switch_off(node)
+
+    def state_files(self) -> dict[Path, tuple[float, bytes]]:
+        files = [file for file in self.state.rglob("*") if file.is_file()]
+        return {file: (file.stat().st_ctime, file.read_bytes()) for file in files}
+
+    def choose_moments(self, count: int, generator: random.Random) -> list[float]:
+        """Each is just before or just after a flush, or the end."""
+        moments = []
+        for history in self.histories.values():
+            for earlier, event in itertools.pairwise(history.events):
+                if (earlier.kind, event.kind) == (WRITE, FLUSH):
+                    moments += [earlier.time, event.time]
+        assert moments, "nothing was written"
+        moments.append(math.inf)
+        return generator.sample(moments, min(count, len(moments)))
+
+    def cut_power(self, moment: float, generator: random.Random) -> None:
+        for volume, history in self.histories.items():
+            image.copy(history.before, volume.file)
+            cut = sum(event.time <= moment for event in history.events)
+            cut_power(history, volume.image, cut, PAGE, generator)
+        written = {file: kept for file, kept in self.files_after.items() if kept[0] + self.TICK <= moment}
+        shutil.rmtree(self.state, ignore_errors=True)
+        for file, (_, content) in (self.files_before | written).items():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
+
+
+def cut_companions(scratch: Path, name: str, fs: str, cuts: int, count: Count) -> None:
+    generator = seeded(f"companions {name} {fs}")
+    with new_world(scratch) as world:
+        scenario = companions.SCENARIOS[name](world, fs)
+        disks = TwoDisks(scenario)
+        for moment in disks.choose_moments(cuts, generator):
+            for same_node in (True, False):
+                done = {
+                    v.tags["role"]: sum(e.time <= moment for e in h.events)
+                    for v, h in disks.histories.items()
+                }
+                print(f"cut after these counts of events: {done}, {same_node=}")
+                disks.cut_power(moment, generator)
+                if same_node:
+                    scenario.node.reboot()
+                scenario.expect_recovery(scenario.node if same_node else scenario.new_node())
+                count("power cuts of companions survived", 1)
+
+
+@pytest.mark.parametrize("name", companions.SCENARIOS)
+def test_some_cuts_of_companions(scratch: Path, record_property: Count, name: str) -> None:
+    cut_companions(scratch, name, "ext4", 2, record_property)
+
+
+@pytest.mark.full
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize(("name", "fs"), companions.ON_EVERY_FILE_SYSTEM)
+def test_many_cuts_of_companions(scratch: Path, record_property: Count, name: str, fs: str) -> None:
+    cut_companions(scratch, name, fs, 60, record_property)
 
 
 @pytest.mark.vm

@@ -88,6 +88,15 @@ def test_a_stamp_still_guards_its_layout(
     expect_whole(node, BINDS)
 
 
+def test_its_stamps_show_that_a_pair_is_swapped(release: Release, aws: Cloud, node: Ec2Node) -> None:
+    release.open_scene("stamp-pair", aws, node)
+    data, wal = aws.volumes
+    data.tags, wal.tags = wal.tags, data.tags
+    node.run(*UP).expect(6, data.id, wal.id)
+    data.tags, wal.tags = wal.tags, data.tags
+    expect_whole(node, PAIR)
+
+
 class TestUnfinishedCopy:
     def expect_finished(self, node: Ec2Node) -> None:
         expect_whole(node, COPY)

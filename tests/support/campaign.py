@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from support import images
 from support.aws import Cloud, Ec2Node
@@ -27,11 +28,13 @@ class World:
         self.aws.delays.attach = self.aws.delays.detach = self.aws.delays.create = 0
         self.nodes: list[Ec2Node] = []
 
-    def launch(self) -> Ec2Node:
+    def launch(self, *args: Any, **options: Any) -> Ec2Node:
+        """Takes the arguments of `Cloud.add_instance`."""
         node = Ec2Node(self.directory / f"node{len(self.nodes)}")
         self.nodes.append(node)
-        node.instance = self.aws.add_instance(hypervisor=node)
+        node.instance = self.aws.add_instance(*args, hypervisor=node, **options)
         node.env |= self.aws.env(node.instance)
+        (node.directory / "class/dmi/id/board_asset_tag").write_text(f"{node.instance.id}\n")
         return node
 
     def replace(self, node: Ec2Node) -> Ec2Node:

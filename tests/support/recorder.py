@@ -10,13 +10,14 @@ import stat
 import struct
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 READ, WRITE, FLUSH = range(3)
-RECORD = struct.Struct("=BQI")
+RECORD = struct.Struct("=BQId")
 
 
 class Event(NamedTuple):
@@ -24,6 +25,8 @@ class Event(NamedTuple):
     offset: int
     length: int
     data: bytes
+    # It puts the events of several disks in order.
+    time: float = 0
 
 
 class Recording(NamedTuple):
@@ -34,8 +37,8 @@ class Recording(NamedTuple):
         events = []
         with self.log.open("rb") as log:
             while len(header := log.read(RECORD.size)) == RECORD.size:
-                kind, offset, length = RECORD.unpack(header)
-                events.append(Event(kind, offset, length, log.read(length) if kind == WRITE else b""))
+                kind, offset, length, when = RECORD.unpack(header)
+                events.append(Event(kind, offset, length, log.read(length) if kind == WRITE else b"", when))
         return events
 
     def changes(self) -> list[Event]:
@@ -99,15 +102,15 @@ class Server:
         if operation == self.RELEASE:
             return b""
         if operation == self.FSYNC:
-            self.log.write(RECORD.pack(FLUSH, 0, 0))
+            self.log.write(RECORD.pack(FLUSH, 0, 0, time.time()))
             return b""
         if operation not in (self.READ, self.WRITE):
             raise OSError(errno.ENOSYS, "not a disk's job")
         offset, length = struct.unpack_from("=8xQI", body)
         if operation == self.WRITE:
-            self.log.write(RECORD.pack(WRITE, offset, length) + body[40:])
+            self.log.write(RECORD.pack(WRITE, offset, length, time.time()) + body[40:])
             return struct.pack("=I4x", os.pwrite(self.image, body[40:], offset))
-        self.log.write(RECORD.pack(READ, offset, length))
+        self.log.write(RECORD.pack(READ, offset, length, time.time()))
         if offset < self.unreadable.stop and self.unreadable.start < offset + length:
             raise OSError(errno.EIO, "unreadable")
         return os.pread(self.image, length, offset)

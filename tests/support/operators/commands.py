@@ -1,15 +1,20 @@
 """The ways in which an operator, or a boot, comes to run volinit."""
 
-import re
-import shlex
+import copy
 from contextlib import ExitStack
+from functools import partial
 from random import Random
 
-from support.operators.scene import Act, Scene
+from support.operators import harmless, volumes
+from support.operators.oracle import tokens_of
+from support.operators.paths import is_within
+from support.operators.scene import BRIEFLY, PATIENTLY, Act, Scene, Way, in_one_run
 from support.operators.site import Api, Site
+from support.process import Result
 
-PATIENTLY = ("--timeout", "20s")
-HERE, REBOOTED, REPLACED = PLACES = ("here", "after a reboot", "on a replacement")
+HERE, REBOOTED, REPLACED = "here", "after a reboot", "on a replacement"
+# One refusal can hide another.
+MOST_ROUNDS_OF_TOKENS = 4
 
 
 def go(site: Site, where: str) -> None:
@@ -20,78 +25,73 @@ def go(site: Site, where: str) -> None:
         site.replace_node()
 
 
-def reload(scene: Scene, _: Random) -> None:
+def by_units(random: Random, site: Site, flags: tuple[str, ...]) -> list[Result]:
+    """One `up NAME` for each, as systemd would run them: an inner mount point needs its outer one."""
+    at_once = random.random() < 0.4
+    waiting = random.sample(site.tables, len(site.tables))
+    is_nested = False
+    runs: list[Result] = []
+    while waiting and not (is_nested and any(run.code for run in runs)):
+        ready = [t for t in waiting if not any(is_within(t.mount, o.mount) for o in waiting if o is not t)]
+        is_nested |= ready != waiting
+        ready = ready if at_once else ready[:1]
+        if len(ready) > 1:
+            site.tell("at once:")
+        runs += site.run_at_once([("up", table.name, *flags) for table in ready])
+        waiting = [table for table in waiting if table not in ready]
+    return runs
+
+
+def any_way(site: Site, random: Random) -> Way:
+    return partial(by_units, random) if len(site.tables) > 1 and random.random() < 0.5 else in_one_run
+
+
+def reload(scene: Scene, random: Random) -> None:
     go(scene.site, HERE)
-    scene.up()
+    scene.start(any_way(scene.site, random))
 
 
-def reboot(scene: Scene, _: Random) -> None:
+def reboot(scene: Scene, random: Random) -> None:
     go(scene.site, REBOOTED)
-    scene.up()
+    scene.start(any_way(scene.site, random))
+
+
+def replace_node(scene: Scene, random: Random) -> None:
+    go(scene.site, REPLACED)
+    scene.start(any_way(scene.site, random))
 
 
 def reboot_with_a_slow_api(scene: Scene, random: Random) -> None:
     go(scene.site, REBOOTED)
     with scene.site.api(Api.SLOW, random.choice([1.2, 3.3])):
-        scene.up("--timeout", "8s")
+        scene.start(in_one_run, *(("--timeout", "8s") if scene.doubt() else PATIENTLY))
 
 
-def reboot_with_the_api_down(scene: Scene, _: Random) -> None:
-    go(scene.site, REBOOTED)
-    with scene.site.api(Api.DOWN):
-        scene.up()
-
-
-def replace_node(scene: Scene, _: Random) -> None:
-    go(scene.site, REPLACED)
-    scene.up()
-
-
-def accept_new_layout(scene: Scene, _: Random) -> None:
-    go(scene.site, REBOOTED)
-    scene.up("--new-layout")
-
-
-def run_units(scene: Scene, random: Random) -> None:
-    """Runs the installed units one by one, in any order that systemd could choose."""
+def reboot_with_the_api_down(scene: Scene, random: Random) -> None:
     site = scene.site
-    go(site, random.choice(PLACES))
-    if site.run("install").code:
-        scene.is_broken = True
-        return
-    files = sorted(site.node.path("/etc/systemd/system").glob("volinit-*.service"))
-    waiting = {file.name: file.read_text() for file in files}
-    runs = []
-    while waiting:
-        ready = [name for name, unit in waiting.items() if not waiting.keys() & settings(unit, "After")]
-        [command] = settings(waiting.pop(random.choice(ready)), "ExecStart")
-        runs.append(site.run(*shlex.split(command)[1:]))
-        if runs[-1].code:
-            break
-    scene.start_service(runs)
+    selectors = [table.selector for table in site.tables]
+    needs_no_cloud = scene.is_serving() and selectors == [table.selector for table in scene.last_tables]
+    go(site, REBOOTED)
+    with site.api(Api.DOWN):
+        if needs_no_cloud:
+            scene.start(any_way(site, random))
+        else:
+            scene.start(any_way(site, random), *BRIEFLY, doubt="it may need the cloud")
 
 
-def settings(unit: str, key: str) -> list[str]:
-    return re.findall(rf"^{key}=(.*)$", unit, re.MULTILINE)
-
-
-def check(scene: Scene, random: Random) -> None:
-    """Asks `check`, and then finds out."""
-    forecast = scene.oracle.ask_check()
-    if forecast.passed:
-        where = random.choice(PLACES)
-        go(scene.site, where)
-        scene.oracle.judge_pass(forecast, where, scene.up(*PATIENTLY))
+def ask_first(scene: Scene, random: Random) -> None:
+    """Asks `check` and `--dry-run`, and then finds out. Mostly the volumes are attached for that."""
+    site = scene.site
+    go(site, random.choice([HERE, REBOOTED, REBOOTED, REPLACED]))
+    if random.random() < 0.8:
+        for volume in filter(None, map(site.selected, site.tables)):
+            site.attach(volume)
+    forecast = scene.oracle.forecast(*scene.patience())
+    if random.random() < 0.8:
+        scene.oracle.judge_forecast(forecast, *scene.start())
     else:
-        scene.oracle.judge_alarm(first_failure(scene))
-
-
-def first_failure(scene: Scene) -> str | None:
-    for where in PLACES:
-        go(scene.site, where)
-        if scene.up().code:
-            return where
-    return None
+        go(site, REPLACED)
+        scene.oracle.judge_forecast_of_a_replacement(forecast, *scene.start())
 
 
 def down(scene: Scene, random: Random) -> None:
@@ -99,8 +99,8 @@ def down(scene: Scene, random: Random) -> None:
     site = scene.site
     tables = random.choice([site.tables, site.tables, [random.choice(site.tables)]])
     extent = random.choice([(), (), ("--keep-attached",)])
-    obstacle = random.choice(["none", "none", "busy", "busy", "the API"])
-    in_use = [path for table in site.tables for path in table.paths if site.volume_at(path)]
+    obstacle = random.choice(["none", "none", "none", "busy", "the API"])
+    in_use = [path for table in site.tables for path in table.directories if site.locate(path)]
     with ExitStack() as cleanup:
         if obstacle == "the API":
             cleanup.enter_context(site.api(Api.DOWN))
@@ -110,20 +110,61 @@ def down(scene: Scene, random: Random) -> None:
             user = site.node.spawn("sh", "-c", 'exec <"$0"; echo open >&2; exec sleep 600', path)
             cleanup.callback(user.kill)
             user.wait_for_log("open")
-        before = site.state()
-        patience = () if obstacle == "the API" else PATIENTLY
-        result = site.run("down", *(table.name for table in tables), *extent, *patience)
-        scene.tally[f"exit {result.code} of down"] += 1
-        scene.oracle.judge_down(before, tables, result)
+        volumes.take_down(scene, tables, *extent, *(BRIEFLY if obstacle == "the API" else PATIENTLY))
+
+
+# After a start that failed
+
+
+def roll_back(scene: Scene, random: Random) -> None:
+    """Goes back to the config and the tags of the last good start."""
+    site = scene.site
+    if not scene.is_broken:
+        return
+    site.tables[:] = copy.deepcopy(scene.working_tables)
+    for volume in site.aws.volumes:
+        volumes.set_own_tags(volume, scene.working_tags.get(volume, {}))
+    site.tell("roll the config and the tags back")
+    go(
+        site,
+        random.choice([REBOOTED, REBOOTED, REPLACED]) if scene.doubt() else random.choice([HERE, REPLACED]),
+    )
+    scene.start(any_way(site, random))
+
+
+def give_tokens(scene: Scene, random: Random) -> None:
+    """Gives what each refusal printed, by flag or anywhere in the config, where it then stays."""
+    site = scene.site
+    if not scene.is_broken:
+        return
+    if any(harmless.about_the_mounts(site)):
+        go(site, REBOOTED)
+    flags: list[str] = []
+    kept = random.choice([None, None, site.accept, random.choice(site.tables).accept])
+    way, given = any_way(site, random), set[str]()
+    for _ in range(MOST_ROUNDS_OF_TOKENS):
+        refusals = scene.last_runs
+        if not (tokens := sorted(tokens_of(refusals))):
+            break
+        given.update(tokens)
+        scene.oracle.has_new_token = True
+        if kept is None:
+            flags += [f"--accept={token}" for token in tokens]
+        else:
+            kept += tokens
+            site.tell(f"{'at the top' if kept is site.accept else 'in a table'}: accept = {kept}")
+        runs = scene.start(way, *scene.patience(), *flags, doubt="it has just failed")
+        scene.oracle.judge_tokens(given, refusals, runs)
+    if kept and scene.is_broken:
+        kept[:] = [token for token in kept if token not in given]
 
 
 STARTS: dict[Act, int] = {
-    reload: 2,
-    reboot: 2,
+    reload: 3,
+    reboot: 5,
+    replace_node: 7,
     reboot_with_a_slow_api: 1,
     reboot_with_the_api_down: 1,
-    replace_node: 3,
-    accept_new_layout: 1,
-    run_units: 2,
-    check: 6,
+    ask_first: 6,
 }
+REMEDIES: dict[Act, int] = {roll_back: 1, give_tokens: 1}

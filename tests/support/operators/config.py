@@ -5,19 +5,23 @@ from dataclasses import dataclass, field
 
 from support.aws import Volume
 
-NODE_TAGS = {"cluster": "prod"}
-# For a run that may have to wait in vain. One that is expected to succeed is given longer.
-SHORT_TIMEOUT = "2s"
+NODE_TAGS = {"app": "db"}
+
+
+def tags_of(role: str) -> dict[str, str]:
+    return NODE_TAGS | {"role": role}
 
 
 @dataclass
 class Table:
     """One `[volume.NAME]`."""
 
+    # What the volume is for. Unlike the name, it never changes, and volinit is not told it.
+    role: str
     name: str
     mount: str
-    fs: str
     tags: dict[str, str]
+    fs: str = "ext4"
     node_tags: list[str] = field(default_factory=list)
     id: str | None = None
     create: bool = False
@@ -26,14 +30,22 @@ class Table:
     binds: dict[str, str] = field(default_factory=dict)
     options: str | None = None
     owner: int | None = None
+    copies: bool = False
+    before: list[str] = field(default_factory=list)
+    accept: list[str] = field(default_factory=list)
 
     @property
-    def paths(self) -> list[str]:
-        return [self.mount, *self.binds]
+    def directories(self) -> dict[str, str]:
+        """The volume's directory for each path."""
+        return {self.mount: self.subdir or ".", **self.binds}
 
     @property
     def wanted_tags(self) -> dict[str, str]:
         return self.tags | {key: NODE_TAGS[key] for key in self.node_tags}
+
+    @property
+    def selector(self) -> str:
+        return str((self.id, sorted(self.tags.items()), self.node_tags))
 
     def selects(self, volume: Volume) -> bool:
         return self.id in (None, volume.id) and self.wanted_tags.items() <= volume.tags.items()
@@ -44,24 +56,35 @@ class Table:
     def select_by_id(self, volume: Volume) -> None:
         self.tags, self.node_tags, self.id = {}, [], volume.id
 
+    @property
+    def creates(self) -> bool:
+        return self.create and not self.id
+
     def toml(self) -> str:
-        creates = self.create and not self.id
         keys = {
             "tag": [f"{key}={value}" for key, value in self.tags.items()],
             "node-tag": self.node_tags,
             "id": self.id,
-            "create": creates,
-            "size": creates and "1G",
+            "create": self.creates,
+            "size": self.creates and "1G",
             "fs": self.fs,
             "mount": self.mount,
             "subdir": self.subdir,
             "bind": [f"{directory}:{path}" for path, directory in self.binds.items()],
             "mount-options": self.options,
             "owner": self.owner and f"{self.owner}:{self.owner}",
+            "existing-files": self.copies and "copy",
+            "before": self.before,
+            "accept": self.accept,
         }
         lines = [f"{key} = {json.dumps(value)}\n" for key, value in keys.items() if value]
         return f"[volume.{self.name}]\n{''.join(lines)}"
 
 
-def toml(tables: list[Table]) -> str:
-    return f'timeout = "{SHORT_TIMEOUT}"\n' + "".join(table.toml() for table in tables)
+def new_table(role: str, mount: str) -> Table:
+    return Table(role, role, mount, tags_of(role))
+
+
+def toml(tables: list[Table], accept: list[str]) -> str:
+    top = f"accept = {json.dumps(accept)}\n" if accept else ""
+    return top + "".join(table.toml() for table in tables)

@@ -1,4 +1,4 @@
-"""One seeded sequence: a first boot, then rounds of changes that each end in a start."""
+"""One seeded sequence: a beginning, then rounds of changes that each end in a start."""
 
 import io
 import traceback
@@ -8,18 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
 
-from support import MIB
 from support.campaign import World, new_world, seeded
-from support.operators import changes, commands
-from support.operators.config import Table, toml
+from support.operators import beginnings, commands, edits, volumes
 from support.operators.oracle import Violation
 from support.operators.scene import Act, Scene
-from support.operators.site import Site
 
 ROUNDS = 3
-# The smallest that each mkfs accepts.
-VOLUME_BYTES = {"ext4": 16 * MIB, "xfs": 300 * MIB, "btrfs": 128 * MIB}
-ACTS = [*changes.WEIGHTS, changes.roll_back, commands.down, *commands.STARTS]
+HARMLESS = edits.HARMLESS | volumes.HARMLESS
+HARMFUL = edits.HARMFUL | volumes.HARMFUL
+ACTS = [*HARMLESS, *HARMFUL, commands.down, *commands.STARTS, *commands.REMEDIES]
 
 # Each act has a seed of its own, so that it does the same when others are left out.
 Step = tuple[Act, int]
@@ -39,15 +36,20 @@ class Outcome:
 
 
 def plan(number: int) -> list[Step]:
+    """Every fourth sequence has only acts that are harmless by themselves."""
     random = seeded(f"acts {number}")
     acts: list[Act] = []
     for _ in range(ROUNDS):
-        if random.random() < 0.8:
-            acts.append(changes.roll_back)
-        acts += pick(random, changes.WEIGHTS, random.choice([1, 1, 1, 2]))
-        if random.random() < 0.3:
-            acts.append(commands.down)
-        acts += pick(random, commands.STARTS, random.choice([1, 1, 1, 2]))
+        is_harmful = number % 4 != 0 and random.random() < 0.7
+        changes = pick(random, HARMLESS, random.choice([0, 0, 1] if is_harmful else [1, 2]))
+        changes += pick(random, HARMFUL, random.choice([1, 1, 1, 2]) if is_harmful else 0)
+        if random.random() < 0.2:
+            changes.append(commands.down)
+        acts += changes + pick(random, commands.STARTS, 1)
+        # A refusal must hold for the next try too.
+        if is_harmful and random.random() < 0.2:
+            acts += pick(random, commands.STARTS, 1)
+        acts += pick(random, commands.REMEDIES, 1)
     return [(act, random.getrandbits(32)) for act in acts]
 
 
@@ -55,45 +57,38 @@ def pick(random: Random, weights: dict[Act, int], count: int) -> list[Act]:
     return random.choices(list(weights), list(weights.values()), k=count)
 
 
-def set_up(world: World, random: Random) -> Site:
-    """A data volume, and often one for the WAL, that either volinit or someone else creates."""
-    fs = random.choices(list(VOLUME_BYTES), [18, 1, 1])[0]
-    world.aws.bytes_per_gib = VOLUME_BYTES[fs]
+def begin(world: World, number: int, tally: Counter[str]) -> tuple[Scene, list[Step]]:
+    """Every fifth sequence is an upgrade."""
     world.aws.delays.snapshot = 0
-    tables = [Table("data", "/mnt/data", fs, {"cluster": "prod", "role": "data"})]
-    if random.random() < 0.4:
-        mount = random.choice(["/mnt/wal", "/mnt/data/wal"])
-        tables.append(Table("wal", mount, fs, {"cluster": "prod", "role": "wal"}))
-    elif random.random() < 0.3:
-        del tables[0].tags["role"]
-    if random.random() < 0.3:
-        tables[0].binds["/mnt/logs"] = "logs"
-    for table in tables:
-        table.subdir = random.choice([None, None, "db"])
-        table.owner = random.choice([None, 4321])
-        table.create = random.random() < 0.6
-        if not table.create or random.random() < 0.3:
-            world.aws.add_volume(table.tags)
-    site = Site(world, tables)
-    site.tell(toml(tables).replace("\n", "; ") + f"volumes: {world.aws.volumes}")
-    return site
+    random, is_upgrade = seeded(f"site {number}"), number % 5 == 0
+    tally[f"sequences that begin with {'an upgrade' if is_upgrade else 'a first boot'}"] += 1
+    if is_upgrade and not beginnings.OLD_BINARY:
+        return beginnings.open_a_fixture(world, random, tally), []
+    act = beginnings.run_the_old_release if is_upgrade else beginnings.boot_for_the_first_time
+    scene = beginnings.arrange(world, random, tally)
+    acts: list[Act] = [act]
+    # Only the first node has the originals, and few sequences keep it for long.
+    if scene.site.tables[0].copies and number % 4 != 0 and random.random() < 0.3:
+        acts.append(volumes.serve_from_the_root_disk)
+    return scene, [(act, random.getrandbits(32)) for act in acts]
 
 
 def play(scratch: Path, number: int, steps: list[Step]) -> Outcome:
     outcome = Outcome(number)
     with redirect_stdout(io.StringIO()) as log, new_world(scratch) as world:
-        scene = Scene(set_up(world, seeded(f"site {number}")), outcome.tally)
+        scene, first_steps = begin(world, number, outcome.tally)
         outcome.story = scene.site.story
-        outcome.tally[f"sequences on {scene.site.tables[0].fs}"] += 1
+        outcome.tally[f"sequences on {scene.site.fs}"] += 1
         try:
-            scene.up(*commands.PATIENTLY).ok()
-            for act, seed in steps:
-                outcome.tally[f"act: {act.__name__}"] += 1
+            for act, seed in first_steps + steps:
+                told = len(outcome.story)
                 act(scene, Random(seed))
+                # An act that does not fit the scene does nothing.
+                outcome.tally[f"act: {act.__name__}"] += len(outcome.story) > told
         except Violation as violation:
             outcome.broken = violation.invariant
             outcome.story.append(f"BROKEN: {violation}")
-        except (AssertionError, OSError):
+        except Exception:
             outcome.broken = "the sequence can be played"
             outcome.story.append(f"BROKEN: {traceback.format_exc()}")
     outcome.log = log.getvalue()

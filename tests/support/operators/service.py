@@ -1,71 +1,79 @@
-"""The service: it keeps one numbered row under each configured path, and remembers what it wrote."""
+"""The service: it keeps one numbered row under each of its paths, and remembers what it wrote."""
 
 import os
-from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
-from support.aws import Instance, Volume
-from support.operators.config import Table
-from support.operators.site import Site
+from support.aws import Volume
+from support.isolation import LIBC
+from support.operators.paths import Spot
+from support.operators.site import Site, opened_directory
 
 
 @dataclass(frozen=True)
 class Row:
-    text: str
-    volume: Volume
-    written_on: Instance
-    through_a_bind: bool
+    # The role of the table that served it.
+    role: str
+    file: str
+    # None once the operator has erased it.
+    text: str | None
+    # The service writes all its rows in one turn.
+    turn: int
+    owner: int
+    spot: Spot
+    # None on the root disk.
+    volume: Volume | None
 
 
-def file_of(path: str) -> str:
-    """Two paths may show one directory, so each has a file of its own."""
-    return f"{path}/row{path.replace('/', '-')}"
+Rows = dict[str, Row]
 
 
 class Service:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._count = 0
-        self.latest: dict[str, Row] = {}
-        # For each volume, the last row that reached it through each path.
-        self.last_on: dict[Volume, dict[str, str]] = defaultdict(dict)
+        self.turn = 0
+        self.latest: Rows = {}
 
-    def read(self, path: str) -> str | None:
+    def read(self, path: str, row: Row) -> str | None:
+        """What shows in the row's place."""
         try:
-            return self._site.node.read(file_of(path))
-        except FileNotFoundError:
+            return self._site.node.read(f"{path}/{row.file}")
+        except OSError:
             return None
 
-    def write(self, table: Table, path: str, volume: Volume) -> None:
-        if os.statvfs(self._site.node.path(path)).f_flag & os.ST_RDONLY:
-            return
-        self._count += 1
-        text = f"row {self._count} of {path}"
-        with self._site.node.path(file_of(path)).open("w") as file:
-            file.write(text)
-            os.fchown(file.fileno(), table.owner or 0, table.owner or 0)
-        self.latest[path] = Row(text, volume, self._site.node.instance, path != table.mount)
-        self.last_on[volume][path] = text
+    def can_use(self, path: str, row: Row, user: int) -> bool:
+        """Whether this user can reach the row, read it, change it, and make a file beside it."""
+        with opened_directory(self._site.node.path("/")) as root, acting_as(user):
+            try:
+                os.close(os.open(f".{path}/{row.file}", os.O_RDWR, dir_fd=root))
+                os.close(os.open(f".{path}/lock", os.O_CREAT, dir_fd=root))
+                os.unlink(f".{path}/lock", dir_fd=root)
+            except PermissionError:
+                return False
+        return True
 
-    def write_again(self, table: Table) -> None:
-        """The service goes on writing wherever it still has its data."""
-        for path in table.paths:
-            row = self.latest.get(path)
-            if row and self._site.volume_at(path) is row.volume and self.read(path) == row.text:
-                self.write(table, path, row.volume)
+    def write(self, path: str, role: str, owner: int, spot: Spot, volume: Volume | None) -> None:
+        # Two paths may show one directory, so each has a file of its own.
+        name = self.latest[path].file if path in self.latest else f"row{path.replace('/', '-')}"
+        text = f"row {self.turn} of {path}"
+        file = self._site.node.path(f"{path}/{name}")
+        file.write_text(text)
+        file.chmod(0o600)
+        # After a token, a person has also seen to the owners.
+        for each in (file, file.parent) if owner else (file,):
+            if each.stat().st_uid != owner:
+                os.chown(each, owner, owner)
+        self.latest[path] = Row(role, name, text, self.turn, owner, spot, volume)
 
-    def forget_all_but(self, paths: list[str]) -> None:
-        """A service that has run without a path expects nothing there."""
-        self.latest = {path: row for path, row in self.latest.items() if path in paths}
 
-    def note_copy(self, source: Volume, copy: Volume) -> None:
-        self.last_on[copy] = dict(self.last_on[source])
-
-    def note_move(self, source: Volume, copy: Volume) -> None:
-        self.note_copy(source, copy)
-        for path, row in self.latest.items():
-            if row.volume is source:
-                self.latest[path] = replace(row, volume=copy)
-
-    def volume_of(self, table: Table) -> Volume:
-        return self.latest[table.mount].volume
+@contextmanager
+def acting_as(user: int) -> Iterator[None]:
+    """For this thread's access to files alone."""
+    LIBC.setfsgid(user)
+    LIBC.setfsuid(user)
+    try:
+        yield
+    finally:
+        LIBC.setfsuid(0)
+        LIBC.setfsgid(0)

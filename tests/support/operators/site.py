@@ -5,125 +5,211 @@ import os
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from enum import Enum
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from support.aws import ALWAYS, ZONE_A, Ec2Node, Volume
+from support import isolation
+from support.aws import ALWAYS, Volume
 from support.campaign import World
+from support.loop import Loop
+from support.operators import paths
 from support.operators.config import NODE_TAGS, Table, toml
-from support.process import Result
+from support.process import Process, Result
 
-# The request is the same for ext4, XFS and btrfs. Its argument 0 flushes first.
-FS_IOC_SHUTDOWN = 0x8004587D
+# These requests are the same for ext4, XFS and btrfs. The argument 0 has a shutdown flush first.
+FS_IOC_SHUTDOWN, FIFREEZE, FITHAW = 0x8004587D, 0xC0045877, 0xC0045878
+# Every path of the service lies below one of these.
+SERVED = ("/mnt/", "/srv/")
 
 
 class Api(Enum):
-    UP = "up"
     SLOW = "slow"
     DOWN = "down"
 
 
+class Mount(NamedTuple):
+    id: str
+    # None if the disk is gone.
+    volume: Volume | None
+    directory: str
+    path: str
+    options: str
+
+
 class Site:
-    def __init__(self, world: World, tables: list[Table]) -> None:
+    def __init__(self, world: World, tables: list[Table], **first_instance: Any) -> None:
         self.aws = world.aws
         self.tables = tables
+        self.fs = tables[0].fs
+        self.program = "volinit"
+        # The tokens at the top of the config.
+        self.accept: list[str] = []
+        # The files that every replacement has on its root disk.
+        self.image: dict[str, str] = {}
         # What happened, for the report of a failure.
         self.story: list[str] = []
         self._world = world
-        self._launch(ZONE_A)
+        # The node covers these, but still lists them.
+        self._hosts_own = {row[4] for row in mount_table(Path("/proc/self"))}
+        self.node = world.launch(NODE_TAGS, **first_instance)
+
+    @property
+    def has_tokens(self) -> bool:
+        return any([self.accept, *(table.accept for table in self.tables)])
 
     def tell(self, event: str) -> None:
         self.story.append(event)
         print(f"## {event}")
 
+    # Running volinit
+
     def run(self, *args: str) -> Result:
+        [result] = self.run_at_once([args])
+        return result
+
+    def run_at_once(self, commands: list[tuple[str, ...]]) -> list[Result]:
         """Runs volinit on the node, with the config as it now stands."""
-        self.node.write("/etc/volinit.toml", toml(self.tables))
-        result = self.node.run(*args)
-        self.story.append(f"    volinit {' '.join(args)}: exit {result.code}")
+        self.node.write("/etc/volinit.toml", toml(self.tables, self.accept))
+        running = [self.node.spawn(self.program, *args) for args in commands]
+        return [self._finish(process) for process in running]
+
+    def _finish(self, process: Process) -> Result:
+        result = process.wait()
+        self.story.append(f"    {result.command.removeprefix('/run/bin/')}: exit {result.code}")
         self.story += [f"        {line}" for line in re.findall(r".*(?:warning|error): .*", result.stderr)]
         return result
 
+    # The node
+
     def replace_node(self, zone: str | None = None) -> None:
+        """By default the new one is where the first volume is."""
         self.node.shut_down()
         self.aws.terminate(self.node.instance)
-        self._launch(zone or self.node.instance.zone)
+        volume = self.selected(self.tables[0])
+        zone = zone or (volume.zone if volume else self.node.instance.zone)
+        self.node = self._world.launch(NODE_TAGS, zone=zone)
+        for file, content in self.image.items():
+            self.node.write(file, content)
 
-    def _launch(self, zone: str) -> None:
-        self.node = Ec2Node(self._world.directory / f"node{len(self._world.nodes)}")
-        self._world.nodes.append(self.node)
-        self.node.instance = self.aws.add_instance(NODE_TAGS, zone=zone, hypervisor=self.node)
-        self.node.env |= self.aws.env(self.node.instance)
+    def bare_files(self) -> list[str]:
+        """The files of the root disk that lie among the service's paths, covered or not."""
+        found = [file for top in SERVED for file in (self.node.directory / top.strip("/")).rglob("*")]
+        return [f"/{file.relative_to(self.node.directory)}" for file in found if file.is_file()]
 
-    @contextmanager
-    def api(self, state: Api, delay: float = 0) -> Iterator[None]:
-        rule = self.aws.on("ec2:*", times=ALWAYS)
-        if state is Api.SLOW:
-            rule.delay(delay)
-        elif state is Api.DOWN:
-            rule.drop()
-        try:
-            yield
-        finally:
-            rule.remove()
-        if rule.hits:
-            self.tell(f"(the API was {state.value} for {rule.hits} calls)")
+    def mounts(self) -> list[Mount]:
+        volumes = {self.node.device(volume): volume for volume in self.attached()}
+        rows = mount_table(self.node.path("/").parent)
+        return [
+            Mount(row[0], volumes.get(row[-2]), row[3][1:] or ".", row[4], row[5])
+            for row in rows
+            if row[4].startswith(SERVED) and row[4] not in self._hosts_own
+        ]
 
-    def mounts(self) -> list[tuple[str, str, str, str, str]]:
-        """The ID, device, directory of the volume, path and options of each mount under /mnt."""
-        table = (self.node.path("/").parent / "mountinfo").read_text()
-        rows = [line.split() for line in table.splitlines()]
-        return [(row[0], row[-2], row[3], row[4], row[5]) for row in rows if row[4].startswith("/mnt/")]
-
-    def volume_at(self, path: str) -> Volume | None:
-        """The attached volume that a process reaches through this path."""
+    def locate(self, path: str) -> tuple[Volume, str] | None:
+        """The attached volume, and the directory of it, that a process reaches through this path."""
         try:
             opened = os.open(self.node.path(path), os.O_PATH)
         except OSError:
             return None
         details = Path(f"/proc/self/fdinfo/{opened}").read_text()
         os.close(opened)
-        devices = [device for id, device, *_ in self.mounts() if f"mnt_id:\t{id}\n" in details]
-        return next((v for v in self.attached() if self.node.device(v) in devices), None)
+        for mount in self.mounts():
+            if mount.volume and f"mnt_id:\t{mount.id}\n" in details:
+                return mount.volume, paths.below(mount.directory, mount.path, path)
+        return None
+
+    # The volumes
+
+    def matches(self, table: Table) -> list[Volume]:
+        return [volume for volume in self.aws.volumes if table.selects(volume)]
+
+    def selected(self, table: Table) -> Volume | None:
+        """The table's only match."""
+        matches = self.matches(table)
+        return matches[0] if len(matches) == 1 else None
 
     def attached(self) -> list[Volume]:
         return [volume for volume in self.aws.volumes if volume.id in self.node.loops]
 
-    def paths_of(self, volume: Volume) -> list[str]:
-        return [path for _, _, _, path, _ in self.mounts() if self.volume_at(path) is volume]
+    def attach(self, volume: Volume) -> None:
+        if not volume.attachments and volume.zone == self.node.instance.zone:
+            self.aws.attach(volume, self.node.instance)
 
     def pull_out(self, volume: Volume) -> None:
         """A forced detach. A loop device would outlive it, so its file system is shut down as a disk's is."""
-        for path in self.paths_of(volume)[:1]:
-            with opened_directory(self.node.path(path)) as directory:
-                fcntl.ioctl(directory, FS_IOC_SHUTDOWN, struct.pack("I", 0))
+        self._ask_file_system(volume, FS_IOC_SHUTDOWN)
         self.aws.detach(volume)
 
     @contextmanager
     def frozen(self, volume: Volume) -> Iterator[None]:
         """Meanwhile the volume's image holds all that was written to it."""
-        paths = self.paths_of(volume)[:1]
-        for path in paths:
-            self.node.sh('fsfreeze --freeze "$1"', path)
+        self._ask_file_system(volume, FIFREEZE)
         try:
             self.node.flush(volume)
             yield
         finally:
-            for path in paths:
-                self.node.sh('fsfreeze --unfreeze "$1"', path)
+            self._ask_file_system(volume, FITHAW)
+
+    def _ask_file_system(self, volume: Volume, request: int) -> None:
+        """Does nothing if the volume is not mounted."""
+        for mount in self.mounts():
+            if self.locate(mount.path) == (volume, mount.directory):
+                with opened_directory(self.node.path(mount.path)) as directory:
+                    fcntl.ioctl(directory, request, struct.pack("I", 0))
+                return
+
+    @contextmanager
+    def mounted_by_hand(self, volume: Volume) -> Iterator[Path]:
+        """Shows the volume's top, where volinit does not see it."""
+        top = self._world.directory / "by-hand"
+        top.mkdir(exist_ok=True)
+        with ExitStack() as cleanup:
+            loop = self.node.loops.get(volume.id)
+            if not loop:
+                loop = Loop(volume.image)
+                cleanup.callback(loop.detach)
+            isolation.mount(loop.path, top, fs=self.fs, options="nouuid" if self.fs == "xfs" else "")
+            cleanup.callback(isolation.LIBC.umount, bytes(top))
+            yield top
+
+    @contextmanager
+    def api(self, state: Api, delay: float = 0) -> Iterator[None]:
+        rule = self.aws.on("ec2:*", times=ALWAYS)
+        if state is Api.SLOW:
+            rule.delay(delay)
+        else:
+            rule.drop()
+        self.tell(f"the API is {state.value}")
+        try:
+            yield
+        finally:
+            rule.remove()
 
     def state(self) -> dict[str, object]:
-        """All that a command could change, but for the volumes' content."""
+        """All that a command could change. A mounted file system writes to its disk by itself."""
         stored = {}
         for file in self.node.path("/var/lib/volinit").rglob("*"):
             with suppress(IsADirectoryError):
                 stored[file.name] = file.read_bytes()
+        mounts = self.mounts()
+        idle = [volume for volume in self.attached() if all(mount.volume is not volume for mount in mounts)]
         return {
-            "mounts": sorted(mount[1:] for mount in self.mounts()),
+            "mounts": sorted((str(mount.volume), *mount[2:]) for mount in mounts),
             "volumes": [repr(volume) for volume in self.aws.volumes],
             "records": stored,
+            "files of the root disk": self.bare_files(),
+            "sectors written": {volume.id: sectors_written(self.node.loops[volume.id]) for volume in idle},
         }
+
+
+def mount_table(process: Path) -> list[list[str]]:
+    return [line.split() for line in (process / "mountinfo").read_text().splitlines()]
+
+
+def sectors_written(loop: Loop) -> int:
+    return int(Path("/sys/block", loop.path.name, "stat").read_text().split()[6])
 
 
 @contextmanager
