@@ -27,7 +27,7 @@ def enforce(aws: Cloud, node: Node, *flags: str) -> Enforcer:
 
 
 def assert_exact(iam: Enforcer, *spare: str) -> None:
-    """Every policy allows a look at the snapshots, which only some boots take. test_hold.py uses the spare ones."""
+    """Only some boots look at the snapshots, or need the `spare` actions. test_hold.py uses both."""
     assert iam.denied == []
     assert iam.actions - iam.used <= {"ec2:DescribeSnapshots", *spare}
 
