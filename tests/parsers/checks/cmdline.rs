@@ -75,5 +75,10 @@ fn from_file(line: &str) -> Result<(Globals, Vec<VolumeSpec>)> {
     } else {
         "[volume.cmdline]\n"
     };
-    meaning(|config: &mut Config| config.add_text("file", &format!("{top}{heading}{volume}")))
+    meaning(|config: &mut Config| {
+        config.add_text(
+            "the kernel command line",
+            &format!("{top}{heading}{volume}"),
+        )
+    })
 }
