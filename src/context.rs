@@ -75,13 +75,13 @@ impl Context {
 
     /// Waits until no other run on this node is working on `name`: a selector's key or a volume's ID.
     pub fn lock(&self, name: &str) -> Result<Option<Lock>> {
-        self.lock_or(name, &|| {})
+        let lock = self.lock_or(name, &|| {});
+        self.ledger.refresh();
+        lock
     }
 
-    /// As [`Self::lock`], and calls `before_waiting` if another run has it.
+    /// Calls `before_waiting` if another run has the lock, and leaves the ledger as it was read.
     pub fn lock_or(&self, name: &str, before_waiting: &dyn Fn()) -> Result<Option<Lock>> {
-        let lock = locks::wait_for(name, self.deadline, before_waiting)?;
-        self.ledger.refresh();
-        Ok(lock)
+        locks::wait_for(name, self.deadline, before_waiting)
     }
 }

@@ -1,7 +1,6 @@
 //! The guards that precede a create: a new volume must not stand in for one that has the data.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use super::refusals::{refuse_superseded, unfinished_move};
 use super::search::Search;
@@ -13,9 +12,6 @@ use crate::identity::VolumeId;
 use crate::state::sets::SET_TAG;
 use crate::state::tags::MoveStage;
 use crate::wait::Wait;
-
-/// How long a first format waits for a cloud that does not say whether there are sets.
-const SETS_TIME: Duration = Duration::from_secs(5);
 
 /// What the guards found, other than a refusal.
 pub(crate) enum Clearance {
@@ -62,7 +58,7 @@ pub(crate) fn check(cloud: Cloud<'_>, spec: &VolumeSpec, search: &Search<'_>) ->
         match near_miss::refusal(cloud, spec, search, &others)? {
             Some(refusal) => spec.accepted.overrule(refusal)?,
             None if spec.options.has_source() => {}
-            None => overrule(spec, mistyped(search))?,
+            None => warn_of_spelling(search),
         }
         for volume in others {
             if near_miss::was_created_for(volume, &search.tags) {
@@ -110,18 +106,11 @@ fn is_current(volume: &Volume) -> bool {
     !volume.is_gone() && refuse_superseded(volume).is_ok() && unfinished_move(volume).is_none()
 }
 
-fn mistyped(search: &Search<'_>) -> Option<Error> {
-    let doubt = spelling::doubt(&search.tags)?;
-    let what = format!(
-        "no volume matches {}, and none is created, because a tag looks mistyped",
-        search.wanted()
-    );
-    let purpose = search.race().purpose(None);
-    Some(
-        Error::refused(what)
-            .fix(doubt)
-            .unless_accepted("mistyped-tag", &[&purpose]),
-    )
+/// No volume is near, so the new one stands in for none.
+fn warn_of_spelling(search: &Search<'_>) {
+    if let Some(doubt) = spelling::doubt(&search.tags) {
+        log::warn!("a tag of {} looks mistyped. {doubt}", search.wanted());
+    }
 }
 
 /// Set if the snapshots show that there is better data than the new volume would have.
@@ -137,6 +126,11 @@ fn lost_data(
         None if options.has_source() => Ok(None),
         None => sets_of_lost_volumes(cloud, spec, &search.tags),
     };
+    unless_denied(answer)
+}
+
+/// Snapshots that the role may not see are no witness. A cloud that does not answer is no excuse.
+pub(crate) fn unless_denied<T>(answer: CloudResult<Option<T>>) -> Result<Option<T>> {
     match answer {
         Err(error) if !matches!(error.fault(), Fault::Transient | Fault::Throttled) => {
             log::debug!("going on without a look at the snapshots: {error}");
@@ -184,11 +178,8 @@ pub(crate) fn sets_refusal(
     cloud: Cloud<'_>,
     spec: &VolumeSpec,
     tags: &[TagFilter],
-) -> Option<Error> {
-    let cloud = cloud.without_retries().within(SETS_TIME);
-    sets_of_lost_volumes(cloud, spec, tags)
-        .inspect_err(|error| log::debug!("going on without a look at the sets: {error}"))
-        .ok()?
+) -> Result<Option<Error>> {
+    unless_denied(sets_of_lost_volumes(cloud.if_possible(), spec, tags))
 }
 
 fn sets_of_lost_volumes(

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Selector, VolumeSpec};
 use crate::cloud::LATEST;
+use crate::disk::ExistingFiles;
 
 /// One `[volume.NAME]`, as it is written.
 #[derive(Debug, PartialEq, Eq)]
@@ -16,7 +17,8 @@ pub struct Neighbour {
     pub mount: Option<PathBuf>,
     /// The mount point, and the directory of each bind.
     pub paths: Vec<PathBuf>,
-    pub copies_files: bool,
+    /// Whether the files in its bare mount points are declared to be no data.
+    pub hides_files: bool,
     restores_latest: bool,
     before: Vec<String>,
     /// Whether the others' data does not depend on which volume this is, or on its moment.
@@ -29,7 +31,7 @@ impl Neighbour {
             name: name.to_owned(),
             file: file.to_owned(),
             paths: spec.mount_points().cloned().collect(),
-            copies_files: spec.disk.copies_files(),
+            hides_files: spec.disk.existing_files == ExistingFiles::Hide,
             restores_latest: spec.options.from_snapshot.as_deref() == Some(LATEST),
             stands_alone: spec.selector.takes_any() || spec.optional || spec.disk.is_read_only(),
             mount: spec.disk.mount,

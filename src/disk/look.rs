@@ -22,7 +22,7 @@ pub(crate) enum Sight {
     Blank {
         is_erased: bool,
     },
-    Files(Peek),
+    Files(Box<Peek>),
     /// Its files cannot be read without a write, such as the replay of its journal.
     Closed(FileSystem),
 }
@@ -54,7 +54,7 @@ impl Sight {
         let file_system = FileSystem::existing(superblock);
         let _lock = stack.lock(site.briefly().deadline)?;
         Ok(match Inside::of_device(&stack.top, &file_system, plan) {
-            Some(inside) => Self::Files(Peek { inside, _lock }),
+            Some(inside) => Self::Files(Box::new(Peek { inside, _lock })),
             None => Self::Closed(file_system),
         })
     }
@@ -81,7 +81,7 @@ impl Sight {
             return Ok(Vec::new());
         };
         let mut warnings = Vec::from_iter(coming_fsck(fs_device, file_system, plan)?);
-        if let Self::Files(Peek { inside, .. }) = self
+        if let Some(inside) = self.inside()
             && !plan.is_read_only()
             && let Some(top) = inside.open(inside.planned_top())
         {

@@ -33,8 +33,6 @@ struct State {
     reserved: Vec<(VolumeId, Option<String>)>,
     /// The stamps of the companions that other runs have mounted.
     mounted: Vec<(String, Option<Arc<Testimony>>)>,
-    /// The paths whose records name a volume that a stamp has contradicted.
-    disputed: Vec<PathBuf>,
 }
 
 /// One table of this run.
@@ -135,10 +133,11 @@ impl<'a> Company<'a> {
         }
     }
 
-    /// Waits until each companion of this run that copies has flushed its copy, and fails if one has failed.
-    pub(crate) fn await_copies(&self, spec: &VolumeSpec) -> Result<()> {
+    /// Waits until each companion of this run with an `awaited` path has flushed its copy, and fails if one has failed.
+    pub(crate) fn await_copies(&self, spec: &VolumeSpec, awaited: &[PathBuf]) -> Result<()> {
         self.release_companions(spec);
-        for companion in spec.companions.iter().filter(|other| other.copies_files) {
+        let is_awaited = |table: &&Arc<Neighbour>| table.paths.iter().any(|path| awaited.contains(&self.resolve(path)));
+        for companion in spec.companions.iter().filter(is_awaited) {
             if self.wait_for(companion, Progress::Ready, None) == Some(Progress::Failed) {
                 let what = format!(
                     "its copy is not put in place, because {} failed",
@@ -230,18 +229,6 @@ impl<'a> Company<'a> {
 
     pub(super) fn inside_at(&self, mount_point: &Path) -> Option<Inside> {
         Inside::at(&disk::resolve(self.context.site().root, mount_point).ok()?)
-    }
-
-    pub(super) fn dispute(&self, paths: impl Iterator<Item = PathBuf>) {
-        self.state().disputed.extend(paths);
-    }
-
-    /// A stand-in that came first has left a record, which must not count against the right volume.
-    pub(crate) fn forget_disputed(&self) {
-        let disputed = std::mem::take(&mut self.state().disputed);
-        if !disputed.is_empty() {
-            self.context.ledger.release(&disputed, None);
-        }
     }
 
     /// `path` with no symlinks in it, as the booted system has it.

@@ -9,6 +9,7 @@ use crate::disk::ExistingFiles;
 use crate::disk::copy::Originals;
 use crate::error::Error;
 use crate::state::stamp::{CopyState, UnfinishedCopy};
+use crate::state::tags::CreateMark;
 
 /// What is left to do of a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,12 +67,6 @@ impl Content {
         !self.is_known_here
             && self.own.stamp.copied.is_none()
             && others.any(|other| other.ats().any(|outer| outer != at && is_within(at, outer)))
-    }
-
-    fn token_for(&self, index: usize, kind: &str, error: Error) -> Error {
-        let originals = self.copy.originals[index].unwrap_or_default();
-        let at = self.own.now.paths[index].0.to_string_lossy();
-        error.unless_accepted(kind, &[&at, &originals.digest()])
     }
 }
 
@@ -203,7 +198,12 @@ pub(super) fn changed_originals(scene: &Scene<'_>) -> Vec<Finding> {
             scene.volume_name()
         );
         let fix = "If the volume has the data, move them away. If they have it, copy them again after `volinit format --erase`";
-        errors.push(content.token_for(index, "changed-originals", Error::refused(what).fix(fix)));
+        let originals = content.copy.originals[index].unwrap_or_default().digest();
+        errors.push(
+            Error::refused(what)
+                .fix(fix)
+                .unless_accepted("changed-originals", &[&content.own.now.lineage, &originals]),
+        );
     }
     refusals(errors)
 }
@@ -251,11 +251,18 @@ pub(super) fn hidden_files(scene: &Scene<'_>) -> Vec<Finding> {
             scene.volume_name()
         );
         let error = Error::refused(what).fix(way_out(scene, content, &place.target));
-        findings.push(Finding::Refuse(content.token_for(
-            index,
-            "hidden-files",
-            error,
-        )));
+        // A volume that `--create` makes has no ID when it is first judged, and may stay empty.
+        let volume = scene
+            .volume
+            .as_ref()
+            .filter(|volume| CreateMark::of(&volume.tags).is_none());
+        let facts = [
+            &*content.own.now.paths[index].0.to_string_lossy(),
+            volume.map_or("", |volume| volume.id.as_str()),
+        ];
+        findings.push(Finding::Refuse(
+            error.unless_accepted("hidden-files", &facts),
+        ));
     }
     findings
 }

@@ -60,7 +60,16 @@ pub(super) fn against_own<'a>(scene: &'a Scene<'_>) -> Vec<Contradiction<'a>> {
         same_path(memory, &volume.now, served).or_else(nested)
     };
     let mut found = Vec::new();
-    for recorded in &content.recorded {
+    // A volume that came without its companions may be a stand-in, and has no say against one that has served.
+    let has_served = volume
+        .served
+        .iter()
+        .any(|own| own.has_path(volume.now.mount_point()));
+    for recorded in content
+        .recorded
+        .iter()
+        .filter(|one| !(one.is_tentative && has_served))
+    {
         let (memory, witness) = (&recorded.showing, Witness::Record(&recorded.file));
         let of_selector =
             Some(memory.mount_point()).filter(|_| is_blank && recorded.is_of_selector);
@@ -86,7 +95,7 @@ pub(super) fn against_own<'a>(scene: &'a Scene<'_>) -> Vec<Contradiction<'a>> {
             }
         }
     }
-    found.retain(|one| !volume.now.continues(one.memory));
+    found.retain(|one| volume.mismatch(one.memory).is_some());
     found
 }
 
@@ -110,7 +119,7 @@ pub(super) fn between<'a>(
     for memory in witness.memories() {
         if volume.holds != Holds::NoFileSystem
             && let Some(path) = same_path(memory, &volume.now, served)
-            && !volume.now.continues(memory)
+            && volume.mismatch(memory).is_some()
         {
             let witness = Witness::Stamp(witness);
             found.push(Contradiction {
@@ -167,11 +176,7 @@ impl Contradiction<'_> {
             Witness::Record(file) => format!("the record {}", file.display()),
             Witness::Stamp(stamp) => format!("the stamp on {}", stamp.name()),
         };
-        let content = match volume.holds {
-            Holds::NoFileSystem => "is blank",
-            Holds::NoFiles => "has another file system, which is empty",
-            Holds::Files => "has another file system",
-        };
+        let content = volume.mismatch(memory)?;
         let what = format!(
             "{} last showed the data of {}, as {witness} says, and {} {content}",
             path.display(),
@@ -198,12 +203,13 @@ fn is_moment_in_doubt(restored: &Testimony, other: &Testimony) -> bool {
     if !restored.is_restored() || other.now.role == Role::Look {
         return false;
     }
-    match other.memory_of(restored) {
-        Some(memory) => memory.volume != restored.now.volume,
-        None => {
-            restored.memory_of(other).is_some()
-                || (set_of(restored).is_some() && set_of(other).is_some())
-        }
+    if let Some(memory) = other.memory_of(restored) {
+        return memory.volume != restored.now.volume;
+    }
+    // A stamp may have had no room for it. If `other` is on a new volume and settled, it was restored along.
+    match restored.memory_of(other) {
+        Some(memory) => other.is_restored() || memory.volume == other.now.volume,
+        None => set_of(restored).is_some() && set_of(other).is_some(),
     }
 }
 

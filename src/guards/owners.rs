@@ -49,7 +49,7 @@ pub(super) fn earlier<'a>(facts: &'a OwnerFacts, ownership: &Ownership) -> Earli
 
     let is_explained =
         told.is_some() || has_files(user) || (from_user != ROOT && has_files(from_user));
-    if !is_explained && let Some(file) = unusable(found, ownership) {
+    if !is_explained && let Some(file) = unusable(found, ownership, noted.is_some()) {
         return Earlier::InDoubt(file);
     }
     if from_user == ROOT || ownership.is((from_user, from_group)) {
@@ -58,8 +58,12 @@ pub(super) fn earlier<'a>(facts: &'a OwnerFacts, ownership: &Ownership) -> Earli
     Earlier::Known((from_user, from_group))
 }
 
-/// Root's files may be there for the service only to read.
-fn unusable<'a>(found: &'a Owners, ownership: &Ownership) -> Option<&'a Owned> {
+/// Root's files may be there for the service only to read, unless the service `has_run_as_root`.
+fn unusable<'a>(
+    found: &'a Owners,
+    ownership: &Ownership,
+    has_run_as_root: bool,
+) -> Option<&'a Owned> {
     if ownership.user() == Some(ROOT) || ownership.shares_with_group() {
         return None;
     }
@@ -72,7 +76,11 @@ fn unusable<'a>(found: &'a Owners, ownership: &Ownership) -> Option<&'a Owned> {
         } else {
             file.mode
         };
-        let mut needed = if user == ROOT { READ } else { READ | WRITE };
+        let mut needed = if user == ROOT && !has_run_as_root {
+            READ
+        } else {
+            READ | WRITE
+        };
         if FileType::from_raw_mode(file.mode) == FileType::Directory {
             needed |= SEARCH;
         }

@@ -12,7 +12,7 @@ use crate::config::VolumeSpec;
 use crate::disk::copy::{Ground, Originals};
 use crate::disk::{Audience, Bare, Ids, MountPoint, Owners, Ownership, Place, Plan};
 use crate::error::Error;
-use crate::state::showing::{Role, Showing};
+use crate::state::showing::Showing;
 use crate::state::tenancy::Tenant;
 
 /// One volume, on this machine, by one plan.
@@ -88,6 +88,7 @@ pub(super) struct Recorded {
     pub file: PathBuf,
     pub showing: Showing,
     pub is_of_selector: bool,
+    pub is_tentative: bool,
 }
 
 /// A path that would no longer show the directory of this volume that it did.
@@ -109,11 +110,11 @@ pub(super) struct CopyFacts {
     pub is_from_here: Option<bool>,
     /// For a copy that names no machine: whether the files here could be its originals.
     pub could_be_from_here: bool,
-    /// For each mount point whose files matter, how they stand.
+    /// For each mount point whose files were copied, how they stand.
     pub originals: Vec<Option<Originals>>,
     /// Why the copy that is to be made cannot be.
     pub obstacle: Option<Error>,
-    /// The bare paths of the companions that copy too.
+    /// The bare paths of the companions, whose files belong with those to copy.
     pub of_companions: Vec<(PathBuf, Bare)>,
 }
 
@@ -159,18 +160,6 @@ impl<'a> Scene<'a> {
     pub(crate) fn is_mounted(&self) -> bool {
         let main = self.machine.mount_points.first();
         main.is_some_and(|main| main.bare().is_none())
-    }
-
-    /// Whether this is a look at a volume that a table has at another path, so that this one need not be remembered.
-    pub(crate) fn is_side_look(&self) -> bool {
-        self.content.iter().any(|Content { own, .. }| {
-            let is_elsewhere = |served: &Showing| {
-                served.role != Role::Unknown && !served.has_path(own.now.mount_point())
-            };
-            own.now.role == Role::Look
-                && !own.served.is_empty()
-                && own.served.iter().all(is_elsewhere)
-        })
     }
 
     pub(super) fn volume_name(&self) -> &str {

@@ -66,6 +66,29 @@ impl Testimony {
         self.served.iter().chain(&self.companions)
     }
 
+    /// Why it is not what `memory` remembers, as a clause.
+    pub(super) fn mismatch(&self, memory: &Showing) -> Option<&'static str> {
+        if !self.now.continues(memory) {
+            return Some(match self.holds {
+                Holds::NoFileSystem => "is blank",
+                Holds::NoFiles => "has another file system, which is empty",
+                Holds::Files => "has another file system",
+            });
+        }
+        if self.now.was_left_for(memory) {
+            return Some("has that data as it was before it was copied");
+        }
+        // A copy of a volume that has served has its stamp.
+        let is_from_before = self.holds == Holds::NoFiles
+            && self.stamp.own.is_empty()
+            && memory.role != Role::Unknown;
+        if is_from_before && self.now.lineage == memory.lineage && self.now.volume != memory.volume
+        {
+            return Some("has that file system as it was before its first use");
+        }
+        None
+    }
+
     /// What it remembers of `other`, as a companion at the same mount point.
     pub(super) fn memory_of(&self, other: &Self) -> Option<&Showing> {
         self.companions.iter().find(|memory| {

@@ -7,8 +7,12 @@ use super::company::Company;
 use super::testimony::Testimony;
 use super::{files, lineage};
 use crate::config::{Neighbour, VolumeSpec};
+use crate::state::record::Record;
 use crate::state::showing::{Role, Showing};
 use crate::state::stamp::Stamp;
+
+/// Enough of a companion's past to know its last volumes again.
+const MOST_REPLACED: usize = 2;
 
 /// A volume that is up.
 struct Member<'a> {
@@ -53,19 +57,22 @@ impl Company<'_> {
                 }
             }
         }
-        let is_behind = |member: &&Member<'_>| {
+        let mut lessons = Vec::new();
+        for member in members.iter().filter(|member| member.is_known()) {
             let stamp = &member.testimony.stamp;
-            self.informed(member, stamp.clone(), &members, &tables) != *stamp
-        };
-        let behind = Vec::from_iter(members.iter().filter(is_behind));
-        if behind.is_empty() || self.is_at_odds(&members, &tables, spec) {
+            let is_behind = self.informed(member, stamp.clone(), &members, &tables) != *stamp;
+            let record = self.confirmed(member, &members, &tables);
+            if is_behind || record.is_some() {
+                lessons.push((member, is_behind, record));
+            }
+        }
+        if lessons.is_empty() || self.is_at_odds(&members, &tables, spec) {
             return;
         }
         let _lock = self.context.lock("stamps");
-        for member in behind {
-            let mount_point = member.testimony.now.mount_point();
-            if let Some(inside) = self.inside_at(mount_point)
-                && inside.file_system.uuid == member.testimony.now.lineage
+        let teach = |member: &Member<'_>| {
+            if let Some(inside) = self.inside_at(member.showing.mount_point())
+                && inside.file_system.uuid == member.showing.lineage
                 && let Ok(stamp) = Stamp::read(&inside)
                 && let Err(cause) = self
                     .informed(member, stamp, &members, &tables)
@@ -76,7 +83,37 @@ impl Company<'_> {
                     member.testimony.name()
                 );
             }
-        }
+        };
+        // Each write waits for its own disk.
+        std::thread::scope(|scope| {
+            for (member, is_behind, record) in &lessons {
+                if *is_behind {
+                    scope.spawn(|| teach(member));
+                }
+                if let Some(record) = record {
+                    self.context.ledger.save(record);
+                }
+            }
+        });
+    }
+
+    /// The member's record, if it has yet to learn that all companions are up, or whose place the volume has taken.
+    fn confirmed(
+        &self,
+        member: &Member<'_>,
+        members: &[Member<'_>],
+        tables: &[&Neighbour],
+    ) -> Option<Record> {
+        let records = self.context.ledger.records(None);
+        let mut of_volume = records.of_volume(member.showing.volume.as_ref()?);
+        let found =
+            of_volume.find(|record| record.mount_points.first() == member.table.mount.as_ref())?;
+        let mut record = found.clone();
+        record.is_tentative &= !member.has_met_all(members, tables);
+        let showing = record.ledger.as_mut()?.first_mut()?;
+        showing.generation = member.showing.generation;
+        showing.replaces.clone_from(&member.showing.replaces);
+        Some(record).filter(|record| record != found)
     }
 
     /// A volume that was refused stays mounted if it was so before, and must not be vouched for.
@@ -108,20 +145,13 @@ impl Company<'_> {
         let now = &member.testimony.now;
         let mut own = stamp.own.iter_mut();
         let own = own.find(|own| self.resolve(own.mount_point()) == now.mount_point());
-        let Some(own) = own.filter(|own| member.is_known() && own.volume == now.volume) else {
+        let Some(own) = own.filter(|own| own.volume == now.volume) else {
             return stamp;
         };
         let present = Vec::from_iter(member.companions_among(members));
         own.generation = member.showing.generation;
         own.replaces.clone_from(&member.showing.replaces);
-        let expected = tables
-            .iter()
-            .filter(|table| member.table.is_companion_of(table));
-        // The stamp of an earlier release does not say which volume it is on, so it is yet to be met.
-        let met = present
-            .iter()
-            .filter(|other| other.testimony.now.role != Role::Unknown);
-        if met.count() == expected.count() {
+        if member.has_met_all(members, tables) {
             own.arrival = None;
             if let Some(copied) = &mut stamp.copied {
                 copied.awaited.clear();
@@ -154,6 +184,17 @@ impl Member<'_> {
             .filter(|other| self.table.is_companion_of(other.table))
     }
 
+    fn has_met_all(&self, members: &[Self], tables: &[&Neighbour]) -> bool {
+        let expected = tables
+            .iter()
+            .filter(|table| self.table.is_companion_of(table));
+        // The stamp of an earlier release does not say which volume it is on, so it is yet to be met.
+        let met = self
+            .companions_among(members)
+            .filter(|other| other.showing.role != Role::Unknown);
+        met.count() == expected.count()
+    }
+
     /// Whether it has been judged as its table's volume.
     fn is_known(&self) -> bool {
         matches!(self.testimony.now.role, Role::Table(..))
@@ -166,7 +207,7 @@ impl Member<'_> {
             self.table.paths.iter().cloned().zip(directories).collect();
         Showing {
             paths,
-            replaces: Vec::new(),
+            replaces: now.replaces.iter().take(MOST_REPLACED).cloned().collect(),
             arrival: None,
             ..now.clone()
         }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirEntryExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -26,8 +26,8 @@ pub struct Ledger {
 
 struct RecordFile {
     path: PathBuf,
-    /// Each write makes a new file, so this tells whether it must be read again.
-    inode: u64,
+    /// Its inode, and the nanoseconds of its time. They tell whether it must be read again.
+    version: (u64, i64),
     /// `None` if it cannot be read.
     record: Option<Arc<Record>>,
 }
@@ -119,6 +119,30 @@ impl Ledger {
         self.directory.join(format!("{name}.json"))
     }
 
+    /// As [`Self::refresh`], for the records of one selector, unless that is new to the node.
+    pub fn refresh_selector(&self, key: &str) {
+        let files = self.loaded();
+        let mut own = files
+            .iter()
+            .flatten()
+            .filter(|file| {
+                file.record
+                    .as_ref()
+                    .is_some_and(|record| record.selector == key)
+            })
+            .peekable();
+        let is_current = own.peek().is_some()
+            && own.all(|file| {
+                file.path
+                    .metadata()
+                    .is_ok_and(|found| version_of(&found) == file.version)
+            });
+        drop(files);
+        if !is_current {
+            self.refresh();
+        }
+    }
+
     /// Takes in what other runs have written or removed since.
     pub fn refresh(&self) {
         let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
@@ -204,7 +228,7 @@ impl Ledger {
         let files = files.get_or_insert_default();
         files.retain(|file| file.path != path);
         files.push(RecordFile {
-            inode: rustix::fs::stat(&path)?.st_ino,
+            version: version_of(&path.metadata()?),
             record: Some(Arc::new(record.clone())),
             path,
         });
@@ -234,10 +258,15 @@ impl Ledger {
             .flatten()
             .flatten()
         {
-            let (path, inode) = (entry.path(), entry.ino());
+            let path = entry.path();
+            let version = entry
+                .metadata()
+                .as_ref()
+                .map(version_of)
+                .unwrap_or_default();
             let same = known
                 .iter()
-                .position(|file| file.inode == inode && file.path == path);
+                .position(|file| file.version == version && file.path == path);
             match same {
                 Some(index) => files.push(known.swap_remove(index)),
                 None if path.extension() == Some("json".as_ref()) => {
@@ -246,7 +275,7 @@ impl Ledger {
                     let record = record.filter(|record| self.path(&record.key()) == path);
                     files.push(RecordFile {
                         path,
-                        inode,
+                        version,
                         record,
                     });
                 }
@@ -255,6 +284,10 @@ impl Ledger {
         }
         files
     }
+}
+
+fn version_of(file: &fs::Metadata) -> (u64, i64) {
+    (file.ino(), file.mtime_nsec())
 }
 
 /// Empties a record that names a replaced volume, which needs no room on a full disk. It then still

@@ -73,6 +73,13 @@ pub struct Record {
     /// The mount points of its companions.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub companions: Vec<PathBuf>,
+    /// Set until the volume has been up on this node together with all of them.
+    #[serde(
+        rename = "tentative",
+        default,
+        skip_serializing_if = "std::ops::Not::not"
+    )]
+    pub is_tentative: bool,
 }
 
 impl Record {
@@ -99,6 +106,7 @@ impl Record {
             published: None,
             ledger: None,
             companions: Vec::new(),
+            is_tentative: false,
         }
     }
 

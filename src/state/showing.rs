@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::disk::Ids;
 use crate::identity::VolumeId;
 
-/// How many of the lineages before it an entry remembers.
-const MOST_REPLACED: usize = 4;
+/// How many of the lineages and volumes before it an entry remembers.
+const MOST_REPLACED: usize = 6;
 
 /// What one volume showed at one mount point, and at its binds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,10 +25,10 @@ pub struct Showing {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<Ids>,
     pub role: Role,
-    /// It rises each time that another lineage takes these paths over.
+    /// It rises each time that another lineage or volume takes these paths over.
     #[serde(skip_serializing_if = "is_zero")]
     pub generation: u32,
-    /// The lineages, each with its generation, whose place this one has rightly taken. A witness that
+    /// The lineages and volumes, each with its generation, whose place this one has rightly taken. A witness that
     /// still names one of them was only away at the time.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replaces: Vec<(String, u32)>,
@@ -99,22 +99,35 @@ impl Showing {
         }
     }
 
-    /// Whether `earlier` showed this data, or data that a person has given up for it.
+    /// Whether `earlier` showed this lineage, or one that a person has given up for it.
     pub fn continues(&self, earlier: &Self) -> bool {
-        self.lineage == earlier.lineage
-            || self.replaces.iter().any(|(lineage, generation)| {
-                *lineage == earlier.lineage && *generation >= earlier.generation
-            })
+        self.lineage == earlier.lineage || self.has_replaced(&earlier.lineage, earlier.generation)
+    }
+
+    /// Whether the data has since gone on in another volume, which `later` names.
+    pub fn was_left_for(&self, later: &Self) -> bool {
+        self.lineage == later.lineage
+            && self.volume != later.volume
+            && later.has_replaced(self.volume_name(), self.generation)
+    }
+
+    fn has_replaced(&self, name: &str, generation: u32) -> bool {
+        let mut replaced = self.replaces.iter();
+        replaced.any(|(other, until)| other == name && *until >= generation)
     }
 
     /// Notes that this has rightly taken the place of `earlier`.
     pub fn succeed(&mut self, earlier: &Self) {
-        if self.continues(earlier) {
-            return;
+        let name = match &earlier.volume {
+            _ if self.lineage != earlier.lineage => &earlier.lineage,
+            Some(id) if self.volume != earlier.volume => id.as_str(),
+            _ => return,
+        };
+        if !self.has_replaced(name, earlier.generation) {
+            self.generation = self.generation.max(earlier.generation.saturating_add(1));
+            self.replaces
+                .insert(0, (name.to_owned(), earlier.generation));
+            self.replaces.truncate(MOST_REPLACED);
         }
-        self.generation = self.generation.max(earlier.generation.saturating_add(1));
-        self.replaces
-            .insert(0, (earlier.lineage.clone(), earlier.generation));
-        self.replaces.truncate(MOST_REPLACED);
     }
 }

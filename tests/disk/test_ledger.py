@@ -127,6 +127,48 @@ class TestLineage:
         fleet.node.sh('mkfs.ext4 -qF "$1"', fleet.node.device(pair[1]))
         boot(fleet.replace_node()).expect(6, "empty")
 
+    def test_nor_an_erased_volume_with_other_files(self, fleet: Fleet, pair: list[Volume]) -> None:
+        spare = fleet.aws.add_volume(attached_to=fleet.node.instance)
+        fleet.node.run("format", "--erase", "--id", spare.id).ok()
+        fleet.node.sh('mount "$1" /srv; touch /srv/foreign; umount /srv', fleet.node.device(spare))
+        fleet.give_tags(pair[1], spare)
+        boot(fleet.replace_node()).expect(6, "another file system")
+
+    @ORDERS
+    def test_the_original_of_a_move_by_hand_is_outdated(
+        self, fleet: Fleet, pair: list[Volume], order: tuple[str, ...]
+    ) -> None:
+        node = fleet.replace_node()
+        copy = fleet.give_tags(pair[0], fleet.aws.copy_volume(pair[0], {}))
+        boot(node, order).ok()
+        node = fleet.replace_node()
+        fleet.give_tags(copy, pair[0])
+        boot(node, order, "--accept", boot(node, order).expect(6, "before it was copied").token).ok()
+        boot(fleet.replace_node(), order).ok()
+
+    def test_an_unused_copy_of_the_same_image(self, aws: Cloud, node: Ec2Node) -> None:
+        first = aws.add_volume(TAGS, fs="ext4")
+        second = aws.copy_volume(first, {})
+        node.run(*UP).ok()
+        node.reboot()
+        second.tags, first.tags = first.tags, {}
+        node.run(*UP).expect(6, "before its first use")
+
+    def test_a_refusal_takes_no_witness_away(self, fleet: Fleet, pair: list[Volume]) -> None:
+        fleet.node.reboot()
+        fleet.give_tags(pair[1], fleet.aws.add_volume(files=FILES))
+        for order in (("wal",), (), ("data",), ("wal",)):
+            boot(fleet.node, order)
+        assert not fleet.node.mounted("/mnt/wal")
+
+    def test_a_throttled_question_is_no_answer(self, fleet: Fleet, pair: list[Volume]) -> None:
+        back_up(fleet.node, "saved")
+        node = fleet.replace_node()
+        stand_in = fleet.give_tags(pair[1], fleet.aws.add_volume())
+        fleet.aws.on("DescribeSnapshots").error("RequestLimitExceeded")
+        node.run("up", "wal").expect(6, "has backups")
+        assert stand_in.is_zeros()
+
     def test_a_new_uuid_for_the_same_files_is_free(self, fleet: Fleet, pair: list[Volume]) -> None:
         fleet.node.reboot()
         fleet.node.sh('e2fsck -fy "$1"; tune2fs -U random "$1"', fleet.node.device(pair[1]))
@@ -206,6 +248,14 @@ class TestMoments:
         write_row(node, "second")
         boot(fleet.replace_node(), order).ok()
 
+    def test_a_drill_on_another_node(self, fleet: Fleet, pair: list[Volume]) -> None:
+        config = '[volume.drill]\ntag = "drill"\nmount = "/mnt/drill"\n'
+        fleet.replace_node()
+        fleet.aws.copy_volume(pair[0], {"drill": ""})
+        for _ in range(2):
+            boot(fleet.replace_node(config)).ok()
+            assert fleet.node.read("/mnt/drill/row") == "first"
+
     def test_a_drill_in_the_same_file_comes_and_goes(self, fleet: Fleet, pair: list[Volume]) -> None:
         node = fleet.replace_node(CONFIG + '[volume.drill]\ntag = "drill"\nmount = "/mnt/drill"\n')
         fleet.aws.copy_volume(pair[0], {"drill": ""})
@@ -250,6 +300,7 @@ class TestLayout:
         aws.add_volume(TAGS)
         node.run(*UP).ok()
         node.write(f"{DATA}/15/db", "precious")
+        node.sh(f"sleep 0.02; touch {DATA}/pid; rm {DATA}/pid")
         node.reboot()
         node.run(*UP, "--subdir=15").expect(6, "would now show /15")
 
@@ -283,6 +334,11 @@ class TestCopies:
         node = fleet.replace_node(COPYING)
         write_row(node, "of the image")
         boot(node, order).expect(6, "were not copied")
+
+    def test_a_companion_that_does_not_copy_counts_too(self, fleet: Fleet) -> None:
+        fleet.node.write(FILE, CONFIG.replace("mount =", 'existing-files = "copy"\nmount =', 1))
+        boot(fleet.node, ROLES).expect(6, "would hide")
+        boot(fleet.replace_node()).expect(6, "were not copied")
 
     def test_what_leaves_the_originals_data_alone_is_free(self, fleet: Fleet) -> None:
         boot(fleet.node).ok()

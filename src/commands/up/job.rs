@@ -1,6 +1,5 @@
 //! The steps of `up` for one configured volume.
 
-use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -19,13 +18,11 @@ use crate::guards::{Company, Inquiry, Patience};
 use crate::metrics;
 use crate::state::intent::{IntentFile, IntentStore};
 use crate::state::record::Record;
-use crate::state::showing::{Role, Showing};
+use crate::state::showing::Showing;
 use crate::state::tags::FORMAT_TAG;
 use crate::state::tenancy::Tenant;
 use crate::wait::{Polling, Wait};
 
-/// How many earlier mount points a record keeps.
-const MOST_EARLIER_MOUNTS: usize = 8;
 /// How long removing the format tag may take, even after the deadline.
 const UNTAG_TIME: Duration = Duration::from_secs(60);
 /// The bounds of the pause after a refusal, which is a quarter of the time spent so far.
@@ -99,6 +96,7 @@ impl<'a> UpJob<'_, 'a> {
         let started = Report::new(self.spec);
         metrics::watch_this_thread(&started.subject);
         let _lock = self.lock(&self.spec.selector.key())?;
+        context.ledger.refresh_selector(&self.spec.selector.key());
         self.seal()?;
         let inquiry = self.judge_machine()?;
         publishing::forget_if_volume_left(context, self.spec);
@@ -172,7 +170,7 @@ impl<'a> UpJob<'_, 'a> {
 
         let showing = serve(&mut inquiry, &stack, &file_system, &mut report.timings)?;
         report.mount.clone_from(&plan.mount);
-        let record = self.record(&attached, showing, inquiry.scene.is_side_look());
+        let record = self.record(&attached, &inquiry, showing);
         if let Some(wanted) = &addresses {
             let publishing = Publishing {
                 context,
@@ -288,7 +286,7 @@ impl<'a> UpJob<'_, 'a> {
         Ok(())
     }
 
-    fn record(&self, attached: &Attached, showing: Showing, is_side_look: bool) -> Record {
+    fn record(&self, attached: &Attached, inquiry: &Inquiry<'_>, showing: Showing) -> Record {
         let ledger = &self.run.context.ledger;
         if let (Some(name), Some(mount_point)) = (self.spec.name.clone(), showing.ats().next()) {
             Tenant {
@@ -298,28 +296,7 @@ impl<'a> UpJob<'_, 'a> {
             .note(&attached.volume.id);
         }
         let mut record = Record::new(&attached.key, &attached.volume, &showing.lineage);
-        record.mount_points = showing.ats().map(Path::to_owned).collect();
-        let companions = self.spec.companions.iter();
-        record.companions = companions.filter_map(|table| table.mount.clone()).collect();
-        // A look by the same selector leaves what is remembered of the service's paths.
-        let earlier = ledger
-            .get(&attached.key)
-            .filter(|_| showing.role == Role::Look);
-        let mut showings = earlier
-            .and_then(|earlier| earlier.ledger.clone())
-            .unwrap_or_default();
-        showings.retain(|earlier| earlier.ats().all(|at| !showing.has_path(at)));
-        showings.truncate(MOST_EARLIER_MOUNTS);
-        if !is_side_look {
-            showings.insert(
-                0,
-                Showing {
-                    arrival: None,
-                    ..showing
-                },
-            );
-        }
-        record.ledger = Some(showings);
+        inquiry.enter(showing, &mut record);
         if let Some(kops) = &attached.kops {
             kops.add_to(&mut record);
         }

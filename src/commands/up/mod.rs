@@ -60,7 +60,6 @@ pub(crate) fn up(
         Ok(reports)
     });
     verify_all(run, &mut reports);
-    company.forget_disputed();
     company.share_ledger(specs);
     report::note_in_metrics(&reports);
     hand_off.run(&reports)

@@ -85,7 +85,8 @@ fn copy(inquiry: &mut Inquiry<'_>, top: &Top<'_>, inside: &Inside) -> Result<()>
     } else {
         log::info!("finishing an earlier copy");
     }
-    inquiry.company.await_copies(inquiry.scene.spec)?;
+    let awaited = stamp.copied.as_ref().map(|copied| &copied.awaited[..]);
+    inquiry.company.await_copies(inquiry.scene.spec, awaited.unwrap_or_default())?;
     Copier::new(top.fs_device, Vec::new()).put_in_place(top)?;
     stamp.copy = None;
     write(&stamp, top, inside)

@@ -110,23 +110,24 @@ impl Inside {
         listing::open_below(&self.top, directory.strip_prefix(&self.reach).ok()?)
     }
 
-    /// Whether there is a file below `directory`, other than in those `apart`. One that is out of reach counts.
+    /// Whether there is a file below `directory`, other than in those `apart`. One that cannot be read counts.
     pub(crate) fn holds_files(&self, directory: &Path, apart: &[&Path]) -> bool {
-        let Some(opened) = self.open(directory) else {
-            return !directory.starts_with(&self.reach);
+        let Ok(below) = directory.strip_prefix(&self.reach) else {
+            return true;
         };
-        listing::first_file(&opened, &|path| apart.contains(&&*directory.join(path))).is_some()
+        match listing::try_open_below(&self.top, below) {
+            Ok(opened) => {
+                listing::first_file(&opened, &|path| apart.contains(&&*directory.join(path)))
+                    .is_some()
+            }
+            Err(cause) => !matches!(cause, Errno::NOENT | Errno::NOTDIR | Errno::LOOP),
+        }
     }
 
-    /// Whether someone has moved what `outer` held into `inner`, which lies below it.
+    /// Whether someone has moved what `outer` held into `inner`.
     pub(crate) fn was_moved_into(&self, outer: &Path, inner: &Path) -> bool {
-        let mut steps = inner.ancestors();
-        let first_step = steps.find(|step| step.parent() == Some(outer));
-        match (
-            self.open(outer),
-            first_step.and_then(|step| self.open(step)),
-        ) {
-            (Some(outer), Some(step)) => listing::has_taken_over(&step, &outer),
+        match (self.open(outer), self.open(inner)) {
+            (Some(outer), Some(inner)) => listing::has_taken_over(&inner, &outer),
             _ => false,
         }
     }

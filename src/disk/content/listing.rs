@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat, StatxFlags};
+use rustix::io::Errno;
 
 use super::walk;
 use crate::disk::usage::table;
@@ -19,22 +20,30 @@ const MOST_EMPTY_DIRECTORIES: usize = 200;
 
 /// `None` if `path` is not a real directory below `top`.
 pub(in crate::disk) fn open_below(top: &OwnedFd, path: &Path) -> Option<OwnedFd> {
-    let mut directory = top.try_clone().ok()?;
-    for name in path {
-        directory = fs::openat(&directory, name, DIRECTORY, Mode::empty()).ok()?;
-    }
-    Some(directory)
+    try_open_below(top, path).ok()
 }
 
-/// What a directory holds, but for `lost+found`. One that cannot be read shows nothing.
+pub(super) fn try_open_below(top: &OwnedFd, path: &Path) -> Result<OwnedFd, Errno> {
+    let mut directory = rustix::io::fcntl_dupfd_cloexec(top, 0)?;
+    for name in path {
+        directory = fs::openat(&directory, name, DIRECTORY, Mode::empty())?;
+    }
+    Ok(directory)
+}
+
+/// What a directory holds, but for `lost+found`. A failure shows as a name, so that it never passes for empty.
 pub(in crate::disk) fn names_in(directory: &OwnedFd) -> impl Iterator<Item = OsString> + use<> {
-    let entries = Dir::read_from(directory)
+    let entries = Dir::read_from(directory);
+    let failure = entries.as_ref().err().map(|cause| Err(*cause));
+    let names = entries
         .into_iter()
         .flatten()
-        .map_while(Result::ok);
-    entries
-        .map(|entry| OsStr::from_bytes(entry.file_name().to_bytes()).to_owned())
-        .filter(|name| !matches!(name.as_bytes(), b"." | b".." | b"lost+found"))
+        .chain(failure)
+        .map(|entry| match entry {
+            Ok(entry) => OsStr::from_bytes(entry.file_name().to_bytes()).to_owned(),
+            Err(cause) => format!("({cause})").into(),
+        });
+    names.filter(|name| !matches!(name.as_bytes(), b"." | b".." | b"lost+found"))
 }
 
 pub(in crate::disk) fn is_empty(directory: &OwnedFd) -> bool {
@@ -92,23 +101,36 @@ fn is_directory(stat: &Stat) -> bool {
     FileType::from_raw_mode(stat.st_mode) == FileType::Directory
 }
 
-/// Whether `inner` may have got its files from `outer`, its parent, and is not just the one directory
-/// that a service made there. Either `outer` has lost a name since, or `inner` is younger than a file in it.
+/// Whether `inner` has got its files from `outer`, and is not just a directory that a service made there.
 pub(super) fn has_taken_over(inner: &OwnedFd, outer: &OwnedFd) -> bool {
-    let (Some(born), Ok(outer)) = (birth(inner, "".as_ref()), walk::status(outer)) else {
+    let (Some((born, changed)), Some((_, outer_changed))) =
+        (times(inner, "".as_ref()), times(outer, "".as_ref()))
+    else {
         return true;
     };
-    let mut names = names_in(inner).take(MOST_EMPTY_DIRECTORIES);
-    walk::nanoseconds(outer.stx_mtime) > born
-        || names.any(|name| birth(inner, &name).is_some_and(|file| file < born))
+    let has_lost_a_name = outer_changed > born;
+    // A rename changes both directories at one instant, and a copy may keep a file's time of writing.
+    let names = names_in(inner).take(MOST_EMPTY_DIRECTORIES);
+    let mut files = names.filter_map(|name| times(inner, &name));
+    (has_lost_a_name && changed == outer_changed)
+        || files.any(|(file_born, written)| file_born < born || (has_lost_a_name && written < born))
 }
 
-/// `None` where the file system does not keep it.
-fn birth(directory: &OwnedFd, name: &OsStr) -> Option<u64> {
+/// When it was made, and last written. `None` where the file system does not keep both.
+fn times(directory: &OwnedFd, name: &OsStr) -> Option<(u64, u64)> {
     let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW;
-    let found = fs::statx(directory, name, flags, StatxFlags::BTIME).ok()?;
+    let found = fs::statx(
+        directory,
+        name,
+        flags,
+        StatxFlags::BTIME | StatxFlags::MTIME,
+    )
+    .ok()?;
     if found.stx_mask & StatxFlags::BTIME.bits() == 0 {
         return None;
     }
-    Some(walk::nanoseconds(found.stx_btime))
+    Some((
+        walk::nanoseconds(found.stx_btime),
+        walk::nanoseconds(found.stx_mtime),
+    ))
 }

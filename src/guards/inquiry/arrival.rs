@@ -2,7 +2,9 @@
 
 use std::time::SystemTime;
 
-use crate::cloud::{Cloud, Volume};
+use crate::acquire::before_create::unless_denied;
+use crate::cloud::{Cloud, Snapshot, Volume};
+use crate::error::Result;
 use crate::state::sets::SET_TAG;
 use crate::state::showing::{Arrival, Showing};
 use crate::state::tags::{CreateMark, MoveStage};
@@ -23,44 +25,36 @@ pub(super) fn of_used(
     cloud: Cloud<'_>,
     volume: &Volume,
     earlier: Option<&Showing>,
-) -> Option<Arrival> {
+) -> Result<Option<Arrival>> {
     let unchanged = earlier.and_then(|earlier| earlier.arrival.clone());
     let earlier_id = earlier.and_then(|earlier| earlier.volume.as_ref());
     if earlier_id == Some(&volume.id) {
-        return unchanged;
+        return Ok(unchanged);
     }
     let unknown = Arrival::Restored(None, None);
     let Some(source) = &volume.source else {
-        return earlier_id.map(|_| unknown);
+        return Ok(earlier_id.map(|_| unknown));
     };
-    let has_tags_of_earlier = match MoveStage::of(&volume.tags) {
-        Some(MoveStage::From(from)) => earlier_id.is_none_or(|id| *id == from),
-        _ => false,
+    let answer = cloud.if_possible().describe_snapshot(source);
+    let Some(described) = unless_denied(answer.map(Some))? else {
+        return Ok(Some(unknown));
     };
     // A move marks its snapshot, and deletes it at the end.
-    let snapshot = match cloud.if_possible().describe_snapshot(source) {
-        Ok(Some(snapshot))
-            if !matches!(MoveStage::of(&snapshot.tags), Some(MoveStage::DraftOf(_))) =>
-        {
-            snapshot
-        }
-        Ok(_) if has_tags_of_earlier => return unchanged,
-        Ok(_) => return Some(unknown),
-        Err(error) => {
-            log::debug!("going on without the moment of {source}: {error}");
-            return Some(unknown);
-        }
+    let is_of_move =
+        |snapshot: &Snapshot| matches!(MoveStage::of(&snapshot.tags), Some(MoveStage::DraftOf(_)));
+    let Some(snapshot) = described.filter(|snapshot| !is_of_move(snapshot)) else {
+        return Ok(match MoveStage::of(&volume.tags) {
+            Some(MoveStage::From(from)) if earlier_id.is_none_or(|id| *id == from) => unchanged,
+            _ => Some(unknown),
+        });
     };
-    let since_1970 = snapshot
-        .created
-        .and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
     // The time of a copy's snapshot says nothing of how old that copy was.
     let is_of_original = earlier_id.is_none_or(|id| *id == snapshot.volume_id);
-    let taken = since_1970
-        .filter(|_| is_of_original)
-        .map(|time| time.as_millis() as u64);
-    Some(Arrival::Restored(
-        snapshot.tags.get(SET_TAG).cloned(),
-        taken,
-    ))
+    let taken = snapshot.created.filter(|_| is_of_original);
+    let since_1970 = taken.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+    let set = snapshot.tags.get(SET_TAG).cloned();
+    Ok(Some(Arrival::Restored(
+        set,
+        since_1970.map(|time| time.as_millis() as u64),
+    )))
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Inquiry, arrival};
-use crate::acquire::{self, before_create};
+use crate::acquire::before_create;
 use crate::cloud::TagFilter;
 use crate::disk::{self, Inside, Sight, Standing};
 use crate::error::{Error, Exit, Result};
@@ -29,10 +29,10 @@ impl Inquiry<'_> {
             now,
             ..Testimony::default()
         });
-        // The sets were asked for before the create.
-        let was_asked = self.scene.spec.create && content.own.now.arrival == Some(Arrival::Created);
-        if !is_erased && !was_asked {
-            content.backups = self.ask_for_sets();
+        // The guards of a create ask for the sets themselves.
+        self.is_created_here |= self.scene.volume.is_none();
+        if !is_erased && !self.is_created_here {
+            content.backups = self.ask_for_sets()?;
         }
         self.conclude(content, None)
     }
@@ -52,13 +52,17 @@ impl Inquiry<'_> {
     pub(crate) fn see_files(&mut self, inside: &Inside) -> Result<()> {
         self.see_mount_points()?;
         self.see_kind(Some(inside.file_system.kind));
-        let (stamp, stamp_fault) = match Stamp::read(inside) {
+        let (mut stamp, stamp_fault) = match Stamp::read(inside) {
             Ok(stamp) => (stamp, None),
             Err(cause) => (Stamp::default(), Some(cause.to_string())),
         };
+        if self.is_clone_for_other_service(&stamp) {
+            stamp.own.clear();
+            stamp.companions.clear();
+        }
         let recalled = self.recall(stamp.clone(), &inside.file_system.uuid);
         let remembered = self.company.resolve_all(&recalled.own);
-        let now = self.showing_of(inside, &remembered, !recalled.companions.is_empty());
+        let now = self.showing_of(inside, &remembered, !recalled.companions.is_empty())?;
         let mut own = Testimony::new(now, recalled, inside, self.company);
         own.stamp = stamp;
         if matches!(own.now.arrival, Some(Arrival::Restored(None, _))) && !self.scene.is_mounted() {
@@ -138,7 +142,12 @@ impl Inquiry<'_> {
         }
     }
 
-    fn showing_of(&self, inside: &Inside, remembered: &[Showing], had_companions: bool) -> Showing {
+    fn showing_of(
+        &self,
+        inside: &Inside,
+        remembered: &[Showing],
+        had_companions: bool,
+    ) -> Result<Showing> {
         let mut now = self.planned(inside.planned_top());
         now.lineage.clone_from(&inside.file_system.uuid);
         let here = remembered
@@ -161,7 +170,8 @@ impl Inquiry<'_> {
         }
 
         let volume = self.scene.volume.as_ref();
-        let is_erased = inside.file_system.is_erasure_of(now.volume_name());
+        let is_erased = inside.file_system.is_erasure_of(now.volume_name())
+            && !inside.holds_files(inside.planned_top(), &[]);
         let has_companions = had_companions || !self.scene.spec.companions.is_empty();
         if remembered.is_empty()
             && (is_erased || volume.is_none_or(|volume| volume.source.is_none()))
@@ -171,9 +181,9 @@ impl Inquiry<'_> {
             && has_companions
             && (earlier.is_some() || now.role != Role::Look)
         {
-            now.arrival = arrival::of_used(acquire::with_grace(self.cloud), volume, earlier);
+            now.arrival = arrival::of_used(self.cloud, volume, earlier)?;
         }
-        now
+        Ok(now)
     }
 
     /// Whether it is a copy of what another table shows, as in a restore drill.
@@ -199,6 +209,28 @@ impl Inquiry<'_> {
                 && !is_own_table
                 && own.may_have_served(false)
                 && is_among(own.mount_point(), &self.neighbours())
+        })
+    }
+
+    /// Whether it is a copy that a table of another name takes to other paths, in a config that has
+    /// none of its original's. Its stamp then speaks of another service.
+    fn is_clone_for_other_service(&self, stamp: &Stamp) -> bool {
+        let (Some(volume), Some(table)) = (&self.scene.volume, &self.scene.spec.table) else {
+            return false;
+        };
+        let is_foreign = |own: &Showing| {
+            own.volume.as_ref().is_some_and(|id| *id != volume.id)
+                && !own.role.is_table(&table.name)
+        };
+        if stamp.own.is_empty() || !stamp.own.iter().all(is_foreign) {
+            return false;
+        }
+        let (now, neighbours) = (self.planned(Path::new("")), self.neighbours());
+        let all = self
+            .company
+            .resolve_all(&[&stamp.own[..], &stamp.companions].concat());
+        all.iter().all(|one| {
+            nested_path(one, &now, &[]).is_none() && !is_among(one.mount_point(), &neighbours)
         })
     }
 
@@ -241,6 +273,7 @@ impl Inquiry<'_> {
                         file,
                         showing,
                         is_of_selector,
+                        is_tentative: record.is_tentative,
                     });
                 }
             }
@@ -305,11 +338,18 @@ impl Inquiry<'_> {
         Ok(())
     }
 
-    fn ask_for_sets(&self) -> Option<Error> {
-        let (spec, volume) = (self.scene.spec, self.scene.volume.as_ref()?);
+    fn ask_for_sets(&self) -> Result<Option<Error>> {
+        let (spec, Some(volume)) = (self.scene.spec, &self.scene.volume) else {
+            return Ok(None);
+        };
         let mut tags = spec.selector.tags.clone();
         for key in &spec.selector.node_tags {
-            tags.push(TagFilter::equals(key, volume.tags.get(key)?));
+            tags.extend(
+                volume
+                    .tags
+                    .get(key)
+                    .map(|value| TagFilter::equals(key, value)),
+            );
         }
         before_create::sets_refusal(self.cloud, spec, &tags)
     }

@@ -52,19 +52,12 @@ impl Inquiry<'_> {
         Ok(())
     }
 
-    /// It takes a look at every file, so an image's files beside a volume with its own are spared it.
+    /// It takes a look at every file, and so is only for those that were copied.
     fn see_originals(&self, content: &mut Content) -> Result<()> {
         content.copy.originals = vec![None; content.has_files.len()];
-        let plan = &self.scene.plan;
-        let will_be_copied = self.scene.work_for(content) == Work::Whole;
-        if plan.existing_files == ExistingFiles::Hide || will_be_copied {
-            return Ok(());
-        }
         for (index, place, bare) in self.scene.bare() {
-            let matters = !content.has_files[index]
-                || content.copied_originals(index).is_some()
-                || content.covers_other_volume(index);
-            if bare.file.is_some() && matters {
+            let may_hide = self.scene.plan.existing_files == ExistingFiles::Hide;
+            if bare.file.is_some() && content.copied_originals(index).is_some() && !may_hide {
                 content.copy.originals[index] = Some(copy::originals_at(place)?);
             }
         }
@@ -113,14 +106,14 @@ impl Inquiry<'_> {
     }
 
     fn sources_of_companions(&self) -> Result<Vec<(PathBuf, Bare)>> {
-        let copying = self
+        let with_data = self
             .scene
             .spec
             .companions
             .iter()
-            .filter(|table| table.copies_files);
+            .filter(|table| !table.hides_files);
         let mut sources = Vec::new();
-        for path in copying.flat_map(|table| &table.paths) {
+        for path in with_data.flat_map(|table| &table.paths) {
             let target = disk::resolve(self.site().root, path)?;
             if let Some(bare) = Bare::at(&target, self.site())? {
                 sources.push((self.company.resolve(path), bare));

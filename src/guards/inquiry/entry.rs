@@ -1,5 +1,6 @@
 //! What the ledger is to say of a volume that the guards have passed.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::Inquiry;
@@ -7,10 +8,13 @@ use crate::disk::{Inside, copy};
 use crate::error::Result;
 use crate::guards::lineage;
 use crate::guards::scene::Content;
-use crate::guards::testimony::Testimony;
-use crate::state::record::this_machine;
+use crate::guards::testimony::{Holds, Testimony};
+use crate::state::record::{Record, this_machine};
 use crate::state::showing::{Role, Showing};
 use crate::state::stamp::{CopySource, CopyState, Stamp, UnfinishedCopy};
+
+/// How many earlier mount points a record keeps.
+const MOST_EARLIER_MOUNTS: usize = 8;
 
 impl Inquiry<'_> {
     /// The stamp as it was found.
@@ -106,6 +110,13 @@ impl Inquiry<'_> {
         for overruled in lineage::against_own(&self.scene) {
             showing.succeed(overruled.memory);
         }
+        let recorded = content.recorded.iter().filter(|one| !one.is_tentative);
+        for earlier in recorded.map(|one| &one.showing) {
+            if earlier.lineage == showing.lineage && earlier.has_path(content.own.now.mount_point())
+            {
+                showing.succeed(earlier);
+            }
+        }
         for ((at, _), point) in showing
             .paths
             .iter_mut()
@@ -126,6 +137,50 @@ impl Inquiry<'_> {
                     .iter()
                     .any(|path| self.company.resolve(path) == at)
         })
+    }
+
+    /// Puts the mount into the node's record.
+    pub(crate) fn enter(&self, showing: Showing, record: &mut Record) {
+        let companions = &self.scene.spec.companions;
+        let earlier = self.company.context.ledger.get(&record.key());
+        let was_confirmed = earlier
+            .as_ref()
+            .is_some_and(|earlier| earlier.volume == record.volume && !earlier.is_tentative);
+        let met = self
+            .scene
+            .companions
+            .iter()
+            .filter(|other| other.holds != Holds::NoFileSystem);
+        record.is_tentative = !was_confirmed && met.count() < companions.len();
+        record.mount_points = showing.ats().map(Path::to_owned).collect();
+        record.companions = companions
+            .iter()
+            .filter_map(|table| table.mount.clone())
+            .collect();
+
+        // A look by the same selector leaves what is remembered of the service's paths.
+        let earlier = earlier.filter(|_| showing.role == Role::Look);
+        let mut ledger = earlier
+            .and_then(|earlier| earlier.ledger.clone())
+            .unwrap_or_default();
+        ledger.retain(|earlier| earlier.ats().all(|at| !showing.has_path(at)));
+        ledger.truncate(MOST_EARLIER_MOUNTS);
+        // Nothing relies on the path of a look at a volume that a table has elsewhere.
+        let mut served = self
+            .scene
+            .content
+            .iter()
+            .flat_map(|content| &content.own.served);
+        if showing.role != Role::Look || served.all(|served| served.role == Role::Unknown) {
+            ledger.insert(
+                0,
+                Showing {
+                    arrival: None,
+                    ..showing
+                },
+            );
+        }
+        record.ledger = Some(ledger);
     }
 
     /// Tells the companions what the volume's stamp says now.

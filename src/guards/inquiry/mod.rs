@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::company::Company;
-use super::lineage::{self, Witness};
+use super::lineage::{self};
 use super::scene::{Machine, RejectedOption, Scene};
 use super::testimony::Holds;
-use super::{Finding, Subject, judge};
+use super::{Finding, Subject, Work, judge};
 use crate::acquire::kops;
 use crate::cloud::{Cloud, Volume};
 use crate::config::VolumeSpec;
@@ -22,8 +22,8 @@ use crate::files;
 use crate::state::record::RecordKey;
 use crate::state::tenancy::Tenant;
 
-/// How long a file system that is new to its place waits for its companions, so that a stranger is
-/// seldom mounted at all. Whichever comes later is refused in any case. A format waits for good.
+/// How long a file system that is new to its place waits for its companions, before its files are
+/// changed. Whichever comes later is refused in any case. A format waits for good.
 const COMPANION_WAIT: Duration = Duration::from_secs(5);
 
 /// The guards' view of one volume, through one run.
@@ -33,6 +33,7 @@ pub(crate) struct Inquiry<'a> {
     pub scene: Scene<'a>,
     key: Option<RecordKey>,
     stack: Option<Stack>,
+    is_created_here: bool,
     /// The guards run at each step, and should speak once.
     said: Vec<String>,
 }
@@ -76,6 +77,7 @@ impl<'a> Inquiry<'a> {
             scene,
             key: None,
             stack: None,
+            is_created_here: false,
             said: Vec::new(),
         };
         inquiry.scene.machine.fault = inquiry.see_mount_points().err();
@@ -176,12 +178,14 @@ impl<'a> Inquiry<'a> {
                 spec.table.is_some() && own.served.iter().any(|served| served.has_path(&at))
             });
         }
-        if patience == Patience::Wait && (!content.is_known_here || own.now.arrival.is_some()) {
-            let limit = match own.holds {
-                Holds::NoFileSystem => Duration::MAX,
-                Holds::NoFiles | Holds::Files => COMPANION_WAIT,
-            };
-            company.await_testimonies(&tables, limit);
+        if patience == Patience::Wait {
+            let will_write =
+                self.scene.work() != Work::Nothing || !self.scene.owner_changes().is_empty();
+            if own.holds == Holds::NoFileSystem {
+                company.await_testimonies(&tables, Duration::MAX);
+            } else if own.is_restored() || (will_write && !content.is_known_here) {
+                company.await_testimonies(&tables, COMPANION_WAIT);
+            }
         }
         let companions = tables
             .iter()
@@ -239,7 +243,7 @@ impl<'a> Inquiry<'a> {
     /// so that one run shows all that there is to accept.
     pub(crate) fn enforce(&mut self) -> Result<()> {
         let findings = self.findings();
-        self.act_on(findings).inspect_err(|_| self.note_disputes())
+        self.act_on(findings)
     }
 
     pub(crate) fn act_on(&mut self, findings: Vec<(Subject, Finding)>) -> Result<()> {
@@ -253,43 +257,6 @@ impl<'a> Inquiry<'a> {
             }
         }
         first.map_or(Ok(()), Err)
-    }
-
-    /// Where only stamps are at odds, this node has no grounds to remember either side as right.
-    fn note_disputes(&self) {
-        let scene = &self.scene;
-        let against_own = lineage::against_own(scene);
-        if against_own
-            .iter()
-            .any(|one| matches!(one.witness, Witness::Record(_)))
-        {
-            return;
-        }
-        let recorded = scene.content.iter().flat_map(|content| &content.recorded);
-        let is_recorded = |path| {
-            recorded
-                .clone()
-                .any(|recorded| recorded.showing.has_path(path))
-        };
-        let mut all = against_own
-            .into_iter()
-            .chain(lineage::against_companions(scene))
-            .collect::<Vec<_>>();
-        all.retain(|one| {
-            !is_recorded(one.path)
-                && one
-                    .refusal()
-                    .is_some_and(|refusal| !scene.spec.accepted.covers(&refusal))
-        });
-        let configured = scene
-            .spec
-            .companions
-            .iter()
-            .flat_map(|table| &table.paths)
-            .chain(scene.plan.mount_points());
-        let disputed =
-            configured.filter(|path| all.iter().any(|one| one.path == self.company.resolve(path)));
-        self.company.dispute(disputed.cloned());
     }
 
     fn is_news(&mut self, text: &str) -> bool {
