@@ -136,7 +136,12 @@ impl<'a> Company<'a> {
     /// Waits until each companion of this run with an `awaited` path has flushed its copy, and fails if one has failed.
     pub(crate) fn await_copies(&self, spec: &VolumeSpec, awaited: &[PathBuf]) -> Result<()> {
         self.release_companions(spec);
-        let is_awaited = |table: &&Arc<Neighbour>| table.paths.iter().any(|path| awaited.contains(&self.resolve(path)));
+        let is_awaited = |table: &&Arc<Neighbour>| {
+            table
+                .paths
+                .iter()
+                .any(|path| awaited.contains(&self.resolve(path)))
+        };
         for companion in spec.companions.iter().filter(is_awaited) {
             if self.wait_for(companion, Progress::Ready, None) == Some(Progress::Failed) {
                 let what = format!(

@@ -86,7 +86,9 @@ fn copy(inquiry: &mut Inquiry<'_>, top: &Top<'_>, inside: &Inside) -> Result<()>
         log::info!("finishing an earlier copy");
     }
     let awaited = stamp.copied.as_ref().map(|copied| &copied.awaited[..]);
-    inquiry.company.await_copies(inquiry.scene.spec, awaited.unwrap_or_default())?;
+    inquiry
+        .company
+        .await_copies(inquiry.scene.spec, awaited.unwrap_or_default())?;
     Copier::new(top.fs_device, Vec::new()).put_in_place(top)?;
     stamp.copy = None;
     write(&stamp, top, inside)
