@@ -4,6 +4,7 @@ It follows from the acts and the exit codes. Nothing here reads a stamp, a recor
 """
 
 import copy
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 
 from support.aws import Instance, Volume
@@ -82,12 +83,21 @@ class History:
             for path, directory in table.directories.items()
         }
 
-    def note_start(self, volumes: list[Volume], layout: Layout, is_old: bool) -> None:
-        """These volumes were all mounted, and showed this."""
-        self._records[self._site.node.instance] = Memory(dict(layout), is_old)
+    def note_start(
+        self, volumes: list[Volume], layout: Layout, is_old: bool, strays: Container[str] = ()
+    ) -> None:
+        """These volumes were all mounted, and showed this. Whoever knew of a stray path still does."""
+
+        def renew(memory: Memory, learnt: Layout) -> None:
+            kept = {
+                path: spot for path, spot in memory.layout.items() if path in strays and not memory.is_old
+            }
+            memory.layout, memory.is_old = learnt | kept, is_old
+
+        renew(self.records, layout)
         for disk in map(self.disk, volumes):
             own = {path: spot for path, spot in layout.items() if spot.lineage == disk.lineage}
-            disk.stamp = Memory(dict(layout) if self.are_companions and not is_old else own, is_old)
+            renew(disk.stamp, layout if self.are_companions and not is_old else own)
             disk.directories |= {spot.directory for spot in own.values()}
 
     def forget_on_the_node(self, lineages: set[str]) -> None:

@@ -106,11 +106,11 @@ class Scene:
         self._take_up_paths(start)
         self.leftovers.clear()
         # A path that the config has lost may still be mounted, and in use.
-        strays = {
-            p: row.spot for p, row in self.service.latest.items() if resolve(start.layout, p) != row.spot
-        }
+        strays = [
+            path for path, row in self.service.latest.items() if resolve(start.layout, path) != row.spot
+        ]
         is_old = self.site.program != "volinit"
-        self.history.note_start([volume for _, volume in volumes], start.layout | strays, is_old)
+        self.history.note_start([volume for _, volume in volumes], start.layout, is_old, strays)
         if not self.doubt():
             self.note_what_works()
 

@@ -38,15 +38,18 @@ def any_one(scene: Scene, random: Random) -> list[tuple[Table, Volume]]:
 
 
 def take_down(scene: Scene, tables: list[Table], *flags: str) -> bool:
-    """A `down` that detaches forgets the volume's record."""
+    """A `down` that detaches forgets the volume's record. So does one that finds its disk gone."""
     site, history = scene.site, scene.history
     before, attached = site.state(), site.attached()
+    paths = {path for table in tables for path in table.directories}
+    dead = {mount.path for mount in site.mounts() if not mount.volume} & paths
     result = site.run("down", *(table.name for table in tables), *flags)
     scene.tally[f"exit {result.code} of down"] += 1
     scene.oracle.judge_down(before, tables, result)
     if result.code == 0 and "--keep-attached" not in flags:
         released = {*attached} - {*site.attached()} | {v for table, v in pairs(scene) if table in tables}
-        history.forget_on_the_node({history.disk(volume).lineage for volume in released})
+        gone = {spot.lineage for path, spot in history.records.layout.items() if path in dead}
+        history.forget_on_the_node({history.disk(volume).lineage for volume in released} | gone)
     return result.code == 0
 
 

@@ -41,13 +41,13 @@ class Start:
             disk = self.history.disk(volume)
             if knows(disk.stamp, path, row):
                 yield f"the stamp of {volume.id}"
-            if row.volume is None and self.history.originals_have_changed(disk):
-                yield f"the machine that {volume.id} was copied from"
             if table.role == row.role:
                 yield from self._in_its_place(table, volume, path, row)
 
     def _in_its_place(self, table: Table, volume: Volume, path: str, row: Row) -> Iterator[str]:
         disk = self.history.disk(volume)
+        if row.volume is None and self.history.originals_have_changed(disk):
+            yield f"the machine that {volume.id} was copied from"
         has_bare_files = any(is_within(file, path) for file in self.site.bare_files())
         if has_bare_files and path in table.directories and self._is_empty(path):
             yield "the files in the bare directory"
