@@ -65,12 +65,7 @@ pub(crate) fn check_literal(path: &str) -> Result<(), String> {
     if let Some(character) = invisible_character(path) {
         return Err(format!("has {character} in it"));
     }
-    let starts_variable = |next: char| next.is_ascii_alphabetic() || "_{".contains(next);
-    if path
-        .split('$')
-        .skip(1)
-        .any(|rest| rest.starts_with(starts_variable))
-    {
+    if path.contains("${") || path.contains("{{") {
         return Err("has a variable in it, which volinit does not expand".into());
     }
     Ok(())

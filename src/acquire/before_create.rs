@@ -58,7 +58,7 @@ pub(crate) fn check(cloud: Cloud<'_>, spec: &VolumeSpec, search: &Search<'_>) ->
         match near_miss::refusal(cloud, spec, search, &others)? {
             Some(refusal) => spec.accepted.overrule(refusal)?,
             None if spec.options.has_source() => {}
-            None => warn_of_spelling(search),
+            None => overrule(spec, mistyped(search, &others))?,
         }
         for volume in others {
             if near_miss::was_created_for(volume, &search.tags) {
@@ -106,11 +106,30 @@ fn is_current(volume: &Volume) -> bool {
     !volume.is_gone() && refuse_superseded(volume).is_ok() && unfinished_move(volume).is_none()
 }
 
-/// No volume is near, so the new one stands in for none.
-fn warn_of_spelling(search: &Search<'_>) {
-    if let Some(doubt) = spelling::doubt(&search.tags) {
-        log::warn!("a tag of {} looks mistyped. {doubt}", search.wanted());
-    }
+/// An unfilled variable may have been meant to name any volume that has the same key.
+fn mistyped(search: &Search<'_>, others: &[&Volume]) -> Option<Error> {
+    let doubt = spelling::doubt(&search.tags)?;
+    let what = format!("a tag of {} looks mistyped", search.wanted());
+    let has_key = |volume: &&&Volume| {
+        search
+            .tags
+            .iter()
+            .any(|tag| volume.tags.contains_key(&tag.key))
+    };
+    let Some(other) = others.iter().find(has_key) else {
+        log::warn!("{what}. {doubt}");
+        return None;
+    };
+    let what = format!(
+        "{what}, and {} may be meant, so no volume is created",
+        other.id
+    );
+    let purpose = search.race().purpose(None);
+    Some(
+        Error::refused(what)
+            .fix(doubt)
+            .unless_accepted("mistyped-tag", &[&purpose]),
+    )
 }
 
 /// Set if the snapshots show that there is better data than the new volume would have.

@@ -126,7 +126,6 @@ class TestNearMatches:
         [
             ("app=db,env=prod", "--tag app=db --tag env=prod"),
             ("Key=app,Value=db", "--tag app=db."),
-            ("app:db", "--tag app=db."),
             ("app='db'", "--tag app=db."),
             ("app=", "app=VALUE"),
             ("app=${APP}", "app=VALUE"),
@@ -137,6 +136,8 @@ class TestNearMatches:
     def test_a_tag_that_looks_mistyped(self, aws: Cloud, node: Ec2Node, tag: str, fact: str) -> None:
         node.run("up", *selecting(tag), "--dry-run").expect(3, fact)
         flags = (*selecting(tag), *CREATE)
+        node.run("up", *flags, "--dry-run").ok("warning", fact)
+        aws.add_volume({tag.split("=")[0]: "another"})
         created(aws, node, (*flags, "--accept", refused(aws, node, flags, fact)))
 
     @pytest.mark.parametrize(

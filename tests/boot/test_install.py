@@ -100,7 +100,7 @@ def test_an_inner_volume_follows_the_outer(host: Node) -> None:
     as_systemd_reads(host, "app.service")
 
 
-@pytest.mark.parametrize("name", ["a b", "100%n", 'a"b', "it's", "$1", "a\\b", "é;#"])
+@pytest.mark.parametrize("name", ["a b", "100%n", 'a"b', "it's", "$HOME", "a\\b", "é;#"])
 def test_paths_reach_systemd_unchanged(host: Node, name: str) -> None:
     host.write(f"/srv/{name}.toml", volume("v", f"/srv/{name}/data"))
     host.run("install", "--config", f"/srv/{name}.toml").ok()
