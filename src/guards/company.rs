@@ -247,6 +247,11 @@ impl<'a> Company<'a> {
         real
     }
 
+    pub(super) fn paths_of(&self, tables: &[Arc<Neighbour>]) -> Vec<PathBuf> {
+        let paths = tables.iter().flat_map(|table| &table.paths);
+        paths.map(|path| self.resolve(path)).collect()
+    }
+
     pub(super) fn resolve_all(&self, showings: &[Showing]) -> Vec<Showing> {
         let mut all = showings.to_vec();
         for (at, _) in all.iter_mut().flat_map(|showing| &mut showing.paths) {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::lineage::nested_path;
 use super::scene::{Change, Content, is_among, is_within};
 use super::{Finding, Scene, refusals};
 use crate::error::Error;
@@ -83,11 +84,7 @@ pub(super) fn dropped_companion(scene: &Scene<'_>) -> Vec<Finding> {
             .companions
             .iter()
             .any(|other| other.now.continues(memory));
-        if !content.own.answers_for(memory)
-            || has_table
-            || is_here
-            || is_among(at, &scene.machine.served)
-        {
+        if !content.own.answers_for(memory) || has_table || is_here || scene.machine.serves(at) {
             continue;
         }
         let what = format!(
@@ -152,6 +149,8 @@ pub(super) struct Comparison<'a> {
 impl Comparison<'_> {
     /// Whether each loses files is left for a look at the volume.
     pub(super) fn changes(&self, remembered: &[Showing]) -> Vec<Change> {
+        let is_near = |memory: &Showing| nested_path(memory, self.now, &|_| false).is_some();
+        let has_known_place = self.is_known_here || remembered.iter().any(is_near);
         let mut changes = Vec::new();
         for (entry, memory) in remembered.iter().enumerate() {
             for (at, showed) in &memory.paths {
@@ -161,7 +160,7 @@ impl Comparison<'_> {
                     .ats()
                     .any(|own| is_within(own, at) || is_within(at, own));
                 let matters = self.now.has_path(at)
-                    || self.is_superseded(memory)
+                    || self.is_superseded(memory, has_known_place)
                     || (is_nested && !self.is_known_here && !is_among(at, self.neighbours));
                 if matters && (would_show.as_ref() != Some(showed) || !self.now.has_path(at)) {
                     changes.push(Change {
@@ -178,11 +177,11 @@ impl Comparison<'_> {
     }
 
     /// Whether the planned mount takes the place of `memory`, so that its paths are this plan's to answer for.
-    fn is_superseded(&self, memory: &Showing) -> bool {
+    fn is_superseded(&self, memory: &Showing, has_known_place: bool) -> bool {
         if memory.mount_point() == self.now.mount_point() {
             return true;
         }
-        if !self.is_for_service || !memory.may_have_served(self.is_known_here) {
+        if !self.is_for_service || !memory.may_have_served(has_known_place) {
             return false;
         }
         // A table with another name in another file is someone else's way to look.

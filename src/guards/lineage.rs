@@ -1,13 +1,16 @@
 //! The guards of the data's identity: each path shows the lineage that it did, and companions show one moment.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use super::scene::{Content, is_among, is_within};
+use super::scene::{Content, is_within};
 use super::testimony::{Holds, Testimony};
 use super::{Finding, Scene, refusals};
 use crate::error::Error;
 use crate::state::showing::{Arrival, Role, Showing};
+
+/// Whether some volume is going to show at a path.
+type IsServed<'a> = &'a dyn Fn(&Path) -> bool;
 
 /// A path at which a witness remembers other data than `volume` has.
 pub(super) struct Contradiction<'a> {
@@ -54,10 +57,11 @@ pub(super) fn against_own<'a>(scene: &'a Scene<'_>) -> Vec<Contradiction<'a>> {
     if scene.spec.selector.takes_any() && !is_blank {
         return Vec::new();
     }
-    let served = &scene.machine.served;
+    let is_served = &|path: &Path| scene.machine.serves(path);
     let disputed = |memory: &'a Showing| {
-        let nested = || nested_path(memory, &volume.now, served).filter(|_| !content.is_known_here);
-        same_path(memory, &volume.now, served).or_else(nested)
+        let nested =
+            || nested_path(memory, &volume.now, is_served).filter(|_| !content.is_known_here);
+        same_path(memory, &volume.now, is_served).or_else(nested)
     };
     let mut found = Vec::new();
     // A volume that came without its companions may be a stand-in, and has no say against one that has served.
@@ -103,7 +107,9 @@ pub(super) fn against_companions<'a>(scene: &'a Scene<'_>) -> Vec<Contradiction<
     let mut found = Vec::new();
     if let Some(content) = &scene.content {
         for companion in &scene.companions {
-            found.extend(between(&content.own, companion, &scene.machine.served));
+            found.extend(between(&content.own, companion, &|path| {
+                scene.machine.serves(path)
+            }));
         }
     }
     found
@@ -113,12 +119,12 @@ pub(super) fn against_companions<'a>(scene: &'a Scene<'_>) -> Vec<Contradiction<
 pub(super) fn between<'a>(
     witness: &'a Testimony,
     volume: &'a Testimony,
-    served: &[PathBuf],
+    is_served: IsServed<'_>,
 ) -> Vec<Contradiction<'a>> {
     let mut found = Vec::new();
     for memory in witness.memories() {
         if volume.holds != Holds::NoFileSystem
-            && let Some(path) = same_path(memory, &volume.now, served)
+            && let Some(path) = same_path(memory, &volume.now, is_served)
             && volume.mismatch(memory).is_some()
         {
             let witness = Witness::Stamp(witness);
@@ -137,10 +143,10 @@ pub(super) fn between<'a>(
 pub(super) fn same_path<'a>(
     memory: &'a Showing,
     now: &Showing,
-    served: &[PathBuf],
+    is_served: IsServed<'_>,
 ) -> Option<&'a Path> {
     let is_same_table = matches!(now.role, Role::Table(..)) && now.role == memory.role;
-    if is_same_table && !is_among(memory.mount_point(), served) {
+    if is_same_table && !is_served(memory.mount_point()) {
         return Some(memory.mount_point());
     }
     memory.ats().find(|path| now.has_path(path))
@@ -150,12 +156,12 @@ pub(super) fn same_path<'a>(
 pub(super) fn nested_path<'a>(
     memory: &'a Showing,
     now: &Showing,
-    served: &[PathBuf],
+    is_served: IsServed<'_>,
 ) -> Option<&'a Path> {
     memory.ats().find(|path| {
         now.ats()
             .any(|own| is_within(own, path) || is_within(path, own))
-            && !is_among(path, served)
+            && !is_served(path)
     })
 }
 

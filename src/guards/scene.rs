@@ -46,8 +46,10 @@ pub(super) struct Machine {
     pub fstab_lines: Vec<Error>,
     /// The state directory, and the mount point that it lies under.
     pub hidden_state_dir: Option<(PathBuf, PathBuf)>,
-    /// The paths of this plan and of the config's other tables, and the mounts above them.
-    pub served: Vec<PathBuf>,
+    /// The paths of the config's other tables.
+    pub neighbours: Arc<[PathBuf]>,
+    /// The paths of this plan, and the mounts above them.
+    pub own_paths: Vec<PathBuf>,
 }
 
 /// A mount option that the kernel does not take.
@@ -126,6 +128,13 @@ pub(super) struct OwnerFacts {
     pub found: Option<Owners>,
     /// Whether a change of owner would make a program set-ID root.
     pub would_empower: bool,
+}
+
+impl Machine {
+    /// Whether some volume is going to show at `path`.
+    pub(super) fn serves(&self, path: &Path) -> bool {
+        is_among(path, &self.own_paths) || is_among(path, &self.neighbours)
+    }
 }
 
 impl<'a> Scene<'a> {

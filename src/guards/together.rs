@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::company::Company;
+use super::scene::is_among;
 use super::testimony::Testimony;
 use super::{files, lineage};
 use crate::config::{Neighbour, VolumeSpec};
@@ -13,6 +14,9 @@ use crate::state::stamp::Stamp;
 
 /// Enough of a companion's past to know its last volumes again.
 const MOST_REPLACED: usize = 2;
+
+/// More than a stamp has room for.
+const MOST_COMPANIONS: usize = 24;
 
 /// A volume that is up.
 struct Member<'a> {
@@ -29,12 +33,7 @@ impl Company<'_> {
         let Some(spec) = specs.iter().find(|spec| !spec.companions.is_empty()) else {
             return;
         };
-        let tables = Vec::from_iter(
-            spec.table
-                .iter()
-                .chain(&spec.neighbours)
-                .map(|table| &**table),
-        );
+        let tables = Vec::from_iter(spec.table.iter().chain(&spec.neighbours).cloned());
         let mut members = Vec::new();
         for table in &tables {
             let is_concerned = specs
@@ -102,7 +101,7 @@ impl Company<'_> {
         &self,
         member: &Member<'_>,
         members: &[Member<'_>],
-        tables: &[&Neighbour],
+        tables: &[Arc<Neighbour>],
     ) -> Option<Record> {
         let records = self.context.ledger.records(None);
         let mut of_volume = records.of_volume(member.showing.volume.as_ref()?);
@@ -117,13 +116,17 @@ impl Company<'_> {
     }
 
     /// A volume that was refused stays mounted if it was so before, and must not be vouched for.
-    fn is_at_odds(&self, members: &[Member<'_>], tables: &[&Neighbour], spec: &VolumeSpec) -> bool {
-        let paths = tables.iter().flat_map(|table| &table.paths);
-        let served = Vec::from_iter(paths.map(|path| self.resolve(path)));
+    fn is_at_odds(
+        &self,
+        members: &[Member<'_>],
+        tables: &[Arc<Neighbour>],
+        spec: &VolumeSpec,
+    ) -> bool {
+        let served = self.paths_of(tables);
         members.iter().any(|one| {
             one.companions_among(members).any(|other| {
                 let (one, other) = (&*one.testimony, &*other.testimony);
-                let contradictions = lineage::between(one, other, &served);
+                let contradictions = lineage::between(one, other, &|path| is_among(path, &served));
                 let mut refusals = contradictions
                     .iter()
                     .filter_map(lineage::Contradiction::refusal)
@@ -140,7 +143,7 @@ impl Company<'_> {
         member: &Member<'_>,
         mut stamp: Stamp,
         members: &[Member<'_>],
-        tables: &[&Neighbour],
+        tables: &[Arc<Neighbour>],
     ) -> Stamp {
         let now = &member.testimony.now;
         let mut own = stamp.own.iter_mut();
@@ -171,7 +174,11 @@ impl Company<'_> {
             .partition(|other| other.table.name < member.table.name);
         stamp.companions.splice(
             0..0,
-            after.into_iter().chain(before).map(Member::as_companion),
+            after
+                .into_iter()
+                .chain(before)
+                .take(MOST_COMPANIONS)
+                .map(Member::as_companion),
         );
         stamp.fitted(member.testimony.stamp_room)
     }
@@ -184,7 +191,7 @@ impl Member<'_> {
             .filter(|other| self.table.is_companion_of(other.table))
     }
 
-    fn has_met_all(&self, members: &[Self], tables: &[&Neighbour]) -> bool {
+    fn has_met_all(&self, members: &[Self], tables: &[Arc<Neighbour>]) -> bool {
         let expected = tables
             .iter()
             .filter(|table| self.table.is_companion_of(table));

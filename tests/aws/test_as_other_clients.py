@@ -97,7 +97,7 @@ def test_a_silent_address_leaves_time_for_the_next(aws: Cloud, node: Ec2Node) ->
 
 @contextmanager
 def name_server(address: str) -> Iterator[list[bytes]]:
-    """Gives HOST its IPv4 address, and denies the name to the first query for another. Yields the types that it failed."""
+    """Gives HOST its IPv4 address, and denies it to the first other query. Yields the failed types."""
     failed: list[bytes] = []
 
     def serve(server: socket.socket) -> None:

@@ -45,7 +45,9 @@ def test_a_path_that_is_not_what_it_seems(aws: Cloud, node: Ec2Node, key: str, p
     assert aws.log == []
 
 
-@pytest.mark.parametrize("name", ["données", "donne\u0301es", "データ", "डेटा", "my data", "c$", "us$1", "$HOME"])
+@pytest.mark.parametrize(
+    "name", ["données", "donne\u0301es", "データ", "डेटा", "my data", "c$", "us$1", "$HOME"]
+)
 def test_an_ordinary_name_is_free(aws: Cloud, node: Ec2Node, name: str) -> None:
     aws.add_volume(TAGS)
     node.run("up", "--tag", "cluster=prod", "--mount", f"/mnt/{name}", "--subdir", name).ok()

@@ -13,7 +13,9 @@ from support.process import Result
 from support.usual import CREATE, DATA, DOWN, FILES, TAGS, UP
 
 FILE = "/etc/volinit.toml"
-ORDERS = pytest.mark.parametrize("order", [(), ROLES, ROLES[::-1]], ids=["at once", "data first", "wal first"])
+ORDERS = pytest.mark.parametrize(
+    "order", [(), ROLES, ROLES[::-1]], ids=["at once", "data first", "wal first"]
+)
 COPYING = CONFIG.replace("mount =", 'existing-files = "copy"\nmount =')
 
 
@@ -116,7 +118,9 @@ class TestLineage:
         assert boot(node, order).expect(6).token != token
 
     @ORDERS
-    def test_what_an_erase_made_is_free(self, fleet: Fleet, pair: list[Volume], order: tuple[str, ...]) -> None:
+    def test_what_an_erase_made_is_free(
+        self, fleet: Fleet, pair: list[Volume], order: tuple[str, ...]
+    ) -> None:
         fleet.node.reboot()
         fleet.node.run("format", "--erase", "--id", pair[1].id).ok()
         for _ in range(2):
@@ -175,7 +179,9 @@ class TestLineage:
         boot(fleet.node, ROLES).ok()
         assert rows(fleet.node) == ["first", "first"]
 
-    @pytest.mark.parametrize("keys", [("optional = true", ""), ('before = "a.service"', 'before = "b.service"')])
+    @pytest.mark.parametrize(
+        "keys", [("optional = true", ""), ('before = "a.service"', 'before = "b.service"')]
+    )
     def test_volumes_that_are_no_companions(self, fleet: Fleet, keys: tuple[str, str]) -> None:
         config = CONFIG.replace("[volume.wal]", f"{keys[1]}\n[volume.wal]") + keys[0]
         _, wal = add_pair(fleet.aws)
@@ -202,7 +208,9 @@ class TestLineage:
 
 class TestMoments:
     @ORDERS
-    def test_one_set_and_a_move_are_free(self, fleet: Fleet, pair: list[Volume], order: tuple[str, ...]) -> None:
+    def test_one_set_and_a_move_are_free(
+        self, fleet: Fleet, pair: list[Volume], order: tuple[str, ...]
+    ) -> None:
         name = back_up(fleet.node, "saved")
         write_row(fleet.node, "later")
         fleet.node.run("down").ok()
@@ -267,12 +275,23 @@ class TestMoments:
 class TestLayout:
     def test_harmless_edits(self, fleet: Fleet, pair: list[Volume]) -> None:
         fleet.aws.add_volume({"role": "more"})
-        more = 'bind = "x:/srv/x"\nmount-options = "noatime"\n[volume.more]\ntag = "role=more"\nmount = "/mnt/more"\n'
+        more = 'bind = "x:/srv/x"\nmount-options = "noatime"\n'
+        more += '[volume.more]\ntag = "role=more"\nmount = "/mnt/more"\n'
         edited = CONFIG.replace("[volume.wal]", "[volume.log]").replace("/mnt/data", "/srv/link") + more
         for order in ((), ("more", "log", "data")):
             node = fleet.replace_node(edited)
             node.sh("ln -s /mnt/data /srv/link")
             assert boot(node, order, "-q").ok().stderr == ""
+
+    @ORDERS
+    def test_a_plain_boot_writes_no_stamp(self, fleet: Fleet, order: tuple[str, ...]) -> None:
+        config = CONFIG.replace("mount =", 'owner = "70:70"\nmount =')
+        add_pair(fleet.aws)
+        boot(fleet.replace_node(config), order[::-1]).ok()
+        node = fleet.replace_node(config)
+        for names in [(name,) for name in order] or [()]:
+            node.spawn("strace", "-f", "-o", "/run/trace", "volinit", "up", *names).wait().ok()
+            assert "fgetxattr" in node.read("/run/trace") and "fsetxattr" not in node.read("/run/trace")
 
     def test_looks_elsewhere(self, fleet: Fleet, pair: list[Volume]) -> None:
         node = fleet.node

@@ -62,7 +62,9 @@ def test_each_name_in_the_architecture_exists() -> None:
         *owners, last = name.split("::")
         if owners and owners[-1][0].isupper():
             declared = rf"(impl|enum|struct|trait)\b.* {owners[-1]}\b"
-            return any(re.search(declared, text) and re.search(rf"\b{last}\b", text) for text in sources.values())
+            return any(
+                re.search(declared, text) and re.search(rf"\b{last}\b", text) for text in sources.values()
+            )
         return {*owners, last} <= words
 
     names = re.findall(r"`(\w[\w:/.-]*)`", manual.prose("ARCHITECTURE.md"))

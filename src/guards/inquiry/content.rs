@@ -1,6 +1,6 @@
 //! The facts of a volume's content: what it holds, and what the stamp and the records remember.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::{Inquiry, arrival};
@@ -10,7 +10,7 @@ use crate::disk::{self, Inside, Sight, Standing};
 use crate::error::{Error, Exit, Result};
 use crate::guards::layout::Comparison;
 use crate::guards::lineage::{nested_path, same_path};
-use crate::guards::scene::{Change, Content, Recorded, Scene, is_among};
+use crate::guards::scene::{Change, Content, Recorded, Scene, is_among, is_within};
 use crate::guards::testimony::Testimony;
 use crate::state::ledger::Records;
 use crate::state::showing::{Arrival, Role, Showing};
@@ -161,6 +161,7 @@ impl Inquiry<'_> {
             .find(|own| own.may_have_served(false) && now.role != Role::Look);
         let earlier = here.or(served);
         if let Some(earlier) = earlier {
+            now.owner = earlier.owner;
             now.generation = earlier.generation;
             now.replaces.clone_from(&earlier.replaces);
         }
@@ -208,7 +209,7 @@ impl Inquiry<'_> {
             is_copy
                 && !is_own_table
                 && own.may_have_served(false)
-                && is_among(own.mount_point(), &self.neighbours())
+                && is_among(own.mount_point(), &self.scene.machine.neighbours)
         })
     }
 
@@ -225,12 +226,12 @@ impl Inquiry<'_> {
         if stamp.own.is_empty() || !stamp.own.iter().all(is_foreign) {
             return false;
         }
-        let (now, neighbours) = (self.planned(Path::new("")), self.neighbours());
+        let (now, neighbours) = (self.planned(Path::new("")), &self.scene.machine.neighbours);
         let all = self
             .company
             .resolve_all(&[&stamp.own[..], &stamp.companions].concat());
         all.iter().all(|one| {
-            nested_path(one, &now, &[]).is_none() && !is_among(one.mount_point(), &neighbours)
+            nested_path(one, &now, &|_| false).is_none() && !is_among(one.mount_point(), neighbours)
         })
     }
 
@@ -239,10 +240,8 @@ impl Inquiry<'_> {
         let now = &own.now;
         let above = now.ats().flat_map(|at| at.ancestors().skip(1));
         let above = above.filter(|path| path.parent().is_some() && self.is_mount_point(path));
-        let mut served = self.neighbours();
-        served.extend(now.ats().chain(above).map(Path::to_owned));
-        let recorded = self.recorded(now, &served);
-        self.scene.machine.served = served;
+        self.scene.machine.own_paths = now.ats().chain(above).map(Path::to_owned).collect();
+        let recorded = self.recorded(now);
         Content {
             is_for_service: matches!(now.role, Role::Table(..)),
             is_known_here: recorded.iter().any(|one| {
@@ -255,22 +254,31 @@ impl Inquiry<'_> {
         }
     }
 
-    fn recorded(&self, now: &Showing, served: &[PathBuf]) -> Vec<Recorded> {
+    fn recorded(&self, now: &Showing) -> Vec<Recorded> {
+        let machine = &self.scene.machine;
+        let is_apart = |path: &Path| {
+            now.ats()
+                .all(|own| !is_within(own, path) && !is_within(path, own))
+        };
         let mut found = Vec::new();
         for record in self.records().iter() {
             let is_of_selector = self.key.as_ref().is_some_and(|key| {
                 key.selector == record.selector && key.etcd_cluster == record.etcd_cluster
             });
+            // Most are the neighbours' own, and need no closer look.
+            let mut paths = record.ledger.iter().flatten().flat_map(Showing::ats);
+            if !is_of_selector
+                && record.ledger.is_some()
+                && paths.all(|path| is_apart(path) && is_among(path, &machine.neighbours))
+            {
+                continue;
+            }
             let mount_point = self.scene.plan.mount.as_deref().filter(|_| is_of_selector);
             for showing in self.company.resolve_all(&record.showings(mount_point)) {
-                if is_of_selector
-                    || same_path(&showing, now, served)
-                        .or(nested_path(&showing, now, &[]))
-                        .is_some()
-                {
-                    let file = self.company.context.ledger.path(&record.key());
+                let is_same = same_path(&showing, now, &|path| machine.serves(path)).is_some();
+                if is_of_selector || is_same || !showing.ats().all(is_apart) {
                     found.push(Recorded {
-                        file,
+                        file: self.company.context.ledger.path(&record.key()),
                         showing,
                         is_of_selector,
                         is_tentative: record.is_tentative,
@@ -291,7 +299,7 @@ impl Inquiry<'_> {
     fn changes(&self, inside: &Inside, content: &Content, remembered: &[Showing]) -> Vec<Change> {
         let comparison = Comparison {
             now: &content.own.now,
-            neighbours: &self.neighbours(),
+            neighbours: &self.scene.machine.neighbours,
             is_for_service: content.is_for_service,
             is_known_here: content.is_known_here,
         };

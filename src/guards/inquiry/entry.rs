@@ -129,14 +129,14 @@ impl Inquiry<'_> {
     }
 
     fn is_still_companion(&self, memory: &Showing) -> bool {
-        let at = self.company.resolve(memory.mount_point());
-        self.scene.spec.companions.iter().any(|table| {
-            memory.role.is_table(&table.name)
-                || table
-                    .paths
-                    .iter()
-                    .any(|path| self.company.resolve(path) == at)
-        })
+        let companions = &self.scene.spec.companions;
+        companions
+            .iter()
+            .any(|table| memory.role.is_table(&table.name))
+            || self
+                .company
+                .paths_of(companions)
+                .contains(&self.company.resolve(memory.mount_point()))
     }
 
     /// Puts the mount into the node's record.
@@ -189,6 +189,7 @@ impl Inquiry<'_> {
         self.stack = None;
         if let Some(content) = &self.scene.content
             && !self.scene.spec.companions.is_empty()
+            && stamp != content.own.stamp
         {
             let now = self.company.resolve_all(&stamp.own[..1]).remove(0);
             let mut testimony = Testimony::new(now, stamp, inside, self.company);

@@ -5,7 +5,7 @@ mod content;
 mod copy;
 mod entry;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use super::company::Company;
@@ -61,6 +61,7 @@ impl<'a> Inquiry<'a> {
             .filter(|path| state_dir.starts_with(company.resolve(path)));
         let machine = Machine {
             awaits_outer,
+            neighbours: company.paths_of(&spec.neighbours).into(),
             fstab_lines: spec
                 .mount_points()
                 .filter_map(|path| fstab::rival(path, root))
@@ -265,17 +266,6 @@ impl<'a> Inquiry<'a> {
             self.said.push(text.to_owned());
         }
         is_news
-    }
-
-    /// The paths of the config's other tables.
-    fn neighbours(&self) -> Vec<PathBuf> {
-        let paths = self
-            .scene
-            .spec
-            .neighbours
-            .iter()
-            .flat_map(|table| &table.paths);
-        paths.map(|path| self.company.resolve(path)).collect()
     }
 
     fn is_mount_point(&self, path: &Path) -> bool {
