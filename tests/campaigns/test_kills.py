@@ -56,7 +56,11 @@ class Scenario:
         return self.up
 
     def bake(self, node: Ec2Node) -> None:
-        """Puts on a new node what its image has."""
+        """Puts on a node what its image has."""
+
+    def successor(self, world: World, node: Ec2Node) -> Ec2Node:
+        """The node that takes over from one that is lost."""
+        return world.replace(node)
 
     def before_a_service_writes(self, node: Ec2Node) -> None:
         """Judges what a killed run has left mounted."""
@@ -140,6 +144,19 @@ class Copy(Scenario):
     def bake(self, node: Ec2Node) -> None:
         self.original = trees.make(node, DATA)
 
+    def successor(self, world: World, node: Ec2Node) -> Ec2Node:
+        """No other machine's files stand in for an unfinished copy, so then the first must come back."""
+        world.switch_off(node)
+        other = world.launch()
+        trees.make(other, DATA)
+        result = other.run(*self.up)
+        if result.code == 0:
+            return other
+        result.expect(6, "unfinished copy", node.instance.id)
+        world.switch_off(other)
+        node.reboot()
+        return node
+
     def before_a_service_writes(self, node: Ec2Node) -> None:
         assert trees.describe(node, DATA) == self.original, "half a copy shows"
 
@@ -190,8 +207,7 @@ def trial(
             sabotage(world)
 
         if not same_node:
-            node = world.replace(node)
-            scenario.bake(node)
+            node = scenario.successor(world, node)
         elif scenario.victim == DOWN:
             node.run(*DOWN).ok()
             assert world.aws.volumes[0].holders == []
@@ -255,7 +271,7 @@ def kill_companions(
         print(f"killed at point {point}: {outcome.effects[-3:]}, {same_node=}")
         assert outcome.killed or outcome.code == 0
         if not same_node:
-            scenario.switch_off(node)
+            world.switch_off(node)
             node = scenario.new_node()
         elif point % 2:
             node.reboot()

@@ -24,7 +24,7 @@ from support.campaign import World, new_world, seeded
 from support.images import FILE_SYSTEMS, MARKER_OFFSET, SMALLEST
 from support.pair import selectable
 from support.recorder import FLUSH, WRITE, Event, recording
-from support.releases import STATE
+from support.releases import INSTANCE_ID, STATE
 from support.usual import DATA, FILES, TAGS, UP
 from support.vm import Machine, ec2_smbios, tiny_guest
 
@@ -181,14 +181,14 @@ def test_cuts_in_a_copy(scratch: Path, record_property: Count, fs: str, cuts: in
     images.tool("truncate", "-s1G", before)
     images.file_system(fs)(before)
 
-    def baked(world: World) -> Ec2Node:
-        node = world.launch()
+    def baked(world: World, instance: str | None) -> Ec2Node:
+        node = world.launch(id=instance)
         for name, content in files.items():
             node.write(f"{DATA}/{name}", content)
         return node
 
     with new_world(scratch) as world:
-        volume, node = add_volume(world, False, before), baked(world)
+        volume, node = add_volume(world, False, before), baked(world, INSTANCE_ID)
         with recording(volume.image) as disk:
             volume.file = disk.file
             node.run(*up).ok("copied")
@@ -214,7 +214,8 @@ def test_cuts_in_a_copy(scratch: Path, record_property: Count, fs: str, cuts: in
             bare.shut_down()
             world.aws.terminate(bare.instance)
             volume.file = crashed
-            world.expect_recovery(baked(world), up, fs, files)
+            # An unfinished copy needs the machine that it came from.
+            world.expect_recovery(baked(world, INSTANCE_ID if result.code else None), up, fs, files)
     record_property("power cuts survived during a copy", cuts + 1)
 
 
@@ -226,7 +227,7 @@ class TwoDisks:
 
     def __init__(self, scenario: companions.FirstBoot) -> None:
         node, self.histories = scenario.node, dict[Volume, History]()
-        scenario.switch_off(node)
+        scenario.world.switch_off(node)
         node.reboot()
         self.state = node.directory / STATE.lstrip("/")
         self.files_before = self.state_files()
@@ -241,7 +242,7 @@ class TwoDisks:
             for volume, (before, disk) in disks.items():
                 self.histories[volume] = History(scenario.fs, False, before, disk.changes(), {}, {})
             self.files_after = self.state_files()
-            scenario.switch_off(node)
+            scenario.world.switch_off(node)
 
     def state_files(self) -> dict[Path, tuple[float, bytes]]:
         files = [file for file in self.state.rglob("*") if file.is_file()]

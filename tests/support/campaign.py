@@ -42,6 +42,12 @@ class World:
         self.aws.terminate(node.instance)
         return self.launch()
 
+    def switch_off(self, node: Ec2Node) -> None:
+        """Frees its volumes. A reboot brings it back."""
+        node.shut_down()
+        for volume in self.aws.attached_to(node.instance):
+            self.aws.detach(volume)
+
     def expect_recovery(
         self,
         node: Ec2Node,

@@ -51,20 +51,15 @@ class FirstBoot:
         node.run(*UP).ok()
         assert files_on(node) == self.files
         write_row(node, "written after the recovery")
-        self.switch_off(node)
+        self.world.switch_off(node)
 
         [wal] = [volume for volume in selectable(self.aws) if volume.tags["role"] == "wal"]
         stand_in, tags, last = self.aws.add_volume(wal.tags), wal.tags, self.new_node()
         wal.tags = {}
         last.run(*UP).expect(6, WAL)
-        self.switch_off(last)
+        self.world.switch_off(last)
         self.aws.remove_volume(stand_in)
         wal.tags = tags
-
-    def switch_off(self, node: Ec2Node) -> None:
-        node.shut_down()
-        for volume in self.aws.attached_to(node.instance):
-            self.aws.detach(volume)
 
 
 class Upgrade(FirstBoot):
@@ -84,7 +79,7 @@ class Restore(FirstBoot):
         self.node.run("snapshot", "create").ok()
         write_row(self.node, "damaged")
         # The node keeps its records of the old volumes.
-        self.switch_off(self.node)
+        self.world.switch_off(self.node)
         self.node.reboot()
         self.node.run(*releases.RESTORE).ok()
 
@@ -95,7 +90,7 @@ class AcceptedStandIn(FirstBoot):
     def arrange(self) -> None:
         super().arrange()
         self.serve()
-        self.switch_off(self.node)
+        self.world.switch_off(self.node)
         self.node.reboot()
         self.change()
         self.files = {path: text for path, text in self.files.items() if not path.startswith(WAL)}
@@ -134,7 +129,7 @@ class Copy(FirstBoot):
             assert files_on(node) in (self.files, {})
         else:
             result.expect(6, "copy")
-        self.switch_off(node)
+        self.world.switch_off(node)
         if result.code:
             self.node.reboot()
             super().expect_recovery(self.node)

@@ -21,6 +21,9 @@ def doubts(site: Site, history: History, latest: Rows) -> Iterator[str]:
         if volume:
             volumes.append((table, volume))
             yield from _about_the_volume(site, history, volume)
+            homes = {row.volume for row in latest.values() if row.role == table.role}
+            if history.disk(volume).has_served and volume not in homes:
+                yield f"the service has left {volume.id} behind"
         if not any(row.role == table.role for row in latest.values()):
             yield from _about_a_new_table(site, history, table)
         elif not volume:

@@ -36,11 +36,15 @@ class Disk:
     # The machine whose files it was filled with, and the turn that they were from.
     copied_from: tuple[Instance, int] | None = None
     is_restored: bool = False
+    # By `volinit restore` or `volume move`.
     is_replaced: bool = False
+    has_served: bool = False
 
     def snapshot(self) -> "Disk":
         rows, stamp, directories = dict(self.rows), copy.deepcopy(self.stamp), set(self.directories)
-        return replace(self, rows=rows, stamp=stamp, directories=directories, is_replaced=False)
+        return replace(
+            self, rows=rows, stamp=stamp, directories=directories, is_replaced=False, has_served=False
+        )
 
 
 class History:
@@ -98,6 +102,7 @@ class History:
         for disk in map(self.disk, volumes):
             own = {path: spot for path, spot in layout.items() if spot.lineage == disk.lineage}
             renew(disk.stamp, layout if self.are_companions and not is_old else own)
+            disk.has_served = True
             disk.directories |= {spot.directory for spot in own.values()}
 
     def forget_on_the_node(self, lineages: set[str]) -> None:
