@@ -8,6 +8,7 @@ use super::{Finding, Scene, machine, refusals};
 use crate::disk::ExistingFiles;
 use crate::disk::copy::Originals;
 use crate::error::Error;
+use crate::state::showing::{Arrival, Showing};
 use crate::state::stamp::{CopyState, UnfinishedCopy};
 use crate::state::tags::CreateMark;
 
@@ -31,19 +32,26 @@ impl Scene<'_> {
     pub(super) fn work_for(&self, content: &Content) -> Work {
         let (stamp, ground) = (&content.own.stamp, &content.copy.ground);
         let may_start = ground.other.is_none() && !self.sources().is_empty();
-        let is_unused = stamp.own.is_empty() && stamp.copied.is_none() && !ground.has_staging;
         let is_outdated = self.bare().any(|(index, ..)| content.has_changed(index));
         match stamp.copy.as_ref().map(|copy| copy.state) {
             Some(CopyState::Started) => Work::Whole,
             Some(CopyState::Flushed) if may_start && is_outdated => Work::Whole,
             Some(CopyState::Flushed) => Work::PutInPlace,
-            None if may_start && is_unused => Work::Whole,
+            None if may_start && content.is_unused() => Work::Whole,
             None => Work::Nothing,
         }
     }
 }
 
 impl Content {
+    /// Whether it is empty, and no service can have started on it. One needs all companions.
+    fn is_unused(&self) -> bool {
+        let (stamp, ground) = (&self.own.stamp, &self.copy.ground);
+        let has_served = |own: &Showing| matches!(own.arrival, None | Some(Arrival::Restored(..)));
+        let is_empty = ground.other.is_none() && !ground.has_staging;
+        is_empty && stamp.copied.is_none() && !stamp.own.iter().any(has_served)
+    }
+
     /// How a mount point's files stood when they were copied, if that was on this machine.
     pub(super) fn copied_originals(&self, index: usize) -> Option<&Originals> {
         let copied = self.own.stamp.copied.as_ref()?;
@@ -268,8 +276,7 @@ pub(super) fn hidden_files(scene: &Scene<'_>) -> Vec<Finding> {
 }
 
 fn way_out(scene: &Scene<'_>, content: &Content, target: &Path) -> String {
-    let is_unused = content.own.stamp.own.is_empty() && content.copy.ground.other.is_none();
-    let copy = if is_unused {
+    let copy = if content.is_unused() {
         "Use --existing-files copy"
     } else {
         "A volume that is not empty, or has been in use, gets no copy. Check subdir and bind, copy them by hand"

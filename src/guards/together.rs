@@ -83,14 +83,14 @@ impl Company<'_> {
                 );
             }
         };
-        // Each write waits for its own disk.
+        // Each write waits for a flush.
         std::thread::scope(|scope| {
             for (member, is_behind, record) in &lessons {
                 if *is_behind {
                     scope.spawn(|| teach(member));
                 }
                 if let Some(record) = record {
-                    self.context.ledger.save(record);
+                    scope.spawn(|| self.context.ledger.save(record));
                 }
             }
         });

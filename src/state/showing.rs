@@ -54,6 +54,8 @@ pub enum Role {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Arrival {
+    /// It had no stamp, and is none of the others.
+    New,
     Created,
     Erased,
     /// From a snapshot or another volume. As far as the cloud says: the set, and the moment in

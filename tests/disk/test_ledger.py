@@ -150,6 +150,15 @@ class TestLineage:
         boot(node, order, "--accept", boot(node, order).expect(6, "before it was copied").token).ok()
         boot(fleet.replace_node(), order).ok()
 
+    def test_but_not_by_a_start_that_failed(self, fleet: Fleet, pair: list[Volume]) -> None:
+        node = fleet.replace_node(CONFIG + 'subdir = "other"')
+        copy = fleet.give_tags(pair[0], fleet.aws.copy_volume(pair[0], {}))
+        boot(node).expect(6, "would now show")
+        node.reboot()
+        node.write(FILE, CONFIG)
+        fleet.give_tags(copy, pair[0])
+        boot(node).ok()
+
     def test_an_unused_copy_of_the_same_image(self, aws: Cloud, node: Ec2Node) -> None:
         first = aws.add_volume(TAGS, fs="ext4")
         second = aws.copy_volume(first, {})
@@ -353,6 +362,14 @@ class TestCopies:
         node = fleet.replace_node(COPYING)
         write_row(node, "of the image")
         boot(node, order).expect(6, "were not copied")
+
+    def test_a_mount_without_the_companions_is_no_use(self, fleet: Fleet) -> None:
+        other = fleet.launch()
+        other.write(FILE, COPYING)
+        other.run("up", "wal").ok()
+        other.run("down").ok()
+        boot(fleet.node).ok()
+        assert fleet.node.mounted("/mnt/wal") and rows(fleet.node) == ["original", "original"]
 
     def test_a_companion_that_does_not_copy_counts_too(self, fleet: Fleet) -> None:
         fleet.node.write(FILE, CONFIG.replace("mount =", 'existing-files = "copy"\nmount =', 1))

@@ -9,13 +9,13 @@ use crate::state::sets::SET_TAG;
 use crate::state::showing::{Arrival, Showing};
 use crate::state::tags::{CreateMark, MoveStage};
 
-/// For a volume with no data yet. It is `None` if it is yet to be created.
+/// For a volume with no past. It is `None` if it is yet to be created.
 pub(super) fn of_empty(volume: Option<&Volume>, is_erased: bool) -> Option<Arrival> {
     if is_erased {
         return Some(Arrival::Erased);
     }
     match volume {
-        Some(volume) if CreateMark::of(&volume.tags).is_none() => None,
+        Some(volume) if CreateMark::of(&volume.tags).is_none() => Some(Arrival::New),
         _ => Some(Arrival::Created),
     }
 }

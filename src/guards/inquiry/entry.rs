@@ -8,7 +8,7 @@ use crate::disk::{Inside, copy};
 use crate::error::Result;
 use crate::guards::lineage;
 use crate::guards::scene::Content;
-use crate::guards::testimony::{Holds, Testimony};
+use crate::guards::testimony::Testimony;
 use crate::state::record::{Record, this_machine};
 use crate::state::showing::{Role, Showing};
 use crate::state::stamp::{CopySource, CopyState, Stamp, UnfinishedCopy};
@@ -146,12 +146,10 @@ impl Inquiry<'_> {
         let was_confirmed = earlier
             .as_ref()
             .is_some_and(|earlier| earlier.volume == record.volume && !earlier.is_tentative);
-        let met = self
-            .scene
-            .companions
-            .iter()
-            .filter(|other| other.holds != Holds::NoFileSystem);
-        record.is_tentative = !was_confirmed && met.count() < companions.len();
+        record.is_tentative = !was_confirmed
+            && companions
+                .iter()
+                .any(|table| self.company.testimony_if_up(table).is_none());
         record.mount_points = showing.ats().map(Path::to_owned).collect();
         record.companions = companions
             .iter()
