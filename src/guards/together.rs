@@ -34,28 +34,7 @@ impl Company<'_> {
             return;
         };
         let tables = Vec::from_iter(spec.table.iter().chain(&spec.neighbours).cloned());
-        let mut members = Vec::new();
-        for table in &tables {
-            let is_concerned = specs
-                .iter()
-                .filter_map(|spec| spec.table.as_deref())
-                .any(|own| own.name == table.name || own.is_companion_of(table));
-            if is_concerned && let Some(testimony) = self.testimony_if_up(table) {
-                members.push(Member {
-                    table,
-                    showing: testimony.now.clone(),
-                    testimony,
-                });
-            }
-        }
-        let testimonies = Vec::from_iter(members.iter().map(|member| member.testimony.clone()));
-        for member in &mut members {
-            for memory in testimonies.iter().flat_map(|other| other.memories()) {
-                if memory.has_path(member.showing.mount_point()) {
-                    member.showing.succeed(memory);
-                }
-            }
-        }
+        let members = self.members(specs, &tables);
         let mut lessons = Vec::new();
         for member in members.iter().filter(|member| member.is_known()) {
             let stamp = &member.testimony.stamp;
@@ -94,6 +73,33 @@ impl Company<'_> {
                 }
             }
         });
+    }
+
+    /// The volumes of `specs` and their companions, as far as they are up.
+    fn members<'t>(&self, specs: &[VolumeSpec], tables: &'t [Arc<Neighbour>]) -> Vec<Member<'t>> {
+        let mut members = Vec::new();
+        for table in tables {
+            let is_concerned = specs
+                .iter()
+                .filter_map(|spec| spec.table.as_deref())
+                .any(|own| own.name == table.name || own.is_companion_of(table));
+            if is_concerned && let Some(testimony) = self.testimony_if_up(table) {
+                members.push(Member {
+                    table,
+                    showing: testimony.now.clone(),
+                    testimony,
+                });
+            }
+        }
+        let testimonies = Vec::from_iter(members.iter().map(|member| member.testimony.clone()));
+        for member in &mut members {
+            for memory in testimonies.iter().flat_map(|other| other.memories()) {
+                if memory.has_path(member.showing.mount_point()) {
+                    member.showing.succeed(memory);
+                }
+            }
+        }
+        members
     }
 
     /// The member's record, if it has yet to learn that all companions are up, or whose place the volume has taken.

@@ -9,8 +9,8 @@ use crate::cloud::TagFilter;
 use crate::disk::{self, Inside, Sight, Standing};
 use crate::error::{Error, Exit, Result};
 use crate::guards::layout::Comparison;
-use crate::guards::lineage::{nested_path, same_path};
-use crate::guards::scene::{Change, Content, Recorded, Scene, is_among, is_within};
+use crate::guards::lineage::same_path;
+use crate::guards::scene::{Change, Content, Recorded, is_among, is_within};
 use crate::guards::testimony::Testimony;
 use crate::state::ledger::Records;
 use crate::state::showing::{Arrival, Role, Showing};
@@ -30,8 +30,8 @@ impl Inquiry<'_> {
             ..Testimony::default()
         });
         // The guards of a create ask for the sets themselves.
-        self.is_created_here |= self.scene.volume.is_none();
-        if !is_erased && !self.is_created_here {
+        self.was_to_be_created |= self.scene.volume.is_none();
+        if !is_erased && !self.was_to_be_created {
             content.backups = self.ask_for_sets()?;
         }
         self.conclude(content, None)
@@ -89,152 +89,6 @@ impl Inquiry<'_> {
         self.conclude(content, Some(inside))
     }
 
-    /// Where the stamp is missing, this node's records of the same lineage stand in for it.
-    fn recall(&self, mut stamp: Stamp, lineage: &str) -> Stamp {
-        let records = self.records();
-        if stamp.own.is_empty() {
-            for record in records.iter().filter(|record| record.fs_uuid == lineage) {
-                let own = record
-                    .ledger
-                    .iter()
-                    .flatten()
-                    .filter(|own| own.lineage == lineage);
-                stamp.own.extend(own.cloned());
-                let companions = record
-                    .companions
-                    .iter()
-                    .filter_map(|path| records.at_path(path));
-                stamp
-                    .companions
-                    .extend(companions.filter_map(|other| other.showings(None).into_iter().next()));
-            }
-        }
-        stamp
-    }
-
-    /// The plan, for a file system whose planned top is `top`.
-    fn planned(&self, top: &Path) -> Showing {
-        let spec = self.scene.spec;
-        let places = self
-            .scene
-            .machine
-            .mount_points
-            .iter()
-            .map(|point| &point.place);
-        let paths = places.map(|place| {
-            (
-                self.company.resolve(&place.configured),
-                top.iter().chain(place.directory()).collect(),
-            )
-        });
-        // A kops volume brings its own mount point, and a reader may look wherever it likes.
-        let table = spec
-            .table
-            .as_ref()
-            .filter(|_| !spec.selector.kops && !spec.disk.is_read_only());
-        Showing {
-            volume: self.scene.volume.as_ref().map(|volume| volume.id.clone()),
-            paths: paths.collect(),
-            role: table.map_or(Role::Look, |table| {
-                Role::Table(table.name.clone(), table.file_name())
-            }),
-            ..Showing::default()
-        }
-    }
-
-    fn showing_of(
-        &self,
-        inside: &Inside,
-        remembered: &[Showing],
-        had_companions: bool,
-    ) -> Result<Showing> {
-        let mut now = self.planned(inside.planned_top());
-        now.lineage.clone_from(&inside.file_system.uuid);
-        let here = remembered
-            .iter()
-            .find(|own| own.mount_point() == now.mount_point());
-        if here.is_none_or(|own| own.role == Role::Look) && self.is_copy_of_neighbour(remembered) {
-            now.role = Role::Look;
-        }
-        let served = remembered
-            .iter()
-            .find(|own| own.may_have_served(false) && now.role != Role::Look);
-        let earlier = here.or(served);
-        if let Some(earlier) = earlier {
-            now.owner = earlier.owner;
-            now.generation = earlier.generation;
-            now.replaces.clone_from(&earlier.replaces);
-        }
-        // The stamp has stayed with the data where a person has given the file system a new UUID.
-        for own in remembered {
-            now.succeed(own);
-        }
-
-        let volume = self.scene.volume.as_ref();
-        let is_erased = inside.file_system.is_erasure_of(now.volume_name())
-            && !inside.holds_files(inside.planned_top(), &[]);
-        let has_companions = had_companions || !self.scene.spec.companions.is_empty();
-        if remembered.is_empty()
-            && (is_erased || volume.is_none_or(|volume| volume.source.is_none()))
-        {
-            now.arrival = arrival::of_empty(volume, is_erased);
-        } else if let Some(volume) = volume
-            && has_companions
-            && (earlier.is_some() || now.role != Role::Look)
-        {
-            now.arrival = arrival::of_used(self.cloud, volume, earlier)?;
-        }
-        Ok(now)
-    }
-
-    /// Whether it is a copy of what another table shows, as in a restore drill.
-    fn is_copy_of_neighbour(&self, remembered: &[Showing]) -> bool {
-        let Scene {
-            volume: Some(volume),
-            spec,
-            ..
-        } = &self.scene
-        else {
-            return false;
-        };
-        remembered.iter().any(|own| {
-            let is_copy = own
-                .volume
-                .as_ref()
-                .map_or(volume.source.is_some(), |id| *id != volume.id);
-            let is_own_table = spec
-                .name
-                .as_ref()
-                .is_some_and(|name| own.role.is_table(name));
-            is_copy
-                && !is_own_table
-                && own.may_have_served(false)
-                && is_among(own.mount_point(), &self.scene.machine.neighbours)
-        })
-    }
-
-    /// Whether it is a copy that a table of another name takes to other paths, in a config that has
-    /// none of its original's. Its stamp then speaks of another service.
-    fn is_clone_for_other_service(&self, stamp: &Stamp) -> bool {
-        let (Some(volume), Some(table)) = (&self.scene.volume, &self.scene.spec.table) else {
-            return false;
-        };
-        let is_foreign = |own: &Showing| {
-            own.volume.as_ref().is_some_and(|id| *id != volume.id)
-                && !own.role.is_table(&table.name)
-        };
-        if stamp.own.is_empty() || !stamp.own.iter().all(is_foreign) {
-            return false;
-        }
-        let (now, neighbours) = (self.planned(Path::new("")), &self.scene.machine.neighbours);
-        let all = self
-            .company
-            .resolve_all(&[&stamp.own[..], &stamp.companions].concat());
-        all.iter().all(|one| {
-            nested_path(one, &now, &|_| false).is_none() && !is_among(one.mount_point(), neighbours)
-        })
-    }
-
     /// What a blank volume and one with files have in common.
     fn content_of(&mut self, own: Testimony) -> Content {
         let now = &own.now;
@@ -289,7 +143,7 @@ impl Inquiry<'_> {
         found
     }
 
-    fn records(&self) -> Records {
+    pub(super) fn records(&self) -> Records {
         self.company
             .context
             .ledger

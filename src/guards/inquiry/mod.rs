@@ -4,12 +4,13 @@ mod arrival;
 mod content;
 mod copy;
 mod entry;
+mod identity;
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use super::company::Company;
-use super::lineage::{self};
+use super::lineage;
 use super::scene::{Machine, RejectedOption, Scene};
 use super::testimony::Holds;
 use super::{Finding, Subject, Work, judge};
@@ -33,7 +34,7 @@ pub(crate) struct Inquiry<'a> {
     pub scene: Scene<'a>,
     key: Option<RecordKey>,
     stack: Option<Stack>,
-    is_created_here: bool,
+    was_to_be_created: bool,
     /// The guards run at each step, and should speak once.
     said: Vec<String>,
 }
@@ -78,7 +79,7 @@ impl<'a> Inquiry<'a> {
             scene,
             key: None,
             stack: None,
-            is_created_here: false,
+            was_to_be_created: false,
             said: Vec::new(),
         };
         inquiry.scene.machine.fault = inquiry.see_mount_points().err();
@@ -240,13 +241,13 @@ impl<'a> Inquiry<'a> {
             .any(|(_, finding)| finding.is_refusal())
     }
 
-    /// Logs the warnings, and fails with the first refusal. The others that have a token are logged,
-    /// so that one run shows all that there is to accept.
     pub(crate) fn enforce(&mut self) -> Result<()> {
         let findings = self.findings();
         self.act_on(findings)
     }
 
+    /// Logs the warnings, and fails with the first refusal. The others that have a token are logged,
+    /// so that one run shows all that there is to accept.
     pub(crate) fn act_on(&mut self, findings: Vec<(Subject, Finding)>) -> Result<()> {
         let mut first = None;
         for (_, finding) in findings {
