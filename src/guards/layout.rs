@@ -150,9 +150,10 @@ impl Comparison<'_> {
     /// Whether each loses files is left for a look at the volume.
     pub(super) fn changes(&self, remembered: &[Showing]) -> Vec<Change> {
         let is_near = |memory: &Showing| nested_path(memory, self.now, &|_| false).is_some();
-        let has_known_place = self.is_known_here || remembered.iter().any(is_near);
+        let is_any_near = remembered.iter().any(is_near);
         let mut changes = Vec::new();
         for (entry, memory) in remembered.iter().enumerate() {
+            let has_other_place = self.is_known_here || (is_any_near && !is_near(memory));
             for (at, showed) in &memory.paths {
                 let would_show = self.shown_at(at);
                 let is_nested = self
@@ -160,7 +161,7 @@ impl Comparison<'_> {
                     .ats()
                     .any(|own| is_within(own, at) || is_within(at, own));
                 let matters = self.now.has_path(at)
-                    || self.is_superseded(memory, has_known_place)
+                    || self.is_superseded(memory, has_other_place)
                     || (is_nested && !self.is_known_here && !is_among(at, self.neighbours));
                 if matters && (would_show.as_ref() != Some(showed) || !self.now.has_path(at)) {
                     changes.push(Change {
@@ -177,11 +178,11 @@ impl Comparison<'_> {
     }
 
     /// Whether the planned mount takes the place of `memory`, so that its paths are this plan's to answer for.
-    fn is_superseded(&self, memory: &Showing, has_known_place: bool) -> bool {
+    fn is_superseded(&self, memory: &Showing, has_other_place: bool) -> bool {
         if memory.mount_point() == self.now.mount_point() {
             return true;
         }
-        if !self.is_for_service || !memory.may_have_served(has_known_place) {
+        if !self.is_for_service || !memory.may_have_served(has_other_place) {
             return false;
         }
         // A table with another name in another file is someone else's way to look.

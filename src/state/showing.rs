@@ -91,12 +91,12 @@ impl Showing {
         self.volume.as_ref().map_or("a volume", VolumeId::as_str)
     }
 
-    /// Whether a service may rely on it. Of an earlier release's mounts, that is the one where the
-    /// volume still goes, if it `has_known_place`.
-    pub fn may_have_served(&self, has_known_place: bool) -> bool {
+    /// Whether a service may rely on it. An earlier release's mount does not say, and is taken
+    /// for a look if the volume goes back to another place that it remembers.
+    pub fn may_have_served(&self, has_other_place: bool) -> bool {
         match self.role {
             Role::Table(..) => true,
-            Role::Unknown => !has_known_place,
+            Role::Unknown => !has_other_place,
             Role::Look => false,
         }
     }

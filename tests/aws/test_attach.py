@@ -36,7 +36,7 @@ class TestCallCounts:
         assert len(aws.calls()) <= 2
 
     def test_the_device_is_proof_enough_when_the_api_goes_away(self, aws: Cloud, node: Ec2Node) -> None:
-        volume = aws.add_volume(TAGS)
+        volume = aws.add_volume(TAGS, files=FILES)
         aws.delays.attach = math.inf
 
         def plug() -> None:
@@ -50,6 +50,14 @@ class TestCallCounts:
         aws.on("AttachVolume").after(go_away)
         node.run(*UP).ok()
         assert node.has_mounted(volume, DATA)
+
+    def test_a_first_format_waits_to_hear_whether_there_are_sets(self, aws: Cloud, node: Ec2Node) -> None:
+        volume = aws.add_volume(TAGS)
+        outage = aws.on("DescribeSnapshots", times=ALWAYS).error("Unavailable")
+        node.run(*UP, *BRIEFLY).expect(5, "DescribeSnapshots")
+        assert not any(volume.image.read_bytes())
+        outage.remove()
+        node.run(*UP).ok("formatted")
 
 
 class TestAnotherHolder:

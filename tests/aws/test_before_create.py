@@ -125,8 +125,8 @@ class TestNearMatches:
         ("tag", "fact"),
         [
             ("app=db,env=prod", "--tag app=db --tag env=prod"),
-            ("Key=app,Value=db", "--tag app=db."),
-            ("app='db'", "--tag app=db."),
+            ("Key=app,Value=db", "meant --tag app=db"),
+            ("app='db'", "meant --tag app=db"),
             ("app=", "app=VALUE"),
             ("app=${APP}", "app=VALUE"),
             ("app={{ app }}", "app=VALUE"),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import pytest
 
+from support import wait_until
 from support.aws import ALWAYS, ZONE_B, Cloud, Ec2Node, Volume
 from support.aws.iam import Enforcer
 from support.node import Node
@@ -45,7 +46,8 @@ def test_of_two_nodes_in_two_zones_one_serves(aws: Cloud, launch: Launch) -> Non
     run = start_holding(second, *CREATE, *LAG)
     run.wait_for_log("it is in the zone")
     assert run.running and not second.mounted(DATA)
-    assert aws.volumes == [winner] and first.has_mounted(winner, DATA)
+    wait_until(lambda: aws.volumes == [winner], "the loser's deletion")
+    assert first.has_mounted(winner, DATA)
 
 
 def test_the_format_is_beside_the_hold_and_the_timeout_does_not_end_it(aws: Cloud, node: Ec2Node) -> None:

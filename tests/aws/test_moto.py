@@ -97,6 +97,7 @@ def test_create_with_every_option(aws: Cloud, node: Ec2Node, ec2: Any, moto: Mot
 def test_restore_from_the_latest_snapshot(aws: Cloud, node: Ec2Node, ec2: Any) -> None:
     source = ec2.create_volume(AvailabilityZone=ZONE_A, Size=1)["VolumeId"]
     snapshot = ec2.create_snapshot(VolumeId=source, **tagged("snapshot", "restored", "yes"))["SnapshotId"]
+    ec2.delete_volume(VolumeId=source)
     up = node.start("up", "--tag", "restored=yes", "--mount", DATA, "--create", "--from-snapshot", "latest")
     assert supply_device(aws, node, ec2, up, "restored", files=FILES)["SnapshotId"] == snapshot
 

@@ -70,6 +70,10 @@ def test_a_copy_taken_while_mounted_comes_up_beside_its_source_with_no_tool(
     node.sh(f"echo precious | dd of={DATA}/db conv=fsync")
     copy = aws.add_volume({"copy": "yes"})
     image.copy(source.image, copy.image)
+    aws.attach(copy, node.instance)
+    if fs == "btrfs":
+        # After a failed mount in another test, the kernel ties this loop device to that file system.
+        node.sh(f"btrfs device scan --forget {node.device(copy)} || true")
     node.sh("mount -t tmpfs none /usr/sbin")
     node.run("up", "--id", copy.id, "--mount", "/mnt/copy").ok()
     assert node.has_mounted(copy, "/mnt/copy")

@@ -387,6 +387,16 @@ class TestCopies:
         assert boot(node, (), "-q").ok().stderr == ""
         assert rows(node) == ["on the volume", "on the volume"]
 
+    def test_a_companions_run_that_reads_the_originals_is_no_user(self, fleet: Fleet) -> None:
+        node = fleet.node
+        slow_links = ("strace", "-fo/dev/null", "-etrace=linkat", "-einject=linkat:delay_enter=4s")
+        node.sh("ln /mnt/data/row /mnt/data/same")
+        data = node.spawn(*slow_links, "volinit", "up", "data")
+        data.wait_for_log("copying")
+        node.run("up", "wal").ok()
+        data.wait().ok()
+        assert rows(node) == ["original", "original"]
+
     def test_half_a_copy_whose_stamp_is_lost(self, fleet: Fleet) -> None:
         node = fleet.node
         assert trace(node, "up", "data", kill_at=2, counting="fchown").killed

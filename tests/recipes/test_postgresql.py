@@ -126,7 +126,8 @@ def test_snapshots_one_after_the_other_can_fail_that(
     other = Database(launch())
     for name, snapshot in snapshots.items():
         other.node.run("restore", name, "--from-snapshot", snapshot).ok()
-    other.node.run("up").ok()
+    refusal = other.node.run("up").expect(6, "different moments")
+    other.node.run("up", "--accept", refusal.token).ok()
     with pytest.raises(AssertionError, match="could not locate a valid checkpoint record"):
         other.start()
 

@@ -76,7 +76,12 @@ def test_a_record_tells_that_the_name_is_published(release: Release, aws: Cloud,
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "path"), [('"db"', '"other"', "/mnt/data"), ('"logs:', '"other:', "/srv/logs")]
+    ("old", "new", "path"),
+    [
+        ('"db"', '"other"', "/mnt/data"),
+        ('"logs:', '"other:', "/srv/logs"),
+        ('"/mnt/data"', '"/mnt/moved"', "/mnt/data"),
+    ],
 )
 def test_a_stamp_still_guards_its_layout(
     release: Release, aws: Cloud, node: Ec2Node, old: str, new: str, path: str

@@ -100,9 +100,9 @@ def detach_interface(cloud: Cloud, call: Call) -> Document:
 
 def finish_detach(cloud: Cloud, interface: Interface) -> None:
     """An Elastic IP stays on an interface, but a first interface goes with its instance."""
-    if interface.holder and interface.index:
-        interface.holder.hypervisor.unplug_interface(interface)
     with cloud.lock:
+        if interface.holder and interface.index:
+            interface.holder.hypervisor.unplug_interface(interface)
         if interface.index == 0:
             cloud.interfaces.remove(interface)
             for elastic in [each for each in cloud.elastic_ips if each.interface is interface]:

@@ -67,7 +67,11 @@ fn holders(visible: &Path, directory: &Path, known: Option<&Whereabouts>) -> Vec
 fn name_strangers(holders: Vec<(Process, Hold)>) -> Vec<String> {
     holders
         .into_iter()
-        .filter(|(process, hold)| *hold == Hold::File || !process.belongs_to_this_run())
+        .filter(|(process, hold)| match hold {
+            // A companion's run reads the originals, to judge or to copy them.
+            Hold::File => !process.is_volinit(),
+            Hold::WorkingDirectory => !process.belongs_to_this_run(),
+        })
         .take(MOST_NAMED)
         .map(|(process, _)| process.to_string())
         .collect()

@@ -126,6 +126,11 @@ impl Process {
         callers.any(|caller| caller == self) || self.parent() == Some(own) || self.is_in_pipeline()
     }
 
+    pub(super) fn is_volinit(self) -> bool {
+        let program = identity(&self.path("exe"));
+        program.is_some() && program == identity(&Self::own().path("exe"))
+    }
+
     fn parent(self) -> Option<Self> {
         self.relative("PPid:")
     }
