@@ -1,4 +1,4 @@
-//! The guards that precede a create: a new volume must not stand in for one that has the data.
+//! What the cloud can say against a create or a first format: a new volume must not stand in for one that has the data.
 
 use std::collections::BTreeSet;
 
@@ -55,7 +55,7 @@ pub(crate) fn check(cloud: Cloud<'_>, spec: &VolumeSpec, search: &Search<'_>) ->
     let mut given_up = Vec::new();
     // The selector of a pool that has members is spelt right.
     if matches.is_empty() {
-        match near_miss::refusal(cloud, spec, search, &others)? {
+        match near_miss::refusal(cloud, spec, search, &others, None)? {
             Some(refusal) => spec.accepted.overrule(refusal)?,
             None if spec.options.has_source() => {}
             None => overrule(spec, mistyped(search, &others))?,
@@ -84,6 +84,28 @@ pub(crate) fn check_for_person(
         options: latest::options_for(cloud, spec, search)?,
         given_up: Vec::new(),
     })
+}
+
+/// Set if a volume nearly matches, which `blank` would stand in for. It is not judged against the
+/// spec's tokens. `tags` are the selector's, with this node's values.
+pub(crate) fn near_match_refusal(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+    tags: Vec<TagFilter>,
+    blank: &Volume,
+) -> Result<Option<Error>> {
+    // A single tag is spared the call: `blank` shows that it is spelt right, and none can have a part of it.
+    if tags.len() < 2 || spec.selector.id.is_some() || spec.selector.takes_any() {
+        return Ok(None);
+    }
+    let mut search = Search::in_zone(&spec.selector, None);
+    search.tags = tags;
+    let around = near_miss::surroundings(cloud, &search)?;
+    let others = around.iter().filter(|volume| {
+        could_have_the_data(spec, &search, volume)
+            && !TagFilter::all_match(&search.tags, &volume.tags)
+    });
+    near_miss::refusal(cloud, spec, &search, &Vec::from_iter(others), Some(blank))
 }
 
 fn overrule(spec: &VolumeSpec, refusal: Option<Error>) -> Result<()> {

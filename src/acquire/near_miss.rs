@@ -1,4 +1,4 @@
-//! Before `--create` makes a volume: is the real one there, and the selector just misses it?
+//! Before a create or a first format: is the real volume there, and the selector just misses it?
 
 use std::collections::BTreeMap;
 
@@ -95,17 +95,24 @@ fn is_for_another_table(spec: &VolumeSpec, volume: &Volume) -> bool {
 }
 
 /// Set if one of `others`, none of which matches, nearly does. One token covers them all.
+/// What would stand in for it is `blank`, or else a volume that is yet to be created.
 pub(crate) fn refusal(
     cloud: Cloud<'_>,
     spec: &VolumeSpec,
     search: &Search<'_>,
     others: &[&Volume],
+    blank: Option<&Volume>,
 ) -> Result<Option<Error>> {
+    let may_lack_tags = |volume: &Volume| match blank {
+        // Someone has given the blank volume all the tags, and this one serves another instance.
+        Some(blank) => !volume.is_free() && volume.holders() != blank.holders(),
+        // A restore under one more tag is no mistake, and is not empty.
+        None => spec.options.has_source(),
+    };
     let mut near = Vec::new();
     for volume in others {
         match miss(volume, &search.tags) {
-            // A restore under one more tag is no mistake, and is not empty.
-            Some(Miss::Lacks(_)) if spec.options.has_source() => {}
+            Some(Miss::Lacks(_)) if may_lack_tags(volume) => {}
             Some(_) if is_for_another_table(spec, volume) || cloud.is_root_disk(volume)? => {}
             Some(miss) => near.push((miss, &volume.id)),
             None => {}
@@ -114,7 +121,7 @@ pub(crate) fn refusal(
     let Some((miss, id)) = near.iter().min() else {
         return Ok(None);
     };
-    let (why, fix) = match miss {
+    let (why, mut fix) = match miss {
         Miss::LostItsTags => (
             "was created for this selector and still exists, but no longer has its tags".to_owned(),
             format!(
@@ -134,10 +141,16 @@ pub(crate) fn refusal(
             ),
         ),
     };
-    let mut what = format!(
-        "no volume matches {}, and none is created, because {id} {why}",
-        search.wanted()
-    );
+    let wanted = search.wanted();
+    let mut what = match blank {
+        Some(Volume { id: blank, .. }) => {
+            if *miss != Miss::Spelling {
+                fix += &format!(", and take the tags off {blank}");
+            }
+            format!("{blank} matches {wanted}, but is not formatted, because {id} {why}")
+        }
+        None => format!("no volume matches {wanted}, and none is created, because {id} {why}"),
+    };
     if near.len() > 1 {
         what += &format!(", and {} more nearly match", near.len() - 1);
     }

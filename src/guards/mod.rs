@@ -71,6 +71,7 @@ const GUARDS: &[(Subject, Guard)] = &[
     (Subject::Volume, layout::dropped_companion),
     (Subject::Volume, layout::new_subdir),
     (Subject::Volume, volume::lost_backups),
+    (Subject::Volume, volume::near_match),
     (Subject::Volume, files::unfinished_copy),
     (Subject::Volume, files::split_copy),
     (Subject::Volume, files::impossible_copy),

@@ -83,6 +83,8 @@ pub(super) struct Content {
     pub owner: OwnerFacts,
     /// Set if the selector has sets, and the volume is about to be formatted.
     pub backups: Option<Error>,
+    /// Set if another volume nearly matches, and this one is about to be formatted.
+    pub near_match: Option<Error>,
 }
 
 /// One entry of a record.

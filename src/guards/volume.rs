@@ -92,3 +92,12 @@ pub(super) fn lost_backups(scene: &Scene<'_>) -> Vec<Finding> {
             .filter_map(|content| content.backups.clone()),
     )
 }
+
+pub(super) fn near_match(scene: &Scene<'_>) -> Vec<Finding> {
+    refusals(
+        scene
+            .content
+            .iter()
+            .filter_map(|content| content.near_match.clone()),
+    )
+}

@@ -98,6 +98,21 @@ class TestNearMatches:
         real = aws.add_volume({"app": "db", "Name": "db"})
         refused(aws, node, (*selecting("app=db", "env=prod", "role=data"), *CREATE), real.id)
 
+    @pytest.mark.parametrize("real_tags", [REAL, REAL | {"role": "Data"}], ids=["lacks", "spelling"])
+    def test_a_first_format(self, aws: Cloud, launch: Launch, real_tags: dict[str, str]) -> None:
+        real = aws.add_volume(real_tags, files=FILES)
+        blank = aws.add_volume({"app": "db", "role": "data"})
+        node, flags = launch(), selecting("app=db", "role=data")
+        token = node.run("up", *flags).expect(6, real.id, blank.id, "not formatted").token
+        assert blank.is_zeros() and refused(aws, node, flags) == token
+        node.run("up", *flags, "--accept", token).ok("formatted")
+
+    def test_a_first_format_beside_other_services(self, aws: Cloud, node: Ec2Node) -> None:
+        aws.add_volume({"app": "db", "role": "wal"})
+        aws.add_volume(REAL, attached_to=aws.add_instance())
+        aws.add_volume({"app": "db", "role": "data"})
+        node.run("up", *selecting("app=db", "role=data")).ok("formatted")
+
     def test_a_slip_with_a_snapshot(self, aws: Cloud, node: Ec2Node) -> None:
         real = aws.add_volume(REAL, files=FILES)
         flags = (*selecting("app=DB"), "--create", "--from-snapshot", aws.add_snapshot(real).id)

@@ -235,6 +235,13 @@ def _(site: Site) -> None:
     site.replace(old, site.add({}))
 
 
+@case("near_match", "lacks only role=data", token=True)
+def _(site: Site) -> tuple[str, ...]:
+    site.aws.add_volume(TAGS, files=FILES)
+    site.add(TAGS | {"role": "data"})
+    return (*VOLUME, "--tag", "role=data")
+
+
 @case("unfinished_copy", "unfinished copy")
 def _(site: Site) -> None:
     site.add(fs="ext4")

@@ -29,10 +29,10 @@ impl Inquiry<'_> {
             now,
             ..Testimony::default()
         });
-        // The guards of a create ask for the sets themselves.
+        // The guards of a create ask the cloud themselves.
         self.was_to_be_created |= self.scene.volume.is_none();
         if !is_erased && !self.was_to_be_created {
-            content.backups = self.ask_for_sets()?;
+            self.ask_the_cloud(&mut content)?;
         }
         self.conclude(content, None)
     }
@@ -200,9 +200,9 @@ impl Inquiry<'_> {
         Ok(())
     }
 
-    fn ask_for_sets(&self) -> Result<Option<Error>> {
+    fn ask_the_cloud(&self, content: &mut Content) -> Result<()> {
         let (spec, Some(volume)) = (self.scene.spec, &self.scene.volume) else {
-            return Ok(None);
+            return Ok(());
         };
         let mut tags = spec.selector.tags.clone();
         for key in &spec.selector.node_tags {
@@ -213,7 +213,9 @@ impl Inquiry<'_> {
                     .map(|value| TagFilter::equals(key, value)),
             );
         }
-        before_create::sets_refusal(self.cloud, spec, &tags)
+        content.backups = before_create::sets_refusal(self.cloud, spec, &tags)?;
+        content.near_match = before_create::near_match_refusal(self.cloud, spec, tags, volume)?;
+        Ok(())
     }
 }
 

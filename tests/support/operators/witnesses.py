@@ -58,9 +58,13 @@ class Start:
                 yield "the files that were to be copied"
             if table.selector in self.history.selectors_with_sets:
                 yield "the selector's sets"
-        # To look for one before every first format would cost a boot another call.
         is_still_there = row.volume in self.site.aws.volumes
-        if volume in self.created and is_still_there and nearly_matches(table, row.volume):
+        is_first_format = volume in self.formatted and not table.id
+        if (
+            (volume in self.created or is_first_format)
+            and is_still_there
+            and nearly_matches(table, row.volume)
+        ):
             yield f"{row.volume}, which nearly matches"
 
     def _is_empty(self, path: str) -> bool:
