@@ -84,7 +84,9 @@ pub(super) fn dropped_companion(scene: &Scene<'_>) -> Vec<Finding> {
             .companions
             .iter()
             .any(|other| other.now.continues(memory));
-        if !content.own.answers_for(memory) || has_table || is_here || scene.machine.serves(at) {
+        // A mount that is left from the earlier config will be gone after a reboot.
+        let is_planned = content.own.now.has_path(at) || is_among(at, &scene.machine.neighbours);
+        if !content.own.answers_for(memory) || has_table || is_here || is_planned {
             continue;
         }
         let what = format!(

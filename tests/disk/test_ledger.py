@@ -92,6 +92,12 @@ class TestLineage:
         for _ in range(2):
             boot(node, order).expect(6, "last showed")
 
+        tokens: set[str] = set()
+        for _ in range(3):
+            tokens |= set(boot(node, order, *(f"--accept={token}" for token in tokens)).tokens)
+        for _ in range(2):
+            boot(fleet.replace_node(config), order).ok()
+
     def test_nothing_is_created_for_a_lost_companion(self, fleet: Fleet, pair: list[Volume]) -> None:
         node = fleet.replace_node(CONFIG.replace("mount =", 'create = true\nsize = "1G"\nmount ='))
         fleet.aws.remove_volume(pair[1])
@@ -265,6 +271,51 @@ class TestMoments:
         write_row(node, "second")
         boot(fleet.replace_node(), order).ok()
 
+    @pytest.mark.parametrize("is_outdated", [False, True])
+    def test_a_copy_of_a_copy_has_the_first_ones_moment(
+        self, fleet: Fleet, pair: list[Volume], is_outdated: bool
+    ) -> None:
+        first = fleet.aws.copy_volume(pair[0], {}) if is_outdated else None
+        fleet.node.write("/mnt/wal/row", "later")
+        node = fleet.replace_node()
+        if not first:
+            first = fleet.aws.copy_volume(pair[0], {})
+        fleet.give_tags(pair[0], fleet.aws.copy_volume(first, {}))
+        boot(node).expect(6 if is_outdated else 0)
+
+    def test_a_move_there_and_back_is_free(self, fleet: Fleet, pair: list[Volume]) -> None:
+        fleet.node.write("/mnt/wal/row", "later")
+        fleet.node.run("down").ok()
+        for zone in (ZONE_B, pair[1].zone):
+            [data] = [volume for volume in selectable(fleet.aws) if volume is not pair[1]]
+            fleet.node.run("volume", "move", data.id, "--zone", zone).ok()
+        boot(fleet.replace_node()).ok()
+
+    def test_a_refused_restore_is_not_mended_by_a_copy(self, fleet: Fleet, pair: list[Volume]) -> None:
+        name = back_up(fleet.node, "saved")
+        write_row(fleet.node, "later")
+        fleet.node.run("down").ok()
+        fleet.node.run("restore", "data", "--from-snapshot", name).ok()
+        boot(fleet.replace_node(), ROLES).expect(6, "different moments")
+        node = fleet.replace_node()
+        [data] = [volume for volume in selectable(fleet.aws) if volume is not pair[1]]
+        fleet.give_tags(data, fleet.aws.copy_volume(data, {}))
+        boot(node).expect(6, "different moments")
+
+    @ORDERS
+    def test_a_second_restore_of_one_beside_a_lost_stamp(
+        self, fleet: Fleet, pair: list[Volume], order: tuple[str, ...]
+    ) -> None:
+        name = back_up(fleet.node, "saved")
+        fleet.node.run("down").ok()
+        fleet.node.run("restore", "--from-snapshot", name).ok()
+        boot(fleet.node).ok()
+        write_row(fleet.node, "later")
+        fleet.node.sh("setfattr -x trusted.volinit /mnt/wal")
+        fleet.node.run("down").ok()
+        fleet.node.run("restore", "data", "--from-snapshot", name).ok()
+        boot(fleet.replace_node(), order).expect(6, "different moments")
+
     def test_a_drill_on_another_node(self, fleet: Fleet, pair: list[Volume]) -> None:
         config = '[volume.drill]\ntag = "drill"\nmount = "/mnt/drill"\n'
         fleet.replace_node()
@@ -315,6 +366,20 @@ class TestLayout:
             node.run("up", "--config", "/root/look.toml").ok()
         boot(fleet.replace_node(CONFIG[: CONFIG.index("[volume.wal]")])).expect(6, "/mnt/wal")
         boot(fleet.replace_node()).ok()
+
+    def test_an_erased_volume_misses_a_dropped_companion(self, fleet: Fleet, pair: list[Volume]) -> None:
+        fleet.node.reboot()
+        fleet.node.run("format", "--id", pair[0].id, "--erase").ok()
+        fleet.node.write(FILE, CONFIG[: CONFIG.index("[volume.wal]")])
+        boot(fleet.node).expect(6, "/mnt/wal")
+
+    def test_a_dropped_companion_that_is_still_mounted_above(self, fleet: Fleet) -> None:
+        nested = CONFIG.replace("/mnt/wal", "/mnt/data/wal")
+        add_pair(fleet.aws)
+        node = fleet.replace_node(nested)
+        boot(node).ok()
+        node.write(FILE, nested[nested.index("[volume.wal]") :])
+        boot(node).expect(6, "no longer has a volume")
 
     def test_forty_binds_do_not_push_the_mount_point_out(self, aws: Cloud, node: Ec2Node) -> None:
         aws.add_volume(TAGS)

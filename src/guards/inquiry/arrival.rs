@@ -4,10 +4,17 @@ use std::time::SystemTime;
 
 use crate::acquire::before_create::unless_denied;
 use crate::cloud::{Cloud, Snapshot, Volume};
+use crate::disk::Inside;
 use crate::error::Result;
+use crate::identity::VolumeId;
 use crate::state::sets::SET_TAG;
 use crate::state::showing::{Arrival, Showing};
 use crate::state::tags::{CreateMark, MoveStage};
+
+/// How many copies of copies are followed back. Each costs two calls.
+const MOST_STEPS: usize = 6;
+
+const UNKNOWN: Arrival = Arrival::Restored(None, None);
 
 /// For a volume with no past. It is `None` if it is yet to be created.
 pub(super) fn of_empty(volume: Option<&Volume>, is_erased: bool) -> Option<Arrival> {
@@ -27,34 +34,89 @@ pub(super) fn of_used(
     earlier: Option<&Showing>,
 ) -> Result<Option<Arrival>> {
     let unchanged = earlier.and_then(|earlier| earlier.arrival.clone());
-    let earlier_id = earlier.and_then(|earlier| earlier.volume.as_ref());
-    if earlier_id == Some(&volume.id) {
+    let original = earlier.and_then(|earlier| earlier.volume.as_ref());
+    if original == Some(&volume.id) || (original.is_none() && volume.source.is_none()) {
         return Ok(unchanged);
     }
-    let unknown = Arrival::Restored(None, None);
-    let Some(source) = &volume.source else {
-        return Ok(earlier_id.map(|_| unknown));
+
+    // A copy that has never served keeps its original's stamp, so the way back may have several steps.
+    let cloud = cloud.if_possible();
+    let mut copy = volume.clone();
+    let mut oldest = None;
+    for _ in 0..MOST_STEPS {
+        let Some(Step { from, snapshot }) = step_back(cloud, &copy, original)? else {
+            break;
+        };
+        oldest = snapshot.or(oldest);
+        let set = oldest
+            .as_ref()
+            .and_then(|one| one.tags.get(SET_TAG).cloned());
+        if original.is_none_or(|id| *id == from) {
+            // A copy of a restored volume that has yet to meet its companions is as old as that one.
+            let is_older = set.is_none() && matches!(unchanged, Some(Arrival::Restored(..)));
+            return Ok(match oldest.filter(|_| !is_older) {
+                Some(snapshot) => Some(Arrival::Restored(set, snapshot.created.map(as_millis))),
+                None => unchanged,
+            });
+        }
+        if set.is_some() {
+            return Ok(Some(Arrival::Restored(set, None)));
+        }
+        match unless_denied(cloud.describe(&from))? {
+            Some(parent) => copy = parent,
+            None => break,
+        }
+    }
+    Ok(Some(UNKNOWN))
+}
+
+/// With no stamp to say so, only its files show that a volume has served since it was restored.
+pub(super) fn without_stamp(arrival: Arrival, inside: &Inside) -> Arrival {
+    match arrival {
+        Arrival::Restored(_, Some(taken)) if inside.last_write().map(as_millis) > Some(taken) => {
+            UNKNOWN
+        }
+        arrival => arrival,
+    }
+}
+
+/// How one volume was made from another.
+struct Step {
+    from: VolumeId,
+    /// `None` for a move, which loses no write.
+    snapshot: Option<Snapshot>,
+}
+
+/// `None` if the cloud cannot say.
+fn step_back(cloud: Cloud<'_>, copy: &Volume, original: Option<&VolumeId>) -> Result<Option<Step>> {
+    let Some(source) = &copy.source else {
+        return Ok(None);
     };
-    let answer = cloud.if_possible().describe_snapshot(source);
-    let Some(described) = unless_denied(answer.map(Some))? else {
-        return Ok(Some(unknown));
+    let Some(described) = unless_denied(cloud.describe_snapshot(source).map(Some))? else {
+        return Ok(None);
     };
     // A move marks its snapshot, and deletes it at the end.
-    let is_of_move =
-        |snapshot: &Snapshot| matches!(MoveStage::of(&snapshot.tags), Some(MoveStage::DraftOf(_)));
-    let Some(snapshot) = described.filter(|snapshot| !is_of_move(snapshot)) else {
-        return Ok(match MoveStage::of(&volume.tags) {
-            Some(MoveStage::From(from)) if earlier_id.is_none_or(|id| *id == from) => unchanged,
-            _ => Some(unknown),
-        });
+    let snapshot =
+        described.filter(|one| !matches!(MoveStage::of(&one.tags), Some(MoveStage::DraftOf(_))));
+    let from = match (&snapshot, MoveStage::of(&copy.tags)) {
+        (Some(snapshot), _) => snapshot.volume_id.clone(),
+        (None, Some(MoveStage::From(from))) => from,
+        // Its next move has overwritten where it came from, which the original still says.
+        (None, Some(MoveStage::To(_))) => match original {
+            Some(id) if was_moved(cloud, id, &copy.id)? => id.clone(),
+            _ => return Ok(None),
+        },
+        (None, _) => return Ok(None),
     };
-    // The time of a copy's snapshot says nothing of how old that copy was.
-    let is_of_original = earlier_id.is_none_or(|id| *id == snapshot.volume_id);
-    let taken = snapshot.created.filter(|_| is_of_original);
-    let since_1970 = taken.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
-    let set = snapshot.tags.get(SET_TAG).cloned();
-    Ok(Some(Arrival::Restored(
-        set,
-        since_1970.map(|time| time.as_millis() as u64),
-    )))
+    Ok(Some(Step { from, snapshot }))
+}
+
+fn was_moved(cloud: Cloud<'_>, from: &VolumeId, to: &VolumeId) -> Result<bool> {
+    let stage = unless_denied(cloud.describe(from))?.and_then(|old| MoveStage::of(&old.tags));
+    Ok(matches!(stage, Some(MoveStage::To(successor)) if successor == *to))
+}
+
+fn as_millis(time: SystemTime) -> u64 {
+    let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH);
+    since_1970.unwrap_or_default().as_millis() as u64
 }

@@ -68,13 +68,17 @@ impl Inquiry<'_> {
         };
         let mut showing = self.next_showing(content);
         let mount_point = content.own.now.mount_point();
+        let overruled = lineage::against_companions(&self.scene);
         for (index, mut earlier) in std::mem::take(&mut stamp.own).into_iter().enumerate() {
-            if self.company.resolve(earlier.mount_point()) == mount_point {
+            let at = self.company.resolve(earlier.mount_point());
+            let is_given_up = content.changes.iter().any(|change| change.entry == index)
+                || overruled.iter().any(|one| one.memory.mount_point() == at);
+            if at == mount_point {
                 // Flags that stand in for a table do not make a look of its mount.
                 if showing.role == Role::Look && self.scene.spec.table.is_none() {
                     showing.role = earlier.role;
                 }
-            } else if content.changes.iter().all(|change| change.entry != index) {
+            } else if !is_given_up {
                 if content.is_for_service && earlier.role == Role::Unknown {
                     earlier.role = Role::Look;
                 }

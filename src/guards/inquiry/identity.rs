@@ -7,15 +7,18 @@ use crate::disk::{Inside, MountPoint};
 use crate::error::Result;
 use crate::guards::lineage::nested_path;
 use crate::guards::scene::is_among;
+use crate::state::record::Record;
 use crate::state::showing::{Role, Showing};
 use crate::state::stamp::Stamp;
 
 impl Inquiry<'_> {
-    /// Where the stamp is missing, this node's records of the same lineage stand in for it.
+    /// Where the stamp is missing, this node's records stand in for it. An erased volume keeps its companions.
     pub(super) fn recall(&self, mut stamp: Stamp, lineage: &str) -> Stamp {
         let records = self.records();
         if stamp.own.is_empty() {
-            for record in records.iter().filter(|record| record.fs_uuid == lineage) {
+            let id = self.scene.volume.as_ref().map(|volume| &volume.id);
+            let is_own = |record: &&Record| record.fs_uuid == lineage || Some(&record.volume) == id;
+            for record in records.iter().filter(is_own) {
                 let own = record
                     .ledger
                     .iter()
@@ -98,6 +101,9 @@ impl Inquiry<'_> {
             && (earlier.is_some() || now.role != Role::Look)
         {
             now.arrival = arrival::of_used(self.cloud, volume, earlier)?;
+            if earlier.is_none() {
+                now.arrival = now.arrival.map(|one| arrival::without_stamp(one, inside));
+            }
         }
         Ok(now)
     }

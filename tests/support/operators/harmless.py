@@ -11,6 +11,7 @@ from support.operators.history import History
 from support.operators.paths import Layout, innermost, is_within, resolve
 from support.operators.service import Rows
 from support.operators.site import Site
+from support.operators.witnesses import nearly_matches
 
 
 def doubts(site: Site, history: History, latest: Rows) -> Iterator[str]:
@@ -48,9 +49,12 @@ def about_the_mounts(site: Site) -> Iterator[str]:
         for table in site.tables
         for path, directory in table.directories.items()
     }
+    mounted = {mount.path for mount in site.mounts()}
     for mount in site.mounts():
         if not mount.volume or planned.get(mount.path) != (mount.volume, mount.directory):
             yield f"something else is mounted at {mount.path}"
+        if any(is_within(mount.path, path) for path in planned.keys() - mounted):
+            yield f"the mount at {mount.path} would be covered"
 
 
 def are_of_two_moments(rows: Rows) -> bool:
@@ -77,7 +81,7 @@ def _about_a_new_table(site: Site, history: History, table: Table) -> Iterator[s
         yield f"{table.name} is new, and its volume is not"
     if table.selector in history.selectors_with_sets:
         yield f"{table.name} is new, and has sets"
-    if any("app" in volume.tags and "role" not in volume.tags for volume in site.aws.volumes):
+    if any(nearly_matches(table, volume) for volume in site.aws.volumes):
         yield f"{table.name} is new, and a volume nearly matches"
     others = [other for other in site.tables if other is not table and not other.id]
     if any(other.wanted_tags.items() <= table.wanted_tags.items() for other in others):
