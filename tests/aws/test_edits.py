@@ -95,6 +95,14 @@ def test_one_volume_serves_one_name_across_runs(aws: Cloud, node: Ec2Node) -> No
     assert node.has_mounted(volume, DATA) and not node.mounted("/mnt/wal")
 
 
+@pytest.mark.parametrize("flags", [(), ("--dry-run",)])
+def test_two_names_exit_8_whichever_is_refused(aws: Cloud, node: Ec2Node, flags: tuple[str, ...]) -> None:
+    aws.add_volume(TAGS | {"role": "wal"}, files=FILES, attached_to=node.instance)
+    node.write("/etc/volinit.toml", TWO_TABLES.replace("mount =", 'fs = "xfs"\nmount ='))
+    for _ in range(8):
+        node.run("up", *flags).expect(8, "matches two", "xfs")
+
+
 @pytest.mark.parametrize("attempt", range(4))
 def test_the_loser_of_two_names_undoes_nothing(aws: Cloud, node: Ec2Node, attempt: int) -> None:
     volume = aws.add_volume(TAGS | {"role": "wal"}, files=FILES)

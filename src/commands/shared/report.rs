@@ -270,8 +270,16 @@ pub(crate) fn first_failed<'r>(
     reports: impl IntoIterator<Item = &'r Report>,
 ) -> Option<&'r Report> {
     // A volume that only waited for another fails with the general code, which says least.
-    let failed = reports.into_iter().filter(|report| report.error.is_some());
-    failed.min_by_key(|report| report.exit() == Some(Exit::Other))
+    let failed = Vec::from_iter(reports.into_iter().filter(|report| report.error.is_some()));
+    let first = *failed
+        .iter()
+        .min_by_key(|report| report.exit() == Some(Exit::Other))?;
+    // Which of two tables gets a volume that both match is chance, so the loser speaks for both.
+    let id = |report: &'r Report| report.volume.as_ref().map(|volume| &volume.id);
+    let loser = failed.into_iter().find(|other| {
+        other.exit() == Some(Exit::Ambiguous) && id(other).is_some() && id(other) == id(first)
+    });
+    loser.or(Some(first))
 }
 
 /// The run's exit code, if any volume failed.
