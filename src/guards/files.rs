@@ -1,6 +1,6 @@
 //! The guards of the files in a bare mount point, and of their copy to the volume.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::scene::{Content, is_within};
 use super::testimony::{Holds, Testimony};
@@ -32,7 +32,7 @@ impl Scene<'_> {
     pub(super) fn work_for(&self, content: &Content) -> Work {
         let (stamp, ground) = (&content.own.stamp, &content.copy.ground);
         let may_start = ground.other.is_none() && !self.sources().is_empty();
-        let is_outdated = self.bare().any(|(index, ..)| content.has_changed(index));
+        let is_outdated = !content.copy.changed.is_empty();
         match stamp.copy.as_ref().map(|copy| copy.state) {
             Some(CopyState::Started) => Work::Whole,
             Some(CopyState::Flushed) if may_start && is_outdated => Work::Whole,
@@ -52,18 +52,11 @@ impl Content {
         is_empty && stamp.copied.is_none() && !stamp.own.iter().any(has_served)
     }
 
-    /// How a mount point's files stood when they were copied, if that was on this machine.
-    pub(super) fn copied_originals(&self, index: usize) -> Option<&Originals> {
-        let copied = self.own.stamp.copied.as_ref()?;
-        let at = &self.own.now.paths[index].0;
-        let (_, originals) = copied.originals.iter().find(|(path, _)| path == at)?;
-        Some(originals).filter(|_| self.copy.is_from_here == Some(true))
-    }
-
-    pub(super) fn has_changed(&self, index: usize) -> bool {
-        match (self.copy.originals.get(index), self.copied_originals(index)) {
-            (Some(Some(now)), Some(then)) => now.has_changed_since(then),
-            _ => false,
+    /// The paths that were copied, and how their files stood then, if that was on this machine.
+    pub(super) fn copied_here(&self) -> &[(PathBuf, Originals)] {
+        match (&self.own.stamp.copied, self.copy.is_from_here) {
+            (Some(copied), Some(true)) => &copied.originals,
+            _ => &[],
         }
     }
 
@@ -196,17 +189,14 @@ pub(super) fn changed_originals(scene: &Scene<'_>) -> Vec<Finding> {
         return Vec::new();
     };
     let mut errors = Vec::new();
-    for (index, place, _) in scene
-        .bare()
-        .filter(|(index, ..)| content.has_changed(*index))
-    {
+    for (path, originals) in &content.copy.changed {
         let what = format!(
             "the files in {} have changed since they were copied to {}, which would hide the newer ones",
-            place.target.display(),
+            path.display(),
             scene.volume_name()
         );
         let fix = "If the volume has the data, move them away. If they have it, copy them again after `volinit format --erase`";
-        let originals = content.copy.originals[index].unwrap_or_default().digest();
+        let originals = originals.digest();
         errors.push(
             Error::refused(what)
                 .fix(fix)
@@ -224,7 +214,15 @@ pub(super) fn hidden_files(scene: &Scene<'_>) -> Vec<Finding> {
     }
     let mut findings = Vec::new();
     for (index, place, bare) in scene.bare() {
-        let Some(file) = &bare.file else { continue };
+        let Some(file) = &bare.file else {
+            if scene.machine.awaits_outer && !may_hide {
+                let at = place.configured.display();
+                findings.push(Finding::Unknown(format!(
+                    "whether the volume around {at} has files there"
+                )));
+            }
+            continue;
+        };
         let holds = format!("{} holds files, such as {file:?}", place.target.display());
         let Some(content) = scene
             .content
@@ -238,8 +236,9 @@ pub(super) fn hidden_files(scene: &Scene<'_>) -> Vec<Finding> {
             }
             continue;
         };
+        let at = &content.own.now.paths[index].0;
         let lack = match content.own.holds {
-            _ if content.copied_originals(index).is_some() => continue,
+            _ if content.copied_here().iter().any(|(path, _)| path == at) => continue,
             _ if may_hide => None,
             Holds::NoFileSystem => Some("is blank"),
             _ if !content.has_files[index] => Some("has none there"),
@@ -265,7 +264,7 @@ pub(super) fn hidden_files(scene: &Scene<'_>) -> Vec<Finding> {
             .as_ref()
             .filter(|volume| CreateMark::of(&volume.tags).is_none());
         let facts = [
-            &*content.own.now.paths[index].0.to_string_lossy(),
+            &*at.to_string_lossy(),
             volume.map_or("", |volume| volume.id.as_str()),
         ];
         findings.push(Finding::Refuse(

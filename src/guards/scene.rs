@@ -114,8 +114,8 @@ pub(super) struct CopyFacts {
     pub is_from_here: Option<bool>,
     /// For a copy that names no machine: whether the files here could be its originals.
     pub could_be_from_here: bool,
-    /// For each mount point whose files were copied, how they stand.
-    pub originals: Vec<Option<Originals>>,
+    /// Each copied path whose files have changed since and would be hidden, and how they stand now.
+    pub changed: Vec<(PathBuf, Originals)>,
     /// Why the copy that is to be made cannot be.
     pub obstacle: Option<Error>,
     /// The bare paths of the companions, whose files belong with those to copy.

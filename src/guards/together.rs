@@ -116,6 +116,7 @@ impl Company<'_> {
         let mut record = found.clone();
         record.is_tentative &= !member.has_met_all(members, tables);
         let showing = record.ledger.as_mut()?.first_mut()?;
+        showing.arrival.take_if(|_| !record.is_tentative);
         showing.generation = member.showing.generation;
         showing.replaces.clone_from(&member.showing.replaces);
         Some(record).filter(|record| record != found)

@@ -98,6 +98,21 @@ class TestLineage:
         for _ in range(2):
             boot(fleet.replace_node(config), order).ok()
 
+    def test_a_record_outlives_the_move_of_its_selector(self, fleet: Fleet, pair: list[Volume]) -> None:
+        fleet.node.sh("setfattr -x trusted.volinit /mnt/wal")
+        fleet.node.reboot()
+        stand_in = fleet.give_tags(pair[0], fleet.aws.add_volume(files=FILES))
+        fleet.give_tags(stand_in, pair[1])
+        swapped = CONFIG.replace("role=data", "role=x").replace("role=wal", "role=data")
+        fleet.node.write(FILE, swapped.replace("role=x", "role=wal"))
+        boot(fleet.node, ROLES[::-1]).expect(6, "/mnt/data last showed")
+
+    def test_swapped_copies_serve_once_accepted(self, fleet: Fleet, pair: list[Volume]) -> None:
+        node = fleet.replace_node()
+        fleet.give_tags(*(fleet.give_tags(old, fleet.aws.copy_volume(old, {})) for old in pair))
+        boot(node, (), *(f"--accept={token}" for token in node.run("up").expect(6).tokens)).ok()
+        boot(fleet.replace_node(CONFIG.replace("/mnt/wal", "/mnt/moved"))).expect(6, "/mnt/wal")
+
     def test_nothing_is_created_for_a_lost_companion(self, fleet: Fleet, pair: list[Volume]) -> None:
         node = fleet.replace_node(CONFIG.replace("mount =", 'create = true\nsize = "1G"\nmount ='))
         fleet.aws.remove_volume(pair[1])
@@ -316,6 +331,16 @@ class TestMoments:
         fleet.node.run("restore", "data", "--from-snapshot", name).ok()
         boot(fleet.replace_node(), order).expect(6, "different moments")
 
+    def test_a_refused_restore_that_loses_its_stamp(self, fleet: Fleet, pair: list[Volume]) -> None:
+        name = back_up(fleet.node, "saved")
+        write_row(fleet.node, "later")
+        fleet.node.run("down").ok()
+        fleet.node.run("restore", "data", "--from-snapshot", name).ok()
+        boot(fleet.node, ROLES).expect(6, "different moments")
+        fleet.node.sh("setfattr -x trusted.volinit /mnt/data")
+        fleet.node.reboot()
+        boot(fleet.node).expect(6, "different moments")
+
     def test_a_drill_on_another_node(self, fleet: Fleet, pair: list[Volume]) -> None:
         config = '[volume.drill]\ntag = "drill"\nmount = "/mnt/drill"\n'
         fleet.replace_node()
@@ -370,6 +395,12 @@ class TestLayout:
     def test_an_erased_volume_misses_a_dropped_companion(self, fleet: Fleet, pair: list[Volume]) -> None:
         fleet.node.reboot()
         fleet.node.run("format", "--id", pair[0].id, "--erase").ok()
+        fleet.node.write(FILE, CONFIG[: CONFIG.index("[volume.wal]")])
+        boot(fleet.node).expect(6, "/mnt/wal")
+
+    def test_a_dropped_companions_own_record_speaks(self, fleet: Fleet, pair: list[Volume]) -> None:
+        fleet.node.sh("setfattr -x trusted.volinit /mnt/data")
+        fleet.node.run("down", "data").ok()
         fleet.node.write(FILE, CONFIG[: CONFIG.index("[volume.wal]")])
         boot(fleet.node).expect(6, "/mnt/wal")
 
@@ -451,6 +482,24 @@ class TestCopies:
         write_row(node, "of the image")
         assert boot(node, (), "-q").ok().stderr == ""
         assert rows(node) == ["on the volume", "on the volume"]
+
+    def test_changed_originals_below_a_moved_mount_point(
+        self, aws: Cloud, launch: Callable[..., Ec2Node]
+    ) -> None:
+        node = launch()
+        aws.add_volume(TAGS)
+        node.write("/mnt/app/data/db", "original")
+        node.run(
+            "up", "--tag=cluster=prod", "--mount=/mnt/app/data", "--subdir=data", "--existing-files=copy"
+        ).ok()
+        node.reboot()
+        above = ("up", "--tag=cluster=prod", "--mount=/mnt/app")
+        node.run(*above, "--dry-run").ok()
+        node.write("/mnt/app/data/db", "written on the root disk")
+        token = node.run(*above).expect(6, "have changed").token
+        node.run(*above, "--accept", token).ok()
+        node.reboot()
+        node.run(*above).ok()
 
     def test_a_companions_run_that_reads_the_originals_is_no_user(self, fleet: Fleet) -> None:
         node = fleet.node

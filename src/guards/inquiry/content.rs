@@ -60,9 +60,10 @@ impl Inquiry<'_> {
             stamp.own.clear();
             stamp.companions.clear();
         }
-        let recalled = self.recall(stamp.clone(), &inside.file_system.uuid);
+        let recalled = self.recall(stamp.clone(), &inside.file_system);
         let remembered = self.company.resolve_all(&recalled.own);
-        let now = self.showing_of(inside, &remembered, !recalled.companions.is_empty())?;
+        let companions = self.company.resolve_all(&recalled.companions);
+        let now = self.showing_of(inside, &remembered, &companions)?;
         let mut own = Testimony::new(now, recalled, inside, self.company);
         own.stamp = stamp;
         if matches!(own.now.arrival, Some(Arrival::Restored(None, _))) && !self.scene.is_mounted() {

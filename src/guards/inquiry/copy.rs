@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Inquiry;
-use crate::disk::copy::{self, Copier, Ground};
+use crate::disk::copy::{self, Copier, Ground, Originals};
 use crate::disk::{self, Bare, ExistingFiles, IdChange, Inside, Owners, Ownership};
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::guards::files::Work;
 use crate::guards::owners;
-use crate::guards::scene::{Content, OwnerFacts};
+use crate::guards::scene::{Content, OwnerFacts, is_within};
 use crate::state::record::is_this_machine;
 
 impl Inquiry<'_> {
@@ -33,7 +33,7 @@ impl Inquiry<'_> {
                 Some(&self.scene.instance),
             )
         });
-        self.see_originals(&mut content)?;
+        content.copy.changed = self.changed_originals(&content)?;
 
         let work = self.scene.work_for(&content);
         if work == Work::Whole && !self.scene.machine.awaits_outer {
@@ -53,15 +53,26 @@ impl Inquiry<'_> {
     }
 
     /// It takes a look at every file, and so is only for those that were copied.
-    fn see_originals(&self, content: &mut Content) -> Result<()> {
-        content.copy.originals = vec![None; content.has_files.len()];
-        for (index, place, bare) in self.scene.bare() {
-            let may_hide = self.scene.plan.existing_files == ExistingFiles::Hide;
-            if bare.file.is_some() && content.copied_originals(index).is_some() && !may_hide {
-                content.copy.originals[index] = Some(copy::originals_at(place)?);
+    fn changed_originals(&self, content: &Content) -> Result<Vec<(PathBuf, Originals)>> {
+        let mut changed = Vec::new();
+        if self.scene.plan.existing_files == ExistingFiles::Hide {
+            return Ok(changed);
+        }
+        for (path, then) in content.copied_here() {
+            // The mount point may have moved up or down since.
+            let would_hide = self.scene.bare().any(|(index, _, bare)| {
+                let at = &content.own.now.paths[index].0;
+                bare.file.is_some() && (is_within(path, at) || is_within(at, path))
+            });
+            let target = disk::resolve(self.site().root, path)?;
+            if would_hide && target.is_dir() && !self.is_mount_point(path) {
+                let now = copy::originals_at(&target)?;
+                if now.has_changed_since(then) {
+                    changed.push((path.clone(), now));
+                }
             }
         }
-        Ok(())
+        Ok(changed)
     }
 
     fn obstacle_to_copy(

@@ -7,7 +7,7 @@ use super::Inquiry;
 use crate::disk::{Inside, copy};
 use crate::error::Result;
 use crate::guards::lineage;
-use crate::guards::scene::Content;
+use crate::guards::scene::{Content, is_among};
 use crate::guards::testimony::Testimony;
 use crate::state::record::{Record, this_machine};
 use crate::state::showing::{Role, Showing};
@@ -34,7 +34,7 @@ impl Inquiry<'_> {
         for place in &sources {
             originals.push((
                 self.company.resolve(&place.configured),
-                copy::originals_at(place)?,
+                copy::originals_at(&place.target)?,
             ));
         }
         let of_companions = self
@@ -95,15 +95,13 @@ impl Inquiry<'_> {
         stamp.own.insert(0, showing);
 
         // Originals that have changed were accepted as they are now.
-        for (index, (at, _)) in content.own.now.paths.iter().enumerate() {
-            let noted = stamp
-                .copied
-                .iter_mut()
-                .flat_map(|copied| &mut copied.originals);
-            if content.has_changed(index)
-                && let Some((_, originals)) = noted.into_iter().find(|(path, _)| path == at)
-            {
-                *originals = content.copy.originals[index].unwrap_or_default();
+        for (path, noted) in stamp
+            .copied
+            .iter_mut()
+            .flat_map(|copied| &mut copied.originals)
+        {
+            if let Some((_, now)) = content.copy.changed.iter().find(|(at, _)| at == path) {
+                *noted = *now;
             }
         }
         stamp
@@ -144,7 +142,7 @@ impl Inquiry<'_> {
     }
 
     /// Puts the mount into the node's record.
-    pub(crate) fn enter(&self, showing: Showing, record: &mut Record) {
+    pub(crate) fn enter(&self, mut showing: Showing, record: &mut Record) {
         let companions = &self.scene.spec.companions;
         let earlier = self.company.context.ledger.get(&record.key());
         let was_confirmed = earlier
@@ -160,12 +158,15 @@ impl Inquiry<'_> {
             .filter_map(|table| table.mount.clone())
             .collect();
 
-        // A look by the same selector leaves what is remembered of the service's paths.
-        let earlier = earlier.filter(|_| showing.role == Role::Look);
+        // The selector may have served another path, which a look or another table leaves remembered.
         let mut ledger = earlier
             .and_then(|earlier| earlier.ledger.clone())
             .unwrap_or_default();
-        ledger.retain(|earlier| earlier.ats().all(|at| !showing.has_path(at)));
+        ledger.retain(|earlier| {
+            let at = self.company.resolve(earlier.mount_point());
+            (showing.role == Role::Look || is_among(&at, &self.scene.machine.neighbours))
+                && earlier.ats().all(|at| !showing.has_path(at))
+        });
         ledger.truncate(MOST_EARLIER_MOUNTS);
         // Nothing relies on the path of a look at a volume that a table has elsewhere.
         let mut served = self
@@ -174,13 +175,8 @@ impl Inquiry<'_> {
             .iter()
             .flat_map(|content| &content.own.served);
         if showing.role != Role::Look || served.all(|served| served.role == Role::Unknown) {
-            ledger.insert(
-                0,
-                Showing {
-                    arrival: None,
-                    ..showing
-                },
-            );
+            showing.arrival.take_if(|_| !record.is_tentative);
+            ledger.insert(0, showing);
         }
         record.ledger = Some(ledger);
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Inquiry, arrival};
-use crate::disk::{Inside, MountPoint};
+use crate::disk::{FileSystem, Inside, MountPoint};
 use crate::error::Result;
 use crate::guards::lineage::nested_path;
 use crate::guards::scene::is_among;
@@ -13,26 +13,42 @@ use crate::state::stamp::Stamp;
 
 impl Inquiry<'_> {
     /// Where the stamp is missing, this node's records stand in for it. An erased volume keeps its companions.
-    pub(super) fn recall(&self, mut stamp: Stamp, lineage: &str) -> Stamp {
-        let records = self.records();
-        if stamp.own.is_empty() {
-            let id = self.scene.volume.as_ref().map(|volume| &volume.id);
-            let is_own = |record: &&Record| record.fs_uuid == lineage || Some(&record.volume) == id;
-            for record in records.iter().filter(is_own) {
-                let own = record
-                    .ledger
-                    .iter()
-                    .flatten()
-                    .filter(|own| own.lineage == lineage);
-                stamp.own.extend(own.cloned());
-                let companions = record
+    pub(super) fn recall(&self, mut stamp: Stamp, file_system: &FileSystem) -> Stamp {
+        if !stamp.own.is_empty() {
+            return stamp;
+        }
+        let (records, lineage) = (self.records(), &file_system.uuid);
+        let id = self.scene.volume.as_ref().map(|volume| &volume.id);
+        let is_own = |record: &&Record| record.fs_uuid == *lineage || Some(&record.volume) == id;
+        let mut companions = Vec::new();
+        for record in records.iter().filter(is_own) {
+            let ledger = record.ledger.iter().flatten();
+            stamp
+                .own
+                .extend(ledger.filter(|own| own.lineage == *lineage).cloned());
+            companions.extend(
+                record
                     .companions
                     .iter()
-                    .filter_map(|path| records.at_path(path));
-                stamp
-                    .companions
-                    .extend(companions.filter_map(|other| other.showings(None).into_iter().next()));
-            }
+                    .filter_map(|path| records.at_path(path)),
+            );
+        }
+        // A `down` has dropped its own record, but theirs still name its mount point.
+        if let Some(mount_point) = &self.scene.plan.mount
+            && !file_system.is_new
+            && !records.iter().any(|record| is_own(&record))
+        {
+            companions.extend(
+                records
+                    .iter()
+                    .filter(|other| other.companions.contains(mount_point)),
+            );
+        }
+        // One that has come without this volume is yet to be judged beside it.
+        for record in companions.iter().filter(|record| !record.is_tentative) {
+            stamp
+                .companions
+                .extend(record.showings(None).into_iter().next());
         }
         stamp
     }
@@ -64,14 +80,18 @@ impl Inquiry<'_> {
         &self,
         inside: &Inside,
         remembered: &[Showing],
-        had_companions: bool,
+        companions: &[Showing],
     ) -> Result<Showing> {
         let mut now = self.planned(inside.planned_top());
         now.lineage.clone_from(&inside.file_system.uuid);
         let here = remembered
             .iter()
             .find(|own| own.mount_point() == now.mount_point());
-        if here.is_none_or(|own| own.role == Role::Look) && self.is_copy_of_neighbour(remembered) {
+        let is_new_place = here.is_none_or(|own| own.role == Role::Look)
+            && companions
+                .iter()
+                .all(|other| !other.has_path(now.mount_point()));
+        if is_new_place && self.is_copy_of_neighbour(remembered) {
             now.role = Role::Look;
         }
         let served = remembered
@@ -91,7 +111,7 @@ impl Inquiry<'_> {
         let volume = self.scene.volume.as_ref();
         let is_erased = inside.file_system.is_erasure_of(now.volume_name())
             && !inside.holds_files(inside.planned_top(), &[]);
-        let has_companions = had_companions || !self.scene.spec.companions.is_empty();
+        let has_companions = !companions.is_empty() || !self.scene.spec.companions.is_empty();
         if remembered.is_empty()
             && (is_erased || volume.is_none_or(|volume| volume.source.is_none()))
         {

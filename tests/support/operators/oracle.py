@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from support.operators.config import Table
 from support.operators.harmless import are_of_two_moments
+from support.operators.paths import is_within, resolve
 from support.operators.service import Row, Service
 from support.operators.site import Site
 from support.operators.witnesses import Start
@@ -46,7 +47,7 @@ class Forecast:
     check_passed: bool
     check_tokens: set[str]
     doubts_a_replacement: bool
-    # They change nothing, so they cannot look into a volume that is not attached.
+    # They change nothing, so a volume must be attached, and the one around its mount point mounted.
     could_look: bool
 
 
@@ -69,7 +70,7 @@ class Oracle:
         faults: dict[object, tuple[str, list[str]]] = {}
         for path, row in wrong.items():
             what = f"{path} shows {self._service.read(path, row)}, and not {row.text}"
-            key = (path, row.spot, row.volume is None and row.turn, self._site.locate(path))
+            key = (path, row.spot, row.volume is None and row.turn, resolve(start.layout, path))
             faults[key] = what, list(start.of_a_wrong_row(path, row))
         if start.history.are_companions and not wrong and are_of_two_moments(rows):
             what = f"the companions show {[row.text for row in rows.values()]}"
@@ -139,6 +140,10 @@ class Oracle:
     def forecast(self, *flags: str) -> Forecast:
         site, before = self._site, self._site.state()
         could_look = all(site.selected(table) in site.attached() for table in site.tables)
+        unmounted = {table.mount for table in site.tables} - {mount.path for mount in site.mounts()}
+        could_look &= not any(
+            is_within(table.mount, at) for table in site.tables for at in unmounted - {table.mount}
+        )
         check = site.run("check", "--json", *flags)
         self._expect_unchanged(before, AGREE, "check")
         dry_run = site.run("up", "--dry-run", *flags)
@@ -161,7 +166,7 @@ class Oracle:
         if forecast.check_passed != (dry_run.code == 0):
             raise Violation(AGREE, said)
         if not forecast.could_look and up.code in FROM_INSIDE:
-            self._tally["unjudged: a forecast for a volume that was not attached"] += 1
+            self._tally["unjudged: a forecast that could not look"] += 1
             return
         if dry_run.code != up.code:
             raise Violation(AGREE, f"{said}, and up exits {up.code}")

@@ -161,6 +161,9 @@ def look_elsewhere(scene: Scene, random: Random) -> None:
             scene.oracle.judge_harmless([site.run("up", *flags)])
             site.node.sh('umount "$1"', place)
             scene.tally["looks"] += 1
+            if site.program != "volinit" and flags[0].startswith("--tag"):
+                # 5bc114a has overwritten the selector's record.
+                scene.history.forget_on_the_node({scene.history.disk(volume).lineage})
 
 
 def damage_stamps(scene: Scene, random: Random) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from support.aws import Volume
 from support.operators.config import Table
 from support.operators.history import History, Memory
-from support.operators.paths import Layout, is_within, resolve
+from support.operators.paths import Layout, innermost, is_within, resolve
 from support.operators.service import Row
 from support.operators.site import Site
 
@@ -33,9 +33,11 @@ class Start:
 
     def of_a_wrong_row(self, path: str, row: Row) -> Iterator[str]:
         records, shown = self.history.records, resolve(self.layout, path)
-        if knows(records, path, row) and (
-            not records.is_old or (shown and shown.lineage != row.spot.lineage)
-        ):
+        # An old record does not say whether another unit goes on mounting a path inside this volume.
+        point = innermost(self.layout, path) or path
+        is_inside = point != path and records.layout.get(point) == self.layout[point]
+        is_other_lineage = shown and shown.lineage != row.spot.lineage and not is_inside
+        if knows(records, path, row) and (not records.is_old or is_other_lineage):
             yield "the node's record"
         for table, volume in self.volumes:
             disk = self.history.disk(volume)

@@ -155,8 +155,7 @@ impl<'a> Copier<'a> {
 }
 
 /// The files of a bare mount point, as they are now.
-pub(crate) fn originals_at(place: &Place) -> Result<Originals> {
-    Originals::of(&directories::open(&place.target)?).or_exit(Exit::Disk, || {
-        format!("cannot read {}", place.target.display())
-    })
+pub(crate) fn originals_at(target: &Path) -> Result<Originals> {
+    Originals::of(&directories::open(target)?)
+        .or_exit(Exit::Disk, || format!("cannot read {}", target.display()))
 }
