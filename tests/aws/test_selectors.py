@@ -15,7 +15,7 @@ def test_tags_are_anded_exact_and_case_sensitive(aws: Cloud, node: Ec2Node) -> N
         {"cluster": "prod2", "role": "db"},
     ):
         aws.add_volume(near_miss)
-    volume = aws.add_volume({"cluster": "prod", "role": "db", "extra": "x"})
+    volume = aws.add_volume({"cluster": "prod", "role": "db", "extra": "x"}, files=FILES)
     node.run(*UP, "--tag", "role=db").ok()
     assert aws.attached_to(node.instance) == [volume]
 
@@ -23,7 +23,7 @@ def test_tags_are_anded_exact_and_case_sensitive(aws: Cloud, node: Ec2Node) -> N
 def test_a_bare_key_matches_any_value_and_two_must_both_be_there(aws: Cloud, node: Ec2Node) -> None:
     aws.add_volume({"a": "1"})
     aws.add_volume({"b": "1"})
-    volume = aws.add_volume({"a": "anything", "b": ""})
+    volume = aws.add_volume({"a": "anything", "b": ""}, files=FILES)
     node.run("up", "--tag", "a", "--tag", "b", "--mount", DATA).ok()
     assert aws.attached_to(node.instance) == [volume]
 

@@ -180,9 +180,14 @@ def test_a_probe_reads_little(aws: Cloud, node: Ec2Node, fields: dict[str, Any],
     with recording(volume.image) as disk:
         volume.file = disk.file
         aws.attach(volume, node.instance)
-        before = len(disk.events())
-        node.run(*UP, "--dry-run").ok()
-        assert 0 < sum(event.length for event in disk.events()[before:] if event.kind == READ) <= budget
+
+        def bytes_read() -> int:
+            before = len(disk.events())
+            node.run(*UP, "--dry-run").ok()
+            return sum(event.length for event in disk.events()[before:] if event.kind == READ)
+
+        # The recording also has the reads of any other process that scans all devices.
+        assert 0 < min(bytes_read() for _ in range(3)) <= budget
         aws.detach(volume)
 
 

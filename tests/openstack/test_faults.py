@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import pytest
 
+from support.aws import image
 from support.openstack.cloud import Cloud, Server
 from support.openstack.config import CINDER, KEYSTONE, NOVA
 from support.openstack.proxy import (
@@ -73,6 +74,7 @@ def test_a_spoiled_list_is_never_taken_for_an_empty_one(
 
 def test_a_cinder_that_ignores_the_filter_does_not_widen_the_selector(cloud: Cloud, node: Server) -> None:
     mine = cloud.add_volume({"member": "a"})
+    image.make_file_system(cloud.image(mine), "ext4", {"file": "kept"})
     everything = [cloud.show(mine), cloud.show(cloud.add_volume({"member": "A"}))]
     cloud.proxy.on(LIST, Reply(200, json.dumps({"volumes": everything}).encode()))
     node.run("up", *cloud.selector, "--tag", "member=a", *MOUNT).ok()

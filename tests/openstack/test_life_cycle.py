@@ -185,6 +185,7 @@ def test_the_match_on_the_last_page_counts(cloud: Cloud, node: Server) -> None:
     # Cinder lists the newest first, and is not asked to filter by a value such as this.
     odd = 'it\'s "odd" \\ é&limit=1'
     oldest = cloud.add_volume({"role": odd})
+    image.make_file_system(cloud.image(oldest), "ext4", {"file": "kept"})
     others = {**cloud.tags, "role": odd.upper()}
     for _ in range(PAGE_SIZE):
         cloud.member.create(CINDER, "volume", size=1, metadata=others)
