@@ -10,7 +10,7 @@ use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::state::sets::SET_TAG;
-use crate::state::tags::MoveStage;
+use crate::state::tags::{CreateMark, MoveStage};
 use crate::wait::Wait;
 
 /// What the guards found, other than a refusal.
@@ -108,6 +108,13 @@ pub(crate) fn near_match_refusal(
     near_miss::refusal(cloud, spec, &search, &Vec::from_iter(others), Some(blank))
 }
 
+/// A volume that `--create` makes has no ID when it is first judged, and its token must not change later.
+pub(crate) fn id_for_token(volume: &Volume) -> Option<&str> {
+    CreateMark::of(&volume.tags)
+        .is_none()
+        .then_some(volume.id.as_str())
+}
+
 fn overrule(spec: &VolumeSpec, refusal: Option<Error>) -> Result<()> {
     match refusal {
         Some(refusal) => spec.accepted.overrule(refusal),
@@ -165,7 +172,7 @@ fn lost_data(
     let answer = match &options.from_snapshot {
         Some(snapshot) => untagged_original(cloud, search, snapshot),
         None if options.has_source() => Ok(None),
-        None => sets_of_lost_volumes(cloud, spec, &search.tags),
+        None => sets_of_lost_volumes(cloud, spec, &search.tags, None),
     };
     unless_denied(answer)
 }
@@ -219,14 +226,21 @@ pub(crate) fn sets_refusal(
     cloud: Cloud<'_>,
     spec: &VolumeSpec,
     tags: &[TagFilter],
+    blank: &Volume,
 ) -> Result<Option<Error>> {
-    unless_denied(sets_of_lost_volumes(cloud.if_possible(), spec, tags))
+    unless_denied(sets_of_lost_volumes(
+        cloud.if_possible(),
+        spec,
+        tags,
+        Some(blank),
+    ))
 }
 
 fn sets_of_lost_volumes(
     cloud: Cloud<'_>,
     spec: &VolumeSpec,
     tags: &[TagFilter],
+    blank: Option<&Volume>,
 ) -> CloudResult<Option<Error>> {
     // With no tags, the answer would be all of the account's sets.
     if tags.is_empty() {
@@ -250,14 +264,15 @@ fn sets_of_lost_volumes(
         newest.volume_id,
         newest.age()
     );
-    let lost: BTreeSet<_> = snapshots
+    let volumes: BTreeSet<_> = snapshots
         .iter()
         .map(|snapshot| snapshot.volume_id.as_str())
+        .chain(blank.and_then(id_for_token))
         .collect();
     Ok(Some(
         Error::refused(what)
             .fix("Bring that volume back, or restore it with `volinit restore`")
-            .unless_accepted("sets", &Vec::from_iter(lost)),
+            .unless_accepted("sets", &Vec::from_iter(volumes)),
     ))
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::before_create::id_for_token;
 use super::search::Search;
 use super::spelling::{self, is_alike};
 use crate::cloud::{Among, Cloud, CloudResult, Fault, Page, TagFilter, Volume};
@@ -155,7 +156,8 @@ pub(crate) fn refusal(
         what += &format!(", and {} more nearly match", near.len() - 1);
     }
     let fix = spelling::doubt(&search.tags).unwrap_or(fix);
-    let ids = near.iter().map(|(_, id)| id.as_str()).collect();
+    let ids = near.iter().map(|(_, id)| id.as_str());
+    let ids = ids.chain(blank.and_then(id_for_token)).collect();
     Ok(Some(with_token(Error::refused(what).fix(fix), search, ids)))
 }
 

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use super::scene::{Content, is_within};
 use super::testimony::{Holds, Testimony};
 use super::{Finding, Scene, machine, refusals};
+use crate::acquire::before_create::id_for_token;
 use crate::disk::ExistingFiles;
 use crate::disk::copy::Originals;
 use crate::error::Error;
 use crate::state::showing::{Arrival, Showing};
 use crate::state::stamp::{CopyState, UnfinishedCopy};
-use crate::state::tags::CreateMark;
 
 /// What is left to do of a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,25 +144,25 @@ pub(super) fn split_copy(scene: &Scene<'_>) -> Vec<Finding> {
     refusals(errors)
 }
 
-/// Set if `filled` got one machine's files, and `other` would start without the rest of them.
+/// Set if `filled` gets one machine's files, and `other` would start without the rest of them.
 pub(super) fn left_behind(filled: &Testimony, other: &Testimony) -> Option<Error> {
-    let copied = filled.stamp.copied.as_ref()?;
-    let path = copied
+    let machine = filled.filled_by.as_ref()?;
+    let path = filled
         .awaited
         .iter()
         .find(|path| other.now.has_path(path))?;
     match &other.filled_by {
-        Some(instance) if *instance == copied.instance => return None,
-        None if other.holds == Holds::Files => return None,
+        Some(instance) if instance == machine => return None,
+        // Until the copy has begun, the files are still there to be refused for.
+        None if other.holds == Holds::Files || filled.stamp.copied.is_none() => return None,
         _ => {}
     }
     let what = format!(
-        "{} got its files from {}, and those in {} there belong with them, but were not copied",
+        "{} is filled from {machine}, and the files in {} there belong with its own, but were not copied",
         filled.name(),
-        copied.instance,
         path.display()
     );
-    let facts = [&*path.to_string_lossy(), &filled.now.lineage];
+    let facts = [&*path.to_string_lossy(), filled.identity(), machine];
     Some(
         Error::refused(what)
             .fix("Finish the copy on that machine")
@@ -258,15 +258,8 @@ pub(super) fn hidden_files(scene: &Scene<'_>) -> Vec<Finding> {
             scene.volume_name()
         );
         let error = Error::refused(what).fix(way_out(scene, content, &place.target));
-        // A volume that `--create` makes has no ID when it is first judged, and may stay empty.
-        let volume = scene
-            .volume
-            .as_ref()
-            .filter(|volume| CreateMark::of(&volume.tags).is_none());
-        let facts = [
-            &*at.to_string_lossy(),
-            volume.map_or("", |volume| volume.id.as_str()),
-        ];
+        let volume = scene.volume.as_ref().and_then(id_for_token);
+        let facts = [&*at.to_string_lossy(), volume.unwrap_or_default()];
         findings.push(Finding::Refuse(
             error.unless_accepted("hidden-files", &facts),
         ));

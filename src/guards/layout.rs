@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::lineage::nested_path;
 use super::scene::{Change, Content, is_among, is_within};
+use super::testimony::Testimony;
 use super::{Finding, Scene, refusals};
+use crate::disk::Inside;
 use crate::error::Error;
 use crate::state::showing::{Role, Showing};
 
@@ -40,31 +42,41 @@ pub(super) fn lost_path(scene: &Scene<'_>) -> Vec<Finding> {
     let Some(content) = unless_new_layout(scene) else {
         return Vec::new();
     };
-    let lineage = &content.own.now.lineage;
-    let mut errors = Vec::new();
-    for change in content.changes.iter().filter(|change| change.loses_files) {
-        let (at, showed) = (change.at.to_string_lossy(), change.showed.to_string_lossy());
-        let before = format!(
-            "{at} showed /{showed} of {}, which holds files",
-            scene.volume_name()
-        );
-        errors.push(match &change.would_show {
-            Some(planned) => {
-                let planned = planned.to_string_lossy();
-                refusal(
-                    format!("{before}, and would now show /{planned}"),
-                    "subdir or bind",
-                )
-                .unless_accepted("other-directory", &[&at, lineage, &showed, &planned])
-            }
-            None => refusal(
-                format!("{before}, and would no longer"),
-                "the mount point or the bind",
-            )
-            .unless_accepted("uncovered", &[&at, lineage]),
-        });
+    let changes = content.changes.iter();
+    refusals(changes.filter_map(|change| loss(&content.own, change)))
+}
+
+/// The same, where a volume has lost its stamp and a companion's is the witness.
+pub(super) fn forgotten_path(scene: &Scene<'_>) -> Vec<Finding> {
+    let forgotten = scene.forgotten.iter().filter(|_| !scene.plan.new_layout);
+    refusals(forgotten.filter_map(|(volume, change)| loss(volume, change)))
+}
+
+pub(super) fn loss(volume: &Testimony, change: &Change) -> Option<Error> {
+    if !change.loses_files {
+        return None;
     }
-    refusals(errors)
+    let lineage = &volume.now.lineage;
+    let (at, showed) = (change.at.to_string_lossy(), change.showed.to_string_lossy());
+    let before = format!(
+        "{at} showed /{showed} of {}, which holds files",
+        volume.name()
+    );
+    Some(match &change.would_show {
+        Some(planned) => {
+            let planned = planned.to_string_lossy();
+            refusal(
+                format!("{before}, and would now show /{planned}"),
+                "subdir or bind",
+            )
+            .unless_accepted("other-directory", &[&at, lineage, &showed, &planned])
+        }
+        None => refusal(
+            format!("{before}, and would no longer"),
+            "the mount point or the bind",
+        )
+        .unless_accepted("uncovered", &[&at, lineage]),
+    })
 }
 
 pub(super) fn dropped_companion(scene: &Scene<'_>) -> Vec<Finding> {
@@ -149,13 +161,33 @@ pub(super) struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
+    /// As [`Self::changes`], with a look at whether each loses files.
+    pub(super) fn changes_in(&self, inside: &Inside, remembered: &[Showing]) -> Vec<Change> {
+        let mut changes = self.changes(remembered);
+        for change in changes.iter_mut().filter(|change| change.loses_files) {
+            // The other directories of that mount answer for their own files.
+            let paths = remembered[change.entry].paths.iter();
+            let mut apart = Vec::from_iter(paths.map(|(_, shows)| shows.as_path()));
+            apart.extend(self.kept_below(change));
+            let planned = change.would_show.as_deref();
+            apart.extend(planned.filter(|planned| inside.was_moved_into(&change.showed, planned)));
+            change.loses_files = inside.holds_files(&change.showed, &apart);
+        }
+        changes
+    }
+
     /// Whether each loses files is left for a look at the volume.
     pub(super) fn changes(&self, remembered: &[Showing]) -> Vec<Change> {
         let is_near = |memory: &Showing| nested_path(memory, self.now, &|_| false).is_some();
         let is_any_near = remembered.iter().any(is_near);
+        // To go back to the place of a look says nothing of where the volume has served.
+        let was_look_here = remembered
+            .iter()
+            .any(|own| own.role == Role::Look && own.mount_point() == self.now.mount_point());
         let mut changes = Vec::new();
         for (entry, memory) in remembered.iter().enumerate() {
-            let has_other_place = self.is_known_here || (is_any_near && !is_near(memory));
+            let has_other_place =
+                !was_look_here && (self.is_known_here || (is_any_near && !is_near(memory)));
             for (at, showed) in &memory.paths {
                 let would_show = self.shown_at(at);
                 let is_nested = self
@@ -209,7 +241,7 @@ impl Comparison<'_> {
     }
 
     /// The directory below the one that `change` showed, whose files the service would still find where they are.
-    pub(super) fn kept_below(&self, change: &Change) -> Option<&Path> {
+    fn kept_below(&self, change: &Change) -> Option<&Path> {
         self.now.paths.iter().find_map(|(at, shows)| {
             let below = at.strip_prefix(&change.at).ok()?;
             Some(shows.as_path()).filter(|shows| *shows == change.showed.join(below))

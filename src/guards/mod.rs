@@ -68,6 +68,7 @@ const GUARDS: &[(Subject, Guard)] = &[
     (Subject::Volume, lineage::other_companion),
     (Subject::Volume, lineage::other_moment),
     (Subject::Volume, layout::lost_path),
+    (Subject::Volume, layout::forgotten_path),
     (Subject::Volume, layout::dropped_companion),
     (Subject::Volume, layout::new_subdir),
     (Subject::Volume, volume::lost_backups),

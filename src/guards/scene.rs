@@ -31,6 +31,8 @@ pub(crate) struct Scene<'a> {
     pub(super) content: Option<Content>,
     /// What the companions have said so far.
     pub(super) companions: Vec<Arc<Testimony>>,
+    /// The changes to this volume's paths, or to a companion's, that only the other one's stamp knows of.
+    pub(super) forgotten: Vec<(Arc<Testimony>, Change)>,
 }
 
 /// What holds whichever volume comes.
@@ -152,6 +154,7 @@ impl<'a> Scene<'a> {
             rejected_option: None,
             content: None,
             companions: Vec::new(),
+            forgotten: Vec::new(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! What one volume says of itself and of its companions.
 
+use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::SystemTime;
 
@@ -21,6 +22,8 @@ pub(super) struct Testimony {
     pub companions: Vec<Showing>,
     /// The instance whose files it was filled with, or is about to be.
     pub filled_by: Option<String>,
+    /// The paths of its companions whose files on that instance belong with those.
+    pub awaited: Vec<PathBuf>,
     /// As it is stored.
     pub stamp: Stamp,
     pub stamp_room: usize,
@@ -55,6 +58,12 @@ impl Testimony {
             served,
             companions: company.resolve_all(&stamp.companions),
             filled_by: stamp.copied.as_ref().map(|copied| copied.instance.clone()),
+            awaited: Vec::from_iter(
+                stamp
+                    .copied
+                    .iter()
+                    .flat_map(|copied| copied.awaited.clone()),
+            ),
             stamp_room: inside.stamp_room(),
             last_write: OnceLock::new(),
             stamp,

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::company::Company;
+use super::inquiry::forgotten;
 use super::scene::is_among;
 use super::testimony::Testimony;
-use super::{files, lineage};
+use super::{files, layout, lineage};
 use crate::config::{Neighbour, VolumeSpec};
 use crate::state::record::Record;
 use crate::state::showing::{Role, Showing};
@@ -35,6 +36,8 @@ impl Company<'_> {
         };
         let tables = Vec::from_iter(spec.table.iter().chain(&spec.neighbours).cloned());
         let members = self.members(specs, &tables);
+        // A companion's run may have recorded its mount since this one began.
+        self.context.ledger.refresh();
         let mut lessons = Vec::new();
         for member in members.iter().filter(|member| member.is_known()) {
             let stamp = &member.testimony.stamp;
@@ -134,10 +137,19 @@ impl Company<'_> {
             one.companions_among(members).any(|other| {
                 let (one, other) = (&*one.testimony, &*other.testimony);
                 let contradictions = lineage::between(one, other, &|path| is_among(path, &served));
+                let mut changes = Vec::new();
+                if !spec.disk.new_layout {
+                    changes = forgotten(one, other, &served, &|see| self.look_into(other, see));
+                }
                 let mut refusals = contradictions
                     .iter()
                     .filter_map(lineage::Contradiction::refusal)
                     .chain(lineage::moments(one, other))
+                    .chain(
+                        changes
+                            .iter()
+                            .filter_map(|change| layout::loss(other, change)),
+                    )
                     .chain(files::left_behind(one, other));
                 refusals.any(|refusal| !spec.accepted.covers(&refusal))
             })

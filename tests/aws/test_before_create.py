@@ -229,6 +229,14 @@ class TestSets:
         lose(aws, node, second)
         assert refused(aws, launch(), flags, second.id) != flags[-1]
 
+    def test_nor_another_blank_volume(self, aws: Cloud, launch: Launch, lost: Volume) -> None:
+        first, node = aws.add_volume(TAGS), launch()
+        token = node.run(*UP).expect(6, lost.id).token
+        node.run(*UP, "--accept", token).ok()
+        lose(aws, node, first)
+        aws.add_volume(TAGS)
+        launch().run(*UP, "--accept", token).expect(6, lost.id)
+
     def test_only_this_selectors_sets_are_asked_for(self, aws: Cloud, node: Ec2Node, lost: Volume) -> None:
         aws.add_snapshot(aws.add_volume(), {"cluster": "test"})
         node.run("up", *selecting("cluster=test"), *CREATE).ok()

@@ -11,7 +11,7 @@ from support import MIB
 from support.aws import Cloud, Ec2Node, Volume
 from support.kills import trace
 from support.pair import CONFIG as PAIR
-from support.pair import ROLES, write_row
+from support.pair import ROLES, add_pair, write_row
 from support.usual import CONFIG, CREATE, DATA, FILES, TAGS, VOLUME
 
 FILE = "/etc/volinit.toml"
@@ -24,6 +24,7 @@ class Site:
 
     aws: Cloud
     node: Ec2Node
+    launch: Callable[..., Ec2Node]
 
     def add(self, tags: dict[str, str] = TAGS, **fields: object) -> Volume:
         return self.aws.add_volume(tags, attached_to=self.node.instance, **fields)  # type: ignore[arg-type]
@@ -214,6 +215,15 @@ def _(site: Site) -> None:
     site.configure(CONFIG + 'subdir = "old"')
 
 
+@case("forgotten_path", "would now show /old", token=True)
+def _(site: Site) -> None:
+    site.serve_pair()
+    site.node.write("/mnt/wal/old/row", "older")
+    site.node.sh("setfattr -x trusted.volinit /mnt/wal")
+    site.forget()
+    site.configure(PAIR + 'subdir = "old"')
+
+
 @case("dropped_companion", "no longer has a volume", token=True)
 def _(site: Site) -> None:
     site.serve_pair()
@@ -258,6 +268,22 @@ def _(site: Site) -> tuple[str, ...]:
     write_row(site.node, "on the root disk")
     site.start_service("cd /mnt/data")
     return ("wal",)
+
+
+@case("split_copy", "were not copied", token=True)
+def _(site: Site) -> None:
+    config = PAIR.replace("mount =", COPY + "mount =")
+    other = site.launch()
+    other.write(FILE, config)
+    write_row(other, "of another machine")
+    data, wal = add_pair(site.aws)
+    other.run("up").ok()
+    other.run("down").ok()
+    for volume in data, wal:
+        site.aws.attach(volume, site.node.instance)
+    site.node.run("format", "--id", data.id, "--erase").ok()
+    site.configure(config)
+    write_row(site.node, "of the image")
 
 
 @case("impossible_copy", "has room for")
@@ -312,9 +338,11 @@ def _(site: Site) -> None:
 
 
 @pytest.mark.parametrize("one", CASES, ids=lambda one: f"{one.guard}: {one.fact}")
-def test_the_three_commands_agree(aws: Cloud, node: Ec2Node, one: Case) -> None:
+def test_the_three_commands_agree(
+    aws: Cloud, node: Ec2Node, launch: Callable[..., Ec2Node], one: Case
+) -> None:
     node.write(FILE, CONFIG)
-    arguments = (*(one.arrange(Site(aws, node)) or ()), "--timeout", "3s")
+    arguments = (*(one.arrange(Site(aws, node, launch)) or ()), "--timeout", "3s")
     changes = aws.changes()
 
     check = node.run("check", *arguments).expect(0 if one.code == 0 else 1)

@@ -19,6 +19,11 @@ ORDERS = pytest.mark.parametrize(
 COPYING = CONFIG.replace("mount =", 'existing-files = "copy"\nmount =')
 
 
+def stamp_as_version_1(node: Ec2Node, path: str) -> None:
+    stamp = f'{{"version":1,"mounts":[{{"at":"{path}","shows":""}}]}}'
+    node.sh('setfattr -n trusted.volinit -v "0x$1" "$2"', stamp.encode().hex(), path)
+
+
 def boot(node: Ec2Node, order: tuple[str, ...] = (), *flags: str) -> Result:
     """One run, or one for each volume. It has failed if any has."""
     results = [node.run("up", name, *flags) for name in order] or [node.run("up", *flags)]
@@ -170,6 +175,19 @@ class TestLineage:
         fleet.give_tags(copy, pair[0])
         boot(node, order, "--accept", boot(node, order).expect(6, "before it was copied").token).ok()
         boot(fleet.replace_node(), order).ok()
+
+    def test_also_where_the_mount_point_moves_with_the_upgrade(
+        self, fleet: Fleet, pair: list[Volume]
+    ) -> None:
+        node = fleet.node
+        stamp_as_version_1(node, "/mnt/data")
+        node.reboot()
+        copy = fleet.give_tags(pair[0], fleet.aws.copy_volume(pair[0], {}))
+        node.write(FILE, CONFIG.replace("/mnt/data", "/mnt/data/below"))
+        boot(node, (), "--new-layout").ok()
+        node = fleet.replace_node()
+        fleet.give_tags(copy, pair[0])
+        boot(node).expect(6, "before it was copied")
 
     def test_but_not_by_a_start_that_failed(self, fleet: Fleet, pair: list[Volume]) -> None:
         node = fleet.replace_node(CONFIG + 'subdir = "other"')
@@ -331,6 +349,36 @@ class TestMoments:
         fleet.node.run("restore", "data", "--from-snapshot", name).ok()
         boot(fleet.replace_node(), order).expect(6, "different moments")
 
+    def test_runs_that_overlap_confirm_each_others_records(self, fleet: Fleet, pair: list[Volume]) -> None:
+        name = back_up(fleet.node, "saved")
+        fleet.node.run("down").ok()
+        fleet.node.run("restore", "--from-snapshot", name).ok()
+        node = fleet.replace_node()
+        [data] = [volume for volume in selectable(fleet.aws) if volume.tags["role"] == "data"]
+        tags, data.tags = data.tags, {}
+        slow = node.start("up", "data")
+        slow.wait_for_log("waiting")
+        node.run("up", "wal").ok()
+        data.tags = tags
+        slow.wait().ok()
+        node.sh("setfattr -x trusted.volinit /mnt/data /mnt/wal")
+        node.reboot()
+        boot(node).ok()
+
+    def test_an_erased_restore_is_no_restore(self, fleet: Fleet, pair: list[Volume]) -> None:
+        node = fleet.node
+        name = back_up(node, "saved")
+        node.run("down").ok()
+        node.run("restore", "--from-snapshot", name).ok()
+        [data, _] = boot(node, (), "--json").ok().json
+        node.reboot()
+        node.run("format", "--id", data["id"], "--erase").ok()
+        node.write(FILE, COPYING)
+        node.write("/mnt/data/row", "to copy")
+        node.sh("touch -d yesterday /mnt/data/row /mnt/data")
+        boot(node).ok()
+        assert rows(node) == ["to copy", "saved"]
+
     def test_a_refused_restore_that_loses_its_stamp(self, fleet: Fleet, pair: list[Volume]) -> None:
         name = back_up(fleet.node, "saved")
         write_row(fleet.node, "later")
@@ -433,6 +481,30 @@ class TestLayout:
         fleet.node.reboot()
         fleet.node.write(FILE, CONFIG[: CONFIG.index("[volume.wal]")])
         boot(fleet.node).expect(6, "/mnt/wal")
+
+    @ORDERS
+    @pytest.mark.parametrize("were_moved", [False, True])
+    def test_so_does_a_companions_stamp(
+        self, fleet: Fleet, pair: list[Volume], order: tuple[str, ...], were_moved: bool
+    ) -> None:
+        how = "mv" if were_moved else "cp"
+        fleet.node.sh(f"cd /mnt/wal; mkdir log; {how} row log; setfattr -x trusted.volinit .")
+        config = CONFIG + 'subdir = "log"'
+        node = fleet.replace_node(config)
+        if not were_moved:
+            token = boot(node, order).expect(6, "would now show /log").token
+            assert boot(node, order).expect(6).token == token
+            boot(node, order, "--accept", token).ok()
+        boot(node, order).ok()
+        boot(fleet.replace_node(config), order).ok()
+
+    def test_a_drill_does_not_become_the_service(self, fleet: Fleet, pair: list[Volume]) -> None:
+        stamp_as_version_1(fleet.node, "/mnt/wal")
+        node = fleet.replace_node()
+        fleet.give_tags(pair[0], fleet.aws.copy_volume(pair[1], {}))
+        node.run("up", "data").ok()
+        node = fleet.replace_node(CONFIG[: CONFIG.index("[volume.wal]")])
+        boot(node).expect(6, "/mnt/wal showed")
 
 
 class TestCopies:

@@ -7,7 +7,7 @@ use crate::address::{self, Wanted};
 use crate::cloud::Cloud;
 use crate::config::VolumeSpec;
 use crate::context::Context;
-use crate::disk::{self, FsKind, Sight, Stack, VolumeHistory};
+use crate::disk::{self, FsKind, Inside, Sight, Stack, VolumeHistory};
 use crate::error::{Error, Result};
 use crate::guards::{Finding, Inquiry, Patience, Subject, Work};
 
@@ -106,15 +106,14 @@ impl<'a> Foresight<'a> {
     /// Fills in the report's planned steps, as far as `up` would come.
     pub(crate) fn findings(&mut self, report: &mut Report) -> Vec<(Subject, Finding)> {
         let (site, spec) = (self.inquiry.site(), self.inquiry.scene.spec);
-        let last_write = || {
-            let Disk { stack, history, .. } = self.disk.as_ref()?;
-            Sight::of(stack, history, &spec.disk, site)
-                .ok()?
-                .inside()?
-                .last_write()
+        let look = |see: &mut dyn FnMut(&Inside)| {
+            if let Some(Disk { stack, history, .. }) = &self.disk
+                && let Ok(sight) = Sight::of(stack, history, &spec.disk, site)
+            {
+                sight.inside().map(see);
+            }
         };
-        self.inquiry
-            .hear_companions(Some(&last_write), Patience::None);
+        self.inquiry.hear_companions(Some(&look), Patience::None);
         let mut findings = self.inquiry.findings();
         if let Some((subject, error)) = self.failure.take() {
             findings.push((subject, Finding::Refuse(error)));

@@ -64,7 +64,7 @@ pub(super) fn serve(
 
 fn judge(inquiry: &mut Inquiry<'_>, inside: &Inside) -> Result<()> {
     inquiry.see_files(inside)?;
-    inquiry.hear_companions(Some(&|| inside.last_write()), Patience::Wait);
+    inquiry.hear_companions(Some(&|see| see(inside)), Patience::Wait);
     inquiry.enforce()
 }
 

@@ -10,7 +10,7 @@ use crate::disk::{self, Inside, Sight, Standing};
 use crate::error::{Error, Exit, Result};
 use crate::guards::layout::Comparison;
 use crate::guards::lineage::same_path;
-use crate::guards::scene::{Change, Content, Recorded, is_among, is_within};
+use crate::guards::scene::{Content, Recorded, is_among, is_within};
 use crate::guards::testimony::Testimony;
 use crate::state::ledger::Records;
 use crate::state::showing::{Arrival, Role, Showing};
@@ -83,7 +83,13 @@ impl Inquiry<'_> {
             .collect();
         content.has_other_files =
             !content.has_files[0] && inside.holds_files(inside.planned_top(), &directories);
-        content.changes = self.changes(inside, &content, &remembered);
+        let comparison = Comparison {
+            now,
+            neighbours: &self.scene.machine.neighbours,
+            is_for_service: content.is_for_service,
+            is_known_here: content.is_known_here,
+        };
+        content.changes = comparison.changes_in(inside, &remembered);
         content.owner.noted = noted_owner(&content.own.stamp, &remembered, now);
         content.directory_fault = self.check_directories(inside).err();
         content.stamp_fault = stamp_fault;
@@ -151,30 +157,6 @@ impl Inquiry<'_> {
             .records(Some(&self.scene.instance))
     }
 
-    fn changes(&self, inside: &Inside, content: &Content, remembered: &[Showing]) -> Vec<Change> {
-        let comparison = Comparison {
-            now: &content.own.now,
-            neighbours: &self.scene.machine.neighbours,
-            is_for_service: content.is_for_service,
-            is_known_here: content.is_known_here,
-        };
-        let mut changes = comparison.changes(remembered);
-        for change in changes.iter_mut().filter(|change| change.loses_files) {
-            // The other directories of that mount answer for their own files.
-            let mut apart = Vec::from_iter(
-                remembered[change.entry]
-                    .paths
-                    .iter()
-                    .map(|(_, shows)| shows.as_path()),
-            );
-            apart.extend(comparison.kept_below(change));
-            let planned = change.would_show.as_deref();
-            apart.extend(planned.filter(|planned| inside.was_moved_into(&change.showed, planned)));
-            change.loses_files = inside.holds_files(&change.showed, &apart);
-        }
-        changes
-    }
-
     fn check_directories(&self, inside: &Inside) -> Result<()> {
         let Some(stack) = &self.stack else {
             return Ok(());
@@ -214,7 +196,7 @@ impl Inquiry<'_> {
                     .map(|value| TagFilter::equals(key, value)),
             );
         }
-        content.backups = before_create::sets_refusal(self.cloud, spec, &tags)?;
+        content.backups = before_create::sets_refusal(self.cloud, spec, &tags, volume)?;
         content.near_match = before_create::near_match_refusal(self.cloud, spec, tags, volume)?;
         Ok(())
     }

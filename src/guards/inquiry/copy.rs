@@ -43,7 +43,10 @@ impl Inquiry<'_> {
         if work == Work::Whole
             && let Some(own) = Arc::get_mut(&mut content.own)
         {
+            let sources = content.copy.of_companions.iter();
+            let with_files = sources.filter(|(_, bare)| bare.file.is_some());
             own.filled_by = Some(self.scene.instance.clone());
+            own.awaited = with_files.map(|(path, _)| path.clone()).collect();
         }
         self.scene.ownership = Ownership::look_up(&self.scene.plan, self.site().root)?;
         self.see_owners(&mut content.owner, inside, work)?;

@@ -37,12 +37,8 @@ impl Inquiry<'_> {
                 copy::originals_at(&place.target)?,
             ));
         }
-        let of_companions = self
-            .scene
-            .content
-            .iter()
-            .flat_map(|content| &content.copy.of_companions);
-        let awaited = of_companions.filter(|(_, bare)| bare.file.is_some());
+        let content = self.scene.content.iter();
+        let awaited = content.flat_map(|content| content.own.awaited.clone());
         let mut stamp = self.stamp();
         stamp.copy = Some(UnfinishedCopy {
             state: CopyState::Started,
@@ -55,7 +51,7 @@ impl Inquiry<'_> {
             instance: self.scene.instance.clone(),
             machine: this_machine(),
             originals,
-            awaited: awaited.map(|(path, _)| path.clone()).collect(),
+            awaited: awaited.collect(),
         });
         Ok(stamp)
     }
@@ -113,9 +109,12 @@ impl Inquiry<'_> {
             showing.succeed(overruled.memory);
         }
         let recorded = content.recorded.iter().filter(|one| !one.is_tentative);
+        let (now, is_served) = (&content.own.now, |at: &Path| self.scene.machine.serves(at));
         for earlier in recorded.map(|one| &one.showing) {
-            if earlier.lineage == showing.lineage && earlier.has_path(content.own.now.mount_point())
-            {
+            let is_in_its_place = earlier.has_path(now.mount_point())
+                || (content.is_for_service
+                    && lineage::nested_path(earlier, now, &is_served).is_some());
+            if earlier.lineage == showing.lineage && is_in_its_place {
                 showing.succeed(earlier);
             }
         }

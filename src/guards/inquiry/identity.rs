@@ -109,12 +109,12 @@ impl Inquiry<'_> {
         }
 
         let volume = self.scene.volume.as_ref();
-        let is_erased = inside.file_system.is_erasure_of(now.volume_name())
-            && !inside.holds_files(inside.planned_top(), &[]);
+        let is_erasure = inside.file_system.is_erasure_of(now.volume_name());
         let has_companions = !companions.is_empty() || !self.scene.spec.companions.is_empty();
         if remembered.is_empty()
-            && (is_erased || volume.is_none_or(|volume| volume.source.is_none()))
+            && (is_erasure || volume.is_none_or(|volume| volume.source.is_none()))
         {
+            let is_erased = is_erasure && !inside.holds_files(inside.planned_top(), &[]);
             now.arrival = arrival::of_empty(volume, is_erased);
         } else if let Some(volume) = volume
             && has_companions

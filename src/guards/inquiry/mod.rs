@@ -1,19 +1,19 @@
 //! Gathers the facts of a [`Scene`]. It reads, and changes nothing.
 
 mod arrival;
+mod companions;
 mod content;
 mod copy;
 mod entry;
 mod identity;
 
 use std::path::Path;
-use std::time::{Duration, SystemTime};
 
+pub(crate) use self::companions::Patience;
+pub(super) use self::companions::forgotten;
 use super::company::Company;
-use super::lineage;
 use super::scene::{Machine, RejectedOption, Scene};
-use super::testimony::Holds;
-use super::{Finding, Subject, Work, judge};
+use super::{Finding, Subject, judge};
 use crate::acquire::kops;
 use crate::cloud::{Cloud, Volume};
 use crate::config::VolumeSpec;
@@ -22,10 +22,6 @@ use crate::error::Result;
 use crate::files;
 use crate::state::record::RecordKey;
 use crate::state::tenancy::Tenant;
-
-/// How long a file system that is new to its place waits for its companions, before its files are
-/// changed. Whichever comes later is refused in any case. A format waits for good.
-const COMPANION_WAIT: Duration = Duration::from_secs(5);
 
 /// The guards' view of one volume, through one run.
 pub(crate) struct Inquiry<'a> {
@@ -37,13 +33,6 @@ pub(crate) struct Inquiry<'a> {
     was_to_be_created: bool,
     /// The guards run at each step, and should speak once.
     said: Vec<String>,
-}
-
-/// Whether a volume that is new to its place waits for the companions of this run to speak.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Patience {
-    Wait,
-    None,
 }
 
 impl<'a> Inquiry<'a> {
@@ -158,58 +147,6 @@ impl<'a> Inquiry<'a> {
                     .into_iter()
                     .any(|other| disk::check_mount_options(other, options).is_ok()),
         });
-    }
-
-    /// Takes in what the companions say. `last_write` looks at this volume's files, unless it is mounted.
-    pub(crate) fn hear_companions(
-        &mut self,
-        last_write: Option<&dyn Fn() -> Option<SystemTime>>,
-        patience: Patience,
-    ) {
-        let (company, spec) = (self.company, self.scene.spec);
-        let Some(content) = &self.scene.content else {
-            return;
-        };
-        let own = &content.own;
-        let mut tables = spec.companions.clone();
-        // A copy that is only looked at has no companions, but its original must be in its own place.
-        if !content.is_for_service {
-            tables = spec.neighbours.clone();
-            tables.retain(|table| {
-                let at = company.resolve(table.mount.as_deref().unwrap_or(Path::new("/")));
-                spec.table.is_some() && own.served.iter().any(|served| served.has_path(&at))
-            });
-        }
-        if patience == Patience::Wait {
-            let will_write =
-                self.scene.work() != Work::Nothing || !self.scene.owner_changes().is_empty();
-            if own.holds == Holds::NoFileSystem {
-                company.await_testimonies(&tables, Duration::MAX);
-            } else if own.is_restored() || (will_write && !content.is_known_here) {
-                company.await_testimonies(&tables, COMPANION_WAIT);
-            }
-        }
-        let companions = tables
-            .iter()
-            .filter_map(|table| company.testimony_of(table));
-        self.scene.companions = companions.collect();
-
-        for other in &self.scene.companions {
-            if !lineage::needs_last_writes(own, other) {
-                continue;
-            }
-            if let Some(last_write) = last_write {
-                own.last_write.get_or_init(last_write);
-            }
-            for testimony in [own, other] {
-                if testimony.last_write.get().is_none()
-                    && let Some(inside) = company.inside_at(testimony.now.mount_point())
-                    && inside.file_system.uuid == testimony.now.lineage
-                {
-                    testimony.last_write.get_or_init(|| inside.last_write());
-                }
-            }
-        }
     }
 
     /// All that the guards have to say, but for the refusals that a person has accepted.

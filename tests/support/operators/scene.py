@@ -182,9 +182,11 @@ class Scene:
         if self.oracle.has_new_token:
             self.leftovers.append("a token was given for a start that failed")
         is_all_mounted = {table.mount for table in site.tables} <= {mount.path for mount in site.mounts()}
+        # Volumes that are no companions have a service each.
+        could_run = is_all_mounted or not history.are_companions
         for mount in site.mounts():
             row = self.service.latest.get(mount.path)
-            if is_all_mounted and row and row.volume not in (None, mount.volume):
+            if could_run and row and row.volume not in (None, mount.volume):
                 self.leftovers.append(f"the service could have run on {mount.volume}")
             if not mount.volume or (
                 row and row.spot == (history.disk(mount.volume).lineage, mount.directory)
