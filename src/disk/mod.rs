@@ -42,7 +42,7 @@ pub(crate) use mount::options::check_known as check_mount_options;
 pub(crate) use mount::place::{Place, check_mount_point, resolve, resolve_as_booted};
 pub(crate) use mount::seal::seal;
 pub(crate) use mount::staged::Staged;
-pub(crate) use mount::standing::{Bare, MountPoint, Standing};
+pub(crate) use mount::standing::{Bare, MountPoint, Standing, hides_files};
 pub(crate) use mount::unmount::{Leaving, Unmounted, unmount, unmount_all, unmount_together};
 pub(crate) use mount::verify::verify;
 pub(crate) use plan::history::{Origin, VolumeHistory};

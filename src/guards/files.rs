@@ -138,8 +138,8 @@ pub(super) fn split_copy(scene: &Scene<'_>) -> Vec<Finding> {
         errors.extend(left_behind(other, &content.own));
         errors.extend(left_behind(&content.own, other));
     }
-    for (path, bare) in &content.copy.of_companions {
-        errors.extend(machine::in_use(path, &bare.users));
+    for source in &content.copy.of_companions {
+        errors.extend(machine::in_use(&source.path, &source.users));
     }
     refusals(errors)
 }
@@ -152,7 +152,7 @@ pub(super) fn left_behind(filled: &Testimony, other: &Testimony) -> Option<Error
         .iter()
         .find(|path| other.now.has_path(path))?;
     match &other.filled_by {
-        Some(instance) if instance == machine => return None,
+        Some(instance) if instance == machine || other.has_served_before(filled) => return None,
         // Until the copy has begun, the files are still there to be refused for.
         None if other.holds == Holds::Files || filled.stamp.copied.is_none() => return None,
         _ => {}

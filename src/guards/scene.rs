@@ -120,8 +120,14 @@ pub(super) struct CopyFacts {
     pub changed: Vec<(PathBuf, Originals)>,
     /// Why the copy that is to be made cannot be.
     pub obstacle: Option<Error>,
-    /// The bare paths of the companions, whose files belong with those to copy.
-    pub of_companions: Vec<(PathBuf, Bare)>,
+    pub of_companions: Vec<CompanionSource>,
+}
+
+/// The directory at a companion's path, whose files belong with those to copy.
+pub(super) struct CompanionSource {
+    pub path: PathBuf,
+    pub has_files: bool,
+    pub users: Vec<String>,
 }
 
 #[derive(Default)]

@@ -105,6 +105,15 @@ impl Testimony {
         })
     }
 
+    /// Whether it has served while `added` was yet to get a volume, and so beside the files that it gets.
+    pub(super) fn has_served_before(&self, added: &Self) -> bool {
+        let is_predecessor = |memory: &Showing| {
+            memory.has_path(added.now.mount_point()) && memory.lineage != added.now.lineage
+        };
+        self.served.iter().any(|own| own.arrival.is_none())
+            && !self.companions.iter().any(is_predecessor)
+    }
+
     /// Whether this config is the one that had the companion, and no other that only looks at the volume.
     pub(super) fn answers_for(&self, companion: &Showing) -> bool {
         let (Role::Table(name, _), Role::Table(_, file)) = (&self.now.role, &companion.role) else {

@@ -125,8 +125,10 @@ def test_addresses_and_a_set(aws: Cloud, moto: Moto, node: Ec2Node, ec2: Any) ->
     zone = names.create_hosted_zone(Name="etcd.internal", CallerReference="test")["HostedZone"]["Id"]
     [subnet] = ec2.describe_subnets(Filters=[{"Name": "availability-zone", "Values": [ZONE_A]}])["Subnets"]
     ec2.create_volume(AvailabilityZone=ZONE_A, Size=1, **tagged("volume", "seat", "a"))
+    # moto would pick one at random, and now and then the router's.
+    address = subnet["CidrBlock"].rpartition(".")[0] + ".10"
     made = ec2.create_network_interface(
-        SubnetId=subnet["SubnetId"], **tagged("network-interface", "seat", "a")
+        SubnetId=subnet["SubnetId"], PrivateIpAddress=address, **tagged("network-interface", "seat", "a")
     )
     interface = made["NetworkInterface"]
     link = Interface("eni", ZONE_A, {}, interface["PrivateIpAddress"], interface["MacAddress"])

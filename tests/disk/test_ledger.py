@@ -510,7 +510,7 @@ class TestLayout:
 class TestCopies:
     @pytest.fixture(autouse=True)
     def originals(self, fleet: Fleet) -> None:
-        add_pair(fleet.aws)
+        self.data, _ = add_pair(fleet.aws)
         fleet.node.write(FILE, COPYING)
         write_row(fleet.node, "original")
 
@@ -530,6 +530,32 @@ class TestCopies:
         node = fleet.replace_node(COPYING)
         write_row(node, "of the image")
         boot(node, order).expect(6, "were not copied")
+
+    @ORDERS
+    def test_nor_an_erased_half(self, fleet: Fleet, order: tuple[str, ...]) -> None:
+        boot(fleet.node).ok()
+        node = fleet.replace_node(COPYING)
+        fleet.aws.attach(self.data, node.instance)
+        node.run("format", "--id", self.data.id, "--erase").ok()
+        write_row(node, "of the image")
+        boot(node, order).expect(6, "were not copied")
+
+    @ORDERS
+    def test_a_volume_is_added_to_one_from_another_machine(
+        self, fleet: Fleet, order: tuple[str, ...]
+    ) -> None:
+        alone = COPYING[: COPYING.index("[volume.wal]")]
+        fleet.node.write(FILE, alone)
+        boot(fleet.node).ok()
+        node = fleet.replace_node(alone)
+        write_row(node, "of the image")
+        boot(node).ok()
+        write_row(node, "latest")
+        node.reboot()
+        node.write(FILE, COPYING)
+        boot(node, order).ok()
+        assert node.mounted("/mnt/wal") and rows(node) == ["latest", "latest"]
+        boot(fleet.replace_node(COPYING), order).ok()
 
     def test_a_mount_without_the_companions_is_no_use(self, fleet: Fleet) -> None:
         other = fleet.launch()

@@ -1,6 +1,10 @@
 //! How each mount point stands on this machine. These are facts; `guards` judges them.
 
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, OFlags, openat};
+use rustix::mount::{OpenTreeFlags, open_tree};
 
 use super::options;
 use super::place::{Place, Places};
@@ -145,12 +149,29 @@ impl Bare {
         };
         if target.exists() {
             let directory = directories::open(target)?;
-            let skeleton = files::under(site.root, Path::new("/etc/skel"));
             bare.is_empty = listing::is_empty(&directory);
-            bare.file = listing::first_file(&directory, &|path| is_skeleton(path, &skeleton));
+            bare.file = first_file(&directory, site);
         }
         Ok(Some(bare))
     }
+}
+
+/// Whether a mount on `target` hides files. A kernel before 5.2 cannot tell.
+pub(crate) fn hides_files(target: &Path, site: Site<'_>) -> bool {
+    let beneath = || {
+        // A clone of the parent's mount has none of the mounts below it.
+        let clone = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+        let parent = open_tree(CWD, target.parent()?, clone).ok()?;
+        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let directory = openat(&parent, target.file_name()?, flags, Mode::empty()).ok()?;
+        first_file(&directory, site)
+    };
+    beneath().is_some()
+}
+
+fn first_file(directory: &OwnedFd, site: Site<'_>) -> Option<PathBuf> {
+    let skeleton = files::under(site.root, Path::new("/etc/skel"));
+    listing::first_file(directory, &|path| is_skeleton(path, &skeleton))
 }
 
 fn is_skeleton(path: &Path, skeleton: &Path) -> bool {

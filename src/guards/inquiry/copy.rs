@@ -9,7 +9,7 @@ use crate::disk::{self, Bare, ExistingFiles, IdChange, Inside, Owners, Ownership
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::guards::files::Work;
 use crate::guards::owners;
-use crate::guards::scene::{Content, OwnerFacts, is_within};
+use crate::guards::scene::{CompanionSource, Content, OwnerFacts, is_within};
 use crate::state::record::is_this_machine;
 
 impl Inquiry<'_> {
@@ -43,10 +43,12 @@ impl Inquiry<'_> {
         if work == Work::Whole
             && let Some(own) = Arc::get_mut(&mut content.own)
         {
+            // The files of a volume inside another come from that one, and not from beneath it.
+            let is_outer = |path: &Path| is_within(own.now.mount_point(), path);
             let sources = content.copy.of_companions.iter();
-            let with_files = sources.filter(|(_, bare)| bare.file.is_some());
+            let with_files = sources.filter(|source| source.has_files && !is_outer(&source.path));
+            own.awaited = with_files.map(|source| source.path.clone()).collect();
             own.filled_by = Some(self.scene.instance.clone());
-            own.awaited = with_files.map(|(path, _)| path.clone()).collect();
         }
         self.scene.ownership = Ownership::look_up(&self.scene.plan, self.site().root)?;
         self.see_owners(&mut content.owner, inside, work)?;
@@ -119,7 +121,7 @@ impl Inquiry<'_> {
         Copier::new(&stack.top, self.scene.sources()).shortage(top)
     }
 
-    fn sources_of_companions(&self) -> Result<Vec<(PathBuf, Bare)>> {
+    fn sources_of_companions(&self) -> Result<Vec<CompanionSource>> {
         let with_data = self
             .scene
             .spec
@@ -129,9 +131,14 @@ impl Inquiry<'_> {
         let mut sources = Vec::new();
         for path in with_data.flat_map(|table| &table.paths) {
             let target = disk::resolve(self.site().root, path)?;
-            if let Some(bare) = Bare::at(&target, self.site())? {
-                sources.push((self.company.resolve(path), bare));
-            }
+            let bare = Bare::at(&target, self.site())?;
+            sources.push(CompanionSource {
+                path: self.company.resolve(path),
+                // The companion may be mounted already, or at any moment.
+                has_files: bare.as_ref().is_some_and(|bare| bare.file.is_some())
+                    || disk::hides_files(&target, self.site()),
+                users: bare.map(|bare| bare.users).unwrap_or_default(),
+            });
         }
         Ok(sources)
     }
