@@ -20,7 +20,7 @@ MOST_ROUNDS_OF_TOKENS = 4
 def go(site: Site, where: str) -> None:
     site.tell(f"start {where}")
     if where == REBOOTED:
-        site.node.reboot()
+        site.reboot()
     elif where == REPLACED:
         site.replace_node()
 

@@ -112,7 +112,7 @@ def move_files_to_a_new_subdir(scene: Scene, random: Random) -> None:
         return
     if row.volume is not site.selected(table) or scene.working_tables != site.tables:
         return
-    site.node.reboot()
+    site.reboot()
     table.subdir = f"v{scene.service.turn}"
     staying = {"lost+found", table.subdir, *(directory.split("/")[0] for directory in table.binds.values())}
     with site.mounted_by_hand(row.volume) as top:

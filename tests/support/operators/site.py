@@ -10,7 +10,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from support import isolation
+from support import isolation, wait_until
 from support.aws import ALWAYS, Volume
 from support.campaign import World
 from support.loop import Loop
@@ -82,6 +82,11 @@ class Site:
         return result
 
     # The node
+
+    def reboot(self) -> None:
+        """Whoever reads the old mounts in /proc keeps them alive for a moment, and the unmount writes."""
+        self.node.reboot()
+        wait_until(lambda: not any(map(self.node.is_busy, self.attached())), "the old mounts to end")
 
     def replace_node(self, zone: str | None = None) -> None:
         """By default the new one is where the first volume is."""

@@ -189,7 +189,7 @@ def erase(scene: Scene, random: Random) -> None:
     if not scene.is_serving() or not volume or all(row.volume is not volume for row in rows.values()):
         return
     site.tell(f"reboot, and erase {volume.id}")
-    site.node.reboot()
+    site.reboot()
     site.run("format", "--id", volume.id, "--erase", "--fs", site.fs, *PATIENTLY).ok()
     old, new = history.disk(volume).lineage, f"erased-{scene.service.turn}-{volume.id}"
     history.note_erased(volume, new)
