@@ -94,6 +94,11 @@ def _(site: Site) -> None:
     site.add(files=FILES, multi_attach=True)
 
 
+@case("shared", "keeps two nodes from writing")
+def _(site: Site) -> tuple[str, ...]:
+    return ("--id", site.add(files=FILES, multi_attach=True).id, "--no-attach", "--mount", DATA)
+
+
 @case("replaced", "may be old")
 def _(site: Site) -> tuple[str, ...]:
     old = site.add({"volinit:move": "1:to:vol-0123456789abcdef0"}, files=FILES)
@@ -114,7 +119,7 @@ def _(site: Site) -> tuple[str, ...]:
 
 @case("unusable_path", "not a directory", 2)
 def _(site: Site) -> None:
-    site.add(files=FILES)
+    site.aws.add_volume(TAGS, files=FILES)
     site.node.write(DATA, "a file")
 
 
