@@ -92,6 +92,8 @@ def test_a_silent_address_leaves_time_for_the_next(aws: Cloud, node: Ec2Node) ->
         trace = ("strace", "-e", "trace=connect,poll,ppoll", "-o", "/run/trace")
         node.spawn(*trace, "volinit", *LIST, env=env).wait().ok()
     waits = [line for line in node.read("/run/trace").splitlines() if "Timeout" in line and "POLLOUT" in line]
+    # poll counts in whole milliseconds, so a second call may wait out the rest of the last one.
+    waits = [line for line in waits if "], 1, 1)" not in line]
     assert len(waits) == 1 and (", 26" in waits[0] or "tv_sec=2" in waits[0])
 
 
