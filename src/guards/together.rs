@@ -52,18 +52,18 @@ impl Company<'_> {
         }
         let _lock = self.context.lock("stamps");
         let teach = |member: &Member<'_>| {
-            if let Some(inside) = self.inside_at(member.showing.mount_point())
-                && inside.file_system.uuid == member.showing.lineage
-                && let Ok(stamp) = Stamp::read(&inside)
-                && let Err(cause) = self
-                    .informed(member, stamp, &members, &tables)
-                    .write(&inside)
-            {
-                log::warn!(
-                    "cannot stamp {} with its companions: {cause}",
-                    member.testimony.name()
-                );
-            }
+            self.look_into(&member.testimony, &mut |inside| {
+                if let Ok(stamp) = Stamp::read(inside)
+                    && let Err(cause) = self
+                        .informed(member, stamp, &members, &tables)
+                        .write(inside)
+                {
+                    log::warn!(
+                        "cannot stamp {} with its companions: {cause}",
+                        member.testimony.name()
+                    );
+                }
+            });
         };
         // Each write waits for a flush.
         std::thread::scope(|scope| {

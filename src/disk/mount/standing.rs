@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, openat};
+use rustix::fs::{CWD, Mode, openat};
 use rustix::mount::{OpenTreeFlags, open_tree};
 
 use super::options;
@@ -162,8 +162,8 @@ pub(crate) fn hides_files(target: &Path, site: Site<'_>) -> bool {
         // A clone of the parent's mount has none of the mounts below it.
         let clone = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
         let parent = open_tree(CWD, target.parent()?, clone).ok()?;
-        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let directory = openat(&parent, target.file_name()?, flags, Mode::empty()).ok()?;
+        let name = target.file_name()?;
+        let directory = openat(&parent, name, listing::DIRECTORY, Mode::empty()).ok()?;
         first_file(&directory, site)
     };
     beneath().is_some()
