@@ -21,10 +21,10 @@ pub mod cloud {
     pub use crate::cloud::transport::http::Reply;
     pub use crate::cloud::{
         Account, Address, Addresses, Among, Attachment, AttachmentState, Cloud, CloudError,
-        CloudResult, CloudSettings, DetachMode, Disks, Fault, Groups, Instance, Metadata,
+        CloudResult, CloudSettings, DetachMode, Disks, Fault, Groups, Instance, Metadata, NewCopy,
         NewVolume, Node, Pace, Page, Permissions, Profile, Provider, Provisioning, ResizeProgress,
-        Sighting, Snapshots, Standing, TagFilter, TagLimits, Tags, Volume, VolumeOptions,
-        VolumeState, Volumes, ini, is_plain_id, registry,
+        Safekeeping, Sighting, Snapshot, SnapshotState, Snapshots, Standing, TagFilter, TagLimits,
+        Tags, Volume, VolumeOptions, VolumeState, Volumes, ini, is_plain_id, registry,
     };
 
     #[cfg(feature = "aws")]
@@ -45,8 +45,8 @@ pub mod cloud {
 pub mod config {
     pub use crate::config::cmdline::Cmdline;
     pub use crate::config::{
-        AddressSettings, Config, Entry, Globals, Selector, VolumeSpec, file, globals, setting,
-        values, volume_settings,
+        AddressSettings, BackupSettings, Config, Entry, Globals, Keep, Selector, VolumeSpec, file,
+        globals, setting, values, volume_settings,
     };
 }
 

@@ -1,12 +1,13 @@
 //! The command line: arguments in, exit code out.
 
-mod backup;
 mod boot;
 mod examples;
 mod flags;
 mod inspect;
 mod mounting;
 mod output;
+mod restore;
+mod snapshot;
 mod volume;
 
 use std::ffi::OsString;
@@ -69,9 +70,9 @@ enum Command {
     Volume(volume::VolumeCommand),
     /// Take, list or delete snapshots of the volumes, all at one point in time
     #[command(subcommand)]
-    Snapshot(backup::SnapshotCommand),
+    Snapshot(snapshot::SnapshotCommand),
     /// Replace the volumes with new ones from a set of snapshots; deletes nothing
-    Restore(backup::Restore),
+    Restore(restore::Restore),
     /// Show or resize an Auto Scaling group, or answer its lifecycle hooks
     #[command(subcommand)]
     Group(volume::GroupCommand),

@@ -142,6 +142,11 @@ impl CloudError {
         .with_fix("Remove those settings")
     }
 
+    pub fn no_safekeeping() -> Self {
+        Self::unsupported("backup", "only AWS has lock and copy-to")
+            .with_fix("Remove those settings")
+    }
+
     pub fn no_dry_run() -> Self {
         Self::unsupported("dry run", "this provider has none")
     }

@@ -454,6 +454,16 @@ impl Snapshot {
     }
 }
 
+/// A request to copy a completed snapshot from another region.
+#[derive(Clone, Copy, Debug)]
+pub struct NewCopy<'a> {
+    pub source: &'a Snapshot,
+    pub source_region: &'a str,
+    pub tags: &'a Tags,
+    /// A key of the copy's region.
+    pub kms_key: Option<&'a str>,
+}
+
 /// What signing in showed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SignIn {

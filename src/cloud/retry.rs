@@ -103,6 +103,12 @@ impl<'a> Cloud<'a> {
         }
     }
 
+    /// The same time and pace, spent on another provider.
+    #[must_use]
+    pub fn through(self, provider: &'a dyn Provider) -> Self {
+        Self { provider, ..self }
+    }
+
     /// Gives up after `limit`, or at the deadline if that comes first.
     #[must_use]
     pub fn within(self, limit: Duration) -> Self {
@@ -321,6 +327,10 @@ impl<'a> Cloud<'a> {
 
     pub fn snapshots(&self, tags: &[TagFilter]) -> CloudResult<Vec<Snapshot>> {
         self.call(|provider, deadline| provider.snapshots()?.list(tags, deadline))
+    }
+
+    pub fn snapshots_of(&self, volumes: &[VolumeId]) -> CloudResult<Vec<Snapshot>> {
+        self.call(|provider, deadline| provider.snapshots()?.of_volumes(volumes, deadline))
     }
 
     pub fn describe_snapshot(&self, id: &str) -> CloudResult<Option<Snapshot>> {

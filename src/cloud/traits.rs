@@ -5,8 +5,8 @@
 
 use super::{
     Addresses, Among, Attachment, Change, CloudError, CloudResult, GroupPlace, Instance,
-    InstanceGroup, InstanceQuery, NewVolume, Node, Notice, Page, SignIn, Snapshot, TagFilter,
-    TagLimits, Tags, Volume, VolumeOptions,
+    InstanceGroup, InstanceQuery, NewCopy, NewVolume, Node, Notice, Page, SignIn, Snapshot,
+    TagFilter, TagLimits, Tags, Volume, VolumeOptions,
 };
 use crate::clock::Deadline;
 use crate::identity::{DiskLabels, Locator, VolumeId};
@@ -27,6 +27,10 @@ pub trait Provider: Send + Sync {
 
     fn snapshots(&self) -> CloudResult<&dyn Snapshots> {
         Err(CloudError::no_api())
+    }
+
+    fn safekeeping(&self) -> CloudResult<&dyn Safekeeping> {
+        Err(CloudError::no_safekeeping())
     }
 
     fn addresses(&self) -> CloudResult<&dyn Addresses> {
@@ -241,9 +245,25 @@ pub trait Snapshots {
     /// This account's snapshots whose tags match exactly.
     fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>>;
 
+    /// This account's snapshots that were taken of these volumes.
+    fn of_volumes(&self, volumes: &[VolumeId], deadline: Deadline) -> CloudResult<Vec<Snapshot>>;
+
     fn describe(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Snapshot>>;
 
+    /// A snapshot that is locked, or that something depends on, is a conflict.
     fn delete(&self, id: &str, deadline: Deadline) -> CloudResult<()>;
+}
+
+/// What keeps snapshots from a careless hand, and from the loss of a region.
+pub trait Safekeeping {
+    /// Keeps a snapshot from being deleted for this many days from now. A lock that it has is left as it is.
+    fn lock(&self, id: &str, days: u32, deadline: Deadline) -> CloudResult<()>;
+
+    /// The same account in another region. Nothing is contacted yet.
+    fn in_region(&self, region: &str, deadline: Deadline) -> CloudResult<Box<dyn Provider>>;
+
+    /// Starts a copy in this provider's region, and returns its ID. A repeated call makes another copy.
+    fn copy(&self, copy: &NewCopy<'_>, deadline: Deadline) -> CloudResult<String>;
 }
 
 /// Where the account is, and which instances it has.

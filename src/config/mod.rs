@@ -1,6 +1,7 @@
 //! Flags, TOML files and the kernel command line become one validated spec.
 
 mod addresses;
+pub(crate) mod backup;
 pub(crate) mod cmdline;
 pub mod file;
 pub(crate) mod fingerprints;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use self::addresses::AddressSettings;
+pub use self::backup::{BackupSettings, Keep};
 use self::file::Table;
 pub use self::globals::Globals;
 pub(crate) use self::neighbours::Neighbour;
@@ -38,6 +40,7 @@ const FOR_EVERY_VOLUME: [&str; 2] = ["env-file", "accept"];
 #[derive(Debug, Default)]
 pub struct Config {
     pub globals: Globals,
+    pub backup: BackupSettings,
     /// The files that were read.
     pub files: Vec<PathBuf>,
     tables: Vec<Table>,

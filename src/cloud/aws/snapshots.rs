@@ -7,6 +7,8 @@ use crate::clock::Deadline;
 use crate::cloud::{CloudResult, Snapshot, Snapshots, TagFilter, Tags};
 use crate::identity::VolumeId;
 
+const MOST_FILTER_VALUES: usize = 200;
+
 impl Snapshots for Client {
     fn create(&self, volume: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<Snapshot> {
         let query = ec2("CreateSnapshot")
@@ -45,6 +47,20 @@ impl Snapshots for Client {
             .with_tag_filters(tags);
         let mut snapshots = self.pages(query, PAGE_SIZE, deadline, replies::snapshots)?;
         snapshots.retain(|snapshot| TagFilter::all_match(tags, &snapshot.tags));
+        Ok(snapshots)
+    }
+
+    fn of_volumes(&self, volumes: &[VolumeId], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
+        let mut snapshots = Vec::new();
+        for batch in volumes.chunks(MOST_FILTER_VALUES) {
+            let query = ec2("DescribeSnapshots")
+                .with("Owner.1", "self")
+                .with_filter(
+                    "volume-id",
+                    &Vec::from_iter(batch.iter().map(VolumeId::as_str)),
+                );
+            snapshots.extend(self.pages(query, PAGE_SIZE, deadline, replies::snapshots)?);
+        }
         Ok(snapshots)
     }
 

@@ -37,6 +37,12 @@ impl Snapshots for Local {
         Ok(snapshots)
     }
 
+    fn of_volumes(&self, volumes: &[VolumeId], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
+        let mut snapshots = Snapshots::list(self, &[], deadline)?;
+        snapshots.retain(|snapshot| volumes.contains(&snapshot.volume_id));
+        Ok(snapshots)
+    }
+
     fn describe(&self, id: &str, _: Deadline) -> CloudResult<Option<Snapshot>> {
         let Some(description) = self.io(self.store.read(id))? else {
             return Ok(None);

@@ -101,6 +101,12 @@ impl Snapshots for OpenStack {
         list(&*self.api()?, tags, deadline)
     }
 
+    fn of_volumes(&self, volumes: &[VolumeId], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
+        let mut snapshots = Snapshots::list(self, &[], deadline)?;
+        snapshots.retain(|snapshot| volumes.contains(&snapshot.volume_id));
+        Ok(snapshots)
+    }
+
     fn describe(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Snapshot>> {
         let path = format!("/snapshots/{}", checked_id("snapshot", id)?);
         let call = Call::new("show snapshot", Cinder, "GET", &path);
