@@ -45,8 +45,8 @@ pub mod cloud {
 pub mod config {
     pub use crate::config::cmdline::Cmdline;
     pub use crate::config::{
-        AddressSettings, BackupSettings, Config, Entry, Globals, Keep, Selector, VolumeSpec, file,
-        globals, setting, values, volume_settings,
+        AddressSettings, BackupSettings, Config, Entry, Globals, Keep, Selector, VolumeSpec,
+        backup, file, globals, setting, values, volume_settings,
     };
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use volinit::testing::config::volume_settings;
+use volinit::testing::config::setting::SettingGroup;
+use volinit::testing::config::{backup, volume_settings};
 
 #[test]
 fn the_keys_that_have_no_flag_are_the_ones_explained() {
@@ -22,12 +23,13 @@ fn the_keys_that_have_no_flag_are_the_ones_explained() {
         })
         .collect();
 
-    let without_flags = volume_settings::GROUPS
-        .iter()
-        .filter(|group| !group.has_flags);
-    let keys: BTreeSet<_> = without_flags
+    let keys = without_flags(volume_settings::GROUPS).chain(without_flags(backup::GROUPS));
+    assert_eq!(explained, keys.collect());
+}
+
+fn without_flags<T>(groups: &[&SettingGroup<T>]) -> impl Iterator<Item = &'static str> {
+    let groups = groups.iter().filter(|group| !group.has_flags);
+    groups
         .flat_map(|group| group.settings)
         .map(|setting| setting.name)
-        .collect();
-    assert_eq!(explained, keys);
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 use crate::config::setting::{SettingGroup, Takes};
-use crate::config::{Config, Entry, VolumeSpec, globals, volume_settings};
+use crate::config::{Config, Entry, VolumeSpec, backup, globals, volume_settings};
 use crate::error::Result;
 
 const MAX_NAME_BYTES: usize = 255;
@@ -78,6 +78,15 @@ pub(crate) struct OfANewVolume;
 impl FlagSet for OfANewVolume {
     fn arguments() -> Vec<Arg> {
         flags_of(&[&volume_settings::NEW_VOLUME])
+    }
+}
+
+/// The settings of `[backup]`.
+pub(crate) struct OfABackup;
+
+impl FlagSet for OfABackup {
+    fn arguments() -> Vec<Arg> {
+        flags_of(backup::GROUPS)
     }
 }
 

@@ -49,6 +49,9 @@ impl Up {
         for spec in &mut specs {
             spec.disk.new_layout = self.new_layout;
         }
+        if let Err(error) = config.backup() {
+            log::warn!("no backup can be taken: {error}");
+        }
         let context = Context::new(&config.globals, self.root.as_deref())?;
         let successor = match self.command.split_first() {
             Some((program, arguments)) => Successor::Command { program, arguments },

@@ -1,20 +1,17 @@
 //! The arguments of `volinit snapshot`.
 
-use std::num::NonZeroUsize;
-use std::time::Duration;
-
 use clap::{Args, Subcommand};
 
-use super::flags::{OfASelector, VolumeArgs};
+use super::flags::{Flags, OfABackup, OfASelector, VolumeArgs};
 use super::output::{self, Output};
 use super::volume::{context, print};
 use crate::commands::shared::report::Outcome;
 use crate::commands::volume::SnapshotWait;
 use crate::commands::volume::sets::{self, SetRequest};
-use crate::config::{Config, values};
-use crate::disk::DEFAULT_FREEZE_LIMIT;
+use crate::config::{BackupSettings, Config, Keep, values};
+use crate::error::Result;
 
-const LONGEST_FREEZE_LIMIT: Duration = Duration::from_secs(3600);
+const KEEP_FLAGS: [&str; 4] = ["keep", "keep-daily", "keep-weekly", "keep-monthly"];
 
 #[derive(Subcommand)]
 pub(crate) enum SnapshotCommand {
@@ -34,19 +31,16 @@ pub(crate) enum SnapshotCommand {
 }
 
 #[derive(Args)]
+#[command(mut_arg("freeze-timeout", |flag| flag.conflicts_with("no-freeze")))]
 pub(crate) struct Create {
-    /// Once this set is complete, delete all but the newest N sets of these volumes
-    #[arg(long, value_name = "N", conflicts_with = "no_wait")]
-    keep: Option<NonZeroUsize>,
-    /// Do not freeze the file systems
-    #[arg(long)]
-    no_freeze: bool,
-    /// Thaw them after this long in any case [default: 60s]
-    #[arg(long, value_name = "DURATION", value_parser = freeze_limit, conflicts_with = "no_freeze")]
-    freeze_timeout: Option<Duration>,
-    /// Return once the point in time is fixed, before the snapshots are complete
-    #[arg(long)]
+    /// Take a set that stays until you delete it, and delete none, whatever [backup] says
+    #[arg(long, conflicts_with_all = KEEP_FLAGS)]
+    no_keep: bool,
+    /// Return once the point in time is fixed; a later run makes the copy and deletes old sets
+    #[arg(long, conflicts_with_all = KEEP_FLAGS, conflicts_with = "copy-to")]
     no_wait: bool,
+    #[command(flatten)]
+    backup: Flags<OfABackup>,
     #[command(flatten)]
     volumes: VolumeArgs<OfASelector>,
 }
@@ -56,7 +50,11 @@ impl SnapshotCommand {
         let context = context(&config.globals)?;
         let shown = match self {
             Self::Create(create) => {
-                sets::create(&context, &create.volumes.select(config)?, &create.request())
+                let request = SetRequest {
+                    settings: &create.settings(config)?,
+                    wait: create.wait(),
+                };
+                sets::create(&context, &create.volumes.select(config)?, &request)
             }
             Self::List(volumes) if volumes.is_empty() => {
                 sets::list(context.for_query(&config.globals), &config.volumes()?)
@@ -80,19 +78,24 @@ impl SnapshotCommand {
 }
 
 impl Create {
-    fn request(&self) -> SetRequest {
-        SetRequest {
-            freeze_limit: if self.no_freeze {
-                None
-            } else {
-                Some(self.freeze_timeout.unwrap_or(DEFAULT_FREEZE_LIMIT))
-            },
-            wait: if self.no_wait {
-                SnapshotWait::UntilStarted
-            } else {
-                SnapshotWait::UntilComplete
-            },
-            keep: self.keep,
+    fn settings(&self, config: &Config) -> Result<BackupSettings> {
+        let flags = &self.backup.entries;
+        let mut settings = config.backup_with(flags)?;
+        if self.no_keep {
+            settings.keep = Keep::default();
+        }
+        // This flag asks for a freeze, and so beats `freeze = false`.
+        if flags.iter().any(|flag| flag.key == "freeze-timeout") {
+            settings.no_freeze = false;
+        }
+        Ok(settings)
+    }
+
+    fn wait(&self) -> SnapshotWait {
+        if self.no_wait {
+            SnapshotWait::UntilStarted
+        } else {
+            SnapshotWait::UntilComplete
         }
     }
 }
@@ -100,11 +103,4 @@ impl Create {
 pub(super) fn snapshot_or_set(text: &str) -> Result<String, String> {
     values::snapshot_id(text.trim())
         .map_err(|_| "use a name or an ID from `volinit snapshot list`".into())
-}
-
-fn freeze_limit(text: &str) -> Result<Duration, String> {
-    match values::duration(text.trim()) {
-        Ok(limit) if !limit.is_zero() && limit <= LONGEST_FREEZE_LIMIT => Ok(limit),
-        _ => Err("use a duration such as 30s, up to 1h".into()),
-    }
 }

@@ -4,13 +4,16 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::setting::{self, Entry, Takes};
-use super::{globals, values, volume_settings};
+use super::{backup, globals, values, volume_settings};
 use crate::error::{Error, Result};
 use crate::order::Order;
 use crate::text::invisible_character;
 
 const SYNTAX_ADVICE: &str =
     "The file is TOML: key = \"value\" lines, with straight quotes, under [volume.NAME]";
+const VOLUME_ADVICE: &str = "A volume's keys go under a heading such as [volume.etcd]";
+const BACKUP_ADVICE: &str = "The backup's keys go under [backup], which holds for all volumes";
+const GLOBAL_ADVICE: &str = "Move it to the top of the file, above any heading";
 /// `.a` is 2 bytes in a file and over 1,000 in memory, so a file of 1 MiB could take 500 MiB.
 const MAX_SETTINGS_BYTES: usize = 96 << 10;
 
@@ -20,6 +23,7 @@ pub struct Document {
     pub globals: Vec<Entry>,
     /// In the order of the file.
     pub volumes: Vec<Table>,
+    pub backup: Option<Result<Vec<Entry>>>,
 }
 
 /// The entries under one `[volume.NAME]`, and where that heading is.
@@ -96,9 +100,17 @@ pub fn parse(name: &str, text: &str) -> Result<Document> {
                     .map(|pair| source.table(pair))
                     .collect::<Result<_>>()?;
             }
+            ("backup", DeValue::Table(table)) => {
+                source.check_backup_keys(table)?;
+                document.backup = Some(source.entries_of(table));
+            }
+            (name, _) if name == "backup" || is_backup_key(name) => {
+                return Err(out_of_place(&place, name).fix(BACKUP_ADVICE));
+            }
             (name, value) if name == "volume" || value.is_table() || is_volume_key(name) => {
-                return Err(Error::usage(format!("{place}: {name} is out of place"))
-                    .fix("A volume's keys go under a heading such as [volume.etcd]"));
+                return Err(
+                    out_of_place(&place, name).fix(format!("{VOLUME_ADVICE}. {BACKUP_ADVICE}"))
+                );
             }
             _ => document.globals.extend(source.entries(pair)?),
         }
@@ -153,6 +165,14 @@ fn is_volume_key(key: &str) -> bool {
     setting::is_known(volume_settings::GROUPS, key) && !setting::is_known(globals::GROUPS, key)
 }
 
+fn is_backup_key(key: &str) -> bool {
+    setting::is_known(backup::GROUPS, key)
+}
+
+fn out_of_place(place: &str, key: &str) -> Error {
+    Error::usage(format!("{place}: {key} is out of place"))
+}
+
 fn in_file_order<'t, 'i>(table: &'t DeTable<'i>) -> Vec<Pair<'t, 'i>> {
     let mut pairs: Vec<_> = table.iter().collect();
     pairs.order_by_key(|(key, _)| key.span().start);
@@ -176,20 +196,43 @@ impl Source<'_> {
         };
         let name =
             values::volume_name(name.get_ref()).map_err(|why| Error::usage(why).at(&place))?;
+        let entries = self.entries_of(table)?;
+        for entry in &entries {
+            if is_global_key(&entry.key) {
+                return Err(entry.error("holds for all volumes").fix(GLOBAL_ADVICE));
+            }
+            if entry.key == "backup" || is_backup_key(&entry.key) {
+                return Err(entry.error("is out of place").fix(BACKUP_ADVICE));
+            }
+        }
+        Ok(Table {
+            name,
+            place,
+            entries,
+        })
+    }
+
+    /// A key that has slipped under `[backup]` is missing elsewhere, so no command may go on.
+    fn check_backup_keys(&self, table: &DeTable<'_>) -> Result<()> {
+        for (key, _) in in_file_order(table) {
+            let advice = if is_global_key(key.get_ref()) {
+                GLOBAL_ADVICE
+            } else if setting::is_known(volume_settings::GROUPS, key.get_ref()) {
+                VOLUME_ADVICE
+            } else {
+                continue;
+            };
+            return Err(out_of_place(&self.place(key.span().start), key.get_ref()).fix(advice));
+        }
+        Ok(())
+    }
+
+    fn entries_of(&self, table: &DeTable<'_>) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for pair in in_file_order(table) {
             entries.extend(self.entries(pair)?);
         }
-        match entries.iter().find(|entry| is_global_key(&entry.key)) {
-            Some(entry) => Err(entry
-                .error("holds for all volumes")
-                .fix("Move it to the top of the file, above any heading")),
-            None => Ok(Table {
-                name,
-                place,
-                entries,
-            }),
-        }
+        Ok(entries)
     }
 
     fn entries(&self, (key, value): Pair<'_, '_>) -> Result<Vec<Entry>> {
@@ -200,7 +243,8 @@ impl Source<'_> {
         };
         // An unknown key is reported, with a suggestion, when the entries are applied.
         let takes = setting::takes(volume_settings::GROUPS, &blank.key)
-            .or(setting::takes(globals::GROUPS, &blank.key));
+            .or(setting::takes(globals::GROUPS, &blank.key))
+            .or(setting::takes(backup::GROUPS, &blank.key));
         let Some(takes) = takes else {
             return Ok(vec![blank]);
         };

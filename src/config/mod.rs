@@ -1,7 +1,7 @@
 //! Flags, TOML files and the kernel command line become one validated spec.
 
 mod addresses;
-pub(crate) mod backup;
+pub mod backup;
 pub(crate) mod cmdline;
 pub mod file;
 pub(crate) mod fingerprints;
@@ -40,10 +40,11 @@ const FOR_EVERY_VOLUME: [&str; 2] = ["env-file", "accept"];
 #[derive(Debug, Default)]
 pub struct Config {
     pub globals: Globals,
-    pub backup: BackupSettings,
     /// The files that were read.
     pub files: Vec<PathBuf>,
     tables: Vec<Table>,
+    /// Each file's `[backup]`. A mistake in it waits for [`Self::backup`], and so stops no mount.
+    backups: Vec<Result<Vec<Entry>>>,
     /// What each table means to the others.
     neighbours: Vec<Arc<Neighbour>>,
     /// Those of all tables, since a companion may be the one to meet a finding.
@@ -78,6 +79,7 @@ impl Config {
     pub fn add_text(&mut self, name: &str, text: &str) -> Result<()> {
         let document = file::parse(name, text)?;
         self.set_globals(&document.globals)?;
+        self.backups.extend(document.backup);
         for table in document.volumes {
             self.add_volume(name, table)?;
         }
@@ -87,6 +89,24 @@ impl Config {
     /// Later values replace earlier ones.
     pub fn set_globals(&mut self, entries: &[Entry]) -> Result<()> {
         setting::apply(globals::GROUPS, &mut self.globals, entries, &[])
+    }
+
+    pub fn backup(&self) -> Result<BackupSettings> {
+        self.backup_with(&[])
+    }
+
+    /// Key by key, a later file beats an earlier one, and a flag beats both.
+    pub fn backup_with(&self, flags: &[Entry]) -> Result<BackupSettings> {
+        let mut settings = BackupSettings::default();
+        for entries in &self.backups {
+            setting::apply(backup::GROUPS, &mut settings, &entries.clone()?, &[])?;
+        }
+        setting::apply(backup::GROUPS, &mut settings, flags, &[])?;
+        if settings.copy_kms_key.is_some() && settings.copy_to.is_none() {
+            return Err(Error::usage("copy-kms-key needs copy-to")
+                .fix("Name the region that the key is in, or leave the key out"));
+        }
+        Ok(settings)
     }
 
     pub fn add_volume(&mut self, file: &str, table: Table) -> Result<()> {

@@ -5,7 +5,6 @@ mod retention;
 mod taking;
 
 use std::num::NonZeroUsize;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -15,7 +14,7 @@ use super::shared::snapshots::wait_until_complete;
 use super::snapshot::SnapshotWait;
 use crate::cloud::{Cloud, Snapshot, SnapshotState};
 use crate::commands::shared::view::{self, Shown};
-use crate::config::VolumeSpec;
+use crate::config::{BackupSettings, VolumeSpec};
 use crate::context::Context;
 use crate::error::Result;
 use crate::order::Order;
@@ -31,25 +30,24 @@ const COLUMNS: [(&str, &str); 7] = [
     ("TAGS", "own_tags"),
 ];
 
-/// The flags of `snapshot create`.
-pub(crate) struct SetRequest {
-    /// `None` for `--no-freeze`.
-    pub freeze_limit: Option<Duration>,
+/// What `snapshot create` is asked for.
+pub(crate) struct SetRequest<'a> {
+    pub settings: &'a BackupSettings,
+    /// A run that does not wait leaves the copy and the pruning to a later one.
     pub wait: SnapshotWait,
-    pub keep: Option<NonZeroUsize>,
 }
 
 pub(crate) fn create(
     context: &Context,
     specs: &[VolumeSpec],
-    request: &SetRequest,
+    request: &SetRequest<'_>,
 ) -> Result<Shown> {
     let cloud = context.cloud();
     let members = Members::choose(context, specs)?;
     let taking::Taken {
         mut set,
         frozen_for,
-    } = taking::take(cloud, &members, request.freeze_limit)?;
+    } = taking::take(cloud, &members, request.settings.freeze_limit())?;
     let scope = members.scope();
     // An open device would hold up a `down` for as long as the snapshots take.
     drop(members);
@@ -64,7 +62,9 @@ pub(crate) fn create(
         }
     }
     let mut deleted = Vec::new();
-    if let Some(keep) = request.keep {
+    if let Some(keep) = NonZeroUsize::new(request.settings.keep.last)
+        && request.wait == SnapshotWait::UntilComplete
+    {
         deleted = retention::prune(cloud, &scope, &set, keep)?;
     }
     let json = json!({
