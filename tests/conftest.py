@@ -126,7 +126,7 @@ def aws(scratch: Path, request: pytest.FixtureRequest) -> Iterator[Cloud]:
     cloud = Cloud(scratch / "aws", seed=request.node.nodeid)
     yield cloud
     print(*cloud.log[-60:], sep="\n")  # pytest shows this when the test fails
-    nodes = [i.hypervisor for i in cloud.resources.instances.values() if isinstance(i.hypervisor, Ec2Node)]
+    nodes = [i.hypervisor for i in cloud.instances if isinstance(i.hypervisor, Ec2Node)]
     try:
         cloud.close()
     finally:

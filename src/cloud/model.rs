@@ -422,6 +422,7 @@ pub struct Snapshot {
     pub state: SnapshotState,
     /// The state in the cloud's own word.
     pub status: String,
+    /// How far it has come, or why it failed.
     pub progress: Option<String>,
     /// It is complete, but must be brought back from an archive before it can be used.
     pub is_archived: bool,

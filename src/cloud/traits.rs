@@ -256,10 +256,11 @@ pub trait Snapshots {
 
 /// What keeps snapshots from a careless hand, and from the loss of a region.
 pub trait Safekeeping {
-    /// Keeps a snapshot from being deleted for this many days from now. A lock that it has is left as it is.
+    /// Keeps a snapshot from being deleted for this many days, counted from its completion if it is
+    /// pending. A lock that it has is left as it is, even one that has expired.
     fn lock(&self, id: &str, days: u32, deadline: Deadline) -> CloudResult<()>;
 
-    /// The same account in another region. Nothing is contacted yet.
+    /// The same account in another region. Only this region is asked whether that one exists.
     fn in_region(&self, region: &str, deadline: Deadline) -> CloudResult<Box<dyn Provider>>;
 
     /// Starts a copy in this provider's region, and returns its ID. A repeated call makes another copy.

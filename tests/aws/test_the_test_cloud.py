@@ -8,7 +8,7 @@ from typing import Any
 import boto3
 import pytest
 from botocore.config import Config
-from botocore.exceptions import ClientError
+from botocore.exceptions import ClientError, ConnectionClosedError
 from botocore.utils import InstanceMetadataFetcher
 
 from support import GIB, wait_until
@@ -21,7 +21,7 @@ def client(aws: Cloud, service: str = "ec2", **overrides: str) -> Any:
     user = aws.add_user()
     options = {"aws_access_key_id": user.key_id, "aws_secret_access_key": user.secret, **overrides}
     config = Config(retries={"total_max_attempts": 1}, proxies={})
-    return SESSION.client(service, REGION, endpoint_url=aws.server.url, config=config, **options)
+    return SESSION.client(service, aws.region, endpoint_url=aws.server.url, config=config, **options)
 
 
 @contextmanager
@@ -147,3 +147,45 @@ def test_sts_kms_and_auto_scaling_answer_the_sdk(aws: Cloud) -> None:
     scaling.set_desired_capacity(AutoScalingGroupName="etcd", DesiredCapacity=3)
     [shown] = scaling.describe_auto_scaling_groups(AutoScalingGroupNames=["etcd"])["AutoScalingGroups"]
     assert (shown["DesiredCapacity"], shown["Instances"][0]["InstanceId"]) == (3, group.instances[0].id)
+
+
+def test_a_copy_is_in_its_own_region_with_no_volume_and_no_tags(aws: Cloud) -> None:
+    other, volume = aws.add_region(), aws.add_volume(files={"a": "b"})
+    source, there = aws.add_snapshot(volume, {"k": "v"}, started=0), client(other)
+    request = {"SourceRegion": REGION, "SourceSnapshotId": source.id}
+    id = there.copy_snapshot(**request)["SnapshotId"]
+    wait_until(lambda: other.snapshots[0].state == "completed", "the copy")
+    [shown] = there.describe_snapshots()["Snapshots"]
+    assert (shown["SnapshotId"], shown["VolumeId"], shown.get("Tags")) == (id, "vol-ffffffff", None)
+    assert shown["StartTime"].year > 1970
+    there.create_volume(AvailabilityZone=other.zones[0], SnapshotId=id)
+    assert other.volumes[0].digest() == volume.digest()
+    assert (aws.snapshots, other.calls("Describe*")) == ([source], aws.calls("Describe*"))
+
+    there.copy_snapshot(**request, Encrypted=True, KmsKeyId=aws.add_key().arn)
+    wait_until(lambda: other.snapshots[1].state == "error", "a failure for the other region's key")
+    other.delays.copy = math.inf
+    for _ in range(20):
+        there.copy_snapshot(**request)
+    with refused("ResourceLimitExceeded"):
+        there.copy_snapshot(**request)
+
+    aws.is_down = True
+    with pytest.raises(ConnectionClosedError):
+        client(aws).describe_regions()
+    assert [each["RegionName"] for each in there.describe_regions()["Regions"]] == [REGION, other.region]
+
+
+def test_a_lock_prevents_deletion_until_it_expires_or_is_removed(aws: Cloud) -> None:
+    ec2, (first, second) = client(aws), aws.add_empty_snapshots(2, lambda _: {})
+    assert ec2.describe_locked_snapshots(SnapshotIds=[first.id])["Snapshots"] == []
+    for snapshot in (first, second):
+        ec2.lock_snapshot(SnapshotId=snapshot.id, LockMode="governance", LockDuration=7)
+        with refused("SnapshotLocked"):
+            ec2.delete_snapshot(SnapshotId=snapshot.id)
+    first.lock.expires = 0
+    locks = ec2.describe_locked_snapshots()["Snapshots"]
+    assert [lock["LockState"] for lock in locks] == ["expired", "governance"]
+    ec2.unlock_snapshot(SnapshotId=second.id)
+    for snapshot in (first, second):
+        ec2.delete_snapshot(SnapshotId=snapshot.id)

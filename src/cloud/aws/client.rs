@@ -30,6 +30,11 @@ impl Client {
         })
     }
 
+    /// Saves a second search for credentials, which may run a program that asks a person.
+    pub(crate) fn start_with(&self, credentials: Credentials) {
+        let _ = self.credentials.get(|| Ok(credentials));
+    }
+
     pub(crate) fn query(&self, query: &Query, deadline: Deadline) -> CloudResult<Element> {
         self.sender.query(self, query, deadline)
     }

@@ -79,6 +79,9 @@ pub fn from_reply(service: Service, action: &str, reply: &Reply) -> CloudError {
         (_, "ConcurrentSnapshotLimitExceeded") => {
             error.with_fix("Wait for the other snapshots to complete")
         }
+        (_, "SnapshotLocked") => {
+            error.with_fix("Wait for the lock to end, or remove it with aws ec2 unlock-snapshot")
+        }
         (_, "CustomerKeyHasBeenRevoked") => {
             error.with_fix("Check that the KMS key is enabled and that this role may use it")
         }
@@ -170,6 +173,7 @@ fn classify(status: u16, code: &str, message: &str) -> Fault {
         | "IncorrectState"
         | "InvalidAttachment.NotFound"
         | "IncorrectModificationState" => Fault::Conflict,
+        "SnapshotLocked" | "InvalidSnapshot.InUse" => Fault::Conflict,
         "InvalidNetworkInterface.InUse" | "Resource.AlreadyAssociated" => Fault::Conflict,
         "InvalidParameterValue" if message.contains("device index") => Fault::Conflict,
         "ValidationError" if message.contains("No active Lifecycle Action") => Fault::Conflict,

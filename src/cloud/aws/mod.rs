@@ -13,11 +13,13 @@ mod firmware;
 mod groups;
 mod imds;
 mod instances;
+mod keys;
 mod policy;
 mod provisioning;
 pub(crate) mod query;
 mod region;
 pub mod replies;
+mod safekeeping;
 mod sender;
 pub mod service;
 mod settings;
@@ -35,7 +37,8 @@ use self::disks::EbsDisks;
 use self::settings::AwsSettings;
 use super::{
     Account, Addresses, CloudError, CloudResult, CloudSettings, Disks, Groups, Metadata, NvmeDisks,
-    Permissions, Profile, Provider, ProviderKind, Provisioning, Snapshots, TagLimits, Volumes, env,
+    Permissions, Profile, Provider, ProviderKind, Provisioning, Safekeeping, Snapshots, TagLimits,
+    Volumes, env,
 };
 
 pub(crate) static KIND: ProviderKind = ProviderKind {
@@ -137,6 +140,10 @@ impl Provider for Amazon {
 
     fn snapshots(&self) -> CloudResult<&dyn Snapshots> {
         Ok(&self.api()?.client)
+    }
+
+    fn safekeeping(&self) -> CloudResult<&dyn Safekeeping> {
+        Ok(self.api()?)
     }
 
     fn addresses(&self) -> CloudResult<&dyn Addresses> {

@@ -1,26 +1,13 @@
 //! Creating, enlarging and deleting volumes, and finding out beforehand what EC2 would get wrong in silence.
 
-use std::time::{Duration, Instant};
-
-use serde::Deserialize;
-use serde_json::json;
-
-use super::client::Client;
 use super::query::{Query, ec2};
-use super::sender::UnsignedCall;
-use super::service::KMS;
-use super::{Aws, replies, volume_types};
+use super::{Aws, keys, replies, volume_types};
 use crate::clock::Deadline;
-use crate::cloud::transport::json;
 use crate::cloud::{
     CloudError, CloudResult, Fault, Metadata, NewVolume, Provisioning, ResizeProgress, Snapshots,
     Volume, VolumeOptions, Volumes,
 };
 use crate::identity::VolumeId;
-
-/// A private subnet may have a way to EC2 and none to KMS.
-const KEY_CHECK_TIME: Duration = Duration::from_secs(3);
-const DESCRIBE_KEY: &str = "DescribeKey";
 
 impl Provisioning for Aws {
     fn check_options(&self, options: &VolumeOptions) -> CloudResult<()> {
@@ -48,7 +35,7 @@ impl Provisioning for Aws {
             new.options.size_gib = source_gib;
         }
         if let Some(key) = &new.options.kms_key {
-            check_key(&self.client, key, deadline)?;
+            keys::check(&self.client, key, deadline)?;
         }
         Ok(())
     }
@@ -130,66 +117,6 @@ fn check_copy(source: &Volume, new: &NewVolume) -> CloudResult<()> {
     );
     Err(CloudError::usage("--from-volume", what)
         .with_fix("Take a snapshot with volinit volume snapshot, and use --from-snapshot"))
-}
-
-/// What KMS says of a key.
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct KeyMetadata {
-    key_state: Option<String>,
-    key_spec: Option<String>,
-}
-
-/// With a bad key, EC2 accepts the volume and then drops it. Only KMS's clear "no" is an error here.
-fn check_key(client: &Client, key: &str, deadline: Deadline) -> CloudResult<()> {
-    let headers = [
-        ("content-type", "application/x-amz-json-1.1"),
-        ("x-amz-target", "TrentService.DescribeKey"),
-    ];
-    let body = json!({"KeyId": key}).to_string();
-    let call = UnsignedCall {
-        service: KMS,
-        action: DESCRIBE_KEY,
-        method: "POST",
-        path: "/",
-        headers: &headers,
-        body: &body,
-    };
-    let reply = match client.sender.call(
-        client,
-        &call,
-        deadline.within(Instant::now(), KEY_CHECK_TIME),
-    ) {
-        Ok(reply) => reply,
-        Err(error) if matches!(error.code(), "NotFoundException" | "InvalidArnException") => {
-            return Err(bad_key(key, "does not exist")
-                .with_fix("Check it and the region; another account's key needs its ARN"));
-        }
-        Err(error) => {
-            log::debug!("the KMS key goes unchecked: {error}");
-            return Ok(());
-        }
-    };
-    let Ok(metadata) = json::field::<KeyMetadata>(&reply.body, "KeyMetadata") else {
-        return Ok(());
-    };
-    if let Some(state) = metadata.key_state
-        && state != "Enabled"
-        && state != "Updating"
-    {
-        return Err(bad_key(key, &format!("is {state}")).with_fix("Enable it, or give another"));
-    }
-    if let Some(kind) = metadata.key_spec
-        && kind != "SYMMETRIC_DEFAULT"
-    {
-        return Err(bad_key(key, &format!("is of the kind {kind}"))
-            .with_fix("EBS takes only symmetric keys"));
-    }
-    Ok(())
-}
-
-fn bad_key(key: &str, why: &str) -> CloudError {
-    CloudError::rejected(DESCRIBE_KEY, format!("the KMS key {key} {why}"))
 }
 
 pub(crate) fn create_query(

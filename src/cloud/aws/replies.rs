@@ -115,7 +115,7 @@ pub fn snapshot(item: &Element) -> CloudResult<Snapshot> {
             _ => SnapshotState::Pending,
         },
         status,
-        progress: item.string("progress"),
+        progress: item.string("statusMessage").or(item.string("progress")),
         is_archived: item.text("storageTier").trim() == "archive",
         tags: tags(item),
         created: item.time("startTime"),
@@ -127,7 +127,7 @@ pub fn tags(item: &Element) -> Tags {
     gather(tags.map(|tag| (tag.text("key").to_owned(), tag.text("value").to_owned())))
 }
 
-fn id(item: &Element, name: &str) -> CloudResult<String> {
+pub(super) fn id(item: &Element, name: &str) -> CloudResult<String> {
     item.string(name)
         .filter(|id| is_plain_id(id))
         .ok_or_else(|| {

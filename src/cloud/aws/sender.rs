@@ -326,6 +326,7 @@ fn list_in_reply(action: &str) -> Option<&'static str> {
         "DescribeVolumes" => Some("volumeSet"),
         "DescribeInstances" => Some("reservationSet"),
         "DescribeSnapshots" => Some("snapshotSet"),
+        "DescribeRegions" => Some("regionInfo"),
         "DescribeNetworkInterfaces" => Some("networkInterfaceSet"),
         "DescribeAddresses" => Some("addressesSet"),
         "ListResourceRecordSets" => Some("ResourceRecordSets"),

@@ -1,13 +1,14 @@
 """A stateful stand-in for EC2 and the other services that volinit calls. See docs/testing.md."""
 
-from support.aws.cloud import REGION, ZONE_A, ZONE_B, ZONE_C, Cloud
+from support.aws.cloud import OTHER_REGION, REGION, ZONE_A, ZONE_B, ZONE_C, Cloud
 from support.aws.faults import ALWAYS
 from support.aws.hypervisor import Ec2Node, Hypervisor
-from support.aws.model import Instance, Snapshot, Volume
+from support.aws.model import Instance, Lock, Snapshot, Volume
 from support.aws.wire import Call
 
 __all__ = [
     "ALWAYS",
+    "OTHER_REGION",
     "REGION",
     "ZONE_A",
     "ZONE_B",
@@ -17,6 +18,7 @@ __all__ = [
     "Ec2Node",
     "Hypervisor",
     "Instance",
+    "Lock",
     "Snapshot",
     "Volume",
 ]

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 for module in (
     "attachments",
     "balancers",
+    "copies",
     "describe",
+    "locks",
     "network",
     "route53",
     "services",
@@ -32,10 +34,14 @@ UNSIGNED = "sts:AssumeRoleWithWebIdentity"
 def handle(cloud: Cloud, request: Request) -> Reply:
     call = parse(request)
     auth.identify(cloud, call)
-    return cloud.serve(call, lambda: _answer(cloud, call))
+    region = cloud.regions.get(call.region, cloud)
+    return cloud.serve(call, lambda: _answer(region, call))
 
 
 def _answer(cloud: Cloud, call: Call) -> Reply:
+    if cloud.is_down:
+        call.error = "down"
+        return Reply(raw=[])
     if call.name not in ACTIONS:
         raise ApiError("InvalidAction", f"The action {call.action} is not valid for this web service.")
     if call.name != UNSIGNED:

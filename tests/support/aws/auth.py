@@ -39,7 +39,10 @@ def refusal(call: Call, kind: str, message: str = NOT_VALIDATED) -> ApiError:
 
 def identify(cloud: Cloud, call: Call) -> None:
     """Notes who the call claims to be from, so that faults and the log can tell callers apart."""
+    call.region = cloud.region
     if claim := AUTHORIZATION.fullmatch(call.request.headers.get("Authorization", "")):
+        if call.service != "route53":
+            call.region = claim["scope"].split("/")[1]
         call.credentials = cloud.credentials.get(claim["key"])
         call.instance = call.credentials.instance if call.credentials else None
 

@@ -1,4 +1,4 @@
-"""One account in one region: what a scenario arranges, scripts and then inspects."""
+"""One account: what a scenario arranges, scripts and then inspects."""
 
 import base64
 import math
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from support import GIB, wait_until
-from support.aws import api, image, network
+from support.aws import api, copies, image, network
 from support.aws.attachments import finish_attach, finish_detach
 from support.aws.faults import EC2_BUCKETS, Bucket, Rule, matches
 from support.aws.hypervisor import Hypervisor
@@ -41,7 +41,7 @@ from support.aws.wire import ApiError, Call, Params, failure
 from support.server import Reply, Server
 from support.tls import Authority
 
-REGION = "eu-west-1"
+REGION, OTHER_REGION = "eu-west-1", "eu-central-1"
 ZONE_A, ZONE_B, ZONE_C = (REGION + letter for letter in "abc")
 
 
@@ -54,42 +54,35 @@ class Delays:
     create: float = 0.05
     delete: float = 0.05
     snapshot: float = 0.05
+    copy: float = 0.05
     modify: float = 0.05
     optimize: float = 0.5
     device_resize: float = 0.05
 
 
 class Cloud:
+    """The account, and its first region."""
+
     def __init__(self, directory: Path, seed: str = "") -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self.directory = directory
 
         # Settings that a scenario may change.
-        self.region = REGION
-        self.zones = [ZONE_A, ZONE_B, ZONE_C]
-        self.delays = Delays()
         self.clock_offset = 0.0
         self.skew_error = "RequestExpired"
         self.credential_lifetime = 6 * 3600.0
         self.page_size: int | None = None
         self.empty_pages = False
-        self.encrypt_by_default = False
         self.encrypted_reads_as_noise = False
         # Noise cannot be sparse, so scenarios with noise shrink the GiB.
         self.bytes_per_gib = GIB
 
         self.lock = threading.RLock()
-        self.resources = Resources()
+        # Those that `add_region` has added.
+        self.regions: dict[str, Cloud] = {}
         self.roles: dict[str, Role] = {}
         self.credentials: dict[str, Credentials] = {}
-        self.keys: list[Key] = []
-        self.groups: dict[str, Group] = {}
-        self.interfaces: list[Interface] = []
-        self.elastic_ips: list[ElasticIp] = []
         self.hosted_zones: dict[str, Zone] = {}
-        self.target_groups: list[TargetGroup] = []
-        self.buckets: dict[str, Bucket] = {}
-        self.client_tokens: dict[tuple[str, str], tuple[Params, Volume]] = {}
         self.pages: dict[str, tuple[object, list[Any], bool]] = {}
         self.secrets: list[str] = []
         self.log: list[Call] = []
@@ -100,11 +93,35 @@ class Cloud:
         self._crashes: list[str] = []
         self._closed = threading.Event()
         self.role = self.add_role("node")
-        self.add_key("alias/aws/ebs")
+        self.home = self
+        self._open_region(REGION)
         self.server = Server(partial(api.handle, self))
         self._servers = [self.server]
 
+    def _open_region(self, name: str) -> None:
+        """What each region has of its own."""
+        self.region = name
+        self.zones = [name + letter for letter in "abc"]
+        self.delays = Delays()
+        self.encrypt_by_default = False
+        # Its API closes every connection without an answer.
+        self.is_down = False
+        self.resources = Resources()
+        self.keys: list[Key] = []
+        self.groups: dict[str, Group] = {}
+        self.interfaces: list[Interface] = []
+        self.elastic_ips: list[ElasticIp] = []
+        self.target_groups: list[TargetGroup] = []
+        self.buckets: dict[str, Bucket] = {}
+        self.client_tokens: dict[tuple[str, str], tuple[Params, Volume]] = {}
+        self.add_key("alias/aws/ebs")
+
     # Arranging
+
+    def add_region(self, name: str = OTHER_REGION) -> "Cloud":
+        """Another region at the same URL. An instance that is added in one of its zones is in it."""
+        self.regions[name] = Region(self.home, name)
+        return self.regions[name]
 
     def add_instance(
         self,
@@ -119,25 +136,26 @@ class Cloud:
         **fields: Any,
     ) -> Instance:
         """A running instance with a root disk and a metadata service. `fields` are those of `Instance`."""
+        region = next((each for each in self.regions.values() if zone in each.zones), self)
         with self.lock:
-            high, low = divmod(len(self.resources.instances), 200)
+            high, low = divmod(len(self.instances), 200)
             instance = Instance(
                 id=id or self.new_id("i"),
                 zone=zone or self.zones[0],
                 tags=dict(tags or {}),
-                private_dns=f"ip-10-1-{high}-{low + 10}.{self.region}.compute.internal",
+                private_dns=f"ip-10-1-{high}-{low + 10}.{region.region}.compute.internal",
                 launched=self.now(),
                 hypervisor=hypervisor or Hypervisor(),
                 **{"role": self.role, "private_ip": f"10.1.{high}.{low + 10}", **fields},
             )
-            instance.metadata = Metadata(self, instance, ipv6=ipv6, shows_tags=metadata_tags)
-            instance.root = self.add_volume(
+            instance.metadata = Metadata(region, instance, ipv6=ipv6, shows_tags=metadata_tags)
+            instance.root = region.add_volume(
                 root_tags, zone=instance.zone, size=8, snapshot_id=self.new_id("snap")
             )
             instance.root.attachments = [
                 Attachment(instance, instance.root_device, self.now(), "attached", True)
             ]
-            self.resources.instances[instance.id] = instance
+            region.resources.instances[instance.id] = instance
             self._servers.append(instance.metadata.server)
             first = Interface(
                 f"eni-{instance.id[2:]}", instance.zone, {}, instance.private_ip, "02:00:00:00:00:01"
@@ -147,7 +165,7 @@ class Cloud:
                 "attached",
                 f"eni-attach-{instance.id[2:]}",
             )
-            self.interfaces.append(first)
+            region.interfaces.append(first)
         return instance
 
     def add_volume(
@@ -194,6 +212,30 @@ class Cloud:
         with self.lock:
             self.resources.snapshots[id] = snapshot
         return snapshot
+
+    def add_empty_snapshots(self, count: int, tags: Callable[[int], Mapping[str, str]]) -> list[Snapshot]:
+        """Many at little cost: each has `tags(number)`, no image, and a volume that is gone."""
+        now, nothing = self.now(), self.directory / "no-image"
+        made = [
+            Snapshot(self.new_id("snap"), self.new_id("vol"), 1, dict(tags(number)), now, nothing)
+            for number in range(count)
+        ]
+        with self.lock:
+            self.resources.snapshots |= {snapshot.id: snapshot for snapshot in made}
+        return made
+
+    def add_copy(self, source: Snapshot, tags: Mapping[str, str] | None = None, **fields: Any) -> Snapshot:
+        """A copy in this region, as any tool makes one. By default it is given the source's tags."""
+        id = self.new_id("snap")
+        fields = {"started": self.now(), "file": self.directory / id, "source_id": source.id, **fields}
+        copy = Snapshot(
+            id, copies.NO_VOLUME, source.size, dict(source.tags if tags is None else tags), **fields
+        )
+        if source.file.exists():
+            image.copy(source.file, copy.file)
+        with self.lock:
+            self.resources.snapshots[id] = copy
+        return copy
 
     def copy_volume(self, volume: Volume, tags: Mapping[str, str]) -> Volume:
         """As a person makes one: from a new snapshot, in the same zone."""
@@ -340,6 +382,13 @@ class Cloud:
             return [volume for volume in self.resources.volumes.values() if volume not in roots]
 
     @property
+    def instances(self) -> list[Instance]:
+        """Those of every region."""
+        return [
+            one for each in (self.home, *self.regions.values()) for one in each.resources.instances.values()
+        ]
+
+    @property
     def snapshots(self) -> list[Snapshot]:
         return list(self.resources.snapshots.values())
 
@@ -353,9 +402,8 @@ class Cloud:
 
     def calls(self, pattern: str = "*", instance: Instance | None = None) -> list[Call]:
         """The API calls so far. Ask for "imds:*" to see the metadata service's."""
-        return [
-            call for call in list(self.log) if matches(call, pattern) and instance in (None, call.instance)
-        ]
+        seen = filter(self.sees, list(self.log))
+        return [call for call in seen if matches(call, pattern) and instance in (None, call.instance)]
 
     def actions(self) -> list[str]:
         return [call.action for call in self.calls()]
@@ -369,6 +417,10 @@ class Cloud:
         wait_until(lambda: len(self.calls(pattern)) >= count, f"{count} calls of {pattern}")
 
     # For the services
+
+    def sees(self, call: Call) -> bool:
+        """The account's faults and log cover every region, and a `Region`'s only that one."""
+        return self is self.home or call.region == self.region
 
     def now(self) -> float:
         return time.time() + self.clock_offset
@@ -444,3 +496,14 @@ class Cloud:
         for timer in self._timers:
             timer.join()
         assert not self._crashes, "\n".join(self._crashes)
+
+
+class Region(Cloud):
+    """A further region. Whatever it does not have of its own is the account's."""
+
+    def __init__(self, home: Cloud, name: str) -> None:
+        self.home = home
+        self._open_region(name)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.home, name)

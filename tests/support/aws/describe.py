@@ -124,3 +124,8 @@ def describe_instances(cloud: Cloud, call: Call) -> Document:
 def describe_zones(cloud: Cloud, call: Call) -> Document:
     zones = [{"zoneName": zone, "zoneState": "available", "regionName": cloud.region} for zone in cloud.zones]
     return {"availabilityZoneInfo": zones}
+
+
+@action("ec2:DescribeRegions")
+def describe_regions(cloud: Cloud, call: Call) -> Document:
+    return {"regionInfo": [{"regionName": name} for name in (cloud.home.region, *cloud.regions)]}

@@ -50,6 +50,8 @@ class Rule:
     def claims(self, call: Call) -> bool:
         if not self.effect or not matches(call, self._pattern) or self._instance not in (None, call.instance):
             return False
+        if not self._cloud.sees(call):
+            return False
         self._skip -= 1
         if self._skip >= 0 or self.hits >= self._times:
             return False
@@ -119,7 +121,8 @@ class Rule:
     def stale(self, view: Resources | None = None) -> Rule:
         """Answers from the state as it is now, or from an earlier `Cloud.view`, whatever happens later."""
         view = view or self._cloud.view()
-        return self.before(lambda call: setattr(call, "view", view))
+        region = self._cloud.region
+        return self.before(lambda call: setattr(call, "view", view if call.region == region else None))
 
     def before(self, callback: Callable[[Call], object]) -> Rule:
         def effect(call: Call, proceed: Proceed) -> Reply:

@@ -181,6 +181,17 @@ class Volume:
         return not any(image.pages(self.flushed_image()))
 
 
+@dataclass
+class Lock:
+    days: int
+    # A lock on a pending snapshot has no end yet. Set it to 0 to make the lock expire.
+    expires: float | None = None
+    mode: str = "governance"
+
+    def holds(self, now: float) -> bool:
+        return self.expires is None or now < self.expires
+
+
 @dataclass(eq=False)
 class Snapshot:
     id: str
@@ -197,6 +208,11 @@ class Snapshot:
     tier: str = "standard"
     # What it shows until it is complete.
     progress: str = "0%"
+    # Why it failed.
+    message: str | None = None
+    lock: Lock | None = None
+    # The snapshot that it is a copy of, which EC2 does not show.
+    source_id: str | None = None
 
 
 @dataclass

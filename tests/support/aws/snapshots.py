@@ -12,6 +12,7 @@ from support.aws.wire import ApiError, Call, Document, Params, action, timestamp
 if TYPE_CHECKING:
     from support.aws.cloud import Cloud
 
+DAY = 86400
 SNAPSHOT_FIELDS: Fields = {
     "description": lambda s: [s.description],
     "owner-id": lambda s: [s.owner],
@@ -26,6 +27,7 @@ def _show(snapshot: Snapshot) -> Document:
         "snapshotId": snapshot.id,
         "volumeId": snapshot.volume_id,
         "status": snapshot.state,
+        "statusMessage": snapshot.message,
         "startTime": timestamp(snapshot.started),
         "progress": "100%" if snapshot.state == "completed" else snapshot.progress,
         "storageTier": snapshot.tier,
@@ -46,17 +48,25 @@ def _check_ready(cloud: Cloud, volume: Volume) -> None:
         raise ApiError("ConcurrentSnapshotLimitExceeded", "Maximum allowed in-progress snapshots exceeded.")
 
 
+def finish(cloud: Cloud, snapshot: Snapshot, failure: str | None = None) -> None:
+    """Ends a pending snapshot. Its lock begins to run now, or is cancelled."""
+    with cloud.lock:
+        if snapshot.state != "pending":
+            return
+        if failure:
+            snapshot.state, snapshot.message, snapshot.lock = "error", failure, None
+            return
+        snapshot.state = "completed"
+        if snapshot.lock and snapshot.lock.expires is None:
+            snapshot.lock.expires = cloud.now() + snapshot.lock.days * DAY
+
+
 def _start(cloud: Cloud, call: Call, volume: Volume, copied: Tags) -> Document:
     tags, description = copied | tags_at_creation(call, "snapshot"), call.params.get("Description", "")
     if len(description) > 255:
         raise ApiError("InvalidParameterValue", "The description is longer than 255 characters.")
     snapshot = cloud.add_snapshot(volume, tags, state="pending", description=description)
-
-    def finish() -> None:
-        if snapshot.state == "pending":
-            snapshot.state = "completed"
-
-    cloud.later(cloud.delays.snapshot, finish)
+    cloud.later(cloud.delays.snapshot, lambda: finish(cloud, snapshot))
     return _show(snapshot)
 
 
@@ -92,6 +102,8 @@ def create_snapshots(cloud: Cloud, call: Call) -> Document:
 @action("ec2:DescribeSnapshots", "SnapshotId Owner Filter MaxResults NextToken")
 def describe_snapshots(cloud: Cloud, call: Call) -> Document:
     """Without an owner this also lists what strangers have made public."""
+    if "NextToken" in call.params:
+        return paged(cloud, call, "snapshotSet", [], _show)
     view, ids = call.view or cloud.resources, call.params.strings("SnapshotId")
     owners = [ACCOUNT if owner == "self" else owner for owner in call.params.strings("Owner")]
     candidates = [find_snapshot(view, id) for id in ids] or list(view.snapshots.values())
@@ -101,5 +113,8 @@ def describe_snapshots(cloud: Cloud, call: Call) -> Document:
 
 @action("ec2:DeleteSnapshot", "SnapshotId")
 def delete_snapshot(cloud: Cloud, call: Call) -> Document:
-    del cloud.resources.snapshots[find_snapshot(cloud.resources, call.params.required("SnapshotId")).id]
+    snapshot = find_snapshot(cloud.resources, call.params.required("SnapshotId"))
+    if snapshot.lock and snapshot.lock.holds(cloud.now()) and snapshot.state != "error":
+        raise ApiError("SnapshotLocked", f"The snapshot {snapshot.id} is locked and cannot be deleted.")
+    del cloud.resources.snapshots[snapshot.id]
     return {"return": True}

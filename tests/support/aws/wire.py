@@ -116,6 +116,8 @@ class Call:
     # The instance whose metadata was asked for, or whose role signed the call.
     instance: Instance | None = None
     credentials: Credentials | None = None
+    # The region that it was signed for.
+    region: str = ""
     # The error code that the caller was sent, if any.
     error: str | None = None
     # What a stale read sees instead of the present.

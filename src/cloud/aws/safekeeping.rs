@@ -1,0 +1,82 @@
+//! Locking snapshots, and copying them to another region.
+
+use super::query::{Query, ec2};
+use super::{Amazon, Aws, keys, region};
+use crate::clock::Deadline;
+use crate::cloud::{CloudError, CloudResult, CloudSettings, Fault, NewCopy, Provider, Safekeeping};
+
+const COPY_TO: &str = "copy-to";
+
+impl Safekeeping for Aws {
+    fn lock(&self, id: &str, days: u32, deadline: Deadline) -> CloudResult<()> {
+        // EC2 would put a shorter lock in place of a longer one.
+        let locks = ec2("DescribeLockedSnapshots").with("SnapshotId.1", id);
+        let locks = self.client.query_by_id(&locks, deadline)?;
+        if !locks.items("snapshotSet").is_empty() {
+            return Ok(());
+        }
+        self.client.act(&lock_query(id, days), deadline)
+    }
+
+    fn in_region(&self, region: &str, deadline: Deadline) -> CloudResult<Box<dyn Provider>> {
+        self.check_other_region(region, deadline)?;
+        let other = Amazon::new(&CloudSettings {
+            region: Some(region.into()),
+            ..self.client.sender.settings.flags.clone()
+        });
+        let credentials = self.client.own_credentials(deadline)?;
+        other.api()?.client.start_with(credentials);
+        Ok(Box::new(other))
+    }
+
+    fn copy(&self, copy: &NewCopy<'_>, deadline: Deadline) -> CloudResult<String> {
+        let query = self.copy_query(copy, deadline)?;
+        match self.client.query(&query, deadline) {
+            Ok(reply) => super::replies::id(&reply, "snapshotId"),
+            // A region takes only so many copies at once, and they end by themselves.
+            Err(error) if error.code() == "ResourceLimitExceeded" => Err(error
+                .with_fault(Fault::Throttled)
+                .with_fix("Wait for the other copies to complete")),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Aws {
+    /// A region that does not exist has no host to say so, and would pass for an outage.
+    fn check_other_region(&self, region: &str, deadline: Deadline) -> CloudResult<()> {
+        region::check(region).map_err(|error| CloudError::from_settings(COPY_TO, error))?;
+        if region == self.client.sender.region(deadline)? {
+            let what = format!("{region} is the region that the volumes are in");
+            return Err(CloudError::usage(COPY_TO, what).with_fix("Name another region"));
+        }
+        let reply = self.client.query(&ec2("DescribeRegions"), deadline)?;
+        let regions = reply.items("regionInfo").iter();
+        let enabled = Vec::from_iter(regions.map(|item| item.text("regionName").trim()));
+        if enabled.contains(&region) {
+            return Ok(());
+        }
+        let what =
+            format!("the region {region} does not exist, or this account has not enabled it");
+        Err(CloudError::usage(COPY_TO, what)
+            .with_fix(format!("The account has {}", enabled.join(", "))))
+    }
+
+    pub(super) fn copy_query(&self, copy: &NewCopy<'_>, deadline: Deadline) -> CloudResult<Query> {
+        let mut query = ec2("CopySnapshot")
+            .with("SourceRegion", copy.source_region)
+            .with("SourceSnapshotId", &copy.source.id);
+        if let Some(key) = copy.kms_key {
+            keys::check(&self.client, key, deadline)?;
+            query = query.with("Encrypted", true).with("KmsKeyId", key);
+        }
+        Ok(query.tagging("snapshot", copy.tags))
+    }
+}
+
+pub(super) fn lock_query(id: &str, days: u32) -> Query {
+    ec2("LockSnapshot")
+        .with("SnapshotId", id)
+        .with("LockMode", "governance")
+        .with("LockDuration", days)
+}
