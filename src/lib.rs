@@ -10,6 +10,7 @@ mod accept;
 mod acquire;
 mod address;
 mod boot;
+mod calendar;
 mod cli;
 mod clock;
 mod cloud;

@@ -3,7 +3,7 @@
 mod volumes;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 pub(crate) use self::volumes::{
@@ -65,6 +65,18 @@ const SIZE: Gauge = Gauge {
     name: "volume_size_bytes",
     help: "The size of the volume.",
 };
+const BACKUP_SUCCESS: Gauge = Gauge {
+    name: "backup_last_success_timestamp_seconds",
+    help: "When the last backup that succeeded began.",
+};
+const BACKUP_DEADLINE: Gauge = Gauge {
+    name: "backup_deadline_timestamp_seconds",
+    help: "When the next scheduled backup is overdue.",
+};
+const BACKUP_EXIT: Gauge = Gauge {
+    name: "backup_exit_code",
+    help: "The exit code of the volume's last backup.",
+};
 const ENDED: Gauge = Gauge {
     name: "run_end_timestamp_seconds",
     help: "When the run ended.",
@@ -75,6 +87,23 @@ static CALLS_SENT: Mutex<Samples> = Mutex::new(Samples(Vec::new()));
 
 /// Waits begin deep inside a run too, and each rewrites the file.
 static FILE: Mutex<Option<PathBuf>> = Mutex::new(None);
+
+/// How one volume's backups stand. Times are in seconds since 1970.
+pub(crate) struct BackupFigures {
+    pub subject: Subject,
+    pub last_success: Option<u32>,
+    pub deadline: Option<u32>,
+    pub exit_code: Option<u8>,
+}
+
+type BackupReader = Box<dyn Fn() -> Vec<BackupFigures> + Send + Sync>;
+
+/// It is called for each write, since another run may have taken a backup meanwhile.
+static BACKUP_READER: OnceLock<BackupReader> = OnceLock::new();
+
+pub(crate) fn read_backups_with(reader: BackupReader) {
+    BACKUP_READER.get_or_init(|| reader);
+}
 
 fn file() -> Option<PathBuf> {
     FILE.lock().unwrap_or_else(PoisonError::into_inner).clone()
@@ -141,6 +170,9 @@ fn publish(file: &Path, mut samples: Samples) -> std::io::Result<()> {
     for (subject, standing) in volumes::all(file) {
         samples.add_volume(&subject, &standing);
     }
+    for figures in BACKUP_READER.get().map(|read| read()).unwrap_or_default() {
+        samples.add_backups(&figures);
+    }
     files::write_output(file, samples.into_text().as_bytes())
 }
 
@@ -184,10 +216,7 @@ impl Samples {
     }
 
     fn add_volume(&mut self, subject: &Subject, standing: &Standing) {
-        let labels = [
-            ("volume", subject.name.as_str()),
-            ("mount", subject.mount.as_str()),
-        ];
+        let labels = subject.labels();
         self.add(VOLUME_EXIT, &labels, standing.exit_code.into());
         self.add(MOUNTED, &labels, u8::from(standing.is_mounted).into());
         if let Some(gib) = standing.size_gib {
@@ -195,6 +224,18 @@ impl Samples {
         }
         if let Some(reason) = &standing.waits_for {
             self.add(WAITING, &[labels[0], labels[1], ("reason", reason)], 1.0);
+        }
+    }
+
+    fn add_backups(&mut self, figures: &BackupFigures) {
+        for (gauge, value) in [
+            (BACKUP_SUCCESS, figures.last_success),
+            (BACKUP_DEADLINE, figures.deadline),
+            (BACKUP_EXIT, figures.exit_code.map(u32::from)),
+        ] {
+            if let Some(value) = value {
+                self.add(gauge, &figures.subject.labels(), value.into());
+            }
         }
     }
 

@@ -11,6 +11,7 @@ use crate::context::Context;
 use crate::disk::fstab;
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::metrics::Metrics;
+use crate::state::backups;
 use crate::{commands, files, units};
 
 /// An initramfs hands this directory over to the real root.
@@ -30,6 +31,7 @@ pub(crate) fn up(mut config: Config, cmdline: &Cmdline, root: Option<&Path>) -> 
             .clone()
             .map(|file| lasting(file, root)),
     );
+    backups::show_in_metrics(&config, root);
     let result = volumes(&config, root)
         .and_then(|specs| bring_up(&config.globals, specs, root, &mut metrics));
     metrics.write(result.as_ref().err().map(|error| error.exit));

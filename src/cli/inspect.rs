@@ -26,8 +26,7 @@ pub(crate) fn check(
     output: Output,
 ) -> Outcome {
     let specs = volumes.select(config)?;
-    config.backup()?;
-    let mut findings = commands::check::check(&config.globals, &specs)?;
+    let mut findings = commands::check::check(config, &specs)?;
     commands::check::units::check(config, config_file, &specs, &mut findings);
     let text = if output.quiet {
         findings.problems_to_text()

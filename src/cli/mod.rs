@@ -25,6 +25,7 @@ use crate::config::Config;
 use crate::error::{Error, Exit, Result};
 use crate::logging;
 use crate::metrics::Metrics;
+use crate::state::backups;
 
 const COMMON: &str = "Options of every command";
 
@@ -153,7 +154,10 @@ impl Cli {
         let mut metrics = Metrics::start(match self.command {
             // Early boot keeps its own, in the new root.
             Command::Initramfs(boot::Initramfs::Up { .. }) => None,
-            _ => config.globals.metrics_file.clone(),
+            _ => {
+                backups::show_in_metrics(&config, None);
+                config.globals.metrics_file.clone()
+            }
         });
         let mut failure = self
             .dispatch(config, &mut metrics)

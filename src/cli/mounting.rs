@@ -16,6 +16,7 @@ use crate::context::Context;
 use crate::disk::EraseConsent;
 use crate::error::{Error, Result};
 use crate::metrics::Metrics;
+use crate::state::backups;
 
 #[derive(Args)]
 pub(crate) struct Up {
@@ -49,9 +50,9 @@ impl Up {
         for spec in &mut specs {
             spec.disk.new_layout = self.new_layout;
         }
-        if let Err(error) = config.backup() {
-            log::warn!("no backup can be taken: {error}");
-        }
+        let backup = config
+            .backup()
+            .inspect_err(|error| log::warn!("no backup can be taken: {error}"));
         let context = Context::new(&config.globals, self.root.as_deref())?;
         let successor = match self.command.split_first() {
             Some((program, arguments)) => Successor::Command { program, arguments },
@@ -69,7 +70,7 @@ impl Up {
         } else {
             Persistence::Fail
         };
-        up(
+        let outcome = up(
             &context,
             &specs,
             persistence,
@@ -78,7 +79,13 @@ impl Up {
                 metrics,
                 print: &|reports| output.reports(reports, Shape::Up),
             },
-        )
+        );
+        if let Some(schedule) = backup.unwrap_or_default().schedule
+            && self.root.is_none()
+        {
+            backups::expect(config, Some(&schedule));
+        }
+        outcome
     }
 }
 

@@ -1,15 +1,20 @@
 //! The arguments of `volinit snapshot`.
 
+use std::time::SystemTime;
+
 use clap::{Args, Subcommand};
 
 use super::flags::{Flags, OfABackup, OfASelector, VolumeArgs};
 use super::output::{self, Output};
 use super::volume::{context, print};
 use crate::commands::shared::report::Outcome;
+use crate::commands::shared::view::Shown;
 use crate::commands::volume::SnapshotWait;
 use crate::commands::volume::sets::{self, SetRequest};
 use crate::config::{BackupSettings, Config, Keep, values};
+use crate::context::Context;
 use crate::error::Result;
+use crate::state::backups;
 
 const KEEP_FLAGS: [&str; 4] = ["keep", "keep-daily", "keep-weekly", "keep-monthly"];
 
@@ -47,22 +52,18 @@ pub(crate) struct Create {
 
 impl SnapshotCommand {
     pub(crate) fn run(&self, config: &Config, output: Output) -> Outcome {
-        let context = context(&config.globals)?;
+        let context = context(&config.globals);
         let shown = match self {
-            Self::Create(create) => {
-                let request = SetRequest {
-                    settings: &create.settings(config)?,
-                    wait: create.wait(),
-                };
-                sets::create(&context, &create.volumes.select(config)?, &request)
-            }
+            Self::Create(create) => create.run(context, config),
             Self::List(volumes) if volumes.is_empty() => {
-                sets::list(context.for_query(&config.globals), &config.volumes()?)
+                sets::list(context?.for_query(&config.globals), &config.volumes()?)
             }
-            Self::List(volumes) => {
-                sets::list(context.for_query(&config.globals), &volumes.select(config)?)
-            }
+            Self::List(volumes) => sets::list(
+                context?.for_query(&config.globals),
+                &volumes.select(config)?,
+            ),
             Self::Delete { name, yes } => {
+                let context = context?;
                 let snapshots = sets::named(context.cloud(), name)?;
                 if !yes && !snapshots.is_empty() && output::can_ask() {
                     output::confirm(&format!(
@@ -78,6 +79,28 @@ impl SnapshotCommand {
 }
 
 impl Create {
+    /// A cloud that cannot be opened, or a bad `[backup]`, is a failed backup too. A mistyped flag is not.
+    fn run(&self, context: Result<Context>, config: &Config) -> Result<Shown> {
+        let began = SystemTime::now();
+        let specs = self.volumes.select(config)?;
+        let settings = match self.settings(config) {
+            Err(error) if !self.backup.entries.is_empty() => return Err(error),
+            settings => settings,
+        };
+        let result = settings.and_then(|settings| {
+            let request = SetRequest {
+                settings: &settings,
+                wait: self.wait(),
+            };
+            sets::create(&context?, &specs, &request)
+        });
+        // Without the wait, nobody knows that the set was completed.
+        if result.is_err() || !self.no_wait {
+            backups::note_run(config, &specs, began, result.as_ref().err());
+        }
+        result
+    }
+
     fn settings(&self, config: &Config) -> Result<BackupSettings> {
         let flags = &self.backup.entries;
         let mut settings = config.backup_with(flags)?;

@@ -9,8 +9,9 @@ use crate::commands::shared::view::Shown;
 use crate::config::Config;
 use crate::disk::fstab;
 use crate::error::{Error, Exit, OrExit, Result};
-use crate::files;
-use crate::units::{Files, UNIT_DIR, UnitFile, installed_files, wanted_files};
+use crate::state::backups;
+use crate::units::{BACKUP_TIMER, Files, UNIT_DIR, UnitFile, installed_files, wanted_files};
+use crate::{calendar, files};
 
 const PROGRAM_PLACES: [&str; 3] = [
     "/usr/local/bin/volinit",
@@ -40,6 +41,9 @@ fn plan(config: &Config, installation: &Installation<'_>) -> Result<Files> {
             Error::usage(format!("{} does not exist", missing.display()))
                 .fix("Describe the volumes there. To remove all units, leave the file empty"),
         );
+    }
+    if let Some(schedule) = config.backup()?.schedule {
+        calendar::check(&schedule)?;
     }
     let config_file = match config_file {
         Some(file) => Some(as_seen_from(root, file)?),
@@ -102,14 +106,27 @@ pub(crate) fn run(config: &Config, installation: &Installation<'_>) -> Result<()
             "the units in {} already match the config",
             directory.display()
         );
-        return Ok(());
+    } else {
+        replace_files(&directory, &installed, &wanted)?;
+        if root.is_none() {
+            say_what_systemd_needs(&installed, &wanted);
+        }
     }
-
-    replace_files(&directory, &installed, &wanted)?;
     if root.is_none() {
-        log::info!("systemd sees this after `systemctl daemon-reload`, or the next boot");
+        backups::expect(config, config.backup()?.schedule.as_deref());
     }
     Ok(())
+}
+
+fn say_what_systemd_needs(installed: &Files, wanted: &Files) {
+    log::info!("systemd sees this after `systemctl daemon-reload`, or the next boot");
+    match (installed.get(BACKUP_TIMER), wanted.get(BACKUP_TIMER)) {
+        (None, Some(_)) => {
+            log::info!("if the volumes are up already, then run `systemctl start {BACKUP_TIMER}`")
+        }
+        (Some(_), None) => log::info!("before that, run `systemctl stop {BACKUP_TIMER}`"),
+        _ => {}
+    }
 }
 
 /// New files come first, so that a service is never without its drop-in when a volume is renamed.

@@ -10,6 +10,7 @@ use crate::context::Context;
 use crate::disk::{self, Device, Stack};
 use crate::error::{Error, Exit, Result};
 use crate::guards::{Company, Inquiry, Subject};
+use crate::state::backups::BackupHistory;
 
 /// Whatever is amiss gives the general exit code. Only a question that could not be asked has its own.
 pub(crate) fn status(context: &Context, specs: &[VolumeSpec]) -> Result<Vec<Report>> {
@@ -37,6 +38,8 @@ fn inspect(
     located: &Located,
     report: &mut Report,
 ) -> Result<()> {
+    let backups = BackupHistory::of(&context.state_dir, spec);
+    report.backups = Some(backups).filter(|history| *history != BackupHistory::default());
     let id = located
         .volume
         .as_ref()

@@ -14,8 +14,8 @@ use crate::text::fingerprint;
 /// Which volume a figure is of. One that flags describe has only its mount point.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subject {
-    pub(super) name: String,
-    pub(super) mount: String,
+    name: String,
+    mount: String,
 }
 
 impl Subject {
@@ -24,6 +24,10 @@ impl Subject {
             name: name.unwrap_or_default().to_owned(),
             mount: mount.unwrap_or(Path::new("")).display().to_string(),
         }
+    }
+
+    pub(super) fn labels(&self) -> [(&str, &str); 2] {
+        [("volume", &self.name), ("mount", &self.mount)]
     }
 }
 

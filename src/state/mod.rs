@@ -1,5 +1,6 @@
 //! All that outlives a run, apart from the marker on the disk, and the installed units.
 
+pub(crate) mod backups;
 pub(crate) mod intent;
 pub(crate) mod ledger;
 pub(crate) mod locks;

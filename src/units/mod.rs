@@ -8,7 +8,8 @@ use std::{fs, io};
 
 use self::text::VolumeUnit;
 pub(crate) use self::text::{
-    LEAVE_UNIT, READY_UNIT, check_dependant, drop_in, drop_in_path, program_in,
+    BACKUP_TIMER, BACKUP_UNIT, LEAVE_UNIT, READY_UNIT, check_dependant, drop_in, drop_in_path,
+    program_in,
 };
 use crate::config::{Config, Nesting, VolumeSpec, unit_of};
 use crate::error::{Error, Result};
@@ -17,7 +18,9 @@ use crate::note::Note;
 use crate::order::gather;
 
 pub(crate) const UNIT_DIR: &str = "/etc/systemd/system";
-const WANTS_DIR: &str = "multi-user.target.wants";
+const WANTS_DIRS: [&str; 2] = [SERVICES_DIR, TIMERS_DIR];
+const SERVICES_DIR: &str = "multi-user.target.wants";
+const TIMERS_DIR: &str = "timers.target.wants";
 
 /// What one entry of the unit directory holds.
 #[derive(PartialEq)]
@@ -43,6 +46,7 @@ pub(crate) fn wanted_files(
     let volumes = config.volumes()?;
     let nesting = Nesting::of(&volumes, root)?;
     let state_dir = config.globals.state_dir();
+    let schedule = config.backup()?.schedule.filter(|_| !volumes.is_empty());
     let mut wanted = Files::new();
     for (index, spec) in volumes.iter().enumerate() {
         let volume = name(spec);
@@ -64,6 +68,7 @@ pub(crate) fn wanted_files(
                 .iter()
                 .map(|outer| name(&volumes[*outer]))
                 .collect(),
+            has_backup_timer: schedule.is_some(),
         };
         let files =
             files_of(spec, &service).map_err(|error| error.at(format!("volume {volume}")))?;
@@ -77,23 +82,35 @@ pub(crate) fn wanted_files(
         if hook.is_none() {
             continue;
         }
-        if wanted.contains_key(unit) {
-            return Err(Error::usage(format!("{unit} is the name of a hook's unit"))
-                .fix("Rename the volume"));
-        }
+        check_name_is_free(unit, "a hook's unit", &wanted)?;
+        let text = text::hook_unit(arguments, program, config_file)?;
+        wanted.extend(enabled(unit, SERVICES_DIR, text));
+    }
+    if let Some(schedule) = schedule {
+        check_name_is_free(BACKUP_UNIT, "the backup's unit", &wanted)?;
+        let service = text::backup_unit(&volumes, program, config_file)?;
+        wanted.insert(BACKUP_UNIT.into(), UnitFile::Text(service));
         wanted.extend(enabled(
-            unit,
-            text::hook_unit(arguments, program, config_file)?,
+            BACKUP_TIMER,
+            TIMERS_DIR,
+            text::backup_timer(&schedule),
         ));
     }
     Ok(wanted)
 }
 
+fn check_name_is_free(unit: &str, owner: &str, wanted: &Files) -> Result<()> {
+    if wanted.contains_key(unit) {
+        return Err(Error::usage(format!("{unit} is the name of {owner}")).fix("Rename the volume"));
+    }
+    Ok(())
+}
+
 /// A unit, and the link that starts it at boot.
-fn enabled(unit: &str, text: String) -> Files {
+fn enabled(unit: &str, wants_dir: &str, text: String) -> Files {
     let link = UnitFile::Link(Path::new(UNIT_DIR).join(unit));
     gather([
-        (format!("{WANTS_DIR}/{unit}"), link),
+        (format!("{wants_dir}/{unit}"), link),
         (unit.to_owned(), UnitFile::Text(text)),
     ])
 }
@@ -101,7 +118,7 @@ fn enabled(unit: &str, text: String) -> Files {
 /// One volume's unit, its link, and a drop-in for each unit that needs it.
 fn files_of(spec: &VolumeSpec, service: &VolumeUnit<'_>) -> Result<Files> {
     let volume = service.volume;
-    let mut files = enabled(&unit_of(volume), service.text()?);
+    let mut files = enabled(&unit_of(volume), SERVICES_DIR, service.text()?);
     for dependant in &spec.before {
         check_dependant(dependant)?;
         let text = drop_in(Some(volume), spec.mount_points())?;
@@ -138,7 +155,9 @@ fn name(spec: &VolumeSpec) -> &str {
 pub(crate) fn installed_files(directory: &Path) -> io::Result<Files> {
     let mut names = files::names_in(directory)?;
     for parent in names.clone() {
-        if (parent.ends_with(".d") || parent == WANTS_DIR) && directory.join(&parent).is_dir() {
+        if (parent.ends_with(".d") || WANTS_DIRS.contains(&parent.as_str()))
+            && directory.join(&parent).is_dir()
+        {
             names.extend(
                 files::names_in(&directory.join(&parent))?
                     .iter()
@@ -157,7 +176,9 @@ pub(crate) fn installed_files(directory: &Path) -> io::Result<Files> {
             // Units come before links in `names`. A link is ours unless its unit is someone else's.
             let is_unit_ours = installed.contains_key(file_name)
                 || directory.join(file_name).symlink_metadata().is_err();
-            if parent == WANTS_DIR && is_unit_ours && target == Path::new(UNIT_DIR).join(file_name)
+            if WANTS_DIRS.contains(&parent)
+                && is_unit_ours
+                && target == Path::new(UNIT_DIR).join(file_name)
             {
                 installed.insert(name, UnitFile::Link(target));
             }

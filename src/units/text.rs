@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use crate::config::unit_of;
+use crate::config::{VolumeSpec, unit_of};
 use crate::error::{Error, Result};
 use crate::text::is_alphanumeric_or;
 
@@ -14,6 +14,10 @@ const HEADER: &str =
 
 pub(crate) const READY_UNIT: &str = "volinit-group-ready.service";
 pub(crate) const LEAVE_UNIT: &str = "volinit-group-leave.service";
+pub(crate) const BACKUP_UNIT: &str = "volinit-backup.service";
+pub(crate) const BACKUP_TIMER: &str = "volinit-backup.timer";
+/// A large first snapshot and its copy take hours, but a run that hangs must end before the next day's.
+const BACKUP_TIMEOUT: &str = "20h";
 
 /// Units that the volume's unit itself follows, directly or not.
 const EARLY_UNITS: [&str; 21] = [
@@ -51,11 +55,12 @@ pub(crate) struct VolumeUnit<'a> {
     pub needs_paths: Vec<&'a Path>,
     /// Volumes that this one is mounted inside.
     pub inside: Vec<&'a str>,
+    pub has_backup_timer: bool,
 }
 
 pub(crate) fn could_be_ours(file_name: &str) -> bool {
-    file_name.starts_with("volinit-")
-        && (file_name.ends_with(".service") || file_name.ends_with(".conf"))
+    let has_our_type = file_name.ends_with(".service") || file_name.ends_with(".conf");
+    (file_name.starts_with("volinit-") && has_our_type) || file_name == BACKUP_TIMER
 }
 
 pub(crate) fn drop_in_path(unit: &str, volume: &str) -> String {
@@ -80,6 +85,10 @@ impl VolumeUnit<'_> {
         }
         for outer in &self.inside {
             order += &dependency_on(outer);
+        }
+        // A timer that user-data installs would otherwise not start until the next boot.
+        if self.has_backup_timer {
+            let _ = writeln!(order, "Wants={BACKUP_TIMER}");
         }
         Ok(format!(
             "{HEADER}[Unit]
@@ -127,6 +136,54 @@ SyslogIdentifier=volinit
 WantedBy=multi-user.target
 "
     ))
+}
+
+/// It follows the volumes' units without starting them, and does nothing while a volume is down.
+pub(crate) fn backup_unit(
+    volumes: &[VolumeSpec],
+    program: &Path,
+    config: Option<&Path>,
+) -> Result<String> {
+    let volinit = command(program, config)?;
+    let mut order = String::new();
+    for spec in volumes {
+        let _ = writeln!(order, "After={}", unit_of(super::name(spec)));
+        if let Some(mount) = &spec.disk.mount
+            && !spec.selector.kops
+        {
+            let _ = writeln!(order, "ConditionPathIsMountPoint={}", unquoted(mount)?);
+        }
+    }
+    Ok(format!(
+        "{HEADER}[Unit]
+Description=Backup of the data volumes
+Wants=network-online.target
+After=network-online.target
+{order}
+[Service]
+Type=oneshot
+EnvironmentFile=-/etc/default/volinit
+ExecStart={volinit} snapshot create --timeout {BACKUP_TIMEOUT}
+TimeoutStartSec=infinity
+SyslogIdentifier=volinit
+"
+    ))
+}
+
+/// The config allows no character in a schedule that needs quoting.
+pub(crate) fn backup_timer(schedule: &str) -> String {
+    format!(
+        "{HEADER}[Unit]
+Description=Scheduled backup of the data volumes
+
+[Timer]
+OnCalendar={schedule}
+Persistent=true
+
+[Install]
+WantedBy=timers.target
+"
+    )
 }
 
 fn command(program: &Path, config: Option<&Path>) -> Result<String> {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 import yaml
@@ -12,6 +13,11 @@ from support.node import Node
 UNITS = "/etc/systemd/system"
 EXAMPLE = (REPO / "examples/systemd/volinit.toml").read_text()
 SERVICE = "[Service]\nExecStart=/bin/true\n"
+TIMER = "volinit-backup.timer"
+
+
+def scheduled(schedule: str, config: str = EXAMPLE) -> str:
+    return f"{config}[backup]\nschedule = {json.dumps(schedule)}\n"
 
 
 def volume(name: str, mount: str, before: str = "app.service") -> str:
@@ -72,6 +78,44 @@ def test_an_optional_volume_does_not_hold_up_the_boot_for_ever(host: Node) -> No
     assert "--timeout" not in install(host, EXAMPLE + "optional = true\n")["volinit-etcd.service"]
 
 
+def test_a_schedule_gives_a_timer_that_starts_no_volume(host: Node) -> None:
+    plain = install(host, EXAMPLE)
+    files = install(host, 'timeout = "1m"\n' + scheduled("Mon..Fri 03:00 Europe/Berlin"))
+    assert files[f"timers.target.wants/{TIMER}"] == f"{UNITS}/{TIMER}"
+    timer = as_systemd_reads(host, TIMER)
+    for fact in ("OnCalendar: Mon..Fri *-*-* 03:00:00 Europe/Berlin", "Persistent: yes"):
+        assert fact in timer
+    service = as_systemd_reads(host, "volinit-backup.service")
+    assert "volinit snapshot create --timeout 20h" in service
+    assert "ConditionPathIsMountPoint: /var/lib/etcd" in service
+    assert re.findall(r"(\w+): volinit-etcd.service", service) == ["After", "References"]
+    assert f"Wants: {TIMER}" in as_systemd_reads(host, "volinit-etcd.service")
+    as_systemd_reads(host, "multi-user.target")
+
+    assert install(host, EXAMPLE) == plain
+    assert install(host, scheduled("daily", "")) == {"app.service": SERVICE}
+
+
+def test_check_compares_the_timer(host: Node) -> None:
+    def check(schedule: str) -> str:
+        host.write("/etc/volinit.toml", scheduled(schedule))
+        return host.run("check", "--provider", "local").stdout
+
+    assert f"{TIMER} is not installed" in check("daily")
+    host.run("install").ok()
+    assert TIMER not in check("daily")
+    assert "volinit-backup.timer differs" in check("weekly")
+    assert 'failed     config        the schedule "dayly"' in check("dayly")
+
+
+def test_without_systemd_a_schedule_is_taken_on_trust(host: Node) -> None:
+    host.write("/etc/volinit.toml", scheduled("daily"))
+    host.run("install", env={"PATH": "/run/bin"}).ok()
+    assert TIMER in tree(host)
+    result = host.run("check", "--provider", "local", env={"PATH": "/run/bin"})
+    assert "unchecked  backup" in result.stdout
+
+
 def test_a_second_run_changes_nothing(host: Node) -> None:
     files = install(host, EXAMPLE)
     host.sh(f"mount -o remount,ro {UNITS}")
@@ -102,22 +146,24 @@ def test_an_inner_volume_follows_the_outer(host: Node) -> None:
 
 @pytest.mark.parametrize("name", ["a b", "100%n", 'a"b', "it's", "$HOME", "a\\b", "é;#"])
 def test_paths_reach_systemd_unchanged(host: Node, name: str) -> None:
-    host.write(f"/srv/{name}.toml", volume("v", f"/srv/{name}/data"))
+    host.write(f"/srv/{name}.toml", scheduled("daily", volume("v", f"/srv/{name}/data")))
     host.run("install", "--config", f"/srv/{name}.toml").ok()
     assert f"AssertPathIsMountPoint: /srv/{name}/data " in as_systemd_reads(host, "app.service")
     assert f"RequiresMountsFor: /srv/{name} " in as_systemd_reads(host, "volinit-v.service")
+    assert f"IsMountPoint: /srv/{name}/data " in as_systemd_reads(host, "volinit-backup.service")
 
 
 def test_root_takes_everything_from_the_image(host: Node) -> None:
     before = tree(host)
     host.write("/etc/volinit.toml", volume("host", "/srv/host"))
-    host.write("/srv/image/etc/volinit.toml", EXAMPLE)
+    host.write("/srv/image/etc/volinit.toml", scheduled("daily"))
     host.run("install", "--root", "/srv/image").expect(2, "/usr/local/bin/volinit")
 
     host.write("/srv/image/usr/bin/volinit", "")
     host.run("install", "--root", "/srv/image").ok()
     files = tree(host, f"/srv/image{UNITS}")
     assert "ExecStart=/usr/bin/volinit up etcd" in files["volinit-etcd.service"]
+    assert "ExecStart=/usr/bin/volinit snapshot create" in files["volinit-backup.service"]
     assert not any("/srv/image" in text for text in files.values())
     assert tree(host) == before
 
@@ -134,6 +180,13 @@ def test_root_takes_everything_from_the_image(host: Node) -> None:
             "".join(volume(name, f"/srv/{name}") + 'env-file = "/run/e"\n' for name in "ab"),
             "each other's /run/e",
         ),
+        (scheduled("dayly"), "systemd can read"),
+        (scheduled("--help"), "systemd can read"),
+        (scheduled("*-02-30"), "never comes"),
+        (scheduled("2020-01-01"), "never comes"),
+        (scheduled("daily\nUnit=reboot.target"), "OnCalendar="),
+        (scheduled("daily %H"), "OnCalendar="),
+        (scheduled("daily", volume("backup", "/srv/v")), "Rename the volume"),
         (None, "/etc/volinit.toml does not exist"),
     ],
 )

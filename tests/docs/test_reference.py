@@ -99,7 +99,8 @@ def test_the_checks(aws: Cloud, node: Ec2Node) -> None:
     aws.add_zone("etcd.internal", ZONE)
     aws.add_group("workers", [node.instance], hooks=["ready"])
     name = f'dns-name = "a.etcd.internal"\ndns-zone = "{ZONE}"\n'
-    node.write("/etc/volinit.toml", f'launch-hook = "ready"\n{CONFIG}owner = "root"\n{name}')
+    backup = '[backup]\nschedule = "daily"\n'
+    node.write("/etc/volinit.toml", f'launch-hook = "ready"\n{CONFIG}owner = "root"\n{name}{backup}')
     node.run("up").ok()
     findings = node.run("check", "--json").ok().json
     listed = re.findall(r"^\| `([a-z-]+)` \|", manual.section(PAGE, "check"), re.M)
@@ -137,10 +138,13 @@ def test_the_json_fields(aws: Cloud, node: Ec2Node) -> None:
     aws.add_group("workers", [node.instance])
     aws.add_zone("etcd.internal", ZONE)
     id = aws.add_volume(TAGS).id
+    node.write("/srv/volinit.toml", CONFIG)
     commands = [
         *[(verb, *VOLUME, *NAMED) for verb in ("check", "up", "status", "down")],
         ("snapshot", "create", *VOLUME),
         ("snapshot", "list"),
+        ("snapshot", "create", "--config", "/srv/volinit.toml"),
+        ("status", "--config", "/srv/volinit.toml"),
         ("restore", *VOLUME, "--from-snapshot", "latest", "--dry-run"),
         ("up", "--dry-run", *VOLUME),
         ("up", "--kops"),

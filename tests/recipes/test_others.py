@@ -1,11 +1,9 @@
-"""The recipes for kubeadm and for containers, and the alert rules."""
+"""The recipes for kubeadm and for containers."""
 
-import re
 import tomllib
 
 from support import manual, wait_until
 from support.aws import Cloud, Ec2Node
-from support.usual import BRIEFLY
 
 
 def adopt(aws: Cloud, node: Ec2Node, name: str) -> None:
@@ -45,31 +43,3 @@ def test_containerd_keeps_its_content_across_nodes(aws: Cloud, node: Ec2Node) ->
     node.run("up").ok()
     assert node.mounted("/var/lib/docker")
     assert node.read("/var/lib/docker/engine-id") == "from the image"
-
-
-def test_the_alert_rules_fire_on_what_a_waiting_or_failed_run_writes(aws: Cloud, node: Ec2Node) -> None:
-    [rules] = [block.text for block in manual.blocks("docs/monitoring.md") if block.language == "yaml"]
-    conditions = re.findall(r"alert: (\w+)\n +expr: (\w+) (==|!=) (\d+)\n", rules)
-    assert len(conditions) == rules.count("alert:") > 0
-
-    def firing() -> set[str]:
-        text = node.read("/run/volinit.prom") if node.path("/run/volinit.prom").exists() else ""
-        return {
-            alert
-            for alert, metric, comparison, bound in conditions
-            for value in re.findall(rf"^{metric}{{.*}} (\S+)$", text, re.MULTILINE)
-            if (value == bound) == (comparison == "==")
-        }
-
-    tables = "".join(
-        f'[volume.{name}]\ntag = "role={name}"\nmount = "/mnt/{name}"\n' for name in ("data", "wal")
-    )
-    node.write("/etc/volinit.toml", f'metrics-file = "/run/volinit.prom"\n{tables}')
-    waiting = node.start("up", "data")
-    wait_until(lambda: "VolumeWaiting" in firing(), "the alert")
-    aws.add_volume({"role": "data"})
-    waiting.wait().ok()
-    assert firing() == set()
-    node.run("up", "wal", *BRIEFLY).expect(3)
-    node.run("up", "data").ok()
-    assert firing() == {"VolumeFailed", "VolumeNotMounted"}

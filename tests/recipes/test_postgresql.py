@@ -94,7 +94,7 @@ def test_every_set_taken_under_load_restores_on_another_node(
     taken = []
     for _ in range(count):
         committed = production.history()
-        taken.append((production.node.run("snapshot", "create", "--json").ok().json, committed))
+        taken.append((production.node.run("snapshot", "create", "--no-keep", "--json").ok().json, committed))
         wait_until(lambda committed=committed: production.history() > committed + 20, "more transactions")
     print("frozen for", sorted(each["frozen_ms"] for each, _ in taken), "ms")
     production.node.shut_down()
@@ -135,11 +135,10 @@ def test_snapshots_one_after_the_other_can_fail_that(
 def test_the_timers_backup_passes_a_drill_that_leaves_production_alone(
     aws: Cloud, production: Database, volumes: list[Volume], launch: Launch
 ) -> None:
-    node, units = production.node, sorted(EXAMPLE.glob("db-backup.*"))
-    for unit in units:
-        node.write(f"/run/{unit.name}", unit.read_text().replace("/usr/bin/", "/run/bin/"))
-    node.sh("systemd-analyze verify --man=no /run/db-backup.timer /run/db-backup.service")
-    [command] = re.findall("ExecStart=(.*)", node.read("/run/db-backup.service"))
+    node = production.node
+    node.sh("mount -t tmpfs units /etc/systemd/system")
+    node.run("install").ok()
+    [command] = re.findall("ExecStart=(.*)", node.read("/etc/systemd/system/volinit-backup.service"))
     name = node.sh(command)
     tags = [dict(volume.tags) for volume in volumes]
 

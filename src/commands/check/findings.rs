@@ -24,6 +24,7 @@ pub(crate) enum Topic {
     Units,
     Address,
     Hooks,
+    Backup,
 }
 
 impl Topic {
@@ -44,6 +45,7 @@ impl Topic {
             Self::Units => "units",
             Self::Address => "address",
             Self::Hooks => "hooks",
+            Self::Backup => "backup",
         }
     }
 }

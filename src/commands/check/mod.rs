@@ -1,6 +1,7 @@
 //! `volinit check`: will the next boot work? It changes nothing, and goes on after a failure.
 
 mod access;
+mod backups;
 mod findings;
 mod hooks;
 mod machine;
@@ -15,18 +16,20 @@ use super::shared::machine::require_root;
 use super::shared::report::Report;
 use crate::acquire::{self, Candidates, Located, Next, Purpose, Target};
 use crate::address;
-use crate::config::{Globals, Nesting, VolumeSpec};
+use crate::config::{Config, Nesting, VolumeSpec};
 use crate::context::Context;
 use crate::disk::{self, FormatPolicy, Plan, Stack};
 use crate::error::{Error, Exit, Result};
 use crate::guards::{Company, Finding, Inquiry, Subject};
 
-pub(crate) fn check(globals: &Globals, specs: &[VolumeSpec]) -> Result<Findings> {
+pub(crate) fn check(config: &Config, specs: &[VolumeSpec]) -> Result<Findings> {
     require_root()?;
+    let globals = &config.globals;
     let mut findings = Findings::default();
     let opened = Context::new(globals, None).map_err(|error| findings.fail(Topic::Config, error));
     let has_cloud = opened.is_ok();
     let context = &opened.or_else(|()| Context::without_cloud(globals))?;
+    let backup = backups::settings(config, Some(context).filter(|_| has_cloud), &mut findings);
     let mut access = None;
     if specs.iter().any(needs_cloud) {
         if has_cloud {
@@ -58,6 +61,13 @@ pub(crate) fn check(globals: &Globals, specs: &[VolumeSpec]) -> Result<Findings>
             check_config(Some(context).filter(|_| has_cloud), spec),
         );
         check_volumes(inquiry, volumes, access.as_ref(), &mut findings);
+        backups::check(
+            context,
+            access.as_ref(),
+            spec,
+            backup.schedule.as_deref(),
+            &mut findings,
+        );
     }
     findings.subject = None;
     if let Some(access) = &access {

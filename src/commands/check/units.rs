@@ -1,12 +1,13 @@
 //! The part of `check` that is about what starts volinit.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use super::{Findings, Topic};
 use crate::config::{Config, VolumeSpec, unit_of};
 use crate::error::Error;
-use crate::files;
-use crate::units::{self, Files, UNIT_DIR, UnitFile};
+use crate::units::{self, BACKUP_TIMER, Files, UNIT_DIR, UnitFile};
+use crate::{files, programs};
 
 const INSTALL: &str = "Run `volinit install` and `systemctl daemon-reload`";
 /// Where systemd looks for a system's units.
@@ -52,10 +53,35 @@ pub(crate) fn check(
                 findings.ok(Topic::Units, format!("{unit} matches the config"))
             }
             Ok(wanted) => findings.warn(Topic::Units, difference(&wanted, &installed), INSTALL),
+            // That is a finding about the config already.
+            Err(_) if config.backup().is_err() => {}
             Err(error) => findings.fail(Topic::Units, error),
         }
     }
     findings.subject = None;
+    let is_scheduled = config
+        .backup()
+        .is_ok_and(|backup| backup.schedule.is_some());
+    if is_scheduled && specs.iter().any(|spec| spec.name.is_some()) {
+        check_timer(&installed, findings);
+    }
+}
+
+fn check_timer(installed: &Files, findings: &mut Findings) {
+    const EFFECT: &str = "so no backup is taken on the schedule";
+    if !installed.contains_key(BACKUP_TIMER) {
+        let what = format!("{BACKUP_TIMER} is not installed, {EFFECT}");
+        findings.warn(Topic::Units, what, INSTALL);
+    } else if Path::new("/run/systemd/system").is_dir()
+        && programs::run(Command::new("systemctl").args(["is-active", BACKUP_TIMER])).is_err()
+    {
+        let what = format!("{BACKUP_TIMER} is not running, {EFFECT}");
+        findings.warn(
+            Topic::Units,
+            what,
+            format!("Run `systemctl daemon-reload` and `systemctl start {BACKUP_TIMER}`"),
+        );
+    }
 }
 
 fn note_missing(spec: &VolumeSpec, unit: &str, findings: &mut Findings) {

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
+use super::view;
 use crate::acquire::kops::{KopsNode, Membership};
 use crate::acquire::{Attached, Located, Origin};
 use crate::address::{self, Seen, Wanted};
@@ -16,6 +17,7 @@ use crate::disk::{self, Device, FileSystem};
 use crate::error::{Error, Exit, Result};
 use crate::metrics::Standing;
 use crate::order::Order;
+use crate::state::backups::BackupHistory;
 use crate::state::publication::Publication;
 use crate::text::printable;
 use crate::{logging, metrics};
@@ -41,6 +43,8 @@ pub struct Report {
     pub dns_name: Option<String>,
     /// How each address stood, for a command that only looks.
     pub addresses: Vec<Seen>,
+    /// From `status`, if the volume has had a backup or a schedule here.
+    pub backups: Option<BackupHistory>,
     /// In a dry run, what a real one would do.
     pub planned: Vec<&'static str>,
     pub timings: Timings,
@@ -74,6 +78,7 @@ impl Report {
             address: None,
             dns_name: None,
             addresses: Vec::new(),
+            backups: None,
             planned: Vec::new(),
             timings: Timings::start(Instant::now()),
             env_file: spec.env_file.clone(),
@@ -188,6 +193,12 @@ impl Report {
         if !self.addresses.is_empty() {
             object["addresses"] = self.addresses.iter().map(address_json).collect();
         }
+        if let Some(history) = &self.backups {
+            object["backup"] = json!({
+                "last_success": view::timestamp(history.last_success.map(Into::into)),
+                "exit": history.exit_code(),
+            });
+        }
         object["error"] = match &self.error {
             Some(error) => json!({"exit": error.exit as u8, "message": error.to_string()}),
             None => Value::Null,
@@ -228,6 +239,9 @@ impl Report {
                 Some(name) => format!(", reached as {name} ({ip})"),
                 None => format!(", reached at {ip}"),
             };
+        }
+        if let Some(history) = &self.backups {
+            line += &backup_clauses(history);
         }
         match &self.name {
             Some(name) => printable(&format!("{name}: {line}")),
@@ -297,6 +311,17 @@ pub(crate) fn volume_json(volume: Option<&Volume>) -> Value {
         "tags": volume.map(|volume| volume.tags.clone()).unwrap_or_default(),
         "attached_to": volume.map(Volume::holders).unwrap_or_default(),
     })
+}
+
+fn backup_clauses(history: &BackupHistory) -> String {
+    let mut text = match history.last_success {
+        Some(time) => format!("; backed up at {time}"),
+        None => "; not yet backed up by this node".into(),
+    };
+    if let Some(failure) = &history.failure {
+        text += &format!("; the last backup failed at {}", failure.at);
+    }
+    text
 }
 
 fn address_json((address, seen): &Seen) -> Value {

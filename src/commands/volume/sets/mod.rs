@@ -103,6 +103,24 @@ pub(crate) fn list(cloud: Cloud<'_>, specs: &[VolumeSpec]) -> Result<Shown> {
     })
 }
 
+/// The moment of the newest whole set that has this volume.
+pub(crate) fn newest_moment(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+) -> Result<Option<std::time::SystemTime>> {
+    let selection = Selection::of(cloud, spec)?;
+    let mut own = cloud.snapshots(&selection.tags)?;
+    own.retain(|snapshot| selection.owns(snapshot) && snapshot.is_usable());
+    for part in SnapshotSet::among(own) {
+        if let Some(set) = SnapshotSet::fetch(cloud, &part.name)?
+            && set.flaw().is_none()
+        {
+            return Ok(set.created());
+        }
+    }
+    Ok(None)
+}
+
 /// The snapshots that an ID or a set's name stands for. There may be none.
 pub(crate) fn named(cloud: Cloud<'_>, name: &str) -> Result<Vec<Snapshot>> {
     if sets::is_name(name) {
