@@ -50,9 +50,9 @@ impl Up {
         for spec in &mut specs {
             spec.disk.new_layout = self.new_layout;
         }
-        let backup = config
-            .backup()
-            .inspect_err(|error| log::warn!("no backup can be taken: {error}"));
+        if let Err(error) = config.backup() {
+            log::warn!("no backup can be taken: {error}");
+        }
         let context = Context::new(&config.globals, self.root.as_deref())?;
         let successor = match self.command.split_first() {
             Some((program, arguments)) => Successor::Command { program, arguments },
@@ -80,12 +80,17 @@ impl Up {
                 print: &|reports| output.reports(reports, Shape::Up),
             },
         );
-        if let Some(schedule) = backup.unwrap_or_default().schedule
-            && self.root.is_none()
-        {
-            backups::expect(config, Some(&schedule));
+        if self.root.is_none() {
+            follow_schedule(config);
         }
         outcome
+    }
+}
+
+/// Scheduled backups are due for as long as this node has the volume.
+fn follow_schedule(config: &Config) {
+    if let Some(schedule) = config.backup().unwrap_or_default().schedule {
+        backups::expect(config, Some(&schedule));
     }
 }
 
@@ -111,6 +116,7 @@ impl Down {
             let specs = self.volumes.select(config)?;
             down(&Context::new(&config.globals, None)?, &specs, extent)?
         };
+        follow_schedule(config);
         output.reports(&reports, Shape::Other);
         Ok(first_failure(&reports))
     }

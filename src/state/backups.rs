@@ -109,18 +109,17 @@ fn path(state_dir: &Path, spec: &VolumeSpec) -> PathBuf {
     state_dir.join(format!("backups/{}.json", spec.selector.key()))
 }
 
-/// Starts or ends the wait for scheduled backups, for the volumes that this node has brought up.
+/// Starts or ends the wait for scheduled backups. An image, a standby and a node that has
+/// given its volume away have no record of it, and owe none.
 pub(crate) fn expect(config: &Config, schedule: Option<&str>) {
     let state_dir = config.globals.state_dir();
-    let ledger = Ledger::new(&state_dir);
+    let records = Ledger::new(&state_dir).records(None);
     for spec in config.volumes().unwrap_or_default() {
+        let has_volume = records.for_selector(spec.selector.key()).next().is_some();
+        let schedule = schedule.filter(|_| has_volume);
         let mut history = BackupHistory::of(&state_dir, &spec);
-        if history.schedule.as_deref() == schedule {
-            continue;
-        }
-        // An image that is being built, or a standby, owes no backup yet.
-        let records = ledger.records(None);
-        if schedule.is_none() || records.for_selector(spec.selector.key()).next().is_some() {
+        let lacks_deadline = schedule.is_some() && history.deadline.is_none();
+        if history.schedule.as_deref() != schedule || lacks_deadline {
             history.follow(schedule);
             history.write(&state_dir, &spec);
         }

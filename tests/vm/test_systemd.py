@@ -144,3 +144,36 @@ def test_etcd_starts_only_on_its_volume(aws: Cloud, boot: Boot, etcd_node: Calla
     vm.check(f"systemctl stop etcd && umount {DATA}")
     assert "Assertion failed" in vm.run("systemctl start etcd").stderr
     assert vm.check(f"ls -A {DATA}") == ""
+
+
+@pytest.mark.full
+def test_the_timer_takes_sets_while_the_volume_is_up(
+    aws: Cloud, boot: Boot, installed: RootDisk, new_disk: Callable[..., RootDisk]
+) -> None:
+    def of_the_backup(name: str) -> str:
+        return vm.check(f"systemctl show --value --property {name} volinit-backup")
+
+    disk = new_disk(installed)
+    with disk.mounted() as root:
+        config = (
+            f'metrics-file = "/run/volinit.prom"\n[volume.etcd]\ntag = "cluster=prod"\nmount = "{DATA}"\n'
+        )
+        root.write("/etc/volinit.toml", config + '[backup]\nschedule = "*:*:0/10"\nkeep = 1\n')
+        root.write("/etc/systemd/system/volinit-backup.timer.d/soon.conf", "[Timer]\nAccuracySec=1s\n")
+        root.run("volinit install")
+
+    # The timer elapses while the volume's unit waits.
+    vm = boot(disk.guest())
+    vm.wait_until(lambda: "volinit-backup" in vm.run("systemctl list-jobs").stdout, "the job", pause=1)
+    assert of_the_backup("ExecMainPID") == "0"
+    volume = aws.add_volume(TAGS)
+    vm.wait_until(lambda: aws.calls("DeleteSnapshot"), "a second set to replace the first", pause=1)
+    assert {snapshot.volume_id for snapshot in aws.snapshots} == {volume.id}
+    assert f'volinit_backup_exit_code{{volume="etcd",mount="{DATA}"}} 0' in vm.check("cat /run/volinit.prom")
+    assert "volinit-backup" not in vm.run("volinit check").stdout
+
+    vm.check(f"systemctl stop {UNIT}")
+    vm.wait_until(lambda: of_the_backup("ConditionResult") == "no", "a run to be skipped", pause=1)
+    assert vm.state(UNIT) == "inactive"
+    vm.check("systemctl stop volinit-backup.timer")
+    assert "volinit-backup.timer is not running" in vm.run("volinit check").stdout

@@ -183,6 +183,15 @@ def test_a_standby_or_an_image_owes_no_backup(machine: Node) -> None:
     assert not machine.path(HISTORIES).exists()
 
 
+def test_a_node_that_gave_its_volume_away_owes_no_backup(node: Ec2Node, pair: list[Volume]) -> None:
+    configure(node, 'schedule = "daily"')
+    create(node)
+    node.run("down", "--keep-attached").ok()
+    assert gauge(node, "deadline").keys() == {"data", "wal"}
+    node.run("down").ok()
+    assert (gauge(node, "deadline"), len(gauge(node, "last_success"))) == ({}, 2)
+
+
 def test_the_deadline_follows_an_uneven_schedule_and_the_machines_zone(
     aws: Cloud, node: Ec2Node, pair: list[Volume]
 ) -> None:
