@@ -29,6 +29,9 @@ pub(crate) enum VolumeCommand {
         /// Only volumes attached to this instance; with IDs, say whether each one is. Repeatable
         #[arg(long, value_name = "ID|NAME", value_parser = name)]
         instance: Vec<String>,
+        /// Only what a move or a restore left behind; --tag then matches the former tags
+        #[arg(long)]
+        replaced: bool,
     },
     /// Show everything about one volume
     Show {
@@ -218,7 +221,20 @@ impl VolumeCommand {
         let cloud = context.cloud();
         let for_query = context.for_query(globals);
         let shown = match self {
-            Self::List { ids, tag, instance } => volume::list(for_query, ids, tag, instance),
+            Self::List {
+                ids,
+                tag,
+                instance,
+                replaced,
+            } => {
+                let request = volume::ListRequest {
+                    ids,
+                    tags: tag,
+                    instances: instance,
+                    only_left_over: *replaced,
+                };
+                volume::list(for_query, &request)
+            }
             Self::Show { volume, instance } => volume::show(for_query, &volume.id, instance),
             Self::Create {
                 tag,

@@ -11,7 +11,7 @@ use crate::text::fingerprint;
 /// Holds the set's name.
 pub(crate) const SET_TAG: &str = "volinit:set";
 /// Holds `1:SCOPE:MEMBER,MEMBER…`. The scope stands for the selectors, and each member for a volume.
-const MEMBERS_TAG: &str = "volinit:set-of";
+pub(crate) const MEMBERS_TAG: &str = "volinit:set-of";
 /// On at least one member, once all are known to show the same moment.
 pub(crate) const SEAL_TAG: &str = "volinit:set-sealed";
 /// How many tags a set adds to a snapshot.

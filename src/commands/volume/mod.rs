@@ -17,7 +17,7 @@ pub(crate) use self::attach::attach;
 pub(crate) use self::create::create;
 pub(crate) use self::delete::{delete, preview_delete};
 pub(crate) use self::detach::detach;
-pub(crate) use self::list::{list, show};
+pub(crate) use self::list::{ListRequest, list, show};
 pub(crate) use self::moving::move_to;
 pub(crate) use self::resize::resize;
 pub(crate) use self::restoring::{RestoreRequest, restore};

@@ -1,11 +1,14 @@
 """`volume list`, `volume show`, and running outside the cloud."""
 
+import re
 from collections.abc import Callable
+from typing import Any
 
 import pytest
 
-from support.aws import REGION, ZONE_A, ZONE_B, Cloud, Ec2Node
+from support.aws import ALWAYS, REGION, ZONE_A, ZONE_B, Cloud, Ec2Node
 from support.node import Node
+from support.pair import add_pair
 from support.usual import TAGS
 
 
@@ -79,3 +82,98 @@ def test_it_works_from_a_machine_in_a_cloud_that_has_no_api(
     volume = aws.add_volume()
     bastion = make_node(env=aws.laptop_env() | {"AWS_REGION": aws.region}, dmi={"sys_vendor": "Hetzner"})
     assert volume.id in bastion.run("volume", "list").ok().stdout
+
+
+def by_id(node: Node, *flags: str) -> dict[str, Any]:
+    return {each["id"]: each for each in node.run("volume", "list", *flags, "--json").ok().json}
+
+
+def column(node: Node, heading: str, *flags: str) -> dict[str, str]:
+    """Each volume's cell."""
+    head, *rows = (
+        re.split("  +", line) for line in node.run("volume", "list", *flags).ok().stdout.splitlines()
+    )
+    return {row[0]: row[head.index(heading)] for row in rows}
+
+
+def take_set(laptop: Node) -> str:
+    return laptop.run("snapshot", "create").ok().stdout.strip()
+
+
+def test_a_holder_is_named(aws: Cloud, laptop: Node) -> None:
+    named, nameless = aws.add_instance(tags={"Name": "db 1"}), aws.add_instance()
+    volumes = [aws.add_volume(TAGS, attached_to=holder) for holder in (named, nameless, None)]
+    holders = column(laptop, "HOLDER", "--tag", "cluster=prod")
+    assert [holders[volume.id] for volume in volumes] == ["db 1", nameless.private_dns, "-"]
+
+
+def test_only_a_whole_set_protects_a_volume(aws: Cloud, laptop: Node) -> None:
+    data, wal = add_pair(aws, laptop)
+    bare = aws.add_volume({"app": "other"})
+    aws.add_snapshot(bare, bare.tags)
+    whole, *broken = [take_set(laptop) for _ in range(4)]
+    for snapshot in aws.snapshots:
+        if snapshot.volume_id == wal.id and snapshot.tags["volinit:set"] in broken:
+            del aws.resources.snapshots[snapshot.id]
+    assert column(laptop, "LAST-SET") == {data.id: "0m", wal.id: "0m", bare.id: "none"}
+
+    # The log's snapshots decide, although its volume is not listed.
+    for flags in [], ["--tag", "role=data"]:
+        aws.log.clear()
+        assert by_id(laptop, *flags)[data.id]["last_set"]["name"] == whole
+        assert len(aws.calls("DescribeSnapshots")) == 2
+    assert f"{whole}, 0m ago" in laptop.run("volume", "show", data.id).ok().stdout
+
+
+def test_what_moves_and_restores_leave_behind_shows_with_its_former_tags(aws: Cloud, laptop: Node) -> None:
+    data, wal = add_pair(aws, laptop)
+    taken = take_set(laptop)
+    restored = laptop.run("restore", "--from-snapshot", "latest", "--json").ok().json[0]["id"]
+    moved = laptop.run("volume", "move", restored, "--zone", ZONE_B).ok().stdout.strip()
+
+    [live] = laptop.run("volume", "list", "--tag", "role=data", "--json").ok("2 more").json
+    assert (live["id"], live["left_over"], live["former_tags"]) == (moved, None, {})
+    assert (live["last_set"]["name"], live["last_set"]["volume_id"]) == (taken, data.id)
+
+    assert set(by_id(laptop, "--replaced")) == {data.id, wal.id, restored}
+    assert column(laptop, "LEFT-OVER", "--replaced", "--tag", "role=data", "--tag", "app") == {
+        data.id: f"replaced-by:{restored}",
+        restored: f"replaced-by:{moved}",
+    }
+    assert column(laptop, "TAGS")[wal.id] == "formerly app=db,role=wal,team=blue"
+    assert set(by_id(laptop, "--replaced", data.id, moved)) == {data.id}
+
+
+@pytest.mark.parametrize(
+    "command", [("volume", "move", "data", "--zone", ZONE_B), ("restore", "--from-snapshot", "latest")]
+)
+def test_replaced_never_lists_the_only_copy_of_the_data(
+    aws: Cloud, laptop: Node, command: tuple[str, ...]
+) -> None:
+    """It is asked after each change that the command makes."""
+    data, _ = add_pair(aws, laptop)
+    take_set(laptop)
+    seen: list[tuple[set[str], list[str]]] = []
+
+    def look(_: object) -> None:
+        holders_of_tags = [volume.id for volume in aws.volumes if volume.tags.get("role") == "data"]
+        seen.append((set(by_id(laptop, "--replaced")), holders_of_tags))
+        kinds.update(each["left_over"] for each in by_id(laptop).values())
+
+    kinds: set[str | None] = set()
+    for action in "CreateTags", "DeleteTags", "CreateVolume":
+        aws.on(action, times=ALWAYS).after(look)
+    laptop.run(*command).ok()
+    assert kinds == {None, "unfinished", "draft", "replaced"}
+    for left_over, holders_of_tags in seen:
+        assert not left_over & set(holders_of_tags)
+        assert holders_of_tags or data.id not in left_over
+
+
+def test_a_role_that_may_only_list_volumes_still_gets_the_list(aws: Cloud, node: Ec2Node) -> None:
+    volume = aws.add_volume(TAGS, attached_to=node.instance)
+    aws.allow_only("DescribeVolumes")
+    listed = by_id(node)[volume.id]
+    assert (listed["holder_names"], listed["has_set"], listed["last_set"]) == ([None], None, None)
+    assert len(aws.calls("DescribeSnapshots")) == 1
+    assert column(node, "LAST-SET")[volume.id] == "?"
