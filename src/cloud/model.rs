@@ -465,6 +465,26 @@ pub struct NewCopy<'a> {
     pub kms_key: Option<&'a str>,
 }
 
+/// A limit on what an account's snapshots may take up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Quota {
+    /// In the cloud's own word.
+    pub name: String,
+    pub unit: QuotaUnit,
+    /// Set if it covers only the volumes of this type, and their snapshots.
+    pub volume_type: Option<String>,
+    pub limit: u64,
+    pub used: u64,
+}
+
+/// What a quota counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QuotaUnit {
+    Snapshots,
+    /// The sizes of volumes and snapshots together. A snapshot counts as much as its volume.
+    Gib,
+}
+
 /// What signing in showed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SignIn {

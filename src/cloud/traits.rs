@@ -5,7 +5,7 @@
 
 use super::{
     Addresses, Among, Attachment, Change, CloudError, CloudResult, GroupPlace, Instance,
-    InstanceGroup, InstanceQuery, NewCopy, NewVolume, Node, Notice, Page, SignIn, Snapshot,
+    InstanceGroup, InstanceQuery, NewCopy, NewVolume, Node, Notice, Page, Quota, SignIn, Snapshot,
     TagFilter, TagLimits, Tags, Volume, VolumeOptions,
 };
 use crate::clock::Deadline;
@@ -252,6 +252,11 @@ pub trait Snapshots {
 
     /// A snapshot that is locked, or that something depends on, is a conflict.
     fn delete(&self, id: &str, deadline: Deadline) -> CloudResult<()>;
+
+    /// The limits that snapshots count against, where they are low enough for a schedule to reach.
+    fn quotas(&self, _: Deadline) -> CloudResult<Vec<Quota>> {
+        Ok(Vec::new())
+    }
 }
 
 /// What keeps snapshots from a careless hand, and from the loss of a region.

@@ -36,6 +36,7 @@ def stack(machine: Node) -> Iterator[dict[str, Callable[[], Reply]]]:
         "meta_data": lambda: Reply(200, identity),
         "tokens": log_in,
         "volumes": lambda: Reply(200, b'{"volumes": []}'),
+        "snapshots": lambda: Reply(200, b'{"snapshots": []}'),
     }
 
     def handle(request: Request) -> Reply:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import pytest
 
-from support import GIB, wait_until
+from support import GIB
 from support.node import Node
 from support.openstack.cloud import Cloud, Server
 from support.openstack.config import CINDER
@@ -42,6 +42,7 @@ def test_a_volumes_whole_life_from_a_laptop(cloud: Cloud, laptop: Laptop) -> Non
     laptop("attach", volume, "--instance", "node-c.example").ok()
     shown = laptop("show", volume).ok().json
     assert (shown["attached_to"], shown["zone"], shown["size_gib"]) == ([cloud.servers[2]], "az2", 2)
+    assert (shown["holder_names"], shown["has_set"]) == (["node-c.example"], False)
     assert shown["tags"].items() >= (cloud.tags | {"Name": "etcd a"}).items()
     assert [it["id"] for it in laptop("list", *cloud.selector, "--instance", cloud.servers[2]).ok().json] == [
         volume
@@ -49,9 +50,8 @@ def test_a_volumes_whole_life_from_a_laptop(cloud: Cloud, laptop: Laptop) -> Non
     assert laptop("list", *cloud.selector, "--instance", str(uuid.uuid4())).ok().json == []
 
     laptop("delete", volume).expect(4, cloud.servers[2])
-    laptop("detach", volume, "--instance", cloud.servers[2], "--force").expect(2, "no forced detach")
-    for _ in range(2):
-        laptop("detach", volume, "--instance", cloud.servers[2]).ok()
+    for flags in (["--force"], []):
+        laptop("detach", volume, "--instance", cloud.servers[2], *flags).ok()
         assert cloud.show(volume)["status"] == "available"
     for _ in range(2):
         laptop("delete", volume).ok()
@@ -131,8 +131,7 @@ def test_a_move_that_cinder_refuses_leaves_the_volume_in_service(cloud: Cloud, l
     laptop("move", volume, "--zone", "az2").expect(5, "source's zone")
     assert cloud.show(volume)["metadata"] == cloud.tags
     # A snapshot left behind would keep the volume from being deleted.
-    snapshots = f"{CINDER}/snapshots?volume_id={volume}"
-    wait_until(lambda: not cloud.member.call("GET", snapshots)["snapshots"], "the move's snapshot to go")
+    assert cloud.snapshots(volume) == []
 
 
 def test_a_web_servers_404_is_not_a_deleted_volume(cloud: Cloud, laptop: Laptop) -> None:

@@ -16,7 +16,7 @@ use crate::cloud::{
 use crate::identity::VolumeId;
 use crate::text::is_alphanumeric_or;
 
-const VERSION: &str = "OpenStack-API-Version";
+pub(super) const VERSION: &str = "OpenStack-API-Version";
 const MAX_TEXT_CHARS: usize = 255;
 
 /// A volume as Cinder describes it.
@@ -175,7 +175,7 @@ pub fn volumes(api: &Api, tags: &[TagFilter], deadline: Deadline) -> CloudResult
 
 /// Cinder reads the filter as a Python literal, and silently matches nothing if it cannot. So it gets only
 /// plain text, as a hint; the caller checks every tag.
-fn metadata_query(tags: &[TagFilter]) -> String {
+pub(super) fn metadata_query(tags: &[TagFilter]) -> String {
     let mut hint = Tags::new();
     for TagFilter { key, value } in tags {
         if let Some(value) = value
@@ -192,7 +192,7 @@ fn metadata_query(tags: &[TagFilter]) -> String {
 }
 
 fn is_plain_text(text: &str) -> bool {
-    !text.is_empty() && is_alphanumeric_or(text, "-_./:,")
+    is_alphanumeric_or(text, "-_./:,=+@ ")
 }
 
 pub fn raw_volume(api: &Api, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<RawVolume>> {
@@ -302,19 +302,16 @@ pub fn delete(api: &Api, id: &VolumeId, deadline: Deadline) -> CloudResult<()> {
     if error.fault() == Fault::Conflict
         && volume(api, id, deadline)?.is_some_and(|it| it.state == VolumeState::Available)
     {
-        let all = snapshots::list(api, &[], deadline)?;
-        let own: Vec<&str> = all
-            .iter()
-            .filter(|it| it.volume_id == *id)
-            .map(|it| it.id.as_str())
-            .collect();
+        let snapshots = snapshots::of_volume(api, id, deadline)?;
+        let own: Vec<&str> = snapshots.iter().map(|it| it.id.as_str()).collect();
         if !own.is_empty() {
             let what = format!(
                 "{id} has snapshots, which Cinder cannot keep without it: {}",
                 own.join(", ")
             );
-            return Err(CloudError::rejected("delete volume", what)
-                .with_fix("Delete them first with `openstack volume snapshot delete`"));
+            return Err(CloudError::rejected("delete volume", what).with_fix(
+                "Delete them first with `volinit snapshot delete`, if no restore will need them",
+            ));
         }
     }
     Err(error)

@@ -8,6 +8,7 @@ mod disks;
 mod identity;
 pub(crate) mod keystone;
 pub mod nova;
+mod quotas;
 pub(crate) mod settings;
 mod snapshots;
 mod volumes;

@@ -5,17 +5,21 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::OpenStack;
-use super::api::{Api, Call, checked_id, display_name};
+use super::api::{Api, Call, checked_id, conflict_on_400, display_name, encode};
+use super::cinder::{VERSION, metadata_query};
 use super::keystone::CatalogService::Cinder;
+use super::{OpenStack, quotas};
 use crate::clock::Deadline;
 use crate::cloud::{
-    CloudError, CloudResult, Snapshot, SnapshotState, Snapshots, TagFilter, Tags, parse_time,
+    CloudError, CloudResult, Fault, Quota, Snapshot, SnapshotState, Snapshots, TagFilter, Tags,
+    parse_time,
 };
 use crate::identity::VolumeId;
 
 const POLL: Duration = Duration::from_millis(250);
 const CREATE: &str = "create snapshot";
+const LIST: &str = "list snapshots";
+const DELETE: &str = "delete snapshot";
 
 /// A snapshot as Cinder writes it.
 #[derive(Deserialize)]
@@ -53,14 +57,15 @@ impl From<RawSnapshot> for Snapshot {
     }
 }
 
-pub(crate) fn list(
+pub(crate) fn of_volume(
     api: &Api,
-    tags: &[TagFilter],
+    id: &VolumeId,
     deadline: Deadline,
 ) -> CloudResult<Vec<Snapshot>> {
-    let call = Call::new("list snapshots", Cinder, "GET", "/snapshots/detail");
+    let path = format!("/snapshots/detail?volume_id={}", encode(id.as_str()));
+    let call = Call::new(LIST, Cinder, "GET", &path);
     api.list(call, "snapshots", deadline, |raw: RawSnapshot| {
-        Some(Snapshot::from(raw)).filter(|snapshot| TagFilter::all_match(tags, &snapshot.tags))
+        Some(Snapshot::from(raw)).filter(|snapshot| snapshot.volume_id == *id)
     })
 }
 
@@ -98,12 +103,29 @@ impl Snapshots for OpenStack {
     }
 
     fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
-        list(&*self.api()?, tags, deadline)
+        let api = self.api()?;
+        let path = format!("/snapshots/detail{}", metadata_query(tags));
+        let call = Call::new(LIST, Cinder, "GET", &path);
+        let list = |call: Call<'_>| {
+            api.list(call, "snapshots", deadline, |raw: RawSnapshot| {
+                Some(Snapshot::from(raw))
+                    .filter(|snapshot| TagFilter::all_match(tags, &snapshot.tags))
+            })
+        };
+        match list(call.headers(&[(VERSION, "volume 3.22")])) {
+            // An older Cinder ignores the filter, and sends all of the project's snapshots.
+            Err(error) if error.code() == "HTTP 406" => list(call),
+            other => other,
+        }
     }
 
+    /// Cinder's filter takes one volume at a time.
     fn of_volumes(&self, volumes: &[VolumeId], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
-        let mut snapshots = Snapshots::list(self, &[], deadline)?;
-        snapshots.retain(|snapshot| volumes.contains(&snapshot.volume_id));
+        let api = self.api()?;
+        let mut snapshots = Vec::new();
+        for id in volumes {
+            snapshots.extend(of_volume(&api, id, deadline)?);
+        }
         Ok(snapshots)
     }
 
@@ -116,11 +138,44 @@ impl Snapshots for OpenStack {
             .map(Snapshot::from))
     }
 
+    /// Cinder accepts the request before it asks its storage, which may yet refuse. So this polls until
+    /// the snapshot is gone or back.
     fn delete(&self, id: &str, deadline: Deadline) -> CloudResult<()> {
         let path = format!("/snapshots/{}", checked_id("snapshot", id)?);
-        let call = Call::new("delete snapshot", Cinder, "DELETE", &path);
-        self.api()?.act(call, deadline)
+        let call = Call::new(DELETE, Cinder, "DELETE", &path);
+        let refusal = match self.api()?.act(call, deadline).map_err(conflict_on_400) {
+            Ok(()) => None,
+            // It may be going already, after a request whose reply was lost.
+            Err(error) if error.fault() == Fault::Conflict => Some(error),
+            Err(error) => return Err(error),
+        };
+        while let Some(snapshot) = self.describe(id, deadline)? {
+            if snapshot.status != "deleting" {
+                return Err(refusal.unwrap_or_else(|| taken_back(&snapshot)));
+            }
+            if deadline.left(Instant::now()) < POLL * 2 {
+                let what = format!("snapshot {id} is still being deleted");
+                return Err(CloudError::transient(DELETE, what).with_fix("Run it again"));
+            }
+            std::thread::sleep(POLL);
+        }
+        Ok(())
     }
+
+    fn quotas(&self, deadline: Deadline) -> CloudResult<Vec<Quota>> {
+        quotas::of_snapshots(&*self.api()?, deadline)
+    }
+}
+
+fn taken_back(snapshot: &Snapshot) -> CloudError {
+    let Snapshot { id, status, .. } = snapshot;
+    let what =
+        format!("Cinder accepted the request, but then kept snapshot {id}, which is {status}");
+    let fix = match snapshot.state {
+        SnapshotState::Failed => "Ask an administrator to reset its state",
+        _ => "Some storage keeps a snapshot for as long as a volume that was made from it exists",
+    };
+    CloudError::new(Fault::Conflict, DELETE, what).with_fix(fix)
 }
 
 /// The fault is one that is never retried, since a retry would make a second snapshot.

@@ -4,7 +4,7 @@ use super::disks::is_uuid;
 use super::{OpenStack, cinder, nova};
 use crate::clock::Deadline;
 use crate::cloud::{
-    CloudError, CloudResult, DetachMode, NewVolume, Provisioning, TagFilter, Tags, Volume,
+    CloudError, CloudResult, DetachMode, Fault, NewVolume, Provisioning, TagFilter, Tags, Volume,
     VolumeOptions, Volumes,
 };
 use crate::identity::VolumeId;
@@ -46,6 +46,7 @@ impl Volumes for OpenStack {
         nova::attach(&*self.api()?, id.as_str(), instance, deadline)
     }
 
+    /// Only an administrator may force a detach, so the most that can be done is to ask Nova.
     fn detach(
         &self,
         id: &VolumeId,
@@ -53,11 +54,16 @@ impl Volumes for OpenStack {
         mode: DetachMode,
         deadline: Deadline,
     ) -> CloudResult<()> {
-        if mode == DetachMode::Forced {
-            return Err(CloudError::unsupported("detach volume", "Nova has no forced detach")
-                .with_fix("Drop --force; if the server does not let go of the volume, stop the server first"));
+        let asked = nova::detach(&*self.api()?, id.as_str(), instance, deadline);
+        match asked {
+            // The server is locked or broken, or its host is down. Waiting for that to pass is what force is to avoid.
+            Err(error) if mode == DetachMode::Forced && error.code() == "HTTP 409" => {
+                Err(error.with_fault(Fault::Rejected).with_fix(format!(
+                    "Nova has no forced detach. Unlock or delete the server {instance}, or ask an administrator to free the volume"
+                )))
+            }
+            other => other,
         }
-        nova::detach(&*self.api()?, id.as_str(), instance, deadline)
     }
 
     fn set_tags(&self, id: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<()> {

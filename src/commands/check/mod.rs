@@ -6,6 +6,7 @@ mod findings;
 mod hooks;
 mod machine;
 mod permissions;
+mod quota;
 pub(crate) mod units;
 
 use self::access::Access;
@@ -54,7 +55,9 @@ pub(crate) fn check(config: &Config, specs: &[VolumeSpec]) -> Result<Findings> {
         outlooks.push((look(&inquiry, access.as_ref(), has_cloud), inquiry));
         company.release_companions(spec);
     }
+    let mut members = Vec::new();
     for (spec, (volumes, inquiry)) in specs.iter().zip(outlooks) {
+        members.extend(volumes.members_of_a_set(spec));
         findings.subject.clone_from(&spec.name);
         findings.judge(
             Topic::Config,
@@ -72,6 +75,7 @@ pub(crate) fn check(config: &Config, specs: &[VolumeSpec]) -> Result<Findings> {
     findings.subject = None;
     if let Some(access) = &access {
         hooks::check(access, globals, &mut findings);
+        quota::check(access, &backup, &members, &mut findings);
     }
     machine::check_host(globals, &mut findings);
     Ok(findings)
@@ -99,6 +103,18 @@ enum Volumes<'a> {
     Seen(Vec<(Target<'a>, Foresight<'a>)>),
     Failed(Error),
     Unasked,
+}
+
+impl Volumes<'_> {
+    fn members_of_a_set(&self, spec: &VolumeSpec) -> Vec<quota::Member> {
+        let Self::Seen(seen) = self else {
+            return Vec::new();
+        };
+        let located = seen.iter().map(|(_, foresight)| &foresight.located);
+        located
+            .map(|located| quota::Member::of(spec, located))
+            .collect()
+    }
 }
 
 fn look<'a>(inquiry: &Inquiry<'a>, access: Option<&Access<'_>>, has_cloud: bool) -> Volumes<'a> {

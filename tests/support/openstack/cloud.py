@@ -73,6 +73,8 @@ class Cloud:
         self.hypervisor_may: Callable[[str], bool] = lambda verb: True
         self._directory = directory
         self._nodes: list[Server] = []
+        self._quotas = f"{CINDER}/os-quota-sets/{member.project_id}"
+        self._has_own_quotas = False
         listed = member.call("GET", f"{NOVA}/servers")["servers"]
         self.servers: list[str] = [it["id"] for it in sorted(listed, key=lambda it: it["name"])]
 
@@ -163,6 +165,24 @@ region = {config.REGION}
     def detach(self, volume: str, server: str) -> None:
         self.member.call("DELETE", f"{NOVA}/servers/{server}/os-volume_attachments/{volume}")
 
+    def add_snapshot(self, volume: str, tags: Mapping[str, str]) -> str:
+        snapshot = self.member.create(CINDER, "snapshot", volume_id=volume, metadata=tags, force=True)
+        self.member.wait(f"{CINDER}/snapshots/{snapshot}", "available")
+        return snapshot
+
+    def snapshots(self, volume: str) -> list[str]:
+        return [
+            it["id"] for it in self.member.call("GET", f"{CINDER}/snapshots?volume_id={volume}")["snapshots"]
+        ]
+
+    def quota_used(self, name: str) -> int:
+        return int(self.member.get(f"{self._quotas}?usage=true")[name]["in_use"])
+
+    def set_quota(self, name: str, limit: int) -> None:
+        """Until the test ends."""
+        self._has_own_quotas = True
+        self.admin.call("PUT", self._quotas, {"quota_set": {name: limit}})
+
     def keep_snapshot_data(self) -> None:
         """The fake storage driver copies nothing, so from now on the proxy does."""
 
@@ -207,6 +227,8 @@ region = {config.REGION}
         return Reply()
 
     def close(self) -> None:
+        if self._has_own_quotas:
+            self.admin.call("DELETE", self._quotas)
         self.hardware.clear()
         self.proxy.close()
         for node in self._nodes:

@@ -14,6 +14,8 @@ REGION = "RegionOne"
 SERVICE_PASSWORD = "service-password"
 # Small, so that a test can fill more than one page.
 PAGE_SIZE = 8
+# The storage does not delete a snapshot that has this key in its metadata.
+BUSY_KEY = "storage-is-busy"
 
 
 def database_url(name: str) -> str:

@@ -41,8 +41,15 @@ def listen(application: Application, port: int) -> None:
     threading.Thread(target=server.run).start()
 
 
+def keep_busy_snapshots(_driver: Any, snapshot: Any) -> None:
+    """As a driver does whose storage still needs the snapshot."""
+    if config.BUSY_KEY in snapshot.metadata:
+        raise load("cinder.exception:SnapshotIsBusy")(snapshot_name=snapshot.id)
+
+
 def start_cinder() -> Application:
     application: Application = load("cinder.wsgi.api:application")
+    load("cinder.tests.fake_driver:FakeLoggingVolumeDriver").delete_snapshot = keep_busy_snapshots
     create = load("cinder.service:Service").create
     create(binary="cinder-scheduler").start()
     for zone in ("az1", "az2"):
