@@ -1,12 +1,13 @@
-//! Monotonic time: deadlines, pauses and step timings.
+//! Time: deadlines, pauses and step timings.
 
 use std::fmt::{self, Display};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 /// Waiting goes through this, so that tests can run hours of it in no time.
 pub trait Clock: Sync {
     fn now(&self) -> Instant;
     fn sleep(&self, pause: Duration);
+    fn time_of_day(&self) -> SystemTime;
 }
 
 /// The real clock.
@@ -19,6 +20,10 @@ impl Clock for SystemClock {
 
     fn sleep(&self, pause: Duration) {
         std::thread::sleep(pause);
+    }
+
+    fn time_of_day(&self) -> SystemTime {
+        SystemTime::now()
     }
 }
 
@@ -89,6 +94,21 @@ impl Deadline {
 /// Within a quarter either side of `pause`, so that a fleet does not move in step.
 pub(crate) fn jitter(pause: Duration) -> Duration {
     pause.mul_f32(0.75 + fastrand::f32() / 2.0)
+}
+
+/// Since 1970.
+pub(crate) fn as_millis(time: SystemTime) -> u64 {
+    let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH);
+    since_1970.unwrap_or_default().as_millis() as u64
+}
+
+/// How long ago, for a person.
+pub(crate) fn age_of(moment: Option<SystemTime>) -> String {
+    let Some(moment) = moment else {
+        return "an unknown time".into();
+    };
+    let seconds = moment.elapsed().unwrap_or_default().as_secs();
+    humantime::format_duration(Duration::from_secs(seconds)).to_string()
 }
 
 /// A duration as the log shows it.

@@ -9,6 +9,7 @@
 mod accept;
 mod acquire;
 mod address;
+mod backup;
 mod boot;
 mod calendar;
 mod cli;
@@ -28,6 +29,7 @@ mod metrics;
 mod note;
 mod order;
 mod programs;
+mod sets;
 mod state;
 #[doc(hidden)]
 pub mod testing;

@@ -17,6 +17,15 @@ pub use crate::state::intent::{Intent, IntentStore};
 pub use crate::state::tags;
 pub use crate::text::printable;
 
+pub mod backup {
+    pub use crate::backup::{
+        Freeze, Moved, Outlook, Premises, Presence, RestoreRequest, Restored, SetRequest,
+        SnapshotWait, TakenSet, move_volumes, restore, take_set, volume_to_move,
+    };
+    pub use crate::sets::SnapshotSet;
+    pub use crate::state::sets;
+}
+
 pub mod cloud {
     pub use crate::cloud::transport::http::Reply;
     pub use crate::cloud::{

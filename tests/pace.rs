@@ -14,6 +14,10 @@ impl Clock for Stopwatch {
         *self.0.lock().unwrap()
     }
 
+    fn time_of_day(&self) -> std::time::SystemTime {
+        std::time::UNIX_EPOCH
+    }
+
     fn sleep(&self, pause: Duration) {
         *self.0.lock().unwrap() += pause;
     }

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::latest::Agree;
 use super::refusals::{refuse_superseded, unfinished_move};
 use super::search::Search;
 use super::{latest, near_miss, new_volume, spelling};
+use crate::clock::age_of;
 use crate::cloud::{Cloud, CloudResult, Fault, Snapshot, TagFilter, Volume, VolumeOptions};
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
@@ -35,7 +37,12 @@ impl Clearance {
 }
 
 /// Runs every guard. Each refusal has been judged against the spec's tokens.
-pub(crate) fn check(cloud: Cloud<'_>, spec: &VolumeSpec, search: &Search<'_>) -> Result<Clearance> {
+pub(crate) fn check(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+    search: &Search<'_>,
+    agree: Agree<'_>,
+) -> Result<Clearance> {
     if let Some(wait) = new_volume::hidden_by_a_move(cloud, search)? {
         return Ok(Clearance::Wait(wait));
     }
@@ -66,7 +73,10 @@ pub(crate) fn check(cloud: Cloud<'_>, spec: &VolumeSpec, search: &Search<'_>) ->
             }
         }
     }
-    let options = latest::options_for(cloud, spec, search)?;
+    let options = match latest::options_for(cloud, spec, search, agree)? {
+        Ok(options) => options,
+        Err(wait) => return Ok(Clearance::Wait(wait)),
+    };
     overrule(spec, lost_data(cloud, spec, search, &options)?)?;
     Ok(Clearance::Clear { options, given_up })
 }
@@ -81,7 +91,8 @@ pub(crate) fn check_for_person(
         return Ok(Clearance::Wait(wait));
     }
     Ok(Clearance::Clear {
-        options: latest::options_for(cloud, spec, search)?,
+        options: latest::options_for(cloud, spec, search, &latest::alone)?
+            .map_err(Wait::into_error)?,
         given_up: Vec::new(),
     })
 }
@@ -131,7 +142,7 @@ fn could_have_the_data(spec: &VolumeSpec, search: &Search<'_>, volume: &Volume) 
 }
 
 /// Whether it is neither deleted nor given up in a move or a restore.
-fn is_current(volume: &Volume) -> bool {
+pub(crate) fn is_current(volume: &Volume) -> bool {
     !volume.is_gone() && refuse_superseded(volume).is_ok() && unfinished_move(volume).is_none()
 }
 
@@ -262,7 +273,7 @@ fn sets_of_lost_volumes(
     let what = format!(
         "an empty volume would take the place of {}, which has backups; the last is {set}, which is {} old",
         newest.volume_id,
-        newest.age()
+        age_of(newest.created)
     );
     let volumes: BTreeSet<_> = snapshots
         .iter()

@@ -3,7 +3,7 @@
 //! Time, the cloud, the kernel and the intent are behind traits, so that a model can drive this very code.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::attach::{AttachOutcome, Attacher, Manner, Witness};
 use super::before_create;
@@ -20,6 +20,7 @@ use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::state::intent::IntentStore;
+use crate::state::tags::{RESTORE_TAG, RUN_TAG, RestoreMark, is_unused};
 use crate::wait::{Polling, Wait};
 
 /// What a claim needs of the machine that it runs on.
@@ -29,7 +30,8 @@ pub trait Host: Witness {
 
     fn has_mounted(&self, volume: &Volume) -> Result<bool>;
 
-    fn time_of_day(&self) -> SystemTime;
+    /// The first answer that a run on this machine has lately proposed for `topic`.
+    fn agree_on(&self, topic: &str, proposal: &str) -> String;
 
     /// What can be learnt of another instance, for the log.
     fn introduce(&mut self, instance: &str) -> Option<String>;
@@ -137,7 +139,7 @@ impl<'a> Claim<'a> {
                     attacher.inherit_request();
                     self.attach(attacher, host, &matches, timings)?
                 }
-                Step::Create { slot } => self.create(slot)?,
+                Step::Create { slot } => self.create(slot, host)?,
                 Step::Wait(wait) => StepOutcome::Wait(with_holder(wait, &matches, host)),
             };
             match outcome {
@@ -186,8 +188,9 @@ impl<'a> Claim<'a> {
         Ok(duplicates::let_go(self.cloud, loser, self.instance))
     }
 
-    fn create<D>(&mut self, slot: Option<u32>) -> Result<StepOutcome<D>> {
-        let clearance = before_create::check(self.cloud, self.spec, &self.search)?;
+    fn create<D>(&mut self, slot: Option<u32>, host: &impl Host) -> Result<StepOutcome<D>> {
+        let agree = |topic: &str, proposal: &str| host.agree_on(topic, proposal);
+        let clearance = before_create::check(self.cloud, self.spec, &self.search, &agree)?;
         let attempt =
             self.creation
                 .attempt(self.cloud, self.spec, &self.search, slot, clearance)?;
@@ -240,6 +243,11 @@ impl<'a> Claim<'a> {
             [volume] => with_failure_reason(self.cloud, volume, error),
             _ => error,
         })?;
+        if let Choice::Take(volume) = choice
+            && let Some(wait) = self.put_to_use(volume)
+        {
+            return Ok(Step::Wait(wait));
+        }
         let new_request = match choice {
             Choice::Wait(wait) => return Ok(Step::Wait(wait)),
             Choice::Take(volume) if self.may_be_ours(volume, pinned) => {
@@ -252,6 +260,20 @@ impl<'a> Claim<'a> {
             Some(wait) => Step::Wait(wait),
             None => new_request,
         })
+    }
+
+    /// A restore that is run again takes its marks as proof that the volume is unused, so they go first.
+    fn put_to_use(&self, volume: &Volume) -> Option<Wait> {
+        let mark = RestoreMark::of(&volume.tags).filter(|_| is_unused(&volume.tags))?;
+        let marks = [RESTORE_TAG, RUN_TAG].map(String::from);
+        let error = self
+            .cloud
+            .if_possible()
+            .remove_tags(&volume.id, &marks)
+            .err()?;
+        log::debug!("{error}");
+        let reason = format!("the restore of {} is not finished", volume.id);
+        Some(Wait::new(Exit::Unavailable, reason, mark.how_to_finish()).brief())
     }
 
     fn may_be_ours(&self, volume: &Volume, pinned: Option<&VolumeId>) -> bool {
@@ -311,7 +333,7 @@ impl<'a> Claim<'a> {
         }
         match outcome? {
             AttachOutcome::Attached(device) => {
-                let claimed = self.conclude(attacher.volume, device, matches, host);
+                let claimed = self.conclude(attacher.volume, device, matches);
                 return Ok(StepOutcome::Claimed(Box::new(claimed)));
             }
             AttachOutcome::NotComing(why) => self.lost.push(LostVolume { id, why }),
@@ -328,13 +350,7 @@ impl<'a> Claim<'a> {
         self.spec.selector.takes_any() || may_get_a_duplicate
     }
 
-    fn conclude<D>(
-        &self,
-        mut volume: Volume,
-        device: D,
-        matches: &Matches,
-        host: &impl Host,
-    ) -> Claimed<D> {
+    fn conclude<D>(&self, mut volume: Volume, device: D, matches: &Matches) -> Claimed<D> {
         volume.mark_attached_to(self.instance);
         if volume.is_deleted_on_termination() {
             log::warn!(
@@ -342,7 +358,7 @@ impl<'a> Claim<'a> {
                 volume.id
             );
         }
-        let hold = self.hold_for(&volume, host);
+        let hold = self.hold_for(&volume);
         let contested = match hold {
             Some(_) => None,
             None => duplicates::settle(self.cloud, self.spec, &self.search, &mut volume, matches),
@@ -356,7 +372,7 @@ impl<'a> Claim<'a> {
     }
 
     /// Set if the list by which `volume` was chosen may have left out a duplicate that beats it.
-    fn hold_for(&self, volume: &Volume, host: &impl Host) -> Option<Hold> {
+    fn hold_for(&self, volume: &Volume) -> Option<Hold> {
         if self.spec.selector.takes_any() || self.search.last_mount.is(&volume.id) {
             return None;
         }
@@ -365,9 +381,9 @@ impl<'a> Claim<'a> {
         let (known_at, age) = match made_at {
             Some(answered_at) => (answered_at, Duration::ZERO),
             None => {
-                let age = volume
-                    .created
-                    .and_then(|created| host.time_of_day().duration_since(created).ok());
+                let age = volume.created.and_then(|created| {
+                    self.cloud.clock.time_of_day().duration_since(created).ok()
+                });
                 (self.cloud.now(), age.unwrap_or_default())
             }
         };

@@ -4,11 +4,16 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::attach::Witness;
 use super::claim::Host;
+use crate::clock::as_millis;
 use crate::cloud::{Cloud, DevicePath, InstanceQuery, Volume};
 use crate::disk::{self, Device, Watcher};
 use crate::error::{Error, Exit, Result};
 use crate::identity::{Locator, VolumeId};
+use crate::note::Note;
+use crate::state::locks;
 
+/// By then the cloud lists the volume that was made by an agreement, which speaks for itself.
+const AGREEMENT_LIFE: Duration = Duration::from_secs(60);
 /// A holder is described this seldom, and this briefly, since only the log gains from it.
 const INTRODUCTION_LIFE: Duration = Duration::from_secs(120);
 const INTRODUCTION_TIME: Duration = Duration::from_secs(2);
@@ -123,8 +128,17 @@ impl Host for ThisMachine<'_> {
         }
     }
 
-    fn time_of_day(&self) -> SystemTime {
-        SystemTime::now()
+    fn agree_on(&self, topic: &str, proposal: &str) -> String {
+        let _lock = locks::wait_for(topic, self.cloud.deadline, &|| {});
+        let note = Note::<(String, u64)>::named(format!("{topic}.agreed"));
+        let now = as_millis(SystemTime::now());
+        if let Some((answer, since)) = note.read()
+            && u128::from(now.abs_diff(since)) < AGREEMENT_LIFE.as_millis()
+        {
+            return answer;
+        }
+        note.write(&(proposal.to_owned(), now));
+        proposal.to_owned()
     }
 
     fn introduce(&mut self, instance: &str) -> Option<String> {

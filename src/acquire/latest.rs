@@ -1,197 +1,145 @@
-//! Which snapshot `--from-snapshot latest` means.
+//! `--from-snapshot` for a volume that `--create` makes: which snapshot, and that its companions get the same moment.
 
-use std::cmp::Reverse;
-use std::time::Duration;
-
+use super::before_create::unless_denied;
 use super::search::Search;
-use crate::cloud::{Cloud, LATEST, Snapshot, TagFilter, VolumeOptions};
-use crate::config::VolumeSpec;
+use crate::cloud::{Cloud, LATEST, Volume, VolumeOptions};
+use crate::config::{Neighbour, VolumeSpec};
 use crate::error::{Error, Exit, Result};
-use crate::order::Order;
-use crate::state::sets::{SET_TAG, SnapshotSet};
-use crate::state::tags::OWN_PREFIX;
+use crate::sets::{self, Catalog, Source, Subject, key_of};
+use crate::state::sets::{digest, member_key};
+use crate::wait::Wait;
 
-/// Snapshots that are this close in time belong to one round of a backup tool.
-const ONE_ROUND: Duration = Duration::from_secs(3600);
+/// Returns the first answer that a run on this node has lately proposed for a topic.
+pub(crate) type Agree<'a> = &'a dyn Fn(&str, &str) -> String;
+
+/// For a caller that no other run has to agree with.
+pub(crate) fn alone(_topic: &str, proposal: &str) -> String {
+    proposal.to_owned()
+}
 
 /// The spec's options for the volume that `search` has not found, with a snapshot's ID in place of `latest`.
 pub(crate) fn options_for(
     cloud: Cloud<'_>,
     spec: &VolumeSpec,
     search: &Search<'_>,
-) -> Result<VolumeOptions> {
+    agree: Agree<'_>,
+) -> Result<Result<VolumeOptions, Wait>> {
     let mut options = spec.options.clone();
-    if options.from_snapshot.as_deref() == Some(LATEST) {
-        let companions = companions(spec, search);
-        let snapshot = latest_snapshot(cloud, &search.tags, &companions)?;
-        refuse_mix(cloud, &snapshot, &companions)?;
-        options.from_snapshot = Some(snapshot.id);
-    }
-    Ok(options)
-}
-
-/// The tags of the volumes that are restored with this one, with the values that this node has for them.
-fn companions(spec: &VolumeSpec, search: &Search<'_>) -> Vec<Vec<TagFilter>> {
-    let mut all = Vec::new();
-    for selector in &spec.restored_with {
-        let of_node = search
-            .tags
-            .iter()
-            .filter(|tag| selector.node_tags.contains(&tag.key));
-        all.push(selector.tags.iter().chain(of_node).cloned().collect());
-    }
-    all
-}
-
-/// This account's newest snapshot with these tags that can be restored now. `companions` are the
-/// tags of volumes that are restored with it, so a set that has those too beats a newer snapshot.
-pub(crate) fn latest_snapshot(
-    cloud: Cloud<'_>,
-    tags: &[TagFilter],
-    companions: &[Vec<TagFilter>],
-) -> Result<Snapshot> {
-    let mut all = cloud.snapshots(tags)?;
-    all.order_by_key(|snapshot| Reverse(snapshot.created));
-    let mut sets = Vec::new();
-    if all
-        .iter()
-        .any(|snapshot| snapshot.tags.contains_key(SET_TAG))
-    {
-        sets = SnapshotSet::among(cloud.snapshots(&[TagFilter::any_value(SET_TAG)])?);
-    }
-    let mut usable: Vec<&Snapshot> = all
-        .iter()
-        .filter(|snapshot| obstacle(snapshot, &sets).is_none())
-        .collect();
-    usable.order_by_key(|snapshot| Reverse(companions_beside(snapshot, &sets, companions)));
-    let Some(newest) = usable.first() else {
-        let tags: Vec<_> = tags.iter().map(TagFilter::to_string).collect();
-        let mut what = format!(
-            "this account has no completed snapshot tagged {}",
-            tags.join(" and ")
-        );
-        if let Some(why) = all.first().and_then(|other| obstacle(other, &sets)) {
-            what += &format!("; {why}");
-        }
-        return Err(Error::new(Exit::NoMatch, what)
-            .fix("Give a snapshot's ID, or drop --from-snapshot to start with an empty volume"));
-    };
-    refuse_other_disks(newest, &usable)?;
-    if all[0].id != newest.id {
-        let why = obstacle(&all[0], &sets).unwrap_or_else(|| {
-            format!("{} is in no set with the config's other volumes", all[0].id)
-        });
-        // The newest that can be restored is what `latest` asks for, so the data is right.
-        log::warn!(
-            "restoring {}, which is {} old, because the newer {why}. \
-             To have the newer one, delete the restored volume and run this again once that is ready",
-            newest.id,
-            newest.age()
-        );
-    }
-    match set_of(newest, &sets) {
-        Some(set) => log::info!(
-            "the latest whole set is {}, with {}, which is {} old",
-            set.name,
-            newest.id,
-            newest.age()
-        ),
-        None => log::info!(
-            "the latest snapshot is {}, which is {} old",
-            newest.id,
-            newest.age()
-        ),
-    }
-    Ok((*newest).clone())
-}
-
-/// Refuses to restore one volume of a set beside a companion that shows another moment.
-fn refuse_mix(cloud: Cloud<'_>, snapshot: &Snapshot, companions: &[Vec<TagFilter>]) -> Result<()> {
-    let Some(name) = snapshot
-        .tags
-        .get(SET_TAG)
-        .filter(|_| !companions.is_empty())
-    else {
-        return Ok(());
-    };
-    let members = cloud.snapshots(&[TagFilter::equals(SET_TAG, name)])?;
-    for tags in companions {
-        let Some(member) = members
-            .iter()
-            .find(|member| member.id != snapshot.id && TagFilter::all_match(tags, &member.tags))
-        else {
-            continue;
-        };
-        for volume in cloud.list(tags)? {
-            if volume.is_gone()
-                || volume.is_deleted_on_termination()
-                || volume.source.as_ref() == Some(&member.id)
-            {
-                continue;
+    match spec.options.from_snapshot.as_deref() {
+        Some(LATEST) => match source_for(cloud, spec, search, agree)? {
+            Ok(source) => {
+                log::info!("the latest is {}", source.introduction());
+                options.restore(&source.snapshots[0]);
             }
-            let what = format!(
-                "{} would show another moment than {}, which belongs with it and was not restored from {name}",
-                snapshot.id, volume.id
-            );
-            return Err(Error::new(Exit::Refused, what).fix(
-                "Restore them all with `volinit restore`, or give the snapshot's ID if they need not fit together",
-            ));
+            Err(wait) => return Ok(Err(wait)),
+        },
+        Some(id) if options.size_gib.is_some() => {
+            if let Some(snapshot) = unless_denied(cloud.if_possible().describe_snapshot(id))? {
+                options.restore(&snapshot);
+            }
         }
+        _ => {}
     }
-    Ok(())
+    Ok(Ok(options))
 }
 
-fn set_of<'a>(snapshot: &Snapshot, sets: &'a [SnapshotSet]) -> Option<&'a SnapshotSet> {
-    sets.iter().find(|set| set.contains(&snapshot.id))
-}
-
-/// Why the snapshot cannot be the latest, as a clause.
-fn obstacle(snapshot: &Snapshot, sets: &[SnapshotSet]) -> Option<String> {
-    if !snapshot.is_usable() {
-        return Some(snapshot.condition());
+/// This volume's snapshot is the first.
+fn source_for(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+    search: &Search<'_>,
+    agree: Agree<'_>,
+) -> Result<Result<Source, Wait>> {
+    let mut subjects = vec![search.subject()];
+    let mut companions = Vec::new();
+    for table in &spec.companions {
+        let (mut subject, volumes) = Search::everywhere(cloud, &table.selector)?;
+        subject
+            .volumes
+            .extend(volumes.iter().map(|volume| volume.id.clone()));
+        subjects.push(subject);
+        companions.push((&**table, volumes));
     }
-    set_of(snapshot, sets)?.flaw()
-}
-
-fn companions_beside(
-    snapshot: &Snapshot,
-    sets: &[SnapshotSet],
-    companions: &[Vec<TagFilter>],
-) -> usize {
-    let Some(set) = set_of(snapshot, sets) else {
-        return 0;
+    let catalog = Catalog::fetch(cloud, &subjects)?;
+    let scopes = Subject::scopes(&subjects, [spec].into_iter());
+    let newest = match sets::latest(&subjects, &scopes, &catalog, &spec.accepted) {
+        Err(error) if error.exit == Exit::NoMatch && !companions.is_empty() => {
+            let own = sets::latest(&subjects[..1], &scopes, &catalog, &spec.accepted)?;
+            let refusal = error
+                .with_exit(Exit::Refused)
+                .fix("They would not show one moment");
+            spec.accepted
+                .overrule(refusal.unless_accepted("no-common-set", &[&topic(&subjects)]))?;
+            return Ok(Ok(own));
+        }
+        newest => newest?,
     };
-    let others = set.members.iter().filter(|member| member.id != snapshot.id);
-    let present = companions.iter().filter(|tags| {
-        others
-            .clone()
-            .any(|member| TagFilter::all_match(tags, &member.tags))
-    });
-    present.count()
-}
-
-/// A launch template's tags land on root disks too, and backup tools copy them to their snapshots.
-fn refuse_other_disks(newest: &Snapshot, usable: &[&Snapshot]) -> Result<()> {
-    if newest.tags.keys().any(|key| key.starts_with(OWN_PREFIX)) {
-        return Ok(());
+    if companions.is_empty() {
+        return Ok(Ok(newest));
     }
-    let rival = usable.iter().find(|other| {
-        other.volume_id != newest.volume_id
-            && other.size_gib != newest.size_gib
-            && is_same_round(newest, other)
-    });
-    let Some(rival) = rival else { return Ok(()) };
-    let what = format!(
-        "the latest snapshots are of different disks: {} of {} has {} GiB, and {} of {} has {} GiB",
-        newest.id, newest.volume_id, newest.size_gib, rival.id, rival.volume_id, rival.size_gib
-    );
-    Err(Error::new(Exit::Ambiguous, what)
-        .fix("One may be a root disk's. Give a snapshot's ID, or select by a tag that only the data volume has"))
+
+    // A newer set may have been completed since the first of them was restored.
+    let mut existing = companions.iter().flat_map(|(_, volumes)| volumes);
+    let begun = existing.find_map(|volume| restored_from(&catalog, volume));
+    let name = begun.map_or_else(|| agree(&topic(&subjects), &newest.name), str::to_owned);
+    let whole = catalog.named(&name).filter(|set| set.flaw().is_none());
+    let source = match whole.and_then(|set| Source::of_set(set, &subjects).ok()) {
+        Some(source) => source,
+        None if begun.is_some() => newest,
+        None => {
+            let reason =
+                format!("a companion is restored from {name}, which is not listed as whole");
+            return Ok(Err(Wait::new(Exit::Unavailable, reason, "Run it again")));
+        }
+    };
+    for ((table, volumes), snapshot) in companions.iter().zip(&source.snapshots[1..]) {
+        refuse_other_moment(&source.name, &snapshot.id, table, volumes)?;
+    }
+    Ok(Ok(source))
 }
 
-fn is_same_round(newer: &Snapshot, older: &Snapshot) -> bool {
-    let (Some(newer), Some(older)) = (newer.created, older.created) else {
-        return false;
+fn topic(subjects: &[Subject]) -> String {
+    digest(
+        subjects
+            .iter()
+            .map(|subject| subject.key.as_str())
+            .collect(),
+    )
+}
+
+/// The set that the volume was made from, unless a set of its own shows that it has been in use since.
+fn restored_from<'c>(catalog: &'c Catalog, volume: &Volume) -> Option<&'c str> {
+    let set = catalog.set_with(volume.source.as_ref()?)?;
+    let key = member_key(&volume.id);
+    let mut members = catalog.sets.iter().flat_map(|set| &set.members);
+    members
+        .all(|member| key_of(member) != key)
+        .then_some(&set.name)
+}
+
+/// `snapshot` is what the companion must be made from.
+fn refuse_other_moment(
+    set: &str,
+    snapshot: &str,
+    table: &Neighbour,
+    volumes: &[Volume],
+) -> Result<()> {
+    let other = volumes
+        .iter()
+        .find(|volume| volume.source.as_deref() != Some(snapshot));
+    let what = match other {
+        Some(volume) => format!(
+            "{}, which belongs with it and was not restored from {set}",
+            volume.id
+        ),
+        None if volumes.is_empty() && !table.restores_latest => {
+            format!(
+                "{}, which belongs with it and does not have from-snapshot = \"latest\"",
+                table.name
+            )
+        }
+        None => return Ok(()),
     };
-    newer.duration_since(older).is_ok_and(|gap| gap < ONE_ROUND)
+    Err(Error::refused(format!("the latest snapshot would show another moment than {what}"))
+        .fix("Restore them all with `volinit restore`, or give the snapshot's ID if they need not fit together"))
 }

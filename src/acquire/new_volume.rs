@@ -7,8 +7,8 @@ use crate::cloud::{Cloud, NewVolume, TagFilter, Tags, Volume, VolumeOptions};
 use crate::config::VolumeSpec;
 use crate::error::{Exit, Result};
 use crate::state::tags::{
-    self, ASIDE_PREFIX, CREATE_TAG, FORMAT_ALLOWED, FORMAT_TAG, MoveStage, RestoreMark, SLOT_TAG,
-    STAGE_TAG,
+    self, ASIDE_PREFIX, CREATE_TAG, FORMAT_ALLOWED, FORMAT_TAG, MoveStage, RUN_TAG, RestoreMark,
+    SLOT_TAG,
 };
 use crate::wait::Wait;
 
@@ -19,7 +19,8 @@ pub(crate) fn request(
     search: &Search<'_>,
     slot: Option<u32>,
 ) -> Result<NewVolume> {
-    let options = latest::options_for(cloud, spec, search)?;
+    let options =
+        latest::options_for(cloud, spec, search, &latest::alone)?.map_err(Wait::into_error)?;
     request_with(cloud, spec, search, slot, options)
 }
 
@@ -60,21 +61,29 @@ pub(crate) fn request_with(
     Ok(request)
 }
 
-/// Set if a volume that `volume move` is carrying would match. It has no tags for a while, but it does exist.
-pub(crate) fn hidden_by_a_move(cloud: Cloud<'_>, search: &Search<'_>) -> Result<Option<Wait>> {
-    let wanted = &search.tags;
-    let mut aside = wanted.clone();
+/// The volumes that would match, if a move or a restore had not set their tags aside.
+pub(crate) fn with_tags_aside(cloud: Cloud<'_>, wanted: &[TagFilter]) -> Result<Vec<Volume>> {
+    let mut aside = wanted.to_vec();
     for tag in &mut aside {
         tag.key.insert_str(0, ASIDE_PREFIX);
     }
     let mut volumes = cloud.list(&aside)?;
     // Where the cloud limits their number, tags go aside a few at a time.
     if wanted.len() > 1 {
-        let mut moving = cloud.list(&[TagFilter::equals(STAGE_TAG, MoveStage::Started.value())])?;
-        moving.retain(|volume| TagFilter::all_match(wanted, &tags::put_back(&volume.tags)));
+        let mut moving = cloud.list(&[TagFilter::any_value(RUN_TAG)])?;
+        moving.retain(|volume| {
+            MoveStage::of(&volume.tags).is_some_and(|stage| stage.is_leaving())
+                && TagFilter::all_match(wanted, &tags::put_back(&volume.tags))
+        });
         volumes.extend(moving);
     }
-    for volume in volumes.iter().filter(|volume| !volume.is_gone()) {
+    volumes.retain(|volume| !volume.is_gone());
+    Ok(volumes)
+}
+
+/// Set if a volume that a move or a restore is replacing would match. It has no tags for a while, but it does exist.
+pub(crate) fn hidden_by_a_move(cloud: Cloud<'_>, search: &Search<'_>) -> Result<Option<Wait>> {
+    for volume in &with_tags_aside(cloud, &search.tags)? {
         // The source of a finished move keeps its tags aside for good, and a pool goes on without it.
         if search.race().is_pool {
             if has_arrived(cloud, volume)? {

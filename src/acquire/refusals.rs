@@ -2,7 +2,7 @@
 
 use crate::cloud::{AttachmentState, Cloud, Volume, VolumeState};
 use crate::error::{Error, Exit, Result};
-use crate::state::tags::{MoveStage, RestoreMark, RestoreRole, STAGE_TAG};
+use crate::state::tags::{MoveStage, RestoreMark, RestoreRole, STAGE_TAG, is_void};
 use crate::wait::Wait;
 
 /// Refuses a volume that two nodes could write to at once.
@@ -36,6 +36,14 @@ pub(crate) fn refuse_multi_attach(volume: &Volume) -> Result<()> {
 /// Set for a volume in the middle of a move or a restore. What a node wrote to it would be left behind.
 pub(crate) fn unfinished_move(volume: &Volume) -> Option<Wait> {
     let Volume { id, zone, .. } = volume;
+    if is_void(&volume.tags) {
+        let reason = format!("{id} is from a move or a restore that another has taken over");
+        return Some(Wait::new(
+            Exit::Unavailable,
+            reason,
+            "Let that one finish, or run it again",
+        ));
+    }
     if let Some(mark) = RestoreMark::of(&volume.tags)
         && mark.role != RestoreRole::New
     {
@@ -43,7 +51,7 @@ pub(crate) fn unfinished_move(volume: &Volume) -> Option<Wait> {
         return Some(Wait::new(Exit::Unavailable, reason, mark.how_to_finish()));
     }
     match MoveStage::of(&volume.tags)? {
-        MoveStage::Started => Some(Wait::new(
+        MoveStage::Started | MoveStage::CalledOff => Some(Wait::new(
             Exit::Unavailable,
             format!("{id} is being moved to another zone"),
             format!(

@@ -11,7 +11,9 @@ use crate::config::Selector;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::order::gather;
+use crate::sets::Subject;
 use crate::state::record::LastMount;
+use crate::state::tags;
 use crate::wait::Wait;
 
 /// What one search showed.
@@ -103,6 +105,23 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// What a selector matches in all zones, for a command that need not run on the node.
+    pub(crate) fn everywhere(
+        cloud: Cloud<'_>,
+        selector: &'a Selector,
+    ) -> Result<(Subject, Vec<Volume>)> {
+        let mut search = Self::in_zone(selector, None);
+        let matches = search.run(cloud)?;
+        match matches.blocked {
+            Some(wait) => Err(wait.into_error()),
+            None => Ok((search.subject(), matches.volumes)),
+        }
+    }
+
+    pub(crate) fn subject(&self) -> Subject {
+        Subject::new(self.tags.clone(), self.selector.id.clone(), &self.wanted)
+    }
+
     /// The selector, for messages.
     pub fn wanted(&self) -> &str {
         &self.wanted
@@ -174,6 +193,7 @@ impl<'a> Search<'a> {
                 matches.volumes.push(volume);
             }
         }
+        self.take_out_outvoted(&mut matches);
         self.take_out_losers(&mut matches, created);
         if matches.volumes.is_empty() && self.region.is_none() {
             self.region = cloud
@@ -323,6 +343,16 @@ impl<'a> Search<'a> {
             return Err(Error::new(Exit::Refused, what).fix("Give the ID of a data volume"));
         }
         Ok(is_root)
+    }
+
+    /// A restore that has lost may have been killed before it could take its volume's tags back.
+    fn take_out_outvoted(&self, matches: &mut Matches) {
+        for has_lost in [tags::is_void, tags::is_unused] {
+            let is_out = |volume: &Volume| has_lost(&volume.tags) && !self.is_here(volume);
+            if !self.selector.takes_any() && !matches.volumes.iter().all(is_out) {
+                matches.volumes.retain(|volume| !is_out(volume));
+            }
+        }
     }
 
     pub(super) fn take_out_losers(&mut self, matches: &mut Matches, created: Option<&VolumeId>) {

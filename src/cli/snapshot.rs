@@ -6,11 +6,12 @@ use clap::{Args, Subcommand};
 
 use super::flags::{Flags, OfABackup, OfASelector, VolumeArgs};
 use super::output::{self, Output};
-use super::volume::{context, print};
+use super::volume::{NodeArg, context, print};
+use crate::accept::Token;
+use crate::backup::{SetRequest, SnapshotWait};
 use crate::commands::shared::report::Outcome;
 use crate::commands::shared::view::Shown;
-use crate::commands::volume::SnapshotWait;
-use crate::commands::volume::sets::{self, SetRequest};
+use crate::commands::volume::sets;
 use crate::config::{BackupSettings, Config, Keep, values};
 use crate::context::Context;
 use crate::error::Result;
@@ -23,7 +24,12 @@ pub(crate) enum SnapshotCommand {
     /// Take one set: the volumes at one point in time. Prints the set's name
     Create(Create),
     /// List the volumes' snapshots, oldest first; with no config, all of the account's
-    List(VolumeArgs<OfASelector>),
+    List {
+        #[command(flatten)]
+        volumes: VolumeArgs<OfASelector>,
+        #[command(flatten)]
+        node: NodeArg,
+    },
     /// Delete a snapshot or a whole set; on a terminal, ask first
     Delete {
         /// A snapshot's ID or a set's name
@@ -44,10 +50,15 @@ pub(crate) struct Create {
     /// Return once the point in time is fixed; a later run makes the copy and deletes old sets
     #[arg(long, conflicts_with_all = KEEP_FLAGS, conflicts_with = "copy-to")]
     no_wait: bool,
+    /// Go on despite the one finding that printed this token; repeatable
+    #[arg(long, value_name = "TOKEN")]
+    accept: Vec<Token>,
     #[command(flatten)]
     backup: Flags<OfABackup>,
     #[command(flatten)]
     volumes: VolumeArgs<OfASelector>,
+    #[command(flatten)]
+    node: NodeArg,
 }
 
 impl SnapshotCommand {
@@ -55,13 +66,18 @@ impl SnapshotCommand {
         let context = context(&config.globals);
         let shown = match self {
             Self::Create(create) => create.run(context, config),
-            Self::List(volumes) if volumes.is_empty() => {
-                sets::list(context?.for_query(&config.globals), &config.volumes()?)
+            Self::List { volumes, node } => {
+                let specs = if volumes.is_empty() {
+                    config.volumes()?
+                } else {
+                    volumes.select(config)?
+                };
+                let context = context?;
+                sets::list(
+                    context.for_query(&config.globals),
+                    &node.fill_in(&context, specs)?,
+                )
             }
-            Self::List(volumes) => sets::list(
-                context?.for_query(&config.globals),
-                &volumes.select(config)?,
-            ),
             Self::Delete { name, yes } => {
                 let context = context?;
                 let snapshots = sets::named(context.cloud(), name)?;
@@ -82,7 +98,8 @@ impl Create {
     /// A cloud that cannot be opened, or a bad `[backup]`, is a failed backup too. A mistyped flag is not.
     fn run(&self, context: Result<Context>, config: &Config) -> Result<Shown> {
         let began = SystemTime::now();
-        let specs = self.volumes.select(config)?;
+        let mut specs = self.volumes.select(config)?;
+        specs[0].accepted.0.extend(&self.accept);
         let settings = match self.settings(config) {
             Err(error) if !self.backup.entries.is_empty() => return Err(error),
             settings => settings,
@@ -92,7 +109,12 @@ impl Create {
                 settings: &settings,
                 wait: self.wait(),
             };
-            sets::create(&context?, &specs, &request)
+            let context = context?;
+            sets::create(
+                &context,
+                &self.node.fill_in(&context, specs.clone())?,
+                &request,
+            )
         });
         // Without the wait, nobody knows that the set was completed.
         if result.is_err() || !self.no_wait {

@@ -4,11 +4,13 @@ use clap::{Args, Subcommand};
 
 use super::flags::{Flags, OfANewVolume, VolumeArgs, name};
 use super::output::{self, Output};
+use crate::acquire::lookup::this_node;
+use crate::backup::{self, SnapshotWait};
 use crate::cloud::{DetachMode, TagFilter, registry};
 use crate::commands::group::{self, leave, ready};
 use crate::commands::shared::report::Outcome;
 use crate::commands::shared::view::Shown;
-use crate::commands::volume::{self, SnapshotWait};
+use crate::commands::volume;
 use crate::config::{self, Config, Globals, VolumeSpec, values};
 use crate::context::Context;
 use crate::disk::FormatPolicy;
@@ -102,10 +104,13 @@ pub(crate) enum VolumeCommand {
         #[arg(long)]
         no_wait: bool,
     },
-    /// Copy a free volume to another zone, give the copy its tags, and print the copy's ID
+    /// Copy free volumes to another zone, give the copies their tags, and print the copies' IDs
     Move {
+        /// Volumes' IDs, or their names in the config file [default: all of the config's]
+        #[arg(value_name = "ID|NAME", value_parser = name)]
+        volumes: Vec<String>,
         #[command(flatten)]
-        volume: IdOrName,
+        node: NodeArg,
         #[command(flatten)]
         zone: Zone,
     },
@@ -143,29 +148,66 @@ pub(crate) struct IdOrName {
     text: String,
 }
 
-impl IdOrName {
-    fn id(
+/// The volume that `text` stands for. `find` is given the table of that name.
+fn id_or_name(
+    text: &str,
+    config: &Config,
+    find: &dyn Fn(VolumeSpec) -> Result<VolumeId>,
+) -> Result<VolumeId> {
+    let forms = match volume_id(text) {
+        Ok(id) => return Ok(id),
+        Err(forms) => forms,
+    };
+    let mut specs = config.volumes()?.into_iter();
+    let Some(spec) = specs.find(|spec| spec.name.as_deref() == Some(text)) else {
+        let what = format!("{text} is neither an ID nor the name of a configured volume");
+        let file = config.first_file();
+        return Err(Error::usage(what).fix(format!("Give a name from {file}, or {forms}")));
+    };
+    find(spec)
+}
+
+fn ids_to_move(
+    context: &Context,
+    config: &Config,
+    named: &[String],
+    node: &NodeArg,
+) -> Result<Vec<VolumeId>> {
+    let find =
+        |spec| backup::volume_to_move(context.cloud(), &node.fill_in(context, vec![spec])?[0]);
+    if named.is_empty() {
+        return config.select(&[], &[])?.into_iter().map(find).collect();
+    }
+    named
+        .iter()
+        .map(|text| id_or_name(text, config, &find))
+        .collect()
+}
+
+#[derive(Args)]
+pub(crate) struct NodeArg {
+    /// The instance whose tags node-tag means [default: this instance]
+    #[arg(long, value_name = "ID|NAME", value_parser = name)]
+    instance: Option<String>,
+}
+
+impl NodeArg {
+    pub(super) fn fill_in(
         &self,
-        config: &Config,
-        find: &dyn Fn(&VolumeSpec) -> Result<VolumeId>,
-    ) -> Result<VolumeId> {
-        let forms = match volume_id(&self.text) {
-            Ok(id) => return Ok(id),
-            Err(forms) => forms,
-        };
-        let specs = config.volumes()?;
-        let named = specs
-            .iter()
-            .find(|spec| spec.name.as_ref() == Some(&self.text));
-        let Some(spec) = named else {
-            let what = format!(
-                "{} is neither an ID nor the name of a configured volume",
-                self.text
-            );
-            let file = config.first_file();
-            return Err(Error::usage(what).fix(format!("Give a name from {file}, or {forms}")));
-        };
-        find(spec)
+        context: &Context,
+        mut specs: Vec<VolumeSpec>,
+    ) -> Result<Vec<VolumeSpec>> {
+        match &self.instance {
+            Some(name) => volume::as_on_instance(context.cloud(), &mut specs, name)?,
+            None if specs.iter().any(|spec| !spec.selector.node_tags.is_empty()) => {
+                this_node(
+                    context.cloud(),
+                    "--instance, the node whose tags node-tag means",
+                )?;
+            }
+            None => {}
+        }
+        Ok(specs)
     }
 }
 
@@ -276,7 +318,7 @@ impl VolumeCommand {
                 volume::detach(&context, &volume.id, instance.as_deref(), mode)
             }
             Self::Resize { volume, size } => {
-                let id = volume.id(config, &|spec| volume::id_of(cloud, spec))?;
+                let id = id_or_name(&volume.text, config, &|spec| backup::id_of(cloud, &spec))?;
                 volume::resize(&context, &id, *size)
             }
             Self::Snapshot { volume, no_wait } => {
@@ -285,11 +327,19 @@ impl VolumeCommand {
                 } else {
                     SnapshotWait::UntilComplete
                 };
-                volume::snapshot(cloud, &volume.id, wait)
+                volume::snapshot(&context, &volume.id, wait)
             }
-            Self::Move { volume, zone } => {
-                let id = volume.id(config, &|spec| volume::id_to_move(cloud, spec))?;
-                volume::move_to(cloud, &id, zone.zone.as_deref())
+            Self::Move {
+                volumes,
+                node,
+                zone,
+            } => {
+                let ids = ids_to_move(&context, config, volumes, node)?;
+                let mut shown = volume::move_to(&context, &ids, zone.zone.as_deref())?;
+                if volumes.len() == 1 {
+                    shown.json = shown.json[0].take();
+                }
+                Ok(shown)
             }
         };
         print(output, &shown?)

@@ -387,6 +387,12 @@ impl VolumeOptions {
             .or(self.from_volume.as_ref().map(VolumeId::as_str))
     }
 
+    /// Makes it from this snapshot, which needs a volume of at least its own size.
+    pub fn restore(&mut self, snapshot: &Snapshot) {
+        self.from_snapshot = Some(snapshot.id.clone());
+        self.size_gib = self.size_gib.max(Some(snapshot.size_gib));
+    }
+
     pub fn has_source(&self) -> bool {
         self.source().is_some()
     }
@@ -444,14 +450,6 @@ impl Snapshot {
             Some(progress) => format!("{id} is {status} ({progress})"),
             None => format!("{id} is {status}"),
         }
-    }
-
-    pub fn age(&self) -> humantime::FormattedDuration {
-        let age = self
-            .created
-            .and_then(|time| time.elapsed().ok())
-            .unwrap_or_default();
-        humantime::format_duration(Duration::from_secs(age.as_secs()))
     }
 }
 

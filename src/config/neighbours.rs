@@ -19,7 +19,7 @@ pub struct Neighbour {
     pub paths: Vec<PathBuf>,
     /// Whether the files in its bare mount points are declared to be no data.
     pub hides_files: bool,
-    restores_latest: bool,
+    pub restores_latest: bool,
     before: Vec<String>,
     /// Whether the others' data does not depend on which volume this is, or on its moment.
     stands_alone: bool,
@@ -69,10 +69,6 @@ pub(super) fn introduce(spec: &mut VolumeSpec, tables: &[Arc<Neighbour>]) {
         }
     }
     for other in &spec.neighbours {
-        let is_own = Some(&other.name) == spec.name.as_ref();
-        if other.restores_latest && !other.selector.takes_any() && !is_own {
-            spec.restored_with.push(other.selector.clone());
-        }
         if let Some(own) = &spec.table
             && own.is_companion_of(other)
         {

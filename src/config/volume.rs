@@ -69,8 +69,6 @@ pub struct VolumeSpec {
     pub create: bool,
     pub pool_size: Option<u32>,
     pub options: VolumeOptions,
-    /// The config's other volumes that have `from-snapshot = "latest"`, apart from pools.
-    pub restored_with: Vec<Selector>,
     /// Its own table. Flags have none.
     pub table: Option<Arc<Neighbour>>,
     /// The config's other tables.

@@ -31,7 +31,7 @@ pub(crate) use content::inside::Inside;
 pub(crate) use content::owners::{Ids, Owned, Owners};
 pub(crate) use content::ownership::Ownership;
 pub(crate) use content::survey::has_set_id_file;
-pub(crate) use fs::found::{FileSystem, peek};
+pub(crate) use fs::found::{FileSystem, file_system_of, peek};
 pub(crate) use fs::freeze::{DEFAULT_FREEZE_LIMIT, Frozen, freeze, is_beyond_freezing};
 pub(crate) use fs::grow::{grow_mounted, rescan_size};
 pub(crate) use lock::wait_until_free;

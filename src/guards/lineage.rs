@@ -7,6 +7,7 @@ use super::scene::{Content, is_within};
 use super::testimony::{Holds, Testimony};
 use super::{Finding, Scene, refusals};
 use crate::error::Error;
+use crate::sets::two_moments;
 use crate::state::showing::{Arrival, Role, Showing};
 
 /// Whether some volume is going to show at a path.
@@ -241,21 +242,8 @@ pub(super) fn moments(restored: &Testimony, other: &Testimony) -> Option<Error> 
         }
         _ => return None,
     };
-    let what = format!(
-        "{} and {} belong together, but show different moments: {why}",
-        restored.name(),
-        other.name()
-    );
-    let mut pair = [restored.now.volume_name(), other.now.volume_name()];
-    if pair[0] > pair[1] {
-        pair.reverse();
-    }
-    let fix = "Restore all of them from one set, with `volinit restore`";
-    Some(
-        Error::refused(what)
-            .fix(fix)
-            .unless_accepted("other-moment", &pair),
-    )
+    let ids = [restored.now.volume_name(), other.now.volume_name()];
+    Some(two_moments([&restored.name(), &other.name()], ids, &why))
 }
 
 fn set_of(volume: &Testimony) -> Option<&str> {

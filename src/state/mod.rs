@@ -6,7 +6,7 @@ pub(crate) mod ledger;
 pub(crate) mod locks;
 pub(crate) mod publication;
 pub(crate) mod record;
-pub(crate) mod sets;
+pub mod sets;
 pub(crate) mod showing;
 pub(crate) mod stamp;
 pub mod tags;

@@ -1,19 +1,19 @@
-//! Sets: snapshots of several volumes at one point in time. Their tags are a stored format.
+//! The tags by which snapshots describe their set. They are a stored format.
 
-use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::cloud::{Cloud, CloudResult, Snapshot, TagFilter, Tags};
+use crate::clock::as_millis;
+use crate::cloud::Tags;
 use crate::identity::VolumeId;
 use crate::order::Order;
 use crate::text::fingerprint;
 
 /// Holds the set's name.
-pub(crate) const SET_TAG: &str = "volinit:set";
+pub const SET_TAG: &str = "volinit:set";
 /// Holds `1:SCOPE:MEMBER,MEMBER…`. The scope stands for the selectors, and each member for a volume.
-pub(crate) const MEMBERS_TAG: &str = "volinit:set-of";
-/// On at least one member, once all are known to show the same moment.
-pub(crate) const SEAL_TAG: &str = "volinit:set-sealed";
+pub const MEMBERS_TAG: &str = "volinit:set-of";
+/// Is there once all members are known to show the same moment. It holds a [`Label`], or `yes` in format 1.
+pub const SEAL_TAG: &str = "volinit:set-sealed";
 /// How many tags a set adds to a snapshot.
 pub(crate) const OWN_TAGS: usize = 3;
 /// So many fit in a tag's value.
@@ -21,8 +21,8 @@ pub(crate) const MAX_MEMBERS: usize = 32;
 const NAME_PREFIX: &str = "set-";
 
 /// Such as `set-20260131-093000-4f2a`, in UTC.
-pub(crate) fn new_name() -> String {
-    let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+pub(crate) fn new_name(now: SystemTime) -> String {
+    let now = humantime::format_rfc3339_seconds(now).to_string();
     let time = now.replace(['-', ':', 'Z'], "").replace('T', "-");
     format!("{NAME_PREFIX}{time}-{:04x}", fastrand::u16(..))
 }
@@ -31,120 +31,107 @@ pub(crate) fn is_name(text: &str) -> bool {
     text.starts_with(NAME_PREFIX)
 }
 
-/// Stands for these selectors, in any order. It outlasts a restore, which a volume's ID does not.
-pub(crate) fn scope(mut selectors: Vec<&str>) -> String {
-    selectors.order();
-    fingerprint(&selectors)[..16].to_owned()
+pub(crate) fn time_in(name: &str) -> Option<SystemTime> {
+    let mut time = name.strip_prefix(NAME_PREFIX)?.get(..15)?.replace('-', "T");
+    if !time.is_ascii() {
+        return None;
+    }
+    for (place, mark) in [(13, ':'), (11, ':'), (6, '-'), (4, '-')] {
+        time.insert(place, mark);
+    }
+    humantime::parse_rfc3339_weak(&time).ok()
 }
 
-/// The tags of each member, without the seal.
-pub(crate) fn tags<'a>(
-    name: &str,
-    scope: &str,
-    volumes: impl Iterator<Item = &'a VolumeId>,
-) -> Tags {
-    let members: Vec<_> = volumes.map(member_key).collect();
-    Tags::from([
-        (SET_TAG.into(), name.into()),
-        (
-            MEMBERS_TAG.into(),
-            format!("1:{scope}:{}", members.join(",")),
-        ),
-    ])
+/// Stands for several selectors, lineages or volumes, in any order.
+pub(crate) fn digest(mut parts: Vec<&str>) -> String {
+    parts.order();
+    fingerprint(&parts)[..16].to_owned()
 }
 
-pub(crate) fn seal() -> Tags {
-    Tags::from([(SEAL_TAG.into(), "yes".into())])
-}
-
-fn member_key(volume: &VolumeId) -> String {
+/// Stands for a volume among a set's members.
+pub(crate) fn member_key(volume: &VolumeId) -> String {
     fingerprint(&[volume.as_str()])[..6].to_owned()
 }
 
-/// The snapshots that one run of `snapshot create` made, as far as they still exist.
-#[derive(Clone, Debug)]
-pub(crate) struct SnapshotSet {
-    pub name: String,
-    pub scope: String,
-    pub members: Vec<Snapshot>,
-    /// The keys of the volumes that have no snapshot here.
-    missing: Vec<String>,
+/// The tags of each member, without the seal.
+pub(crate) fn tags(name: &str, scope: &str, member_keys: &[String]) -> Tags {
+    let members = format!("1:{scope}:{}", member_keys.join(","));
+    Tags::from([(SET_TAG.into(), name.into()), (MEMBERS_TAG.into(), members)])
 }
 
-impl SnapshotSet {
-    /// Newest first. Other tools copy tags, so only the first snapshot of each listed volume is a member.
-    pub(crate) fn among(mut snapshots: Vec<Snapshot>) -> Vec<Self> {
-        snapshots.order_by_key(|snapshot| snapshot.created);
-        let mut by_name = BTreeMap::new();
-        for snapshot in snapshots {
-            let Some(empty) = Self::named_in(&snapshot.tags) else {
-                continue;
-            };
-            let set: &mut Self = by_name.entry(empty.name.clone()).or_insert(empty);
-            let key = member_key(&snapshot.volume_id);
-            if let Some(index) = set.missing.iter().position(|missing| *missing == key) {
-                set.missing.remove(index);
-                set.members.push(snapshot);
-            }
-        }
-        let mut sets: Vec<Self> = by_name
-            .into_values()
-            .filter(|set| !set.members.is_empty())
-            .collect();
-        sets.order_by_key(Self::created);
-        sets.reverse();
-        sets
-    }
+/// The scope and the members' keys.
+pub(crate) fn roster(tags: &Tags) -> Option<(&str, Vec<&str>)> {
+    let (scope, members) = tags.get(MEMBERS_TAG)?.strip_prefix("1:")?.split_once(':')?;
+    Some((scope, members.split(',').collect()))
+}
 
-    pub(crate) fn fetch(cloud: Cloud<'_>, name: &str) -> CloudResult<Option<Self>> {
-        Ok(Self::among(cloud.snapshots(&[TagFilter::equals(SET_TAG, name)])?).pop())
-    }
+/// What a snapshot of format 2 says of itself, so that a copy needs neither its volume's ID nor its start time.
+/// Text that is not known is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Label {
+    /// It was taken with some `keep`, so retention may delete it.
+    pub may_expire: bool,
+    /// It was taken with `lock`, so a later run locks it if this one could not.
+    pub wants_lock: bool,
+    /// It was taken with `copy-to`, so a later run finishes its copy.
+    pub wants_copy: bool,
+    /// volinit has copied this snapshot from another region.
+    pub is_own_copy: bool,
+    /// The digest of the file systems' UUIDs.
+    pub lineages: String,
+    /// Is the same for the sets of one history. See `backup/branch.rs`.
+    pub branch: String,
+    /// One call gives all of its snapshots the same tags, so this and what follows are written after it.
+    pub member: String,
+    /// The key of the selector that chose the volume.
+    pub selector: String,
+    /// By the cloud's clock.
+    pub moment: Option<SystemTime>,
+}
 
-    fn named_in(tags: &Tags) -> Option<Self> {
-        let (scope, members) = tags.get(MEMBERS_TAG)?.strip_prefix("1:")?.split_once(':')?;
+impl Label {
+    pub fn of(tags: &Tags) -> Option<Self> {
+        let fields = Vec::from_iter(tags.get(SEAL_TAG)?.split(':'));
+        let ["2", flags, lineages, branch, member, selector, moment, ..] = fields[..] else {
+            return None;
+        };
+        let millis = moment.parse().ok().map(Duration::from_millis);
         Some(Self {
-            name: tags.get(SET_TAG)?.clone(),
-            scope: scope.to_owned(),
-            members: Vec::new(),
-            missing: members.split(',').map(str::to_owned).collect(),
+            may_expire: flags.contains('k'),
+            wants_lock: flags.contains('l'),
+            wants_copy: flags.contains('w'),
+            is_own_copy: flags.contains('c'),
+            lineages: lineages.into(),
+            branch: branch.into(),
+            member: member.into(),
+            selector: selector.into(),
+            moment: millis.and_then(|millis| UNIX_EPOCH.checked_add(millis)),
         })
     }
 
-    pub(crate) fn created(&self) -> Option<SystemTime> {
-        self.members.first()?.created
-    }
-
-    pub(crate) fn has_all_members(&self) -> bool {
-        self.missing.is_empty()
-    }
-
-    pub(crate) fn contains(&self, id: &str) -> bool {
-        self.members.iter().any(|member| member.id == id)
-    }
-
-    /// Why it is not whole, as a clause. Only a whole set is restored.
-    pub(crate) fn flaw(&self) -> Option<String> {
-        let name = &self.name;
-        if !self.has_all_members() {
-            let total = self.members.len() + self.missing.len();
-            return Some(format!(
-                "{name} has only {} of its {total} snapshots",
-                self.members.len()
-            ));
+    pub fn tag(&self) -> Tags {
+        let mut flags = String::new();
+        for (is_set, letter) in [
+            (self.may_expire, 'k'),
+            (self.wants_lock, 'l'),
+            (self.wants_copy, 'w'),
+            (self.is_own_copy, 'c'),
+        ] {
+            if is_set {
+                flags.push(letter);
+            }
         }
-        if let Some(member) = self.members.iter().find(|member| !member.is_usable()) {
-            return Some(format!("{name} is not whole: {}", member.condition()));
-        }
-        if !self
-            .members
-            .iter()
-            .any(|member| member.tags.contains_key(SEAL_TAG))
-        {
-            return Some(format!(
-                "{name} was cut short, so its snapshots may show different moments"
-            ));
-        }
-        None
+        let moment = self.moment.map(|moment| as_millis(moment).to_string());
+        let fields = [
+            "2",
+            &flags,
+            &self.lineages,
+            &self.branch,
+            &self.member,
+            &self.selector,
+            &moment.unwrap_or_default(),
+        ];
+        Tags::from([(SEAL_TAG.into(), fields.join(":"))])
     }
 }
 
@@ -154,8 +141,24 @@ mod tests {
 
     #[test]
     fn the_stored_tags_never_change() {
-        let volumes = [VolumeId::new("vol-1"), VolumeId::new("vol-2")];
-        let tags = tags("set-x", &scope(vec!["b", "a"]), volumes.iter());
+        let keys = ["vol-1", "vol-2"].map(|id| member_key(&VolumeId::new(id)));
+        let tags = tags("set-x", &digest(vec!["b", "a"]), &keys);
         assert_eq!(tags[MEMBERS_TAG], "1:3c9d591045bc8876:6f68e0,27e135");
+
+        let stored = Tags::from([(SEAL_TAG.into(), "2:klwc:l:b:6f68e0:s:1500".into())]);
+        let label = Label::of(&stored).unwrap();
+        assert_eq!(label.tag(), stored);
+        assert_eq!(
+            (&*label.lineages, &*label.branch, &*label.selector),
+            ("l", "b", "s")
+        );
+        assert_eq!(label.moment, Some(UNIX_EPOCH + Duration::from_millis(1500)));
+    }
+
+    #[test]
+    fn a_name_holds_its_time() {
+        let time = UNIX_EPOCH + Duration::from_secs(1_800_000_123);
+        assert_eq!(time_in(&new_name(time)), Some(time));
+        assert_eq!(time_in("set-éééééééa"), None);
     }
 }

@@ -1,6 +1,10 @@
 //! The tags that volinit keeps on volumes and snapshots. They are a stored format.
 
-use crate::cloud::Tags;
+use std::fmt::{self, Display};
+use std::time::SystemTime;
+
+use crate::clock::as_millis;
+use crate::cloud::{Tags, registry};
 use crate::identity::VolumeId;
 
 /// Each of volinit's own keys starts with this.
@@ -21,14 +25,33 @@ pub const SLOT_TAG: &str = "volinit:slot";
 pub const ASIDE_PREFIX: &str = "volinit:aside:";
 /// Holds a [`MoveStage`].
 pub const STAGE_TAG: &str = "volinit:move";
-/// Names the run of `volume move` that is at work on the volume.
+/// Holds the [`Ballot`] of the move or restore that is at work on the volume.
 pub const RUN_TAG: &str = "volinit:move-run";
+/// Holds a [`Void`].
+pub const VOID_TAG: &str = "volinit:void";
 
 /// Holds a [`RestoreMark`].
 pub const RESTORE_TAG: &str = "volinit:restore";
 
 /// No cloud takes an idempotency token for a snapshot, so one whose answer was lost is found by this tag.
 pub const REQUEST_TAG: &str = "volinit:request";
+
+/// Whether only the cloud itself may set this key.
+pub(crate) fn is_reserved(key: &str) -> bool {
+    registry::reserver_of(key).is_some()
+}
+
+/// The tags that say what the data is. The cloud's cannot be copied, and volinit's speak of one volume only.
+pub(crate) fn descriptive(tags: &Tags) -> Tags {
+    let mut tags = tags.clone();
+    tags.retain(|key, _| !is_reserved(key) && !key.starts_with(OWN_PREFIX));
+    tags
+}
+
+/// A tag value that no other run will choose.
+pub(crate) fn nonce() -> String {
+    format!("{:016x}", fastrand::u64(..))
+}
 
 pub fn allows_format(tags: &Tags) -> bool {
     tags.get(FORMAT_TAG)
@@ -85,6 +108,8 @@ pub fn settled(purpose: &str) -> String {
 pub enum MoveStage {
     /// On the source: its tags may be aside, and no copy has them.
     Started,
+    /// On the source: it is getting its tags back.
+    CalledOff,
     /// On the source: this copy has its tags, or is about to get them.
     To(VolumeId),
     /// On a snapshot, and on a copy that has never had the tags.
@@ -100,6 +125,7 @@ impl MoveStage {
         Some(
             match tags.get(STAGE_TAG)?.split(':').collect::<Vec<_>>()[..] {
                 ["1", "started"] => Self::Started,
+                ["2", "called-off"] => Self::CalledOff,
                 ["1", "to", copy] => Self::To(VolumeId::new(copy)),
                 ["1", "draft-of", source] => Self::DraftOf(VolumeId::new(source)),
                 ["1", "from", source] => Self::From(VolumeId::new(source)),
@@ -111,6 +137,7 @@ impl MoveStage {
     pub fn value(&self) -> String {
         match self {
             Self::Started => "1:started".into(),
+            Self::CalledOff => "2:called-off".into(),
             Self::To(copy) => format!("1:to:{copy}"),
             Self::DraftOf(source) => format!("1:draft-of:{source}"),
             Self::From(source) => format!("1:from:{source}"),
@@ -121,6 +148,101 @@ impl MoveStage {
     pub fn tag(&self) -> Tags {
         Tags::from([(STAGE_TAG.into(), self.value())])
     }
+
+    /// Whether the volume has begun to give up its tags, or has done so.
+    pub fn is_leaving(&self) -> bool {
+        matches!(self, Self::Started | Self::CalledOff | Self::To(_))
+    }
+}
+
+/// Names one run of a move or a restore. Of two, the greater wins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ballot {
+    millis: u64,
+    tie_break: u32,
+}
+
+impl Ballot {
+    /// Greater than any in `seen`. The time also makes it greater than those that an old list has left out.
+    pub(crate) fn after<'t>(seen: impl Iterator<Item = &'t Tags>, now: SystemTime) -> Self {
+        let values = seen.flat_map(|tags| tags.get(RUN_TAG).into_iter().chain(tags.get(VOID_TAG)));
+        let greatest = values
+            .filter_map(|value| Self::parse(value))
+            .max()
+            .unwrap_or_default();
+        Self {
+            millis: as_millis(now).max(greatest.millis.saturating_add(1)),
+            tie_break: fastrand::u32(..),
+        }
+    }
+
+    /// The least, if there is none or it is of format 1.
+    pub fn of(tags: &Tags) -> Self {
+        tags.get(RUN_TAG)
+            .and_then(|value| Self::parse(value))
+            .unwrap_or_default()
+    }
+
+    fn parse(value: &str) -> Option<Self> {
+        let mut fields = value.strip_prefix("2:")?.split(':');
+        Some(Self {
+            millis: fields.next()?.parse().ok()?,
+            tie_break: fields.next()?.parse().ok()?,
+        })
+    }
+
+    /// The value is new each time, so that a description which shows it is newer than the write.
+    pub(crate) fn tag(self) -> Tags {
+        Tags::from([(RUN_TAG.into(), format!("{self}:{}", nonce()))])
+    }
+}
+
+impl Display for Ballot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "2:{}:{}", self.millis, self.tie_break)
+    }
+}
+
+/// A later run's word that a new volume must not be used, even if its own run gives it the tags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Void {
+    /// It may have had the tags by then, and then this is taken back.
+    Asked,
+    Confirmed,
+}
+
+impl Void {
+    /// The mark counts only against a run that is still at work on the volume, and is not a later one.
+    pub fn of(tags: &Tags) -> Option<Self> {
+        let value = tags.get(VOID_TAG).filter(|_| tags.contains_key(RUN_TAG))?;
+        if Ballot::parse(value)? < Ballot::of(tags) {
+            return None;
+        }
+        Some(if value.ends_with(":yes") {
+            Self::Confirmed
+        } else {
+            Self::Asked
+        })
+    }
+
+    pub(crate) fn tag(self, by: Ballot) -> Tags {
+        let end = match self {
+            Self::Asked => nonce(),
+            Self::Confirmed => "yes".into(),
+        };
+        Tags::from([(VOID_TAG.into(), format!("{by}:{end}"))])
+    }
+}
+
+pub fn is_void(tags: &Tags) -> bool {
+    Void::of(tags).is_some()
+}
+
+/// Whether a restore has given it the tags, and is not known to have finished. A node removes these
+/// marks before it uses the volume, so they prove that it is as the snapshot was.
+pub fn is_unused(tags: &Tags) -> bool {
+    tags.contains_key(RUN_TAG)
+        && RestoreMark::of(tags).is_some_and(|mark| mark.role == RestoreRole::New)
 }
 
 /// On the volumes of an unfinished `restore`. Their [`MoveStage`] says how far it has come.
@@ -200,10 +322,26 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_void_counts_against_the_same_or_an_earlier_ballot() {
+        let void = |run: &str, void: &str| {
+            Void::of(&Tags::from([
+                (RUN_TAG.into(), run.into()),
+                (VOID_TAG.into(), void.into()),
+            ]))
+        };
+        assert_eq!(void("2:9:1:x", "2:10:0:yes"), Some(Void::Confirmed));
+        assert_eq!(void("2:10:0:x", "2:10:0:y"), Some(Void::Asked));
+        assert_eq!(void("0123456789abcdef", "2:1:0:yes"), Some(Void::Confirmed));
+        assert_eq!(void("2:10:1:x", "2:10:0:yes"), None);
+        assert!(!is_void(&Void::Confirmed.tag(Ballot::default())));
+    }
+
+    #[test]
     fn the_stored_stages_never_change() {
         let id = VolumeId::new("vol-1");
         for (text, stage) in [
             ("1:started", MoveStage::Started),
+            ("2:called-off", MoveStage::CalledOff),
             ("1:to:vol-1", MoveStage::To(id.clone())),
             ("1:draft-of:vol-1", MoveStage::DraftOf(id.clone())),
             ("1:from:vol-1", MoveStage::From(id.clone())),

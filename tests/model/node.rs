@@ -271,6 +271,10 @@ impl Clock for Machine<'_> {
         self.scheduler.now()
     }
 
+    fn time_of_day(&self) -> SystemTime {
+        UNIX_EPOCH + self.elapsed()
+    }
+
     fn sleep(&self, pause: Duration) {
         if !pause.is_zero() {
             self.scheduler.sleep(self.index, pause);
@@ -314,8 +318,8 @@ impl Host for &Machine<'_> {
         Ok(false)
     }
 
-    fn time_of_day(&self) -> SystemTime {
-        UNIX_EPOCH + self.elapsed()
+    fn agree_on(&self, _: &str, proposal: &str) -> String {
+        proposal.into()
     }
 
     fn introduce(&mut self, _: &str) -> Option<String> {

@@ -5,8 +5,8 @@ pub(crate) mod ready;
 
 use serde_json::{Value, json};
 
-use super::shared::machine::this_node;
 use super::shared::view::{self, Shown};
+use crate::acquire::lookup::this_node;
 use crate::cloud::{Cloud, GroupMember, Instance, InstanceGroup, InstanceQuery};
 use crate::error::{Error, Exit, Result};
 use crate::text::printable;

@@ -1,6 +1,7 @@
 //! What `up` would do with a volume, for `up --dry-run` and `check`. The guards are those of `up`.
 
 use super::report::Report;
+use crate::acquire::latest;
 use crate::acquire::taken::refuse_taken_mount_point;
 use crate::acquire::{Located, Next, Origin, Target, before_create};
 use crate::address::{self, Wanted};
@@ -57,7 +58,7 @@ impl<'a> Foresight<'a> {
         let Inquiry { company, cloud, .. } = self.inquiry;
         let (spec, next) = (self.inquiry.scene.spec, &self.located.next);
         if let (Target::FromCloud(candidates), Next::Create) = (target, next) {
-            before_create::check(cloud, spec, &candidates.search)?.into_result()?;
+            before_create::check(cloud, spec, &candidates.search, &latest::alone)?.into_result()?;
         }
         match (next, &self.located.volume) {
             (Next::Wait(error), _) => Err(error.clone()),

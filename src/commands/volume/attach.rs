@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::shared::details::details;
 use super::shared::instances::resolve_one;
-use super::shared::lookup::{existing, local_device, not_found};
+use super::shared::premises::local_device;
 use crate::acquire::attach::{AttachOutcome, Attacher, Manner, Witness};
+use crate::acquire::lookup::{existing, not_found};
 use crate::cloud::{AttachmentState, Cloud, Volume};
 use crate::commands::shared::view::Shown;
 use crate::error::{Error, Exit, Result};

@@ -3,19 +3,19 @@
 use serde_json::json;
 
 use super::shared::details::details;
-use super::shared::lookup::{existing, live};
-use super::shared::tags::descriptive;
-use super::shared::zone;
 use crate::acquire::before_create::check_for_person;
 use crate::acquire::create::{CreateAttempt, Creation};
 use crate::acquire::duplicates;
+use crate::acquire::lookup::{existing, live};
 use crate::acquire::refusals::with_failure_reason;
 use crate::acquire::search::{Matches, Search};
+use crate::acquire::zone;
 use crate::cloud::{Among, Cloud, LATEST, TagFilter, Tags, Volume, VolumeOptions, VolumeState};
 use crate::commands::shared::view::Shown;
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::order::gather;
+use crate::state::tags::descriptive;
 use crate::wait::{Polling, Wait};
 
 const ANOTHER_TAG: &str = "For another volume, give one of these tags another value; with one more tag, it would match the same selector";

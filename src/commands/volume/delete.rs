@@ -2,14 +2,14 @@
 
 use serde_json::json;
 
-use super::shared::deletion::{Deletion, delete_when_free, refuse_attached};
 use super::shared::details::details;
-use super::shared::lookup::{live, no_such};
-use super::shared::tags::descriptive;
+use crate::acquire::deletion::{Deletion, delete_when_free, refuse_attached};
+use crate::acquire::lookup::{live, no_such};
 use crate::cloud::{Cloud, Volume};
 use crate::commands::shared::view::{Shown, cell};
 use crate::error::Result;
 use crate::identity::VolumeId;
+use crate::state::tags::descriptive;
 use crate::text::printable;
 
 pub(crate) fn delete(cloud: Cloud<'_>, id: &VolumeId) -> Result<Shown> {

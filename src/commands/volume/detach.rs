@@ -2,11 +2,12 @@
 
 use super::shared::details::details;
 use super::shared::instances::resolve_one;
-use super::shared::lookup::{existing, local_device};
+use super::shared::premises::local_device;
+use crate::acquire::lookup::existing;
+use crate::acquire::lookup::this_node;
 use crate::acquire::refusals::condition;
 use crate::acquire::{detach_and_wait, host};
 use crate::cloud::{Cloud, DetachMode, DevicePath, Volume, registry};
-use crate::commands::shared::machine::this_node;
 use crate::commands::shared::view::Shown;
 use crate::context::Context;
 use crate::disk::{self, Device};

@@ -12,7 +12,7 @@ use self::last_sets::LastSets;
 use self::remains::Remains;
 use super::shared::details::details;
 use super::shared::instances::{NamedInstance, resolve};
-use super::shared::lookup::existing;
+use crate::acquire::lookup::existing;
 use crate::cloud::{Cloud, CloudResult, Fault, InstanceQuery, TagFilter, Tags, Volume, parse_time};
 use crate::commands::shared::view::{self, Shown, cell};
 use crate::error::Result;

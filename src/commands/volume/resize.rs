@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::shared::details::details;
-use super::shared::lookup::{existing, local_device};
+use super::shared::premises::local_device;
+use crate::acquire::lookup::existing;
 use crate::cloud::{Cloud, Fault, ResizeProgress, Volume, VolumeState};
 use crate::commands::shared::view::Shown;
 use crate::context::Context;

@@ -2,43 +2,25 @@
 
 use serde_json::json;
 
-use super::shared::lookup::{existing, local_device};
-use super::shared::snapshots::{self, Started};
-use super::shared::tags::descriptive;
-use crate::cloud::{Cloud, SnapshotState};
+use crate::acquire::lookup::existing;
+use crate::backup::{self, Premises, SnapshotWait};
 use crate::commands::shared::view::{self, Shown};
+use crate::context::Context;
 use crate::error::Result;
 use crate::identity::VolumeId;
 
-/// When the command returns.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum SnapshotWait {
-    /// Once the snapshot's point in time is fixed.
-    UntilStarted,
-    UntilComplete,
-}
-
-pub(crate) fn snapshot(cloud: Cloud<'_>, id: &VolumeId, wait: SnapshotWait) -> Result<Shown> {
+pub(crate) fn snapshot(context: &Context, id: &VolumeId, wait: SnapshotWait) -> Result<Shown> {
+    let cloud = context.cloud();
     let volume = existing(cloud, id)?;
-    let device = local_device(cloud, &volume)?;
-    if device.is_none() && !volume.holders().is_empty() {
+    if !volume.holders().is_empty() && !context.has(&volume)? {
         let holders = volume.holders().join(", ");
         log::warn!(
             "{id} is attached to {holders} and cannot be frozen from here; the snapshot is as after a power cut"
         );
     }
-    let Started {
-        mut snapshot,
-        was_frozen,
-    } = snapshots::start(cloud, id, descriptive(&volume.tags), device.as_ref())?;
-    drop(device);
-    if wait == SnapshotWait::UntilComplete || snapshot.state == SnapshotState::Failed {
-        snapshot = snapshots::wait_until_complete(
-            cloud,
-            snapshot,
-            "It goes on without volinit",
-            &mut || Ok(()),
-        )?;
+    let (snapshot, was_frozen) = backup::take_loose(cloud, context, volume, wait)?;
+    if was_frozen {
+        log::info!("{id} was frozen for it");
     }
     let json = json!({
         "id": snapshot.id,

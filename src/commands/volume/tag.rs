@@ -1,12 +1,12 @@
 //! `volume tag`.
 
 use super::shared::details::details;
-use super::shared::lookup::existing;
-use super::shared::tags::is_reserved;
+use crate::acquire::lookup::existing;
 use crate::cloud::{Cloud, TagFilter, Tags};
 use crate::commands::shared::view::{Shown, cell};
 use crate::error::{Error, Result};
 use crate::identity::VolumeId;
+use crate::state::tags::is_reserved;
 use crate::text::printable;
 
 /// New tags are written first, so that a volume is never without both its old and its new ones.

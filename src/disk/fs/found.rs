@@ -60,6 +60,14 @@ pub(crate) fn peek(device: &Device, plan: &Plan) -> Result<Option<FileSystem>> {
     Ok(sound.map(FileSystem::existing))
 }
 
+/// As [`peek`], for a device that may be mounted.
+pub(crate) fn file_system_of(device: &Device, plan: &Plan) -> Result<Option<FileSystem>> {
+    match mounted_superblock(&Stack::find(device, plan)?.top, None)? {
+        Some(superblock) => Ok(Some(FileSystem::existing(superblock))),
+        None => peek(device, plan),
+    }
+}
+
 /// The superblock of a device that is mounted, which must be of the `wanted` kind if one is given.
 ///
 /// The kernel has already judged such a file system, and a live superblock's checksum may lag.

@@ -1,8 +1,7 @@
 //! How a volume came to take its place: created, erased, moved or restored.
 
-use std::time::SystemTime;
-
 use crate::acquire::before_create::unless_denied;
+use crate::clock::as_millis;
 use crate::cloud::{Cloud, Snapshot, Volume};
 use crate::disk::Inside;
 use crate::error::Result;
@@ -114,9 +113,4 @@ fn step_back(cloud: Cloud<'_>, copy: &Volume, original: Option<&VolumeId>) -> Re
 fn was_moved(cloud: Cloud<'_>, from: &VolumeId, to: &VolumeId) -> Result<bool> {
     let stage = unless_denied(cloud.describe(from))?.and_then(|old| MoveStage::of(&old.tags));
     Ok(matches!(stage, Some(MoveStage::To(successor)) if successor == *to))
-}
-
-fn as_millis(time: SystemTime) -> u64 {
-    let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH);
-    since_1970.unwrap_or_default().as_millis() as u64
 }

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import pytest
 
-from support.aws import ALWAYS, ZONE_B, Call, Cloud, Ec2Node, Volume
+from support.aws import ALWAYS, ZONE_A, ZONE_B, Call, Cloud, Ec2Node, Volume
 from support.kills import kill_at_call
 from support.node import Node
 from support.pair import CONFIG, back_up, rows, selectable, write_row
@@ -131,7 +131,7 @@ def test_bad_sources_change_nothing(aws: Cloud, laptop: Node, name: str) -> None
 def test_an_unfinished_restore_holds_everything_else_back(
     aws: Cloud, node: Ec2Node, laptop: Node, pair: list[Volume], name: str
 ) -> None:
-    newer = node.run("snapshot", "create").ok().stdout.strip()
+    node.run("snapshot", "create").ok()
     hang = aws.on("CreateTags", skip=6).hang()
     run = laptop.start("restore", "--from-snapshot", name)
     aws.wait_for_calls("CreateTags", len(aws.calls("CreateTags")) + 7)
@@ -141,8 +141,7 @@ def test_an_unfinished_restore_holds_everything_else_back(
 
     node.run("up", "data", "--create", "--size", "1", *BRIEFLY).expect(3, f"restore --from-snapshot {name}")
     laptop.run("volume", "move", pair[0].id, "--zone", ZONE_B).expect(4, "restore")
-    laptop.run("restore", "--from-snapshot", newer).expect(6, name)
-    laptop.run(*LATEST).ok()
+    laptop.run(*LATEST).ok("finishing an earlier restore")
     node.run("up").ok()
     assert rows(node) == ["saved", "saved"]
 
@@ -161,8 +160,10 @@ def test_a_kill_at_every_call_never_leaves_a_mix(
         old, count = selectable(aws), len(aws.volumes)
         if not kill_at_call(aws, laptop, number, *LATEST):
             break
+        # After its last call a restore has finished, and the volumes may have been used since.
+        has_finished = len(aws.volumes) > count and not any("volinit:restore" in v.tags for v in aws.volumes)
         assert laptop.run(*LATEST).ok().stdout.split() == [volume.id for volume in selectable(aws)]
-        assert len(aws.volumes) == count + 2
+        assert len(aws.volumes) == count + (4 if has_finished else 2)
         assert [volume.snapshot_id for volume in selectable(aws)] == [each.id for each in aws.snapshots]
         assert not {"volinit:restore", "volinit:move-run"} & {
             key for volume in aws.volumes for key in volume.tags
@@ -192,6 +193,7 @@ def test_a_leftover_draft_does_not_excuse_attached_volumes(
     assert len(aws.volumes) == 4
     node.run("up").ok()
     earlier = len(aws.changes())
-    for flags in (["--dry-run"], []):
-        laptop.run(*LATEST, *flags).expect(4, node.instance.id)
+    shown = laptop.run(*LATEST, "--dry-run").ok(node.instance.id).stdout
+    assert all(fact in shown for fact in (name, ZONE_A, " old"))
+    node.run(*LATEST).expect(4, node.instance.id)
     assert len(aws.changes()) == earlier

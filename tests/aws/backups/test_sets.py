@@ -13,6 +13,7 @@ from support.node import Node
 from support.pair import CONFIG, ROLES, back_up, rows, write_row
 
 SET = "volinit:set"
+MANY = ("--keep", "99")
 pytestmark = pytest.mark.usefixtures("pair")
 
 
@@ -96,14 +97,14 @@ def test_a_lost_reply_makes_one_set_and_throttling_is_waited_out_thawed(aws: Clo
 def test_keep_deletes_only_its_own_older_sets_of_these_volumes(
     aws: Cloud, node: Ec2Node, pair: list[Volume]
 ) -> None:
-    oldest, of_wal_alone = back_up(node, "1"), back_up(node, "2", "wal")
+    oldest, of_wal_alone = back_up(node, "1", *MANY), back_up(node, "2", "wal", *MANY)
     foreign = [
         aws.add_snapshot(pair[0], pair[0].tags),
         aws.add_snapshot(pair[0], members(aws, oldest)[0].tags),
     ]
     node.run("volume", "snapshot", pair[0].id).ok()
     foreign.append(aws.snapshots[-1])
-    whole, broken = back_up(node, "3"), back_up(node, "4")
+    whole, broken = back_up(node, "3", *MANY), back_up(node, "4", *MANY)
     members(aws, broken)[0].state = "error"
 
     newest = back_up(node, "5", "--keep", "2")

@@ -6,7 +6,8 @@ use std::time::SystemTime;
 use crate::cloud::{Cloud, CloudResult, TagFilter, Volume};
 use crate::identity::VolumeId;
 use crate::order::Order;
-use crate::state::sets::{MEMBERS_TAG, SnapshotSet};
+use crate::sets::SnapshotSet;
+use crate::state::sets::MEMBERS_TAG;
 use crate::state::tags::MoveStage;
 
 /// A set that could be restored.

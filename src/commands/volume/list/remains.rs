@@ -1,13 +1,11 @@
 //! What a move or a restore has left behind.
 
 use crate::cloud::{Cloud, CloudResult, TagFilter, Volume};
-use crate::commands::volume::shared::tags::is_reserved;
 use crate::identity::VolumeId;
+use crate::state::tags::is_reserved;
 use crate::state::tags::{
-    ASIDE_PREFIX, MoveStage, RESTORE_TAG, RUN_TAG, RestoreMark, RestoreRole, STAGE_TAG,
+    ASIDE_PREFIX, MoveStage, RESTORE_TAG, RUN_TAG, RestoreMark, RestoreRole, STAGE_TAG, Void,
 };
-
-const VOID_TAG: &str = "volinit:void";
 
 /// What a move or a restore has made of a volume.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +23,7 @@ pub(super) enum Remains {
 impl Remains {
     pub(super) fn of(volume: &Volume) -> Option<Self> {
         let tags = &volume.tags;
-        if tags.contains_key(VOID_TAG) {
+        if Void::of(tags) == Some(Void::Confirmed) {
             return Some(Self::Void);
         }
         let is_restored_draft =
@@ -34,7 +32,7 @@ impl Remains {
         match MoveStage::of(tags) {
             Some(MoveStage::DraftOf(_)) => Some(Self::Draft),
             None if is_restored_draft => Some(Self::Draft),
-            Some(MoveStage::Started) => Some(Self::Unfinished),
+            Some(MoveStage::Started | MoveStage::CalledOff) => Some(Self::Unfinished),
             _ if is_at_work => Some(Self::Unfinished),
             Some(MoveStage::To(successor)) => Some(Self::ReplacedBy(successor)),
             _ => None,

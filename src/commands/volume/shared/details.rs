@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::lookup::{local_device, region};
+use super::premises::local_device;
+use crate::acquire::lookup::region;
 use crate::cloud::{Cloud, Volume};
 use crate::commands::shared::report::volume_json;
 use crate::commands::shared::view::timestamp;

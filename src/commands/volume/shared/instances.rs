@@ -1,7 +1,8 @@
 //! What `--instance` means.
 
-use crate::cloud::{Cloud, InstanceQuery, Volume};
-use crate::commands::shared::machine::this_node;
+use crate::acquire::lookup::this_node;
+use crate::cloud::{Cloud, InstanceQuery, TagFilter, Volume};
+use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::order::Order;
 
@@ -65,4 +66,32 @@ pub(crate) fn resolve_one(
         return Err(Error::new(Exit::Ambiguous, what).fix("Give --instance one of these IDs"));
     }
     Ok(ids.pop())
+}
+
+/// Gives each `node-tag` the value that it has on this instance, which need not be this machine.
+pub(crate) fn as_on_instance(cloud: Cloud<'_>, specs: &mut [VolumeSpec], name: &str) -> Result<()> {
+    let mut found = cloud.instances(InstanceQuery::Named(&[name.into()]))?;
+    found.retain(|instance| instance.answers_to(name));
+    let [instance] = &found[..] else {
+        let exit = if found.is_empty() {
+            Exit::NoMatch
+        } else {
+            Exit::Ambiguous
+        };
+        let what = format!("{} instances are named {name}", found.len());
+        return Err(
+            Error::new(exit, what).fix("Give --instance the ID of the node, or of its replacement")
+        );
+    };
+    for selector in specs.iter_mut().map(|spec| &mut spec.selector) {
+        for key in std::mem::take(&mut selector.node_tags) {
+            let Some(value) = instance.tags.get(&key) else {
+                let what = format!("{} has no tag {key}", instance.id);
+                return Err(Error::new(Exit::NoMatch, what)
+                    .fix("Tag the instance; keys are case-sensitive"));
+            };
+            selector.tags.push(TagFilter::equals(key, value));
+        }
+    }
+    Ok(())
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::tags::descriptive;
 use crate::acquire::kops;
+use crate::acquire::lookup::this_node;
 use crate::cloud::{Cloud, InstanceQuery, TagFilter, Tags};
-use crate::commands::shared::machine::this_node;
 use crate::error::{Error, Exit, Result};
+use crate::state::tags::descriptive;
 use crate::text::fingerprint;
 
 pub(crate) const AUTO: &str = "auto";

@@ -1,14 +1,15 @@
 //! Taking a volume's tags away and putting them back, within the cloud's limits.
 
+use super::Kind;
+use crate::acquire::lookup::live;
 use crate::cloud::{Cloud, DESCRIPTION_LAG, TagLimits, Tags, Volume};
-use crate::commands::volume::shared::lookup::existing;
-use crate::commands::volume::shared::tags::is_reserved;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::order::gather;
+use crate::state::tags::is_reserved;
 use crate::state::tags::{
     self as stored, ASIDE_PREFIX, CREATE_TAG, FORMAT_TAG, PENDING_PREFIX, RESTORE_TAG, RUN_TAG,
-    SETTLED_PREFIX, SLOT_TAG, STAGE_TAG,
+    SETTLED_PREFIX, SLOT_TAG, STAGE_TAG, VOID_TAG,
 };
 use crate::wait::{Polling, Wait};
 
@@ -18,7 +19,7 @@ const OWN_TAGS: usize = 3;
 fn can_go_aside(key: &str) -> bool {
     !is_reserved(key)
         && !key.starts_with(ASIDE_PREFIX)
-        && ![STAGE_TAG, RUN_TAG, RESTORE_TAG].contains(&key)
+        && ![STAGE_TAG, RUN_TAG, RESTORE_TAG, VOID_TAG].contains(&key)
 }
 
 /// The tags that a move sets aside, wherever they are now.
@@ -29,7 +30,7 @@ fn movable(tags: &Tags) -> Tags {
 }
 
 /// What the copy is given.
-pub(crate) fn carried(source: &Tags) -> Tags {
+pub(in crate::backup) fn carried(source: &Tags) -> Tags {
     let mut tags = movable(source);
     // A copy is never formatted, and a place in a pool belongs to one zone.
     tags.remove(FORMAT_TAG);
@@ -43,7 +44,7 @@ pub(crate) fn carried(source: &Tags) -> Tags {
     tags
 }
 
-pub(crate) fn check_fit(volume: &Volume, limits: TagLimits) -> Result<()> {
+pub(super) fn check_fit(volume: &Volume, limits: TagLimits, kind: Kind) -> Result<()> {
     let id = &volume.id;
     let tags = movable(&volume.tags);
     let longest = limits.key_chars - ASIDE_PREFIX.len();
@@ -51,22 +52,23 @@ pub(crate) fn check_fit(volume: &Volume, limits: TagLimits) -> Result<()> {
         let what = format!(
             "the tag {key} of {id} cannot be set aside: its key has more than {longest} characters"
         );
-        return Err(Error::usage(what).fix("Shorten or remove it for the move"));
+        return Err(Error::usage(what).fix("Shorten or remove it for now"));
     }
-    let most = limits.count - OWN_TAGS;
+    // A restore has its mark as well.
+    let most = limits.count - OWN_TAGS - usize::from(kind != Kind::Move);
     if tags.len() > most {
         return Err(Error::usage(format!(
-            "{id} has {} tags, and a move takes {most}",
+            "{id} has {} tags, and at most {most} can be set aside",
             tags.len()
         ))
-        .fix("Remove some for the move"));
+        .fix("Remove some for now"));
     }
     Ok(())
 }
 
 /// Writes tags, and returns the first description that shows the one under `key`. Whatever happened before the
 /// write is in that description too, however far descriptions lag.
-pub(crate) fn write_and_see(
+pub(super) fn write_and_see(
     cloud: Cloud<'_>,
     id: &VolumeId,
     tags: &Tags,
@@ -76,25 +78,33 @@ pub(crate) fn write_and_see(
     see(cloud, id, &|seen| seen.get(key) == tags.get(key))
 }
 
-/// The source, once descriptions no longer offer it to nodes.
-pub(crate) fn seen_aside(cloud: Cloud<'_>, id: &VolumeId, tags: &Tags) -> Result<Volume> {
-    see(cloud, id, &|seen| {
-        movable(tags).keys().all(|key| !seen.contains_key(key))
-    })
+/// Whether no selector can match it any more.
+pub(super) fn is_all_aside(old: &Volume) -> bool {
+    !old.tags.keys().any(|key| can_go_aside(key))
 }
 
-pub(crate) fn see(
+pub(super) fn see(
     cloud: Cloud<'_>,
     id: &VolumeId,
     is_current: &dyn Fn(&Tags) -> bool,
 ) -> Result<Volume> {
+    until_current(cloud, id.as_str(), &mut || {
+        Ok(live(cloud, id)?.filter(|volume| is_current(&volume.tags)))
+    })
+}
+
+/// Repeats `look` while it gets nothing but old descriptions of `what`.
+pub(super) fn until_current<T>(
+    cloud: Cloud<'_>,
+    what: &str,
+    look: &mut dyn FnMut() -> Result<Option<T>>,
+) -> Result<T> {
     let mut waiter = cloud.waiter(Polling::Command);
     loop {
-        let volume = existing(cloud, id)?;
-        if is_current(&volume.tags) {
-            return Ok(volume);
+        if let Some(current) = look()? {
+            return Ok(current);
         }
-        let reason = format!("the cloud does not show the new tags of {id} yet");
+        let reason = format!("the cloud does not show the new tags of {what} yet");
         let wait = Wait::new(
             Exit::Unavailable,
             reason,
@@ -107,7 +117,7 @@ pub(crate) fn see(
     }
 }
 
-pub(crate) fn set_aside(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
+pub(super) fn set_aside(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
     let mut renames = Vec::new();
     for (key, value) in &volume.tags {
         if can_go_aside(key) {
@@ -121,7 +131,7 @@ pub(crate) fn set_aside(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
     rename(cloud, volume, renames)
 }
 
-pub(crate) fn put_back(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
+pub(super) fn put_back(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
     let mut renames = Vec::new();
     for (key, value) in &volume.tags {
         if let Some(plain) = key.strip_prefix(ASIDE_PREFIX) {

@@ -1,9 +1,8 @@
-//! From an ID that a person gave to the volume, and to its device if that is here.
+//! Looking up what a person has named, or has left to this machine.
 
-use crate::acquire::host;
-use crate::cloud::{Cloud, DevicePath, Volume};
-use crate::commands::shared::machine::this_node;
-use crate::disk::{self, Device};
+use std::time::Duration;
+
+use crate::cloud::{Cloud, Fault, Node, Volume, registry};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 
@@ -31,18 +30,19 @@ pub(crate) fn region(cloud: Cloud<'_>) -> Option<String> {
     cloud.try_once(|provider, deadline| provider.account()?.region(deadline))?
 }
 
-/// The volume's device on this machine. Metadata is asked only where no serial can tell.
-pub(crate) fn local_device(cloud: Cloud<'_>, volume: &Volume) -> Result<Option<Device>> {
-    let mut locator = cloud
-        .disks()
-        .locator(&volume.id, None, DevicePath::Untrusted);
-    for holder in volume.holders() {
-        let on_holder = host::locator(cloud, volume, holder, DevicePath::Untrusted);
-        if on_holder.name().is_some()
-            && this_node(cloud, "the command on the instance that holds the volume")?.id == holder
-        {
-            locator = on_holder;
-        }
+/// This machine, as the default of `argument`. Outside the cloud, metadata is not waited for.
+pub(crate) fn this_node(cloud: Cloud<'_>, argument: &str) -> Result<Node> {
+    if registry::is_in_a_cloud() {
+        return Ok(cloud.for_person().node()?);
     }
-    disk::find(&locator)
+    cloud.within(Duration::ZERO).node().map_err(|cause| {
+        if cause.fault() == Fault::Usage {
+            return cause.into();
+        }
+        Error::usage(format!(
+            "this machine is not an instance of the cloud ({})",
+            cause.summary()
+        ))
+        .fix(format!("Give {argument}"))
+    })
 }

@@ -1,0 +1,243 @@
+//! The steps of `snapshot create`.
+
+use std::time::Duration;
+
+use super::branch::History;
+use super::copies::OtherRegion;
+use super::members::{Member, Members};
+use super::premises::Premises;
+use super::selection::outlast_lag;
+use super::taking::{self, Purpose, Taker};
+use super::{lock, retention};
+use crate::acquire::refusals::condition;
+use crate::clock::Took;
+use crate::cloud::{Cloud, DESCRIPTION_LAG, Fault, Snapshot, SnapshotState};
+use crate::config::{BackupSettings, VolumeSpec};
+use crate::error::{Error, Exit, Result};
+use crate::sets::SnapshotSet;
+use crate::state::sets::{Label, member_key};
+use crate::wait::{Polling, Wait};
+
+/// When a command that takes snapshots returns.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SnapshotWait {
+    /// Once their point in time is fixed.
+    UntilStarted,
+    UntilComplete,
+}
+
+/// What `snapshot create` is asked for.
+pub struct SetRequest<'a> {
+    pub settings: &'a BackupSettings,
+    /// A run that does not wait leaves the copy and the pruning to a later one.
+    pub wait: SnapshotWait,
+}
+
+/// What `snapshot create` has done.
+pub struct TakenSet {
+    pub set: SnapshotSet,
+    /// `None` unless the file systems are known to have been frozen at its moment.
+    pub frozen_for: Option<Duration>,
+    /// Its snapshots in the other region.
+    pub copies: Vec<Snapshot>,
+    /// The names of the sets that retention has deleted in this region.
+    pub deleted: Vec<String>,
+}
+
+/// Whatever fails after the set is taken leaves it as it is, and then no set is deleted.
+pub fn take_set(
+    cloud: Cloud<'_>,
+    premises: &dyn Premises,
+    specs: &[VolumeSpec],
+    request: &SetRequest<'_>,
+) -> Result<TakenSet> {
+    let settings = request.settings;
+    if settings.lock_days.is_some() || settings.copy_to.is_some() {
+        cloud.call(|provider, _| provider.safekeeping().map(drop))?;
+    }
+    let (members, history) = survey(cloud, premises, specs)?;
+    let mut label = match &history {
+        Ok(history) => history.label.clone(),
+        Err(_) => History::without_past(&members).label,
+    };
+    label.may_expire = settings.keep.is_set();
+    label.wants_lock = settings.lock_days.is_some();
+    label.wants_copy = settings.copy_to.is_some();
+
+    let mut taken = take(cloud, premises, &members, label, settings.freeze_limit())?;
+    let locked = lock::set(cloud, &taken.set, settings.lock_days);
+    for member in &mut taken.set.members {
+        if request.wait == SnapshotWait::UntilComplete || member.state == SnapshotState::Failed {
+            let at_timeout = "It goes on without volinit, and no older set was deleted";
+            *member = taking::await_completion(cloud, member.clone(), at_timeout, &|| Ok(()))?;
+        }
+    }
+    let place = format!("{} is taken, and no set was deleted", taken.set.name);
+    if request.wait == SnapshotWait::UntilStarted {
+        return locked.map(|()| taken).map_err(|error| error.at(place));
+    }
+
+    let history = history.map_err(|error| error.at(&place))?;
+    let mut own = history.own_sets(&history.catalog);
+    own.retain(|set| set.rank() < taken.set.rank());
+    let locked = locked.and_then(|()| lock::catch_up(cloud, &own, settings.lock_days));
+    own.insert(0, &taken.set);
+    let elsewhere = OtherRegion::open(cloud, settings)
+        .and_then(|region| region.map(|region| region.fill(&history, &own)).transpose());
+    if let (Err(error), Err(_)) = (&locked, &elsewhere) {
+        log::error!("{error}");
+    }
+    let elsewhere = elsewhere
+        .and_then(|filled| locked.map(|()| filled))
+        .map_err(|error| error.at(&place))?;
+
+    if let Some(filled) = &elsewhere {
+        taken.copies = filled.copies_of(&taken.set.name);
+    }
+    if members
+        .0
+        .iter()
+        .any(|member| member.presence.doubt.is_some())
+    {
+        if settings.keep.is_set() {
+            log::warn!("no set is deleted while that is in doubt");
+        }
+        return Ok(taken);
+    }
+    taken.deleted = retention::prune(cloud, &own, settings.keep)?;
+    if let Some(filled) = elsewhere {
+        filled.prune(&history, &taken.set)?;
+    }
+    Ok(taken)
+}
+
+/// A history that cannot be had is no reason to go without a backup, so its error waits.
+fn survey(
+    cloud: Cloud<'_>,
+    premises: &dyn Premises,
+    specs: &[VolumeSpec],
+) -> Result<(Members, Result<History>)> {
+    let (members, history) = outlast_lag(cloud, &mut || {
+        let members = Members::choose(cloud, premises, specs)?;
+        let history = History::of(cloud.retrying_for(DESCRIPTION_LAG), &members);
+        let refusal = history
+            .as_ref()
+            .ok()
+            .and_then(|known| members.half_restored(&known.catalog));
+        Ok(
+            match refusal.filter(|refusal| !specs[0].accepted.covers(refusal)) {
+                Some(refusal) => Err(Wait::new(
+                    Exit::Refused,
+                    refusal.what(),
+                    refusal.advice().unwrap_or_default(),
+                )),
+                None => Ok((members, history)),
+            },
+        )
+    })?;
+    for Member {
+        volume, presence, ..
+    } in &members.0
+    {
+        if let Some(doubt) = &presence.doubt {
+            log::warn!(
+                "{} may not be the volume that the service uses: {doubt}",
+                volume.id
+            );
+        }
+    }
+    Ok((members, history))
+}
+
+fn take(
+    cloud: Cloud<'_>,
+    premises: &dyn Premises,
+    members: &Members,
+    label: Label,
+    freeze_limit: Option<Duration>,
+) -> Result<TakenSet> {
+    let (volumes, scope) = (members.volumes(), members.scope());
+    let purpose = Purpose::Set {
+        scope: &scope,
+        label: &label,
+    };
+    let taker = Taker::new(cloud, premises, &volumes, purpose, freeze_limit)?;
+    check_one_moment(members, taker.is_one_call(), freeze_limit.is_some())?;
+    let taking::Taken {
+        mut snapshots,
+        frozen_for,
+    } = taker.take()?;
+
+    let moment = snapshots
+        .iter()
+        .filter_map(|snapshot| snapshot.created)
+        .min();
+    for (snapshot, member) in snapshots.iter_mut().zip(&members.0) {
+        let own = Label {
+            member: member_key(&member.volume.id),
+            selector: member.subject.key.clone(),
+            moment,
+            ..label.clone()
+        };
+        seal(cloud, snapshot, &own)?;
+    }
+    let set = SnapshotSet::among(snapshots).remove(0);
+    match frozen_for {
+        Some(time) => log::info!("took {}, frozen for {}", set.name, Took(time)),
+        None => log::info!("took {}", set.name),
+    }
+    Ok(TakenSet {
+        set,
+        frozen_for,
+        copies: Vec::new(),
+        deleted: Vec::new(),
+    })
+}
+
+/// With one call, the cloud itself keeps the members together.
+fn check_one_moment(members: &Members, is_one_call: bool, freezes: bool) -> Result<()> {
+    let is_in_use = members
+        .0
+        .iter()
+        .any(|member| !member.volume.attachments.is_empty());
+    if !freezes && is_in_use && !is_one_call {
+        log::warn!(
+            "without a freeze, these snapshots show different moments unless the service is stopped"
+        );
+    }
+    let beyond = members
+        .0
+        .iter()
+        .find(|member| member.presence.is_beyond_freezing);
+    let Some(member) = beyond.filter(|_| freezes) else {
+        return Ok(());
+    };
+    let what = format!(
+        "{} and cannot be frozen from here",
+        condition(&member.volume)
+    );
+    if is_one_call {
+        log::warn!("{what}; the set is as after a power cut");
+        return Ok(());
+    }
+    Err(Error::refused(format!(
+        "{what}, so the snapshots would show different moments"
+    ))
+    .fix("Run this where it is mounted, or stop the service and give --no-freeze"))
+}
+
+fn seal(cloud: Cloud<'_>, snapshot: &mut Snapshot, label: &Label) -> Result<()> {
+    let tag = label.tag();
+    let mut waiter = cloud.within(DESCRIPTION_LAG).waiter(Polling::Command);
+    loop {
+        match cloud
+            .call(|provider, deadline| provider.snapshots()?.set_tags(&snapshot.id, &tag, deadline))
+        {
+            // A new snapshot can be unknown for a moment.
+            Err(error) if error.fault() == Fault::NotFound && waiter.pause() => {}
+            sealed => break sealed?,
+        }
+    }
+    snapshot.tags.extend(tag);
+    Ok(())
+}

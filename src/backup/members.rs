@@ -1,0 +1,158 @@
+//! Which volumes go into a set.
+
+use super::premises::{Premises, Presence};
+use super::selection::{Selection, outlast_lag, refuse_twice};
+use crate::acquire::refusals::{refuse_superseded, unfinished_move};
+use crate::cloud::{Cloud, Volume};
+use crate::config::VolumeSpec;
+use crate::error::{Error, Exit, Result};
+use crate::sets::{Catalog, Subject, two_moments};
+use crate::state::sets::{self, MAX_MEMBERS, OWN_TAGS};
+use crate::state::tags::is_reserved;
+use crate::wait::Wait;
+
+pub(super) struct Member {
+    pub volume: Volume,
+    pub presence: Presence,
+    /// The selector that chose it.
+    pub subject: Subject,
+    /// Its part of the set's scope.
+    identity: String,
+}
+
+pub(super) struct Members(pub Vec<Member>);
+
+impl Members {
+    pub(super) fn choose(
+        cloud: Cloud<'_>,
+        premises: &dyn Premises,
+        specs: &[VolumeSpec],
+    ) -> Result<Self> {
+        let mut members = Vec::new();
+        for spec in specs {
+            let selection = outlast_lag(cloud, &mut || {
+                let selection = Selection::of(cloud, spec)?;
+                Ok(match selection.matches[..] {
+                    [] => Err(selection.none_matches()),
+                    _ => Ok(selection),
+                })
+            })?;
+            for volume in chosen_by(premises, &selection)? {
+                check_room_for_tags(cloud, volume)?;
+                members.push(Member::new(premises, &selection, volume)?);
+            }
+        }
+        refuse_twice(members.iter().map(|member| &member.volume))?;
+        if members.len() > MAX_MEMBERS {
+            let what = format!("a set takes at most {MAX_MEMBERS} volumes");
+            return Err(Error::usage(what).fix("Name fewer"));
+        }
+        Ok(Self(members))
+    }
+
+    pub(super) fn scope(&self) -> String {
+        sets::digest(
+            self.0
+                .iter()
+                .map(|member| member.identity.as_str())
+                .collect(),
+        )
+    }
+
+    pub(super) fn volumes(&self) -> Vec<Volume> {
+        self.0.iter().map(|member| member.volume.clone()).collect()
+    }
+
+    /// Set if one was restored, and another is older and from elsewhere. A list from the middle of a restore shows that.
+    /// What is mounted here has passed the guards of `up`.
+    pub(super) fn half_restored(&self, catalog: &Catalog) -> Option<Error> {
+        if self.0.iter().all(|member| member.presence.is_mounted) {
+            return None;
+        }
+        for Member { volume: new, .. } in &self.0 {
+            let Some(set) = new.source.as_ref().and_then(|id| catalog.set_with(id)) else {
+                continue;
+            };
+            let is_left_behind = |other: &&Member| {
+                let is_from_set = other
+                    .volume
+                    .source
+                    .as_ref()
+                    .is_some_and(|id| set.contains(id));
+                !is_from_set
+                    && other.volume.created < new.created
+                    && other.subject.member_of(set).is_some()
+            };
+            if let Some(other) = self.0.iter().find(is_left_behind) {
+                let why = format!("only the first was restored, from {}", set.name);
+                let ids = [new.id.as_str(), other.volume.id.as_str()];
+                return Some(two_moments(ids, ids, &why));
+            }
+        }
+        None
+    }
+}
+
+impl Member {
+    fn new(premises: &dyn Premises, selection: &Selection<'_>, volume: &Volume) -> Result<Self> {
+        let is_one_of_several = selection.matches.len() > 1;
+        let takes_any = selection.spec.selector.takes_any();
+        let mut presence = premises.examine(volume, selection.spec)?;
+        if is_one_of_several && !takes_any {
+            presence.doubt = Some(selection.several_match().what().to_owned());
+        }
+        let given_up = refuse_superseded(volume)
+            .err()
+            .or(unfinished_move(volume).map(Wait::into_error));
+        if let Some(error) = given_up {
+            presence.doubt = Some(error.what().to_owned());
+        }
+        // Volumes that share their tags, as in a pool, each have a history of their own.
+        let identity = if takes_any || is_one_of_several {
+            volume.id.to_string()
+        } else {
+            selection.subject.key.clone()
+        };
+        Ok(Self {
+            volume: volume.clone(),
+            presence,
+            subject: selection.subject.clone(),
+            identity,
+        })
+    }
+}
+
+/// Among several matches, this node's own are those that it holds.
+fn chosen_by<'s>(premises: &dyn Premises, selection: &'s Selection<'_>) -> Result<Vec<&'s Volume>> {
+    let selector = &selection.spec.selector;
+    let is_the_only = selection.matches.len() == 1 && !selector.takes_any();
+    let mut chosen = Vec::new();
+    for volume in &selection.matches {
+        if is_the_only || premises.has(volume)? {
+            chosen.push(volume);
+        }
+    }
+    if chosen.is_empty() && selector.takes_any() {
+        let what = format!(
+            "none of the volumes that match {} is attached here",
+            selection.subject.wanted
+        );
+        return Err(Error::new(Exit::NoMatch, what).fix("Run this on the node, or give --id"));
+    }
+    if chosen.len() != 1 && !selector.kops {
+        return Err(selection.several_match());
+    }
+    Ok(chosen)
+}
+
+fn check_room_for_tags(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
+    let most = cloud.profile().tag_limits.count - OWN_TAGS;
+    if volume.tags.keys().filter(|key| !is_reserved(key)).count() > most {
+        let what = format!(
+            "{} has more than {most} tags, which leaves its snapshot no room for the set's",
+            volume.id
+        );
+        return Err(Error::usage(what).fix("Remove some"));
+    }
+    Ok(())
+}

@@ -1,0 +1,25 @@
+//! Backups, and what replaces a volume: taking and pruning sets, restoring them, and moving to another zone.
+//!
+//! Nothing here touches this machine but through [`Premises`], so that a model can drive this very code.
+
+mod branch;
+mod copies;
+mod create;
+mod lock;
+mod members;
+mod moving;
+mod premises;
+mod restore;
+mod retention;
+mod selection;
+mod succession;
+mod survey;
+mod taking;
+
+pub(crate) use branch::subject_of;
+pub use create::{SetRequest, SnapshotWait, TakenSet, take_set};
+pub use moving::{Moved, move_volumes, volume_to_move};
+pub use premises::{Freeze, Premises, Presence};
+pub use restore::{Outlook, RestoreRequest, Restored, restore};
+pub(crate) use selection::{Selection, id_of};
+pub(crate) use taking::take_loose;

@@ -1,0 +1,362 @@
+//! `restore`: new volumes from one moment succeed the old ones.
+
+use std::time::SystemTime;
+
+use super::branch::subject_of;
+use super::premises::Premises;
+use super::selection::outlast_lag;
+use super::succession::{self, Holders, Kind, Place, Succession};
+use super::survey::{self, Survey};
+use crate::acquire::zone;
+use crate::clock::age_of;
+use crate::cloud::{Cloud, LATEST, NewVolume, Snapshot, Tags, Volume};
+use crate::config::{VolumeSpec, fingerprints};
+use crate::error::{Error, Exit, Result};
+use crate::order::{Order, gather};
+use crate::sets::{self, Catalog, SnapshotSet, Source, Subject};
+use crate::state::sets::is_name;
+use crate::state::tags::{self, CREATE_TAG, RestoreMark, RestoreRole, descriptive};
+
+const SEE_THE_LIST: &str = "Choose one from `volinit snapshot list`";
+
+/// What `restore` is asked for.
+pub struct RestoreRequest<'a> {
+    /// `latest`, a set or a snapshot.
+    pub source: &'a str,
+    pub zone: Option<&'a str>,
+    pub is_dry_run: bool,
+    /// Go on although the old volumes are attached.
+    pub abandons: bool,
+    /// Is shown what would be done, before anything is changed, and may refuse.
+    pub approve: &'a dyn Fn(&Outlook) -> Result<()>,
+}
+
+/// What a restore is going to do, or has done.
+pub struct Outlook {
+    /// Of the set, or of the one snapshot.
+    pub source: String,
+    /// `None` if an unfinished restore's set has been deleted.
+    pub moment: Option<SystemTime>,
+    /// In the order of the specs.
+    pub volumes: Vec<Restored>,
+}
+
+/// One volume's part of an [`Outlook`].
+pub struct Restored {
+    /// The selector, for messages.
+    pub wanted: String,
+    pub snapshot: String,
+    pub zone: String,
+    pub old: Option<Volume>,
+    /// Set once it has the tags.
+    pub new: Option<Volume>,
+}
+
+/// The source, with what there is of it.
+struct Choice {
+    name: String,
+    /// `None` if it has been deleted, and an earlier run has made all that is needed of it.
+    source: Option<Source>,
+}
+
+pub fn restore(
+    cloud: Cloud<'_>,
+    premises: &dyn Premises,
+    specs: &[VolumeSpec],
+    request: &RestoreRequest<'_>,
+) -> Result<Outlook> {
+    refuse_part(specs)?;
+    let (mut succession, mut outlook) = outlast_lag(cloud, &mut || {
+        let (succession, outlook) = plan(cloud, specs, request)?;
+        Ok(match succession.obstacle(premises)? {
+            Some(wait) => Err(wait),
+            None => Ok((succession, outlook)),
+        })
+    })?;
+    log::info!(
+        "restoring {}, which is {} old",
+        outlook.source,
+        age_of(outlook.moment)
+    );
+    succession.refuse()?;
+    if request.is_dry_run {
+        return Ok(outlook);
+    }
+    (request.approve)(&outlook)?;
+
+    succession.or_undo(&mut |succession| {
+        succession.check_permission()?;
+        succession.make_drafts()?;
+        succession.fence()?;
+        succession.take_over()?;
+        succession.withdraw()?;
+        succession.hand_over()
+    })?;
+    for ((restored, place), spec) in outlook.volumes.iter_mut().zip(succession.places).zip(specs) {
+        if let (Some(id), Some(new)) = (&spec.selector.id, &place.heir) {
+            log::warn!(
+                "a config that names {id} by its ID must now name {}",
+                new.id
+            );
+        }
+        restored.new = place.heir;
+    }
+    Ok(outlook)
+}
+
+/// Companions are restored together, unless a person has said otherwise.
+fn refuse_part(specs: &[VolumeSpec]) -> Result<()> {
+    for spec in specs {
+        let is_named = |name: &String| specs.iter().any(|spec| spec.name.as_ref() == Some(name));
+        let Some(left_out) = spec.companions.iter().find(|other| !is_named(&other.name)) else {
+            continue;
+        };
+        let name = spec.name.as_deref().unwrap_or_default();
+        let what = format!(
+            "{name} belongs with {}, and alone it would show another moment",
+            left_out.name
+        );
+        let mut keys = Vec::from_iter(specs.iter().map(|spec| spec.selector.key()));
+        keys.order();
+        let refusal = Error::refused(what)
+            .fix("Restore them together: give no name, or all of them")
+            .unless_accepted(
+                "restore-part",
+                &Vec::from_iter(keys.iter().map(String::as_str)),
+            );
+        return spec.accepted.overrule(refusal);
+    }
+    Ok(())
+}
+
+fn plan<'a>(
+    cloud: Cloud<'a>,
+    specs: &[VolumeSpec],
+    request: &RestoreRequest<'_>,
+) -> Result<(Succession<'a>, Outlook)> {
+    let mut surveys = survey::survey(cloud, specs)?;
+    let seen = Vec::from_iter(surveys.iter().flat_map(Survey::volumes).cloned());
+    let unfinished = survey::unfinished(&surveys);
+    let choice = choose(cloud, &surveys, request.source, unfinished.as_deref())?;
+    let is_resumed = unfinished.as_ref() == Some(&choice.name);
+    let has_committed = is_resumed && survey::has_committed(&surveys, &choice.name);
+
+    let usual_zone = surveys
+        .iter()
+        .find_map(|survey| Some(survey.olds.first()?.zone.clone()));
+    let (mut places, mut volumes) = (Vec::new(), Vec::new());
+    for (index, survey) in surveys.iter_mut().enumerate() {
+        let snapshot = choice
+            .source
+            .as_ref()
+            .map(|source| &source.snapshots[index]);
+        let mut heir = None;
+        if has_committed {
+            heir = survey.take_heir(&choice.name, snapshot);
+        }
+        let own_zone = survey.olds.first().map(|old| old.zone.clone());
+        let zone = match own_zone.or(usual_zone.clone()) {
+            Some(zone) if request.zone.is_none() && !request.abandons => zone,
+            _ => zone::choose(cloud, request.zone, &first_tags(survey, snapshot))?,
+        };
+        // A run that is repeated with no zone goes on where the first one began.
+        let is_zone_free = is_resumed && request.zone.is_none();
+        heir = heir.or_else(|| {
+            survey.take_draft(&choice.name, Some(zone.as_str()).filter(|_| !is_zone_free))
+        });
+        let place = place_for(survey, &choice.name, snapshot, &zone, heir)?;
+        volumes.push(Restored {
+            wanted: survey.selection.subject.wanted.clone(),
+            snapshot: place.snapshot().to_owned(),
+            zone: place.heir.as_ref().map_or(zone, |heir| heir.zone.clone()),
+            old: place.olds.first().cloned(),
+            new: None,
+        });
+        places.push(place);
+    }
+    for Volume { id, .. } in surveys.iter().flat_map(|survey| &survey.drafts) {
+        log::warn!("{id} is left from a restore that did not finish, and can be deleted");
+    }
+
+    let holders = if request.abandons {
+        Holders::Abandoned
+    } else if request.is_dry_run || has_committed {
+        Holders::Tolerated
+    } else {
+        Holders::Refused
+    };
+    let outlook = Outlook {
+        moment: choice.source.and_then(|source| source.moment),
+        source: choice.name,
+        volumes,
+    };
+    Ok((
+        Succession::new(cloud, Kind::Restore(holders), places, &seen),
+        outlook,
+    ))
+}
+
+/// `latest` finishes an `unfinished` restore, if that can be done. Any other source replaces it.
+fn choose(
+    cloud: Cloud<'_>,
+    surveys: &[Survey<'_>],
+    asked: &str,
+    unfinished: Option<&str>,
+) -> Result<Choice> {
+    let mut subjects = Vec::new();
+    for survey in surveys {
+        subjects.push(subject_of(cloud, &survey.selection, &survey.olds)?);
+    }
+    if let Some(name) = unfinished.filter(|name| asked == LATEST || asked == *name) {
+        let is_made = surveys.iter().all(|survey| survey.has_volume_of(name));
+        let source = match named(cloud, &subjects, name) {
+            Err(error) if error.exit == Exit::Cloud => return Err(error),
+            source => source.ok(),
+        };
+        if source.is_some() || is_made {
+            if asked == LATEST {
+                log::warn!(
+                    "finishing an earlier restore of {name}; run this again if a newer set is wanted"
+                );
+            }
+            return Ok(Choice {
+                name: name.to_owned(),
+                source,
+            });
+        }
+    }
+    let source = if asked == LATEST {
+        let specs = surveys.iter().map(|survey| survey.selection.spec);
+        let scopes = Subject::scopes(&subjects, specs);
+        let accepted = &surveys[0].selection.spec.accepted;
+        sets::latest(
+            &subjects,
+            &scopes,
+            &Catalog::fetch(cloud, &subjects)?,
+            accepted,
+        )?
+    } else {
+        named(cloud, &subjects, asked)?
+    };
+    Ok(Choice {
+        name: source.name.clone(),
+        source: Some(source),
+    })
+}
+
+fn named(cloud: Cloud<'_>, subjects: &[Subject], name: &str) -> Result<Source> {
+    let no_such = || Error::new(Exit::NoMatch, format!("there is no {name}")).fix(SEE_THE_LIST);
+    if !is_name(name) {
+        return single(
+            cloud.describe_snapshot(name)?.ok_or_else(no_such)?,
+            subjects,
+        );
+    }
+    let set = SnapshotSet::fetch(cloud, name)?.ok_or_else(no_such)?;
+    if let Some(flaw) = set.flaw() {
+        return Err(Error::refused(flaw).fix(SEE_THE_LIST));
+    }
+    Source::of_set(&set, subjects).map_err(|subject| {
+        if set.members.iter().any(|member| subject.matches(member)) {
+            let what = format!(
+                "{} does not match just one snapshot of {name}",
+                subject.wanted
+            );
+            return Error::new(Exit::Ambiguous, what).fix("Give each volume a tag of its own");
+        }
+        Error::new(
+            Exit::NoMatch,
+            format!("{name} has no snapshot for {}", subject.wanted),
+        )
+        .fix(SEE_THE_LIST)
+    })
+}
+
+fn single(snapshot: Snapshot, subjects: &[Subject]) -> Result<Source> {
+    let [subject] = subjects else {
+        return Err(Error::usage("one snapshot restores one volume").fix("Give its NAME, or a set"));
+    };
+    if !snapshot.is_usable() {
+        return Err(Error::refused(snapshot.condition()).fix(SEE_THE_LIST));
+    }
+    if !subject.matches(&snapshot) {
+        log::warn!(
+            "{} is of {}, and does not match {}",
+            snapshot.id,
+            snapshot.volume_id,
+            subject.wanted
+        );
+    }
+    Ok(Source::of_snapshot(snapshot))
+}
+
+fn place_for(
+    survey: &Survey<'_>,
+    source: &str,
+    snapshot: Option<&Snapshot>,
+    zone: &str,
+    heir: Option<Volume>,
+) -> Result<Place> {
+    if heir.is_none() && snapshot.is_none() {
+        let what = format!("{source} is gone, and what an earlier run made of it is not in {zone}");
+        return Err(Error::new(Exit::NoMatch, what).fix("Drop --zone, or name another set"));
+    }
+    let subject = &survey.selection.subject;
+    let configured = &survey.selection.spec.options;
+    let mut request = match survey.olds.first() {
+        Some(old) => succession::request_like(old, zone),
+        None => NewVolume {
+            zone: Some(zone.to_owned()),
+            name: None,
+            tags: Tags::new(),
+            token: String::new(),
+            options: configured.clone(),
+        },
+    };
+    request.options.from_volume = None;
+    request.options.initialization_rate = configured.initialization_rate;
+    if let Some(snapshot) = snapshot {
+        request.options.restore(snapshot);
+    }
+    let extra = configured.extra_tags.iter().cloned();
+    request.tags = gather(extra.map(|tag| (tag.key, tag.value.unwrap_or_default())));
+    Ok(Place {
+        olds: survey.olds.clone(),
+        heir,
+        request,
+        mark: Some(RestoreMark {
+            role: RestoreRole::Draft,
+            selector: subject.key.clone(),
+            source: source.to_owned(),
+        }),
+        first_tags: first_tags(survey, snapshot),
+        selector: if subject.id.is_none() {
+            subject.tags.clone()
+        } else {
+            Vec::new()
+        },
+    })
+}
+
+/// For a volume that replaces none. Another selector's snapshot keeps its tags to itself, or its copy would rival that volume.
+fn first_tags(survey: &Survey<'_>, snapshot: Option<&Snapshot>) -> Tags {
+    let subject = &survey.selection.subject;
+    let mut given = match snapshot.filter(|snapshot| subject.matches(snapshot)) {
+        Some(snapshot) => descriptive(&snapshot.tags),
+        None => gather(
+            subject
+                .tags
+                .iter()
+                .cloned()
+                .map(|tag| (tag.key, tag.value.unwrap_or_default())),
+        ),
+    };
+    // A volume that a node creates meanwhile then loses to this one.
+    if survey.selection.spec.create {
+        given.insert(
+            CREATE_TAG.into(),
+            tags::settled(&fingerprints::purpose(&subject.tags, None)),
+        );
+    }
+    given
+}

@@ -1,0 +1,161 @@
+//! One selector's volumes, as a restore finds them: in use, or left by earlier runs.
+
+use super::selection::{Selection, refuse_twice};
+use super::succession::is_draft;
+use crate::acquire::lookup::live;
+use crate::acquire::new_volume::with_tags_aside;
+use crate::cloud::{Cloud, Snapshot, TagFilter, Volume, VolumeState};
+use crate::config::VolumeSpec;
+use crate::error::Result;
+use crate::order::Order;
+use crate::state::tags::{
+    MoveStage, RESTORE_TAG, RUN_TAG, RestoreMark, RestoreRole, is_unused, is_void,
+};
+
+pub(super) struct Survey<'a> {
+    pub selection: Selection<'a>,
+    /// Those that have the tags, or have not finished giving them up. The newest is first.
+    pub olds: Vec<Volume>,
+    /// What earlier runs have made, from any source.
+    pub drafts: Vec<Volume>,
+}
+
+pub(super) fn survey<'a>(cloud: Cloud<'_>, specs: &'a [VolumeSpec]) -> Result<Vec<Survey<'a>>> {
+    let mut selections = Vec::new();
+    for spec in specs {
+        selections.push(Selection::of_one(cloud, spec)?);
+    }
+    // A volume is marked before it loses its tags, so one that the searches missed is in this list.
+    let marked = cloud.list(&[TagFilter::any_value(RESTORE_TAG)])?;
+    let mut surveys = Vec::new();
+    for selection in selections {
+        surveys.push(Survey::new(cloud, selection, &marked)?);
+    }
+    refuse_twice(surveys.iter().flat_map(|survey| &survey.olds))?;
+    Ok(surveys)
+}
+
+/// The source of a restore that has begun to move tags, if no service can have started since.
+pub(super) fn unfinished(surveys: &[Survey<'_>]) -> Option<String> {
+    let has_gap = surveys
+        .iter()
+        .any(|survey| survey.olds.first().is_none_or(is_withdrawn));
+    let volumes = surveys.iter().filter_map(|survey| survey.olds.first());
+    let mut marks = volumes.filter(|volume| has_gap || is_unused(&volume.tags));
+    marks.find_map(|volume| Some(RestoreMark::of(&volume.tags)?.source))
+}
+
+fn is_withdrawn(volume: &Volume) -> bool {
+    MoveStage::of(&volume.tags).is_some_and(|stage| stage.is_leaving())
+}
+
+fn has_role(volume: &Volume, role: RestoreRole, source: &str) -> bool {
+    RestoreMark::of(&volume.tags).is_some_and(|mark| mark.role == role && mark.source == source)
+}
+
+/// Whether a run that restores `source` has given some volume the tags.
+pub(super) fn has_committed(surveys: &[Survey<'_>], source: &str) -> bool {
+    surveys.iter().any(|survey| survey.has_heir_of(source))
+}
+
+impl<'a> Survey<'a> {
+    fn new(cloud: Cloud<'_>, selection: Selection<'a>, marked: &[Volume]) -> Result<Self> {
+        let subject = &selection.subject;
+        let is_own = |volume: &&Volume| {
+            RestoreMark::of(&volume.tags).is_some_and(|mark| mark.selector == subject.key)
+        };
+        let mut volumes = Vec::from_iter(marked.iter().filter(is_own).cloned());
+        volumes.extend(selection.matches.iter().cloned());
+        // An unfinished move is replaced too, and so is a restore by another selector.
+        if selection.matches.is_empty() && subject.id.is_none() {
+            let aside = with_tags_aside(cloud, &subject.tags)?.into_iter();
+            volumes.extend(
+                aside.filter(|volume| volume.tags.contains_key(RUN_TAG) || !is_replaced(volume)),
+            );
+        }
+        // The lists may differ in age, and a selector with an ID never matches the new volume.
+        for old in volumes
+            .clone()
+            .iter()
+            .filter(|old| old.tags.contains_key(RESTORE_TAG))
+        {
+            if let Some(MoveStage::To(heir)) = MoveStage::of(&old.tags) {
+                volumes.extend(live(cloud, &heir)?.filter(|heir| !is_replaced(heir)));
+            }
+        }
+
+        let mut survey = Self {
+            selection,
+            olds: Vec::new(),
+            drafts: Vec::new(),
+        };
+        for volume in volumes {
+            if volume.is_gone() || survey.volumes().any(|known| known.id == volume.id) {
+                continue;
+            }
+            if is_draft(&volume) {
+                survey.drafts.push(volume);
+            } else if !is_void(&volume.tags) || is_unused(&volume.tags) {
+                survey.olds.push(volume);
+            }
+        }
+        survey.olds.order_by_key(|old| {
+            (
+                is_void(&old.tags),
+                is_withdrawn(old),
+                std::cmp::Reverse(old.created),
+            )
+        });
+        Ok(survey)
+    }
+
+    pub(super) fn volumes(&self) -> impl Iterator<Item = &Volume> {
+        self.olds.iter().chain(&self.drafts)
+    }
+
+    /// Whether an earlier run has made its volume from `source`, and that is still there.
+    pub(super) fn has_volume_of(&self, source: &str) -> bool {
+        self.drafts
+            .iter()
+            .any(|draft| has_role(draft, RestoreRole::Draft, source))
+            || self.has_heir_of(source)
+    }
+
+    fn has_heir_of(&self, source: &str) -> bool {
+        let [newest, earlier @ ..] = &self.olds[..] else {
+            return false;
+        };
+        let names_it = |old: &Volume| {
+            has_role(old, RestoreRole::Old, source)
+                && MoveStage::of(&old.tags) == Some(MoveStage::To(newest.id.clone()))
+        };
+        !is_withdrawn(newest)
+            && (has_role(newest, RestoreRole::New, source) || earlier.iter().any(names_it))
+    }
+
+    /// Takes out the volume to which a run that restores `source` has given the tags, once that has committed.
+    pub(super) fn take_heir(
+        &mut self,
+        source: &str,
+        snapshot: Option<&Snapshot>,
+    ) -> Option<Volume> {
+        let newest = self.olds.first().filter(|newest| !is_withdrawn(newest))?;
+        let is_made_from_it =
+            snapshot.is_some_and(|snapshot| newest.source.as_ref() == Some(&snapshot.id));
+        (is_made_from_it || self.has_heir_of(source)).then(|| self.olds.remove(0))
+    }
+
+    /// Takes out a draft of `source` that can be used. `zone` is `None` if any will do.
+    pub(super) fn take_draft(&mut self, source: &str, zone: Option<&str>) -> Option<Volume> {
+        let index = self.drafts.iter().position(|draft| {
+            has_role(draft, RestoreRole::Draft, source)
+                && draft.state != VolumeState::Failed
+                && zone.is_none_or(|zone| zone == draft.zone)
+        })?;
+        Some(self.drafts.remove(index))
+    }
+}
+
+fn is_replaced(volume: &Volume) -> bool {
+    matches!(MoveStage::of(&volume.tags), Some(MoveStage::To(_)))
+}

@@ -1,0 +1,89 @@
+//! This machine, as a backup sees it.
+
+use std::time::Duration;
+
+use crate::acquire::host;
+use crate::acquire::lookup::this_node;
+use crate::backup::{Freeze, Premises, Presence};
+use crate::cloud::{Cloud, CloudResult, DevicePath, Snapshot, Volume};
+use crate::commands::shared::side_by_side;
+use crate::config::VolumeSpec;
+use crate::context::Context;
+use crate::disk::{self, Device, Frozen};
+use crate::error::Result;
+
+/// The volume's device on this machine. Metadata is asked only where no serial can tell.
+pub(crate) fn local_device(cloud: Cloud<'_>, volume: &Volume) -> Result<Option<Device>> {
+    let mut locator = cloud
+        .disks()
+        .locator(&volume.id, None, DevicePath::Untrusted);
+    for holder in volume.holders() {
+        let on_holder = host::locator(cloud, volume, holder, DevicePath::Untrusted);
+        if on_holder.name().is_some()
+            && this_node(cloud, "the command on the instance that holds the volume")?.id == holder
+        {
+            locator = on_holder;
+        }
+    }
+    disk::find(&locator)
+}
+
+/// No device is kept open, since that would hold up a `down` for as long as the snapshots take.
+impl Premises for Context {
+    fn has(&self, volume: &Volume) -> Result<bool> {
+        Ok(local_device(self.cloud(), volume)?.is_some())
+    }
+
+    fn examine(&self, volume: &Volume, spec: &VolumeSpec) -> Result<Presence> {
+        let device = local_device(self.cloud(), volume)?;
+        let misplaced = disk::check_mount_point(device.as_ref(), &spec.disk, self.site()).err();
+        let mut presence = Presence {
+            is_beyond_freezing: !volume.attachments.is_empty(),
+            doubt: misplaced.map(|error| error.what().to_owned()),
+            ..Presence::default()
+        };
+        let Some(device) = device else {
+            return Ok(presence);
+        };
+        presence.is_mounted = !disk::mounts_of(&device)?.is_empty();
+        presence.is_beyond_freezing = disk::is_beyond_freezing(&device);
+        match disk::file_system_of(&device, &spec.disk) {
+            Ok(Some(file_system)) => {
+                presence.is_erasure = file_system.is_erasure_of(volume.id.as_str());
+                presence.lineage = Some(file_system.uuid);
+            }
+            unknown => log::debug!("the lineage of {} is unknown: {unknown:?}", volume.id),
+        }
+        // `up` leaves a volume that it has refused attached, and not mounted.
+        if !presence.is_mounted && !presence.is_beyond_freezing && spec.disk.mount.is_some() {
+            presence
+                .doubt
+                .get_or_insert("it is attached here, but not mounted".into());
+        }
+        Ok(presence)
+    }
+
+    fn freeze(&self, volumes: &[Volume], limit: Duration) -> Result<Option<Box<dyn Freeze>>> {
+        let mut devices = Vec::new();
+        for volume in volumes {
+            devices.extend(local_device(self.cloud(), volume)?);
+        }
+        let frozen = disk::freeze(&Vec::from_iter(&devices), limit)?;
+        Ok(frozen.map(|frozen| Box::new(frozen) as Box<dyn Freeze>))
+    }
+
+    fn request_each(
+        &self,
+        volumes: &[Volume],
+        request: &(dyn Fn(&Volume) -> CloudResult<Snapshot> + Sync),
+    ) -> Vec<CloudResult<Snapshot>> {
+        side_by_side::map(volumes.iter().collect(), request)
+    }
+}
+
+impl Freeze for Frozen {
+    fn thaw(self: Box<Self>) -> Option<Duration> {
+        let has_held = self.holds();
+        Some(Frozen::thaw(*self)).filter(|_| has_held)
+    }
+}

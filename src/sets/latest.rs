@@ -1,0 +1,310 @@
+//! What `latest` means, for `up` and for `restore`: a pure decision.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
+
+use super::catalog::Catalog;
+use super::set::{SnapshotSet, is_original};
+use super::subject::Subject;
+use crate::accept::Accepted;
+use crate::clock::age_of;
+use crate::cloud::{Snapshot, TagFilter};
+use crate::error::{Error, Exit, Result};
+use crate::order::gather;
+use crate::state::tags::{OWN_PREFIX, descriptive};
+
+/// Snapshots that are this close in time belong to one round of a backup tool.
+const ONE_ROUND: Duration = Duration::from_secs(3600);
+const NAME_ONE: &str = "Name one from `volinit snapshot list`";
+
+/// What some volumes are restored from. It shows one moment.
+#[derive(Clone, Debug)]
+pub(crate) struct Source {
+    /// Of the set, or of the one snapshot.
+    pub name: String,
+    pub moment: Option<SystemTime>,
+    /// One for each subject, in their order.
+    pub snapshots: Vec<Snapshot>,
+}
+
+impl Source {
+    /// Fails with the first subject that has no member of its own.
+    pub(crate) fn of_set<'s>(
+        set: &SnapshotSet,
+        subjects: &'s [Subject],
+    ) -> Result<Self, &'s Subject> {
+        let mut snapshots: Vec<Snapshot> = Vec::new();
+        for subject in subjects {
+            match subject.member_of(set) {
+                Some(member) if !snapshots.contains(member) => snapshots.push(member.clone()),
+                _ => return Err(subject),
+            }
+        }
+        Ok(Self {
+            name: set.name.clone(),
+            moment: set.created(),
+            snapshots,
+        })
+    }
+
+    pub(crate) fn of_snapshot(snapshot: Snapshot) -> Self {
+        let set = SnapshotSet::among(vec![snapshot.clone()]).pop();
+        Self {
+            name: snapshot.id.clone(),
+            moment: set.map_or(snapshot.created, |set| set.created()),
+            snapshots: vec![snapshot],
+        }
+    }
+
+    /// Such as "set-x, which is 3h old".
+    pub(crate) fn introduction(&self) -> String {
+        format!("{}, which is {} old", self.name, age_of(self.moment))
+    }
+}
+
+/// The newest whole set that has all of `subjects`, and is theirs. For one subject, a loose snapshot counts too.
+/// `scopes` are from [`Subject::scopes`].
+pub(crate) fn latest(
+    subjects: &[Subject],
+    scopes: &[String],
+    catalog: &Catalog,
+    accepted: &Accepted,
+) -> Result<Source> {
+    let (own, foreign) = sort_out(subjects, scopes, catalog, accepted);
+    let mut chosen = None;
+    if let Some((set, source)) = first_whole(&own, subjects) {
+        refuse_two_histories(set, &own)?;
+        chosen = Some(source);
+    }
+    if let [subject] = subjects
+        && let Some(loose) = newest_loose(subject, catalog, &foreign, chosen.as_ref())?
+    {
+        chosen = Some(Source::of_snapshot(loose.clone()));
+    }
+
+    let passed_over = why_newer_ones_fail(subjects, catalog, &own, chosen.as_ref());
+    let Some(chosen) = chosen else {
+        return Err(match first_whole(&foreign, subjects) {
+            Some((set, _)) => of_another_selector(subjects, set),
+            None => nothing_found(subjects, passed_over),
+        });
+    };
+    // The newest that can be restored is what `latest` asks for, so the data is right.
+    if let Some(why) = passed_over {
+        log::warn!(
+            "restoring {}, because the newer {why}",
+            chosen.introduction()
+        );
+    }
+    Ok(chosen)
+}
+
+/// The refusal of two companions, by their IDs. Its token is the same wherever it is met.
+pub(crate) fn two_moments(names: [&str; 2], mut ids: [&str; 2], why: &str) -> Error {
+    let [one, other] = names;
+    if ids[0] > ids[1] {
+        ids.reverse();
+    }
+    Error::refused(format!(
+        "{one} and {other} belong together, but show different moments: {why}"
+    ))
+    .fix("Restore all of them from one set, with `volinit restore`")
+    .unless_accepted("other-moment", &ids)
+}
+
+/// The sets that some subject matches: first the subjects' own, then other selectors'.
+fn sort_out<'c>(
+    subjects: &[Subject],
+    scopes: &[String],
+    catalog: &'c Catalog,
+    accepted: &Accepted,
+) -> (Vec<&'c SnapshotSet>, Vec<&'c SnapshotSet>) {
+    let mut matching = Vec::new();
+    let mut own_branches = BTreeSet::new();
+    for set in &catalog.sets {
+        let members = Vec::from_iter(
+            subjects
+                .iter()
+                .filter_map(|subject| Some((subject, subject.member_of(set)?))),
+        );
+        if members.is_empty() {
+            continue;
+        }
+        matching.push(set);
+        if scopes.contains(&set.scope)
+            || members.iter().all(|(subject, member)| subject.owns(member))
+            || accepted.covers(&of_another_selector(subjects, set))
+        {
+            own_branches.insert(&set.label.branch);
+        }
+    }
+    // A set of the same data is as good, by whatever selector it was taken.
+    matching
+        .into_iter()
+        .partition(|set| own_branches.contains(&set.label.branch))
+}
+
+fn first_whole<'c>(
+    sets: &[&'c SnapshotSet],
+    subjects: &[Subject],
+) -> Option<(&'c SnapshotSet, Source)> {
+    let mut whole = sets.iter().filter(|set| set.flaw().is_none());
+    whole.find_map(|set| Some((*set, Source::of_set(set, subjects).ok()?)))
+}
+
+/// A region that was given up can come back, and go on sending copies of what its node holds.
+fn refuse_two_histories(newest: &SnapshotSet, own: &[&SnapshotSet]) -> Result<()> {
+    if newest.members.iter().any(is_original) {
+        return Ok(());
+    }
+    let is_same_branch = |set: &SnapshotSet| set.label.branch == newest.label.branch;
+    let local = own.iter().find(|set| {
+        !is_same_branch(set)
+            && set.label.lineages == newest.label.lineages
+            && set.members.iter().any(is_original)
+    });
+    let Some(local) = local else { return Ok(()) };
+    // Data that went away from here, and has come back, has a branch that began later.
+    if own
+        .iter()
+        .all(|set| !is_same_branch(set) || set.rank() > local.rank())
+    {
+        return Ok(());
+    }
+    let what = format!(
+        "the data has gone on in two places: {} was taken here, and the newer {} was copied from elsewhere",
+        local.name, newest.name
+    );
+    Err(Error::new(Exit::Ambiguous, what).fix(NAME_ONE))
+}
+
+/// The newest usable snapshot that is in no set, if it is newer than `set`.
+fn newest_loose<'c>(
+    subject: &Subject,
+    catalog: &'c Catalog,
+    foreign: &[&SnapshotSet],
+    set: Option<&Source>,
+) -> Result<Option<&'c Snapshot>> {
+    let members = foreign
+        .iter()
+        .flat_map(|set| &set.members)
+        .filter(|one| is_original(one));
+    let foreign_volumes: BTreeSet<_> = gather(members.map(|member| &member.volume_id));
+    let usable = Vec::from_iter(catalog.loose.iter().filter(|snapshot| {
+        snapshot.is_usable()
+            && is_candidate(subject, snapshot)
+            && !foreign_volumes.contains(&snapshot.volume_id)
+    }));
+    let Some(newest) = usable
+        .first()
+        .filter(|one| set.is_none_or(|set| set.moment < one.created))
+    else {
+        return Ok(None);
+    };
+    refuse_other_disks(newest, &usable)?;
+    let known = set.map(|set| &set.snapshots[0]);
+    if let Some(known) = known.or(usable.iter().copied().find(|one| subject.owns(one))) {
+        refuse_narrower(subject, newest, known)?;
+    }
+    Ok(Some(newest))
+}
+
+/// A move's snapshot lacks the tags, and is nobody's backup.
+fn is_candidate(subject: &Subject, snapshot: &Snapshot) -> bool {
+    subject.matches(snapshot) && TagFilter::all_match(&subject.tags, &snapshot.tags)
+}
+
+/// A launch template's tags land on root disks too, and backup tools copy them to their snapshots.
+fn refuse_other_disks(newest: &Snapshot, usable: &[&Snapshot]) -> Result<()> {
+    if newest.tags.keys().any(|key| key.starts_with(OWN_PREFIX)) {
+        return Ok(());
+    }
+    let rival = usable.iter().find(|other| {
+        other.volume_id != newest.volume_id
+            && other.size_gib != newest.size_gib
+            && is_same_round(newest, other)
+    });
+    let Some(rival) = rival else { return Ok(()) };
+    let what = format!(
+        "the latest snapshots are of different disks: {} of {} has {} GiB, and {} of {} has {} GiB",
+        newest.id, newest.volume_id, newest.size_gib, rival.id, rival.volume_id, rival.size_gib
+    );
+    Err(Error::new(Exit::Ambiguous, what)
+        .fix("One may be a root disk's. Give a snapshot's ID, or select by a tag that only the data volume has"))
+}
+
+fn is_same_round(newer: &Snapshot, older: &Snapshot) -> bool {
+    let (Some(newer), Some(older)) = (newer.created, older.created) else {
+        return false;
+    };
+    newer.duration_since(older).is_ok_and(|gap| gap < ONE_ROUND)
+}
+
+/// A loose snapshot names no selector. One of another volume, with a tag that `known` lacks, may be staging's.
+fn refuse_narrower(subject: &Subject, newest: &Snapshot, known: &Snapshot) -> Result<()> {
+    if subject.owns(newest) || newest.volume_id == known.volume_id {
+        return Ok(());
+    }
+    let mut tags = descriptive(&newest.tags).into_iter();
+    let Some((key, value)) = tags.find(|(key, value)| known.tags.get(key) != Some(value)) else {
+        return Ok(());
+    };
+    let what = format!(
+        "the latest snapshot, {}, may be another service's: unlike {}, it is of {} and has the tag {key}={value}",
+        newest.id, known.id, newest.volume_id
+    );
+    Err(Error::new(Exit::Ambiguous, what).fix(NAME_ONE))
+}
+
+/// What is wrong with the newest of all, as a clause, unless that is the one `chosen`.
+fn why_newer_ones_fail(
+    subjects: &[Subject],
+    catalog: &Catalog,
+    own: &[&SnapshotSet],
+    chosen: Option<&Source>,
+) -> Option<String> {
+    let is_newer = |moment| chosen.is_none_or(|chosen| chosen.moment < moment);
+    if let Some(set) = own.first().filter(|set| is_newer(set.created())) {
+        return set
+            .flaw()
+            .or(Some(format!("{} has only some of these volumes", set.name)));
+    }
+    let loose = catalog.loose.iter().find(|one| {
+        is_newer(one.created) && subjects.iter().any(|subject| is_candidate(subject, one))
+    })?;
+    Some(match subjects {
+        [_] if loose.is_usable() => format!("{} is of another selector's volume", loose.id),
+        [_] => loose.condition(),
+        _ => format!("{} is in no set with the other volumes", loose.id),
+    })
+}
+
+fn of_another_selector(subjects: &[Subject], set: &SnapshotSet) -> Error {
+    let what = format!(
+        "{} has no set of its own. {} has its tags, but was taken for another selector, and may be another service's",
+        subjects[0].wanted, set.name
+    );
+    Error::refused(what)
+        .fix("Look at its tags in `volinit snapshot list`")
+        .unless_accepted("other-selector", &[&set.scope])
+}
+
+fn nothing_found(subjects: &[Subject], why: Option<String>) -> Error {
+    let (mut what, fix) = match subjects {
+        [subject] => (
+            format!(
+                "this account has no completed snapshot for {}",
+                subject.wanted
+            ),
+            "Check the selector and --region, or give a snapshot's ID. A new service starts without --from-snapshot",
+        ),
+        _ => (
+            "no whole set has all of these volumes".to_owned(),
+            "Check --region, or restore them one by one, if they need not show the same moment",
+        ),
+    };
+    if let Some(why) = why {
+        what += &format!("; {why}");
+    }
+    Error::new(Exit::NoMatch, what).fix(fix)
+}

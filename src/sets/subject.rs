@@ -1,0 +1,98 @@
+//! A selector, as far as snapshots are concerned.
+
+use super::set::{SnapshotSet, key_of};
+use crate::cloud::{Snapshot, TagFilter};
+use crate::config::{Neighbour, VolumeSpec, fingerprints};
+use crate::identity::VolumeId;
+use crate::state::sets::{self, Label, member_key};
+
+/// What snapshots are looked for.
+#[derive(Clone, Debug)]
+pub(crate) struct Subject {
+    /// With this node's values.
+    pub tags: Vec<TagFilter>,
+    pub id: Option<VolumeId>,
+    /// The selector, for messages.
+    pub wanted: String,
+    /// Stands for the selector in tags.
+    pub key: String,
+    /// The volumes that are known to be the selector's, or to have been.
+    pub volumes: Vec<VolumeId>,
+}
+
+impl Subject {
+    pub(crate) fn new(tags: Vec<TagFilter>, id: Option<VolumeId>, wanted: &str) -> Self {
+        Self {
+            key: fingerprints::selection(&tags, id.as_ref()),
+            volumes: Vec::from_iter(id.clone()),
+            wanted: wanted.to_owned(),
+            tags,
+            id,
+        }
+    }
+
+    /// Whether the snapshot may be this selector's. One with more tags matches it too.
+    pub(crate) fn matches(&self, snapshot: &Snapshot) -> bool {
+        let has_tags = !self.tags.is_empty() && TagFilter::all_match(&self.tags, &snapshot.tags);
+        (has_tags && self.id.is_none()) || self.is_of_own_volume(snapshot)
+    }
+
+    /// Whether the snapshot is surely this selector's.
+    pub(crate) fn owns(&self, snapshot: &Snapshot) -> bool {
+        Label::of(&snapshot.tags).is_some_and(|label| label.selector == self.key)
+            || self.is_of_own_volume(snapshot)
+    }
+
+    fn is_of_own_volume(&self, snapshot: &Snapshot) -> bool {
+        let key = key_of(snapshot);
+        self.volumes.iter().any(|id| member_key(id) == key)
+    }
+
+    /// The one member of the set that it matches.
+    pub(crate) fn member_of<'s>(&self, set: &'s SnapshotSet) -> Option<&'s Snapshot> {
+        let mut matching = Vec::from_iter(set.members.iter().filter(|one| self.matches(one)));
+        if matching.len() > 1 {
+            matching.retain(|one| self.owns(one));
+        }
+        match matching[..] {
+            [member] => Some(member),
+            _ => None,
+        }
+    }
+
+    /// The scopes of the sets that their config takes: of these, of each alone or with its companions, and of all.
+    /// A set of format 1 has no other way to say whose it is. `specs` are those of the first subjects.
+    pub(crate) fn scopes<'s>(
+        subjects: &[Self],
+        specs: impl Iterator<Item = &'s VolumeSpec>,
+    ) -> Vec<String> {
+        let mut scopes = vec![sets::digest(
+            subjects
+                .iter()
+                .map(|subject| subject.key.as_str())
+                .collect(),
+        )];
+        for (subject, spec) in subjects.iter().zip(specs) {
+            for others in [&[], &spec.companions[..], &spec.neighbours] {
+                let keys = Vec::from_iter(others.iter().map(|other| subject.key_beside(other)));
+                scopes.push(sets::digest(
+                    keys.iter()
+                        .chain([&subject.key])
+                        .map(String::as_str)
+                        .collect(),
+                ));
+            }
+        }
+        scopes
+    }
+
+    fn key_beside(&self, other: &Neighbour) -> String {
+        let selector = &other.selector;
+        let of_node = self
+            .tags
+            .iter()
+            .filter(|tag| selector.node_tags.contains(&tag.key));
+        let tags = Vec::from_iter(selector.tags.iter().chain(of_node).cloned());
+        fingerprints::selection(&tags, selector.id.as_ref())
+    }
+}
