@@ -1,5 +1,6 @@
 """Has the binary under test write a release's fixtures. pytest runs this file only when it is named."""
 
+import itertools
 import os
 import threading
 import time
@@ -30,12 +31,14 @@ def node(launch: Launch) -> Ec2Node:
     return releases.launch_the_instance(launch)
 
 
-def kill_after(aws: Cloud, node: Node, command: tuple[str, ...], action: str, has: str = "") -> None:
-    """Kills volinit once a call has taken effect: the first of this action with `has` in a parameter."""
-    served, killed = threading.Event(), threading.Event()
+def kill_after(
+    aws: Cloud, node: Node, command: tuple[str, ...], action: str, has: str = "", count: int = 1
+) -> None:
+    """Kills volinit once a call has taken effect: the `count`th of this action with `has` in a parameter."""
+    served, killed, numbers = threading.Event(), threading.Event(), itertools.count(1)
 
     def hold(call: Call) -> None:
-        if any(has in value for value in call.params.values()):
+        if any(has in value for value in call.params.values()) and next(numbers) == count:
             served.set()
             killed.wait()
 
@@ -205,14 +208,16 @@ def test_sets(release: Release, aws: Cloud, node: Ec2Node) -> None:
 @pytest.mark.parametrize(
     ("stage", "call"),
     [
-        ("draft-made", ("CreateVolume", "")),
-        ("one-aside", ("DeleteTags", "role")),
-        ("one-named", ("CreateTags", "1:new:")),
+        ("draft-made", ("CreateVolume", "", 1)),
+        ("one-aside", ("DeleteTags", "role", 1)),
+        ("one-named", ("CreateTags", "1:new:", 1)),
+        ("all-named", ("CreateTags", "1:new:", 2)),
+        ("one-marked", ("DeleteTags", "volinit:restore", 3)),
         ("finished", None),
     ],
 )
 def test_restore(
-    release: Release, aws: Cloud, node: Ec2Node, stage: str, call: tuple[str, str] | None
+    release: Release, aws: Cloud, node: Ec2Node, stage: str, call: tuple[str, str, int] | None
 ) -> None:
     take_two_sets(aws, node)
     if call:
@@ -220,3 +225,15 @@ def test_restore(
     else:
         node.run(*releases.RESTORE).ok()
     release.keep_scene(f"restore-{stage}", aws, node)
+
+
+def test_sets_around_a_restore(release: Release, aws: Cloud, node: Ec2Node) -> None:
+    """Two sets are of the replaced volumes, and the third is of their successors."""
+    take_two_sets(aws, node)
+    node.run(*releases.RESTORE).ok()
+    node.run("up").ok()
+    write_row(node, "since")
+    time.sleep(1)
+    node.run("snapshot", "create", "--keep", "5").ok()
+    node.run("down").ok()
+    release.keep_scene("sets-around-a-restore", aws, node)

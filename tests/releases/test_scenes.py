@@ -5,8 +5,8 @@ from collections.abc import Callable
 import pytest
 
 from support import releases
-from support.aws import Cloud, Ec2Node
-from support.pair import rows, selectable
+from support.aws import OTHER_REGION, Cloud, Ec2Node
+from support.pair import back_up, rows, selectable, write_row
 from support.releases import BINDS, CHOWN, COPY, PAIR, PROGRAM, PUBLISHED, RESTORE, STAMPS, Release, Shape
 
 pytestmark = pytest.mark.parametrize("release", releases.releases("sets"), ids=lambda release: release.name)
@@ -133,12 +133,17 @@ def test_a_change_of_owner_is_finished(release: Release, aws: Cloud, node: Ec2No
     assert node.sh("getfattr -R -m '^trusted.volinit[.](owner|mode)' /mnt/data") == ""
 
 
+def set_names(region: Cloud) -> list[str]:
+    """Oldest first."""
+    by_age = sorted(region.snapshots, key=lambda snapshot: snapshot.started)
+    return list(dict.fromkeys(snapshot.tags["volinit:set"] for snapshot in by_age))
+
+
 class TestSets:
     @pytest.fixture(autouse=True)
     def sets(self, release: Release, aws: Cloud, node: Ec2Node) -> list[str]:
-        """Their names, oldest first."""
         release.open_scene("sets", aws, node)
-        return sorted({snapshot.tags["volinit:set"] for snapshot in aws.snapshots})
+        return set_names(aws)
 
     def listed(self, node: Ec2Node) -> list[str]:
         return sorted(each["set"] for each in node.run("snapshot", "list", "--json").ok().json)
@@ -168,6 +173,69 @@ class TestSets:
         assert self.listed(node) == sorted([sets[1], newest] * 2)
 
 
+class TestSetsAmongLaterOnes:
+    @pytest.fixture
+    def node(self, launch: Launch) -> Ec2Node:
+        return launch()
+
+    def test_both_formats_share_one_order(self, release: Release, aws: Cloud, node: Ec2Node) -> None:
+        release.open_scene("sets", aws, node)
+        _, released = set_names(aws)
+        node.run(*UP).ok()
+        later = [back_up(node, row, "--keep", "3") for row in ("first", "second")]
+        assert set_names(aws) == [released, *later]
+        for source, expected in ("latest", ["second", "second"]), (released, ["precious", "its log"]):
+            for command in ("down",), ("restore", "--from-snapshot", source), ("up",):
+                node.run(*command, *SOON).ok()
+            assert rows(node) == expected
+
+    def test_a_blank_stand_in_prunes_none(self, release: Release, aws: Cloud, node: Ec2Node) -> None:
+        release.open_scene("sets", aws, node)
+        released = set_names(aws)
+        for lost in aws.volumes:
+            aws.remove_volume(lost)
+            aws.add_volume(lost.tags)
+        tokens = node.run(*UP).expect(6).tokens
+        node.run(*UP, *(f"--accept={token}" for token in tokens)).ok()
+        *_, newest = [back_up(node, "empty", "--keep", "1") for _ in range(2)]
+        assert set_names(aws) == [*released, newest]
+
+    def test_those_from_before_a_restore_are_pruned(
+        self, release: Release, aws: Cloud, node: Ec2Node
+    ) -> None:
+        release.open_scene("sets-around-a-restore", aws, node)
+        *_, since = set_names(aws)
+        node.run(*UP).ok()
+        assert rows(node) == ["since", "since"]
+        newest = back_up(node, "now", "--keep", "2")
+        assert set_names(aws) == [since, newest]
+
+    @pytest.mark.parametrize("restores_itself", [False, True])
+    @pytest.mark.parametrize(("lacking", "expected"), [(0, ["precious", "its log"]), (1, ["older", "older"])])
+    def test_their_copies_restore_in_another_region(
+        self,
+        release: Release,
+        aws: Cloud,
+        launch: Launch,
+        restores_itself: bool,
+        lacking: int,
+        expected: list[str],
+    ) -> None:
+        """The newer set is copied first, so the copies' start times mislead."""
+        there = aws.add_region()
+        node = launch(zone=f"{OTHER_REGION}a")
+        release.open_scene("sets", aws, node)
+        for snapshot in aws.snapshots[::-1][lacking:]:
+            there.add_copy(snapshot)
+        aws.is_down = True
+        if restores_itself:
+            edit_config(node, "mount =", 'create = true\nfrom-snapshot = "latest"\nmount =')
+        else:
+            node.run(*RESTORE, *SOON).ok()
+        node.run(*UP).ok()
+        assert rows(node) == expected
+
+
 class TestRestore:
     @pytest.mark.parametrize("stage", ["draft-made", "one-aside", "one-named"])
     def test_an_unfinished_one_is_finished(
@@ -177,6 +245,31 @@ class TestRestore:
         node.run(*RESTORE, *SOON).ok()
         assert (len(aws.volumes), selectable(aws)) == (4, aws.volumes[2:])
         expect_whole(node, PAIR)
+
+    @pytest.mark.parametrize("stage", ["all-named", "one-marked"])
+    def test_one_whose_tags_have_all_moved_does_not_pass_for_the_next(
+        self, release: Release, aws: Cloud, same_node: Ec2Node, stage: str
+    ) -> None:
+        release.open_scene(f"restore-{stage}", aws, same_node)
+        expect_whole(same_node, PAIR)
+        back_up(same_node, "since", "--keep", "5")
+        write_row(same_node, "damaged")
+        for command in ("down",), RESTORE, ("up",):
+            same_node.run(*command, *SOON).ok()
+        assert rows(same_node) == ["since", "since"]
+        assert not any("volinit:restore" in volume.tags for volume in aws.volumes)
+
+    @pytest.mark.parametrize("stage", ["one-aside", "one-named", "all-named"])
+    def test_one_whose_set_was_pruned_since_is_no_dead_end(
+        self, release: Release, aws: Cloud, same_node: Ec2Node, stage: str
+    ) -> None:
+        release.open_scene(f"restore-{stage}", aws, same_node)
+        for snapshot in aws.snapshots[2:]:
+            del aws.resources.snapshots[snapshot.id]
+        same_node.run(*RESTORE, *SOON).ok()
+        same_node.run(*UP).ok()
+        assert rows(same_node) == (["older", "older"] if stage == "all-named" else ["precious", "its log"])
+        assert not any("volinit:restore" in volume.tags for volume in aws.volumes)
 
     def test_a_finished_one_comes_up(self, release: Release, aws: Cloud, node: Ec2Node) -> None:
         release.open_scene("restore-finished", aws, node)
