@@ -18,7 +18,7 @@ def own(aws: Cloud, node: Ec2Node) -> Volume:
     """The node's real volume, which is mounted and has a snapshot."""
     volume = aws.add_volume(TAGS, files=FILES)
     aws.add_snapshot(volume, TAGS)
-    node.write("/etc/volinit.toml", f'metrics-file = "/run/volinit.prom"\n{CONFIG}')
+    node.write("/etc/volinit.toml", f'metrics-file = "/run/volinit.prom"\n{CONFIG}[backup]\nlock = "7d"\n')
     node.write("/run/accept", SCRIPT, 0o755)
     node.env["TMPDIR"] = "/srv"
     node.run("up").ok()
@@ -54,6 +54,7 @@ def test_it_passes_with_just_the_permissions_that_it_names(aws: Cloud, node: Ec2
         "mount the restore",
         "compare",
     ]
+    assert len(aws.calls("CreateSnapshots")) == 1
     assert not [secret for secret in aws.secrets if secret in table]
     assert_only_its_own_is_left(aws, node, own)
     assert (node.read("/run/volinit.prom"), node.sh("ls -A /srv")) == (metrics, "")
@@ -63,8 +64,8 @@ def test_it_passes_with_just_the_permissions_that_it_names(aws: Cloud, node: Ec2
     ("call", "skip", "shell"),
     [
         ("CreateVolume", 0, "sh"),
-        ("CreateSnapshot", 0, "bash"),
-        ("CreateVolume", 1, "sh"),
+        ("CreateSnapshots", 0, "bash"),
+        ("CreateVolume", 3, "sh"),
         ("DeleteTags", 1, "bash"),
     ],
 )
@@ -84,3 +85,14 @@ def test_a_failure_is_shown_and_cleaned_up(aws: Cloud, node: Ec2Node, own: Volum
     aws.on("ModifyVolume", times=ALWAYS).error("OperationNotPermitted")
     assert re.search("resize +FAILED", node.spawn("/run/accept", "--yes").wait().expect(1).stdout)
     assert_only_its_own_is_left(aws, node, own)
+
+
+def test_it_goes_to_the_cloud_as_the_node_does(aws: Cloud, node: Ec2Node, own: Volume) -> None:
+    first, last = aws.add_role("first"), aws.add_role("last")
+    node.write("/etc/volinit.toml", f'role-arn = "{first.arn}"\n{CONFIG}')
+    node.write("/etc/volinit.d/role.toml", f'# role-arn = "no"\r\n  role-arn="{last.arn}"')
+    run = node.spawn("/run/accept", "--yes")
+    aws.wait_for_calls("CreateVolume")
+    assert {call.params["RoleArn"] for call in aws.calls("sts:AssumeRole")} == {last.arn}
+    os.killpg(run.pid, signal.SIGKILL)
+    run.wait()
