@@ -117,7 +117,8 @@ impl Create {
             )
         });
         // Without the wait, nobody knows that the set was completed.
-        if result.is_err() || !self.no_wait {
+        let has_outcome = result.is_err() || !self.no_wait;
+        if has_outcome && self.node.is_this_node() {
             backups::note_run(config, &specs, began, result.as_ref().err());
         }
         result

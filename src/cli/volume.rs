@@ -192,6 +192,10 @@ pub(crate) struct NodeArg {
 }
 
 impl NodeArg {
+    pub(super) fn is_this_node(&self) -> bool {
+        self.instance.is_none()
+    }
+
     pub(super) fn fill_in(
         &self,
         context: &Context,

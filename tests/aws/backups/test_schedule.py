@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from support.aws import Cloud, Ec2Node, Volume
+from support.aws import ALWAYS, OTHER_REGION, Cloud, Ec2Node, Volume
 from support.node import Node
 from support.pair import CONFIG, add_pair
 
@@ -56,7 +56,7 @@ def test_no_keep_and_no_wait_delete_nothing(node: Ec2Node, pair: list[Volume]) -
     configure(node, "keep = 1")
     first, mine, hasty = create(node), create(node, "--no-keep"), create(node, "--no-wait")
     assert mine["deleted"] == hasty["deleted"] == []
-    assert set(create(node)["deleted"]) - {mine["set"]} == {first["set"], hasty["set"]}
+    assert set(create(node)["deleted"]) == {first["set"], hasty["set"]}
 
 
 def test_a_bad_value_stops_the_backup_but_not_the_mount(aws: Cloud, node: Ec2Node) -> None:
@@ -110,6 +110,7 @@ def test_the_last_success_outlasts_a_failure_other_commands_and_a_reboot(
 ) -> None:
     configure(node, 'schedule = "daily"')
     create(node, "--no-wait")
+    create(node, "--instance", node.instance.id)
     assert gauge(node, "last_success") == {}
     began = int(time.time())
     create(node)
@@ -131,6 +132,35 @@ def test_the_last_success_outlasts_a_failure_other_commands_and_a_reboot(
 
     create(node)
     assert [status for status, _ in findings(node)] == ["ok"]
+
+
+@pytest.mark.parametrize("action", ["LockSnapshot", "CopySnapshot"])
+def test_a_set_without_its_lock_or_its_copy_is_no_success(
+    aws: Cloud, node: Ec2Node, pair: list[Volume], action: str
+) -> None:
+    far = aws.add_region()
+    configure(node, 'schedule = "daily"', 'lock = "1w"', f'copy-to = "{OTHER_REGION}"')
+    create(node, "--no-wait")
+    assert far.snapshots == []
+    denial = aws.on(action, times=ALWAYS).error("UnauthorizedOperation")
+    node.run("snapshot", "create").expect(5)
+    assert (gauge(node, "last_success"), gauge(node, "exit_code")["data"]) == ({}, 5)
+    assert "the last backup failed" in node.run("check").expect(1).stdout
+
+    denial.remove()
+    create(node)
+    assert far.snapshots and gauge(node, "last_success").keys() == {"data", "wal"}
+
+
+def test_an_initramfs_writes_the_new_roots_backups(node: Ec2Node, pair: list[Volume]) -> None:
+    configure(node)
+    create(node)
+    before = gauge(node, "last_success")
+    node.reboot()
+    node.sh("mkdir -p /srv/root/var/lib; mv /var/lib/volinit /srv/root/var/lib")
+    node.sh("touch /run/kmsg; mount --bind /run/kmsg /dev/kmsg")
+    node.run("initramfs", "up", "--root", "/srv/root").ok()
+    assert gauge(node, "last_success") == before != {}
 
 
 def test_a_failure_with_no_schedule_is_a_warning(aws: Cloud, node: Ec2Node, pair: list[Volume]) -> None:
