@@ -405,7 +405,7 @@ fn with_holder(wait: Wait, matches: &Matches, host: &mut impl Host) -> Wait {
         && volume.state_on(holder) == Some(AttachmentState::Attached)
         && let Some(introduction) = host.introduce(holder)
     {
-        return wait.with_detail(&format!("it is {introduction}"));
+        return wait.with_detail(&format!("its holder is {introduction}"));
     }
     wait
 }

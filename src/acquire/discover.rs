@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::kops::{self, KopsNode, Membership, Scope};
+use super::refusals::refuse_superseded;
 use super::remembered::{self, Remembered};
 use super::search::{Matches, Search};
 use crate::cloud::{Cloud, Node, Volume};
@@ -115,6 +116,9 @@ impl<'c, 'a> Discovery<'c, 'a> {
         let mut search = Search::for_node(self.cloud, &self.spec.selector, &node);
         search.last_mount = self.context.ledger.last_mount_for(&key, self.spec);
         let matches = search.run(self.cloud_or_grace())?;
+        if self.purpose == Purpose::BringUp {
+            self.note_replacements(&matches);
+        }
         Ok(Candidates {
             node,
             key,
@@ -127,10 +131,28 @@ impl<'c, 'a> Discovery<'c, 'a> {
     fn recall(&mut self, instance: Option<&str>) {
         self.fallback = remembered::remembered(self.context, self.spec, instance);
         // Half of a kops node's volumes are not enough to boot by.
-        if self.purpose == Purpose::BringUp && !remembered::is_complete(&self.fallback) {
+        let is_fit = remembered::is_complete(&self.fallback)
+            && !self.fallback.iter().any(|one| one.record.is_replaced);
+        if self.purpose == Purpose::BringUp && !is_fit {
             self.fallback.clear();
         }
         self.require_publication(None);
+    }
+
+    /// An abandoned volume can stay attached, and a later boot without the cloud would mount it.
+    fn note_replacements(&self, matches: &Matches) {
+        for Remembered { record, .. } in &self.fallback {
+            let id = &record.volume;
+            let listed = matches.volumes.iter().find(|volume| volume.id == *id);
+            let current = listed
+                .cloned()
+                .or_else(|| self.grace.describe(id).ok().flatten());
+            if current.is_some_and(|volume| refuse_superseded(&volume).is_err()) {
+                let mut replaced = record.clone();
+                replaced.is_replaced = true;
+                self.context.ledger.save(&replaced);
+            }
+        }
     }
 
     /// Nothing is published from the record alone, so a node that has yet to publish needs the cloud.

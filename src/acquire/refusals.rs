@@ -84,6 +84,13 @@ pub(crate) fn refuse_superseded(volume: &Volume) -> Result<()> {
     )))
 }
 
+/// For a node that `restore --abandon` has left with its volume still mounted.
+pub(crate) fn refuse_abandoned(volume: &Volume) -> Result<()> {
+    refuse_superseded(volume).map_err(|refusal| {
+        refusal.fix("This node still has it: stop the service here, and run `volinit down`")
+    })
+}
+
 /// Refuses a volume that will not come free by itself, for a person who should not be kept waiting.
 pub(crate) fn refuse_unattachable(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
     refuse_multi_attach(volume)?;

@@ -2,6 +2,7 @@
 
 use super::discover::Candidates;
 use super::host;
+use super::refusals::{refuse_abandoned, unfinished_move};
 use crate::cloud::Volume;
 use crate::config::VolumeSpec;
 use crate::context::Context;
@@ -76,6 +77,13 @@ fn lost_tags(context: &Context, spec: &VolumeSpec, candidates: &Candidates<'_>) 
         .collect();
     if missing.is_empty() || !is_mounted_there(context, spec, candidates, &volume) {
         return None;
+    }
+    // With its tags back, it would rival its successor.
+    if let Err(refusal) = refuse_abandoned(&volume) {
+        return Some(refusal);
+    }
+    if let Some(wait) = unfinished_move(&volume) {
+        return Some(wait.into_error());
     }
     let missing = missing.join(" ");
     let what = format!(

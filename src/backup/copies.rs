@@ -174,7 +174,20 @@ impl<'a> OtherRegion<'a> {
     pub(super) fn prune(&self, history: &History, newest: &SnapshotSet) -> Result<()> {
         let mut sets = history.own_sets(&self.catalog);
         sets.retain(|set| set.rank() <= newest.rank());
-        let pruned = retention::prune(self.cloud(), &sets, self.settings.keep);
+        // Only a copy from before the rival shows `latest` that the data has gone on in two places.
+        let mut there = self.catalog.sets.iter();
+        if let Some(rival) = there.find(|set| set.is_local_rival_of(newest))
+            && let Some(index) = sets.iter().position(|set| set.rank() < rival.rank())
+        {
+            log::warn!(
+                "this data was restored in {} and backed up there, as {}, so {} stays there. If the service has moved, stop it here",
+                self.name,
+                rival.name,
+                sets.remove(index).name
+            );
+        }
+        let place = format!(" in {}", self.name);
+        let pruned = retention::prune(self.cloud(), &sets, self.settings.keep, &place);
         pruned.map(drop).map_err(|error| error.at(self.name))
     }
 }

@@ -2,13 +2,13 @@
 
 use super::premises::{Premises, Presence};
 use super::selection::{Selection, outlast_lag, refuse_twice};
-use crate::acquire::refusals::{refuse_superseded, unfinished_move};
+use crate::acquire::refusals::{refuse_abandoned, refuse_superseded, unfinished_move};
 use crate::cloud::{Cloud, Volume};
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::sets::{Catalog, Subject, two_moments};
 use crate::state::sets::{self, MAX_MEMBERS, OWN_TAGS};
-use crate::state::tags::is_reserved;
+use crate::state::tags::{MoveStage, is_reserved};
 use crate::wait::Wait;
 
 pub(super) struct Member {
@@ -39,7 +39,9 @@ impl Members {
             })?;
             for volume in chosen_by(premises, &selection)? {
                 check_room_for_tags(cloud, volume)?;
-                members.push(Member::new(premises, &selection, volume)?);
+                let member = Member::new(premises, &selection, volume)?;
+                member.refuse_if_left_behind(cloud, premises)?;
+                members.push(member);
             }
         }
         refuse_twice(members.iter().map(|member| &member.volume))?;
@@ -119,6 +121,18 @@ impl Member {
             subject: selection.subject.clone(),
             identity,
         })
+    }
+
+    /// A set of its successor would make a node that still serves the replaced volume look well.
+    fn refuse_if_left_behind(&self, cloud: Cloud<'_>, premises: &dyn Premises) -> Result<()> {
+        if self.presence.doubt.is_some()
+            && let Some(MoveStage::From(id)) = MoveStage::of(&self.volume.tags)
+            && let Some(old) = cloud.describe(&id)?
+            && premises.has(&old)?
+        {
+            refuse_abandoned(&old)?;
+        }
+        Ok(())
     }
 }
 

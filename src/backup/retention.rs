@@ -115,7 +115,13 @@ fn may_expire(set: &SnapshotSet, now: SystemTime) -> bool {
 }
 
 /// `sets` are of one branch, and the first is whole. Returns the names of those that went.
-pub(super) fn prune(cloud: Cloud<'_>, sets: &[&SnapshotSet], keep: Keep) -> Result<Vec<String>> {
+/// `place` follows each name in the log.
+pub(super) fn prune(
+    cloud: Cloud<'_>,
+    sets: &[&SnapshotSet],
+    keep: Keep,
+    place: &str,
+) -> Result<Vec<String>> {
     let expired = expired(sets, keep, cloud.clock.time_of_day());
     let mut deleted = Vec::new();
     if expired.is_empty() {
@@ -131,6 +137,7 @@ pub(super) fn prune(cloud: Cloud<'_>, sets: &[&SnapshotSet], keep: Keep) -> Resu
         {
             log::warn!("{} stays, since a restore of it is unfinished", set.name);
         } else if delete(cloud, set, sets[0])? {
+            log::info!("deleted {}{place}", set.name);
             deleted.push(set.name.clone());
         }
     }
@@ -168,7 +175,6 @@ fn delete(cloud: Cloud<'_>, set: &SnapshotSet, newest: &SnapshotSet) -> Result<b
         }
         return Ok(false);
     }
-    log::info!("deleted {}", set.name);
     Ok(true)
 }
 

@@ -158,11 +158,7 @@ fn refuse_two_histories(newest: &SnapshotSet, own: &[&SnapshotSet]) -> Result<()
         return Ok(());
     }
     let is_same_branch = |set: &SnapshotSet| set.label.branch == newest.label.branch;
-    let local = own.iter().find(|set| {
-        !is_same_branch(set)
-            && set.label.lineages == newest.label.lineages
-            && set.members.iter().any(is_original)
-    });
+    let local = own.iter().find(|set| set.is_local_rival_of(newest));
     let Some(local) = local else { return Ok(()) };
     // Data that went away from here, and has come back, has a branch that began later.
     if own

@@ -141,6 +141,13 @@ impl SnapshotSet {
         (self.created(), &self.name)
     }
 
+    /// Whether it was taken in this region, of the same file systems as `copy` but in another history.
+    pub(crate) fn is_local_rival_of(&self, copy: &Self) -> bool {
+        self.label.branch != copy.label.branch
+            && self.label.lineages == copy.label.lineages
+            && self.members.iter().any(is_original)
+    }
+
     pub(crate) fn has_all_members(&self) -> bool {
         self.members.len() == self.keys.len()
     }

@@ -80,6 +80,13 @@ pub struct Record {
         skip_serializing_if = "std::ops::Not::not"
     )]
     pub is_tentative: bool,
+    /// Set once the cloud has said that another volume has taken its place.
+    #[serde(
+        rename = "replaced",
+        default,
+        skip_serializing_if = "std::ops::Not::not"
+    )]
+    pub is_replaced: bool,
 }
 
 impl Record {
@@ -107,6 +114,7 @@ impl Record {
             ledger: None,
             companions: Vec::new(),
             is_tentative: false,
+            is_replaced: false,
         }
     }
 
