@@ -5,6 +5,7 @@ use crate::cloud::{Snapshot, TagFilter};
 use crate::config::{Neighbour, VolumeSpec, fingerprints};
 use crate::identity::VolumeId;
 use crate::state::sets::{self, Label, member_key};
+use crate::state::tags::descriptive;
 
 /// What snapshots are looked for.
 #[derive(Clone, Debug)]
@@ -41,6 +42,17 @@ impl Subject {
     pub(crate) fn owns(&self, snapshot: &Snapshot) -> bool {
         Label::of(&snapshot.tags).is_some_and(|label| label.selector == self.key)
             || self.is_of_own_volume(snapshot)
+            || (self.matches(snapshot) && self.names_every_tag_of(snapshot))
+    }
+
+    /// Then no narrower selector can have chosen its volume.
+    fn names_every_tag_of(&self, snapshot: &Snapshot) -> bool {
+        let is_named = |key: &String| {
+            self.tags
+                .iter()
+                .any(|tag| tag.key == *key && tag.value.is_some())
+        };
+        descriptive(&snapshot.tags).keys().all(is_named)
     }
 
     fn is_of_own_volume(&self, snapshot: &Snapshot) -> bool {

@@ -8,6 +8,7 @@ import pytest
 from support import MIB
 from support.aws import ZONE_B, Cloud, Ec2Node, Volume
 from support.kills import trace
+from support.node import Node
 from support.pair import CONFIG, ROLES, add_pair, back_up, rows, selectable, write_row
 from support.process import Result
 from support.usual import CREATE, DATA, DOWN, FILES, TAGS, UP
@@ -254,6 +255,11 @@ class TestLineage:
         node.run("up", "wal").expect(6, "the data of etcd_main.1")
 
 
+def restore_alone(node: Node, name: str, source: str) -> None:
+    command = ("restore", name, "--from-snapshot", source)
+    node.run(*command, "--accept", node.run(*command).expect(6, "belongs with").token).ok()
+
+
 class TestMoments:
     @ORDERS
     def test_one_set_and_a_move_are_free(
@@ -285,7 +291,7 @@ class TestMoments:
             if index == len(ROLES):
                 boot(fleet.node).ok()
             fleet.node.run("down").ok()
-            fleet.node.run("restore", role, "--from-snapshot", names[row]).ok()
+            restore_alone(fleet.node, role, names[row])
         node = fleet.replace_node()
         token = boot(node, order).expect(6, "different moments").token
         boot(fleet.replace_node(), order[::-1]).expect(6, token)
@@ -328,7 +334,7 @@ class TestMoments:
         name = back_up(fleet.node, "saved")
         write_row(fleet.node, "later")
         fleet.node.run("down").ok()
-        fleet.node.run("restore", "data", "--from-snapshot", name).ok()
+        restore_alone(fleet.node, "data", name)
         boot(fleet.replace_node(), ROLES).expect(6, "different moments")
         node = fleet.replace_node()
         [data] = [volume for volume in selectable(fleet.aws) if volume is not pair[1]]
@@ -346,7 +352,7 @@ class TestMoments:
         write_row(fleet.node, "later")
         fleet.node.sh("setfattr -x trusted.volinit /mnt/wal")
         fleet.node.run("down").ok()
-        fleet.node.run("restore", "data", "--from-snapshot", name).ok()
+        restore_alone(fleet.node, "data", name)
         boot(fleet.replace_node(), order).expect(6, "different moments")
 
     def test_runs_that_overlap_confirm_each_others_records(self, fleet: Fleet, pair: list[Volume]) -> None:
@@ -383,7 +389,7 @@ class TestMoments:
         name = back_up(fleet.node, "saved")
         write_row(fleet.node, "later")
         fleet.node.run("down").ok()
-        fleet.node.run("restore", "data", "--from-snapshot", name).ok()
+        restore_alone(fleet.node, "data", name)
         boot(fleet.node, ROLES).expect(6, "different moments")
         fleet.node.sh("setfattr -x trusted.volinit /mnt/data")
         fleet.node.reboot()

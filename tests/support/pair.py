@@ -1,8 +1,9 @@
 """A database's two volumes."""
 
-from support.aws import Cloud, Ec2Node, Volume
+from support.aws import Cloud, Ec2Node, Snapshot, Volume
 from support.node import Node
 
+SET = "volinit:set"
 ROLES = ("data", "wal")
 CONFIG = "".join(
     f'[volume.{role}]\ntag = ["app=db", "role={role}"]\nmount = "/mnt/{role}"\n' for role in ROLES
@@ -32,3 +33,11 @@ def back_up(node: Ec2Node, row: str, *flags: str) -> str:
     """Writes the row, and returns the name of a set that has it."""
     write_row(node, row)
     return node.run("snapshot", "create", *flags).ok().stdout.strip()
+
+
+def sets(aws: Cloud) -> list[str]:
+    return list(dict.fromkeys(each.tags[SET] for each in aws.snapshots if SET in each.tags))
+
+
+def members(aws: Cloud, name: str) -> list[Snapshot]:
+    return [each for each in aws.snapshots if each.tags.get(SET) == name]

@@ -7,22 +7,13 @@ from collections.abc import Callable
 import pytest
 
 from support import wait_until
-from support.aws import Cloud, Ec2Node, Snapshot, Volume
+from support.aws import Cloud, Ec2Node, Volume
 from support.aws.iam import Enforcer
 from support.node import Node
-from support.pair import CONFIG, ROLES, back_up, rows, write_row
+from support.pair import CONFIG, ROLES, back_up, members, rows, sets, write_row
 
-SET = "volinit:set"
 MANY = ("--keep", "99")
 pytestmark = pytest.mark.usefixtures("pair")
-
-
-def sets(aws: Cloud) -> list[str]:
-    return list(dict.fromkeys(each.tags[SET] for each in aws.snapshots if SET in each.tags))
-
-
-def members(aws: Cloud, name: str) -> list[Snapshot]:
-    return [each for each in aws.snapshots if each.tags.get(SET) == name]
 
 
 def frozen(node: Node) -> list[bool]:

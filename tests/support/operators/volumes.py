@@ -77,7 +77,11 @@ def restore(scene: Scene, random: Random, tables: list[Table]) -> None:
     if None in olds or not site.aws.snapshots or not take_down(scene, site.tables, *PATIENTLY):
         return
     names = [table.name for table in tables]
-    result = site.run("restore", *names, "--from-snapshot", "latest", *PATIENTLY)
+    command = ("restore", *names, "--from-snapshot", "latest", *PATIENTLY)
+    result = site.run(*command)
+    # An operator who insists on a part still meets the guards of `up`.
+    if "belongs with" in result.stderr:
+        result = site.run(*command, "--accept", result.token)
     scene.tally[f"exit {result.code} of restore"] += 1
     for old in olds if result.code == 0 else []:
         assert old
