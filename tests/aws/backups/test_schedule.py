@@ -142,12 +142,12 @@ def test_a_set_without_its_lock_or_its_copy_is_no_success(
     configure(node, 'schedule = "daily"', 'lock = "1w"', f'copy-to = "{OTHER_REGION}"')
     create(node, "--no-wait")
     assert far.snapshots == []
-    denial = aws.on(action, times=ALWAYS).error("UnauthorizedOperation")
+    refusal = aws.on(action, times=ALWAYS).error("InvalidParameterValue")
     node.run("snapshot", "create").expect(5)
     assert (gauge(node, "last_success"), gauge(node, "exit_code")["data"]) == ({}, 5)
     assert "the last backup failed" in node.run("check").expect(1).stdout
 
-    denial.remove()
+    refusal.remove()
     create(node)
     assert far.snapshots and gauge(node, "last_success").keys() == {"data", "wal"}
 
