@@ -2,7 +2,10 @@
 
 use super::branch::History;
 use super::{lock, retention, taking};
-use crate::cloud::{Cloud, Fault, NewCopy, Provider, Snapshot, SnapshotState, TagFilter, Tags};
+use crate::cloud::{
+    Cloud, CloudError, DESCRIPTION_LAG, Fault, NewCopy, Provider, Snapshot, SnapshotState,
+    TagFilter, Tags,
+};
 use crate::config::BackupSettings;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
@@ -30,8 +33,10 @@ impl<'a> OtherRegion<'a> {
         let Some(name) = &settings.copy_to else {
             return Ok(None);
         };
-        let provider =
-            home.call(|provider, deadline| provider.safekeeping()?.in_region(name, deadline))?;
+        // The set is taken by now, so even a wrong name is not a mere error of usage.
+        let provider = home
+            .call(|provider, deadline| provider.safekeeping()?.in_region(name, deadline))
+            .map_err(|error| Error::from(error).with_exit(Exit::Cloud))?;
         let home_name = home.call(|provider, deadline| provider.account()?.region(deadline))?;
         Ok(Some(Self {
             home,
@@ -57,12 +62,18 @@ impl<'a> OtherRegion<'a> {
 
     fn copy_all(&mut self, history: &History, sets: &[&SnapshotSet]) -> Result<()> {
         self.catalog = Catalog::fetch_like(self.cloud(), &history.subjects, sets)?;
+        // A lock that is refused must not cost the copy.
+        let mut locked = Ok(());
         for set in self.wanted(history, sets) {
-            let copy = self.copy_set(set)?;
-            log::info!("{} is in {} too", set.name, self.name);
-            lock::set(self.cloud(), &copy, self.settings.lock_days)?;
-            self.catalog.put(copy);
+            let copies = self.start_copies(set)?;
+            // They are locked at once, since this run may end before they are complete.
+            locked = locked.and_then(|()| {
+                lock::snapshots(self.cloud(), set, &copies, self.settings.lock_days)
+            });
+            self.await_copies(set, copies)
+                .inspect_err(|_| lock::mention(&locked))?;
         }
+        locked?;
         let mut earlier = history.own_sets(&self.catalog);
         earlier.retain(|set| set.rank() < sets[0].rank());
         lock::catch_up(self.cloud(), &earlier, self.settings.lock_days)
@@ -93,21 +104,68 @@ impl<'a> OtherRegion<'a> {
         wanted
     }
 
-    fn copy_set(&self, set: &SnapshotSet) -> Result<SnapshotSet> {
+    /// One for each member. Those that an earlier run has begun are not begun again.
+    fn start_copies(&self, set: &SnapshotSet) -> Result<Vec<Snapshot>> {
         let begun = self.catalog.named(&set.name);
-        let mut snapshots =
-            Vec::from_iter(begun.iter().flat_map(|begun| begun.snapshots()).cloned());
-        let mut pending = Vec::new();
+        let mut copies = Vec::new();
         for member in &set.members {
-            let is_alive = |copy: &Snapshot| {
-                key_of(copy) == key_of(member) && copy.state != SnapshotState::Failed
-            };
-            pending.push(match snapshots.iter().position(is_alive) {
-                Some(index) => snapshots.remove(index),
+            let mut known = begun.iter().flat_map(|begun| begun.snapshots());
+            copies.push(match known.find(|copy| is_live_copy(copy, member)) {
+                Some(copy) => copy.clone(),
                 None => self.start_copy(set, member)?,
             });
         }
-        for copy in pending {
+        Ok(copies)
+    }
+
+    fn start_copy(&self, set: &SnapshotSet, member: &Snapshot) -> Result<Snapshot> {
+        let tags = tags_of_copy(set, member);
+        let request = NewCopy {
+            source: member,
+            source_region: &self.home_name,
+            tags: &tags,
+            kms_key: self.settings.copy_kms_key.as_deref(),
+        };
+        let sender = self.cloud().at_most_once();
+        loop {
+            let error = match sender
+                .call(|provider, deadline| provider.safekeeping()?.copy(&request, deadline))
+            {
+                Ok(id) => return Ok(just_begun(id, member, tags)),
+                Err(error) if error.fault() == Fault::Transient => error,
+                Err(error) => return Err(Error::from(error)),
+            };
+            if let Some(copy) = self.find_lost(set, member, &error)? {
+                return Ok(copy);
+            }
+        }
+    }
+
+    /// Looks for as long as a list can lag, since a second copy would be sent and paid for in full.
+    fn find_lost(
+        &self,
+        set: &SnapshotSet,
+        member: &Snapshot,
+        error: &CloudError,
+    ) -> Result<Option<Snapshot>> {
+        let cloud = self.cloud();
+        let mut waiter = cloud.waiter(Polling::Command);
+        while waiter.elapsed() < DESCRIPTION_LAG {
+            waiter.wait(Wait::new(Exit::Cloud, error.summary(), LATER))?;
+            let found = cloud.snapshots(&[TagFilter::equals(SET_TAG, &set.name)])?;
+            if let Some(copy) = found.into_iter().find(|copy| is_live_copy(copy, member)) {
+                return Ok(Some(copy));
+            }
+        }
+        Ok(None)
+    }
+
+    fn await_copies(&mut self, set: &SnapshotSet, copies: Vec<Snapshot>) -> Result<()> {
+        let begun = self.catalog.named(&set.name);
+        let mut snapshots =
+            Vec::from_iter(begun.iter().flat_map(|begun| begun.snapshots()).cloned());
+        for copy in copies {
+            snapshots.retain(|other| other.id != copy.id);
             snapshots.push(taking::await_completion(
                 self.cloud(),
                 copy,
@@ -115,52 +173,9 @@ impl<'a> OtherRegion<'a> {
                 &|| Ok(()),
             )?);
         }
-        Ok(SnapshotSet::among(snapshots).remove(0))
-    }
-
-    fn start_copy(&self, set: &SnapshotSet, member: &Snapshot) -> Result<Snapshot> {
-        let (cloud, key) = (self.cloud(), key_of(member));
-        let label = Label {
-            is_own_copy: true,
-            member: key.clone(),
-            moment: set.created(),
-            ..Label::of(&member.tags).unwrap_or_else(|| set.label.clone())
-        };
-        let mut tags = descriptive(&member.tags);
-        tags.extend(
-            member
-                .tags
-                .clone()
-                .into_iter()
-                .filter(|(key, _)| key == SET_TAG || key == MEMBERS_TAG),
-        );
-        tags.extend(label.tag());
-        let request = NewCopy {
-            source: member,
-            source_region: &self.home_name,
-            tags: &tags,
-            kms_key: self.settings.copy_kms_key.as_deref(),
-        };
-        let is_the_copy =
-            |copy: &Snapshot| key_of(copy) == key && copy.state != SnapshotState::Failed;
-        let mut waiter = cloud.waiter(Polling::Command);
-        loop {
-            let error = match cloud
-                .at_most_once()
-                .call(|provider, deadline| provider.safekeeping()?.copy(&request, deadline))
-            {
-                Ok(id) => return Ok(just_begun(id, member, tags)),
-                Err(error) if error.fault() == Fault::Transient => error,
-                Err(error) => return Err(Error::from(error)),
-            };
-            let found = taking::search(cloud, TagFilter::equals(SET_TAG, &set.name), &|found| {
-                found.iter().any(is_the_copy)
-            });
-            if let Some(copy) = found.into_iter().find(is_the_copy) {
-                return Ok(copy);
-            }
-            waiter.wait(Wait::new(Exit::Cloud, error.summary(), LATER))?;
-        }
+        self.catalog.put(SnapshotSet::among(snapshots).remove(0));
+        log::info!("{} is in {} too", set.name, self.name);
+        Ok(())
     }
 
     pub(super) fn copies_of(&self, name: &str) -> Vec<Snapshot> {
@@ -190,6 +205,26 @@ impl<'a> OtherRegion<'a> {
         let pruned = retention::prune(self.cloud(), &sets, self.settings.keep, &place);
         pruned.map(drop).map_err(|error| error.at(self.name))
     }
+}
+
+fn is_live_copy(copy: &Snapshot, member: &Snapshot) -> bool {
+    key_of(copy) == key_of(member) && copy.state != SnapshotState::Failed
+}
+
+/// A copy gets none of its source's tags by itself.
+pub(crate) fn tags_of_copy(set: &SnapshotSet, member: &Snapshot) -> Tags {
+    let label = Label {
+        is_own_copy: true,
+        member: key_of(member),
+        moment: set.created(),
+        ..Label::of(&member.tags).unwrap_or_else(|| set.label.clone())
+    };
+    let mut of_set = member.tags.clone();
+    of_set.retain(|key, _| key == SET_TAG || key == MEMBERS_TAG);
+    let mut tags = descriptive(&member.tags);
+    tags.extend(of_set);
+    tags.extend(label.tag());
+    tags
 }
 
 /// The reply to a copy has nothing but the ID.

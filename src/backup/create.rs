@@ -69,7 +69,8 @@ pub fn take_set(
     for member in &mut taken.set.members {
         if request.wait == SnapshotWait::UntilComplete || member.state == SnapshotState::Failed {
             let at_timeout = "It goes on without volinit, and no older set was deleted";
-            *member = taking::await_completion(cloud, member.clone(), at_timeout, &|| Ok(()))?;
+            *member = taking::await_completion(cloud, member.clone(), at_timeout, &|| Ok(()))
+                .inspect_err(|_| lock::mention(&locked))?;
         }
     }
     let place = format!("{} is taken, and no set was deleted", taken.set.name);
@@ -84,10 +85,8 @@ pub fn take_set(
     own.insert(0, &taken.set);
     let elsewhere = OtherRegion::open(cloud, settings)
         .and_then(|region| region.map(|region| region.fill(&history, &own)).transpose());
-    if let (Err(error), Err(_)) = (&locked, &elsewhere) {
-        log::error!("{error}");
-    }
     let elsewhere = elsewhere
+        .inspect_err(|_| lock::mention(&locked))
         .and_then(|filled| locked.map(|()| filled))
         .map_err(|error| error.at(&place))?;
 

@@ -17,9 +17,10 @@ mod survey;
 mod taking;
 
 pub(crate) use branch::subject_of;
+pub(crate) use copies::tags_of_copy;
 pub use create::{SetRequest, SnapshotWait, TakenSet, take_set};
 pub use moving::{Moved, move_volumes, volume_to_move};
 pub use premises::{Freeze, Premises, Presence};
 pub use restore::{Outlook, RestoreRequest, Restored, restore};
 pub(crate) use selection::{Selection, id_of};
-pub(crate) use taking::take_loose;
+pub(crate) use taking::{joint_call, take_loose};

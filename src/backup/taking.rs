@@ -43,9 +43,9 @@ pub(super) struct Taken {
 }
 
 /// One call that takes all the volumes, as an instance's volumes less the others.
-struct JointCall {
-    instance: String,
-    excluded: Vec<VolumeId>,
+pub(crate) struct JointCall {
+    pub instance: String,
+    pub excluded: Vec<VolumeId>,
 }
 
 enum Attempt {
@@ -267,7 +267,7 @@ fn log_start(taken: Taken) -> Taken {
 }
 
 /// `None` unless there are several on one instance, and the cloud has such a call.
-fn joint_call(cloud: Cloud<'_>, volumes: &[Volume]) -> Result<Option<JointCall>> {
+pub(crate) fn joint_call(cloud: Cloud<'_>, volumes: &[Volume]) -> Result<Option<JointCall>> {
     let [first, _, ..] = volumes else {
         return Ok(None);
     };
@@ -301,7 +301,7 @@ fn joint_call(cloud: Cloud<'_>, volumes: &[Volume]) -> Result<Option<JointCall>>
 }
 
 /// Looks for a short while for snapshots whose reply was lost.
-pub(super) fn search(
+fn search(
     cloud: Cloud<'_>,
     tag: TagFilter,
     is_enough: &dyn Fn(&[Snapshot]) -> bool,

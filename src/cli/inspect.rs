@@ -45,6 +45,9 @@ pub(crate) struct IamPolicy {
     /// Also allow `snapshot create`, with --keep, and `snapshot list`
     #[arg(long)]
     allow_snapshot: bool,
+    /// Also allow `restore`, with --abandon
+    #[arg(long)]
+    allow_restore: bool,
     /// Also allow the KMS key of an existing volume or snapshot: an ID, alias or ARN; repeatable
     #[arg(long, value_name = "KEY", value_parser = super::flags::name)]
     allow_key: Vec<String>,
@@ -57,13 +60,10 @@ impl IamPolicy {
         let extras = Extras {
             detach: self.allow_detach,
             snapshot: self.allow_snapshot,
+            restore: self.allow_restore,
             keys: &self.allow_key,
         };
-        print_line(&iam_policy(
-            &config.globals,
-            &self.volumes.select(config)?,
-            &extras,
-        )?);
+        print_line(&iam_policy(config, &self.volumes.select(config)?, &extras)?);
         Ok(None)
     }
 }

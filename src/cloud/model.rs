@@ -508,6 +508,25 @@ pub enum Change<'a> {
         key: &'a str,
     },
     Create(&'a NewVolume),
+    Snapshot {
+        volume: &'a VolumeId,
+        tags: &'a Tags,
+    },
+    SnapshotTogether {
+        instance: &'a str,
+        excluded: &'a [VolumeId],
+        tags: &'a Tags,
+    },
+    TagSnapshot {
+        id: &'a str,
+        tags: &'a Tags,
+    },
+    LockSnapshot {
+        id: &'a str,
+        days: u32,
+    },
+    DeleteSnapshot(&'a str),
+    CopySnapshot(&'a NewCopy<'a>),
     /// A cloud may be unable to try some kinds, which is a fault of usage.
     PointHere {
         address: &'a Address,

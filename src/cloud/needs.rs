@@ -26,7 +26,22 @@ pub struct VolumeNeeds {
     pub remove_tag: Option<&'static str>,
     pub create: Option<CreateNeeds>,
     pub snapshot: Option<SnapshotNeeds>,
+    pub restore: Option<RestoreNeeds>,
+    /// With an `id`: a tag of its sets, and a text within the value that stands for the volume.
+    pub member_mark: Option<(&'static str, String)>,
     pub addresses: AddressNeeds,
+}
+
+impl VolumeNeeds {
+    /// Each of the volumes has all the tags of one of these lists.
+    pub fn tag_choices(&self) -> Vec<Vec<TagFilter>> {
+        if self.alternative_keys.is_empty() {
+            return vec![self.tags.clone()];
+        }
+        let keys = self.alternative_keys.iter();
+        keys.map(|key| [self.tags.as_slice(), &[TagFilter::any_value(*key)]].concat())
+            .collect()
+    }
 }
 
 /// The addresses that may be pointed at the node, and released if it detaches.
@@ -40,12 +55,26 @@ pub struct AddressNeeds {
     pub target_groups: Vec<String>,
 }
 
-/// How sets of snapshots are made and pruned.
+/// How sets of snapshots are made and looked after.
 pub struct SnapshotNeeds {
     /// Every snapshot of a set has this tag.
     pub set_key: &'static str,
     /// The one tag that is added to a snapshot later.
     pub seal_key: &'static str,
+    pub deletes: bool,
+    pub lock_days: Option<u32>,
+    pub copy_to: Option<String>,
+    pub copy_key: Option<String>,
+}
+
+/// How a restored volume takes the place of an old one.
+pub struct RestoreNeeds {
+    /// Both have this tag for as long as the selector may not match them.
+    pub mark_key: &'static str,
+    /// Its value, with `*` for what is not known yet.
+    pub mark_pattern: String,
+    /// The keys that are written to a volume before it has the mark, or that it is created with.
+    pub first_keys: Vec<String>,
 }
 
 /// How a missing volume is made.

@@ -268,6 +268,11 @@ pub trait Safekeeping {
     /// The same account in another region. Only this region is asked whether that one exists.
     fn in_region(&self, region: &str, deadline: Deadline) -> CloudResult<Box<dyn Provider>>;
 
+    /// Refuses a key that this region says is missing or unusable. [`Self::copy`] does that too.
+    fn check_key(&self, _key: &str, _: Deadline) -> CloudResult<()> {
+        Ok(())
+    }
+
     /// Starts a copy in this provider's region, and returns its ID. A repeated call makes another copy.
     fn copy(&self, copy: &NewCopy<'_>, deadline: Deadline) -> CloudResult<String>;
 }

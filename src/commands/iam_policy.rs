@@ -1,27 +1,34 @@
 //! `volinit iam-policy`: what a config needs of the cloud, written as a policy by the provider that has them.
 
 use crate::acquire::kops;
-use crate::cloud::needs::{AddressNeeds, CreateNeeds, Needs, SnapshotNeeds, VolumeNeeds};
+use crate::cloud::needs::{
+    AddressNeeds, CreateNeeds, Needs, RestoreNeeds, SnapshotNeeds, VolumeNeeds,
+};
 use crate::cloud::{TagFilter, registry};
-use crate::config::{Globals, VolumeSpec};
+use crate::config::{BackupSettings, Config, Globals, VolumeSpec, fingerprints};
 use crate::disk::FormatPolicy;
 use crate::error::{Error, Result};
-use crate::state::sets::{SEAL_TAG, SET_TAG};
-use crate::state::tags::{CREATE_TAG, FORMAT_TAG, PENDING_PREFIX, SETTLED_PREFIX, SLOT_TAG};
+use crate::state::sets::{self, MEMBERS_TAG, SEAL_TAG, SET_TAG};
+use crate::state::tags::{
+    CHECK_TAG, CREATE_TAG, FORMAT_TAG, PENDING_PREFIX, RESTORE_TAG, RUN_TAG, SETTLED_PREFIX,
+    SLOT_TAG, STAGE_TAG, VOID_TAG,
+};
 
 /// Permissions that no setting of `up` implies.
 pub(crate) struct Extras<'a> {
     pub detach: bool,
     pub snapshot: bool,
+    pub restore: bool,
     /// The encryption keys of volumes and snapshots that exist already.
     pub keys: &'a [String],
 }
 
 pub(crate) fn iam_policy(
-    globals: &Globals,
+    config: &Config,
     specs: &[VolumeSpec],
     extras: &Extras<'_>,
 ) -> Result<String> {
+    let (globals, backup) = (&config.globals, config.backup()?);
     let writer = match globals.provider {
         Some(kind) => kind.write_policy,
         None => registry::KINDS.iter().find_map(|kind| kind.write_policy),
@@ -36,23 +43,32 @@ pub(crate) fn iam_policy(
     let needs = Needs {
         volumes: specs
             .iter()
-            .map(|spec| volume_needs(spec, globals, extras))
-            .collect(),
+            .map(|spec| volume_needs(spec, globals, &backup, extras))
+            .collect::<Result<_>>()?,
         keys: own_keys.chain(extras.keys).cloned().collect(),
         completes_hooks: globals.launch_hook.is_some() || globals.terminate_hook.is_some(),
     };
     write(&globals.cloud, &needs)
 }
 
-fn volume_needs(spec: &VolumeSpec, globals: &Globals, extras: &Extras<'_>) -> VolumeNeeds {
+fn volume_needs(
+    spec: &VolumeSpec,
+    globals: &Globals,
+    backup: &BackupSettings,
+    extras: &Extras<'_>,
+) -> Result<VolumeNeeds> {
     let selector = &spec.selector;
+    let takes_sets = extras.snapshot || backup.schedule.is_some();
+    if takes_sets || extras.restore {
+        refuse_unlimited(spec)?;
+    }
     // A policy cannot compare a volume's tag with an instance's, so any value passes.
     let instance_tags: Vec<_> = selector
         .node_tags
         .iter()
         .map(TagFilter::any_value)
         .collect();
-    VolumeNeeds {
+    Ok(VolumeNeeds {
         id: selector.id.clone(),
         tags: [selector.tags.as_slice(), &instance_tags].concat(),
         alternative_keys: if selector.kops { &kops::ROLE_TAGS } else { &[] },
@@ -70,14 +86,64 @@ fn volume_needs(spec: &VolumeSpec, globals: &Globals, extras: &Extras<'_>) -> Vo
         } else {
             None
         },
-        snapshot: if extras.snapshot {
-            Some(SnapshotNeeds {
-                set_key: SET_TAG,
-                seal_key: SEAL_TAG,
-            })
+        restore: if extras.restore {
+            Some(restore_needs(spec))
         } else {
             None
         },
+        member_mark: selector
+            .id
+            .as_ref()
+            .map(|id| (MEMBERS_TAG, sets::member_key(id))),
+        snapshot: if takes_sets {
+            Some(snapshot_needs(backup, extras))
+        } else {
+            None
+        },
+    })
+}
+
+/// What the instance's tags add to a selector is not known here, and IAM cannot look it up.
+fn refuse_unlimited(spec: &VolumeSpec) -> Result<()> {
+    let selector = &spec.selector;
+    if selector.id.is_some() || !selector.tags.is_empty() {
+        return Ok(());
+    }
+    let example = if selector.kops {
+        "KubernetesCluster=NAME"
+    } else {
+        "KEY=VALUE"
+    };
+    let what = format!("nothing in {selector} would keep the policy from other services' backups");
+    Err(Error::usage(what).fix(format!(
+        "Add a tag that only these volumes have, as in --tag {example}"
+    )))
+}
+
+fn snapshot_needs(backup: &BackupSettings, extras: &Extras<'_>) -> SnapshotNeeds {
+    SnapshotNeeds {
+        set_key: SET_TAG,
+        seal_key: SEAL_TAG,
+        deletes: extras.snapshot || backup.keep.is_set(),
+        lock_days: backup.lock_days,
+        copy_to: backup.copy_to.clone(),
+        copy_key: backup.copy_kms_key.clone(),
+    }
+}
+
+fn restore_needs(spec: &VolumeSpec) -> RestoreNeeds {
+    let selector = &spec.selector;
+    // The mark names the selector with the values of its node tags.
+    let key = match selector.node_tags[..] {
+        [] => fingerprints::selection(&selector.tags, selector.id.as_ref()),
+        _ => "*".to_owned(),
+    };
+    let own_keys = [RESTORE_TAG, RUN_TAG, STAGE_TAG, VOID_TAG, CHECK_TAG].map(String::from);
+    let extra_keys = spec.options.extra_tags.iter().map(|tag| tag.key.clone());
+    RestoreNeeds {
+        mark_key: RESTORE_TAG,
+        mark_pattern: format!("1:*:{key}:*"),
+        first_keys: extra_keys.chain(own_keys).collect(),
     }
 }
 

@@ -33,6 +33,9 @@ pub const VOID_TAG: &str = "volinit:void";
 /// Holds a [`RestoreMark`].
 pub const RESTORE_TAG: &str = "volinit:restore";
 
+/// No volume or snapshot has this tag. Asking for it, or removing it, tries a permission.
+pub const CHECK_TAG: &str = "volinit:check";
+
 /// No cloud takes an idempotency token for a snapshot, so one whose answer was lost is found by this tag.
 pub const REQUEST_TAG: &str = "volinit:request";
 

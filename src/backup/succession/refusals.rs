@@ -88,7 +88,7 @@ impl Succession<'_> {
     /// Without the permission to remove tags, a run could be neither finished nor called off.
     pub(in crate::backup) fn check_permission(&self) -> Result<()> {
         for old in self.olds() {
-            self.cloud.remove_tags(&old.id, &["volinit:check".into()])?;
+            self.cloud.remove_tags(&old.id, &[tags::CHECK_TAG.into()])?;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! EC2's `DryRun`: it checks a call's signature and permissions, and does nothing.
 
 use super::query::{Query, ec2};
-use super::{Aws, addresses, device_names, faults, provisioning, volumes};
+use super::{Aws, addresses, device_names, faults, provisioning, safekeeping, snapshots, volumes};
 use crate::clock::Deadline;
 use crate::cloud::{Change, CloudError, CloudResult, Permissions, SignIn};
 
@@ -28,12 +28,16 @@ impl Permissions for Aws {
     }
 
     fn dry_run(&self, change: Change<'_>, deadline: Deadline) -> CloudResult<()> {
+        // Locking takes the permission to look first.
+        if let Change::LockSnapshot { id, .. } = change {
+            self.has_lock(id, deadline)?;
+        }
         let query = query(self, change, deadline)?.with("DryRun", true);
         let action = query.action;
         match self.client.act(&query, deadline) {
             Err(error) if error.code() == WOULD_SUCCEED => Ok(()),
             Err(error) if error.code() == DENIED => {
-                let tagging = if matches!(change, Change::Create(_)) {
+                let tagging = if query.tags_at_creation() {
                     " and ec2:CreateTags"
                 } else {
                     ""
@@ -63,5 +67,15 @@ fn query(aws: &Aws, change: Change<'_>, deadline: Deadline) -> CloudResult<Query
         Change::RemoveTag { volume, key } => volumes::remove_tags_query(volume, &[key.into()]),
         Change::PointHere { address, seen } => addresses::ec2_change(aws, address, seen, deadline)?,
         Change::Create(new) => provisioning::create_query(aws, new, deadline)?,
+        Change::Snapshot { volume, tags } => snapshots::create_query(volume, tags),
+        Change::SnapshotTogether {
+            instance,
+            excluded,
+            tags,
+        } => snapshots::create_together_query(instance, excluded, tags),
+        Change::TagSnapshot { id, tags } => volumes::set_tags_query(id, tags),
+        Change::LockSnapshot { id, days } => safekeeping::lock_query(id, days),
+        Change::DeleteSnapshot(id) => snapshots::delete_query(id),
+        Change::CopySnapshot(copy) => aws.copy_query(copy, deadline)?,
     })
 }

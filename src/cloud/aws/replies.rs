@@ -105,17 +105,22 @@ pub fn snapshot(item: &Element) -> CloudResult<Snapshot> {
         .string("status")
         .or(item.string("state"))
         .unwrap_or_default();
+    let state = match status.as_str() {
+        "completed" => SnapshotState::Completed,
+        "error" | "recoverable" => SnapshotState::Failed,
+        _ => SnapshotState::Pending,
+    };
+    // A healthy copy has a message too, while it is pending.
+    let failure = item
+        .string("statusMessage")
+        .filter(|_| state == SnapshotState::Failed);
     Ok(Snapshot {
         id: id(item, "snapshotId")?,
         volume_id: VolumeId::new(item.string("volumeId").unwrap_or_default()),
         size_gib: item.parsed("volumeSize").unwrap_or_default(),
-        state: match status.as_str() {
-            "completed" => SnapshotState::Completed,
-            "error" | "recoverable" => SnapshotState::Failed,
-            _ => SnapshotState::Pending,
-        },
+        state,
         status,
-        progress: item.string("statusMessage").or(item.string("progress")),
+        progress: failure.or(item.string("progress")),
         is_archived: item.text("storageTier").trim() == "archive",
         tags: tags(item),
         created: item.time("startTime"),

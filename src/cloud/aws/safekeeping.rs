@@ -10,9 +10,7 @@ const COPY_TO: &str = "copy-to";
 impl Safekeeping for Aws {
     fn lock(&self, id: &str, days: u32, deadline: Deadline) -> CloudResult<()> {
         // EC2 would put a shorter lock in place of a longer one.
-        let locks = ec2("DescribeLockedSnapshots").with("SnapshotId.1", id);
-        let locks = self.client.query_by_id(&locks, deadline)?;
-        if !locks.items("snapshotSet").is_empty() {
+        if self.has_lock(id, deadline)? {
             return Ok(());
         }
         self.client.act(&lock_query(id, days), deadline)
@@ -29,6 +27,10 @@ impl Safekeeping for Aws {
         Ok(Box::new(other))
     }
 
+    fn check_key(&self, key: &str, deadline: Deadline) -> CloudResult<()> {
+        keys::check(&self.client, key, deadline)
+    }
+
     fn copy(&self, copy: &NewCopy<'_>, deadline: Deadline) -> CloudResult<String> {
         let query = self.copy_query(copy, deadline)?;
         match self.client.query(&query, deadline) {
@@ -37,12 +39,22 @@ impl Safekeeping for Aws {
             Err(error) if error.code() == "ResourceLimitExceeded" => Err(error
                 .with_fault(Fault::Throttled)
                 .with_fix("Wait for the other copies to complete")),
+            // EC2 gives this the code of a bad signature.
+            Err(error) if error.message().contains("to use key") => Err(error
+                .with_fix("Allow that key in the IAM policy, and this role in the key's policy")),
             Err(error) => Err(error),
         }
     }
 }
 
 impl Aws {
+    /// A lock that has expired counts too.
+    pub(super) fn has_lock(&self, id: &str, deadline: Deadline) -> CloudResult<bool> {
+        let query = ec2("DescribeLockedSnapshots").with("SnapshotId.1", id);
+        let locks = self.client.query_by_id(&query, deadline)?;
+        Ok(!locks.items("snapshotSet").is_empty())
+    }
+
     /// A region that does not exist has no host to say so, and would pass for an outage.
     fn check_other_region(&self, region: &str, deadline: Deadline) -> CloudResult<()> {
         region::check(region).map_err(|error| CloudError::from_settings(COPY_TO, error))?;
@@ -67,7 +79,7 @@ impl Aws {
             .with("SourceRegion", copy.source_region)
             .with("SourceSnapshotId", &copy.source.id);
         if let Some(key) = copy.kms_key {
-            keys::check(&self.client, key, deadline)?;
+            self.check_key(key, deadline)?;
             query = query.with("Encrypted", true).with("KmsKeyId", key);
         }
         Ok(query.tagging("snapshot", copy.tags))

@@ -1,7 +1,7 @@
 //! EBS snapshots.
 
 use super::client::{Client, PAGE_SIZE};
-use super::query::ec2;
+use super::query::{Query, ec2};
 use super::{replies, volumes};
 use crate::clock::Deadline;
 use crate::cloud::{CloudResult, Snapshot, Snapshots, TagFilter, Tags};
@@ -11,9 +11,7 @@ const MOST_FILTER_VALUES: usize = 200;
 
 impl Snapshots for Client {
     fn create(&self, volume: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<Snapshot> {
-        let query = ec2("CreateSnapshot")
-            .with("VolumeId", volume)
-            .tagging("snapshot", tags);
+        let query = create_query(volume, tags);
         replies::snapshot(&self.query(&query, deadline)?)
     }
 
@@ -28,12 +26,7 @@ impl Snapshots for Client {
         tags: &Tags,
         deadline: Deadline,
     ) -> CloudResult<Vec<Snapshot>> {
-        let query = ec2("CreateSnapshots")
-            .with("InstanceSpecification.InstanceId", instance)
-            .with("InstanceSpecification.ExcludeBootVolume", true)
-            .with_list("InstanceSpecification.ExcludeDataVolumeId", excluded)
-            .with("CopyTagsFromSource", "volume")
-            .tagging("snapshot", tags);
+        let query = create_together_query(instance, excluded, tags);
         replies::snapshots(&self.query(&query, deadline)?)
     }
 
@@ -71,6 +64,25 @@ impl Snapshots for Client {
     }
 
     fn delete(&self, id: &str, deadline: Deadline) -> CloudResult<()> {
-        self.act(&ec2("DeleteSnapshot").with("SnapshotId", id), deadline)
+        self.act(&delete_query(id), deadline)
     }
+}
+
+pub(super) fn create_query(volume: &VolumeId, tags: &Tags) -> Query {
+    ec2("CreateSnapshot")
+        .with("VolumeId", volume)
+        .tagging("snapshot", tags)
+}
+
+pub(super) fn create_together_query(instance: &str, excluded: &[VolumeId], tags: &Tags) -> Query {
+    ec2("CreateSnapshots")
+        .with("InstanceSpecification.InstanceId", instance)
+        .with("InstanceSpecification.ExcludeBootVolume", true)
+        .with_list("InstanceSpecification.ExcludeDataVolumeId", excluded)
+        .with("CopyTagsFromSource", "volume")
+        .tagging("snapshot", tags)
+}
+
+pub(super) fn delete_query(id: &str) -> Query {
+    ec2("DeleteSnapshot").with("SnapshotId", id)
 }

@@ -7,6 +7,7 @@ use super::findings::{Findings, Topic};
 use crate::clock::Deadline;
 use crate::cloud::{Cloud, CloudError, CloudResult, Fault, Node, Provider, TagFilter};
 use crate::context::Context;
+use crate::state::tags::CHECK_TAG;
 
 /// For each question, and each page of a list. A person is waiting, so one that gets no answer is also the last.
 const ANSWER_TIME: Duration = Duration::from_secs(5);
@@ -61,7 +62,7 @@ impl<'a> Access<'a> {
     }
 
     fn check_reading(&mut self, findings: &mut Findings) {
-        let nothing = [TagFilter::equals("volinit:check", "")];
+        let nothing = [TagFilter::equals(CHECK_TAG, "")];
         let read = self.ask(|provider, deadline| provider.metadata()?.node_tags(&[], deadline));
         let listed = self.ask(|provider, deadline| provider.volumes()?.list(&nothing, deadline));
         self.may_list = matches!(listed, Answer::Yes);

@@ -7,6 +7,7 @@ mod hooks;
 mod machine;
 mod permissions;
 mod quota;
+mod rehearsal;
 pub(crate) mod units;
 
 use self::access::Access;
@@ -55,9 +56,12 @@ pub(crate) fn check(config: &Config, specs: &[VolumeSpec]) -> Result<Findings> {
         outlooks.push((look(&inquiry, access.as_ref(), has_cloud), inquiry));
         company.release_companions(spec);
     }
-    let mut members = Vec::new();
+    let (mut members, mut existing) = (Vec::new(), Vec::new());
     for (spec, (volumes, inquiry)) in specs.iter().zip(outlooks) {
-        members.extend(volumes.members_of_a_set(spec));
+        for located in volumes.located() {
+            members.push(quota::Member::of(spec, located));
+            existing.extend(located.volume.clone());
+        }
         findings.subject.clone_from(&spec.name);
         findings.judge(
             Topic::Config,
@@ -76,6 +80,7 @@ pub(crate) fn check(config: &Config, specs: &[VolumeSpec]) -> Result<Findings> {
     if let Some(access) = &access {
         hooks::check(access, globals, &mut findings);
         quota::check(access, &backup, &members, &mut findings);
+        rehearsal::check(access, &backup, &existing, &mut findings);
     }
     machine::check_host(globals, &mut findings);
     Ok(findings)
@@ -106,13 +111,12 @@ enum Volumes<'a> {
 }
 
 impl Volumes<'_> {
-    fn members_of_a_set(&self, spec: &VolumeSpec) -> Vec<quota::Member> {
+    fn located(&self) -> Vec<&Located> {
         let Self::Seen(seen) = self else {
             return Vec::new();
         };
-        let located = seen.iter().map(|(_, foresight)| &foresight.located);
-        located
-            .map(|located| quota::Member::of(spec, located))
+        seen.iter()
+            .map(|(_, foresight)| &foresight.located)
             .collect()
     }
 }

@@ -5,7 +5,7 @@ use super::findings::{Findings, Status, Topic};
 use crate::acquire::search::Search;
 use crate::acquire::{Next, new_volume};
 use crate::address::Seen;
-use crate::cloud::{Change, Cloud, CloudError, Fault, Standing, Volume};
+use crate::cloud::{Change, Cloud, CloudError, Fault, Provider, Standing, Volume};
 use crate::config::VolumeSpec;
 use crate::disk::FormatPolicy;
 use crate::error::Exit;
@@ -26,9 +26,8 @@ pub(crate) fn check(
     };
     let instance = &access.node.id;
     let mut trial = Trial {
-        access,
-        findings,
         subject,
+        ..Trial::new(access, findings)
     };
     if !spec.selector.no_attach {
         trial.run(
@@ -100,12 +99,7 @@ pub(crate) fn check_create(
         Err(error) => return findings.fail(Topic::Volume, error),
     };
     request.token = format!("volinit-check-{:016x}", fastrand::u64(..));
-    let mut trial = Trial {
-        access,
-        findings,
-        subject: Subject::Real,
-    };
-    trial.run(
+    Trial::new(access, findings).run(
         Change::Create(&request),
         "create the volume, with its tags",
         Need::Required,
@@ -153,28 +147,45 @@ enum Subject {
 
 /// Whether a denial fails the check.
 #[derive(Clone, Copy)]
-enum Need {
+pub(super) enum Need {
     Required,
     /// It does not, for this reason.
     Optional(&'static str),
 }
 
 /// Dry runs on one subject.
-struct Trial<'a> {
+pub(super) struct Trial<'a> {
     access: &'a Access<'a>,
     findings: &'a mut Findings,
     subject: Subject,
+    /// Set for another region than this node's.
+    region: Option<&'a dyn Provider>,
 }
 
-impl Trial<'_> {
-    fn run(&mut self, change: Change<'_>, what: &str, need: Need) {
+impl<'a> Trial<'a> {
+    pub(super) fn new(access: &'a Access<'a>, findings: &'a mut Findings) -> Self {
+        Self {
+            access,
+            findings,
+            subject: Subject::Real,
+            region: None,
+        }
+    }
+
+    pub(super) fn in_region(self, region: Option<&'a dyn Provider>) -> Self {
+        Self { region, ..self }
+    }
+
+    pub(super) fn run(&mut self, change: Change<'_>, what: &str, need: Need) {
         if !self.access.has_dry_run {
             return self.leave_unchecked(what, "this provider has no dry run");
         }
-        match self
-            .access
-            .ask(|provider, deadline| provider.permissions()?.dry_run(change, deadline))
-        {
+        match self.access.ask(|own, deadline| {
+            self.region
+                .unwrap_or(own)
+                .permissions()?
+                .dry_run(change, deadline)
+        }) {
             Answer::Yes => self.findings.ok(Topic::Permission, format!("may {what}")),
             Answer::Failed(error) => self.judge_failure(error, change, what, need),
             Answer::NotAsked => self.leave_unchecked(what, "the cloud is silent"),
@@ -213,7 +224,7 @@ impl Trial<'_> {
         }
     }
 
-    fn leave_unchecked(&mut self, what: &str, obstacle: &str) {
+    pub(super) fn leave_unchecked(&mut self, what: &str, obstacle: &str) {
         self.findings.unchecked(
             Topic::Permission,
             format!("whether it may {what}: {obstacle}"),

@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from support.aws import REGION, ZONE_A, ZONE_B
+from support.aws import OTHER_REGION, REGION, ZONE_A, ZONE_B
 from support.moto_server import Moto
 from support.node import Node
 
@@ -86,3 +86,15 @@ def test_an_assumed_role_signs(laptop: Node, moto: Moto) -> None:
     laptop.run(*command, "--timeout", "3s").expect(5, "AccessDenied", "DescribeVolumes")
     iam.put_role_policy(RoleName="assumed", PolicyName="all", PolicyDocument=policy)
     assert run(laptop, *command) == []
+
+
+def test_a_set_is_copied_to_another_region_and_restored_there(laptop: Node, moto: Moto) -> None:
+    """moto has no locks."""
+    tag, there = ("--tag", "copied=yes"), ("--region", OTHER_REGION)
+    run(laptop, "volume", "create", *tag, "--size", "4", "--zone", ZONE_A, "--encrypted")
+    for _ in range(2):
+        taken = run(laptop, "snapshot", "create", *tag, "--keep", "1", "--copy-to", OTHER_REGION)
+    [copy] = run(laptop, "snapshot", "list", *tag, *there)
+    assert (copy["id"], copy["set"]) == (taken["copies"][0]["id"], taken["set"])
+    run(laptop, "restore", *tag, *there, "--zone", f"{OTHER_REGION}a", "--from-snapshot", "latest")
+    assert [each["size_gib"] for each in run(laptop, "volume", "list", *tag, *there)] == [4]

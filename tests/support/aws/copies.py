@@ -20,7 +20,7 @@ MOST_AT_ONCE = 20
 def source_of(cloud: Cloud, params: Params) -> tuple[Cloud, Snapshot]:
     name = params.required("SourceRegion")
     if not (origin := {cloud.home.region: cloud.home, **cloud.regions}.get(name)):
-        raise ApiError("InvalidParameterValue", f"Invalid region: {name}")
+        raise ApiError("InvalidRegion", f"{name} is not a valid region name.")
     return origin, find_snapshot(origin.resources, params.required("SourceSnapshotId"))
 
 

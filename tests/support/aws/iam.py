@@ -6,8 +6,9 @@ from typing import Any
 
 from support.aws import auth
 from support.aws.cloud import Cloud
+from support.aws.copies import source_of
 from support.aws.faults import ALWAYS, Proceed
-from support.aws.model import ACCOUNT, Key
+from support.aws.model import ACCOUNT, Key, Snapshot
 from support.aws.route53 import changes_in
 from support.aws.snapshots import volumes_taken_together
 from support.aws.wire import Call, Params, failure
@@ -17,6 +18,14 @@ from support.server import Reply
 Context = dict[str, list[str]]
 # An action, the ARN of one of its resources, and the context.
 Question = tuple[str, str, Context]
+HAS_WILDCARDS = {
+    "StringEquals": False,
+    "NumericEquals": False,
+    "Bool": False,
+    "StringLike": True,
+    "ArnLike": True,
+}
+CREATING = ("CreateVolume", "CopyVolumes", "CreateSnapshot", "CreateSnapshots", "CopySnapshot")
 TOKEN = re.compile(r"\$\{([*?$])\}|(\$\{[^}]*\})|(.)", re.DOTALL)
 
 
@@ -35,8 +44,10 @@ def _listed(value: str | list[str]) -> list[str]:
 def _holds(operator: str, wanted: list[str], actual: list[str] | None) -> bool:
     if operator == "Null":
         return wanted == ["true" if actual is None else "false"]
+    if operator.endswith("IfExists"):
+        return actual is None or _holds(operator.removesuffix("IfExists"), wanted, actual)
     quantifier, _, comparison = operator.rpartition(":")
-    wildcards = {"StringEquals": False, "Bool": False, "StringLike": True}[comparison]
+    wildcards = HAS_WILDCARDS[comparison]
     hits = [any(_matches(one, value, wildcards=wildcards) for one in wanted) for value in actual or []]
     return {"ForAllValues": all, "ForAnyValue": any, "": any}[quantifier](hits)
 
@@ -61,12 +72,19 @@ class Enforcer:
         self.denied: list[Question] = []
         cloud.on("*", times=ALWAYS).do(self._judge)
 
-    def allows(self, service: str, action: str, params: Mapping[str, str]) -> bool:
-        return all(map(self._answer, self._questions(f"{service}:{action}", Params(params))))
+    def allows(
+        self, service: str, action: str, params: Mapping[str, str], region: Cloud | None = None
+    ) -> bool:
+        return all(
+            map(self._answer, self._questions(region or self._cloud, f"{service}:{action}", Params(params)))
+        )
 
     def _judge(self, call: Call, proceed: Proceed) -> Reply:
+        region = self._cloud.regions.get(call.region, self._cloud)
         questions = list(
-            self._on_names(call) if call.service == "route53" else self._questions(call.name, call.params)
+            self._on_names(call)
+            if call.service == "route53"
+            else self._questions(region, call.name, call.params)
         )
         if refused := [question for question in questions if not self._answer(question)]:
             self.denied += refused
@@ -88,8 +106,7 @@ class Enforcer:
             for statement in self._statements
         )
 
-    def _questions(self, action: str, params: Params) -> Iterator[Question]:
-        cloud, resources = self._cloud, self._cloud.resources
+    def _questions(self, cloud: Cloud, action: str, params: Params) -> Iterator[Question]:
         if ":Describe" in action and action != "kms:DescribeKey":
             yield action, "*", {}
             return
@@ -97,7 +114,7 @@ class Enforcer:
             yield action, params["RoleArn"], {}
             return
         if action == "kms:DescribeKey":
-            yield from self._on_key(params["KeyId"], {}, "DescribeKey")
+            yield from self._on_key(cloud, params["KeyId"], {}, "DescribeKey")
             return
         if action.startswith("elasticloadbalancing:"):
             yield action, params["TargetGroupArn"], {}
@@ -106,8 +123,11 @@ class Enforcer:
             group = f"autoScalingGroup:0123:autoScalingGroupName/{params['AutoScalingGroupName']}"
             yield action, f"arn:aws:autoscaling:{cloud.region}:{ACCOUNT}:{group}", {}
             return
-        ec2 = f"arn:aws:ec2:{cloud.region}"
-        for kind, resource in self._implied(action, params):
+        yield from self._on_ec2(cloud, action, params)
+
+    def _on_ec2(self, cloud: Cloud, action: str, params: Params) -> Iterator[Question]:
+        ec2, resources = f"arn:aws:ec2:{cloud.region}", cloud.resources
+        for kind, resource in self._implied(cloud, action, params):
             yield action, f"{ec2}:{ACCOUNT}:{kind}/{resource.id}", _tags("aws:ResourceTag", resource.tags)
         tables: dict[str, tuple[str, Mapping[str, Any]]] = {
             "vol": (f"{ACCOUNT}:volume", resources.volumes),
@@ -119,14 +139,28 @@ class Enforcer:
             if id := params.get(name):
                 kind, table = tables[id.split("-")[0]]
                 own = _tags("aws:ResourceTag", table[id].tags if id in table else {})
+                if isinstance(snapshot := table.get(id), Snapshot):
+                    own["ec2:parentvolume"] = [f"{ec2}:{ACCOUNT}:volume/{snapshot.volume_id}"]
+                if "LockDuration" in params:
+                    own["ec2:snapshotlockduration"] = [params["LockDuration"]]
                 yield action, f"{ec2}:{kind}/{id}", own | _requested(params)
                 if action == "ec2:AttachVolume":
                     key_name = key_name or getattr(table.get(id), "kms_key", None)
-        if action in ("ec2:CreateVolume", "ec2:CopyVolumes", "ec2:CreateSnapshot", "ec2:CreateSnapshots"):
+        if action == "ec2:CopySnapshot":
+            # The service authorization reference lists no resource tags for the source.
+            origin, source = source_of(cloud, params)
+            yield action, f"arn:aws:ec2:{origin.region}::snapshot/{source.id}", {}
+            yield from self._on_use(origin, source.kms_key)
+        if action.removeprefix("ec2:") in CREATING:
             new = f"{ec2}::snapshot/*" if "Snapshot" in action else f"{ec2}:{ACCOUNT}:volume/*"
             tags = _requested(next(iter(params.structures("TagSpecification")), Params()))
             yield action, new, tags
             yield "ec2:CreateTags", new, tags | {"ec2:createaction": [action.removeprefix("ec2:")]}
+        yield from self._on_use(
+            cloud, key_name, *(["GenerateDataKey"] if action == "ec2:CopySnapshot" else [])
+        )
+
+    def _on_use(self, cloud: Cloud, key_name: str | None, *more: str) -> Iterator[Question]:
         # The policy of AWS's own key lets the whole account use it through EBS.
         if key_name and cloud.find_key(key_name) is not cloud.find_key("alias/aws/ebs"):
             by_ebs = {
@@ -134,11 +168,11 @@ class Enforcer:
                 "kms:grantisforawsresource": ["true"],
             }
             uses = "CreateGrant Decrypt DescribeKey GenerateDataKeyWithoutPlaintext ReEncryptFrom ReEncryptTo"
-            yield from self._on_key(key_name, by_ebs, *uses.split())
+            yield from self._on_key(cloud, key_name, by_ebs, *uses.split(), *more)
 
-    def _implied(self, action: str, params: Params) -> Iterator[tuple[str, Any]]:
+    def _implied(self, cloud: Cloud, action: str, params: Params) -> Iterator[tuple[str, Any]]:
         """The resources that a call names by another kind of ID, or not at all."""
-        cloud, named = self._cloud, set(params.values())
+        named = set(params.values())
         if action == "ec2:CreateSnapshots":
             yield "instance", cloud.resources.instances[params["InstanceSpecification.InstanceId"]]
             yield from (("volume", volume) for volume in volumes_taken_together(cloud, params))
@@ -163,7 +197,7 @@ class Enforcer:
         context = {f"route53:changeresourcerecordsets{key}": values for key, values in facts.items()}
         yield call.name, f"arn:aws:route53:::hostedzone/{call.params['Zone']}", context
 
-    def _on_key(self, name: str, context: Context, *actions: str) -> Iterator[Question]:
-        key = self._cloud.find_key(name) or Key(name, name)
+    def _on_key(self, cloud: Cloud, name: str, context: Context, *actions: str) -> Iterator[Question]:
+        key = cloud.find_key(name) or Key(name, name)
         for action in actions:
             yield f"kms:{action}", key.arn, context | {"kms:resourcealiases": [key.alias or ""]}

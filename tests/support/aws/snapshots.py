@@ -23,16 +23,17 @@ SNAPSHOT_FIELDS: Fields = {
 
 
 def _show(snapshot: Snapshot) -> Document:
+    is_unread = snapshot.source_id is not None and snapshot.state == "pending"
     return {
         "snapshotId": snapshot.id,
         "volumeId": snapshot.volume_id,
         "status": snapshot.state,
-        "statusMessage": snapshot.message,
+        "statusMessage": "Metadata not updated" if is_unread else snapshot.message,
         "startTime": timestamp(snapshot.started),
         "progress": "100%" if snapshot.state == "completed" else snapshot.progress,
         "storageTier": snapshot.tier,
         "ownerId": snapshot.owner,
-        "volumeSize": snapshot.size,
+        "volumeSize": 0 if is_unread else snapshot.size,
         "description": snapshot.description,
         "encrypted": snapshot.encrypted,
         "kmsKeyId": snapshot.kms_key,

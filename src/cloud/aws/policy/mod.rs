@@ -1,11 +1,13 @@
 //! The IAM policy that allows a config's needs, and nothing else. It asks nobody.
 
 mod addresses;
+mod restore;
+mod sets;
 mod statement;
 
 use self::statement::{Policy, Statement, arn, exactly, without_wildcards};
 use super::region;
-use crate::cloud::needs::{CreateNeeds, Needs, SnapshotNeeds, VolumeNeeds};
+use crate::cloud::needs::{CreateNeeds, Needs, VolumeNeeds};
 use crate::cloud::{CloudSettings, LATEST, TagFilter, VolumeOptions};
 use crate::error::Result;
 
@@ -31,13 +33,13 @@ pub(crate) fn write(settings: &CloudSettings, needs: &Needs) -> Result<String> {
         region,
     };
     for volume in &needs.volumes {
-        writer.allow_volume(volume);
+        writer.allow_volume(volume)?;
     }
     if needs.completes_hooks {
         writer.allow_hooks();
     }
     for key in &needs.keys {
-        writer.allow_key(key);
+        writer.allow_key(region, key);
     }
     if let Some(role) = &settings.role_arn {
         log::info!(
@@ -64,7 +66,7 @@ struct PolicyWriter<'a> {
 }
 
 impl PolicyWriter<'_> {
-    fn allow_volume(&mut self, needs: &VolumeNeeds) {
+    fn allow_volume(&mut self, needs: &VolumeNeeds) -> Result<()> {
         self.allow_reading(&["ec2:DescribeSnapshots", "ec2:DescribeVolumes"]);
         if needs.attach {
             self.allow_reading(&["ec2:DescribeInstances"]);
@@ -92,34 +94,13 @@ impl PolicyWriter<'_> {
             self.allow_source(&needs.tags, &create.options);
         }
         self.allow_addresses(needs);
+        if let Some(restore) = &needs.restore {
+            self.allow_restore(needs, restore);
+        }
         if let Some(snapshot) = &needs.snapshot {
-            self.allow_snapshots(needs, snapshot);
+            self.allow_sets(needs, snapshot)?;
         }
-    }
-
-    fn allow_snapshots(&mut self, needs: &VolumeNeeds, snapshot: &SnapshotNeeds) {
-        const TAKE: [&str; 2] = ["ec2:CreateSnapshot", "ec2:CreateSnapshots"];
-        let of_a_set = [TagFilter::any_value(snapshot.set_key)];
-        let own = [needs.tags.as_slice(), &of_a_set].concat();
-        self.on_matches(needs, &TAKE, |statement| statement);
-        for statement in [
-            self.on(&TAKE, "snapshot/*")
-                .when_tagged(REQUEST_TAG, &of_a_set),
-            self.on(&["ec2:CreateSnapshots"], "instance/*")
-                .when_tagged(RESOURCE_TAG, &needs.instance_tags),
-            self.on(&["ec2:CreateTags"], "snapshot/*").when(
-                "StringEquals",
-                "ec2:CreateAction",
-                ["CreateSnapshot", "CreateSnapshots"],
-            ),
-            self.on(&["ec2:CreateTags"], "snapshot/*")
-                .when_tagged(RESOURCE_TAG, &own)
-                .with_only_tag_keys([snapshot.seal_key]),
-            self.on(&["ec2:DeleteSnapshot"], "snapshot/*")
-                .when_tagged(RESOURCE_TAG, &own),
-        ] {
-            self.policy.add(statement);
-        }
+        Ok(())
     }
 
     fn allow_create(&mut self, needs: &VolumeNeeds, create: &CreateNeeds) {
@@ -183,42 +164,18 @@ impl PolicyWriter<'_> {
         });
     }
 
-    fn allow_key(&mut self, key: &str) {
-        self.policy.add(self.on_key(&["kms:DescribeKey"], key));
-        self.policy.add(
-            self.on_key(&KEY_USES, key)
-                .when("StringLike", "kms:ViaService", "ec2.*"),
-        );
-        self.policy.add(self.on_key(&["kms:CreateGrant"], key).when(
-            "Bool",
-            "kms:GrantIsForAWSResource",
-            "true",
-        ));
-    }
-
-    fn on_key(&self, actions: &[&'static str], key: &str) -> Statement {
-        let (account, name) = match key.rsplit_once(':') {
-            Some((account, name)) if key.starts_with("arn:") => {
-                (without_wildcards(account) + ":", name)
-            }
-            _ => (arn(self.region, "kms", ""), key),
-        };
-        // As a resource, an alias would stand for itself and not for its key.
-        if name.starts_with("alias/") {
-            let any_key = Statement::allow(actions, format!("{account}key/*"));
-            return any_key.when(
-                "ForAnyValue:StringEquals",
-                "kms:ResourceAliases",
-                exactly(name),
-            );
-        }
-        Statement::allow(
-            actions,
-            format!(
-                "{account}key/{}",
-                without_wildcards(name.trim_start_matches("key/"))
+    fn allow_key(&mut self, region: Option<&str>, key: &str) {
+        for statement in [
+            on_key(&["kms:DescribeKey"], region, key),
+            on_key_through_ebs(&KEY_USES, region, key),
+            on_key(&["kms:CreateGrant"], region, key).when(
+                "Bool",
+                "kms:GrantIsForAWSResource",
+                "true",
             ),
-        )
+        ] {
+            self.policy.add(statement);
+        }
     }
 
     fn allow_reading(&mut self, actions: &[&'static str]) {
@@ -240,18 +197,33 @@ impl PolicyWriter<'_> {
             Some(id) => format!("volume/{id}"),
             None => "volume/*".to_owned(),
         };
-        if needs.alternative_keys.is_empty() {
-            self.policy.add(narrow(
-                self.on(actions, &resource)
-                    .when_tagged(RESOURCE_TAG, &needs.tags),
-            ));
-        }
-        // A statement's conditions must all hold, so each alternative takes a statement.
-        for key in needs.alternative_keys {
-            let tags = [needs.tags.as_slice(), &[TagFilter::any_value(*key)]].concat();
-            self.policy.add(narrow(
-                self.on(actions, &resource).when_tagged(RESOURCE_TAG, &tags),
-            ));
+        for tags in needs.tag_choices() {
+            let statement = self.on(actions, &resource).when_tagged(RESOURCE_TAG, &tags);
+            self.policy.add(narrow(statement));
         }
     }
+}
+
+fn on_key_through_ebs(actions: &[&'static str], region: Option<&str>, key: &str) -> Statement {
+    on_key(actions, region, key).when("StringLike", "kms:ViaService", "ec2.*")
+}
+
+fn on_key(actions: &[&'static str], region: Option<&str>, key: &str) -> Statement {
+    let (account, name) = match key.rsplit_once(':') {
+        Some((account, name)) if key.starts_with("arn:") => {
+            (without_wildcards(account) + ":", name)
+        }
+        _ => (arn(region, "kms", ""), key),
+    };
+    // As a resource, an alias would stand for itself and not for its key.
+    if name.starts_with("alias/") {
+        let any_key = Statement::allow(actions, format!("{account}key/*"));
+        return any_key.when(
+            "ForAnyValue:StringEquals",
+            "kms:ResourceAliases",
+            exactly(name),
+        );
+    }
+    let id = without_wildcards(name.trim_start_matches("key/"));
+    Statement::allow(actions, format!("{account}key/{id}"))
 }

@@ -31,13 +31,14 @@ pub(crate) fn without_wildcards(text: &str) -> String {
     exactly(text).replace('*', "${*}").replace('?', "${?}")
 }
 
-/// Some actions that are allowed on one resource, under conditions.
+/// Some actions that are allowed on a resource, under conditions.
 #[derive(Clone, PartialEq, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Statement {
     effect: &'static str,
     action: Vec<&'static str>,
-    resource: String,
+    /// One, or a list.
+    resource: Value,
     /// Operator, key, value.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     condition: BTreeMap<&'static str, BTreeMap<String, Value>>,
@@ -48,9 +49,24 @@ impl Statement {
         Self {
             effect: "Allow",
             action: actions.to_vec(),
-            resource: resource.into(),
+            resource: Value::String(resource.into()),
             condition: BTreeMap::new(),
         }
+    }
+
+    /// The same resource and conditions.
+    #[must_use]
+    pub(crate) fn with_actions(&self, actions: &[&'static str]) -> Self {
+        Self {
+            action: actions.to_vec(),
+            ..self.clone()
+        }
+    }
+
+    #[must_use]
+    pub(crate) fn also_on(mut self, resource: String) -> Self {
+        self.resource = Value::Array(vec![self.resource, resource.into()]);
+        self
     }
 
     #[must_use]
@@ -75,21 +91,26 @@ impl Statement {
     /// `prefix` says whose tags they are: the resource's, or the request's.
     #[must_use]
     pub(crate) fn when_tagged(mut self, prefix: &str, tags: &[TagFilter]) -> Self {
-        // IAM ignores the case of keys, so it cannot hold two spellings to a value each.
-        let mut by_key = BTreeMap::<String, Vec<&TagFilter>>::new();
-        for tag in tags {
-            by_key.entry(tag.key.to_lowercase()).or_default().push(tag);
-        }
-        for same_key in by_key.values() {
-            let key = &same_key[0].key;
-            let has_one_spelling = same_key.iter().all(|tag| tag.key == *key);
-            let condition_key = format!("{prefix}/{key}");
-            self = match same_key.iter().find_map(|tag| tag.value.as_ref()) {
-                Some(value) if has_one_spelling => {
-                    self.when("StringEquals", condition_key, exactly(value))
-                }
-                _ => self.when_present(condition_key),
+        for (key, value) in one_for_each_key(tags) {
+            self = match value {
+                Some(value) => self.when("StringEquals", format!("{prefix}/{key}"), exactly(value)),
+                None => self.when_present(format!("{prefix}/{key}")),
             };
+        }
+        self
+    }
+
+    /// Each of the tags may be missing, but must not have another value.
+    #[must_use]
+    pub(crate) fn unless_tagged_otherwise(mut self, prefix: &str, tags: &[TagFilter]) -> Self {
+        for (key, value) in one_for_each_key(tags) {
+            if let Some(value) = value {
+                self = self.when(
+                    "StringEqualsIfExists",
+                    format!("{prefix}/{key}"),
+                    exactly(value),
+                );
+            }
         }
         self
     }
@@ -103,6 +124,22 @@ impl Statement {
             Value::from_iter(keys),
         )
     }
+}
+
+/// IAM ignores the case of keys, so it cannot hold two spellings to a value each.
+fn one_for_each_key(tags: &[TagFilter]) -> Vec<(&str, Option<&str>)> {
+    let mut by_key = BTreeMap::<String, Vec<&TagFilter>>::new();
+    for tag in tags {
+        by_key.entry(tag.key.to_lowercase()).or_default().push(tag);
+    }
+    let mut merged = Vec::new();
+    for same_key in by_key.values() {
+        let key = same_key[0].key.as_str();
+        let has_one_spelling = same_key.iter().all(|tag| tag.key == key);
+        let value = same_key.iter().find_map(|tag| tag.value.as_deref());
+        merged.push((key, value.filter(|_| has_one_spelling)));
+    }
+    merged
 }
 
 /// A policy document.
