@@ -3,11 +3,13 @@
 import os
 import re
 import signal
+from collections import Counter
 
 import pytest
 
 from support import REPO
 from support.aws import ALWAYS, Cloud, Ec2Node, Volume
+from support.aws.wire import Call
 from support.usual import CONFIG, FILES, TAGS
 
 SCRIPT = (REPO / "scripts/accept").read_text()
@@ -96,3 +98,36 @@ def test_it_goes_to_the_cloud_as_the_node_does(aws: Cloud, node: Ec2Node, own: V
     assert {call.params["RoleArn"] for call in aws.calls("sts:AssumeRole")} == {last.arn}
     os.killpg(run.pid, signal.SIGKILL)
     run.wait()
+
+
+@pytest.mark.parametrize(
+    "place", [1, *(pytest.param(later, marks=pytest.mark.full) for later in range(2, 9))]
+)
+def test_it_survives_an_old_description_in_every_step(
+    aws: Cloud, node: Ec2Node, own: Volume, place: int
+) -> None:
+    """In each run, one look at volumes and one at snapshots miss what the run before has changed."""
+    old = at_start = aws.view()
+    changes = len(aws.changes())
+    looks: Counter[str] = Counter()
+    spoiled = []
+
+    def start_run(_: Call) -> None:
+        nonlocal old, at_start, changes
+        if len(aws.changes()) > changes:
+            old = at_start
+        at_start, changes = aws.view(), len(aws.changes())
+        looks.clear()
+
+    def look(call: Call) -> None:
+        looks[call.action] += 1
+        if looks[call.action] == place and not aws.calls("Delete[SV]*"):
+            call.view = old
+            spoiled.append(call)
+
+    aws.on("imds:*/token", times=ALWAYS).before(start_run)
+    aws.on("Describe[SV]*s", times=ALWAYS).before(look)
+    result = node.spawn("/run/accept", "--yes").wait(240)
+    assert result.code == 0, result.stdout + node.sh("cat /srv/*/log")
+    assert spoiled
+    assert_only_its_own_is_left(aws, node, own)
