@@ -45,11 +45,14 @@ def test_the_figure_is_what_cinder_asks_for(cloud: Cloud, node: Server) -> None:
     cloud.add_volume({"role": "data"})
     configure(cloud, node, "keep = 2")
     node.run("up").ok()
+    # A set that was taken with no keep is never deleted, so it counts with all else.
+    node.run("snapshot", "create", "--config", "/dev/null", *cloud.selector).ok()
     needed = cloud.quota_used("snapshots") + 3
     cloud.set_quota("snapshots", needed)
     for _ in range(4):
         node.run("snapshot", "create").ok()
-    assert verdict(node, "`snapshots`")[0] == "ok"
+    status, message = verdict(node, "`snapshots`")
+    assert (status, f" {needed} are needed" in message) == ("ok", True), message
 
     # Keeping fewer does not help by itself, since nothing is deleted before a new set is complete.
     cloud.set_quota("snapshots", needed - 1)

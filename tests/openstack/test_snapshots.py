@@ -24,21 +24,22 @@ def test_cinder_sends_no_snapshot_of_another_service(cloud: Cloud, node: Server)
         return reply
 
     cloud.proxy.on(LIST, note, ALWAYS)
-    node.run("snapshot", "create", *cloud.selector).ok()
-    for selector in ["--tag", "Name=db a=b+c@d"], ["--tag", "empty="]:
+    node.run("snapshot", "create", *cloud.selector, "--keep", "1").ok()
+    for selector in ["--tag", "Name=db a=b+c@d"], ["--tag", "empty="], ["--id", volume]:
         listed = node.run("snapshot", "list", *selector, "--json").ok().json
         assert [each["id"] for each in listed] == cloud.snapshots(volume)
     assert [each["has_set"] for each in node.run("volume", "list", *cloud.selector, "--json").ok().json] == [
         True
     ]
     node.run("check", *cloud.selector, "--mount", "/mnt/data").ok()
+    node.run("restore", *cloud.selector, "--from-snapshot", "latest", "--dry-run").ok()
     assert sent == {volume}
 
 
 def test_a_cinder_without_the_filter_lists_the_same(cloud: Cloud, node: Server) -> None:
-    volume = cloud.add_volume()
+    volume = cloud.add_volume(metadata={})
     own = cloud.add_snapshot(volume, cloud.tags)
-    cloud.add_snapshot(volume, {})
+    cloud.add_snapshot(cloud.add_volume(metadata={}), {})
     cloud.proxy.on(LIST, Reply(406))
     assert [each["id"] for each in node.run("snapshot", "list", *cloud.selector, "--json").ok().json] == [own]
 

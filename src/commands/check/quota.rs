@@ -7,7 +7,7 @@ use crate::cloud::{Cloud, CloudResult, Quota, QuotaUnit, Snapshot};
 use crate::config::{BackupSettings, Keep, VolumeSpec};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
-use crate::state::sets::SET_TAG;
+use crate::sets::Catalog;
 use crate::state::tags::MoveStage;
 
 /// A volume that each set takes.
@@ -68,8 +68,9 @@ fn demands(cloud: Cloud<'_>, members: &[Member]) -> CloudResult<Vec<Demand>> {
         return Ok(Vec::new());
     }
     let ids = Vec::from_iter(members.iter().flat_map(|member| member.ids.clone()));
-    let mut rotating = cloud.snapshots_of(&ids)?;
-    rotating.retain(|snapshot| snapshot.tags.contains_key(SET_TAG));
+    let mut sets = Catalog::sets_of(cloud, &ids)?;
+    sets.retain(|set| set.label.may_expire);
+    let rotating = Vec::from_iter(sets.into_iter().flat_map(|set| set.members));
     let all = quotas
         .into_iter()
         .map(|quota| Demand::on(quota, members, &rotating));
@@ -134,7 +135,7 @@ impl Demand {
         }
         let sets = most_sets(keep);
         let (kept, which) = match sets.saturating_mul(*each_set) {
-            kept if kept >= *rotating => (kept, format!("the {sets} sets that are kept")),
+            kept if kept >= *rotating => (kept, format!("keeping up to {sets}")),
             _ => (*rotating, "the sets that exist".to_owned()),
         };
         let needed = kept.saturating_add(each_set + other);

@@ -5,7 +5,8 @@ import os
 import subprocess
 import traceback
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -128,6 +129,20 @@ region = {config.REGION}
 
     def tag_server(self, server: str, tags: Mapping[str, str]) -> None:
         self.member.call("PUT", f"{NOVA}/servers/{server}/metadata", {"metadata": tags})
+
+    @contextmanager
+    def host_down(self) -> Iterator[None]:
+        """Nova takes the host of all servers to be dead."""
+
+        def force_down(is_down: bool) -> None:
+            body = {"host": "hypervisor", "binary": "nova-compute", "forced_down": is_down}
+            self.admin.call("PUT", f"{NOVA}/os-services/force-down", body, "compute 2.11")
+
+        force_down(True)
+        try:
+            yield
+        finally:
+            force_down(False)
 
     # Volumes
 
