@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import Any, Self
 
 from figures import duration, table
 from support import MIB
@@ -32,6 +33,13 @@ class Cost:
     peak_bytes: int
     calls: int
 
+    @classmethod
+    def of(cls, measured: dict[str, Any], world: World) -> Self:
+        """From what node/timed.py printed, and the calls in the cloud's log."""
+        return cls(
+            measured["seconds"], measured["cpu_seconds"], measured["peak_bytes"], len(world.aws.calls())
+        )
+
     def row(self, case: str) -> list[str]:
         peak = f"{self.peak_bytes / MIB:.1f} MiB"
         return [case, duration(self.seconds), duration(self.cpu_seconds), peak, str(self.calls)]
@@ -55,8 +63,7 @@ def node_with_volumes(world: World, count: int, settings: str = "") -> Ec2Node:
 def timed_up(world: World, node: Ec2Node) -> Cost:
     world.aws.log.clear()
     job = json.dumps({"start": 0, "command": ["volinit", "up"]})
-    measured = node.spawn("/usr/bin/python3", "/run/timed.py", job).wait(300).ok().json
-    return Cost(measured["seconds"], measured["cpu_seconds"], measured["peak_bytes"], len(world.aws.calls()))
+    return Cost.of(node.spawn("/usr/bin/python3", "/run/timed.py", job).wait(300).ok().json, world)
 
 
 def repeated_up(count: int, scratch: Path) -> Cost:

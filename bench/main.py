@@ -6,13 +6,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+import backups
 import boot
 import copying
 import growth
 import hand_over
 from support import isolation
 
-PARTS = ["boot", "hand-over", "copy", "growth"]
+PARTS = ["boot", "hand-over", "copy", "growth", "backups"]
 
 
 def report(part: str, options: argparse.Namespace, scratch: Path) -> str:
@@ -22,6 +23,8 @@ def report(part: str, options: argparse.Namespace, scratch: Path) -> str:
         return hand_over.report(options.rounds, scratch)
     if part == "growth":
         return growth.report(scratch)
+    if part == "backups":
+        return backups.report(options.rounds, options.divide_by, scratch)
     return copying.report(scratch)
 
 
@@ -29,8 +32,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("directory", type=Path, help="holds the AWS CLI, and gets the results")
     parser.add_argument("--only", choices=PARTS, help="run just this benchmark")
-    parser.add_argument("--rounds", type=int, default=20, help="boots or hand-overs, per scenario")
+    parser.add_argument("--rounds", type=int, default=20, help="boots, hand-overs or freezes, per scenario")
     parser.add_argument("--script-rounds", type=int, default=8, help="how many boots the scripts repeat")
+    parser.add_argument("--divide-by", type=int, choices=[1, 10, 100], default=1, help="fewer snapshots")
     options = parser.parse_args()
     if problem := isolation.problem():
         sys.exit(f"{problem}; run this with scripts/bench")

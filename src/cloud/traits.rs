@@ -248,6 +248,18 @@ pub trait Snapshots {
     /// This account's snapshots that were taken of these volumes.
     fn of_volumes(&self, volumes: &[VolumeId], deadline: Deadline) -> CloudResult<Vec<Snapshot>>;
 
+    /// Those of [`Self::of_volumes`] that have this tag.
+    fn of_volumes_with(
+        &self,
+        volumes: &[VolumeId],
+        tag: &TagFilter,
+        deadline: Deadline,
+    ) -> CloudResult<Vec<Snapshot>> {
+        let mut snapshots = self.of_volumes(volumes, deadline)?;
+        snapshots.retain(|snapshot| tag.matches(&snapshot.tags));
+        Ok(snapshots)
+    }
+
     fn describe(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Snapshot>>;
 
     /// A snapshot that is locked, or that something depends on, is a conflict.

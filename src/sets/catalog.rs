@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use super::set::SnapshotSet;
 use super::subject::Subject;
 use crate::cloud::{Cloud, CloudResult, Snapshot, TagFilter};
+use crate::identity::VolumeId;
 use crate::order::Order;
 use crate::state::sets::{MEMBERS_TAG, SET_TAG};
 
@@ -23,6 +24,18 @@ impl Catalog {
         let mut catalog = Self::of(Self::matches(cloud, subjects)?);
         catalog.complete(cloud)?;
         Ok(catalog)
+    }
+
+    /// Only the sets. Other tools' snapshots of the same volumes cost nothing.
+    pub(crate) fn sets_of(cloud: Cloud<'_>, volumes: &[VolumeId]) -> CloudResult<Vec<SnapshotSet>> {
+        let in_a_set = TagFilter::any_value(SET_TAG);
+        let mut catalog = Self::of(cloud.call(|provider, deadline| {
+            provider
+                .snapshots()?
+                .of_volumes_with(volumes, &in_a_set, deadline)
+        })?);
+        catalog.complete(cloud)?;
+        Ok(catalog.sets)
     }
 
     /// By their tags, and by their volumes, since a selector can change.

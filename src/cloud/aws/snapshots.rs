@@ -9,6 +9,26 @@ use crate::identity::VolumeId;
 
 const MOST_FILTER_VALUES: usize = 200;
 
+fn taken_of(
+    client: &Client,
+    volumes: &[VolumeId],
+    tags: &[TagFilter],
+    deadline: Deadline,
+) -> CloudResult<Vec<Snapshot>> {
+    let mut snapshots = Vec::new();
+    for batch in volumes.chunks(MOST_FILTER_VALUES - tags.len()) {
+        let query = ec2("DescribeSnapshots")
+            .with("Owner.1", "self")
+            .with_tag_filters(tags)
+            .with_filter(
+                "volume-id",
+                &Vec::from_iter(batch.iter().map(VolumeId::as_str)),
+            );
+        snapshots.extend(client.pages(query, PAGE_SIZE, deadline, replies::snapshots)?);
+    }
+    Ok(snapshots)
+}
+
 impl Snapshots for Client {
     fn create(&self, volume: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<Snapshot> {
         let query = create_query(volume, tags);
@@ -44,17 +64,16 @@ impl Snapshots for Client {
     }
 
     fn of_volumes(&self, volumes: &[VolumeId], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
-        let mut snapshots = Vec::new();
-        for batch in volumes.chunks(MOST_FILTER_VALUES) {
-            let query = ec2("DescribeSnapshots")
-                .with("Owner.1", "self")
-                .with_filter(
-                    "volume-id",
-                    &Vec::from_iter(batch.iter().map(VolumeId::as_str)),
-                );
-            snapshots.extend(self.pages(query, PAGE_SIZE, deadline, replies::snapshots)?);
-        }
-        Ok(snapshots)
+        taken_of(self, volumes, &[], deadline)
+    }
+
+    fn of_volumes_with(
+        &self,
+        volumes: &[VolumeId],
+        tag: &TagFilter,
+        deadline: Deadline,
+    ) -> CloudResult<Vec<Snapshot>> {
+        taken_of(self, volumes, std::slice::from_ref(tag), deadline)
     }
 
     fn describe(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Snapshot>> {

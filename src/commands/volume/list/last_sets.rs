@@ -3,15 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use crate::cloud::{Cloud, CloudResult, TagFilter, Volume};
+use crate::cloud::{Cloud, CloudResult, Volume};
 use crate::identity::VolumeId;
 use crate::order::Order;
-use crate::sets::SnapshotSet;
-use crate::state::sets::MEMBERS_TAG;
+use crate::sets::Catalog;
 use crate::state::tags::MoveStage;
 
 /// A set that could be restored.
-#[derive(Clone)]
 pub(super) struct LastSet {
     pub name: String,
     pub created: Option<SystemTime>,
@@ -39,18 +37,8 @@ impl LastSets {
         ids.dedup();
 
         let mut own = BTreeMap::new();
-        let mut judge = Judge {
-            cloud,
-            fetched: BTreeMap::new(),
-        };
-        for set in SnapshotSet::among(cloud.snapshots_of(&ids)?) {
-            let is_news = set
-                .members
-                .iter()
-                .any(|member| !own.contains_key(&member.volume_id));
-            if !is_news || !judge.is_whole(&set)? {
-                continue;
-            }
+        let sets = Catalog::sets_of(cloud, &ids)?;
+        for set in sets.iter().filter(|set| set.flaw().is_none()) {
             for member in &set.members {
                 own.entry(member.volume_id.clone()).or_insert(LastSet {
                     name: set.name.clone(),
@@ -89,36 +77,5 @@ impl Predecessors {
             };
         }
         Self(links)
-    }
-}
-
-/// Tells whether a set is whole, although some of its members are of volumes that are not listed.
-struct Judge<'a> {
-    cloud: Cloud<'a>,
-    /// The names of the whole sets, for each list of members. One call settles all that share a list.
-    fetched: BTreeMap<String, Vec<String>>,
-}
-
-impl Judge<'_> {
-    fn is_whole(&mut self, set: &SnapshotSet) -> CloudResult<bool> {
-        if set.has_all_members() {
-            return Ok(set.flaw().is_none());
-        }
-        let Some(members) = set
-            .members
-            .first()
-            .and_then(|first| first.tags.get(MEMBERS_TAG))
-        else {
-            return Ok(false);
-        };
-        if !self.fetched.contains_key(members) {
-            let alike = [TagFilter::equals(MEMBERS_TAG, members)];
-            let mut sets = SnapshotSet::among(self.cloud.snapshots(&alike)?);
-            sets.retain(|set| set.flaw().is_none());
-            let mut names = Vec::from_iter(sets.into_iter().map(|set| set.name));
-            names.order();
-            self.fetched.insert(members.clone(), names);
-        }
-        Ok(self.fetched[members].binary_search(&set.name).is_ok())
     }
 }

@@ -2,9 +2,9 @@
 
 use crate::cloud::{Cloud, CloudResult, TagFilter, Volume};
 use crate::identity::VolumeId;
-use crate::state::tags::is_reserved;
 use crate::state::tags::{
     ASIDE_PREFIX, MoveStage, RESTORE_TAG, RUN_TAG, RestoreMark, RestoreRole, STAGE_TAG, Void,
+    is_reserved,
 };
 
 /// What a move or a restore has made of a volume.
