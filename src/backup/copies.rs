@@ -202,7 +202,7 @@ impl<'a> OtherRegion<'a> {
             );
         }
         let place = format!(" in {}", self.name);
-        let pruned = retention::prune(self.cloud(), &sets, self.settings.keep, &place);
+        let pruned = retention::prune(self.cloud(), &sets, self.settings, &place);
         pruned.map(drop).map_err(|error| error.at(self.name))
     }
 }

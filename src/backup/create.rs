@@ -103,7 +103,7 @@ pub fn take_set(
         }
         return Ok(taken);
     }
-    taken.deleted = retention::prune(cloud, &own, settings.keep, "")?;
+    taken.deleted = retention::prune(cloud, &own, settings, "")?;
     if let Some(filled) = elsewhere {
         filled.prune(&history, &taken.set)?;
     }

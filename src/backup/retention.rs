@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::clock::as_millis;
 use crate::cloud::{Cloud, Fault, SnapshotState, TagFilter};
-use crate::config::Keep;
+use crate::config::{BackupSettings, Keep};
 use crate::error::{Error, Result};
 use crate::sets::{SnapshotSet, is_own};
 use crate::state::sets::SEAL_TAG;
@@ -119,10 +119,11 @@ fn may_expire(set: &SnapshotSet, now: SystemTime) -> bool {
 pub(super) fn prune(
     cloud: Cloud<'_>,
     sets: &[&SnapshotSet],
-    keep: Keep,
+    settings: &BackupSettings,
     place: &str,
 ) -> Result<Vec<String>> {
-    let expired = expired(sets, keep, cloud.clock.time_of_day());
+    let now = cloud.clock.time_of_day();
+    let expired = expired(sets, settings.keep, now);
     let mut deleted = Vec::new();
     if expired.is_empty() {
         return Ok(deleted);
@@ -130,7 +131,15 @@ pub(super) fn prune(
     let restoring = cloud.list(&[TagFilter::any_value(RESTORE_TAG)])?;
     let marks = restoring.iter().filter(|volume| !volume.is_gone());
     let marks = Vec::from_iter(marks.filter_map(|volume| RestoreMark::of(&volume.tags)));
+    let mut has_met_a_lock = false;
     for set in expired.into_iter().rev() {
+        // If an older set's lock still holds, so does this one's.
+        let is_locked = set.label.wants_lock
+            && day(now).saturating_sub(set.created().map_or(0, day))
+                < settings.lock_days.unwrap_or(0).into();
+        if is_locked && has_met_a_lock {
+            continue;
+        }
         if marks
             .iter()
             .any(|mark| mark.source == set.name || set.contains(&mark.source))
@@ -139,6 +148,8 @@ pub(super) fn prune(
         } else if delete(cloud, set, sets[0])? {
             log::info!("deleted {}{place}", set.name);
             deleted.push(set.name.clone());
+        } else {
+            has_met_a_lock |= is_locked;
         }
     }
     Ok(deleted)

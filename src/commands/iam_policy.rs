@@ -109,15 +109,14 @@ fn refuse_unlimited(spec: &VolumeSpec) -> Result<()> {
     if selector.id.is_some() || !selector.tags.is_empty() {
         return Ok(());
     }
-    let example = if selector.kops {
-        "KubernetesCluster=NAME"
-    } else {
-        "KEY=VALUE"
-    };
+    if selector.kops {
+        log::warn!(
+            "this reaches the backups of every kops cluster; add --tag KubernetesCluster=NAME"
+        );
+        return Ok(());
+    }
     let what = format!("nothing in {selector} would keep the policy from other services' backups");
-    Err(Error::usage(what).fix(format!(
-        "Add a tag that only these volumes have, as in --tag {example}"
-    )))
+    Err(Error::usage(what).fix("Add a tag that only these volumes have, as in --tag KEY=VALUE"))
 }
 
 fn snapshot_needs(backup: &BackupSettings, extras: &Extras<'_>) -> SnapshotNeeds {

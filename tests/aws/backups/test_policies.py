@@ -127,8 +127,15 @@ def test_no_selector_reaches_a_strangers_sets(aws: Cloud, launch: Callable[..., 
     assert not iam.allows("ec2", "CreateSnapshot", with_tag(take.params, *forged))
 
 
-@pytest.mark.parametrize("selector", ["--kops", "--node-tag member --mount /mnt/data"])
-def test_a_policy_that_nothing_would_narrow_is_refused(machine: Node, selector: str) -> None:
+def test_kops_alone_reaches_only_control_planes(aws: Cloud, node: Ec2Node) -> None:
+    policy = node.run("iam-policy", "--kops", "--allow-snapshot").ok("every kops cluster").stdout
+    iam = Enforcer(aws, json.loads(policy))
+    for tags, expected in ((KOPS, {"DeleteSnapshot", "CreateTags"}), ({"app": "db"}, set())):
+        assert powers(iam, aws, aws.add_snapshot(aws.add_volume(tags), tags | STRANGERS)) == expected
+
+
+def test_a_policy_that_nothing_would_narrow_is_refused(machine: Node) -> None:
+    selector = "--node-tag member --mount /mnt/data"
     machine.run("iam-policy", *selector.split()).ok()
     machine.run("iam-policy", *selector.split(), "--allow-snapshot").expect(
         2, "other services' backups", "--tag"
