@@ -40,7 +40,7 @@ def costs_among(foreign: int, own: int, scratch: Path) -> Costs:
 def cell(cost: Cost | None) -> str:
     if cost is None:
         return "failed"
-    return f"{cost.calls} calls, {duration(cost.cpu_seconds)}, {cost.peak_bytes / MIB:.1f} MiB"
+    return f"{cost.calls}, {duration(cost.cpu_seconds)}, {cost.peak_bytes / MIB:.1f} MiB"
 
 
 def growth(some: Cost | None, many: Cost | None) -> str:

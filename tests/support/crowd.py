@@ -76,6 +76,7 @@ def go_through_a_life(world: World, measure: Measure, *, foreign: int, sets: int
         ids = [each.id for each in selectable(aws) if each.tags["role"] == "data"]
         return ids[0] if ids else data.id
 
+    run("snapshot create --id", data.id, *keep)
     run("snapshot create --keep", str(sets))
     run("snapshot list")
     run("snapshot list --id", data.id)
@@ -95,7 +96,9 @@ def go_through_a_life(world: World, measure: Measure, *, foreign: int, sets: int
         "/etc/volinit.toml", CONFIG.replace("mount =", 'create = true\nfrom-snapshot = "latest"\nmount =')
     )
     measure("up, from latest", node, ["up"])
-    run("snapshot create --id", volume_with_data(), *keep)
+    node.write("/run/scheduled.toml", f'{CONFIG}[backup]\nschedule = "daily"\nkeep = {sets}\n')
+    measure("check, with a schedule", node, ["check", "--config", "/run/scheduled.toml"])
+    node.run("snapshot", "create", "--id", volume_with_data())
     world.switch_off(node)
     node.reboot()
     run("restore --from-snapshot latest --id", volume_with_data())

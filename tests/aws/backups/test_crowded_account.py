@@ -25,6 +25,7 @@ def costs(scratch: Path, foreign: int) -> dict[str, Cost]:
 
     def weigh(call: Call, proceed: Proceed) -> Reply:
         reply = proceed()
+        assert b">other-" not in reply.body, f"{call} was sent another service's snapshot"
         sizes.append(0 if is_a_poll(call) else len(reply.body))
         return reply
 
@@ -43,4 +44,7 @@ def costs(scratch: Path, foreign: int) -> dict[str, Cost]:
 def test_no_command_pays_for_the_snapshots_of_others(scratch: Path) -> None:
     alone = costs(scratch, 0)
     assert all(calls["DescribeSnapshots"] for calls, _ in alone.values())
-    assert costs(scratch, 2000) == alone
+    crowded = costs(scratch, 2000)
+    # The volumes of `up` race, and how often one looks depends on the other. It too was sent nothing foreign.
+    del alone["up, from latest"], crowded["up, from latest"]
+    assert crowded == alone
