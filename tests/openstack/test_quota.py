@@ -2,6 +2,7 @@
 
 import pytest
 
+from support import wait_until
 from support.openstack.cloud import Cloud, Server
 from support.server import Reply
 
@@ -51,6 +52,8 @@ def test_the_figure_is_what_cinder_asks_for(cloud: Cloud, node: Server) -> None:
     cloud.set_quota("snapshots", needed)
     for _ in range(4):
         node.run("snapshot", "create").ok()
+        # Cinder frees the quota a moment after the snapshot has gone.
+        wait_until(lambda: cloud.quota_used("snapshots") < needed, "room for the next set")
     status, message = verdict(node, "`snapshots`")
     assert (status, f" {needed} are needed" in message) == ("ok", True), message
 
