@@ -71,6 +71,7 @@ class Stage:
         self.has_run_up = self.has_snapshots = False
         aws.add_group("workers", [node.instance], hooks=["volinit-ready", "volinit-leave"])
         aws.add_zone("etcd.internal")
+        aws.add_region()
         node.write("/etc/volinit.toml", self.with_real_ids(config))
         node.sh("mount -t tmpfs units /etc/systemd/system")
 

@@ -70,7 +70,7 @@ class Enforcer:
         self.actions = {action for each in self._statements for action in _listed(each["Action"])}
         self.used: set[str] = set()
         self.denied: list[Question] = []
-        cloud.on("*", times=ALWAYS).do(self._judge)
+        self.rule = cloud.on("*", times=ALWAYS).do(self._judge)
 
     def allows(
         self, service: str, action: str, params: Mapping[str, str], region: Cloud | None = None
