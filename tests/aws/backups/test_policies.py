@@ -130,6 +130,7 @@ def test_no_selector_reaches_a_strangers_sets(aws: Cloud, launch: Callable[..., 
 def test_kops_alone_reaches_only_control_planes(aws: Cloud, node: Ec2Node) -> None:
     policy = node.run("iam-policy", "--kops", "--allow-snapshot").ok("every kops cluster").stdout
     iam = Enforcer(aws, json.loads(policy))
+    node.run("snapshot", "list").ok()
     for tags, expected in ((KOPS, {"DeleteSnapshot", "CreateTags"}), ({"app": "db"}, set())):
         assert powers(iam, aws, aws.add_snapshot(aws.add_volume(tags), tags | STRANGERS)) == expected
 

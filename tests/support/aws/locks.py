@@ -37,7 +37,11 @@ def lock_snapshot(cloud: Cloud, call: Call) -> Document:
         raise ApiError("InvalidParameterValue", "The lock's mode or duration is not valid.")
     if snapshot.state not in ("pending", "completed"):
         raise ApiError("IncorrectState", f"Snapshot is in invalid state - {snapshot.state}")
-    if _is_final(cloud, snapshot.lock) and (mode != "compliance" or days < snapshot.lock.days):
+    if (
+        snapshot.lock
+        and _is_final(cloud, snapshot.lock)
+        and (mode != "compliance" or days < snapshot.lock.days)
+    ):
         raise ApiError("SnapshotLocked", "A lock in compliance mode can only be extended.")
     snapshot.lock = Lock(days, cloud.now() + days * DAY if snapshot.state == "completed" else None, mode)
     return _show(cloud, snapshot)
