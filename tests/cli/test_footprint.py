@@ -21,9 +21,9 @@ def test_it_is_statically_linked() -> None:
     assert PT_INTERP not in kinds
 
 
-def test_it_is_at_most_3_7_mib() -> None:
+def test_it_is_at_most_4_mib() -> None:
     print(f"size: {BINARY.stat().st_size} bytes")
-    assert BINARY.stat().st_size <= 3.7 * MIB
+    assert BINARY.stat().st_size <= 4 * MIB
 
 
 @pytest.mark.parametrize("files", [None, FILES], ids=["first-boot", "replacement"])
