@@ -30,7 +30,7 @@ pub mod cloud {
     pub use crate::cloud::transport::http::Reply;
     pub use crate::cloud::{
         Account, Address, Addresses, Among, Attachment, AttachmentState, Cloud, CloudError,
-        CloudResult, CloudSettings, DetachMode, Disks, Fault, Groups, Instance, Metadata, NewCopy,
+        CloudResult, CloudSettings, DetachMode, Disks, Fault, Groups, Instance, InstanceQuery, Metadata, NewCopy,
         NewVolume, Node, Pace, Page, Permissions, Profile, Provider, Provisioning, ResizeProgress,
         Safekeeping, Sighting, Snapshot, SnapshotState, Snapshots, Standing, TagFilter, TagLimits,
         Tags, Volume, VolumeOptions, VolumeState, Volumes, ini, is_plain_id, registry,
@@ -65,4 +65,9 @@ pub mod disk {
     pub use crate::disk::units::BLOCK;
     pub use crate::disk::usage::mountinfo;
     pub use crate::disk::{Bind, FsKind, Mode, MountOptions, Owner, Subdir};
+}
+
+pub mod guards {
+    pub use crate::guards::rehearsal::Heard;
+    pub use crate::state::showing::{Role, Showing};
 }

@@ -18,7 +18,7 @@ mod volume;
 
 pub(crate) use self::company::Company;
 pub(crate) use self::files::Work;
-pub(crate) use self::inquiry::{Inquiry, Patience};
+pub(crate) use self::inquiry::{Inquiry, Patience, rehearsal};
 pub(crate) use self::scene::Scene;
 use crate::error::Error;
 

@@ -4,15 +4,13 @@
 //! is still retrying. The name is the address that can be stolen, so that is the one modelled.
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::Mutex;
 use std::time::Duration;
 
 use ipnet::IpNet;
 use volinit::testing::cloud::*;
 use volinit::testing::{Clock, Deadline, Error, Exit, Pointer, VolumeId};
 
-use crate::node::Machine;
+use crate::node::{Machine, unless_killed};
 use crate::scheduler::Scheduler;
 use crate::world::{Weather, World};
 use crate::{history, setting};
@@ -21,7 +19,7 @@ const NODES: usize = 3;
 /// Each node's turn starts this long after the one before.
 const TURN: Duration = Duration::from_secs(30);
 
-impl Addresses for Machine<'_> {
+impl Addresses for Machine {
     fn own_ip(&self, _: Deadline) -> CloudResult<IpAddr> {
         Ok(Ipv4Addr::LOCALHOST.into())
     }
@@ -64,7 +62,7 @@ impl Addresses for Machine<'_> {
 }
 
 /// Whether the node, which a kill only makes try again, came to see the name as its own.
-fn publish(machine: &Machine<'_>, has_volume: &dyn Fn() -> bool) -> bool {
+fn publish(machine: &Machine, has_volume: &dyn Fn() -> bool) -> bool {
     let name = Address::Name {
         zone: "Z".into(),
         name: "a.test".into(),
@@ -83,7 +81,7 @@ fn publish(machine: &Machine<'_>, has_volume: &dyn Fn() -> bool) -> bool {
                 }
             },
         };
-        if let Ok(ending) = panic::catch_unwind(AssertUnwindSafe(|| pointer.point_here(&name))) {
+        if let Some(ending) = unless_killed(|| pointer.point_here(&name)) {
             return ending.is_ok();
         }
     }
@@ -116,7 +114,7 @@ fn play(seed: u64, checks: bool) -> (World, Vec<bool>) {
         }
     }
     let (world, spec, scheduler) = (
-        Mutex::new(world),
+        world.shared(),
         history::spec(false, None),
         Scheduler::new(NODES),
     );
@@ -126,7 +124,7 @@ fn play(seed: u64, checks: bool) -> (World, Vec<bool>) {
         machine.sleep(TURN * index as u32);
         publish(&machine, &|| !checks || machine.has_device(&id))
     });
-    (world.into_inner().unwrap(), succeeded)
+    (World::out_of(world), succeeded)
 }
 
 #[test]

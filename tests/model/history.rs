@@ -1,9 +1,9 @@
 //! One seeded history: a few nodes, a kind of selector, and a spell of bad weather.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use volinit::testing::cloud::{AttachmentState, TagFilter, Tags, VolumeOptions, VolumeState};
+use volinit::testing::cloud::{AttachmentState, DetachMode, TagFilter, Tags, VolumeOptions, VolumeState};
 use volinit::testing::config::{Selector, VolumeSpec};
 use volinit::testing::{Exit, Result, VolumeId};
 
@@ -95,6 +95,7 @@ impl Story {
                 0 => Some(Duration::from_secs(random.u64(2..40))),
                 _ => None,
             },
+            ..Weather::default()
         };
         Self {
             pool,
@@ -125,7 +126,7 @@ impl Story {
     pub(crate) fn play(&self, seed: u64) -> Ending {
         let wanted = if self.pool { self.nodes.len() } else { 1 };
         let spec = spec(self.pool, self.create.then_some(wanted));
-        let world = Mutex::new(self.opening(seed, wanted));
+        let world = self.opening(seed, wanted).shared();
         // One more node boots when all is over, to see what the others left behind.
         let scheduler = Scheduler::new(self.nodes.len() + 1);
         let results = scheduler.run(|index| {
@@ -137,7 +138,7 @@ impl Story {
                 None => self.latecomer(index, &spec, &scheduler, &world),
             }
         });
-        self.judge(world.into_inner().unwrap(), &results, wanted)
+        self.judge(World::out_of(world), &results, wanted)
     }
 
     fn opening(&self, seed: u64, wanted: usize) -> World {
@@ -159,7 +160,7 @@ impl Story {
     }
 
     /// A node that shares one volume with others uses it for a while, and is then terminated.
-    fn life(&self, machine: &Machine<'_>, spec: &VolumeSpec) -> Result<Option<VolumeId>> {
+    fn life(&self, machine: &Machine, spec: &VolumeSpec) -> Result<Option<VolumeId>> {
         machine.pause(0, 3000);
         let volume = machine.up(spec)?;
         machine.world().used.extend(volume.clone());
@@ -173,8 +174,8 @@ impl Story {
             held.inspect(|volume| {
                 machine
                     .world()
-                    .detach(machine.elapsed(), &volume.id, &machine.node.id)
-                    .unwrap()
+                    .detach(machine.elapsed(), &volume.id, &machine.node.id, DetachMode::Orderly)
+.unwrap()
             });
         }
         Ok(volume)
@@ -184,8 +185,8 @@ impl Story {
         &self,
         index: usize,
         spec: &VolumeSpec,
-        scheduler: &Scheduler,
-        world: &Mutex<World>,
+        scheduler: &Arc<Scheduler>,
+        world: &Arc<Mutex<World>>,
     ) -> Result<Option<VolumeId>> {
         scheduler.sleep(index, Duration::from_secs(3600));
         let zone = {

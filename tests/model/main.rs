@@ -1,15 +1,18 @@
 //! The real claim logic against a model of the cloud, on a virtual clock.
 //!
-//! `HISTORIES`, `RACES`, `FIRST_SEED` and `FLEET` size the runs. With `RUST_LOG=debug`, a history shows its log.
+//! `HISTORIES`, `RACES`, `BACKUPS`, `FIRST_SEED` and `FLEET` size the runs. With `RUST_LOG=debug`, a history shows its log.
 
 mod addresses;
+mod backups;
+mod data;
 mod history;
+mod logging;
 mod node;
 mod scheduler;
+mod snapshots;
 mod world;
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use volinit::testing::IntentStore;
@@ -41,9 +44,7 @@ fn no_race_to_create_ends_in_a_split() {
 
 /// Returns how many volumes lost at the end of their hold.
 fn play_all(story_of: fn(u64) -> Story, count: u64) -> usize {
-    if std::env::var_os("RUST_LOG").is_some() {
-        volinit::testing::init_logging(None);
-    }
+    logging::start();
     let first = setting("FIRST_SEED", 0);
     let (mut failed, mut races, mut defeats, mut overfull) = (Vec::new(), 0, 0, 0);
     for seed in first..first + count {
@@ -86,7 +87,7 @@ fn a_rerun_makes_no_twin_of_a_new_volume_that_a_killed_run_asked_for() {
         let created = Duration::from_secs(20);
         let id = world.add(created, "a", history::tags(), VolumeState::Available);
         world.attach(created, &id, "i-0", "a").unwrap();
-        let (world, scheduler) = (Mutex::new(world), Scheduler::new(1));
+        let (world, scheduler) = (world.shared(), Scheduler::new(1));
         let claimed = scheduler.run(|index| {
             fastrand::seed(seed);
             scheduler.sleep(index, created);
@@ -95,7 +96,7 @@ fn a_rerun_makes_no_twin_of_a_new_volume_that_a_killed_run_asked_for() {
             machine.up(&spec).unwrap()
         });
         assert_eq!(
-            (claimed, world.into_inner().unwrap().volumes.len()),
+            (claimed, World::out_of(world).volumes.len()),
             (vec![Some(id)], 1),
             "seed {seed}"
         );
@@ -114,7 +115,7 @@ fn a_fleet_claims_its_pool_about_as_fast_as_the_buckets_allow() {
         world.add(Duration::ZERO, "a", history::tags(), VolumeState::Available);
     }
     let (world, spec, scheduler) = (
-        Mutex::new(world),
+        world.shared(),
         history::spec(true, None),
         Scheduler::new(size),
     );
@@ -126,7 +127,7 @@ fn a_fleet_claims_its_pool_about_as_fast_as_the_buckets_allow() {
             .unwrap()
     });
 
-    let world = world.into_inner().unwrap();
+    let world = World::out_of(world);
     let attempts = world.attach_attempts as f64 / size as f64;
     let (took, floor) = (
         scheduler.elapsed().as_secs_f64(),
@@ -152,7 +153,7 @@ fn a_held_volume_is_asked_for_soon_after_its_release_and_with_few_calls() {
             .hold(Duration::ZERO, Some(("i-old", AttachmentState::Attached)));
         world.timeline(&id).hold(held, None);
         let (world, spec, scheduler) = (
-            Mutex::new(world),
+            world.shared(),
             history::spec(false, None),
             Scheduler::new(1),
         );
@@ -162,7 +163,7 @@ fn a_held_volume_is_asked_for_soon_after_its_release_and_with_few_calls() {
                 .up(&spec)
                 .unwrap()
         });
-        let world = world.into_inner().unwrap();
+        let world = World::out_of(world);
         // One call finds it held, one finds it free, and one attaches it.
         assert!(
             (world.calls - 3) as u64 <= held.as_secs() / 2,

@@ -2,17 +2,18 @@
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant, SystemTime};
 
 use volinit::testing::cloud::*;
 use volinit::testing::config::VolumeSpec;
+use volinit::testing::tags::VOID_TAG;
 use volinit::testing::{
     Claim, Clock, Deadline, Host, Intent, IntentStore, Result, Search, Timings, VolumeId, Witness,
 };
 
 use crate::scheduler::Scheduler;
-use crate::world::{World, refusal};
+use crate::world::{World, refusal, region_of, time_of_day, zones_of};
 
 const PAGE_SIZE: usize = 500;
 const TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -27,13 +28,38 @@ const LIST_LAG: Duration = Duration::from_secs(20);
 /// The deadline does not end a hold. That is the lag, 20 s for its list, and a minute each to detach and delete a loser.
 const HOLD_OVERRUN: Duration = Duration::from_secs(160);
 
+const AGREEMENT_LIFE: Duration = Duration::from_secs(60);
+
 struct Killed;
 
-pub struct Machine<'a> {
+/// What a run may do, beyond what every run may.
+#[derive(Clone, Copy, Default)]
+pub struct Rights {
+    /// The cloud denies it the removal of tags.
+    pub may_not_untag: bool,
+    /// A person has asked for `restore --abandon`.
+    pub abandons: bool,
+    /// A person has asked for `snapshot delete`.
+    pub deletes_sets: bool,
+}
+
+/// `None` if the run was killed.
+pub(crate) fn unless_killed<T>(run: impl FnOnce() -> T) -> Option<T> {
+    match panic::catch_unwind(AssertUnwindSafe(run)) {
+        Ok(ending) => Some(ending),
+        Err(cause) if cause.is::<Killed>() => None,
+        Err(cause) => panic::resume_unwind(cause),
+    }
+}
+
+pub struct Machine {
     index: usize,
     pub node: Node,
-    scheduler: &'a Scheduler,
-    world: &'a Mutex<World>,
+    pub region: &'static str,
+    pub rights: Rights,
+    pub clock_is_behind: Duration,
+    scheduler: Arc<Scheduler>,
+    world: Arc<Mutex<World>>,
     /// Outlives a kill, as a file in /run does.
     intent: Mutex<Option<(VolumeId, Duration)>>,
     profile: Profile,
@@ -42,13 +68,13 @@ pub struct Machine<'a> {
     is_pool: bool,
 }
 
-impl<'a> Machine<'a> {
+impl Machine {
     pub fn new(
         index: usize,
         zone: &str,
         spec: &VolumeSpec,
-        scheduler: &'a Scheduler,
-        world: &'a Mutex<World>,
+        scheduler: &Arc<Scheduler>,
+        world: &Arc<Mutex<World>>,
     ) -> Self {
         let node = Node {
             id: format!("i-{index}"),
@@ -73,12 +99,27 @@ impl<'a> Machine<'a> {
         Self {
             index,
             node,
-            scheduler,
-            world,
+            region: region_of(zone),
+            rights: Rights::default(),
+            clock_is_behind: Duration::ZERO,
+            scheduler: scheduler.clone(),
+            world: world.clone(),
             intent: Mutex::default(),
             profile,
             saw_a_match: AtomicBool::default(),
             is_pool: spec.selector.pool,
+        }
+    }
+
+    /// Another run on the same machine, or a client for another region.
+    pub fn client_for(&self, region: &'static str) -> Self {
+        let spec = VolumeSpec::default();
+        Self {
+            node: self.node.clone(),
+            region,
+            rights: self.rights,
+            clock_is_behind: self.clock_is_behind,
+            ..Self::new(self.index, &self.node.zone, &spec, &self.scheduler, &self.world)
         }
     }
 
@@ -94,7 +135,7 @@ impl<'a> Machine<'a> {
     pub fn up(&self, spec: &VolumeSpec) -> Result<Option<VolumeId>> {
         loop {
             let (began, timeout) = (self.elapsed(), self.timeout());
-            let ending = panic::catch_unwind(AssertUnwindSafe(|| self.claim(spec, timeout)));
+            let ending = self.run(timeout, |cloud| self.claim(cloud, spec));
             let took = self.elapsed() - began;
             let may_hold = spec.create && !self.is_pool;
             if took
@@ -110,12 +151,11 @@ impl<'a> Machine<'a> {
                 self.world().violations.push(overrun);
             }
             match ending {
-                Ok(Err(_)) if timeout < TIMEOUT && took + SHORTEST_EXCHANGE >= timeout => {
+                Some(Err(_)) if timeout < TIMEOUT && took + SHORTEST_EXCHANGE >= timeout => {
                     self.pause(0, 3000)
                 }
-                Ok(result) => return result,
-                Err(cause) if cause.is::<Killed>() => self.pause(0, 3000),
-                Err(cause) => panic::resume_unwind(cause),
+                Some(result) => return result.map(|volume| Some(volume?.id)),
+                None => self.pause(0, 3000),
             }
         }
     }
@@ -128,9 +168,13 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn claim(&self, spec: &VolumeSpec, timeout: Duration) -> Result<Option<VolumeId>> {
-        let pace = Pace::default();
-        let cloud = Cloud::new(self, self, &pace, Deadline::after(self.now(), timeout));
+    /// One process, with its own deadline. `None` if it was killed.
+    pub fn run<T>(&self, timeout: Duration, command: impl FnOnce(Cloud<'_>) -> T) -> Option<T> {
+        let (pace, deadline) = (Pace::default(), Deadline::after(self.now(), timeout));
+        unless_killed(|| command(Cloud::new(self, self, &pace, deadline)))
+    }
+
+    pub fn claim(&self, cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Option<Volume>> {
         let mut search = Search::for_node(cloud, &spec.selector, &self.node);
         let matches = search.run(cloud)?;
         let new_claim = || Claim::new(cloud, spec, &self.node.id, search.clone(), self, LIST_LAG);
@@ -142,15 +186,15 @@ impl<'a> Machine<'a> {
             self.world().defeats += 1;
             claimed = new_claim().run_after(&defeat, &mut &*self, &mut timings)?;
         }
-        let id = claimed.volume.id;
-        let state = self.attachment(&id);
-        if state != Some(AttachmentState::Attached) {
+        let id = &claimed.volume.id;
+        let state = self.attachment(id);
+        if state != Some(AttachmentState::Attached) && !self.world().forced.contains(id) {
             self.world().violations.push(format!(
                 "{} was handed {id}, whose attachment is {state:?}",
                 self.node.id
             ));
         }
-        Ok(claimed.contested.is_none().then_some(id))
+        Ok(claimed.contested.is_none().then_some(claimed.volume))
     }
 
     pub fn pause(&self, least_ms: u64, most_ms: u64) {
@@ -200,7 +244,7 @@ impl<'a> Machine<'a> {
             .is_some_and(|bucket| !bucket.take(now));
         let mut answer = if over_budget || world.strikes(now, |weather| weather.throttling) {
             Err(refusal(Fault::Throttled))
-        } else if world.strikes(now, |weather| weather.refusals) {
+        } else if world.lost_region == Some(self.region) || world.strikes(now, |weather| weather.refusals) {
             Err(refusal(Fault::Transient))
         } else {
             effect(&mut world, now)
@@ -213,7 +257,9 @@ impl<'a> Machine<'a> {
         }
         let is_killed = world.strikes(now, |weather| weather.kills);
         drop(world);
+        log::trace!("{action}: {:?}", answer.as_ref().err().map(CloudError::fault));
         if is_killed {
+            self.world().count("kills");
             panic::resume_unwind(Box::new(Killed));
         }
         if now + back > gives_up_at {
@@ -242,6 +288,7 @@ impl<'a> Machine<'a> {
             };
             let mut matches = world
                 .live(time)
+                .filter(|volume| region_of(&volume.zone) == self.region)
                 .filter(wanted)
                 .filter(|volume| TagFilter::all_match(tags, &volume.tags));
             let volumes = matches
@@ -266,13 +313,13 @@ impl<'a> Machine<'a> {
     }
 }
 
-impl Clock for Machine<'_> {
+impl Clock for Machine {
     fn now(&self) -> Instant {
         self.scheduler.now()
     }
 
     fn time_of_day(&self) -> SystemTime {
-        UNIX_EPOCH + self.elapsed()
+        time_of_day(self.elapsed()) - self.clock_is_behind
     }
 
     fn sleep(&self, pause: Duration) {
@@ -282,7 +329,7 @@ impl Clock for Machine<'_> {
     }
 }
 
-impl Witness for &Machine<'_> {
+impl Witness for &Machine {
     type Proof = ();
 
     fn wait_for(&mut self, volume: &Volume, limit: Duration) -> Result<Option<()>> {
@@ -308,7 +355,7 @@ impl Witness for &Machine<'_> {
     }
 }
 
-impl Host for &Machine<'_> {
+impl Host for &Machine {
     fn first_present(&self, volumes: &[Volume]) -> Option<VolumeId> {
         let present = volumes.iter().find(|volume| self.has_device(&volume.id))?;
         Some(present.id.clone())
@@ -318,8 +365,12 @@ impl Host for &Machine<'_> {
         Ok(false)
     }
 
-    fn agree_on(&self, _: &str, proposal: &str) -> String {
-        proposal.into()
+    fn agree_on(&self, topic: &str, proposal: &str) -> String {
+        let (now, mut world) = (self.elapsed(), self.world());
+        let key = (self.node.id.clone(), topic.to_owned());
+        let notes = &mut world.agreements;
+        notes.retain(|_, (_, since)| now < *since + AGREEMENT_LIFE);
+        notes.entry(key).or_insert((proposal.into(), now)).0.clone()
     }
 
     fn introduce(&mut self, _: &str) -> Option<String> {
@@ -327,7 +378,7 @@ impl Host for &Machine<'_> {
     }
 }
 
-impl IntentStore for Machine<'_> {
+impl IntentStore for Machine {
     fn current(&self) -> Option<Intent> {
         let (volume, since) = self.intent.lock().unwrap().clone()?;
         Some(Intent {
@@ -345,7 +396,7 @@ impl IntentStore for Machine<'_> {
     }
 }
 
-impl Provider for Machine<'_> {
+impl Provider for Machine {
     fn profile(&self) -> &Profile {
         &self.profile
     }
@@ -367,7 +418,11 @@ impl Provider for Machine<'_> {
     }
 
     fn snapshots(&self) -> CloudResult<&dyn Snapshots> {
-        Err(refusal(Fault::Rejected))
+        Ok(self)
+    }
+
+    fn safekeeping(&self) -> CloudResult<&dyn Safekeeping> {
+        Ok(self)
     }
 
     fn addresses(&self) -> CloudResult<&dyn Addresses> {
@@ -375,7 +430,7 @@ impl Provider for Machine<'_> {
     }
 
     fn account(&self) -> CloudResult<&dyn Account> {
-        Err(refusal(Fault::Rejected))
+        Ok(self)
     }
 
     fn groups(&self) -> CloudResult<&dyn Groups> {
@@ -387,7 +442,21 @@ impl Provider for Machine<'_> {
     }
 }
 
-impl Metadata for Machine<'_> {
+impl Account for Machine {
+    fn region(&self, _: Deadline) -> CloudResult<Option<String>> {
+        Ok(Some(self.region.into()))
+    }
+
+    fn zones(&self, _: Deadline) -> CloudResult<Vec<String>> {
+        Ok(zones_of(self.region).iter().map(|zone| (*zone).into()).collect())
+    }
+
+    fn instances(&self, _: InstanceQuery<'_>, _: Deadline) -> CloudResult<Vec<Instance>> {
+        not_modelled()
+    }
+}
+
+impl Metadata for Machine {
     fn node(&self, _: Deadline) -> CloudResult<Node> {
         Ok(self.node.clone())
     }
@@ -401,7 +470,7 @@ impl Metadata for Machine<'_> {
     }
 }
 
-impl Volumes for Machine<'_> {
+impl Volumes for Machine {
     fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Volume>> {
         let mut volumes = Vec::new();
         for number in 0.. {
@@ -426,10 +495,8 @@ impl Volumes for Machine<'_> {
     fn describe(&self, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<Volume>> {
         self.call("describe", deadline, |world, now| {
             let time = world.read_time(now);
-            Ok(world.volumes[id]
-                .at(time)
-                .filter(|volume| volume.state != VolumeState::Gone)
-                .cloned())
+            let volume = world.existing(time, id).ok();
+            Ok(volume.filter(|volume| region_of(&volume.zone) == self.region))
         })
     }
 
@@ -454,29 +521,38 @@ impl Volumes for Machine<'_> {
         mode: DetachMode,
         deadline: Deadline,
     ) -> CloudResult<()> {
-        if mode == DetachMode::Forced || instance != self.node.id {
+        if (mode == DetachMode::Forced || instance != self.node.id) && !self.rights.abandons {
             self.world().violations.push(format!(
                 "{} tried to take {volume} from {instance}",
                 self.node.id
             ));
         }
         self.call("detach", deadline, |world, now| {
-            world.detach(now, volume, instance)
+            world.detach(now, volume, instance, mode)
         })
     }
 
     fn set_tags(&self, volume: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
         self.call("tag", deadline, |world, now| {
+            if tags.get(VOID_TAG).is_some_and(|value| value.ends_with(":yes")) {
+                world.count("drafts made void");
+            }
             world.set_tags(now, volume, tags)
         })
     }
 
-    fn remove_tags(&self, _: &VolumeId, _: &[String], _: Deadline) -> CloudResult<()> {
-        not_modelled()
+    fn remove_tags(&self, volume: &VolumeId, keys: &[String], deadline: Deadline) -> CloudResult<()> {
+        self.call("untag", deadline, |world, now| {
+            if self.rights.may_not_untag {
+                world.count("untags denied");
+                return Err(refusal(Fault::Denied));
+            }
+            world.remove_tags(now, volume, keys)
+        })
     }
 }
 
-impl Provisioning for Machine<'_> {
+impl Provisioning for Machine {
     fn check_options(&self, _: &VolumeOptions) -> CloudResult<()> {
         Ok(())
     }
@@ -491,6 +567,7 @@ impl Provisioning for Machine<'_> {
             let answer = world.create(now, new);
             if world.volumes.len() > before
                 && !self.is_pool
+                && !new.options.has_source()
                 && self.saw_a_match.load(Ordering::Relaxed)
             {
                 world.violations.push(format!(
@@ -516,5 +593,5 @@ impl Provisioning for Machine<'_> {
 }
 
 fn not_modelled() -> ! {
-    panic!("a claim by tags has no reason to make this call")
+    panic!("no modelled command has a reason to make this call")
 }

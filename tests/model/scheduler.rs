@@ -1,14 +1,20 @@
 //! A virtual clock for blocking code. Each node is a thread, only one runs at a time, and the next to
 //! run is the one that is due first. So a history depends on its seed alone.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 const NOBODY: usize = usize::MAX;
+
+thread_local! {
+    /// This thread's node, and when its turn began.
+    pub static TURN: Cell<(usize, Duration)> = Cell::default();
+}
 
 pub struct Scheduler {
     epoch: Instant,
@@ -24,11 +30,11 @@ struct Agenda {
 }
 
 impl Scheduler {
-    pub fn new(nodes: usize) -> Self {
+    pub fn new(nodes: usize) -> Arc<Self> {
         let due = (0..nodes)
             .map(|node| Reverse((Duration::ZERO, node)))
             .collect();
-        Self {
+        Arc::new(Self {
             epoch: Instant::now(),
             agenda: Mutex::new(Agenda {
                 now: Duration::ZERO,
@@ -36,7 +42,7 @@ impl Scheduler {
             }),
             running: AtomicUsize::new(NOBODY),
             threads: (0..nodes).map(|_| OnceLock::new()).collect(),
-        }
+        })
     }
 
     /// Runs `life` for every node, and returns when all have ended.
@@ -103,5 +109,6 @@ impl Scheduler {
         while self.running.load(Ordering::SeqCst) != node {
             thread::park();
         }
+        TURN.set((node, self.elapsed()));
     }
 }

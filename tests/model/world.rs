@@ -1,17 +1,39 @@
 //! The truth about the modelled cloud, and the invariants that are checked as it changes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, UNIX_EPOCH};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use volinit::testing::VolumeId;
+use volinit::testing::tags::CREATE_TAG;
 use volinit::testing::cloud::{
-    Attachment, AttachmentState, CloudError, CloudResult, Fault, NewVolume, Tags, Volume,
+    Attachment, AttachmentState, CloudError, CloudResult, DetachMode, Fault, NewVolume, Tags, Volume,
     VolumeState,
 };
 
-/// How the cloud misbehaves, until `calm_at`. Chances are per call.
+use crate::data::Data;
+use crate::snapshots::Stored;
+
+pub(crate) const HOME: &str = "home";
+pub(crate) const ABROAD: &str = "abroad";
+
+pub(crate) fn zones_of(region: &str) -> &'static [&'static str] {
+    if region == HOME { &["a", "b"] } else { &["x"] }
+}
+
+pub(crate) fn region_of(zone: &str) -> &'static str {
+    if zones_of(HOME).contains(&zone) { HOME } else { ABROAD }
+}
+
+/// Every history begins on 28 January 2026, so that a few days reach another week and another month.
+pub(crate) fn time_of_day(elapsed: Duration) -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(1_769_558_400) + elapsed
+}
+
+/// How the cloud misbehaves, from `begins_at` until `calm_at`. Chances are per call.
 #[derive(Clone, Debug, Default)]
 pub struct Weather {
+    pub begins_at: Duration,
     pub calm_at: Duration,
     pub longest_lag: Duration,
     pub refusals: f32,
@@ -20,6 +42,7 @@ pub struct Weather {
     pub kills: f32,
     pub stuck_attachments: f32,
     pub dropped_attachments: f32,
+    pub failed_snapshots: f32,
     /// The chance that a reply never comes, so that the call takes all the time that it is given.
     pub hangs: f32,
     /// What each call takes, besides the network's time. Unlike the rest, it outlasts `calm_at`.
@@ -28,16 +51,26 @@ pub struct Weather {
     pub short_timeout: Option<Duration>,
 }
 
-/// A volume's states, past and scheduled. A stale read is a look at an earlier time.
-pub struct Timeline(Vec<(Duration, Volume)>);
+/// The states of a volume or a snapshot, past and scheduled. A stale read is a look at an earlier time.
+pub struct Timeline<T>(Vec<(Duration, T)>);
 
-impl Timeline {
-    pub fn at(&self, time: Duration) -> Option<&Volume> {
+impl<T: Clone> Timeline<T> {
+    pub fn new(since: Duration, state: T) -> Self {
+        Self(vec![(since, state)])
+    }
+
+    pub fn at(&self, time: Duration) -> Option<&T> {
         self.0
             .iter()
             .rev()
             .find(|(since, _)| *since <= time)
-            .map(|(_, volume)| volume)
+            .map(|(_, state)| state)
+    }
+
+    /// Each state from the one at `time` on, with when it began.
+    pub fn since(&self, time: Duration) -> &[(Duration, T)] {
+        let later = self.0.partition_point(|(since, _)| *since <= time);
+        &self.0[later.saturating_sub(1)..]
     }
 
     pub fn next_change(&self, now: Duration) -> Option<Duration> {
@@ -48,11 +81,27 @@ impl Timeline {
     }
 
     /// Cancels whatever was scheduled for later.
-    fn change(&mut self, time: Duration, edit: impl FnOnce(&mut Volume)) {
+    pub fn change(&mut self, time: Duration, edit: impl FnOnce(&mut T)) {
         self.0.retain(|(since, _)| *since <= time);
-        let mut volume = self.0.last().unwrap().1.clone();
-        edit(&mut volume);
-        self.0.push((time, volume));
+        let mut state = self.0.last().unwrap().1.clone();
+        edit(&mut state);
+        self.0.push((time, state));
+    }
+
+    /// Keeps what was scheduled for later, and edits that too.
+    pub fn amend(&mut self, time: Duration, edit: impl Fn(&mut T)) {
+        let at = self.0.partition_point(|(since, _)| *since <= time);
+        self.0.insert(at, (time, self.0[at - 1].1.clone()));
+        self.0[at..].iter_mut().for_each(|(_, state)| edit(state));
+    }
+}
+
+impl Timeline<Volume> {
+    pub fn end(&mut self, time: Duration) {
+        self.change(time, |volume| {
+            volume.attachments.clear();
+            set_state(volume, VolumeState::Gone);
+        });
     }
 
     pub fn hold(&mut self, time: Duration, holder: Option<(&str, AttachmentState)>) {
@@ -110,7 +159,20 @@ pub struct World {
     pub has_tokens: bool,
     /// The most volumes that a zone may hold, where the cloud's tokens make that a promise.
     pub zone_limit: usize,
-    pub volumes: BTreeMap<VolumeId, Timeline>,
+    pub has_joint_snapshots: bool,
+    pub volumes: BTreeMap<VolumeId, Timeline<Volume>>,
+    pub snapshots: BTreeMap<String, Stored>,
+    pub data: Data,
+    /// The instances that let go of no volume, unless they are forced to.
+    pub unreachable: BTreeSet<String>,
+    /// The volumes that someone has asked to be detached by force.
+    pub forced: BTreeSet<VolumeId>,
+    /// The region that answers no call any more.
+    pub lost_region: Option<&'static str>,
+    /// What the runs on an instance have agreed on for a topic, and when.
+    pub agreements: BTreeMap<(String, String), (String, Duration)>,
+    /// How often each thing of interest has happened.
+    pub events: BTreeMap<&'static str, usize>,
     pub buckets: BTreeMap<&'static str, Bucket>,
     /// The volumes that a service was started on.
     pub used: BTreeSet<VolumeId>,
@@ -131,7 +193,15 @@ impl World {
             weather,
             has_tokens,
             zone_limit,
+            has_joint_snapshots: false,
             volumes: BTreeMap::new(),
+            snapshots: BTreeMap::new(),
+            data: Data::default(),
+            unreachable: BTreeSet::new(),
+            forced: BTreeSet::new(),
+lost_region: None,
+            agreements: BTreeMap::new(),
+            events: BTreeMap::new(),
             buckets: BTreeMap::new(),
             used: BTreeSet::new(),
             defeats: 0,
@@ -141,6 +211,29 @@ impl World {
             name: None,
             tokens: BTreeMap::new(),
         }
+    }
+
+    pub fn shared(self) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(self))
+    }
+
+    /// Once every machine has ended.
+    pub fn out_of(shared: Arc<Mutex<Self>>) -> Self {
+        Arc::into_inner(shared).unwrap().into_inner().unwrap()
+    }
+
+    pub fn count(&mut self, event: &'static str) {
+        log::debug!("counted: {event}");
+        *self.events.entry(event).or_default() += 1;
+    }
+
+    pub fn violate(&mut self, what: String) {
+        log::error!("VIOLATION: {what}");
+        self.violations.push(what);
+    }
+
+    fn is_stormy(&self, now: Duration) -> bool {
+        (self.weather.begins_at..self.weather.calm_at).contains(&now)
     }
 
     pub fn between(&mut self, least_ms: u64, most_ms: u64) -> Duration {
@@ -155,17 +248,18 @@ impl World {
     }
 
     pub fn strikes(&mut self, now: Duration, chance: fn(&Weather) -> f32) -> bool {
-        now < self.weather.calm_at && self.random.f32() < chance(&self.weather)
+        self.is_stormy(now) && self.random.f32() < chance(&self.weather)
     }
 
     /// The time that a read at `now` shows. Each read lags on its own, so state can go backwards.
     pub fn read_time(&mut self, now: Duration) -> Duration {
-        let is_stale = now < self.weather.calm_at && self.random.bool();
-        now.saturating_sub(self.weather.longest_lag.mul_f32(if is_stale {
-            self.random.f32()
-        } else {
-            0.0
-        }))
+        let is_stale = self.is_stormy(now) && self.random.bool();
+        if !is_stale {
+            return now;
+        }
+        let lag = self.weather.longest_lag.mul_f32(self.random.f32());
+        log::trace!("this read is {lag:.1?} old");
+        now.saturating_sub(lag)
     }
 
     pub fn live(&self, time: Duration) -> impl Iterator<Item = &Volume> {
@@ -178,7 +272,7 @@ impl World {
     pub fn add(&mut self, now: Duration, zone: &str, tags: Tags, state: VolumeState) -> VolumeId {
         let id = VolumeId::new(format!("vol-{:016x}", self.random.u64(..)));
         // Whole seconds, as on Cinder, so that ages can tie.
-        let created = Some(UNIX_EPOCH + Duration::from_secs(now.as_secs()));
+        let created = Some(time_of_day(Duration::from_secs(now.as_secs())));
         let mut volume = Volume {
             zone: zone.into(),
             size_gib: 1,
@@ -188,11 +282,11 @@ impl World {
         };
         set_state(&mut volume, state);
         self.volumes
-            .insert(id.clone(), Timeline(vec![(now, volume)]));
+            .insert(id.clone(), Timeline::new(now, volume));
         id
     }
 
-    fn existing(&self, now: Duration, id: &VolumeId) -> CloudResult<Volume> {
+    pub fn existing(&self, now: Duration, id: &VolumeId) -> CloudResult<Volume> {
         let volume = self.volumes.get(id).and_then(|timeline| timeline.at(now));
         volume
             .filter(|volume| volume.state != VolumeState::Gone)
@@ -200,7 +294,7 @@ impl World {
             .ok_or_else(|| refusal(Fault::NotFound))
     }
 
-    pub fn timeline(&mut self, id: &VolumeId) -> &mut Timeline {
+    pub fn timeline(&mut self, id: &VolumeId) -> &mut Timeline<Volume> {
         self.volumes.get_mut(id).unwrap()
     }
 
@@ -229,15 +323,16 @@ impl World {
         zone: &str,
     ) -> CloudResult<()> {
         self.attach_attempts += 1;
-        match self.existing(now, id)? {
-            volume if volume.zone != zone => return Err(refusal(Fault::Rejected)),
-            volume if volume.state != VolumeState::Available => {
-                return Err(refusal(Fault::Conflict));
-            }
-            _ => {}
+        let wanted = self.existing(now, id)?;
+        if wanted.zone != zone {
+            return Err(refusal(Fault::Rejected));
+        }
+        if wanted.state != VolumeState::Available {
+            return Err(refusal(Fault::Conflict));
         }
         let held = self
             .live(now)
+            .filter(|volume| is_same_selector(volume, &wanted))
             .find(|volume| volume.attachment_to(instance).is_some())
             .map(|volume| volume.id.clone());
         self.violations
@@ -254,14 +349,19 @@ impl World {
         Ok(())
     }
 
-    pub fn detach(&mut self, now: Duration, id: &VolumeId, instance: &str) -> CloudResult<()> {
+    pub fn detach(&mut self, now: Duration, id: &VolumeId, instance: &str, mode: DetachMode) -> CloudResult<()> {
         if self.existing(now, id)?.attachment_to(instance).is_none() {
             return Err(refusal(Fault::Conflict));
         }
         let done = now + self.between(1000, 4000);
         self.timeline(id)
             .hold(now, Some((instance, AttachmentState::Detaching)));
-        self.timeline(id).hold(done, None);
+        if mode == DetachMode::Forced { self.forced.insert(id.clone()); }
+// In a zone that is down, even a forced detach may never end.
+        if !self.unreachable.contains(instance) || (mode == DetachMode::Forced && self.random.bool()) {
+            self.timeline(id).hold(done, None);
+            self.data.unmount(now, id);
+        }
         Ok(())
     }
 
@@ -280,7 +380,12 @@ impl World {
             return self.existing(now, &id).map_err(|_| refusal(wording));
         }
         let zone = new.zone.as_deref().unwrap();
+        let source = new.options.from_snapshot.as_ref();
+        let files = source.map(|snapshot| self.files_in(now, region_of(zone), snapshot)).transpose()?;
         let id = self.add(now, zone, new.tags.clone(), VolumeState::Creating);
+        self.timeline(&id).amend(now, |volume| volume.source = source.cloned());
+        self.data.fill(&id, files.flatten());
+if source.is_some() && new.tags.contains_key(CREATE_TAG) { self.count("volumes that a node restored"); }
         let ready = now + self.between(500, 4000);
         self.timeline(&id).hold(ready, None);
         self.tokens.insert(new.token.clone(), id.clone());
@@ -302,19 +407,27 @@ impl World {
                 .contains(id)
                 .then(|| format!("{id} was deleted, and it held data")),
         );
-        self.timeline(id)
-            .change(now, |volume| set_state(volume, VolumeState::Gone));
+        self.timeline(id).end(now);
+        self.count("volumes deleted");
         Ok(())
     }
 
     pub fn set_tags(&mut self, now: Duration, id: &VolumeId, tags: &Tags) -> CloudResult<()> {
-        let current = self.existing(now, id)?;
-        let Timeline(states) = self.timeline(id);
-        let at = states.partition_point(|(since, _)| *since <= now);
-        states.insert(at, (now, current));
-        states[at..]
-            .iter_mut()
-            .for_each(|(_, volume)| volume.tags.extend(tags.clone()));
+        log::trace!("{id} gets {tags:?}");
+        self.existing(now, id)?;
+        self.timeline(id).amend(now, |volume| volume.tags.extend(tags.clone()));
         Ok(())
     }
+
+    pub fn remove_tags(&mut self, now: Duration, id: &VolumeId, keys: &[String]) -> CloudResult<()> {
+        log::trace!("{id} loses {keys:?}");
+        self.existing(now, id)?;
+        self.timeline(id).amend(now, |volume| volume.tags.retain(|key, _| !keys.contains(key)));
+        Ok(())
+    }
+}
+
+fn is_same_selector(one: &Volume, other: &Volume) -> bool {
+    let selector = |volume: &Volume| Some((volume.tags.get("app")?.clone(), volume.tags.get("role").cloned()));
+    selector(one).is_some() && selector(one) == selector(other)
 }

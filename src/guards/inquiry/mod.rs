@@ -6,6 +6,7 @@ mod content;
 mod copy;
 mod entry;
 mod identity;
+pub(crate) mod rehearsal;
 
 use std::path::Path;
 
