@@ -30,10 +30,11 @@ pub mod cloud {
     pub use crate::cloud::transport::http::Reply;
     pub use crate::cloud::{
         Account, Address, Addresses, Among, Attachment, AttachmentState, Cloud, CloudError,
-        CloudResult, CloudSettings, DetachMode, Disks, Fault, Groups, Instance, InstanceQuery, Metadata, NewCopy,
-        NewVolume, Node, Pace, Page, Permissions, Profile, Provider, Provisioning, ResizeProgress,
-        Safekeeping, Sighting, Snapshot, SnapshotState, Snapshots, Standing, TagFilter, TagLimits,
-        Tags, Volume, VolumeOptions, VolumeState, Volumes, ini, is_plain_id, registry,
+        CloudResult, CloudSettings, DetachMode, Disks, Fault, Groups, Instance, InstanceQuery,
+        Metadata, NewCopy, NewVolume, Node, Pace, Page, Permissions, Profile, Provider,
+        Provisioning, ResizeProgress, Safekeeping, Sighting, Snapshot, SnapshotState, Snapshots,
+        Standing, TagFilter, TagLimits, Tags, Volume, VolumeOptions, VolumeState, Volumes, ini,
+        is_plain_id, registry,
     };
 
     #[cfg(feature = "aws")]

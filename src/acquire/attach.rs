@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::refusals::{condition, refuse_unattachable};
+use super::refusals::{condition, refuse_unattachable, why_given_up};
 use crate::clock::Took;
 use crate::cloud::{
     AttachmentState, Cloud, CloudError, CloudResult, DESCRIPTION_LAG, DetachMode, Fault, Volume,
@@ -24,6 +24,8 @@ const LATEST_CANCEL: Duration = Duration::from_secs(90);
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 /// A command takes an accepted attachment that does not show after this long for dropped.
 const DROPPED_AFTER: Duration = Duration::from_secs(5);
+/// At boot, no request is repeated on an older description. A move or a restore waits only so long for it.
+const OLDEST_GROUNDS: Duration = Duration::from_secs(5);
 const MAX_DROPS: u32 = 4;
 /// From this request on, the earlier ones are taken to have failed for a lasting reason.
 const SUSPECT_THE_KEY_AT: u32 = 3;
@@ -117,6 +119,8 @@ enum AttachReply<P> {
     Accepted,
     /// A retry turned out to be needless.
     Needless(AttachOutcome<P>),
+    /// A retry must wait for a newer description.
+    Postponed,
 }
 
 /// One volume on its way to one instance.
@@ -209,12 +213,16 @@ impl<'a> Attacher<'a> {
         if !self.volume.is_free() || self.is_too_soon_to_ask_again() {
             return Ok(None);
         }
+        if let Some(why) = why_given_up(&self.volume) {
+            return Ok(Some(AttachOutcome::NotComing(why)));
+        }
         match self.send_request(witness) {
             Ok(AttachReply::Accepted) => {
                 self.note_acceptance()?;
                 Ok(None)
             }
             Ok(AttachReply::Needless(outcome)) => Ok(Some(outcome)),
+            Ok(AttachReply::Postponed) => Ok(None),
             Err(error) => self.judge_refusal(error, witness),
         }
     }
@@ -265,6 +273,12 @@ impl<'a> Attacher<'a> {
                 && let Some(outcome) = self.reason_not_to_retry(fault, witness)
             {
                 return Ok(AttachReply::Needless(outcome));
+            }
+            if last_fault.is_some_and(|fault| fault != Fault::Denied)
+                && !self.manner.reports_obstacles
+                && cloud.now() - self.described_at > OLDEST_GROUNDS
+            {
+                return Ok(AttachReply::Postponed);
             }
             // An intent's age counts from the latest request.
             if let Some(intents) = self.manner.intents

@@ -12,7 +12,7 @@ use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::state::sets::SET_TAG;
-use crate::state::tags::{CreateMark, MoveStage};
+use crate::state::tags::{CreateMark, MoveStage, put_back};
 use crate::wait::Wait;
 
 /// What the guards found, other than a refusal.
@@ -54,9 +54,7 @@ pub(crate) fn check(
     if let Some(latecomer) = matches.first()
         && !spec.selector.pool
     {
-        let reason = format!("{} matches, but is not in every list yet", latecomer.id);
-        let wait = Wait::new(Exit::Unavailable, reason, "Run it again");
-        return Ok(Clearance::Wait(wait.brief()));
+        return Ok(not_listed_yet(latecomer));
     }
 
     let mut given_up = Vec::new();
@@ -77,8 +75,26 @@ pub(crate) fn check(
         Ok(options) => options,
         Err(wait) => return Ok(Clearance::Wait(wait)),
     };
-    overrule(spec, lost_data(cloud, spec, search, &options)?)?;
+    let cloud = cloud.if_possible();
+    if let Some(snapshot) = &options.from_snapshot {
+        if let Some(original) = unless_denied(original_of(cloud, search, snapshot))? {
+            if is_in_no_list(spec, search, &original) {
+                return Ok(not_listed_yet(&original));
+            }
+            overrule(spec, untagged_original(search, snapshot, &original))?;
+        }
+    } else if !options.has_source() {
+        overrule(
+            spec,
+            unless_denied(sets_of_lost_volumes(cloud, spec, &search.tags, None))?,
+        )?;
+    }
     Ok(Clearance::Clear { options, given_up })
+}
+
+fn not_listed_yet(volume: &Volume) -> Clearance {
+    let reason = format!("{} matches, but is not in every list yet", volume.id);
+    Clearance::Wait(Wait::new(Exit::Unavailable, reason, "Run it again").brief())
 }
 
 /// For `volume create`, where a person has asked for a new volume in so many words.
@@ -172,22 +188,6 @@ fn mistyped(search: &Search<'_>, others: &[&Volume]) -> Option<Error> {
     )
 }
 
-/// Set if the snapshots show that there is better data than the new volume would have.
-fn lost_data(
-    cloud: Cloud<'_>,
-    spec: &VolumeSpec,
-    search: &Search<'_>,
-    options: &VolumeOptions,
-) -> Result<Option<Error>> {
-    let cloud = cloud.if_possible();
-    let answer = match &options.from_snapshot {
-        Some(snapshot) => untagged_original(cloud, search, snapshot),
-        None if options.has_source() => Ok(None),
-        None => sets_of_lost_volumes(cloud, spec, &search.tags, None),
-    };
-    unless_denied(answer)
-}
-
 /// Snapshots that the role may not see are no witness. A cloud that does not answer is no excuse.
 pub(crate) fn unless_denied<T>(answer: CloudResult<Option<T>>) -> Result<Option<T>> {
     match answer {
@@ -199,36 +199,41 @@ pub(crate) fn unless_denied<T>(answer: CloudResult<Option<T>>) -> Result<Option<
     }
 }
 
-/// Set if the snapshot is of this selector's volume, which still exists with newer data.
-fn untagged_original(
+/// The volume that the snapshot was taken of, if that was this selector's and still exists.
+fn original_of(
     cloud: Cloud<'_>,
     search: &Search<'_>,
     snapshot: &str,
-) -> CloudResult<Option<Error>> {
-    let Some(snapshot) = cloud.describe_snapshot(snapshot)? else {
-        return Ok(None);
-    };
-    if !TagFilter::all_match(&search.tags, &snapshot.tags) {
-        return Ok(None);
+) -> CloudResult<Option<Volume>> {
+    match cloud.describe_snapshot(snapshot)? {
+        Some(snapshot) if TagFilter::all_match(&search.tags, &snapshot.tags) => Ok(cloud
+            .describe(&snapshot.volume_id)?
+            .filter(|original| !original.is_gone())),
+        _ => Ok(None),
     }
-    let Some(original) = cloud.describe(&snapshot.volume_id)? else {
-        return Ok(None);
-    };
-    if !is_current(&original) || TagFilter::all_match(&search.tags, &original.tags) {
-        return Ok(None);
+}
+
+/// While its tags go aside or come back, two lists of different ages can both miss a volume.
+fn is_in_no_list(spec: &VolumeSpec, search: &Search<'_>, original: &Volume) -> bool {
+    let is_root_disk =
+        original.is_deleted_on_termination() || search.has_seen_as_root_disk(original);
+    !spec.selector.pool
+        && !is_root_disk
+        && TagFilter::all_match(&search.tags, &put_back(&original.tags))
+}
+
+/// Set if the snapshot's volume goes on with newer data.
+fn untagged_original(search: &Search<'_>, snapshot: &str, original: &Volume) -> Option<Error> {
+    if !is_current(original) || TagFilter::all_match(&search.tags, &original.tags) {
+        return None;
     }
     let id = &original.id;
     let what = format!(
-        "{} is not restored, because its volume {id} still exists with newer data, and has only lost its tags",
-        snapshot.id
+        "{snapshot} is not restored, because its volume {id} still exists with newer data, and has only lost its tags"
     );
     let refusal =
         Error::refused(what).fix(format!("Give {id} the tags again: {}", search.wanted()));
-    Ok(Some(near_miss::with_token(
-        refusal,
-        search,
-        vec![id.as_str()],
-    )))
+    Some(near_miss::with_token(refusal, search, vec![id.as_str()]))
 }
 
 /// Set if this selector has sets, so that an empty volume would take the place of a lost one. It is

@@ -244,7 +244,7 @@ impl<'a> Claim<'a> {
             _ => error,
         })?;
         if let Choice::Take(volume) = choice
-            && let Some(wait) = self.put_to_use(volume)
+            && let Some(wait) = self.put_to_use(volume, matches)
         {
             return Ok(Step::Wait(wait));
         }
@@ -263,15 +263,15 @@ impl<'a> Claim<'a> {
     }
 
     /// A restore that is run again takes its marks as proof that the volume is unused, so they go first.
-    fn put_to_use(&self, volume: &Volume) -> Option<Wait> {
+    fn put_to_use(&self, volume: &Volume, matches: &Matches) -> Option<Wait> {
         let mark = RestoreMark::of(&volume.tags).filter(|_| is_unused(&volume.tags))?;
-        let marks = [RESTORE_TAG, RUN_TAG].map(String::from);
-        let error = self
-            .cloud
-            .if_possible()
-            .remove_tags(&volume.id, &marks)
-            .err()?;
-        log::debug!("{error}");
+        // Beside a volume that a node has made, the restore may yet give way.
+        if matches.losers.is_empty() {
+            let marks = [RESTORE_TAG, RUN_TAG].map(String::from);
+            let removed = self.cloud.if_possible().remove_tags(&volume.id, &marks);
+            let error = removed.err()?;
+            log::debug!("{error}");
+        }
         let reason = format!("the restore of {} is not finished", volume.id);
         Some(Wait::new(Exit::Unavailable, reason, mark.how_to_finish()).brief())
     }
@@ -388,7 +388,10 @@ impl<'a> Claim<'a> {
             }
         };
         let asked_at = self.search.asked_at;
-        if asked_at.is_some_and(|asked_at| asked_at + age >= known_at + self.list_lag) {
+        let is_old_enough =
+            asked_at.is_some_and(|asked_at| asked_at + age >= known_at + self.list_lag);
+        // One from a snapshot also races `restore`, which may have come to an end during the attach.
+        if is_old_enough && volume.source.is_none() {
             return None;
         }
         Some(Hold {

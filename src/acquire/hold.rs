@@ -6,6 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::duplicates;
+use super::new_volume::with_tags_aside;
 use super::race::{Loser, Race};
 use crate::clock::Took;
 use crate::cloud::{Cloud, TagFilter, Volume};
@@ -60,7 +61,10 @@ impl Hold {
             tags: &self.tags,
             is_pool: false,
         };
-        let Some(winner) = race.winner_over(volume, &rivals, self.is_own) else {
+        // The list that let it be made may have been too old to show that a move had set the tags aside.
+        let hidden = with_tags_aside(cloud, &self.tags)?;
+        let hidden = hidden.iter().find(|other| other.id != volume.id);
+        let Some(winner) = race.winner_over(volume, &rivals, self.is_own).or(hidden) else {
             duplicates::mark_as_winner(cloud, spec, race, volume);
             return Ok(None);
         };

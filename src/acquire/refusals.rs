@@ -91,6 +91,13 @@ pub(crate) fn refuse_abandoned(volume: &Volume) -> Result<()> {
     })
 }
 
+/// Set if a move or a restore has replaced the volume, or is at work on it.
+pub(crate) fn why_given_up(volume: &Volume) -> Option<String> {
+    let unfinished = unfinished_move(volume).map(Wait::into_error);
+    let refusal = refuse_superseded(volume).err().or(unfinished)?;
+    Some(refusal.what().to_owned())
+}
+
 /// Refuses a volume that will not come free by itself, for a person who should not be kept waiting.
 pub(crate) fn refuse_unattachable(cloud: Cloud<'_>, volume: &Volume) -> Result<()> {
     refuse_multi_attach(volume)?;

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::kops;
 use super::race::{Loser, Race};
 use super::refusals::refuse_superseded;
-use crate::cloud::{Among, Cloud, Node, Page, TagFilter, Volume};
+use crate::cloud::{Among, Cloud, Node, Page, TagFilter, Tags, Volume};
 use crate::config::Selector;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
@@ -193,8 +193,9 @@ impl<'a> Search<'a> {
                 matches.volumes.push(volume);
             }
         }
-        self.take_out_outvoted(&mut matches);
+        self.take_out_outvoted(&mut matches, tags::is_void);
         self.take_out_losers(&mut matches, created);
+        self.take_out_outvoted(&mut matches, tags::is_unused);
         if matches.volumes.is_empty() && self.region.is_none() {
             self.region = cloud
                 .try_once(|provider, deadline| provider.account()?.region(deadline))
@@ -346,12 +347,10 @@ impl<'a> Search<'a> {
     }
 
     /// A restore that has lost may have been killed before it could take its volume's tags back.
-    fn take_out_outvoted(&self, matches: &mut Matches) {
-        for has_lost in [tags::is_void, tags::is_unused] {
-            let is_out = |volume: &Volume| has_lost(&volume.tags) && !self.is_here(volume);
-            if !self.selector.takes_any() && !matches.volumes.iter().all(is_out) {
-                matches.volumes.retain(|volume| !is_out(volume));
-            }
+    fn take_out_outvoted(&self, matches: &mut Matches, has_lost: fn(&Tags) -> bool) {
+        let is_out = |volume: &Volume| has_lost(&volume.tags) && !self.is_here(volume);
+        if !self.selector.takes_any() && !matches.volumes.iter().all(is_out) {
+            matches.volumes.retain(|volume| !is_out(volume));
         }
     }
 

@@ -14,7 +14,7 @@ use crate::state::sets::{self, Label, member_key};
 use crate::state::tags::{MoveStage, STAGE_TAG, descriptive};
 
 /// How many moves and restores are followed back. Only those since the last set matter.
-const MOST_STEPS: usize = 4;
+pub(super) const MOST_STEPS: usize = 4;
 
 /// A volume, and those that came before it.
 struct Descent {
@@ -54,7 +54,7 @@ pub(crate) fn subject_of(
 }
 
 impl History {
-    pub(super) fn of(cloud: Cloud<'_>, members: &Members) -> Result<Self> {
+    pub(super) fn of(cloud: Cloud<'_>, members: &Members<'_>) -> Result<Self> {
         let (mut descents, mut subjects) = (Vec::new(), Vec::new());
         for member in &members.0 {
             let descent = Descent::of(cloud, &member.volume, &member.subject)?;
@@ -73,7 +73,7 @@ impl History {
     }
 
     /// Begins a branch. A later run that can see the past joins the two.
-    pub(super) fn without_past(members: &Members) -> Self {
+    pub(super) fn without_past(members: &Members<'_>) -> Self {
         let lineages = members
             .0
             .iter()
@@ -181,7 +181,7 @@ impl Descent {
 }
 
 /// The volume whose tags a move or a restore gave to `heir`.
-fn replaced_by(cloud: Cloud<'_>, heir: &Volume) -> Result<Option<VolumeId>> {
+pub(super) fn replaced_by(cloud: Cloud<'_>, heir: &Volume) -> Result<Option<VolumeId>> {
     match MoveStage::of(&heir.tags) {
         Some(MoveStage::From(id)) => return Ok(Some(id)),
         Some(MoveStage::To(_)) => {}

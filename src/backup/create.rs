@@ -8,7 +8,7 @@ use super::members::{Member, Members};
 use super::premises::Premises;
 use super::selection::outlast_lag;
 use super::taking::{self, Purpose, Taker};
-use super::{lock, retention};
+use super::{lock, moments, retention};
 use crate::acquire::refusals::condition;
 use crate::clock::Took;
 use crate::cloud::{Cloud, DESCRIPTION_LAG, Fault, Snapshot, SnapshotState};
@@ -74,6 +74,9 @@ pub fn take_set(
         }
     }
     let place = format!("{} is taken, and no set was deleted", taken.set.name);
+    members
+        .refuse_untagged(&taken.set)
+        .map_err(|error| error.at(&place))?;
     if request.wait == SnapshotWait::UntilStarted {
         return locked.map(|()| taken).map_err(|error| error.at(place));
     }
@@ -111,18 +114,16 @@ pub fn take_set(
 }
 
 /// A history that cannot be had is no reason to go without a backup, so its error waits.
-fn survey(
+fn survey<'a>(
     cloud: Cloud<'_>,
     premises: &dyn Premises,
-    specs: &[VolumeSpec],
-) -> Result<(Members, Result<History>)> {
+    specs: &'a [VolumeSpec],
+) -> Result<(Members<'a>, Result<History>)> {
     let (members, history) = outlast_lag(cloud, &mut || {
         let members = Members::choose(cloud, premises, specs)?;
         let history = History::of(cloud.retrying_for(DESCRIPTION_LAG), &members);
-        let refusal = history
-            .as_ref()
-            .ok()
-            .and_then(|known| members.half_restored(&known.catalog));
+        let catalog = history.as_ref().ok().map(|known| &known.catalog);
+        let refusal = moments::mismatch(cloud, premises, &members, catalog)?;
         Ok(
             match refusal.filter(|refusal| !specs[0].accepted.covers(refusal)) {
                 Some(refusal) => Err(Wait::new(
@@ -151,7 +152,7 @@ fn survey(
 fn take(
     cloud: Cloud<'_>,
     premises: &dyn Premises,
-    members: &Members,
+    members: &Members<'_>,
     label: Label,
     freeze_limit: Option<Duration>,
 ) -> Result<TakenSet> {
@@ -166,6 +167,10 @@ fn take(
         mut snapshots,
         frozen_for,
     } = taker.take()?;
+    if freeze_limit.is_some() && !taker.is_one_call() {
+        moments::confirm_at_rest(cloud, premises, members, frozen_for.is_some())
+            .inspect_err(|_| taker.discard(&snapshots))?;
+    }
 
     let moment = snapshots
         .iter()
@@ -194,7 +199,7 @@ fn take(
 }
 
 /// With one call, the cloud itself keeps the members together.
-fn check_one_moment(members: &Members, is_one_call: bool, freezes: bool) -> Result<()> {
+fn check_one_moment(members: &Members<'_>, is_one_call: bool, freezes: bool) -> Result<()> {
     let is_in_use = members
         .0
         .iter()

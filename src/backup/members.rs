@@ -2,16 +2,16 @@
 
 use super::premises::{Premises, Presence};
 use super::selection::{Selection, outlast_lag, refuse_twice};
-use crate::acquire::refusals::{refuse_abandoned, refuse_superseded, unfinished_move};
-use crate::cloud::{Cloud, Volume};
+use crate::acquire::refusals::{refuse_abandoned, why_given_up};
+use crate::cloud::{Cloud, TagFilter, Volume};
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
-use crate::sets::{Catalog, Subject, two_moments};
+use crate::sets::{SnapshotSet, Subject};
 use crate::state::sets::{self, MAX_MEMBERS, OWN_TAGS};
-use crate::state::tags::{MoveStage, is_reserved};
-use crate::wait::Wait;
+use crate::state::tags::{MoveStage, OWN_PREFIX, is_reserved};
 
-pub(super) struct Member {
+pub(super) struct Member<'a> {
+    pub spec: &'a VolumeSpec,
     pub volume: Volume,
     pub presence: Presence,
     /// The selector that chose it.
@@ -20,13 +20,13 @@ pub(super) struct Member {
     identity: String,
 }
 
-pub(super) struct Members(pub Vec<Member>);
+pub(super) struct Members<'a>(pub Vec<Member<'a>>);
 
-impl Members {
+impl<'a> Members<'a> {
     pub(super) fn choose(
         cloud: Cloud<'_>,
         premises: &dyn Premises,
-        specs: &[VolumeSpec],
+        specs: &'a [VolumeSpec],
     ) -> Result<Self> {
         let mut members = Vec::new();
         for spec in specs {
@@ -65,50 +65,36 @@ impl Members {
         self.0.iter().map(|member| member.volume.clone()).collect()
     }
 
-    /// Set if one was restored, and another is older and from elsewhere. A list from the middle of a restore shows that.
-    /// What is mounted here has passed the guards of `up`.
-    pub(super) fn half_restored(&self, catalog: &Catalog) -> Option<Error> {
-        if self.0.iter().all(|member| member.presence.is_mounted) {
-            return None;
-        }
-        for Member { volume: new, .. } in &self.0 {
-            let Some(set) = new.source.as_ref().and_then(|id| catalog.set_with(id)) else {
-                continue;
-            };
-            let is_left_behind = |other: &&Member| {
-                let is_from_set = other
-                    .volume
-                    .source
-                    .as_ref()
-                    .is_some_and(|id| set.contains(id));
-                !is_from_set
-                    && other.volume.created < new.created
-                    && other.subject.member_of(set).is_some()
-            };
-            if let Some(other) = self.0.iter().find(is_left_behind) {
-                let why = format!("only the first was restored, from {}", set.name);
-                let ids = [new.id.as_str(), other.volume.id.as_str()];
-                return Some(two_moments(ids, ids, &why));
+    /// A joint call copies the tags that a volume has at that instant, and without them no selector finds the set.
+    pub(super) fn refuse_untagged(&self, set: &SnapshotSet) -> Result<()> {
+        for Member {
+            volume, subject, ..
+        } in &self.0
+        {
+            let mut own = set.members.iter().filter(|one| one.volume_id == volume.id);
+            let mut wanted = subject.tags.clone();
+            wanted.retain(|tag| !is_reserved(&tag.key) && !tag.key.starts_with(OWN_PREFIX));
+            if own.any(|snapshot| !TagFilter::all_match(&wanted, &snapshot.tags)) {
+                let what = format!(
+                    "{} had just lost its tags, so its snapshot lacks them",
+                    volume.id
+                );
+                return Err(Error::new(Exit::Unavailable, what).fix("Run it again"));
             }
         }
-        None
+        Ok(())
     }
 }
 
-impl Member {
-    fn new(premises: &dyn Premises, selection: &Selection<'_>, volume: &Volume) -> Result<Self> {
+impl<'a> Member<'a> {
+    fn new(premises: &dyn Premises, selection: &Selection<'a>, volume: &Volume) -> Result<Self> {
         let is_one_of_several = selection.matches.len() > 1;
         let takes_any = selection.spec.selector.takes_any();
         let mut presence = premises.examine(volume, selection.spec)?;
         if is_one_of_several && !takes_any {
             presence.doubt = Some(selection.several_match().what().to_owned());
         }
-        let given_up = refuse_superseded(volume)
-            .err()
-            .or(unfinished_move(volume).map(Wait::into_error));
-        if let Some(error) = given_up {
-            presence.doubt = Some(error.what().to_owned());
-        }
+        presence.doubt = why_given_up(volume).or(presence.doubt);
         // Volumes that share their tags, as in a pool, each have a history of their own.
         let identity = if takes_any || is_one_of_several {
             volume.id.to_string()
@@ -116,6 +102,7 @@ impl Member {
             selection.subject.key.clone()
         };
         Ok(Self {
+            spec: selection.spec,
             volume: volume.clone(),
             presence,
             subject: selection.subject.clone(),

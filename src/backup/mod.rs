@@ -7,6 +7,7 @@ mod copies;
 mod create;
 mod lock;
 mod members;
+mod moments;
 mod moving;
 mod premises;
 mod restore;

@@ -3,6 +3,8 @@
 //! No cloud says whether a free volume was attached a while ago. So a snapshot is trusted only by the run that
 //! took it and has watched the source ever since; a rerun takes another and discards what it finds.
 
+use std::time::Duration;
+
 use super::premises::Premises;
 use super::selection::{Selection, outlast_lag};
 use super::succession::{self, Kind, Place, RESUME, Succession, Successor};
@@ -50,7 +52,7 @@ pub fn move_volumes(
     let (mut succession, sources, zone) = outlast_lag(cloud, &mut || {
         let sources = Result::<Vec<_>>::from_iter(ids.iter().map(|id| existing(cloud, id)))?;
         let zone = zone::choose(cloud, zone_flag, &succession::carried(&sources[0].tags))?;
-        let succession = plan(cloud, &sources, &zone)?;
+        let succession = plan(cloud, &sources, &zone, premises.list_lag())?;
         Ok(match succession.obstacle(premises)? {
             Some(wait) => Err(wait),
             None => Ok((succession, sources, zone)),
@@ -84,7 +86,12 @@ pub fn move_volumes(
     Ok(moved)
 }
 
-fn plan<'a>(cloud: Cloud<'a>, sources: &[Volume], zone: &str) -> Result<Succession<'a>> {
+fn plan<'a>(
+    cloud: Cloud<'a>,
+    sources: &[Volume],
+    zone: &str,
+    list_lag: Duration,
+) -> Result<Succession<'a>> {
     super::selection::refuse_twice(sources.iter())?;
     let mut places = Vec::new();
     for source in sources {
@@ -104,7 +111,13 @@ fn plan<'a>(cloud: Cloud<'a>, sources: &[Volume], zone: &str) -> Result<Successi
             selector: Vec::new(),
         });
     }
-    Ok(Succession::new(cloud, Kind::Move, places, sources))
+    Ok(Succession::new(
+        cloud,
+        Kind::Move,
+        places,
+        sources,
+        list_lag,
+    ))
 }
 
 fn refuse_foreign_stage(source: &Volume) -> Result<()> {
@@ -185,6 +198,7 @@ fn carry(succession: &mut Succession<'_>, premises: &dyn Premises) -> Result<()>
         succession.places[index].request.options.restore(&snapshot);
     }
     succession.make_drafts()?;
+    succession.await_latecomers()?;
     succession.fence()?;
     succession.hand_over()?;
     taking::discard(cloud, &earlier, succession::OF_AN_UNFINISHED_MOVE);

@@ -8,6 +8,9 @@ use crate::error::Result;
 
 /// This machine, which may be a laptop with none of the volumes.
 pub trait Premises: Sync {
+    /// How old the cloud's lists may be.
+    fn list_lag(&self) -> Duration;
+
     /// Whether the volume's disk is here.
     fn has(&self, volume: &Volume) -> Result<bool>;
 

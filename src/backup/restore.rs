@@ -1,6 +1,6 @@
 //! `restore`: new volumes from one moment succeed the old ones.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::branch::subject_of;
 use super::premises::Premises;
@@ -67,7 +67,7 @@ pub fn restore(
 ) -> Result<Outlook> {
     refuse_part(specs)?;
     let (mut succession, mut outlook) = outlast_lag(cloud, &mut || {
-        let (succession, outlook) = plan(cloud, specs, request)?;
+        let (succession, outlook) = plan(cloud, specs, request, premises.list_lag())?;
         Ok(match succession.obstacle(premises)? {
             Some(wait) => Err(wait),
             None => Ok((succession, outlook)),
@@ -90,6 +90,7 @@ pub fn restore(
         succession.fence()?;
         succession.take_over()?;
         succession.withdraw()?;
+        succession.await_latecomers()?;
         succession.hand_over()
     })?;
     for ((restored, place), spec) in outlook.volumes.iter_mut().zip(succession.places).zip(specs) {
@@ -133,13 +134,32 @@ fn plan<'a>(
     cloud: Cloud<'a>,
     specs: &[VolumeSpec],
     request: &RestoreRequest<'_>,
+    list_lag: Duration,
 ) -> Result<(Succession<'a>, Outlook)> {
     let mut surveys = survey::survey(cloud, specs)?;
     let seen = Vec::from_iter(surveys.iter().flat_map(Survey::volumes).cloned());
     let unfinished = survey::unfinished(&surveys);
-    let choice = choose(cloud, &surveys, request.source, unfinished.as_deref())?;
+    let mut wanted_zone = None;
+    if request.zone.is_some() || request.abandons {
+        wanted_zone = Some(zone::choose(
+            cloud,
+            request.zone,
+            &first_tags(&surveys[0], None),
+        )?);
+    }
+    let choice = choose(
+        cloud,
+        &surveys,
+        request.source,
+        unfinished.as_deref(),
+        wanted_zone.as_deref(),
+    )?;
     let is_resumed = unfinished.as_ref() == Some(&choice.name);
-    let has_committed = is_resumed && survey::has_committed(&surveys, &choice.name);
+    // A run that is repeated with no zone goes on where the first one began. In another zone it starts again.
+    let begun_zone = survey::zone_of(&surveys, &choice.name).filter(|_| is_resumed);
+    let wanted_zone = wanted_zone.or(begun_zone.clone());
+    let has_committed =
+        is_resumed && wanted_zone == begun_zone && survey::has_committed(&surveys, &choice.name);
 
     let usual_zone = surveys
         .iter()
@@ -150,20 +170,16 @@ fn plan<'a>(
             .source
             .as_ref()
             .map(|source| &source.snapshots[index]);
+        let own_zone = survey.olds.first().map(|old| old.zone.clone());
+        let zone = match wanted_zone.clone().or(own_zone).or(usual_zone.clone()) {
+            Some(zone) => zone,
+            None => zone::choose(cloud, None, &Tags::new())?,
+        };
         let mut heir = None;
         if has_committed {
-            heir = survey.take_heir(&choice.name, snapshot);
+            heir = survey.take_heir(&choice.name, snapshot, &zone);
         }
-        let own_zone = survey.olds.first().map(|old| old.zone.clone());
-        let zone = match own_zone.or(usual_zone.clone()) {
-            Some(zone) if request.zone.is_none() && !request.abandons => zone,
-            _ => zone::choose(cloud, request.zone, &first_tags(survey, snapshot))?,
-        };
-        // A run that is repeated with no zone goes on where the first one began.
-        let is_zone_free = is_resumed && request.zone.is_none();
-        heir = heir.or_else(|| {
-            survey.take_draft(&choice.name, Some(zone.as_str()).filter(|_| !is_zone_free))
-        });
+        heir = heir.or_else(|| survey.take_draft(&choice.name, &zone));
         let place = place_for(survey, &choice.name, snapshot, &zone, heir)?;
         volumes.push(Restored {
             wanted: survey.selection.subject.wanted.clone(),
@@ -180,7 +196,7 @@ fn plan<'a>(
 
     let holders = if request.abandons {
         Holders::Abandoned
-    } else if request.is_dry_run || has_committed {
+    } else if request.is_dry_run {
         Holders::Tolerated
     } else {
         Holders::Refused
@@ -191,7 +207,7 @@ fn plan<'a>(
         volumes,
     };
     Ok((
-        Succession::new(cloud, Kind::Restore(holders), places, &seen),
+        Succession::new(cloud, Kind::Restore(holders), places, &seen, list_lag),
         outlook,
     ))
 }
@@ -202,13 +218,19 @@ fn choose(
     surveys: &[Survey<'_>],
     asked: &str,
     unfinished: Option<&str>,
+    zone: Option<&str>,
 ) -> Result<Choice> {
     let mut subjects = Vec::new();
     for survey in surveys {
         subjects.push(subject_of(cloud, &survey.selection, &survey.olds)?);
     }
     if let Some(name) = unfinished.filter(|name| asked == LATEST || asked == *name) {
-        let is_made = surveys.iter().all(|survey| survey.has_volume_of(name));
+        let zone = zone.map(str::to_owned).or(survey::zone_of(surveys, name));
+        let is_made = surveys.iter().all(|survey| {
+            survey
+                .made_from(name)
+                .any(|made| Some(&made.zone) == zone.as_ref())
+        });
         let source = match named(cloud, &subjects, name) {
             Err(error) if error.exit == Exit::Cloud => return Err(error),
             source => source.ok(),
@@ -352,7 +374,7 @@ fn first_tags(survey: &Survey<'_>, snapshot: Option<&Snapshot>) -> Tags {
         ),
     };
     // A volume that a node creates meanwhile then loses to this one.
-    if survey.selection.spec.create {
+    if subject.id.is_none() {
         given.insert(
             CREATE_TAG.into(),
             tags::settled(&fingerprints::purpose(&subject.tags, None)),

@@ -9,7 +9,7 @@ use crate::config::VolumeSpec;
 use crate::error::Result;
 use crate::order::Order;
 use crate::state::tags::{
-    MoveStage, RESTORE_TAG, RUN_TAG, RestoreMark, RestoreRole, is_unused, is_void,
+    Ballot, MoveStage, RESTORE_TAG, RUN_TAG, RestoreMark, RestoreRole, is_unused, is_void,
 };
 
 pub(super) struct Survey<'a> {
@@ -56,6 +56,13 @@ fn has_role(volume: &Volume, role: RestoreRole, source: &str) -> bool {
 /// Whether a run that restores `source` has given some volume the tags.
 pub(super) fn has_committed(surveys: &[Survey<'_>], source: &str) -> bool {
     surveys.iter().any(|survey| survey.has_heir_of(source))
+}
+
+/// Where the run that has come furthest with `source` makes its volumes.
+pub(super) fn zone_of(surveys: &[Survey<'_>], source: &str) -> Option<String> {
+    let made = surveys.iter().flat_map(|survey| survey.made_from(source));
+    let furthest = made.max_by_key(|volume| (!is_draft(volume), Ballot::of(&volume.tags)))?;
+    Some(furthest.zone.clone())
 }
 
 impl<'a> Survey<'a> {
@@ -113,12 +120,14 @@ impl<'a> Survey<'a> {
         self.olds.iter().chain(&self.drafts)
     }
 
-    /// Whether an earlier run has made its volume from `source`, and that is still there.
-    pub(super) fn has_volume_of(&self, source: &str) -> bool {
-        self.drafts
+    /// What earlier runs have made from `source`. One that has the tags is first.
+    pub(super) fn made_from(&self, source: &str) -> impl Iterator<Item = &Volume> {
+        let heir = self.olds.first().filter(|_| self.has_heir_of(source));
+        let drafts = self
+            .drafts
             .iter()
-            .any(|draft| has_role(draft, RestoreRole::Draft, source))
-            || self.has_heir_of(source)
+            .filter(move |draft| has_role(draft, RestoreRole::Draft, source));
+        heir.into_iter().chain(drafts)
     }
 
     fn has_heir_of(&self, source: &str) -> bool {
@@ -138,19 +147,24 @@ impl<'a> Survey<'a> {
         &mut self,
         source: &str,
         snapshot: Option<&Snapshot>,
+        zone: &str,
     ) -> Option<Volume> {
-        let newest = self.olds.first().filter(|newest| !is_withdrawn(newest))?;
-        let is_made_from_it =
-            snapshot.is_some_and(|snapshot| newest.source.as_ref() == Some(&snapshot.id));
+        let newest = self
+            .olds
+            .first()
+            .filter(|newest| !is_withdrawn(newest) && newest.zone == zone)?;
+        // It may have lost its marks. But if the run's draft is still there, it is another's, and may have served.
+        let is_made_from_it = self.made_from(source).next().is_none()
+            && snapshot.is_some_and(|snapshot| newest.source.as_ref() == Some(&snapshot.id));
         (is_made_from_it || self.has_heir_of(source)).then(|| self.olds.remove(0))
     }
 
-    /// Takes out a draft of `source` that can be used. `zone` is `None` if any will do.
-    pub(super) fn take_draft(&mut self, source: &str, zone: Option<&str>) -> Option<Volume> {
+    /// Takes out a draft of `source` that can be used.
+    pub(super) fn take_draft(&mut self, source: &str, zone: &str) -> Option<Volume> {
         let index = self.drafts.iter().position(|draft| {
             has_role(draft, RestoreRole::Draft, source)
                 && draft.state != VolumeState::Failed
-                && zone.is_none_or(|zone| zone == draft.zone)
+                && draft.zone == zone
         })?;
         Some(self.drafts.remove(index))
     }

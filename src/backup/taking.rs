@@ -12,7 +12,7 @@ use crate::disk::DEFAULT_FREEZE_LIMIT;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::state::sets::{self, Label, SET_TAG, member_key};
-use crate::state::tags::{MoveStage, REQUEST_TAG, descriptive, nonce};
+use crate::state::tags::{MoveStage, OWN_PREFIX, REQUEST_TAG, descriptive, nonce};
 use crate::wait::{Polling, Wait};
 
 /// How long snapshots whose reply was lost are looked for, before others are asked for.
@@ -254,7 +254,7 @@ impl<'a> Taker<'a> {
         }
     }
 
-    fn discard(&self, snapshots: &[Snapshot]) {
+    pub(super) fn discard(&self, snapshots: &[Snapshot]) {
         discard(self.cloud, snapshots, "is part of no whole set");
     }
 }
@@ -342,6 +342,7 @@ pub(super) fn await_completion(
         meanwhile()?;
         if let Some(mut latest) = cloud.describe_snapshot(&id)? {
             // A description can be older than the tags that this run has written.
+            snapshot.tags.retain(|key, _| key.starts_with(OWN_PREFIX));
             latest.tags.append(&mut snapshot.tags);
             snapshot = latest;
             last_seen = cloud.now();

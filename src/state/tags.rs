@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::time::SystemTime;
 
 use crate::clock::as_millis;
-use crate::cloud::{Tags, registry};
+use crate::cloud::{Tags, Volume, registry};
 use crate::identity::VolumeId;
 
 /// Each of volinit's own keys starts with this.
@@ -36,6 +36,9 @@ pub const RESTORE_TAG: &str = "volinit:restore";
 /// No volume or snapshot has this tag. Asking for it, or removing it, tries a permission.
 pub const CHECK_TAG: &str = "volinit:check";
 
+/// Names the set that `restore` made the volume from, which its snapshot says only until the set is deleted.
+pub const FROM_SET_TAG: &str = "volinit:from-set";
+
 /// No cloud takes an idempotency token for a snapshot, so one whose answer was lost is found by this tag.
 pub const REQUEST_TAG: &str = "volinit:request";
 
@@ -54,6 +57,18 @@ pub(crate) fn descriptive(tags: &Tags) -> Tags {
 /// A tag value that no other run will choose.
 pub(crate) fn nonce() -> String {
     format!("{:016x}", fastrand::u64(..))
+}
+
+/// Other tools copy tags, so the mark counts only on the volume that it names.
+pub(crate) fn restored_from(volume: &Volume) -> Option<String> {
+    let mark = put_back(&volume.tags).remove(FROM_SET_TAG)?;
+    let (set, id) = mark.strip_prefix("1:")?.split_once(':')?;
+    (id == volume.id.as_str()).then(|| set.to_owned())
+}
+
+/// The value of [`FROM_SET_TAG`].
+pub(crate) fn from_set(set: &str, volume: &VolumeId) -> String {
+    format!("1:{set}:{volume}")
 }
 
 pub fn allows_format(tags: &Tags) -> bool {
@@ -94,6 +109,11 @@ impl<'a> CreateMark<'a> {
         };
         Some(Self { state, purpose })
     }
+}
+
+/// Whether volinit has created the volume, and it is not marked as used.
+pub fn is_pending(tags: &Tags) -> bool {
+    CreateMark::of(tags).is_some_and(|mark| mark.state == CreateState::Pending)
 }
 
 /// The value of [`CREATE_TAG`] on a new volume.

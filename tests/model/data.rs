@@ -48,6 +48,8 @@ pub struct Data {
     pub replaced: BTreeSet<VolumeId>,
     frozen_until: BTreeMap<String, Duration>,
     services: Vec<Service>,
+    /// The branches that a restore has joined.
+    joints: BTreeSet<(u32, u32)>,
     serial: u32,
 }
 
@@ -63,6 +65,26 @@ impl Data {
             self.first_moments.insert(id.clone(), files.moment);
             self.files.insert(id.clone(), files);
         }
+    }
+
+    /// A volume that takes another's place continues its history, if it has the same file system.
+    pub fn succeed(&mut self, old: &VolumeId, heir: &VolumeId) {
+        if let (Some(old), Some(heir)) = (self.files.get(old), self.files.get(heir))
+            && old.lineage == heir.lineage
+        {
+            self.joints
+                .extend([(old.branch, heir.branch), (heir.branch, old.branch)]);
+        }
+    }
+
+    pub fn are_joined(&self, ones: [Option<u32>; 2], others: [Option<u32>; 2]) -> bool {
+        let mut pairs = ones.into_iter().zip(others);
+        pairs.all(|(one, other)| {
+            one == other
+                || one
+                    .zip(other)
+                    .is_some_and(|pair| self.joints.contains(&pair))
+        })
     }
 
     pub fn format(&mut self, id: &VolumeId) {
@@ -86,7 +108,9 @@ impl Data {
     /// Nothing can tell when the writes were made, so they are made just before each look.
     fn write(&mut self, now: Duration) {
         for service in &self.services {
-if self.is_frozen(now, &service.instance) { continue; }
+            if self.is_frozen(now, &service.instance) {
+                continue;
+            }
             for id in &service.volumes {
                 let start = service.start;
                 self.files.get_mut(id).unwrap().moment = Moment { at: now, start };
@@ -112,7 +136,9 @@ if self.is_frozen(now, &service.instance) { continue; }
     }
 
     pub fn is_frozen(&self, now: Duration, instance: &str) -> bool {
-        self.frozen_until.get(instance).is_some_and(|end| now < *end)
+        self.frozen_until
+            .get(instance)
+            .is_some_and(|end| now < *end)
     }
 
     /// Its service stops.

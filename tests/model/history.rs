@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use volinit::testing::cloud::{AttachmentState, DetachMode, TagFilter, Tags, VolumeOptions, VolumeState};
+use volinit::testing::cloud::{
+    AttachmentState, DetachMode, TagFilter, Tags, VolumeOptions, VolumeState,
+};
 use volinit::testing::config::{Selector, VolumeSpec};
 use volinit::testing::{Exit, Result, VolumeId};
 
@@ -174,8 +176,13 @@ impl Story {
             held.inspect(|volume| {
                 machine
                     .world()
-                    .detach(machine.elapsed(), &volume.id, &machine.node.id, DetachMode::Orderly)
-.unwrap()
+                    .detach(
+                        machine.elapsed(),
+                        &volume.id,
+                        &machine.node.id,
+                        DetachMode::Orderly,
+                    )
+                    .unwrap()
             });
         }
         Ok(volume)

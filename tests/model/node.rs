@@ -24,7 +24,7 @@ const LONGEST_EXCHANGE: Duration = Duration::from_secs(20);
 /// These are the call in flight, the guards' three lists, the create, two looks at its result, the attach and a tag.
 const OVERRUN: Duration = SHORTEST_EXCHANGE.saturating_mul(9);
 /// The default of `--list-lag`.
-const LIST_LAG: Duration = Duration::from_secs(20);
+pub(crate) const LIST_LAG: Duration = Duration::from_secs(20);
 /// The deadline does not end a hold. That is the lag, 20 s for its list, and a minute each to detach and delete a loser.
 const HOLD_OVERRUN: Duration = Duration::from_secs(160);
 
@@ -119,7 +119,13 @@ impl Machine {
             region,
             rights: self.rights,
             clock_is_behind: self.clock_is_behind,
-            ..Self::new(self.index, &self.node.zone, &spec, &self.scheduler, &self.world)
+            ..Self::new(
+                self.index,
+                &self.node.zone,
+                &spec,
+                &self.scheduler,
+                &self.world,
+            )
         }
     }
 
@@ -244,7 +250,9 @@ impl Machine {
             .is_some_and(|bucket| !bucket.take(now));
         let mut answer = if over_budget || world.strikes(now, |weather| weather.throttling) {
             Err(refusal(Fault::Throttled))
-        } else if world.lost_region == Some(self.region) || world.strikes(now, |weather| weather.refusals) {
+        } else if world.lost_region == Some(self.region)
+            || world.strikes(now, |weather| weather.refusals)
+        {
             Err(refusal(Fault::Transient))
         } else {
             effect(&mut world, now)
@@ -257,7 +265,10 @@ impl Machine {
         }
         let is_killed = world.strikes(now, |weather| weather.kills);
         drop(world);
-        log::trace!("{action}: {:?}", answer.as_ref().err().map(CloudError::fault));
+        log::trace!(
+            "{action}: {:?}",
+            answer.as_ref().err().map(CloudError::fault)
+        );
         if is_killed {
             self.world().count("kills");
             panic::resume_unwind(Box::new(Killed));
@@ -448,7 +459,10 @@ impl Account for Machine {
     }
 
     fn zones(&self, _: Deadline) -> CloudResult<Vec<String>> {
-        Ok(zones_of(self.region).iter().map(|zone| (*zone).into()).collect())
+        Ok(zones_of(self.region)
+            .iter()
+            .map(|zone| (*zone).into())
+            .collect())
     }
 
     fn instances(&self, _: InstanceQuery<'_>, _: Deadline) -> CloudResult<Vec<Instance>> {
@@ -534,14 +548,22 @@ impl Volumes for Machine {
 
     fn set_tags(&self, volume: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
         self.call("tag", deadline, |world, now| {
-            if tags.get(VOID_TAG).is_some_and(|value| value.ends_with(":yes")) {
+            if tags
+                .get(VOID_TAG)
+                .is_some_and(|value| value.ends_with(":yes"))
+            {
                 world.count("drafts made void");
             }
             world.set_tags(now, volume, tags)
         })
     }
 
-    fn remove_tags(&self, volume: &VolumeId, keys: &[String], deadline: Deadline) -> CloudResult<()> {
+    fn remove_tags(
+        &self,
+        volume: &VolumeId,
+        keys: &[String],
+        deadline: Deadline,
+    ) -> CloudResult<()> {
         self.call("untag", deadline, |world, now| {
             if self.rights.may_not_untag {
                 world.count("untags denied");

@@ -34,7 +34,9 @@ impl Stored {
 impl World {
     fn snapshot(&self, time: Duration, region: &str, id: &str) -> CloudResult<&Snapshot> {
         let stored = self.snapshots.get(id).filter(|one| one.region == region);
-        stored.and_then(|one| one.at(time)).ok_or_else(|| refusal(Fault::NotFound))
+        stored
+            .and_then(|one| one.at(time))
+            .ok_or_else(|| refusal(Fault::NotFound))
     }
 
     /// What a volume or a copy gets that is made from this snapshot.
@@ -45,7 +47,14 @@ impl World {
         Ok(self.snapshots[id].files.clone())
     }
 
-    fn store(&mut self, now: Duration, region: &'static str, volume_id: VolumeId, tags: Tags, files: Option<Files>) -> Snapshot {
+    fn store(
+        &mut self,
+        now: Duration,
+        region: &'static str,
+        volume_id: VolumeId,
+        tags: Tags,
+        files: Option<Files>,
+    ) -> Snapshot {
         let snapshot = Snapshot {
             id: format!("snap-{:08x}", self.random.u32(..)),
             volume_id,
@@ -67,12 +76,24 @@ impl World {
             let later = later.as_mut().unwrap();
             (later.state, later.status) = (state, format!("{state:?}"));
         });
-        let stored = Stored { region, states, files, taken_at: now, made_at: now, locked_until: Duration::ZERO };
+        let stored = Stored {
+            region,
+            states,
+            files,
+            taken_at: now,
+            made_at: now,
+            locked_until: Duration::ZERO,
+        };
         self.snapshots.insert(snapshot.id.clone(), stored);
         snapshot
     }
 
-    pub fn take_snapshot(&mut self, now: Duration, id: &VolumeId, tags: Tags) -> CloudResult<Snapshot> {
+    pub fn take_snapshot(
+        &mut self,
+        now: Duration,
+        id: &VolumeId,
+        tags: Tags,
+    ) -> CloudResult<Snapshot> {
         let volume = self.existing(now, id)?;
         if volume.state == VolumeState::Creating {
             return Err(refusal(Fault::Conflict));
@@ -88,29 +109,49 @@ impl World {
 }
 
 impl Machine {
-    fn find_snapshots(&self, deadline: Deadline, wanted: impl Fn(&Snapshot) -> bool) -> CloudResult<Vec<Snapshot>> {
+    fn find_snapshots(
+        &self,
+        deadline: Deadline,
+        wanted: impl Fn(&Snapshot) -> bool,
+    ) -> CloudResult<Vec<Snapshot>> {
         self.call("describe snapshots", deadline, |world, now| {
             let time = world.read_time(now);
-            let here = world.snapshots.values().filter(|one| one.region == self.region);
-            Ok(here.filter_map(|one| one.at(time)).filter(|one| wanted(one)).cloned().collect())
+            let here = world
+                .snapshots
+                .values()
+                .filter(|one| one.region == self.region);
+            Ok(here
+                .filter_map(|one| one.at(time))
+                .filter(|one| wanted(one))
+                .cloned()
+                .collect())
         })
     }
 }
 
 impl Snapshots for Machine {
     fn create(&self, volume: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<Snapshot> {
-        self.call("snapshot", deadline, |world, now| world.take_snapshot(now, volume, tags.clone()))
+        self.call("snapshot", deadline, |world, now| {
+            world.take_snapshot(now, volume, tags.clone())
+        })
     }
 
     fn most_exclusions(&self) -> Option<usize> {
         self.world().has_joint_snapshots.then_some(40)
     }
 
-    fn create_together(&self, instance: &str, excluded: &[VolumeId], tags: &Tags, deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
+    fn create_together(
+        &self,
+        instance: &str,
+        excluded: &[VolumeId],
+        tags: &Tags,
+        deadline: Deadline,
+    ) -> CloudResult<Vec<Snapshot>> {
         self.call("snapshot", deadline, |world, now| {
             world.count("joint calls");
             let mut attached = Vec::from_iter(world.live(now).cloned());
-            attached.retain(|one| one.attachment_to(instance).is_some() && !excluded.contains(&one.id));
+            attached
+                .retain(|one| one.attachment_to(instance).is_some() && !excluded.contains(&one.id));
             let mut snapshots = Vec::new();
             for mut volume in attached {
                 volume.tags.extend(tags.clone());
@@ -146,10 +187,15 @@ impl Snapshots for Machine {
                 world.count("deletions that a lock stopped");
                 return Err(refusal(Fault::Conflict));
             }
-            if !self.rights.deletes_sets {
+            if self.rights.deletes_sets {
+                world.deleted_by_hand.push(now);
+            } else {
                 world.judge_deletion(now, id);
             }
-            world.stored(now, self.region, id)?.states.change(now, |one| *one = None);
+            world
+                .stored(now, self.region, id)?
+                .states
+                .change(now, |one| *one = None);
             Ok(())
         })
     }
@@ -167,7 +213,11 @@ impl Safekeeping for Machine {
     }
 
     fn in_region(&self, region: &str, _: Deadline) -> CloudResult<Box<dyn Provider>> {
-        Ok(Box::new(self.client_for(if region == HOME { HOME } else { ABROAD })))
+        Ok(Box::new(self.client_for(if region == HOME {
+            HOME
+        } else {
+            ABROAD
+        })))
     }
 
     fn copy(&self, copy: &NewCopy<'_>, deadline: Deadline) -> CloudResult<String> {
@@ -177,7 +227,15 @@ impl Safekeeping for Machine {
             }
             let files = world.files_in(now, copy.source_region, &copy.source.id)?;
             let taken_at = world.snapshots[&copy.source.id].taken_at;
-            let id = world.store(now, self.region, VolumeId::new(NO_VOLUME), copy.tags.clone(), files).id;
+            let id = world
+                .store(
+                    now,
+                    self.region,
+                    VolumeId::new(NO_VOLUME),
+                    copy.tags.clone(),
+                    files,
+                )
+                .id;
             world.stored(now, self.region, &id)?.taken_at = taken_at;
             world.count("snapshots copied");
             Ok(id)

@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use volinit::testing::VolumeId;
-use volinit::testing::tags::CREATE_TAG;
 use volinit::testing::cloud::{
-    Attachment, AttachmentState, CloudError, CloudResult, DetachMode, Fault, NewVolume, Tags, Volume,
-    VolumeState,
+    Attachment, AttachmentState, CloudError, CloudResult, DetachMode, Fault, NewVolume, Tags,
+    Volume, VolumeState,
 };
+use volinit::testing::tags::{CREATE_TAG, MoveStage};
 
 use crate::data::Data;
 use crate::snapshots::Stored;
@@ -22,7 +22,11 @@ pub(crate) fn zones_of(region: &str) -> &'static [&'static str] {
 }
 
 pub(crate) fn region_of(zone: &str) -> &'static str {
-    if zones_of(HOME).contains(&zone) { HOME } else { ABROAD }
+    if zones_of(HOME).contains(&zone) {
+        HOME
+    } else {
+        ABROAD
+    }
 }
 
 /// Every history begins on 28 January 2026, so that a few days reach another week and another month.
@@ -162,6 +166,8 @@ pub struct World {
     pub has_joint_snapshots: bool,
     pub volumes: BTreeMap<VolumeId, Timeline<Volume>>,
     pub snapshots: BTreeMap<String, Stored>,
+    /// When a person has deleted a snapshot.
+    pub deleted_by_hand: Vec<Duration>,
     pub data: Data,
     /// The instances that let go of no volume, unless they are forced to.
     pub unreachable: BTreeSet<String>,
@@ -196,10 +202,11 @@ impl World {
             has_joint_snapshots: false,
             volumes: BTreeMap::new(),
             snapshots: BTreeMap::new(),
+            deleted_by_hand: Vec::new(),
             data: Data::default(),
             unreachable: BTreeSet::new(),
             forced: BTreeSet::new(),
-lost_region: None,
+            lost_region: None,
             agreements: BTreeMap::new(),
             events: BTreeMap::new(),
             buckets: BTreeMap::new(),
@@ -281,8 +288,7 @@ lost_region: None,
             ..Volume::undescribed(id.clone())
         };
         set_state(&mut volume, state);
-        self.volumes
-            .insert(id.clone(), Timeline::new(now, volume));
+        self.volumes.insert(id.clone(), Timeline::new(now, volume));
         id
     }
 
@@ -349,16 +355,26 @@ lost_region: None,
         Ok(())
     }
 
-    pub fn detach(&mut self, now: Duration, id: &VolumeId, instance: &str, mode: DetachMode) -> CloudResult<()> {
+    pub fn detach(
+        &mut self,
+        now: Duration,
+        id: &VolumeId,
+        instance: &str,
+        mode: DetachMode,
+    ) -> CloudResult<()> {
         if self.existing(now, id)?.attachment_to(instance).is_none() {
             return Err(refusal(Fault::Conflict));
         }
         let done = now + self.between(1000, 4000);
         self.timeline(id)
             .hold(now, Some((instance, AttachmentState::Detaching)));
-        if mode == DetachMode::Forced { self.forced.insert(id.clone()); }
-// In a zone that is down, even a forced detach may never end.
-        if !self.unreachable.contains(instance) || (mode == DetachMode::Forced && self.random.bool()) {
+        if mode == DetachMode::Forced {
+            self.forced.insert(id.clone());
+        }
+        // In a zone that is down, even a forced detach may never end.
+        if !self.unreachable.contains(instance)
+            || (mode == DetachMode::Forced && self.random.bool())
+        {
             self.timeline(id).hold(done, None);
             self.data.unmount(now, id);
         }
@@ -381,11 +397,16 @@ lost_region: None,
         }
         let zone = new.zone.as_deref().unwrap();
         let source = new.options.from_snapshot.as_ref();
-        let files = source.map(|snapshot| self.files_in(now, region_of(zone), snapshot)).transpose()?;
+        let files = source
+            .map(|snapshot| self.files_in(now, region_of(zone), snapshot))
+            .transpose()?;
         let id = self.add(now, zone, new.tags.clone(), VolumeState::Creating);
-        self.timeline(&id).amend(now, |volume| volume.source = source.cloned());
+        self.timeline(&id)
+            .amend(now, |volume| volume.source = source.cloned());
         self.data.fill(&id, files.flatten());
-if source.is_some() && new.tags.contains_key(CREATE_TAG) { self.count("volumes that a node restored"); }
+        if source.is_some() && new.tags.contains_key(CREATE_TAG) {
+            self.count("volumes that a node restored");
+        }
         let ready = now + self.between(500, 4000);
         self.timeline(&id).hold(ready, None);
         self.tokens.insert(new.token.clone(), id.clone());
@@ -415,19 +436,35 @@ if source.is_some() && new.tags.contains_key(CREATE_TAG) { self.count("volumes t
     pub fn set_tags(&mut self, now: Duration, id: &VolumeId, tags: &Tags) -> CloudResult<()> {
         log::trace!("{id} gets {tags:?}");
         self.existing(now, id)?;
-        self.timeline(id).amend(now, |volume| volume.tags.extend(tags.clone()));
+        if let Some(MoveStage::From(old)) = MoveStage::of(tags) {
+            self.data.succeed(&old, id);
+        }
+        self.timeline(id)
+            .amend(now, |volume| volume.tags.extend(tags.clone()));
         Ok(())
     }
 
-    pub fn remove_tags(&mut self, now: Duration, id: &VolumeId, keys: &[String]) -> CloudResult<()> {
+    pub fn remove_tags(
+        &mut self,
+        now: Duration,
+        id: &VolumeId,
+        keys: &[String],
+    ) -> CloudResult<()> {
         log::trace!("{id} loses {keys:?}");
         self.existing(now, id)?;
-        self.timeline(id).amend(now, |volume| volume.tags.retain(|key, _| !keys.contains(key)));
+        self.timeline(id).amend(now, |volume| {
+            volume.tags.retain(|key, _| !keys.contains(key))
+        });
         Ok(())
     }
 }
 
 fn is_same_selector(one: &Volume, other: &Volume) -> bool {
-    let selector = |volume: &Volume| Some((volume.tags.get("app")?.clone(), volume.tags.get("role").cloned()));
+    let selector = |volume: &Volume| {
+        Some((
+            volume.tags.get("app")?.clone(),
+            volume.tags.get("role").cloned(),
+        ))
+    };
     selector(one).is_some() && selector(one) == selector(other)
 }

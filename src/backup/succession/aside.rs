@@ -8,13 +8,13 @@ use crate::identity::VolumeId;
 use crate::order::gather;
 use crate::state::tags::is_reserved;
 use crate::state::tags::{
-    self as stored, ASIDE_PREFIX, CREATE_TAG, FORMAT_TAG, PENDING_PREFIX, RESTORE_TAG, RUN_TAG,
-    SETTLED_PREFIX, SLOT_TAG, STAGE_TAG, VOID_TAG,
+    self as stored, ASIDE_PREFIX, CREATE_TAG, FORMAT_TAG, FROM_SET_TAG, PENDING_PREFIX,
+    RESTORE_TAG, RUN_TAG, SETTLED_PREFIX, SLOT_TAG, STAGE_TAG, VOID_TAG,
 };
 use crate::wait::{Polling, Wait};
 
 /// The stage, the run, and one tag that is under both of its keys.
-const OWN_TAGS: usize = 3;
+pub(super) const OWN_TAGS: usize = 3;
 
 fn can_go_aside(key: &str) -> bool {
     !is_reserved(key)
@@ -34,6 +34,7 @@ pub(in crate::backup) fn carried(source: &Tags) -> Tags {
     let mut tags = movable(source);
     // A copy is never formatted, and a place in a pool belongs to one zone.
     tags.remove(FORMAT_TAG);
+    tags.remove(FROM_SET_TAG);
     if tags.remove(SLOT_TAG).is_some() {
         tags.remove(CREATE_TAG);
     }

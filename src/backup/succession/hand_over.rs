@@ -1,29 +1,44 @@
 //! Giving the new volumes the tags, which cannot be undone.
 
 use super::fence::is_draft;
-use super::{Holders, Phase, Place, Succession, aside};
+use super::{Holders, Phase, Place, RESUME, Succession, aside};
 use crate::acquire::request_detach;
-use crate::cloud::{DetachMode, Tags, Volume};
-use crate::error::Result;
+use crate::cloud::{DetachMode, TagLimits, Tags, Volume};
+use crate::error::{Exit, Result};
+use crate::identity::VolumeId;
+use crate::order::Order;
+use crate::state::sets::is_name;
 use crate::state::tags::{
-    self, MoveStage, RESTORE_TAG, RUN_TAG, RestoreRole, STAGE_TAG, VOID_TAG, Void,
+    self, FROM_SET_TAG, MoveStage, RESTORE_TAG, RUN_TAG, RestoreRole, STAGE_TAG, VOID_TAG, Void,
+    is_pending,
 };
+use crate::wait::{Polling, Wait};
 
 impl Place {
     /// All that the heir gets, in one call.
-    fn inheritance(&self) -> Tags {
+    fn inheritance(&self, heir: &VolumeId, limits: TagLimits) -> Tags {
         let mut given = self.first_tags.clone();
         if let Some(old) = self.olds.first() {
             given = aside::carried(&old.tags);
             given.extend(MoveStage::From(old.id.clone()).tag());
         }
         given.extend(self.mark_as(RestoreRole::New));
+        if let Some(mark) = self.mark.as_ref().filter(|mark| is_name(&mark.source))
+            && given.len() + aside::OWN_TAGS < limits.count
+        {
+            given.insert(FROM_SET_TAG.into(), tags::from_set(&mark.source, heir));
+        }
         given
     }
 }
 
 impl Succession<'_> {
     pub(in crate::backup) fn hand_over(&mut self) -> Result<()> {
+        for place in self.places.iter().filter(|place| !place.has_switched()) {
+            if let Some(rival) = self.rival_of(place, None)? {
+                return Err(self.overtaken(&rival.id));
+            }
+        }
         self.name_heirs()?;
         self.phase.set(Phase::Committed);
         if self.holders() == Holders::Abandoned {
@@ -75,10 +90,7 @@ impl Succession<'_> {
 
     fn give_tags(&self, place: &Place, draft: &Volume) -> Result<Volume> {
         let (cloud, id) = (self.cloud, &draft.id);
-        if let Some(rival) = self.rival_of(place, None)? {
-            return Err(self.overtaken(&rival.id));
-        }
-        let given = place.inheritance();
+        let given = place.inheritance(id, cloud.profile().tag_limits);
         cloud.set_tags(id, &given)?;
         // A run that has asked for it to be void goes on to say whether that came in time.
         let heir = aside::until_current(cloud, id.as_str(), &mut || {
@@ -89,7 +101,7 @@ impl Succession<'_> {
             self.take_back(place, &heir, &given)?;
             return Err(self.overtaken(id));
         }
-        if let Some(rival) = self.rival_of(place, Some(&heir))? {
+        if let Some(rival) = self.winner_over(place, &heir)? {
             self.take_back(place, &heir, &given)?;
             return Err(self.overtaken(&rival.id));
         }
@@ -104,6 +116,24 @@ impl Succession<'_> {
         })
     }
 
+    /// A node's new volume gives way if the node sees `heir` in time, which only waiting can tell.
+    fn winner_over(&self, place: &Place, heir: &Volume) -> Result<Option<Volume>> {
+        let end = self.cloud.now() + self.node_delay() + self.list_lag;
+        let mut waiter = self.cloud.waiter(Polling::Command);
+        loop {
+            let is_last = self.cloud.now() >= end;
+            match self.rival_of(place, Some(heir))? {
+                Some(rival) if !is_pending(&rival.tags) => return Ok(Some(rival)),
+                Some(rival) if !is_last => {
+                    let reason =
+                        format!("a node has made {}, and may be about to use it", rival.id);
+                    waiter.wait(Wait::new(Exit::Unavailable, reason, RESUME))?;
+                }
+                _ => return Ok(None),
+            }
+        }
+    }
+
     /// With no old volume to hold it back, a node may have restored one by itself. A list that shows `heir` is current.
     fn rival_of(&self, place: &Place, heir: Option<&Volume>) -> Result<Option<Volume>> {
         if !place.olds.is_empty() || place.selector.is_empty() {
@@ -111,10 +141,11 @@ impl Succession<'_> {
         }
         let is_heir =
             |volume: &Volume| place.heir.as_ref().is_some_and(|heir| heir.id == volume.id);
-        let matches = aside::until_current(self.cloud, "the new volumes", &mut || {
+        let mut matches = aside::until_current(self.cloud, "the new volumes", &mut || {
             let matches = self.cloud.list(&place.selector)?;
             Ok(Some(matches).filter(|matches| heir.is_none() || matches.iter().any(is_heir)))
         })?;
+        matches.order_by_key(|volume| is_pending(&volume.tags));
         for other in matches {
             if !is_heir(&other)
                 && !other.is_gone()

@@ -15,7 +15,7 @@ mod undo;
 mod withdrawal;
 
 use std::cell::Cell;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 pub(super) use self::aside::carried;
 pub(super) use self::drafts::request_like;
@@ -38,7 +38,7 @@ pub(super) enum Kind {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Holders {
     Refused,
-    /// Nothing is going to change, or there is no way back.
+    /// Nothing is going to change.
     Tolerated,
     /// It is detached by force.
     Abandoned,
@@ -79,6 +79,10 @@ pub(super) struct Succession<'a> {
     phase: Cell<Phase>,
     /// When it last took an old volume over. Descriptions may lack that for a while.
     taken_at: Cell<Instant>,
+    /// How old the lists may be by which nodes choose.
+    list_lag: Duration,
+    /// When the last of the old volumes lost its tags.
+    withdrawn_at: Instant,
     /// When a move last saw its sources. The time of day counts the time that a laptop sleeps.
     last_look: Cell<Option<SystemTime>>,
     /// The drafts that an earlier run made, which may still be at work.
@@ -87,7 +91,13 @@ pub(super) struct Succession<'a> {
 
 impl<'a> Succession<'a> {
     /// `seen` are all the volumes that an earlier run may have marked.
-    pub(super) fn new(cloud: Cloud<'a>, kind: Kind, places: Vec<Place>, seen: &[Volume]) -> Self {
+    pub(super) fn new(
+        cloud: Cloud<'a>,
+        kind: Kind,
+        places: Vec<Place>,
+        seen: &[Volume],
+        list_lag: Duration,
+    ) -> Self {
         // Giving tags back would put old volumes beside new ones.
         let is_half_done = places.iter().any(|place| {
             let is_new = |old: &Volume| {
@@ -108,10 +118,17 @@ impl<'a> Succession<'a> {
                 Phase::Preparing
             }),
             taken_at: Cell::new(cloud.now()),
+            list_lag,
+            withdrawn_at: cloud.now(),
             last_look: Cell::new(None),
             adopted: Vec::new(),
             places,
         }
+    }
+
+    /// How long a node may act as if a tag had not changed. Half a lag is for its request to land.
+    fn node_delay(&self) -> Duration {
+        self.list_lag + self.list_lag / 2
     }
 
     fn olds(&self) -> impl Iterator<Item = &Volume> {

@@ -63,7 +63,10 @@ impl Succession<'_> {
     pub(in crate::backup) fn refuse(&mut self) -> Result<()> {
         let cloud = self.cloud;
         for old in self.olds().filter(|old| !self.has_begun_with(old)) {
-            if !old.tags.contains_key(RESTORE_TAG) && !old.tags.contains_key(tags::RUN_TAG) {
+            // A run that has lost can name its draft on a volume that has its tags back.
+            let is_at_rest =
+                !old.tags.contains_key(RESTORE_TAG) && !old.tags.contains_key(tags::RUN_TAG);
+            if is_at_rest && aside::is_all_aside(old) {
                 refuse_superseded(old)?;
             }
             refuse_multi_attach(old)?;

@@ -4,16 +4,31 @@ use std::time::Duration;
 
 use super::fence::{Successor, has_tags_of};
 use super::undo::UNDO_TIME;
-use super::{Holders, Kind, Phase, RESUME, Succession, aside};
+use super::{Holders, Kind, Phase, Place, RESUME, Succession, aside};
 use crate::acquire::lookup::existing;
 use crate::acquire::refusals::condition;
-use crate::cloud::{DESCRIPTION_LAG, Volume};
+use crate::cloud::{DESCRIPTION_LAG, TagFilter, Volume};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
-use crate::state::tags::{Ballot, MoveStage, RUN_TAG, RestoreRole};
+use crate::state::tags::{Ballot, MoveStage, RUN_TAG, RestoreRole, put_back};
+use crate::wait::{Polling, Wait};
 
 /// Time enough for a node to attach a volume, write and detach it unseen.
 const LONGEST_BLIND_SPELL: Duration = Duration::from_secs(30);
+
+impl Place {
+    /// The heir gets the old volume's tags, which someone may have given to another since it was listed.
+    fn refuse_untagged(&self) -> Result<()> {
+        let Some(old) = self.olds.first().filter(|_| !self.has_switched()) else {
+            return Ok(());
+        };
+        if TagFilter::all_match(&self.selector, &put_back(&old.tags)) {
+            return Ok(());
+        }
+        let what = format!("{} has lost its tags since it was listed", old.id);
+        Err(Error::new(Exit::Unavailable, what).fix("Run it again"))
+    }
+}
 
 impl Succession<'_> {
     /// Takes every old volume, and fails if one has been replaced since it was listed.
@@ -37,7 +52,7 @@ impl Succession<'_> {
             }
         }
         self.places = places;
-        Ok(())
+        self.places.iter().try_for_each(Place::refuse_untagged)
     }
 
     /// Marks `old` as this run's, which stops any other, and describes it as it is now.
@@ -82,12 +97,25 @@ impl Succession<'_> {
                 );
             }
         }
+        self.withdrawn_at = cloud.now();
         for old in self.olds() {
             let seen = aside::until_current(cloud, old.id.as_str(), &mut || {
                 let seen = self.look_at(old)?;
                 Ok(Some(seen).filter(|seen| aside::is_all_aside(seen) || !self.is_own(seen)))
             })?;
             self.check(&seen)?;
+        }
+        Ok(())
+    }
+
+    /// A node may yet choose an old volume from an old list.
+    pub(in crate::backup) fn await_latecomers(&self) -> Result<()> {
+        let end = self.withdrawn_at + self.node_delay();
+        let mut waiter = self.cloud.waiter(Polling::Command);
+        while self.olds().next().is_some() && self.cloud.now() < end {
+            let reason = "a node may still find the old volumes in a list that lags";
+            waiter.wait(Wait::new(Exit::Unavailable, reason, RESUME))?;
+            self.watch()?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::identity::VolumeId;
 use crate::state::sets::SET_TAG;
 use crate::state::showing::{Arrival, Showing};
-use crate::state::tags::{CreateMark, MoveStage};
+use crate::state::tags::{CreateMark, MoveStage, restored_from};
 
 /// How many copies of copies are followed back. Each costs two calls.
 const MOST_STEPS: usize = 6;
@@ -43,7 +43,15 @@ pub(super) fn of_used(
     let mut copy = volume.clone();
     let mut oldest = None;
     for _ in 0..MOST_STEPS {
-        let Some(Step { from, snapshot }) = step_back(cloud, &copy, original)? else {
+        let step = step_back(cloud, &copy, original)?;
+        // Once its set is deleted, a restore looks like a move but for this tag.
+        if original.is_some()
+            && step.as_ref().is_none_or(|step| step.snapshot.is_none())
+            && let Some(set) = restored_from(&copy)
+        {
+            return Ok(Some(Arrival::Restored(Some(set), None)));
+        }
+        let Some(Step { from, snapshot }) = step else {
             break;
         };
         oldest = snapshot.or(oldest);

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from unittest.mock import ANY
 
 import pytest
 
@@ -58,6 +59,7 @@ def test_new_volumes_take_over_the_tags_and_nothing_is_deleted(
         "team": "blue",
         "by": "test",
         "volinit:move": f"1:from:{pair[0].id}",
+        "volinit:from-set": f"1:{name}:{new[0].id}",
     }
     assert aws.calls("CreateVolume")[0].params["VolumeInitializationRate"] == "200"
     assert [volume.digest() for volume in pair] == digests
@@ -113,7 +115,7 @@ def test_a_restore_under_other_tags_never_rivals_the_original(
     aws: Cloud, node: Ec2Node, pair: list[Volume], name: str
 ) -> None:
     node.run("restore", "--tag", "drill=1", "--from-snapshot", aws.snapshots[0].id).ok()
-    assert (aws.volumes[-1].tags, selectable(aws)) == ({"drill": "1"}, pair)
+    assert (aws.volumes[-1].tags, selectable(aws)) == ({"drill": "1", "volinit:create": ANY}, pair)
 
 
 def test_bad_sources_change_nothing(aws: Cloud, laptop: Node, name: str) -> None:

@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use volinit::testing::VolumeId;
-use volinit::testing::cloud::{Volume, VolumeState};
+use volinit::testing::cloud::{AttachmentState, Volume, VolumeState};
+
+use volinit::testing::tags::RUN_TAG;
 
 use super::TABLES;
 use super::judge::tags_of;
 use super::story::FIRST_NODE;
+use crate::node::LIST_LAG;
 use crate::world::{HOME, World};
 
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +42,12 @@ impl Disaster {
 impl World {
     pub(super) fn suffer(&mut self, now: Duration, disaster: Disaster) {
         log::debug!("{disaster:?}");
+        // Nobody hands out the tags while a move or a restore is doing so.
+        let is_at_work = self
+            .live(now)
+            .any(|volume| volume.tags.contains_key(RUN_TAG) && volume.tags.contains_key("app"));
         match disaster {
+            Disaster::Blank(_) | Disaster::Clone(_) if is_at_work => {}
             Disaster::Loss(tables) => {
                 for (_, old) in self.victims(now, tables) {
                     self.lose(now, &old.id);
@@ -70,7 +78,6 @@ impl World {
         }
     }
 
-    /// Nobody gives a second volume the tags while a move or a restore is at work on the first.
     fn victims(&self, now: Duration, tables: &[&'static str]) -> Vec<(&'static str, Volume)> {
         let mut victims = Vec::new();
         for table in tables {
@@ -93,8 +100,15 @@ impl World {
         }
         let keys = Vec::from_iter(tags_of(table).into_keys());
         self.remove_tags(now, &old.id, &keys).unwrap();
+        // Whoever moves tags by hand must keep nodes off the original while lists still show it.
+        if old.is_free() {
+            self.timeline(&old.id)
+                .hold(now, Some(("i-rescue", AttachmentState::Attached)));
+            self.timeline(&old.id).hold(now + LIST_LAG * 2, None);
+        }
         let id = self.add(now, &old.zone, tags_of(table), VolumeState::Available);
-        self.timeline(&id).amend(now, |clone| clone.source = Some(old.id.to_string()));
+        self.timeline(&id)
+            .amend(now, |clone| clone.source = Some(old.id.to_string()));
         self.data.fill(&id, files);
     }
 }

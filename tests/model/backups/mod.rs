@@ -60,7 +60,12 @@ impl Tally {
             let world = Story::new(seed).play();
             tally.add(Self {
                 events: world.events,
-                failures: world.violations.into_iter().take(1).map(|what| (seed, what)).collect(),
+                failures: world
+                    .violations
+                    .into_iter()
+                    .take(1)
+                    .map(|what| (seed, what))
+                    .collect(),
             });
         }
         tally
@@ -74,7 +79,7 @@ impl Tally {
     }
 
     fn assert_no_failure(&self) {
-        for (seed, what) in self.failures.iter().take(1000) {
+        for (seed, what) in self.failures.iter().take(20) {
             println!("seed {seed}: {what}");
         }
         assert_eq!(self.failures.len(), 0, "histories broke an invariant");
@@ -91,10 +96,15 @@ fn backups_outlast_every_history() {
         let shares = Vec::from_iter((0..cores).map(|core| {
             scope.spawn(move || Tally::of((first..first + count).skip(core).step_by(cores)))
         }));
-        shares.into_iter().for_each(|share| tally.add(share.join().unwrap()));
+        shares
+            .into_iter()
+            .for_each(|share| tally.add(share.join().unwrap()));
     });
 
-    println!("{count} histories, {} broke an invariant", tally.failures.len());
+    println!(
+        "{count} histories, {} broke an invariant",
+        tally.failures.len()
+    );
     for (event, count) in &tally.events {
         println!("{count:>9} {event}");
     }

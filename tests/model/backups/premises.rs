@@ -7,16 +7,22 @@ use volinit::testing::backup::{Freeze, Premises, Presence};
 use volinit::testing::cloud::Volume;
 use volinit::testing::config::VolumeSpec;
 
-use crate::node::Machine;
+use crate::node::{LIST_LAG, Machine};
 
 impl Machine {
     fn has_mount_of(&self, volume: &Volume) -> bool {
         let mounts = &self.world().data.mounts;
-        mounts.iter().any(|((instance, _), id)| *instance == self.node.id && *id == volume.id)
+        mounts
+            .iter()
+            .any(|((instance, _), id)| *instance == self.node.id && *id == volume.id)
     }
 }
 
 impl Premises for Machine {
+    fn list_lag(&self) -> Duration {
+        LIST_LAG
+    }
+
     fn has(&self, volume: &Volume) -> Result<bool> {
         Ok(self.has_device(&volume.id))
     }
@@ -30,7 +36,10 @@ impl Premises for Machine {
         if is_in_doubt {
             world.count("sets taken in doubt");
         }
-        let files = world.data.on(self.elapsed(), &volume.id).filter(|_| is_here);
+        let files = world
+            .data
+            .on(self.elapsed(), &volume.id)
+            .filter(|_| is_here);
         Ok(Presence {
             lineage: files.map(|files| files.lineage.clone()),
             is_erasure: false,
@@ -45,9 +54,15 @@ impl Premises for Machine {
             return Ok(None);
         }
         let since = self.elapsed();
-        self.world().data.freeze(since, &self.node.id, since + limit);
+        self.world()
+            .data
+            .freeze(since, &self.node.id, since + limit);
         let machine = self.client_for(self.region);
-        Ok(Some(Box::new(Frozen { machine, since, limit })))
+        Ok(Some(Box::new(Frozen {
+            machine,
+            since,
+            limit,
+        })))
     }
 }
 

@@ -11,12 +11,15 @@ use super::story::TIMEOUT;
 use crate::node::Machine;
 use crate::world::time_of_day;
 
+/// A use that falls between two looks goes unseen, as the manual says. Looks are up to 30 s apart, and 20 s old.
+const SHORTEST_SERVICE_MS: u64 = 50_000;
+
 impl Machine {
     /// One boot, and the end of the machine.
     pub(super) fn serve(&self, specs: &[VolumeSpec]) {
         let timeout = TIMEOUT.min(Duration::from_secs(fastrand::u64(20..120)));
         match self.up_together(specs, timeout) {
-            Some(Ok(_)) => self.pause(1000, 60_000),
+            Some(Ok(_)) => self.pause(SHORTEST_SERVICE_MS, 70_000),
             Some(Err(error)) => log::debug!("the service did not start: {error}"),
             None => {}
         }
@@ -25,7 +28,11 @@ impl Machine {
     }
 
     /// Each volume has a unit of its own, and either may come first. `None` if one was killed.
-    pub(super) fn up_together(&self, specs: &[VolumeSpec], timeout: Duration) -> Option<Result<()>> {
+    pub(super) fn up_together(
+        &self,
+        specs: &[VolumeSpec],
+        timeout: Duration,
+    ) -> Option<Result<()>> {
         let mut order = Vec::from_iter(specs);
         fastrand::shuffle(&mut order);
         let mut up: Vec<Heard> = Vec::new();
@@ -39,8 +46,15 @@ impl Machine {
         Some(self.start_service([up[0].showing(), up[1].showing()]))
     }
 
-    fn bring_up(&self, cloud: Cloud<'_>, spec: &VolumeSpec, companion: Option<&Heard>) -> Result<Heard> {
-        let volume = self.claim(cloud, spec)?.ok_or_else(|| Error::refused("it is contested"))?;
+    fn bring_up(
+        &self,
+        cloud: Cloud<'_>,
+        spec: &VolumeSpec,
+        companion: Option<&Heard>,
+    ) -> Result<Heard> {
+        let volume = self
+            .claim(cloud, spec)?
+            .ok_or_else(|| Error::refused("it is contested"))?;
         let (id, table) = (&volume.id, spec.name.clone().unwrap());
         let mut world = self.world();
         // Someone has accepted the refusal to format it, or has run mkfs.
@@ -57,18 +71,28 @@ impl Machine {
             role: Role::Table(table.clone(), "volinit.toml".into()),
             ..Showing::default()
         };
-        
+
         let last_write = time_of_day(files.moment.at);
-        let heard = Heard::new(cloud, &volume, planned, files.own, files.companion, last_write)?;
+        let heard = Heard::new(
+            cloud,
+            &volume,
+            planned,
+            files.own,
+            files.companion,
+            last_write,
+        )?;
         if let Some(companion) = companion {
             self.compare(&heard, companion)?;
             self.compare(companion, &heard)?;
         }
         self.check_device(id)?;
         let mut world = self.world();
-        
+
         world.data.on(self.elapsed(), id).unwrap().own = Some(heard.showing().clone());
-        world.data.mounts.insert((self.node.id.clone(), table), id.clone());
+        world
+            .data
+            .mounts
+            .insert((self.node.id.clone(), table), id.clone());
         Ok(heard)
     }
 
@@ -96,10 +120,16 @@ impl Machine {
         let ids = showings.map(|showing| showing.volume.clone().unwrap());
         self.await_thaw();
         let (now, mut world) = (self.elapsed(), self.world());
-        if !ids.iter().all(|id| world.data.mounts.values().any(|mounted| mounted == id)) {
+        if !ids
+            .iter()
+            .all(|id| world.data.mounts.values().any(|mounted| mounted == id))
+        {
             return Err(Error::refused("a disk has gone"));
         }
-        let settled = showings.map(|showing| Showing { arrival: None, ..showing.clone() });
+        let settled = showings.map(|showing| Showing {
+            arrival: None,
+            ..showing.clone()
+        });
         for (index, id) in ids.iter().enumerate() {
             let files = world.data.on(now, id).unwrap();
             files.own = Some(settled[index].clone());
@@ -130,10 +160,14 @@ impl Machine {
             self.world().unreachable.remove(&self.node.id);
         }
         let (now, mut world) = (self.elapsed(), self.world());
-        let held = world.live(now).filter(|volume| volume.attachment_to(&self.node.id).is_some());
+        let held = world
+            .live(now)
+            .filter(|volume| volume.attachment_to(&self.node.id).is_some());
         for id in Vec::from_iter(held.map(|volume| volume.id.clone())) {
             log::debug!("letting go of {id}");
-            world.detach(now, &id, &self.node.id, DetachMode::Orderly).unwrap();
+            world
+                .detach(now, &id, &self.node.id, DetachMode::Orderly)
+                .unwrap();
         }
         drop(world);
         self.pause(4000, 4000);

@@ -26,7 +26,10 @@ pub(super) const FIRST_NODE: &str = "i-0";
 #[derive(Debug)]
 enum Actor {
     /// Boots, serves and leaves, again and again.
-    Node { zone: &'static str, restores_itself: bool },
+    Node {
+        zone: &'static str,
+        restores_itself: bool,
+    },
     /// Runs `snapshot create` on the first node.
     Timer,
     Operator(Vec<Command>),
@@ -50,7 +53,8 @@ pub(super) struct Story {
 pub(super) fn specs(restores_itself: bool) -> Vec<VolumeSpec> {
     let mut text = String::new();
     for table in TABLES {
-        text += &format!("[volume.{table}]\ntag = ['app=db', 'role={table}']\nmount = '/{table}'\n");
+        text +=
+            &format!("[volume.{table}]\ntag = ['app=db', 'role={table}']\nmount = '/{table}'\n");
         if restores_itself {
             text += "create = true\nfrom-snapshot = 'latest'\n";
         }
@@ -61,8 +65,14 @@ pub(super) fn specs(restores_itself: bool) -> Vec<VolumeSpec> {
 }
 
 fn weather(random: &mut fastrand::Rng) -> Weather {
-    let calm_at = STORM_BEGINS + Duration::from_secs(random.u64(30..240));
-    let mut up_to = |most: f32| if random.bool() { random.f32() * most } else { 0.0 };
+    let calm_at = STORM_BEGINS + Duration::from_secs(random.u64(30..300));
+    let mut up_to = |most: f32| {
+        if random.bool() {
+            random.f32() * most
+        } else {
+            0.0
+        }
+    };
     Weather {
         begins_at: STORM_BEGINS,
         calm_at,
@@ -83,15 +93,23 @@ fn weather(random: &mut fastrand::Rng) -> Weather {
 impl Story {
     pub(super) fn new(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut actors = vec![Actor::Node { zone: "a", restores_itself: random.bool() }];
+        let mut actors = vec![Actor::Node {
+            zone: "a",
+            restores_itself: random.bool(),
+        }];
         if random.bool() {
             let zone = ["a", "a", "b", "x"][random.usize(..4)];
-            actors.push(Actor::Node { zone, restores_itself: random.bool() });
+            actors.push(Actor::Node {
+                zone,
+                restores_itself: random.bool(),
+            });
         }
         actors.extend(random.bool().then_some(Actor::Timer));
         for _ in 0..[0, 1, 2, 2][random.usize(..4)] {
             let count = random.usize(1..=3);
-            actors.push(Actor::Operator((0..count).map(|_| Command::any(&mut random)).collect()));
+            actors.push(Actor::Operator(
+                (0..count).map(|_| Command::any(&mut random)).collect(),
+            ));
         }
         if random.bool() {
             actors.push(Actor::Fate(Disaster::any(&mut random)));
@@ -138,7 +156,12 @@ impl Story {
         World::out_of(world)
     }
 
-    fn machine(&self, index: usize, scheduler: &Arc<Scheduler>, world: &Arc<Mutex<World>>) -> Machine {
+    fn machine(
+        &self,
+        index: usize,
+        scheduler: &Arc<Scheduler>,
+        world: &Arc<Mutex<World>>,
+    ) -> Machine {
         let zone = match self.actors.get(index) {
             Some(Actor::Node { zone, .. }) => zone,
             _ => "a",
@@ -155,7 +178,9 @@ impl Story {
         machine.sleep(STORM_BEGINS - machine.elapsed());
         machine.pause(0, self.spread_ms);
         match actor {
-            Actor::Node { restores_itself, .. } => {
+            Actor::Node {
+                restores_itself, ..
+            } => {
                 let specs = specs(*restores_itself);
                 machine.leave();
                 while self.is_stormy(&machine) {
@@ -204,7 +229,11 @@ impl Story {
 /// Whatever the storm has left, one restore must bring the service back.
 fn last_restore(mut machine: Machine) {
     machine.sleep(STORM_BEGINS + DAY);
-    let region = if machine.world().lost_region == Some(HOME) { ABROAD } else { HOME };
+    let region = if machine.world().lost_region == Some(HOME) {
+        ABROAD
+    } else {
+        HOME
+    };
     machine.region = region;
     machine.rights.may_not_untag = false;
     machine.node.zone = fastrand::choice(zones_of(region)).copied().unwrap().into();

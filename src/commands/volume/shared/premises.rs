@@ -30,6 +30,10 @@ pub(crate) fn local_device(cloud: Cloud<'_>, volume: &Volume) -> Result<Option<D
 
 /// No device is kept open, since that would hold up a `down` for as long as the snapshots take.
 impl Premises for Context {
+    fn list_lag(&self) -> Duration {
+        self.list_lag
+    }
+
     fn has(&self, volume: &Volume) -> Result<bool> {
         Ok(local_device(self.cloud(), volume)?.is_some())
     }
