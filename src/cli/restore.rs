@@ -7,7 +7,7 @@ use super::output::{self, Output};
 use super::snapshot::snapshot_or_set;
 use super::volume::{NodeArg, context, print};
 use crate::accept::Token;
-use crate::backup::{Outlook, RestoreRequest};
+use crate::backup::{self, Outlook, RestoreRequest};
 use crate::commands::shared::report::Outcome;
 use crate::commands::volume;
 use crate::config::{self, Config};
@@ -63,7 +63,10 @@ impl Restore {
             approve: &|outlook| self.approve(outlook),
         };
         let context = context(&config.globals)?;
-        let specs = self.node.fill_in(&context, specs)?;
+        let mut specs = self.node.fill_in(&context, specs)?;
+        if self.volumes.is_empty() {
+            backup::leave_out_unsaved(context.cloud(), &context, &mut specs, &request)?;
+        }
         print(output, &volume::restore(&context, &specs, &request)?)
     }
 

@@ -8,7 +8,7 @@ use super::flags::{Flags, OfABackup, OfASelector, VolumeArgs};
 use super::output::{self, Output};
 use super::volume::{NodeArg, context, print};
 use crate::accept::Token;
-use crate::backup::{SetRequest, SnapshotWait};
+use crate::backup::{self, SetRequest, SnapshotWait};
 use crate::commands::shared::report::Outcome;
 use crate::commands::shared::view::Shown;
 use crate::commands::volume::sets;
@@ -104,22 +104,24 @@ impl Create {
             Err(error) if !self.backup.entries.is_empty() => return Err(error),
             settings => settings,
         };
+        let mut members = Vec::new();
         let result = settings.and_then(|settings| {
             let request = SetRequest {
                 settings: &settings,
                 wait: self.wait(),
             };
             let context = context?;
-            sets::create(
-                &context,
-                &self.node.fill_in(&context, specs.clone())?,
-                &request,
-            )
+            members = self.node.fill_in(&context, specs.clone())?;
+            if self.volumes.is_empty() {
+                backup::leave_out_absent(context.cloud(), &context, &mut members)?;
+            }
+            sets::create(&context, &members, &request)
         });
         // Without the wait, nobody knows that the set was completed.
         let has_outcome = result.is_err() || !self.no_wait;
         if has_outcome && self.node.is_this_node() {
-            backups::note_run(config, &specs, began, result.as_ref().err());
+            let outcome = result.as_ref().map(|_| &members[..]);
+            backups::note_run(config, &specs, began, outcome);
         }
         result
     }

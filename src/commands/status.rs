@@ -38,7 +38,7 @@ fn inspect(
     located: &Located,
     report: &mut Report,
 ) -> Result<()> {
-    let backups = BackupHistory::of(&context.state_dir, spec);
+    let backups = BackupHistory::of(&context.state_dir, &spec.selector);
     report.backups = Some(backups).filter(|history| *history != BackupHistory::default());
     let id = located
         .volume

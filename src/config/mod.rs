@@ -140,6 +140,11 @@ impl Config {
         self.build(self.tables.iter(), &[])
     }
 
+    /// The volumes as they are written, even if [`Self::volumes`] would refuse them.
+    pub(crate) fn as_written(&self) -> &[Arc<Neighbour>] {
+        &self.neighbours
+    }
+
     /// The volumes that a command line means: those named, or the one that its flags describe, or all.
     pub fn select(&self, names: &[String], flags: &[Entry]) -> Result<Vec<VolumeSpec>> {
         let described = from_flags(flags)?;

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use super::ledger::Ledger;
-use crate::config::{Config, VolumeSpec};
+use super::ledger::{Ledger, Records};
+use crate::config::{Config, Neighbour, Selector, VolumeSpec};
 use crate::error::Error;
 use crate::metrics::{self, BackupFigures, Subject};
 use crate::{calendar, files};
@@ -58,21 +58,35 @@ pub struct Failure {
     pub at: Seconds,
     pub exit_code: u8,
     pub message: String,
+    /// Whether this node had the volume then.
+    #[serde(default)]
+    had_volume: bool,
 }
 
 impl BackupHistory {
     /// No command fails over this file: one that cannot be read counts as empty.
-    pub(crate) fn of(state_dir: &Path, spec: &VolumeSpec) -> Self {
-        let text = files::read_utf8(&path(state_dir, spec)).unwrap_or_default();
+    pub(crate) fn of(state_dir: &Path, selector: &Selector) -> Self {
+        let text = files::read_utf8(&path(state_dir, selector)).unwrap_or_default();
         match serde_json::from_str::<Self>(&text) {
             Ok(history) if history.version == VERSION => history,
             _ => Self::default(),
         }
     }
 
-    fn write(mut self, state_dir: &Path, spec: &VolumeSpec) {
+    /// The part that can raise an alarm. A node that has given its volume away could never end one.
+    /// The file stays as it is, so a failure counts again if the volume comes back.
+    pub(crate) fn owed(state_dir: &Path, table: &Neighbour) -> Self {
+        let mut history = Self::of(state_dir, &table.selector);
+        if history != Self::default() && !has_volume(&Ledger::new(state_dir).records(None), table) {
+            history.follow(None);
+            history.failure.take_if(|failure| failure.had_volume);
+        }
+        history
+    }
+
+    fn write(mut self, state_dir: &Path, selector: &Selector) {
         self.version = VERSION;
-        let path = path(state_dir, spec);
+        let path = path(state_dir, selector);
         let text = serde_json::to_vec(&self).unwrap_or_default();
         match files::write_atomically(&path, &text) {
             // Someone who is not root takes a set from a laptop.
@@ -105,74 +119,101 @@ impl BackupHistory {
 }
 
 /// A volume keeps its history when it is renamed or restored, and loses it with its selector.
-fn path(state_dir: &Path, spec: &VolumeSpec) -> PathBuf {
-    state_dir.join(format!("backups/{}.json", spec.selector.key()))
+fn path(state_dir: &Path, selector: &Selector) -> PathBuf {
+    state_dir.join(format!("backups/{}.json", selector.key()))
 }
 
-/// Starts or ends the wait for scheduled backups. An image, a standby and a node that has
-/// given its volume away have no record of it, and owe none.
+/// An image, a standby and a node that has given its volume away have no record of it.
+/// A record outlasts a reboot and a failed mount, and its mount point outlasts an edit of the selector.
+fn has_volume(records: &Records, table: &Neighbour) -> bool {
+    let mut paths = table.paths.iter();
+    records.for_selector(table.selector.key()).next().is_some()
+        || paths.any(|path| records.at_path(path).is_some())
+}
+
+/// Starts or ends the wait for scheduled backups. Only a node that has the volume owes them.
 pub(crate) fn expect(config: &Config, schedule: Option<&str>) {
     let state_dir = config.globals.state_dir();
     let records = Ledger::new(&state_dir).records(None);
-    for spec in config.volumes().unwrap_or_default() {
-        let has_volume = records.for_selector(spec.selector.key()).next().is_some();
-        let schedule = schedule.filter(|_| has_volume);
-        let mut history = BackupHistory::of(&state_dir, &spec);
+    for table in config.as_written() {
+        let schedule = schedule.filter(|_| has_volume(&records, table));
+        let mut history = BackupHistory::of(&state_dir, &table.selector);
         let lacks_deadline = schedule.is_some() && history.deadline.is_none();
         if history.schedule.as_deref() != schedule || lacks_deadline {
             history.follow(schedule);
-            history.write(&state_dir, &spec);
+            history.write(&state_dir, &table.selector);
         }
     }
 }
 
-/// Notes how a backup of `specs` ended, for those of them that the config has.
+/// Notes how a backup of `asked` ended, for those of them that the config has.
+/// `outcome` has the volumes that are in the set.
 pub(crate) fn note_run(
     config: &Config,
-    specs: &[VolumeSpec],
+    asked: &[VolumeSpec],
     began: SystemTime,
-    error: Option<&Error>,
+    outcome: Result<&[VolumeSpec], &Error>,
 ) {
     let state_dir = config.globals.state_dir();
-    let keys = Vec::from_iter(specs.iter().map(|spec| spec.selector.key()));
-    for spec in config.volumes().unwrap_or_default() {
-        if !keys.contains(&spec.selector.key()) {
-            continue;
-        }
-        let mut history = BackupHistory::of(&state_dir, &spec);
-        history.failure = error.map(|error| Failure {
-            at: SystemTime::now().into(),
-            exit_code: error.exit as u8,
-            message: error.what().to_owned(),
-        });
-        if error.is_none() {
-            history.last_success = Some(began.into());
+    let records = Ledger::new(&state_dir).records(None);
+    let tables = config.as_written();
+    for table in tables.iter().filter(|table| is_among(table, asked)) {
+        let had_volume = has_volume(&records, table);
+        let mut history = BackupHistory::of(&state_dir, &table.selector);
+        let mut companions = tables.iter().filter(|other| table.is_companion_of(other));
+        match outcome {
+            Err(error) => {
+                history.failure = Some(Failure {
+                    at: SystemTime::now().into(),
+                    exit_code: error.exit as u8,
+                    message: error.what().to_owned(),
+                    had_volume,
+                });
+            }
+            // An optional volume that was left out is no failure, but its deadline stands.
+            Ok(taken) if !is_among(table, taken) => history.failure = None,
+            Ok(taken) if companions.all(|other| is_among(other, taken)) => {
+                history.failure = None;
+                history.last_success = Some(began.into());
+            }
+            // `latest` passes over a set that lacks a companion.
+            Ok(_) => continue,
         }
         if let Ok(settings) = config.backup() {
-            history.follow(settings.schedule.as_deref());
+            history.follow(settings.schedule.as_deref().filter(|_| had_volume));
         }
-        history.write(&state_dir, &spec);
+        history.write(&state_dir, &table.selector);
     }
+}
+
+fn is_among(table: &Neighbour, specs: &[VolumeSpec]) -> bool {
+    let key = table.selector.key();
+    specs.iter().any(|spec| spec.selector.key() == key)
 }
 
 /// Has the metrics file show the histories, as they are whenever it is written.
+/// A mistake in a volume's table stops the backups, so it must not take their gauges away.
 pub(crate) fn show_in_metrics(config: &Config, root: Option<&Path>) {
     if config.globals.metrics_file.is_none() {
         return;
     }
     let state_dir = files::under(root, &config.globals.state_dir());
-    let specs = config.volumes().unwrap_or_default();
+    let tables = config.as_written().to_vec();
     metrics::read_backups_with(Box::new(move || {
-        specs.iter().map(|spec| figures(&state_dir, spec)).collect()
+        Vec::from_iter(tables.iter().map(|table| figures(&state_dir, table)))
     }));
 }
 
-fn figures(state_dir: &Path, spec: &VolumeSpec) -> BackupFigures {
-    let history = BackupHistory::of(state_dir, spec);
+fn figures(state_dir: &Path, table: &Neighbour) -> BackupFigures {
+    let stored = BackupHistory::of(state_dir, &table.selector);
+    let owed = BackupHistory::owed(state_dir, table);
     BackupFigures {
-        subject: Subject::new(spec.name.as_deref(), spec.disk.mount.as_deref()),
-        last_success: history.last_success.map(|time| time.0),
-        deadline: history.deadline.map(|time| time.0),
-        exit_code: history.exit_code(),
+        subject: Subject::new(Some(&table.name), table.mount.as_deref()),
+        last_success: stored.last_success.map(|time| time.0),
+        deadline: owed.deadline.map(|time| time.0),
+        // A failure that no longer counts is still no success.
+        exit_code: stored
+            .exit_code()
+            .filter(|_| owed.failure == stored.failure),
     }
 }

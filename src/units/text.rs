@@ -139,6 +139,7 @@ WantedBy=multi-user.target
 }
 
 /// It follows the volumes' units without starting them, and does nothing while a volume is down.
+/// Optional volumes do not count, unless all are: then one must be up.
 pub(crate) fn backup_unit(
     volumes: &[VolumeSpec],
     program: &Path,
@@ -146,12 +147,19 @@ pub(crate) fn backup_unit(
 ) -> Result<String> {
     let volinit = command(program, config)?;
     let mut order = String::new();
+    let are_all_optional = volumes.iter().all(|spec| spec.optional);
+    let any_of = if are_all_optional { "|" } else { "" };
     for spec in volumes {
         let _ = writeln!(order, "After={}", unit_of(super::name(spec)));
         if let Some(mount) = &spec.disk.mount
             && !spec.selector.kops
+            && (are_all_optional || !spec.optional)
         {
-            let _ = writeln!(order, "ConditionPathIsMountPoint={}", unquoted(mount)?);
+            let _ = writeln!(
+                order,
+                "ConditionPathIsMountPoint={any_of}{}",
+                unquoted(mount)?
+            );
         }
     }
     Ok(format!(

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use super::access::Access;
 use super::{Findings, Topic};
 use crate::calendar;
+use crate::cloud::Volume;
 use crate::commands::volume::sets;
 use crate::config::{BackupSettings, Config, VolumeSpec};
 use crate::context::Context;
@@ -40,18 +41,18 @@ pub(super) fn settings(
 }
 
 /// Volumes that flags describe are in no scheduled backup, and are passed over.
+/// `volumes` are those that the spec leads to on this node.
 pub(super) fn check(
     context: &Context,
     access: Option<&Access<'_>>,
     spec: &VolumeSpec,
+    volumes: &[Volume],
     schedule: Option<&str>,
     findings: &mut Findings,
 ) {
-    if spec.name.is_none() {
-        return;
-    }
+    let Some(table) = &spec.table else { return };
     findings.subject.clone_from(&spec.name);
-    let history = BackupHistory::of(&context.state_dir, spec);
+    let history = BackupHistory::owed(&context.state_dir, table);
     if let Some(failure) = &history.failure {
         let what = format!(
             "the last backup failed at {}: {}",
@@ -65,15 +66,15 @@ pub(super) fn check(
         }
     }
     if let Some(schedule) = schedule {
-        check_age(access, spec, schedule, &history, findings);
+        let in_cloud = || newest_in_cloud(access, spec, volumes);
+        check_age(schedule, &history, &in_cloud, findings);
     }
 }
 
 fn check_age(
-    access: Option<&Access<'_>>,
-    spec: &VolumeSpec,
     schedule: &str,
     history: &BackupHistory,
+    newest_in_cloud: &dyn Fn() -> Option<SystemTime>,
     findings: &mut Findings,
 ) {
     let now = SystemTime::now();
@@ -84,7 +85,7 @@ fn check_age(
     let mut last = history.last_success.map(SystemTime::from);
     // The node that had the volume before has left its sets in the cloud, and its history nowhere.
     if !is_recent(last) {
-        last = last.max(newest_in_cloud(access, spec));
+        last = last.max(newest_in_cloud());
     }
     let what = match last {
         Some(last) => format!("the last backup is of {}", Seconds::from(last)),
@@ -111,9 +112,13 @@ fn check_age(
     }
 }
 
-fn newest_in_cloud(access: Option<&Access<'_>>, spec: &VolumeSpec) -> Option<SystemTime> {
+fn newest_in_cloud(
+    access: Option<&Access<'_>>,
+    spec: &VolumeSpec,
+    volumes: &[Volume],
+) -> Option<SystemTime> {
     let access = access.filter(|access| access.can_list())?;
-    sets::newest_moment(access.cloud(), spec).unwrap_or_else(|error| {
+    sets::newest_moment(access.cloud(), spec, volumes).unwrap_or_else(|error| {
         log::warn!("cannot look for other nodes' backups: {error}");
         None
     })

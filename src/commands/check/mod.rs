@@ -58,6 +58,7 @@ pub(crate) fn check(config: &Config, specs: &[VolumeSpec]) -> Result<Findings> {
     }
     let (mut members, mut existing) = (Vec::new(), Vec::new());
     for (spec, (volumes, inquiry)) in specs.iter().zip(outlooks) {
+        let first_own = existing.len();
         for located in volumes.located() {
             members.push(quota::Member::of(spec, located));
             existing.extend(located.volume.clone());
@@ -72,6 +73,7 @@ pub(crate) fn check(config: &Config, specs: &[VolumeSpec]) -> Result<Findings> {
             context,
             access.as_ref(),
             spec,
+            &existing[first_own..],
             backup.schedule.as_deref(),
             &mut findings,
         );

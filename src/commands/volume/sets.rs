@@ -4,14 +4,15 @@ use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
+use crate::acquire::search::Search;
 use crate::backup::{self, Selection, SetRequest, subject_of};
-use crate::cloud::{Cloud, Snapshot};
+use crate::cloud::{Cloud, Snapshot, Volume};
 use crate::commands::shared::view::{self, Shown};
 use crate::config::VolumeSpec;
 use crate::context::Context;
 use crate::error::Result;
 use crate::order::Order;
-use crate::sets::{Catalog, SnapshotSet, Subject};
+use crate::sets::{Catalog, SnapshotSet, Source, Subject};
 use crate::state::sets::{self, SET_TAG};
 use crate::state::tags::descriptive;
 
@@ -67,20 +68,32 @@ pub(crate) fn list(cloud: Cloud<'_>, specs: &[VolumeSpec]) -> Result<Shown> {
     })
 }
 
-/// The moment of the newest whole set that is this volume's.
-pub(crate) fn newest_moment(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Option<SystemTime>> {
-    let subjects = subjects(cloud, std::slice::from_ref(spec))?;
-    let is_own = |set: &&SnapshotSet| {
-        subjects[0]
-            .member_of(set)
-            .is_some_and(|member| subjects[0].owns(member))
-    };
+/// The moment of the newest whole set that is this spec's, and has its companions too.
+/// The members of a pool share their selector, so there it must be of these very `volumes`.
+pub(crate) fn newest_moment(
+    cloud: Cloud<'_>,
+    spec: &VolumeSpec,
+    volumes: &[Volume],
+) -> Result<Option<SystemTime>> {
+    let mut subjects = subjects(cloud, std::slice::from_ref(spec))?;
     let catalog = Catalog::fetch(cloud, &subjects)?;
-    let newest = catalog
-        .sets
-        .iter()
-        .filter(is_own)
-        .find(|set| set.flaw().is_none());
+    let mut whole = catalog.sets.iter().filter(|set| set.flaw().is_none());
+    if spec.selector.takes_any() {
+        let keys = Vec::from_iter(volumes.iter().map(|volume| sets::member_key(&volume.id)));
+        let has_them = |set: &&SnapshotSet| keys.iter().all(|key| set.keys.contains(key));
+        let newest = whole.find(has_them).filter(|_| !keys.is_empty());
+        return Ok(newest.and_then(SnapshotSet::created));
+    }
+    for companion in &spec.companions {
+        let (mut subject, matches) = Search::everywhere(cloud, &companion.selector)?;
+        subject
+            .volumes
+            .extend(matches.into_iter().map(|volume| volume.id));
+        subjects.push(subject);
+    }
+    let newest = whole.find(|set| {
+        Source::of_set(set, &subjects).is_ok_and(|source| subjects[0].owns(&source.snapshots[0]))
+    });
     Ok(newest.and_then(SnapshotSet::created))
 }
 

@@ -9,13 +9,16 @@ from typing import Any
 
 import pytest
 
+from support import manual
 from support.aws import ALWAYS, OTHER_REGION, Cloud, Ec2Node, Volume
 from support.node import Node
-from support.pair import CONFIG, add_pair
+from support.pair import CONFIG, add_pair, back_up, rows
 
 FILE = "/run/volinit.prom"
 HISTORIES = "/var/lib/volinit/backups"
 HOUR, DAY = 3600, 86400
+LATEST = ("restore", "--from-snapshot", "latest")
+CACHE = '[volume.cache]\ntag = ["cache=db"]\nmount = "/mnt/cache"\noptional = true'
 
 
 def configure(node: Node, *lines: str) -> None:
@@ -205,6 +208,40 @@ def test_a_replacement_counts_the_whole_sets_of_the_node_before(
     assert findings(replacement) == [("failed", "a backup is overdue: no backup is known")]
 
 
+def test_another_pool_members_set_is_not_this_ones_backup(aws: Cloud, launch: Callable[..., Ec2Node]) -> None:
+    config = '[volume.data]\ntag = ["pool=a"]\npool = true\nmount = "/mnt/data"\n[backup]\nschedule = "daily"'
+    one, other = launch(), launch()
+    for each in one, other:
+        aws.add_volume({"pool": "a"})
+        each.write("/etc/volinit.toml", config)
+        each.run("up").ok()
+    create(other)
+    for each in one, other:
+        rewrite_histories(each, scheduled_since=int(time.time()) - 2 * DAY, last_success=None)
+    assert [status for each in (one, other) for status, _ in findings(each)] == ["failed", "ok"]
+
+
+def test_a_set_that_lacks_a_companion_is_no_backup(node: Ec2Node, pair: list[Volume]) -> None:
+    configure(node, 'schedule = "daily"')
+    node.run("up").ok()
+    create(node, "data")
+    create(node, "wal")
+    rewrite_histories(node, scheduled_since=int(time.time()) - 2 * DAY)
+    assert findings(node) == [("failed", "a backup is overdue: no backup is known")]
+    assert gauge(node, "last_success") == {}
+    create(node, "wal", "data")
+    assert gauge(node, "last_success").keys() == {"data", "wal"}
+
+
+@pytest.mark.parametrize("typo", ['size = "big"', '[volume.more]\ntag = ["more=db"]'])
+def test_a_mistake_in_a_table_silences_no_alert(node: Ec2Node, pair: list[Volume], typo: str) -> None:
+    configure(node, 'schedule = "daily"')
+    create(node)
+    node.write("/etc/volinit.toml", node.read("/etc/volinit.toml").replace("[backup]", f"{typo}\n[backup]"))
+    node.run("snapshot", "create").expect(2)
+    assert gauge(node, "deadline").keys() == {"data", "wal"}
+
+
 def test_a_standby_or_an_image_owes_no_backup(machine: Node) -> None:
     configure(machine, 'schedule = "daily"')
     machine.sh("mount -t tmpfs units /etc/systemd/system")
@@ -220,6 +257,89 @@ def test_a_node_that_gave_its_volume_away_owes_no_backup(node: Ec2Node, pair: li
     assert gauge(node, "deadline").keys() == {"data", "wal"}
     node.run("down").ok()
     assert (gauge(node, "deadline"), len(gauge(node, "last_success"))) == ({}, 2)
+    create(node, "--no-keep")
+    assert gauge(node, "deadline") == {}
+
+
+def test_a_failure_raises_an_alert_while_the_node_has_the_volume(
+    aws: Cloud, node: Ec2Node, pair: list[Volume]
+) -> None:
+    def alerts() -> tuple[dict[str, int], set[str]]:
+        return gauge(node, "exit_code"), set(gauge(node, "deadline"))
+
+    failing = {"data": 5, "wal": 5}, {"data", "wal"}
+    configure(node, 'schedule = "daily"')
+    create(node)
+    aws.deny("ec2:CreateSnapshots", "ec2:CreateSnapshot")
+    node.run("snapshot", "create").expect(5)
+    node.run("down", "--keep-attached").ok()
+    node.reboot()
+    node.write("/mnt/data/stray", "in the way")
+    node.run("up").expect(6)
+    assert alerts() == failing
+
+    node.sh("rm /mnt/data/stray")
+    node.run("volume", "detach", pair[0].id).ok()
+    assert alerts() == ({"wal": 5}, {"wal"})
+    node.run("down").ok()
+    assert alerts() == ({}, set())
+    assert [status for status, _ in findings(node)] == ["ok"]
+    node.run("up").ok()
+    assert alerts() == failing
+
+    node.run("down").ok()
+    node.run("snapshot", "create").expect(5)
+    assert alerts() == (failing[0], set())
+
+
+def test_an_absent_optional_volume_stops_no_backup(aws: Cloud, node: Ec2Node, pair: list[Volume]) -> None:
+    configure(node, 'schedule = "daily"', "keep = 1", CACHE)
+    conditions = re.findall("ConditionPathIsMountPoint=(.*)", node.run("install", "--print").ok().stdout)
+    assert conditions == ["/mnt/data", "/mnt/wal"]
+    node.run("snapshot", "create", "data", "wal", "cache").expect(3)
+    first = node.run("snapshot", "create").ok("without the optional volume cache").stdout.strip()
+    assert (gauge(node, "exit_code"), gauge(node, "deadline").keys()) == (
+        {"data": 0, "wal": 0},
+        {"data", "wal"},
+    )
+
+    aws.add_volume({"cache": "db"})
+    node.run("up").ok()
+    node.run("down", "cache", "--keep-attached").ok()
+    second = create(node)
+    assert (len(second["snapshots"]), second["deleted"]) == (2, [first])
+    assert "cache" in gauge(node, "deadline").keys() - gauge(node, "last_success").keys()
+
+
+@pytest.mark.parametrize("others", ["required", "optional"])
+def test_an_optional_volume_is_restored_only_from_a_set_that_has_it(
+    aws: Cloud, node: Ec2Node, pair: list[Volume], others: str
+) -> None:
+    config = CONFIG.replace("mount =", "optional = true\nmount =") if others == "optional" else CONFIG
+    node.write("/etc/volinit.toml", f'{config}{CACHE}\n[backup]\nschedule = "daily"')
+    assert ("MountPoint=|/mnt/cache" in node.run("install", "--print").ok().stdout) == (others == "optional")
+    cache = aws.add_volume({"cache": "db"})
+    node.run("up").ok()
+    with_cache = back_up(node, "monday")
+    node.run("down", "cache").ok()
+    aws.remove_volume(cache)
+    back_up(node, "tuesday")
+    node.run("down", "data", "wal").ok()
+
+    node.run(*LATEST).ok("without the optional volume cache")
+    node.run("up", "data", "wal").ok()
+    assert rows(node) == ["tuesday"] * 2
+    node.run("down", "data", "wal").ok()
+    node.run("restore", "--from-snapshot", with_cache).ok()
+    node.run("up").ok()
+    assert rows(node) == ["monday"] * 2
+
+
+def test_the_manuals_edit_for_a_lost_region_drops_the_copy_key_too(node: Ec2Node, pair: list[Volume]) -> None:
+    configure(node, f'copy-to = "{OTHER_REGION}"', 'copy-kms-key = "alias/copies"')
+    [edit] = re.findall("^sed .*", manual.read("docs/disasters.md"), re.M)
+    node.sh(edit)
+    assert create(node)["copies"] == []
 
 
 def test_the_deadline_follows_an_uneven_schedule_and_the_machines_zone(

@@ -125,6 +125,25 @@ def test_only_a_whole_set_protects_a_volume(aws: Cloud, laptop: Node) -> None:
     assert f"{whole}, 0m ago" in laptop.run("volume", "show", data.id).ok().stdout
 
 
+def test_a_nodes_own_restore_has_its_set_and_a_clone_has_none(aws: Cloud, node: Ec2Node) -> None:
+    def create(source: str, *tags: str) -> str:
+        flags = [f"--tag={tag}" for tag in tags]
+        node.run(
+            "up", *flags, "--mount", f"/mnt/{len(aws.volumes)}", "--create", "--from-snapshot", source
+        ).ok()
+        return aws.volumes[-1].id
+
+    lost = aws.add_volume({"app": "db", "team": "blue"})
+    node.run("up", "--tag", "app=db", "--mount", "/mnt/data").ok()
+    taken = node.run("snapshot", "create", "--tag", "app=db", "--json").ok().json
+    node.run("down", "--mount", "/mnt/data").ok()
+    aws.remove_volume(lost)
+    restored = create("latest", "app=db")
+    clone = create(taken["snapshots"][0]["id"], "app=staging", "team=blue")
+    listed = by_id(node)
+    assert (listed[restored]["last_set"]["name"], listed[clone]["has_set"]) == (taken["set"], False)
+
+
 def test_what_moves_and_restores_leave_behind_shows_with_its_former_tags(aws: Cloud, laptop: Node) -> None:
     data, wal = add_pair(aws, laptop)
     taken = take_set(laptop)

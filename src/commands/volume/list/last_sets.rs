@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use crate::cloud::{Cloud, CloudResult, Volume};
+use crate::acquire::before_create::is_current;
+use crate::cloud::{Cloud, CloudResult, Snapshot, Volume};
 use crate::identity::VolumeId;
 use crate::order::Order;
-use crate::sets::Catalog;
-use crate::state::tags::MoveStage;
+use crate::sets::{Catalog, SnapshotSet, is_original};
+use crate::state::sets::SET_TAG;
+use crate::state::tags::{CREATE_TAG, MoveStage, descriptive, put_back};
 
 /// A set that could be restored.
 pub(super) struct LastSet {
@@ -15,6 +17,16 @@ pub(super) struct LastSet {
     pub created: Option<SystemTime>,
     /// The volume that it was taken of.
     pub volume: VolumeId,
+}
+
+impl LastSet {
+    fn new(set: &SnapshotSet, member: &Snapshot) -> Self {
+        Self {
+            name: set.name.clone(),
+            created: set.created(),
+            volume: member.volume_id.clone(),
+        }
+    }
 }
 
 /// For each volume that has a set, the newest.
@@ -40,14 +52,19 @@ impl LastSets {
         let sets = Catalog::sets_of(cloud, &ids)?;
         for set in sets.iter().filter(|set| set.flaw().is_none()) {
             for member in &set.members {
-                own.entry(member.volume_id.clone()).or_insert(LastSet {
-                    name: set.name.clone(),
-                    created: set.created(),
-                    volume: member.volume_id.clone(),
-                });
+                own.entry(member.volume_id.clone())
+                    .or_insert(LastSet::new(set, member));
             }
         }
-        Ok(Self { own, predecessors })
+        let mut found = Self { own, predecessors };
+        for volume in listed.iter().chain(former) {
+            if found.of(&volume.id).is_none()
+                && let Some(set) = made_from(cloud, volume)?
+            {
+                found.own.insert(volume.id.clone(), set);
+            }
+        }
+        Ok(found)
     }
 
     /// Until a moved or restored volume has a set of its own, a restore would take its predecessor's.
@@ -61,6 +78,44 @@ impl LastSets {
         }
         None
     }
+}
+
+/// The set that a lost volume was restored from. With no old volume, no tag links the two.
+fn made_from(cloud: Cloud<'_>, volume: &Volume) -> CloudResult<Option<LastSet>> {
+    // Every root disk has a source too, and must not cost a call.
+    let is_volinits = put_back(&volume.tags).contains_key(CREATE_TAG);
+    let Some(source) = volume.source.as_ref().filter(|_| is_volinits) else {
+        return Ok(None);
+    };
+    let Some(snapshot) = cloud.describe_snapshot(source)? else {
+        return Ok(None);
+    };
+    let Some(name) = snapshot.tags.get(SET_TAG) else {
+        return Ok(None);
+    };
+    if is_clone(cloud, volume, &snapshot)? {
+        return Ok(None);
+    }
+    let whole = SnapshotSet::fetch(cloud, name)?.filter(|set| set.flaw().is_none());
+    Ok(whole.map(|set| LastSet::new(&set, &snapshot)))
+}
+
+/// A clone has other tags than its snapshot, or an original that goes on.
+fn is_clone(cloud: Cloud<'_>, volume: &Volume, snapshot: &Snapshot) -> CloudResult<bool> {
+    let mut shared = descriptive(&put_back(&volume.tags));
+    shared.retain(|key, _| snapshot.tags.contains_key(key));
+    if shared.is_empty()
+        || shared
+            .iter()
+            .any(|(key, value)| snapshot.tags[key] != *value)
+    {
+        return Ok(true);
+    }
+    if !is_original(snapshot) {
+        return Ok(false);
+    }
+    let original = cloud.describe(&snapshot.volume_id)?;
+    Ok(original.is_some_and(|original| is_current(&original)))
 }
 
 /// For each volume that took another's place, that other.
