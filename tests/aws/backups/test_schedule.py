@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from support import manual
+from support import manual, wait_until
 from support.aws import ALWAYS, OTHER_REGION, Cloud, Ec2Node, Volume
 from support.node import Node
 from support.pair import CONFIG, add_pair, back_up, rows
@@ -55,10 +55,11 @@ def test_a_flag_beats_a_later_file_and_that_beats_an_earlier(node: Ec2Node, pair
     assert (fourth["frozen"], fourth["deleted"]) == (True, [])
 
 
-def test_no_keep_and_no_wait_delete_nothing(node: Ec2Node, pair: list[Volume]) -> None:
+def test_no_keep_and_no_wait_delete_nothing(aws: Cloud, node: Ec2Node, pair: list[Volume]) -> None:
     configure(node, "keep = 1")
     first, mine, hasty = create(node), create(node, "--no-keep"), create(node, "--no-wait")
     assert mine["deleted"] == hasty["deleted"] == []
+    wait_until(lambda: all(each.state == "completed" for each in aws.snapshots), "the last set")
     assert set(create(node)["deleted"]) == {first["set"], hasty["set"]}
 
 
