@@ -32,9 +32,9 @@ pub mod cloud {
         Account, Address, Addresses, Among, Attachment, AttachmentState, Cloud, CloudError,
         CloudResult, CloudSettings, DetachMode, Disks, Fault, Groups, Instance, InstanceQuery,
         Metadata, NewCopy, NewVolume, Node, Pace, Page, Permissions, Profile, Provider,
-        Provisioning, ResizeProgress, Safekeeping, Sighting, Snapshot, SnapshotState, Snapshots,
-        Standing, TagFilter, TagLimits, Tags, Volume, VolumeOptions, VolumeState, Volumes, ini,
-        is_plain_id, registry,
+        Provisioning, ResizeProgress, Safekeeping, Sighting, Snapshot, SnapshotOrigin,
+        SnapshotState, Snapshots, Standing, TagFilter, TagLimits, Tags, Volume, VolumeOptions,
+        VolumeState, Volumes, ini, is_plain_id, registry,
     };
 
     #[cfg(feature = "aws")]

@@ -24,7 +24,7 @@ const LATEST_CANCEL: Duration = Duration::from_secs(90);
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 /// A command takes an accepted attachment that does not show after this long for dropped.
 const DROPPED_AFTER: Duration = Duration::from_secs(5);
-/// At boot, no request is repeated on an older description. A move or a restore waits only so long for it.
+/// At boot, no request is repeated on an older description, since the volume may have been replaced.
 const OLDEST_GROUNDS: Duration = Duration::from_secs(5);
 const MAX_DROPS: u32 = 4;
 /// From this request on, the earlier ones are taken to have failed for a lasting reason.

@@ -9,13 +9,14 @@ use super::attach::{AttachOutcome, Attacher, Manner, Witness};
 use super::before_create;
 use super::choose::{Choice, LostVolume, Preferences, Rules, choose};
 use super::create::{CreateAttempt, Creation};
+use super::detach::detach_and_wait;
 use super::duplicates;
 use super::hold::{Defeat, Hold};
 use super::race::Loser;
-use super::refusals::with_failure_reason;
+use super::refusals::{refuse_superseded, why_given_up, with_failure_reason};
 use super::search::{Matches, Search};
 use crate::clock::Timings;
-use crate::cloud::{AttachmentState, Cloud, DESCRIPTION_LAG, TagFilter, Volume};
+use crate::cloud::{AttachmentState, Cloud, DESCRIPTION_LAG, DetachMode, TagFilter, Volume};
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
@@ -332,10 +333,13 @@ impl<'a> Claim<'a> {
             self.requested = Some(id.clone());
         }
         match outcome? {
-            AttachOutcome::Attached(device) => {
-                let claimed = self.conclude(attacher.volume, device, matches);
-                return Ok(StepOutcome::Claimed(Box::new(claimed)));
-            }
+            AttachOutcome::Attached(device) => match self.given_up_meanwhile(&id)? {
+                Some(why) => self.lost.push(LostVolume { id, why }),
+                None => {
+                    let claimed = self.conclude(attacher.volume, device, matches);
+                    return Ok(StepOutcome::Claimed(Box::new(claimed)));
+                }
+            },
             AttachOutcome::NotComing(why) => self.lost.push(LostVolume { id, why }),
             AttachOutcome::Outdated => {}
         }
@@ -343,6 +347,29 @@ impl<'a> Claim<'a> {
         self.requested = None;
         self.has_given_up_a_volume = true;
         Ok(StepOutcome::SearchAgain)
+    }
+
+    /// A move or a restore may have missed an attach that took long, so the node itself must look.
+    fn given_up_meanwhile(&self, id: &VolumeId) -> Result<Option<String>> {
+        let limit = time_to_attach(self.list_lag);
+        if self
+            .search
+            .asked_at
+            .is_none_or(|asked_at| self.cloud.now() <= asked_at + limit)
+        {
+            return Ok(None);
+        }
+        let Some(volume) = self.cloud.describe(id)? else {
+            return Ok(None);
+        };
+        // One that is still at work must see the attachment, and give way.
+        if refuse_superseded(&volume).is_err() {
+            let cloud = self.cloud.for_clean_up();
+            if let Err(error) = detach_and_wait(cloud, id, self.instance, DetachMode::Orderly) {
+                log::warn!("the replaced {id} stays attached: {error}");
+            }
+        }
+        Ok(why_given_up(&volume))
     }
 
     fn could_a_rerun_choose_another(&self) -> bool {
@@ -400,6 +427,11 @@ impl<'a> Claim<'a> {
             is_own: made_at.is_some(),
         })
     }
+}
+
+/// How long after its search a node may use a volume without another look. A move or a restore waits for that.
+pub(crate) fn time_to_attach(list_lag: Duration) -> Duration {
+    (list_lag / 4).max(Duration::from_secs(1))
 }
 
 fn with_holder(wait: Wait, matches: &Matches, host: &mut impl Host) -> Wait {

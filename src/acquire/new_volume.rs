@@ -1,7 +1,7 @@
 //! What to ask the cloud for when a selector's volume is missing, and when it only seems to be.
 
 use super::latest;
-use super::refusals::unfinished_move;
+use super::refusals::{refuse_superseded, unfinished_move};
 use super::search::Search;
 use crate::cloud::{Cloud, NewVolume, TagFilter, Tags, Volume, VolumeOptions};
 use crate::config::VolumeSpec;
@@ -99,6 +99,11 @@ pub(crate) fn hidden_by_a_move(cloud: Cloud<'_>, search: &Search<'_>) -> Result<
         );
         let fix = match RestoreMark::of(&volume.tags) {
             Some(mark) => mark.how_to_finish(),
+            None if refuse_superseded(volume).is_err() && !volume.tags.contains_key(RUN_TAG) => {
+                format!(
+                    "If the volume that replaced {id} is lost, run volinit restore, or delete {id}"
+                )
+            }
             None => format!("Finish with volinit volume move {id}, or delete {id}"),
         };
         return Ok(Some(Wait::new(Exit::NoMatch, reason, fix)));

@@ -1,16 +1,20 @@
 //! Which earlier sets are of the same data as a new one.
 //!
 //! A lineage does not settle that: a clone has its original's. So each set names a branch, which it
-//! inherits from the last set of the same lineages whose volumes its own continue.
+//! inherits from the last set of the same lineages whose volumes its own continue. Two volumes can continue
+//! one, as in a pool. So retention goes by eras: the sets that one group of volumes has in a branch.
+
+use std::collections::BTreeSet;
+use std::time::SystemTime;
 
 use super::members::Members;
 use super::selection::Selection;
 use crate::acquire::before_create::{is_current, unless_denied};
-use crate::cloud::{Cloud, Snapshot, TagFilter, Volume};
+use crate::cloud::{Cloud, Snapshot, SnapshotOrigin, TagFilter, Volume};
 use crate::error::Result;
 use crate::identity::VolumeId;
 use crate::sets::{Catalog, SnapshotSet, Subject, is_original};
-use crate::state::sets::{self, Label, member_key};
+use crate::state::sets::{self, Label, MOST_ERAS, member_key};
 use crate::state::tags::{MoveStage, STAGE_TAG, descriptive};
 
 /// How many moves and restores are followed back. Only those since the last set matter.
@@ -22,16 +26,20 @@ struct Descent {
     forebears: Vec<VolumeId>,
     /// Those, and the volumes that were only replaced, whatever their data was.
     predecessors: Vec<VolumeId>,
+    /// When each predecessor's successor was made.
+    replaced: Vec<(VolumeId, SystemTime)>,
+    /// It was restored from a copy, so its data has been elsewhere.
+    is_from_a_copy: bool,
 }
 
 /// The members' sets so far, and where a new one belongs among them.
 pub(super) struct History {
     pub subjects: Vec<Subject>,
     pub catalog: Catalog,
-    /// Has the lineages and the branch of the new set.
+    /// Has the lineages, the branch and the earlier eras of the new set.
     pub label: Label,
-    /// Every branch that the members continue.
-    branches: Vec<String>,
+    /// Of the new set.
+    era: String,
 }
 
 /// The selection's subject, which knows the volumes that came before `volumes` too.
@@ -44,8 +52,9 @@ pub(crate) fn subject_of(
     if let [volume, ..] = volumes
         && !selection.spec.selector.takes_any()
     {
-        let earlier = Descent::of(cloud, volume, &subject)?.predecessors;
-        subject.volumes.extend(earlier);
+        let descent = Descent::of(cloud, volume, &subject)?;
+        subject.volumes.extend(descent.predecessors);
+        subject.replaced = descent.replaced;
     }
     subject
         .volumes
@@ -60,6 +69,7 @@ impl History {
             let descent = Descent::of(cloud, &member.volume, &member.subject)?;
             subjects.push(Subject {
                 volumes: descent.predecessors.clone(),
+                replaced: descent.replaced.clone(),
                 ..member.subject.clone()
             });
             descents.push(descent);
@@ -67,8 +77,7 @@ impl History {
         let mut history = Self::without_past(members);
         history.catalog = Catalog::fetch(cloud, &subjects)?;
         history.subjects = subjects;
-        let is_erasure = members.0.iter().any(|member| member.presence.is_erasure);
-        history.find_place(&descents, is_erasure);
+        history.find_place(cloud, members, &descents)?;
         Ok(history)
     }
 
@@ -81,12 +90,15 @@ impl History {
         let lineages = Option::from_iter(lineages)
             .map(sets::digest)
             .unwrap_or_default();
-        let ids = members.0.iter().map(|member| member.volume.id.as_str());
-        let branch = sets::digest(ids.chain([lineages.as_str()]).collect());
+        let (ids, scope) = (
+            members.0.iter().map(|member| member.volume.id.as_str()),
+            members.scope(),
+        );
+        let branch = sets::digest(ids.chain([lineages.as_str(), &scope]).collect());
         Self {
             subjects: Vec::new(),
             catalog: Catalog::default(),
-            branches: vec![branch.clone()],
+            era: String::new(),
             label: Label {
                 lineages,
                 branch,
@@ -95,39 +107,67 @@ impl History {
         }
     }
 
-    fn find_place(&mut self, descents: &[Descent], is_erasure: bool) {
+    fn find_place(
+        &mut self,
+        cloud: Cloud<'_>,
+        members: &Members<'_>,
+        descents: &[Descent],
+    ) -> Result<()> {
+        let is_erasure = members.0.iter().any(|member| member.presence.is_erasure);
         let is_forebear = |set: &SnapshotSet| is_of(set, descents, |descent| &descent.forebears);
+        let label = &mut self.label;
         // From another machine the file systems cannot be read. They are taken to be what they last were.
-        if self.label.lineages.is_empty()
+        if label.lineages.is_empty()
             && let Some(last) = self.catalog.sets.iter().find(|set| is_forebear(set))
         {
-            self.label.lineages.clone_from(&last.label.lineages);
+            label.lineages.clone_from(&last.label.lineages);
         }
-        let mut continued = Vec::new();
+        let (mut continued, mut seen) = (Vec::new(), BTreeSet::new());
         for set in &self.catalog.sets {
-            let is_continued = match set.label.lineages.as_str() {
+            let is_of_the_data = match set.label.lineages.as_str() {
                 "" => !is_erasure && is_forebear(set),
                 theirs => {
-                    theirs == self.label.lineages
+                    theirs == label.lineages
                         && is_of(set, descents, |descent| &descent.predecessors)
                 }
             };
-            if is_continued && !continued.contains(&set.label.branch) {
-                continued.push(set.label.branch.clone());
+            let is_of_a_leftover =
+                |subject: &Subject| set.members.iter().any(|one| subject.is_of_a_leftover(one));
+            if is_of_the_data
+                && !self.subjects.iter().any(is_of_a_leftover)
+                && seen.insert(set.era())
+                && !goes_on_elsewhere(cloud, set, members)?
+            {
+                continued.push(set);
             }
         }
-        if let Some(latest) = continued.first() {
-            self.label.branch.clone_from(latest);
+
+        let is_from_a_copy = descents.iter().any(|descent| descent.is_from_a_copy);
+        if let Some(last) = continued
+            .iter()
+            .find(|set| !is_from_a_copy || is_forebear(set))
+        {
+            label.branch.clone_from(&last.label.branch);
         }
-        self.branches.extend(continued);
+        let keys = Vec::from_iter(members.0.iter().map(|member| member_key(&member.volume.id)));
+        self.era = label.era(&keys);
+        let inherited = continued
+            .iter()
+            .flat_map(|set| set.label.earlier_eras.clone());
+        for era in continued.iter().map(|set| set.era()).chain(inherited) {
+            let eras = &mut label.earlier_eras;
+            if era != self.era && !eras.contains(&era) && eras.len() < MOST_ERAS {
+                eras.push(era);
+            }
+        }
+        Ok(())
     }
 
     /// Those of `catalog` that are of the members' data, newest first.
     pub(super) fn own_sets<'c>(&self, catalog: &'c Catalog) -> Vec<&'c SnapshotSet> {
         let is_own = |set: &&SnapshotSet| {
-            let lineages = &set.label.lineages;
-            self.branches.contains(&set.label.branch)
-                && (lineages.is_empty() || *lineages == self.label.lineages)
+            let era = set.era();
+            era == self.era || self.label.earlier_eras.contains(&era)
         };
         catalog.sets.iter().filter(is_own).collect()
     }
@@ -143,19 +183,41 @@ fn is_of(set: &SnapshotSet, descents: &[Descent], volumes: fn(&Descent) -> &Vec<
     set.keys.len() == descents.len() && descents.iter().all(has_one)
 }
 
+/// Whether a member has been put to a new use since the set, and another volume has the tags that it had then.
+fn goes_on_elsewhere(cloud: Cloud<'_>, set: &SnapshotSet, members: &Members<'_>) -> Result<bool> {
+    for snapshot in set.members.iter().filter(|_| set.scope != members.scope()) {
+        let former = descriptive(&snapshot.tags).into_iter();
+        let former = Vec::from_iter(former.map(|(key, value)| TagFilter::equals(key, value)));
+        let is_retagged = members
+            .0
+            .iter()
+            .all(|member| !TagFilter::all_match(&former, &member.volume.tags));
+        if is_retagged && cloud.list(&former)?.iter().any(is_current) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 impl Descent {
     fn of(cloud: Cloud<'_>, volume: &Volume, subject: &Subject) -> Result<Self> {
         let cloud = cloud.if_possible();
         let mut descent = Self {
             forebears: vec![volume.id.clone()],
             predecessors: vec![volume.id.clone()],
+            replaced: Vec::new(),
+            is_from_a_copy: false,
         };
         let mut has_same_data = true;
         let mut later = volume.clone();
-        for _ in 0..MOST_STEPS {
+        for step in 0..MOST_STEPS {
             let Some(source) = &later.source else { break };
             let replaced = replaced_by(cloud, &later)?;
             let snapshot = unless_denied(cloud.describe_snapshot(source))?;
+            descent.is_from_a_copy |= step == 0
+                && snapshot
+                    .as_ref()
+                    .is_some_and(|one| one.origin != SnapshotOrigin::Volume);
             let origin = match snapshot {
                 Some(snapshot) if replaced.as_ref() == Some(&snapshot.volume_id) => {
                     replaced.clone()
@@ -167,9 +229,12 @@ impl Descent {
             descent
                 .forebears
                 .extend(origin.clone().filter(|_| has_same_data));
-            descent
-                .predecessors
-                .extend(origin.iter().chain(&replaced).cloned());
+            for id in origin.iter().chain(&replaced) {
+                descent.predecessors.push(id.clone());
+                descent
+                    .replaced
+                    .extend(later.created.map(|time| (id.clone(), time)));
+            }
             let Some(id) = origin.or(replaced) else { break };
             let Some(earlier) = unless_denied(cloud.describe(&id))? else {
                 break;

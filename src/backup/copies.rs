@@ -3,8 +3,8 @@
 use super::branch::History;
 use super::{lock, retention, taking};
 use crate::cloud::{
-    Cloud, CloudError, DESCRIPTION_LAG, Fault, NewCopy, Provider, Snapshot, SnapshotState,
-    TagFilter, Tags,
+    Cloud, CloudError, DESCRIPTION_LAG, Fault, NewCopy, Provider, Snapshot, SnapshotOrigin,
+    SnapshotState, TagFilter, Tags,
 };
 use crate::config::BackupSettings;
 use crate::error::{Error, Exit, Result};
@@ -192,7 +192,9 @@ impl<'a> OtherRegion<'a> {
         // Only a copy from before the rival shows `latest` that the data has gone on in two places.
         let mut there = self.catalog.sets.iter();
         if let Some(rival) = there.find(|set| set.is_local_rival_of(newest))
-            && let Some(index) = sets.iter().position(|set| set.rank() < rival.rank())
+            && let Some(index) = sets.iter().position(|set| {
+                set.label.branch == newest.label.branch && set.rank() < rival.rank()
+            })
         {
             log::warn!(
                 "this data was restored in {} and backed up there, as {}, so {} stays there. If the service has moved, stop it here",
@@ -214,7 +216,6 @@ fn is_live_copy(copy: &Snapshot, member: &Snapshot) -> bool {
 /// A copy gets none of its source's tags by itself.
 pub(crate) fn tags_of_copy(set: &SnapshotSet, member: &Snapshot) -> Tags {
     let label = Label {
-        is_own_copy: true,
         member: key_of(member),
         moment: set.created(),
         ..Label::of(&member.tags).unwrap_or_else(|| set.label.clone())
@@ -235,6 +236,7 @@ fn just_begun(id: String, source: &Snapshot, tags: Tags) -> Snapshot {
         state: SnapshotState::Pending,
         status: "being copied".into(),
         progress: None,
+        origin: SnapshotOrigin::OwnCopy,
         tags,
         ..source.clone()
     }

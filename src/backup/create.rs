@@ -63,54 +63,63 @@ pub fn take_set(
     label.may_expire = settings.keep.is_set();
     label.wants_lock = settings.lock_days.is_some();
     label.wants_copy = settings.copy_to.is_some();
+    label.is_in_doubt = members
+        .0
+        .iter()
+        .any(|member| member.presence.doubt.is_some());
 
     let mut taken = take(cloud, premises, &members, label, settings.freeze_limit())?;
     let locked = lock::set(cloud, &taken.set, settings.lock_days);
-    for member in &mut taken.set.members {
-        if request.wait == SnapshotWait::UntilComplete || member.state == SnapshotState::Failed {
-            let at_timeout = "It goes on without volinit, and no older set was deleted";
-            *member = taking::await_completion(cloud, member.clone(), at_timeout, &|| Ok(()))
-                .inspect_err(|_| lock::mention(&locked))?;
-        }
-    }
+    await_members(cloud, &mut taken.set, request.wait).inspect_err(|_| lock::mention(&locked))?;
     let place = format!("{} is taken, and no set was deleted", taken.set.name);
-    members
-        .refuse_untagged(&taken.set)
-        .map_err(|error| error.at(&place))?;
+    let at_place = |error: Error| error.at(&place);
+    members.refuse_untagged(&taken.set).map_err(at_place)?;
     if request.wait == SnapshotWait::UntilStarted {
-        return locked.map(|()| taken).map_err(|error| error.at(place));
+        return locked.map(|()| taken).map_err(at_place);
     }
 
-    let history = history.map_err(|error| error.at(&place))?;
+    let history = history.map_err(at_place)?;
     let mut own = history.own_sets(&history.catalog);
     own.retain(|set| set.rank() < taken.set.rank());
     let locked = locked.and_then(|()| lock::catch_up(cloud, &own, settings.lock_days));
     own.insert(0, &taken.set);
-    let elsewhere = OtherRegion::open(cloud, settings)
-        .and_then(|region| region.map(|region| region.fill(&history, &own)).transpose());
-    let elsewhere = elsewhere
+    let elsewhere = copy(cloud, settings, &history, &own)
         .inspect_err(|_| lock::mention(&locked))
-        .and_then(|filled| locked.map(|()| filled))
-        .map_err(|error| error.at(&place))?;
+        .map_err(at_place)?;
+    locked.map_err(at_place)?;
+    if let Some(region) = &elsewhere {
+        taken.copies = region.copies_of(&taken.set.name);
+    }
 
-    if let Some(filled) = &elsewhere {
-        taken.copies = filled.copies_of(&taken.set.name);
-    }
-    if members
-        .0
-        .iter()
-        .any(|member| member.presence.doubt.is_some())
-    {
-        if settings.keep.is_set() {
-            log::warn!("no set is deleted while that is in doubt");
-        }
-        return Ok(taken);
-    }
-    taken.deleted = retention::prune(cloud, &own, settings, "")?;
-    if let Some(filled) = elsewhere {
-        filled.prune(&history, &taken.set)?;
+    if !taken.set.label.is_in_doubt {
+        taken.deleted = retention::prune(cloud, &own, settings, "")?;
+        elsewhere.map_or(Ok(()), |region| region.prune(&history, &taken.set))?;
+    } else if settings.keep.is_set() {
+        log::warn!("no set is deleted while that is in doubt");
     }
     Ok(taken)
+}
+
+/// A member that has failed already is reported even by a run that does not wait.
+fn await_members(cloud: Cloud<'_>, set: &mut SnapshotSet, wait: SnapshotWait) -> Result<()> {
+    let at_timeout = "It goes on without volinit, and no older set was deleted";
+    for member in &mut set.members {
+        if wait == SnapshotWait::UntilComplete || member.state == SnapshotState::Failed {
+            *member = taking::await_completion(cloud, member.clone(), at_timeout, &|| Ok(()))?;
+        }
+    }
+    Ok(())
+}
+
+/// `None` without `copy-to`.
+fn copy<'a>(
+    cloud: Cloud<'a>,
+    settings: &'a BackupSettings,
+    history: &History,
+    sets: &[&SnapshotSet],
+) -> Result<Option<OtherRegion<'a>>> {
+    let region = OtherRegion::open(cloud, settings)?;
+    region.map(|region| region.fill(history, sets)).transpose()
 }
 
 /// A history that cannot be had is no reason to go without a backup, so its error waits.

@@ -110,8 +110,11 @@ impl<'a> Member<'a> {
         })
     }
 
-    /// A set of its successor would make a node that still serves the replaced volume look well.
+    /// A new set would make a node that still serves the replaced volume look well.
     fn refuse_if_left_behind(&self, cloud: Cloud<'_>, premises: &dyn Premises) -> Result<()> {
+        if self.presence.is_mounted && self.spec.disk.mount.is_some() {
+            refuse_abandoned(&self.volume)?;
+        }
         if self.presence.doubt.is_some()
             && let Some(MoveStage::From(id)) = MoveStage::of(&self.volume.tags)
             && let Some(old) = cloud.describe(&id)?

@@ -419,6 +419,14 @@ pub enum SnapshotState {
     Failed,
 }
 
+/// How a snapshot came to be. Its tags cannot tell, since tools copy those.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SnapshotOrigin {
+    Volume,
+    OwnCopy,
+    OtherCopy,
+}
+
 /// One description of a snapshot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snapshot {
@@ -432,6 +440,7 @@ pub struct Snapshot {
     pub progress: Option<String>,
     /// It is complete, but must be brought back from an archive before it can be used.
     pub is_archived: bool,
+    pub origin: SnapshotOrigin,
     pub tags: Tags,
     pub created: Option<SystemTime>,
 }

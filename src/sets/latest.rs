@@ -8,7 +8,7 @@ use super::set::{SnapshotSet, is_original};
 use super::subject::Subject;
 use crate::accept::Accepted;
 use crate::clock::age_of;
-use crate::cloud::{Snapshot, TagFilter};
+use crate::cloud::{Snapshot, SnapshotOrigin, TagFilter};
 use crate::error::{Error, Exit, Result};
 use crate::order::gather;
 use crate::state::tags::{OWN_PREFIX, descriptive};
@@ -70,10 +70,12 @@ pub(crate) fn latest(
     catalog: &Catalog,
     accepted: &Accepted,
 ) -> Result<Source> {
-    let (own, foreign) = sort_out(subjects, scopes, catalog, accepted);
+    let (mut own, foreign) = sort_out(subjects, scopes, catalog, accepted);
+    pass_over_replaced(&mut own);
     let mut chosen = None;
     if let Some((set, source)) = first_whole(&own, subjects) {
         refuse_two_histories(set, &own)?;
+        refuse_stand_in(set, &own, subjects)?;
         chosen = Some(source);
     }
     if let [subject] = subjects
@@ -152,19 +154,51 @@ fn first_whole<'c>(
     whole.find_map(|set| Some((*set, Source::of_set(set, subjects).ok()?)))
 }
 
+/// Someone may take a last set of volumes that have been replaced, when their successors already have one.
+fn pass_over_replaced(sets: &mut Vec<&SnapshotSet>) {
+    let sure = sets
+        .iter()
+        .find(|set| !set.label.is_in_doubt && set.flaw().is_none());
+    if let Some(&sure) = sure {
+        sets.retain(|set| {
+            set.rank() < sure.rank()
+                || !set.label.is_in_doubt
+                || !sure.label.earlier_eras.contains(&set.era())
+        });
+    }
+}
+
+/// A timer backs up whatever has the tags, even if `up` has refused it.
+fn refuse_stand_in(newest: &SnapshotSet, own: &[&SnapshotSet], subjects: &[Subject]) -> Result<()> {
+    let mut sure = own.to_vec();
+    sure.retain(|set| !set.label.is_in_doubt);
+    let Some((sure, _)) = first_whole(&sure, subjects) else {
+        return Ok(());
+    };
+    if sure.label.branch == newest.label.branch || newest.label.earlier_eras.contains(&sure.era()) {
+        return Ok(());
+    }
+    let what = format!(
+        "the latest set, {}, is of other data than {}, and the service may never have used it",
+        newest.name, sure.name
+    );
+    Err(Error::new(Exit::Ambiguous, what).fix(NAME_ONE))
+}
+
 /// A region that was given up can come back, and go on sending copies of what its node holds.
+/// And two regions can each have a service with the same tags.
 fn refuse_two_histories(newest: &SnapshotSet, own: &[&SnapshotSet]) -> Result<()> {
     if newest.members.iter().any(is_original) {
         return Ok(());
     }
     let is_same_branch = |set: &SnapshotSet| set.label.branch == newest.label.branch;
-    let local = own.iter().find(|set| set.is_local_rival_of(newest));
-    let Some(local) = local else { return Ok(()) };
+    let mut others = own.iter().filter(|set| !is_same_branch(set));
+    let Some(local) = others.find(|set| set.members.iter().any(is_original)) else {
+        return Ok(());
+    };
     // Data that went away from here, and has come back, has a branch that began later.
-    if own
-        .iter()
-        .all(|set| !is_same_branch(set) || set.rank() > local.rank())
-    {
+    let is_later = |set: &&SnapshotSet| !is_same_branch(set) || set.rank() > local.rank();
+    if local.is_local_rival_of(newest) && own.iter().all(is_later) {
         return Ok(());
     }
     let what = format!(
@@ -198,6 +232,9 @@ fn newest_loose<'c>(
         return Ok(None);
     };
     refuse_other_disks(newest, &usable)?;
+    if let Some(set) = set {
+        refuse_lesser_witness(subject, newest, set)?;
+    }
     let known = set.map(|set| &set.snapshots[0]);
     if let Some(known) = known.or(usable.iter().copied().find(|one| subject.owns(one))) {
         refuse_narrower(subject, newest, known)?;
@@ -212,7 +249,7 @@ fn is_candidate(subject: &Subject, snapshot: &Snapshot) -> bool {
 
 /// A launch template's tags land on root disks too, and backup tools copy them to their snapshots.
 fn refuse_other_disks(newest: &Snapshot, usable: &[&Snapshot]) -> Result<()> {
-    if newest.tags.keys().any(|key| key.starts_with(OWN_PREFIX)) {
+    if is_known_to_volinit(newest) {
         return Ok(());
     }
     let rival = usable.iter().find(|other| {
@@ -227,6 +264,27 @@ fn refuse_other_disks(newest: &Snapshot, usable: &[&Snapshot]) -> Result<()> {
     );
     Err(Error::new(Exit::Ambiguous, what)
         .fix("One may be a root disk's. Give a snapshot's ID, or select by a tag that only the data volume has"))
+}
+
+fn is_known_to_volinit(snapshot: &Snapshot) -> bool {
+    snapshot.tags.keys().any(|key| key.starts_with(OWN_PREFIX))
+}
+
+/// A set says what it is of, and when. A loose snapshot beats it only if it can say as much.
+fn refuse_lesser_witness(subject: &Subject, newest: &Snapshot, set: &Source) -> Result<()> {
+    let known = &set.snapshots[0];
+    let is_of_the_data = is_known_to_volinit(newest)
+        || newest.volume_id == known.volume_id
+        || subject.volumes.contains(&newest.volume_id);
+    let why = if newest.origin != SnapshotOrigin::Volume {
+        "is a copy, whose time is that of the copying"
+    } else if !is_of_the_data && newest.size_gib != known.size_gib {
+        "is of a disk of another size, such as a root disk"
+    } else {
+        return Ok(());
+    };
+    let what = format!("{} is later than {}, but {why}", newest.id, set.name);
+    Err(Error::new(Exit::Ambiguous, what).fix(NAME_ONE))
 }
 
 fn is_same_round(newer: &Snapshot, older: &Snapshot) -> bool {

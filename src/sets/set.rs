@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use crate::cloud::{Cloud, CloudResult, Snapshot, SnapshotState, TagFilter};
+use crate::cloud::{Cloud, CloudResult, Snapshot, SnapshotOrigin, SnapshotState, TagFilter};
 use crate::order::Order;
 use crate::state::sets::{self, Label, SEAL_TAG, SET_TAG, member_key};
 use crate::state::tags::descriptive;
@@ -39,7 +39,16 @@ pub(crate) fn is_original(snapshot: &Snapshot) -> bool {
 
 /// Whether volinit made it. Another tool's copy is restored like any other, but never pruned.
 pub(crate) fn is_own(snapshot: &Snapshot) -> bool {
-    is_original(snapshot) || Label::of(&snapshot.tags).is_some_and(|label| label.is_own_copy)
+    is_original(snapshot) || snapshot.origin == SnapshotOrigin::OwnCopy
+}
+
+/// How many tags each has that the other lacks. Two copies of one snapshot differ least.
+fn tags_apart(one: &Snapshot, other: &Snapshot) -> usize {
+    let (own, others) = (descriptive(&one.tags), descriptive(&other.tags));
+    let shared = own
+        .iter()
+        .filter(|(key, value)| others.get(*key) == Some(value));
+    own.len().min(others.len()) - shared.count()
 }
 
 impl SnapshotSet {
@@ -99,17 +108,24 @@ impl SnapshotSet {
     }
 
     /// Copies of format 1 do not say which member they are. Only their volumes' tags tell them apart.
-    fn fill_with(&mut self, nameless: Vec<Snapshot>) {
-        for snapshot in nameless {
-            let tags = descriptive(&snapshot.tags);
-            let is_twin = |member: &Snapshot| {
-                let theirs = descriptive(&member.tags);
-                tags.iter()
-                    .all(|(key, value)| theirs.get(key).is_none_or(|one| one == value))
+    fn fill_with(&mut self, mut nameless: Vec<Snapshot>) {
+        while !self.has_all_members() {
+            let difference = |one: &Snapshot| {
+                let each = self.members.iter().map(|member| tags_apart(one, member));
+                each.min().unwrap_or(1)
             };
-            if !self.has_all_members() && !self.members.iter().any(is_twin) {
-                self.members.push(snapshot);
-            }
+            let most = nameless
+                .iter()
+                .map(difference)
+                .max()
+                .filter(|most| *most > 0);
+            let Some(index) = nameless
+                .iter()
+                .position(|one| Some(difference(one)) == most)
+            else {
+                return;
+            };
+            self.members.push(nameless.remove(index));
         }
     }
 
@@ -134,6 +150,10 @@ impl SnapshotSet {
     /// The moment that it shows.
     pub fn created(&self) -> Option<SystemTime> {
         self.label.moment
+    }
+
+    pub(crate) fn era(&self) -> String {
+        self.label.era(&self.keys)
     }
 
     /// Orders sets from old to new, alike for all who look.

@@ -1,5 +1,7 @@
 //! A selector, as far as snapshots are concerned.
 
+use std::time::SystemTime;
+
 use super::set::{SnapshotSet, key_of};
 use crate::cloud::{Snapshot, TagFilter};
 use crate::config::{Neighbour, VolumeSpec, fingerprints};
@@ -19,6 +21,8 @@ pub(crate) struct Subject {
     pub key: String,
     /// The volumes that are known to be the selector's, or to have been.
     pub volumes: Vec<VolumeId>,
+    /// When another took the place of each of those that has been replaced. It may have found a new use since.
+    pub replaced: Vec<(VolumeId, SystemTime)>,
 }
 
 impl Subject {
@@ -26,6 +30,7 @@ impl Subject {
         Self {
             key: fingerprints::selection(&tags, id.as_ref()),
             volumes: Vec::from_iter(id.clone()),
+            replaced: Vec::new(),
             wanted: wanted.to_owned(),
             tags,
             id,
@@ -57,7 +62,17 @@ impl Subject {
 
     fn is_of_own_volume(&self, snapshot: &Snapshot) -> bool {
         let key = key_of(snapshot);
-        self.volumes.iter().any(|id| member_key(id) == key)
+        self.volumes.iter().any(|id| member_key(id) == key) && !self.is_of_a_leftover(snapshot)
+    }
+
+    /// Whether another selector has taken it, of a volume that this one had left.
+    pub(crate) fn is_of_a_leftover(&self, snapshot: &Snapshot) -> bool {
+        let label = Label::of(&snapshot.tags).unwrap_or_default();
+        let moment = label.moment.or(snapshot.created);
+        let was_left = |(id, time): &(VolumeId, SystemTime)| {
+            moment > Some(*time) && member_key(id) == key_of(snapshot)
+        };
+        label.selector != self.key && self.replaced.iter().any(was_left)
     }
 
     /// The one member of the set that it matches.

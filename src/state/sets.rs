@@ -18,6 +18,8 @@ pub const SEAL_TAG: &str = "volinit:set-sealed";
 pub(crate) const OWN_TAGS: usize = 3;
 /// So many fit in a tag's value.
 pub(crate) const MAX_MEMBERS: usize = 32;
+/// So many fit in a label. The sets of older ones are kept.
+pub(crate) const MOST_ERAS: usize = 16;
 const NAME_PREFIX: &str = "set-";
 
 /// Such as `set-20260131-093000-4f2a`, in UTC.
@@ -75,12 +77,14 @@ pub struct Label {
     pub wants_lock: bool,
     /// It was taken with `copy-to`, so a later run finishes its copy.
     pub wants_copy: bool,
-    /// volinit has copied this snapshot from another region.
-    pub is_own_copy: bool,
+    /// Its volumes may not have been those that the service used.
+    pub is_in_doubt: bool,
     /// The digest of the file systems' UUIDs.
     pub lineages: String,
     /// Is the same for the sets of one history. See `backup/branch.rs`.
     pub branch: String,
+    /// The eras that its own continues, the latest first.
+    pub earlier_eras: Vec<String>,
     /// One call gives all of its snapshots the same tags, so this and what follows are written after it.
     pub member: String,
     /// The key of the selector that chose the volume.
@@ -92,7 +96,18 @@ pub struct Label {
 impl Label {
     pub fn of(tags: &Tags) -> Option<Self> {
         let fields = Vec::from_iter(tags.get(SEAL_TAG)?.split(':'));
-        let ["2", flags, lineages, branch, member, selector, moment, ..] = fields[..] else {
+        let [
+            "2",
+            flags,
+            lineages,
+            branch,
+            eras,
+            member,
+            selector,
+            moment,
+            ..,
+        ] = fields[..]
+        else {
             return None;
         };
         let millis = moment.parse().ok().map(Duration::from_millis);
@@ -100,13 +115,21 @@ impl Label {
             may_expire: flags.contains('k'),
             wants_lock: flags.contains('l'),
             wants_copy: flags.contains('w'),
-            is_own_copy: flags.contains('c'),
+            is_in_doubt: flags.contains('d'),
             lineages: lineages.into(),
             branch: branch.into(),
+            earlier_eras: eras.split_terminator(',').map(str::to_owned).collect(),
             member: member.into(),
             selector: selector.into(),
             moment: millis.and_then(|millis| UNIX_EPOCH.checked_add(millis)),
         })
+    }
+
+    /// Stands for the sets of this branch that are of the volumes with these keys.
+    pub(crate) fn era(&self, member_keys: &[String]) -> String {
+        let mut parts = Vec::from_iter(member_keys.iter().map(String::as_str));
+        parts.extend([self.branch.as_str(), &self.lineages]);
+        digest(parts)[..8].to_owned()
     }
 
     pub fn tag(&self) -> Tags {
@@ -115,7 +138,7 @@ impl Label {
             (self.may_expire, 'k'),
             (self.wants_lock, 'l'),
             (self.wants_copy, 'w'),
-            (self.is_own_copy, 'c'),
+            (self.is_in_doubt, 'd'),
         ] {
             if is_set {
                 flags.push(letter);
@@ -127,6 +150,7 @@ impl Label {
             &flags,
             &self.lineages,
             &self.branch,
+            &self.earlier_eras.join(","),
             &self.member,
             &self.selector,
             &moment.unwrap_or_default(),
@@ -145,13 +169,15 @@ mod tests {
         let tags = tags("set-x", &digest(vec!["b", "a"]), &keys);
         assert_eq!(tags[MEMBERS_TAG], "1:3c9d591045bc8876:6f68e0,27e135");
 
-        let stored = Tags::from([(SEAL_TAG.into(), "2:klwc:l:b:6f68e0:s:1500".into())]);
+        let stored = Tags::from([(SEAL_TAG.into(), "2:klwd:l:b:e1,e2:6f68e0:s:1500".into())]);
         let label = Label::of(&stored).unwrap();
         assert_eq!(label.tag(), stored);
         assert_eq!(
             (&*label.lineages, &*label.branch, &*label.selector),
             ("l", "b", "s")
         );
+        assert_eq!(label.earlier_eras, ["e1", "e2"]);
+        assert_eq!(label.era(&keys), "55a6d045");
         assert_eq!(label.moment, Some(UNIX_EPOCH + Duration::from_millis(1500)));
     }
 

@@ -55,6 +55,10 @@ impl World {
         tags: Tags,
         files: Option<Files>,
     ) -> Snapshot {
+        let origin = match volume_id.as_str() {
+            NO_VOLUME => SnapshotOrigin::OwnCopy,
+            _ => SnapshotOrigin::Volume,
+        };
         let snapshot = Snapshot {
             id: format!("snap-{:08x}", self.random.u32(..)),
             volume_id,
@@ -63,6 +67,7 @@ impl World {
             status: "pending".into(),
             progress: None,
             is_archived: false,
+            origin,
             tags,
             created: Some(time_of_day(now)),
         };

@@ -24,7 +24,7 @@ def add_foreign_snapshots(aws: Cloud, count: int) -> None:
 
     def in_a_set(number: int) -> dict[str, str]:
         scope, member = f"{number % OTHER_SERVICES:016x}", f"{number:06x}"
-        seal = f"2:k:{scope}:{scope}:{member}:{scope}:{number}" if number % 2 else "yes"
+        seal = f"2:k:{scope}:{scope}::{member}:{scope}:{number}" if number % 2 else "yes"
         return tags(number) | {
             SET: f"set-20260101-000000-{member}",
             MEMBERS: f"1:{scope}:{member}",

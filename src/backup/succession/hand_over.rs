@@ -118,7 +118,7 @@ impl Succession<'_> {
 
     /// A node's new volume gives way if the node sees `heir` in time, which only waiting can tell.
     fn winner_over(&self, place: &Place, heir: &Volume) -> Result<Option<Volume>> {
-        let end = self.cloud.now() + self.node_delay() + self.list_lag;
+        let end = self.cloud.now() + self.node_delay();
         let mut waiter = self.cloud.waiter(Polling::Command);
         loop {
             let is_last = self.cloud.now() >= end;

@@ -21,6 +21,7 @@ pub(super) use self::aside::carried;
 pub(super) use self::drafts::request_like;
 pub(super) use self::fence::{Successor, is_draft};
 pub(super) use self::undo::OF_AN_UNFINISHED_MOVE;
+use crate::acquire::claim::time_to_attach;
 use crate::cloud::{Cloud, NewVolume, TagFilter, Tags, Volume};
 use crate::state::tags::{Ballot, MoveStage, RestoreMark, RestoreRole};
 
@@ -126,9 +127,9 @@ impl<'a> Succession<'a> {
         }
     }
 
-    /// How long a node may act as if a tag had not changed. Half a lag is for its request to land.
+    /// How long after a tag has changed a node may act as if it had not, and that may go unseen here.
     fn node_delay(&self) -> Duration {
-        self.list_lag + self.list_lag / 2
+        self.list_lag + time_to_attach(self.list_lag) + self.list_lag
     }
 
     fn olds(&self) -> impl Iterator<Item = &Volume> {

@@ -2,11 +2,15 @@
 
 use super::xml::Element;
 use crate::cloud::{
-    Attachment, AttachmentState, CloudError, CloudResult, Instance, Snapshot, SnapshotState,
-    TagFilter, Tags, Volume, VolumeState, is_plain_id,
+    Attachment, AttachmentState, CloudError, CloudResult, Instance, Snapshot, SnapshotOrigin,
+    SnapshotState, TagFilter, Tags, Volume, VolumeState, is_plain_id,
 };
 use crate::identity::VolumeId;
 use crate::order::gather;
+
+/// The description of the copies that volinit makes, which is a stored format.
+pub const OWN_COPY: &str = "Copied by volinit";
+const VOLUME_OF_A_COPY: &str = "vol-ffffffff";
 
 /// The volumes of one page of DescribeVolumes whose tags match exactly.
 pub fn volumes_tagged(page: &Element, tags: &[TagFilter]) -> CloudResult<Vec<Volume>> {
@@ -114,6 +118,13 @@ pub fn snapshot(item: &Element) -> CloudResult<Snapshot> {
     let failure = item
         .string("statusMessage")
         .filter(|_| state == SnapshotState::Failed);
+    let origin = if item.text("description").trim() == OWN_COPY {
+        SnapshotOrigin::OwnCopy
+    } else if item.text("volumeId").trim() == VOLUME_OF_A_COPY {
+        SnapshotOrigin::OtherCopy
+    } else {
+        SnapshotOrigin::Volume
+    };
     Ok(Snapshot {
         id: id(item, "snapshotId")?,
         volume_id: VolumeId::new(item.string("volumeId").unwrap_or_default()),
@@ -122,6 +133,7 @@ pub fn snapshot(item: &Element) -> CloudResult<Snapshot> {
         status,
         progress: failure.or(item.string("progress")),
         is_archived: item.text("storageTier").trim() == "archive",
+        origin,
         tags: tags(item),
         created: item.time("startTime"),
     })

@@ -77,7 +77,8 @@ impl Aws {
     pub(super) fn copy_query(&self, copy: &NewCopy<'_>, deadline: Deadline) -> CloudResult<Query> {
         let mut query = ec2("CopySnapshot")
             .with("SourceRegion", copy.source_region)
-            .with("SourceSnapshotId", &copy.source.id);
+            .with("SourceSnapshotId", &copy.source.id)
+            .with("Description", super::replies::OWN_COPY);
         if let Some(key) = copy.kms_key {
             self.check_key(key, deadline)?;
             query = query.with("Encrypted", true).with("KmsKeyId", key);

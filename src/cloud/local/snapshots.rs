@@ -3,7 +3,9 @@
 use super::store::Description;
 use super::{GIB, Local, new_id, not_found};
 use crate::clock::Deadline;
-use crate::cloud::{CloudResult, Snapshot, SnapshotState, Snapshots, TagFilter, Tags};
+use crate::cloud::{
+    CloudResult, Snapshot, SnapshotOrigin, SnapshotState, Snapshots, TagFilter, Tags,
+};
 use crate::identity::VolumeId;
 
 const PREFIX: &str = "snap-";
@@ -54,6 +56,7 @@ impl Snapshots for Local {
             status: "completed".into(),
             progress: None,
             is_archived: false,
+            origin: SnapshotOrigin::Volume,
             created: description.created(),
             volume_id: VolumeId::new(description.source.unwrap_or_default()),
             tags: description.tags,

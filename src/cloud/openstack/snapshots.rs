@@ -11,8 +11,8 @@ use super::keystone::CatalogService::Cinder;
 use super::{OpenStack, quotas};
 use crate::clock::Deadline;
 use crate::cloud::{
-    CloudError, CloudResult, Fault, Quota, Snapshot, SnapshotState, Snapshots, TagFilter, Tags,
-    parse_time,
+    CloudError, CloudResult, Fault, Quota, Snapshot, SnapshotOrigin, SnapshotState, Snapshots,
+    TagFilter, Tags, parse_time,
 };
 use crate::identity::VolumeId;
 
@@ -51,6 +51,7 @@ impl From<RawSnapshot> for Snapshot {
             status: raw.status,
             progress: raw.progress,
             is_archived: false,
+            origin: SnapshotOrigin::Volume,
             tags: raw.metadata.unwrap_or_default(),
             created: raw.created_at.as_deref().and_then(parse_time),
         }

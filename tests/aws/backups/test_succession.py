@@ -174,6 +174,16 @@ def test_an_old_list_after_a_restore_starts_no_mix_and_seals_no_mix(
     assert node.run("up", "wal").code == 6 or rows(node) == ["saved", "saved"]
 
 
+def test_an_attach_that_lands_after_the_restore_is_undone(
+    aws: Cloud, node: Ec2Node, laptop: Node, pair: list[Volume], names: dict[str, str]
+) -> None:
+    late, release = held_at(aws, node, "AttachVolume", 0, "up", "data")
+    laptop.run(*LATEST).ok()
+    release()
+    late.wait().ok()
+    assert (node.read("/mnt/data/row"), pair[0].state) == ("saved", "available")
+
+
 @pytest.mark.parametrize("command", [LATEST, ("volume", "move", "--zone", ZONE_B)], ids=["restore", "move"])
 def test_an_old_description_of_an_attachment_is_waited_out(
     aws: Cloud, node: Ec2Node, pair: list[Volume], command: tuple[str, ...]

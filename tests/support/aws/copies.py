@@ -50,6 +50,7 @@ def copy_snapshot(cloud: Cloud, call: Call) -> Document:
     copy = cloud.add_copy(
         source, tags, state="pending", encrypted=bool(key), kms_key=known.arn if known else key
     )
+    copy.description = call.params.get("Description", "")
 
     def failure() -> str | None:
         if not was_ready or source.id not in origin.resources.snapshots or origin.is_down:
