@@ -12,6 +12,7 @@ use super::create::{CreateAttempt, Creation};
 use super::detach::detach_and_wait;
 use super::duplicates;
 use super::hold::{Defeat, Hold};
+use super::new_volume::explain_absence;
 use super::race::Loser;
 use super::refusals::{refuse_superseded, why_given_up, with_failure_reason};
 use super::search::{Matches, Search};
@@ -147,7 +148,9 @@ impl<'a> Claim<'a> {
                 StepOutcome::Claimed(claimed) => return Ok(*claimed),
                 StepOutcome::SearchAgain => {}
                 StepOutcome::Wait(wait) => {
-                    waiter.wait(wait)?;
+                    waiter
+                        .wait(wait)
+                        .map_err(|error| explain_absence(self.cloud, &self.search, error))?;
                     self.lost.clear();
                 }
             }

@@ -4,6 +4,7 @@ use super::choose::{Choice, Preferences};
 use super::discover::{Candidates, Purpose, Target, discover};
 use super::external::ExternalVolume;
 use super::kops::KopsNode;
+use super::new_volume::explain_absence;
 use super::remembered::Remembered;
 use super::{Origin, history};
 use super::{claim, host};
@@ -136,7 +137,10 @@ fn locate_among(
             Choice::Wait(wait) if spec.selector.takes_any() => {
                 (None, Next::Wait(wait.into_error()))
             }
-            Choice::Wait(wait) => (matches.volumes.first(), Next::Wait(wait.into_error())),
+            Choice::Wait(wait) => {
+                let why = explain_absence(cloud, search, wait.into_error());
+                (matches.volumes.first(), Next::Wait(why))
+            }
         };
     Ok(Located {
         key: key.clone(),

@@ -5,7 +5,7 @@ use super::refusals::{refuse_superseded, unfinished_move};
 use super::search::Search;
 use crate::cloud::{Cloud, NewVolume, TagFilter, Tags, Volume, VolumeOptions};
 use crate::config::VolumeSpec;
-use crate::error::{Exit, Result};
+use crate::error::{Error, Exit, Result};
 use crate::state::tags::{
     self, ASIDE_PREFIX, CREATE_TAG, FORMAT_ALLOWED, FORMAT_TAG, MoveStage, RUN_TAG, RestoreMark,
     SLOT_TAG,
@@ -81,6 +81,36 @@ pub(crate) fn with_tags_aside(cloud: Cloud<'_>, wanted: &[TagFilter]) -> Result<
     Ok(volumes)
 }
 
+/// Says why nothing matches, if a move or a restore is the cause. The advice to create a volume would then be bad.
+pub(crate) fn explain_absence(cloud: Cloud<'_>, search: &Search<'_>, error: Error) -> Error {
+    if error.exit != Exit::NoMatch || search.tags.is_empty() || search.race().is_pool {
+        return error;
+    }
+    let hidden = with_tags_aside(cloud.for_tidying(), &search.tags).unwrap_or_default();
+    match hidden
+        .iter()
+        .find(|volume| volume.tags.contains_key(RUN_TAG))
+    {
+        Some(volume) => {
+            let id = &volume.id;
+            let fix = format!("{id} has these tags aside. {}", how_to_go_on(volume));
+            error.fix(fix)
+        }
+        None => error,
+    }
+}
+
+fn how_to_go_on(hidden: &Volume) -> String {
+    let id = &hidden.id;
+    match RestoreMark::of(&hidden.tags) {
+        Some(mark) => mark.how_to_finish(),
+        None if refuse_superseded(hidden).is_err() && !hidden.tags.contains_key(RUN_TAG) => {
+            format!("If the volume that replaced {id} is lost, run volinit restore, or delete {id}")
+        }
+        None => format!("Finish with volinit volume move {id}, or delete {id}"),
+    }
+}
+
 /// Set if a volume that a move or a restore is replacing would match. It has no tags for a while, but it does exist.
 pub(crate) fn hidden_by_a_move(cloud: Cloud<'_>, search: &Search<'_>) -> Result<Option<Wait>> {
     for volume in &with_tags_aside(cloud, &search.tags)? {
@@ -97,16 +127,7 @@ pub(crate) fn hidden_by_a_move(cloud: Cloud<'_>, search: &Search<'_>) -> Result<
         let reason = format!(
             "no volume matches, and none is created, because {id} had its tags set aside for a move or a restore"
         );
-        let fix = match RestoreMark::of(&volume.tags) {
-            Some(mark) => mark.how_to_finish(),
-            None if refuse_superseded(volume).is_err() && !volume.tags.contains_key(RUN_TAG) => {
-                format!(
-                    "If the volume that replaced {id} is lost, run volinit restore, or delete {id}"
-                )
-            }
-            None => format!("Finish with volinit volume move {id}, or delete {id}"),
-        };
-        return Ok(Some(Wait::new(Exit::NoMatch, reason, fix)));
+        return Ok(Some(Wait::new(Exit::NoMatch, reason, how_to_go_on(volume))));
     }
     Ok(None)
 }

@@ -24,7 +24,7 @@ pub(crate) fn choose(cloud: Cloud<'_>, flag: Option<&str>, tags: &Tags) -> Resul
 }
 
 /// The user need not be allowed to list zones. The cloud then refuses a wrong one later.
-fn refuse_unknown(cloud: Cloud<'_>, zone: &str) -> Result<()> {
+pub(crate) fn refuse_unknown(cloud: Cloud<'_>, zone: &str) -> Result<()> {
     let zones = cloud
         .try_once(|provider, deadline| provider.account()?.zones(deadline))
         .unwrap_or_default();

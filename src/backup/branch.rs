@@ -118,7 +118,11 @@ impl History {
         let label = &mut self.label;
         // From another machine the file systems cannot be read. They are taken to be what they last were.
         if label.lineages.is_empty()
-            && let Some(last) = self.catalog.sets.iter().find(|set| is_forebear(set))
+            && let Some(last) = self
+                .catalog
+                .sets
+                .iter()
+                .find(|set| !set.label.lineages.is_empty() && is_forebear(set))
         {
             label.lineages.clone_from(&last.label.lineages);
         }
@@ -145,7 +149,7 @@ impl History {
         let is_from_a_copy = descents.iter().any(|descent| descent.is_from_a_copy);
         if let Some(last) = continued
             .iter()
-            .find(|set| !is_from_a_copy || is_forebear(set))
+            .find(|set| set.is_sealed() && (!is_from_a_copy || is_forebear(set)))
         {
             label.branch.clone_from(&last.label.branch);
         }

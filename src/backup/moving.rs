@@ -9,7 +9,8 @@ use super::premises::Premises;
 use super::selection::{Selection, outlast_lag};
 use super::succession::{self, Kind, Place, RESUME, Succession, Successor};
 use super::taking::{self, Purpose, Taker};
-use crate::acquire::lookup::existing;
+use crate::acquire::before_create::unless_denied;
+use crate::acquire::lookup::{existing, live};
 use crate::acquire::new_volume::with_tags_aside;
 use crate::acquire::refusals::{condition, unfinished_move};
 use crate::acquire::zone;
@@ -17,7 +18,11 @@ use crate::cloud::{Cloud, Snapshot, TagFilter, Tags, Volume};
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
-use crate::state::tags::{MoveStage, RestoreMark, STAGE_TAG, is_void};
+use crate::sets::SnapshotSet;
+use crate::state::sets::is_name;
+use crate::state::tags::{
+    MoveStage, RESTORE_TAG, RUN_TAG, RestoreMark, RestoreRole, STAGE_TAG, is_void, restored_from,
+};
 
 /// Where one volume's data is afterwards.
 pub struct Moved {
@@ -52,6 +57,10 @@ pub fn move_volumes(
     let (mut succession, sources, zone) = outlast_lag(cloud, &mut || {
         let sources = Result::<Vec<_>>::from_iter(ids.iter().map(|id| existing(cloud, id)))?;
         let zone = zone::choose(cloud, zone_flag, &succession::carried(&sources[0].tags))?;
+        let sources = sources
+            .into_iter()
+            .map(|source| where_it_began(cloud, source, &zone));
+        let sources = Result::<Vec<_>>::from_iter(sources)?;
         let succession = plan(cloud, &sources, &zone, premises.list_lag())?;
         Ok(match succession.obstacle(premises)? {
             Some(wait) => Err(wait),
@@ -60,6 +69,10 @@ pub fn move_volumes(
     })?;
     succession.refuse()?;
 
+    let was_under_way = succession
+        .places
+        .iter()
+        .any(|place| is_leaving(&place.olds[0]));
     let mut moved = Vec::from_iter(sources.into_iter().map(|volume| Moved {
         source: volume.id.clone(),
         volume,
@@ -68,6 +81,10 @@ pub fn move_volumes(
     succession.or_undo(&mut |succession| {
         succession.check_permission()?;
         ends = settle_earlier_runs(succession, &zone)?;
+        // To call the rest off would leave them in two zones.
+        if was_under_way && succession.places.len() < ids.len() {
+            succession.commit();
+        }
         carry(succession, premises)
     })?;
     for place in succession.places {
@@ -77,13 +94,31 @@ pub fn move_volumes(
         }));
     }
     for end in ends {
-        let index = ids
+        let index = moved
             .iter()
-            .position(|id| *id == end.source)
+            .position(|one| one.source == end.source)
             .unwrap_or_default();
         moved[index] = end;
     }
     Ok(moved)
+}
+
+fn is_leaving(volume: &Volume) -> bool {
+    MoveStage::of(&volume.tags).is_some_and(|stage| stage.is_leaving())
+}
+
+/// A name stands for the copy once that has the tags, even if its move was killed before it could tidy up.
+fn where_it_began(cloud: Cloud<'_>, volume: Volume, zone: &str) -> Result<Volume> {
+    let is_untidy = volume.tags.contains_key(RUN_TAG) && !volume.tags.contains_key(RESTORE_TAG);
+    if let Some(MoveStage::From(id)) = MoveStage::of(&volume.tags)
+        && is_untidy
+        && volume.zone == zone
+        && let Some(source) = live(cloud, &id)?
+        && MoveStage::of(&source.tags) == Some(MoveStage::To(volume.id.clone()))
+    {
+        return Ok(source);
+    }
+    Ok(volume)
 }
 
 fn plan<'a>(
@@ -95,10 +130,8 @@ fn plan<'a>(
     super::selection::refuse_twice(sources.iter())?;
     let mut places = Vec::new();
     for source in sources {
-        refuse_foreign_stage(source)?;
-        if source.zone == zone
-            && matches!(MoveStage::of(&source.tags), None | Some(MoveStage::From(_)))
-        {
+        refuse_foreign_stage(cloud, source, zone)?;
+        if source.zone == zone && !is_leaving(source) && !succession::has_tags_aside(source) {
             log::info!("{} is in {zone} already", source.id);
             continue;
         }
@@ -120,9 +153,13 @@ fn plan<'a>(
     ))
 }
 
-fn refuse_foreign_stage(source: &Volume) -> Result<()> {
+fn refuse_foreign_stage(cloud: Cloud<'_>, source: &Volume, zone: &str) -> Result<()> {
     let id = &source.id;
     if let Some(mark) = RestoreMark::of(&source.tags) {
+        // With nothing left to restore, it can be called off like a move.
+        if mark.role == RestoreRole::Old && source.zone == zone && !exists(cloud, &mark.source)? {
+            return Ok(());
+        }
         let what = format!("{id} is part of an unfinished restore");
         return Err(Error::new(Exit::Unavailable, what).fix(mark.how_to_finish()));
     }
@@ -137,6 +174,14 @@ fn refuse_foreign_stage(source: &Volume) -> Result<()> {
     }
 }
 
+/// Whether a set or a snapshot can be restored.
+fn exists(cloud: Cloud<'_>, name: &str) -> Result<bool> {
+    if is_name(name) {
+        return Ok(SnapshotSet::fetch(cloud, name)?.is_some_and(|set| set.flaw().is_none()));
+    }
+    Ok(cloud.describe_snapshot(name)?.is_some())
+}
+
 /// Takes out the places whose move has finished, or is called off by naming the source's own zone.
 fn settle_earlier_runs(succession: &mut Succession<'_>, zone: &str) -> Result<Vec<Moved>> {
     let mut ends = Vec::new();
@@ -144,10 +189,11 @@ fn settle_earlier_runs(succession: &mut Succession<'_>, zone: &str) -> Result<Ve
     for mut place in succession.places.clone() {
         let successor = succession.take(&mut place.olds[0], &[])?;
         let source = place.olds[0].clone();
-        refuse_foreign_stage(&source)?;
+        refuse_foreign_stage(succession.cloud, &source, zone)?;
         let volume = match successor {
             Successor::Live(copy) => {
                 succession.close(&source, &copy)?;
+                refuse_restored(succession.cloud, &source, &copy)?;
                 accept(&source, *copy, zone)?
             }
             Successor::Gone(copy) => return Err(vanished(&source.id, &copy)),
@@ -233,6 +279,24 @@ fn refuse_late_attachment(cloud: Cloud<'_>, place: &Place) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// What a restore has put in its place lacks its last writes, and so is not its copy.
+fn refuse_restored(cloud: Cloud<'_>, source: &Volume, heir: &Volume) -> Result<()> {
+    let snapshot = match &heir.source {
+        Some(id) => unless_denied(cloud.if_possible().describe_snapshot(id))?,
+        None => None,
+    };
+    if restored_from(heir).is_none()
+        && snapshot.is_none_or(|one| MoveStage::of(&one.tags).is_some())
+    {
+        return Ok(());
+    }
+    let what = format!(
+        "a restore has replaced {} by {}, in {}",
+        source.id, heir.id, heir.zone
+    );
+    Err(Error::refused(what).fix("If that is the data to go on with, move it instead"))
 }
 
 /// A finished copy is the answer only if it is in `zone`, and has not moved on.

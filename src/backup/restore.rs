@@ -141,11 +141,7 @@ fn plan<'a>(
     let unfinished = survey::unfinished(&surveys);
     let mut wanted_zone = None;
     if request.zone.is_some() || request.abandons {
-        wanted_zone = Some(zone::choose(
-            cloud,
-            request.zone,
-            &first_tags(&surveys[0], None),
-        )?);
+        wanted_zone = Some(choose_zone(cloud, request.zone, &surveys)?);
     }
     let choice = choose(
         cloud,
@@ -161,20 +157,16 @@ fn plan<'a>(
     let has_committed =
         is_resumed && wanted_zone == begun_zone && survey::has_committed(&surveys, &choice.name);
 
-    let usual_zone = surveys
-        .iter()
-        .find_map(|survey| Some(survey.olds.first()?.zone.clone()));
+    let zone = match wanted_zone {
+        Some(zone) => zone,
+        None => usual_zone(cloud, &surveys)?,
+    };
     let (mut places, mut volumes) = (Vec::new(), Vec::new());
     for (index, survey) in surveys.iter_mut().enumerate() {
         let snapshot = choice
             .source
             .as_ref()
             .map(|source| &source.snapshots[index]);
-        let own_zone = survey.olds.first().map(|old| old.zone.clone());
-        let zone = match wanted_zone.clone().or(own_zone).or(usual_zone.clone()) {
-            Some(zone) => zone,
-            None => zone::choose(cloud, None, &Tags::new())?,
-        };
         let mut heir = None;
         if has_committed {
             heir = survey.take_heir(&choice.name, snapshot, &zone);
@@ -184,7 +176,7 @@ fn plan<'a>(
         volumes.push(Restored {
             wanted: survey.selection.subject.wanted.clone(),
             snapshot: place.snapshot().to_owned(),
-            zone: place.heir.as_ref().map_or(zone, |heir| heir.zone.clone()),
+            zone: zone.clone(),
             old: place.olds.first().cloned(),
             new: None,
         });
@@ -194,10 +186,10 @@ fn plan<'a>(
         log::warn!("{id} is left from a restore that did not finish, and can be deleted");
     }
 
-    let holders = if request.abandons {
-        Holders::Abandoned
-    } else if request.is_dry_run {
+    let holders = if request.is_dry_run {
         Holders::Tolerated
+    } else if request.abandons {
+        Holders::Abandoned
     } else {
         Holders::Refused
     };
@@ -210,6 +202,32 @@ fn plan<'a>(
         Succession::new(cloud, Kind::Restore(holders), places, &seen, list_lag),
         outlook,
     ))
+}
+
+/// With no flag it is this instance's, which `--region` may have left behind.
+fn choose_zone(cloud: Cloud<'_>, flag: Option<&str>, surveys: &[Survey<'_>]) -> Result<String> {
+    let zone = zone::choose(cloud, flag, &first_tags(&surveys[0], None))?;
+    if flag.is_none() && zone::refuse_unknown(cloud, &zone).is_err() {
+        let what = format!("this instance's zone, {zone}, is in another region");
+        return Err(Error::usage(what).fix("Give --zone"));
+    }
+    Ok(zone)
+}
+
+/// That of the old volumes. One node must be able to attach all of the new ones.
+fn usual_zone(cloud: Cloud<'_>, surveys: &[Survey<'_>]) -> Result<String> {
+    let mut olds = surveys.iter().filter_map(|survey| survey.olds.first());
+    let Some(first) = olds.next() else {
+        return choose_zone(cloud, None, surveys);
+    };
+    if let Some(other) = olds.find(|other| other.zone != first.zone) {
+        let what = format!(
+            "{} is in {}, and {} in {}",
+            first.id, first.zone, other.id, other.zone
+        );
+        return Err(Error::usage(what).fix("Give --zone"));
+    }
+    Ok(first.zone.clone())
 }
 
 /// `latest` finishes an `unfinished` restore, if that can be done. Any other source replaces it.

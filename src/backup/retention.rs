@@ -7,7 +7,6 @@ use crate::cloud::{Cloud, Fault, SnapshotState, TagFilter};
 use crate::config::{BackupSettings, Keep};
 use crate::error::{Error, Result};
 use crate::sets::{SnapshotSet, is_own};
-use crate::state::sets::SEAL_TAG;
 use crate::state::tags::{RESTORE_TAG, RestoreMark};
 
 /// No freeze is longer, so a set that is not sealed by then never will be.
@@ -103,15 +102,14 @@ fn may_expire(set: &SnapshotSet, now: SystemTime) -> bool {
     let is_young = set
         .created()
         .is_none_or(|moment| now < moment + SEALING_TIME);
-    let is_sealed = set
-        .members
-        .iter()
-        .any(|member| member.tags.contains_key(SEAL_TAG));
     let is_at_rest = set
         .members
         .iter()
         .all(|member| member.state != SnapshotState::Pending && !member.is_archived);
-    set.label.may_expire && is_at_rest && (is_sealed || !is_young) && set.members.iter().all(is_own)
+    set.label.may_expire
+        && is_at_rest
+        && (set.is_sealed() || !is_young)
+        && set.members.iter().all(is_own)
 }
 
 /// `sets` are of one branch, and the first is whole. Returns the names of those that went.

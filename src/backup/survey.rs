@@ -32,7 +32,29 @@ pub(super) fn survey<'a>(cloud: Cloud<'_>, specs: &'a [VolumeSpec]) -> Result<Ve
         surveys.push(Survey::new(cloud, selection, &marked)?);
     }
     refuse_twice(surveys.iter().flat_map(|survey| &survey.olds))?;
+    forget_spent_marks(&mut surveys);
     Ok(surveys)
+}
+
+/// A restore that was killed at its very end leaves its marks on the old volumes, while the service runs on the
+/// new ones. Once none of those is waiting for the tags or for a node, the marks prove nothing.
+fn forget_spent_marks(surveys: &mut [Survey<'_>]) {
+    let is_under_way = |survey: &Survey<'_>| {
+        let is_named = |draft: &Volume| {
+            let stage = Some(MoveStage::To(draft.id.clone()));
+            survey
+                .olds
+                .iter()
+                .any(|old| MoveStage::of(&old.tags) == stage)
+        };
+        survey.drafts.iter().any(is_named) || survey.olds.iter().any(|one| is_unused(&one.tags))
+    };
+    if !surveys.iter().any(is_under_way) {
+        let olds = surveys.iter_mut().flat_map(|survey| &mut survey.olds);
+        for old in olds.filter(|old| is_replaced(old)) {
+            old.tags.remove(RESTORE_TAG);
+        }
+    }
 }
 
 /// The source of a restore that has begun to move tags, if no service can have started since.

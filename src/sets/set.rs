@@ -168,6 +168,12 @@ impl SnapshotSet {
             && self.members.iter().any(is_original)
     }
 
+    pub(crate) fn is_sealed(&self) -> bool {
+        self.members
+            .iter()
+            .any(|one| one.tags.contains_key(SEAL_TAG))
+    }
+
     pub(crate) fn has_all_members(&self) -> bool {
         self.members.len() == self.keys.len()
     }
@@ -193,11 +199,7 @@ impl SnapshotSet {
         if let Some(member) = self.members.iter().find(|member| !member.is_usable()) {
             return Some(format!("{name} is not whole: {}", member.condition()));
         }
-        if !self
-            .members
-            .iter()
-            .any(|one| one.tags.contains_key(SEAL_TAG))
-        {
+        if !self.is_sealed() {
             return Some(format!(
                 "{name} was cut short, so its snapshots may show different moments"
             ));

@@ -23,7 +23,7 @@ fn can_go_aside(key: &str) -> bool {
 }
 
 /// The tags that a move sets aside, wherever they are now.
-fn movable(tags: &Tags) -> Tags {
+pub(super) fn movable(tags: &Tags) -> Tags {
     let mut tags = stored::put_back(tags);
     tags.retain(|key, _| can_go_aside(key));
     tags
@@ -77,6 +77,10 @@ pub(super) fn write_and_see(
 ) -> Result<Volume> {
     cloud.set_tags(id, tags)?;
     see(cloud, id, &|seen| seen.get(key) == tags.get(key))
+}
+
+pub(in crate::backup) fn has_any(volume: &Volume) -> bool {
+    volume.tags.keys().any(|key| key.starts_with(ASIDE_PREFIX))
 }
 
 /// Whether no selector can match it any more.

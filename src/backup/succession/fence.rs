@@ -91,10 +91,13 @@ impl Succession<'_> {
     /// Says whether it came too late.
     pub(super) fn make_void(&self, id: &VolumeId) -> Result<Successor> {
         let cloud = self.cloud;
-        if live(cloud, id)?
-            .is_some_and(|seen| !is_draft(&seen) && Void::of(&seen.tags) == Some(Void::Confirmed))
-        {
-            return Ok(Successor::None);
+        match cloud.describe(id)? {
+            // While it is being deleted it still takes tags, but may never show them.
+            Some(seen) if seen.is_gone() => return Ok(Successor::Gone(id.clone())),
+            Some(seen) if !is_draft(&seen) && Void::of(&seen.tags) == Some(Void::Confirmed) => {
+                return Ok(Successor::None);
+            }
+            _ => {}
         }
         let asked = Void::Asked.tag(self.ballot);
         match cloud.set_tags(id, &asked) {
@@ -135,6 +138,7 @@ impl Succession<'_> {
                 };
             }
             Some(stage) if stage.is_leaving() => {}
+            _ if aside::has_any(old) => {}
             _ => return Ok(successor),
         }
         if matches!(successor, Successor::Live(_)) {
@@ -153,7 +157,10 @@ impl Succession<'_> {
 
     /// For a run that has lost. The other may be at work on the old volumes, so nothing is undone.
     pub(super) fn overtaken(&self, id: &VolumeId) -> Error {
-        self.phase.set(Phase::Committed);
+        self.phase.set(match self.phase.get() {
+            Phase::Withdrawn | Phase::Overtaken => Phase::Overtaken,
+            Phase::Preparing | Phase::Committed => Phase::Committed,
+        });
         let what = format!("another move or restore has taken over, with {id}");
         Error::new(Exit::Unavailable, what).fix("Let that one finish. If it has ended, see `volinit volume list`, and run this again if need be")
     }

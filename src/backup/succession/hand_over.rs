@@ -1,7 +1,7 @@
 //! Giving the new volumes the tags, which cannot be undone.
 
 use super::fence::is_draft;
-use super::{Holders, Phase, Place, RESUME, Succession, aside};
+use super::{Holders, Place, RESUME, Succession, aside};
 use crate::acquire::request_detach;
 use crate::cloud::{DetachMode, TagLimits, Tags, Volume};
 use crate::error::{Exit, Result};
@@ -40,7 +40,7 @@ impl Succession<'_> {
             }
         }
         self.name_heirs()?;
-        self.phase.set(Phase::Committed);
+        self.commit();
         if self.holders() == Holders::Abandoned {
             self.olds().for_each(|old| self.force_off(old));
         }
@@ -164,7 +164,9 @@ impl Succession<'_> {
             return Ok(());
         }
         let (cloud, mark) = (self.cloud.for_clean_up(), place.draft_mark());
-        let keys = Vec::from_iter(given.keys().filter(|key| !mark.contains_key(*key)).cloned());
+        // A restore's mark goes with the tags, or a rerun after a kill would take them to be there.
+        let stays = |key: &String| key == STAGE_TAG && mark.contains_key(key);
+        let keys = Vec::from_iter(given.keys().filter(|key| !stays(key)).cloned());
         cloud.remove_tags(&heir.id, &keys)?;
         Ok(cloud.set_tags(&heir.id, &mark)?)
     }

@@ -11,13 +11,14 @@ mod drafts;
 mod fence;
 mod hand_over;
 mod refusals;
+mod repair;
 mod undo;
 mod withdrawal;
 
 use std::cell::Cell;
 use std::time::{Duration, Instant, SystemTime};
 
-pub(super) use self::aside::carried;
+pub(super) use self::aside::{carried, has_any as has_tags_aside};
 pub(super) use self::drafts::request_like;
 pub(super) use self::fence::{Successor, is_draft};
 pub(super) use self::undo::OF_AN_UNFINISHED_MOVE;
@@ -69,6 +70,8 @@ enum Phase {
     Withdrawn,
     /// The only way is forward: an heir may have the tags, or another run may have taken over.
     Committed,
+    /// Another run has taken over, after this one had begun to change the old volumes.
+    Overtaken,
 }
 
 /// One run of a move or a restore. The command calls the steps, in its own order, within [`Self::or_undo`].
@@ -130,6 +133,11 @@ impl<'a> Succession<'a> {
     /// How long after a tag has changed a node may act as if it had not, and that may go unseen here.
     fn node_delay(&self) -> Duration {
         self.list_lag + time_to_attach(self.list_lag) + self.list_lag
+    }
+
+    /// From now on, no failure gives the old volumes their tags back.
+    pub(super) fn commit(&self) {
+        self.phase.set(Phase::Committed);
     }
 
     fn olds(&self) -> impl Iterator<Item = &Volume> {

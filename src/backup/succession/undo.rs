@@ -36,6 +36,7 @@ impl Succession<'_> {
                 Ok(())
             }
             Phase::Committed => Ok(()),
+            Phase::Overtaken => self.repair(),
         };
         if let Err(cause) = undone {
             log::warn!("the tags may still be aside, until this is run again: {cause}");
@@ -43,8 +44,13 @@ impl Succession<'_> {
         Err(error)
     }
 
+    /// An earlier run's mark stays, since without it the volume would look as if it had been replaced.
     fn leave_all(&self) -> Result<()> {
-        for old in self.olds() {
+        let was_unfinished = |old: &Volume| {
+            old.tags.contains_key(RUN_TAG)
+                && MoveStage::of(&old.tags).is_some_and(|stage| stage.is_leaving())
+        };
+        for old in self.olds().filter(|old| !was_unfinished(old)) {
             if self
                 .cloud
                 .describe(&old.id)?

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::fence::{Successor, has_tags_of};
 use super::undo::UNDO_TIME;
 use super::{Holders, Kind, Phase, Place, RESUME, Succession, aside};
-use crate::acquire::lookup::existing;
+use crate::acquire::lookup::{existing, live};
 use crate::acquire::refusals::condition;
 use crate::cloud::{DESCRIPTION_LAG, TagFilter, Volume};
 use crate::error::{Error, Exit, Result};
@@ -81,6 +81,7 @@ impl Succession<'_> {
         }
         let cloud = self.cloud;
         self.olds().try_for_each(|old| self.check(old))?;
+        self.olds().try_for_each(|old| self.name_as_heir(old))?;
         for place in &mut self.places {
             let mut marks = place.mark_as(RestoreRole::Old);
             marks.extend(MoveStage::Started.tag());
@@ -104,6 +105,19 @@ impl Succession<'_> {
                 Ok(Some(seen).filter(|seen| aside::is_all_aside(seen) || !self.is_own(seen)))
             })?;
             self.check(&seen)?;
+        }
+        Ok(())
+    }
+
+    /// `old` is about to lose the tag that says where it came from, so its predecessor must say so.
+    fn name_as_heir(&self, old: &Volume) -> Result<()> {
+        if let Some(MoveStage::From(id)) = MoveStage::of(&old.tags)
+            && let Some(earlier) = live(self.cloud, &id)?
+            && MoveStage::of(&earlier.tags) == Some(MoveStage::Started)
+            && !earlier.tags.contains_key(RUN_TAG)
+        {
+            self.cloud
+                .set_tags(&id, &MoveStage::To(old.id.clone()).tag())?;
         }
         Ok(())
     }
@@ -140,7 +154,7 @@ impl Succession<'_> {
         if unseen <= LONGEST_BLIND_SPELL {
             return Ok(());
         }
-        self.phase.set(Phase::Committed);
+        self.commit();
         let what = format!(
             "{} was out of sight for {} s, so it may have been written to",
             self.places[0].olds[0].id,

@@ -77,6 +77,7 @@ pub(crate) fn list(cloud: Cloud<'_>, request: &ListRequest<'_>) -> Result<Shown>
             .collect::<Result<_>>()?,
     };
     volumes.retain(|volume| !volume.is_gone());
+    remains::forget_spent_marks(cloud, &mut volumes)?;
     let mut former = Vec::new();
     if only_left_over {
         if ids.is_empty() {

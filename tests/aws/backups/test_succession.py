@@ -8,10 +8,10 @@ import pytest
 
 from support import wait_until
 from support.aws import ALWAYS, ZONE_A, ZONE_B, Cloud, Ec2Node, Volume
+from support.interruptions import held_at, kill_before
 from support.kills import kill_at_call
 from support.node import Node
 from support.pair import CONFIG, back_up, members, rows, selectable, write_row
-from support.process import Process
 from support.usual import BRIEFLY
 
 Launch = Callable[..., Ec2Node]
@@ -28,24 +28,6 @@ def names(node: Ec2Node, pair: list[Volume]) -> dict[str, str]:
     write_row(node, "damaged")
     node.run("down").ok()
     return names
-
-
-def held_at(
-    aws: Cloud, node: Node, action: str, skip: int, *command: str
-) -> tuple[Process, Callable[[], None]]:
-    """Starts the command, and keeps that call from taking effect until the function is called."""
-    gate = aws.on(action, skip=skip).hold()
-    run = node.start(*command)
-    wait_until(lambda: gate.hits > 0, action)
-    return run, gate.remove
-
-
-def kill_before(aws: Cloud, node: Node, action: str, skip: int, *command: str) -> None:
-    rule = aws.on(action, skip=skip).hang()
-    run = node.start(*command)
-    wait_until(lambda: rule.hits > 0, action)
-    run.kill()
-    rule.remove()
 
 
 def expect_rows(node: Ec2Node, row: str) -> None:

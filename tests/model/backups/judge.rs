@@ -227,16 +227,6 @@ impl World {
             }
             return;
         }
-        // From an old list, it may find that a restore has put the service's volume in the zone already.
-        let snapshot = &self.snapshots[moved.volume.source.as_ref().unwrap()];
-        if snapshot
-            .at(snapshot.made_at)
-            .unwrap()
-            .tags
-            .contains_key(SET_TAG)
-        {
-            return;
-        }
         self.count("moves");
         self.data.replaced.insert(source.clone());
         let last = self.data.on(run.end, source).map(|files| files.moment);

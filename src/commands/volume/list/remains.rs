@@ -77,7 +77,26 @@ pub(super) fn formerly_tagged(cloud: Cloud<'_>, tags: &[TagFilter]) -> CloudResu
     let mut volumes = cloud.list(&aside)?;
     // One that has them in place as well is found by those.
     volumes.retain(|volume| !volume.is_gone() && !TagFilter::all_match(tags, &volume.tags));
+    forget_spent_marks(cloud, &mut volumes)?;
     Ok(volumes)
+}
+
+/// A restore that was killed at its very end has finished, once a node has taken the new volume.
+pub(super) fn forget_spent_marks(cloud: Cloud<'_>, volumes: &mut [Volume]) -> CloudResult<()> {
+    let marks = [RESTORE_TAG, RUN_TAG];
+    for old in volumes
+        .iter_mut()
+        .filter(|old| old.tags.contains_key(RESTORE_TAG))
+    {
+        if let Some(MoveStage::To(id)) = MoveStage::of(&old.tags)
+            && cloud
+                .describe(&id)?
+                .is_some_and(|heir| !heir.is_gone() && Remains::of(&heir).is_none())
+        {
+            old.tags.retain(|key, _| !marks.contains(&key.as_str()));
+        }
+    }
+    Ok(())
 }
 
 /// Tells of volumes that a search by tags no longer finds.

@@ -1,0 +1,83 @@
+//! Mending what a run that has lost wrote too late.
+//!
+//! A write that is under way cannot be stopped. It may land after the winner has finished, and then take the
+//! tags from a volume that has got them back, or hide that it has an heir.
+
+use super::fence::Successor;
+use super::undo::UNDO_TIME;
+use super::{Place, Succession, aside};
+use crate::acquire::lookup::live;
+use crate::cloud::Volume;
+use crate::error::Result;
+use crate::state::tags::{Ballot, MoveStage, RESTORE_TAG, RUN_TAG, put_back};
+use crate::wait::Polling;
+
+impl Succession<'_> {
+    /// It takes each spoilt volume again, as a later run would.
+    pub(super) fn repair(&mut self) -> Result<()> {
+        self.cloud = self.cloud.with_new_deadline(self.list_lag + UNDO_TIME * 4);
+        self.cloud.clock.sleep(self.list_lag);
+        for place in self.places.clone() {
+            for old in &place.olds {
+                if let Some(seen) = self.once_left_alone(old)?
+                    && is_spoilt(&place, old, &seen)
+                {
+                    self.settle(&place, old, seen)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` while another run is at work on it. One that calls a move off is soon done.
+    fn once_left_alone(&self, old: &Volume) -> Result<Option<Volume>> {
+        let mut waiter = self.cloud.within(UNDO_TIME).waiter(Polling::Command);
+        while let Some(seen) = live(self.cloud, &old.id)? {
+            if !seen.tags.contains_key(RUN_TAG) {
+                return Ok(Some(seen));
+            }
+            if MoveStage::of(&seen.tags) != Some(MoveStage::CalledOff) || !waiter.pause() {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    /// `known` is from before the late write.
+    fn settle(&mut self, place: &Place, known: &Volume, mut old: Volume) -> Result<()> {
+        let cloud = self.cloud;
+        self.ballot = Ballot::after([&known.tags].into_iter(), cloud.clock.time_of_day());
+        let successor = self.take(&mut old, &[])?;
+        let is_own_draft = |id| place.heir.as_ref().is_some_and(|draft| draft.id == id);
+        match successor {
+            Successor::Live(heir) => {
+                cloud.remove_tags(&old.id, &[RESTORE_TAG.into()])?;
+                self.close(&old, &heir)
+            }
+            Successor::Gone(heir) if !is_own_draft(heir.clone()) => {
+                self.leave(&old.id);
+                Ok(())
+            }
+            Successor::Gone(_) | Successor::None => {
+                let mut lost = aside::movable(&known.tags);
+                lost.retain(|key, _| !put_back(&old.tags).contains_key(key));
+                if !lost.is_empty() {
+                    cloud.set_tags(&old.id, &lost)?;
+                }
+                self.call_off(&old).map(drop)
+            }
+        }
+    }
+}
+
+/// Whether `seen`, which no run is at work on, shows a write of this one.
+fn is_spoilt(place: &Place, known: &Volume, seen: &Volume) -> bool {
+    match MoveStage::of(&seen.tags) {
+        Some(MoveStage::Started) => true,
+        Some(MoveStage::To(heir)) => place.heir.as_ref().is_some_and(|own| own.id == heir),
+        _ => {
+            let mut keys = aside::movable(&known.tags).into_keys();
+            aside::has_any(seen) || keys.any(|key| !seen.tags.contains_key(&key))
+        }
+    }
+}
