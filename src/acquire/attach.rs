@@ -134,6 +134,8 @@ pub(crate) struct Attacher<'a> {
     described_at: Instant,
     /// Whether this run made a request that was, or may have been, accepted.
     pub has_requested: bool,
+    /// When the latest request ended, with a reply or without.
+    pub requested_at: Option<Instant>,
     request: RequestState,
     times_accepted: u32,
     /// When this loop began, or the cloud last confirmed a request to attach or to cancel.
@@ -158,6 +160,7 @@ impl<'a> Attacher<'a> {
             volume,
             described_at: cloud.now(),
             has_requested: false,
+            requested_at: None,
             request: RequestState::NotSent,
             times_accepted: 0,
             asked_at: cloud.now(),
@@ -289,6 +292,7 @@ impl<'a> Attacher<'a> {
             let answer = provider
                 .volumes()?
                 .attach(&self.volume.id, self.instance, deadline);
+            self.requested_at = Some(cloud.now());
             last_fault = answer.as_ref().err().map(CloudError::fault);
             if last_fault == Some(Fault::Transient) {
                 self.note_missing_reply();

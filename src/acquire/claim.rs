@@ -336,7 +336,7 @@ impl<'a> Claim<'a> {
             self.requested = Some(id.clone());
         }
         match outcome? {
-            AttachOutcome::Attached(device) => match self.given_up_meanwhile(&id)? {
+            AttachOutcome::Attached(device) => match self.given_up_meanwhile(&attacher)? {
                 Some(why) => self.lost.push(LostVolume { id, why }),
                 None => {
                     let claimed = self.conclude(attacher.volume, device, matches);
@@ -352,14 +352,11 @@ impl<'a> Claim<'a> {
         Ok(StepOutcome::SearchAgain)
     }
 
-    /// A move or a restore may have missed an attach that took long, so the node itself must look.
-    fn given_up_meanwhile(&self, id: &VolumeId) -> Result<Option<String>> {
-        let limit = time_to_attach(self.list_lag);
-        if self
-            .search
-            .asked_at
-            .is_none_or(|asked_at| self.cloud.now() <= asked_at + limit)
-        {
+    /// A move or a restore may have missed a request that came late, so the node itself must look.
+    fn given_up_meanwhile(&self, attacher: &Attacher<'_>) -> Result<Option<String>> {
+        let (id, limit) = (&attacher.volume.id, time_to_attach(self.list_lag));
+        let times = self.search.asked_at.zip(attacher.requested_at);
+        if times.is_none_or(|(searched, requested)| requested <= searched + limit) {
             return Ok(None);
         }
         let Some(volume) = self.cloud.describe(id)? else {
@@ -432,7 +429,7 @@ impl<'a> Claim<'a> {
     }
 }
 
-/// How long after its search a node may use a volume without another look. A move or a restore waits for that.
+/// How long after its search a node may ask for a volume without another look. A move or a restore waits for that.
 pub(crate) fn time_to_attach(list_lag: Duration) -> Duration {
     (list_lag / 4).max(Duration::from_secs(1))
 }

@@ -1,6 +1,7 @@
 """Each call of the `volume` and `group` commands, and of STS, against moto with its signature check on."""
 
 import json
+import time
 from typing import Any
 
 import pytest
@@ -93,6 +94,8 @@ def test_a_set_is_copied_to_another_region_and_restored_there(laptop: Node, moto
     tag, there = ("--tag", "copied=yes"), ("--region", OTHER_REGION)
     run(laptop, "volume", "create", *tag, "--size", "4", "--zone", ZONE_A, "--encrypted")
     for _ in range(2):
+        # moto's times are whole seconds, and two sets must not tie.
+        time.sleep(1)
         taken = run(laptop, "snapshot", "create", *tag, "--keep", "1", "--copy-to", OTHER_REGION)
     [copy] = run(laptop, "snapshot", "list", *tag, *there)
     assert (copy["id"], copy["set"]) == (taken["copies"][0]["id"], taken["set"])
