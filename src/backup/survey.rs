@@ -9,7 +9,7 @@ use crate::config::VolumeSpec;
 use crate::error::Result;
 use crate::order::Order;
 use crate::state::tags::{
-    Ballot, MoveStage, RESTORE_TAG, RUN_TAG, RestoreMark, RestoreRole, is_unused, is_void,
+    Ballot, MoveStage, RESTORE_TAG, RUN_TAG, RestoreMark, RestoreRole, is_unused, is_void, put_back,
 };
 
 pub(super) struct Survey<'a> {
@@ -128,8 +128,10 @@ impl<'a> Survey<'a> {
                 survey.olds.push(volume);
             }
         }
+        let wanted = &survey.selection.subject.tags;
         survey.olds.order_by_key(|old| {
             (
+                !TagFilter::all_match(wanted, &put_back(&old.tags)),
                 is_void(&old.tags),
                 is_withdrawn(old),
                 std::cmp::Reverse(old.created),

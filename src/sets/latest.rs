@@ -175,7 +175,21 @@ fn refuse_stand_in(newest: &SnapshotSet, own: &[&SnapshotSet], subjects: &[Subje
     let Some((sure, _)) = first_whole(&sure, subjects) else {
         return Ok(());
     };
-    if sure.label.branch == newest.label.branch || newest.label.earlier_eras.contains(&sure.era()) {
+    // A run that could not list the earlier sets has begun a branch, whatever its data was.
+    let is_of_own_volumes = |set: &SnapshotSet| {
+        subjects.iter().all(|subject| {
+            subject
+                .member_of(set)
+                .is_some_and(|one| subject.is_of_own_volume(one))
+        })
+    };
+    let [old, new] = [sure, newest].map(|set| &set.label.lineages);
+    let goes_on = (old == new || new.is_empty())
+        && (sure.keys == newest.keys || (is_of_own_volumes(sure) && is_of_own_volumes(newest)));
+    if goes_on
+        || sure.label.branch == newest.label.branch
+        || newest.label.earlier_eras.contains(&sure.era())
+    {
         return Ok(());
     }
     let what = format!(

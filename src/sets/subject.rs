@@ -7,7 +7,7 @@ use crate::cloud::{Snapshot, TagFilter};
 use crate::config::{Neighbour, VolumeSpec, fingerprints};
 use crate::identity::VolumeId;
 use crate::state::sets::{self, Label, member_key};
-use crate::state::tags::descriptive;
+use crate::state::tags::{descriptive, put_back};
 
 /// What snapshots are looked for.
 #[derive(Clone, Debug)]
@@ -39,7 +39,9 @@ impl Subject {
 
     /// Whether the snapshot may be this selector's. One with more tags matches it too.
     pub(crate) fn matches(&self, snapshot: &Snapshot) -> bool {
-        let has_tags = !self.tags.is_empty() && TagFilter::all_match(&self.tags, &snapshot.tags);
+        // A snapshot gets the tags as they are at that instant, when a restore may just have set them aside.
+        let has_tags =
+            !self.tags.is_empty() && TagFilter::all_match(&self.tags, &put_back(&snapshot.tags));
         (has_tags && self.id.is_none()) || self.is_of_own_volume(snapshot)
     }
 
@@ -60,7 +62,7 @@ impl Subject {
         descriptive(&snapshot.tags).keys().all(is_named)
     }
 
-    fn is_of_own_volume(&self, snapshot: &Snapshot) -> bool {
+    pub(super) fn is_of_own_volume(&self, snapshot: &Snapshot) -> bool {
         let key = key_of(snapshot);
         self.volumes.iter().any(|id| member_key(id) == key) && !self.is_of_a_leftover(snapshot)
     }

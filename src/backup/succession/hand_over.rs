@@ -19,7 +19,9 @@ impl Place {
     fn inheritance(&self, heir: &VolumeId, limits: TagLimits) -> Tags {
         let mut given = self.first_tags.clone();
         if let Some(old) = self.olds.first() {
-            given = aside::carried(&old.tags);
+            if self.has_tags_to_give() {
+                given = aside::carried(&old.tags);
+            }
             given.extend(MoveStage::From(old.id.clone()).tag());
         }
         given.extend(self.mark_as(RestoreRole::New));

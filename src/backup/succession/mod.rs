@@ -24,7 +24,7 @@ pub(super) use self::fence::{Successor, is_draft};
 pub(super) use self::undo::OF_AN_UNFINISHED_MOVE;
 use crate::acquire::claim::time_to_attach;
 use crate::cloud::{Cloud, NewVolume, TagFilter, Tags, Volume};
-use crate::state::tags::{Ballot, MoveStage, RestoreMark, RestoreRole};
+use crate::state::tags::{Ballot, MoveStage, RestoreMark, RestoreRole, put_back};
 
 pub(super) const RESUME: &str = "Run it again to resume, perhaps with --timeout never";
 
@@ -56,7 +56,7 @@ pub(super) struct Place {
     pub request: NewVolume,
     /// The draft's mark, in a restore.
     pub mark: Option<RestoreMark>,
-    /// What the heir gets if there is no old volume, and what must then match nothing else.
+    /// What the heir gets if no old volume has the tags, and what must then match nothing else.
     pub first_tags: Tags,
     pub selector: Vec<TagFilter>,
 }
@@ -87,6 +87,8 @@ pub(super) struct Succession<'a> {
     list_lag: Duration,
     /// When the last of the old volumes lost its tags.
     withdrawn_at: Instant,
+    /// Whether they were seen to have lost them while they were still this run's.
+    has_seen_withdrawal: bool,
     /// When a move last saw its sources. The time of day counts the time that a laptop sleeps.
     last_look: Cell<Option<SystemTime>>,
     /// The drafts that an earlier run made, which may still be at work.
@@ -124,6 +126,7 @@ impl<'a> Succession<'a> {
             taken_at: Cell::new(cloud.now()),
             list_lag,
             withdrawn_at: cloud.now(),
+            has_seen_withdrawal: false,
             last_look: Cell::new(None),
             adopted: Vec::new(),
             places,
@@ -164,6 +167,12 @@ impl Place {
     /// Whether the heir has the tags.
     fn has_switched(&self) -> bool {
         self.heir.as_ref().is_some_and(|heir| !is_draft(heir))
+    }
+
+    /// Whether the first old volume has the selector's tags, in place or aside.
+    fn has_tags_to_give(&self) -> bool {
+        let has_them = |old: &Volume| TagFilter::all_match(&self.selector, &put_back(&old.tags));
+        self.olds.first().is_some_and(has_them)
     }
 
     pub(super) fn snapshot(&self) -> &str {

@@ -7,7 +7,7 @@ use super::fence::Successor;
 use super::undo::UNDO_TIME;
 use super::{Place, Succession, aside};
 use crate::acquire::lookup::live;
-use crate::cloud::Volume;
+use crate::cloud::{Tags, Volume};
 use crate::error::Result;
 use crate::state::tags::{Ballot, MoveStage, RESTORE_TAG, RUN_TAG, put_back};
 use crate::wait::Polling;
@@ -20,7 +20,7 @@ impl Succession<'_> {
         for place in self.places.clone() {
             for old in &place.olds {
                 if let Some(seen) = self.once_left_alone(old)?
-                    && is_spoilt(&place, old, &seen)
+                    && self.is_spoilt(&place, old, &seen)
                 {
                     self.settle(&place, old, seen)?;
                 }
@@ -59,8 +59,7 @@ impl Succession<'_> {
                 Ok(())
             }
             Successor::Gone(_) | Successor::None => {
-                let mut lost = aside::movable(&known.tags);
-                lost.retain(|key, _| !put_back(&old.tags).contains_key(key));
+                let lost = self.lost_tags(known, &old);
                 if !lost.is_empty() {
                     cloud.set_tags(&old.id, &lost)?;
                 }
@@ -68,16 +67,20 @@ impl Succession<'_> {
             }
         }
     }
-}
 
-/// Whether `seen`, which no run is at work on, shows a write of this one.
-fn is_spoilt(place: &Place, known: &Volume, seen: &Volume) -> bool {
-    match MoveStage::of(&seen.tags) {
-        Some(MoveStage::Started) => true,
-        Some(MoveStage::To(heir)) => place.heir.as_ref().is_some_and(|own| own.id == heir),
-        _ => {
-            let mut keys = aside::movable(&known.tags).into_keys();
-            aside::has_any(seen) || keys.any(|key| !seen.tags.contains_key(&key))
+    /// Whether `seen`, which no run is at work on, shows a write of this one.
+    fn is_spoilt(&self, place: &Place, known: &Volume, seen: &Volume) -> bool {
+        match MoveStage::of(&seen.tags) {
+            Some(MoveStage::Started) => true,
+            Some(MoveStage::To(heir)) => place.heir.as_ref().is_some_and(|own| own.id == heir),
+            _ => aside::has_any(seen) || !self.lost_tags(known, seen).is_empty(),
         }
+    }
+
+    /// Those that this run may have removed too late. Any others were removed on purpose.
+    fn lost_tags(&self, known: &Volume, seen: &Volume) -> Tags {
+        let (mut lost, left) = (aside::movable(&known.tags), put_back(&seen.tags));
+        lost.retain(|key, _| !self.has_seen_withdrawal && !left.contains_key(key));
+        lost
     }
 }

@@ -4,34 +4,20 @@ use std::time::Duration;
 
 use super::fence::{Successor, has_tags_of};
 use super::undo::UNDO_TIME;
-use super::{Holders, Kind, Phase, Place, RESUME, Succession, aside};
+use super::{Holders, Kind, Phase, RESUME, Succession, aside};
 use crate::acquire::lookup::{existing, live};
 use crate::acquire::refusals::condition;
-use crate::cloud::{DESCRIPTION_LAG, TagFilter, Volume};
+use crate::cloud::{DESCRIPTION_LAG, Volume};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
-use crate::state::tags::{Ballot, MoveStage, RUN_TAG, RestoreRole, put_back};
+use crate::state::tags::{Ballot, MoveStage, RUN_TAG, RestoreRole};
 use crate::wait::{Polling, Wait};
 
 /// Time enough for a node to attach a volume, write and detach it unseen.
 const LONGEST_BLIND_SPELL: Duration = Duration::from_secs(30);
 
-impl Place {
-    /// The heir gets the old volume's tags, which someone may have given to another since it was listed.
-    fn refuse_untagged(&self) -> Result<()> {
-        let Some(old) = self.olds.first().filter(|_| !self.has_switched()) else {
-            return Ok(());
-        };
-        if TagFilter::all_match(&self.selector, &put_back(&old.tags)) {
-            return Ok(());
-        }
-        let what = format!("{} has lost its tags since it was listed", old.id);
-        Err(Error::new(Exit::Unavailable, what).fix("Run it again"))
-    }
-}
-
 impl Succession<'_> {
-    /// Takes every old volume, and fails if one has been replaced since it was listed.
+    /// Takes every old volume, and fails if one has been replaced, or has lost its tags, since it was listed.
     pub(in crate::backup) fn take_over(&mut self) -> Result<()> {
         let mut places = self.places.clone();
         for place in &mut places {
@@ -51,8 +37,15 @@ impl Succession<'_> {
                 }
             }
         }
-        self.places = places;
-        self.places.iter().try_for_each(Place::refuse_untagged)
+        let listed = std::mem::replace(&mut self.places, places);
+        let mut pairs = listed.iter().zip(&self.places);
+        match pairs.find(|(listed, now)| listed.has_tags_to_give() && !now.has_tags_to_give()) {
+            Some((_, place)) => {
+                let what = format!("{} has lost its tags since it was listed", place.olds[0].id);
+                Err(Error::new(Exit::Unavailable, what).fix("Run it again"))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Marks `old` as this run's, which stops any other, and describes it as it is now.
@@ -106,6 +99,7 @@ impl Succession<'_> {
             })?;
             self.check(&seen)?;
         }
+        self.has_seen_withdrawal = true;
         Ok(())
     }
 

@@ -89,6 +89,7 @@ impl World {
     }
 
     fn lose(&mut self, now: Duration, id: &VolumeId) {
+        self.forced.insert(id.clone());
         self.data.unmount(now, id);
         self.timeline(id).end(now);
     }
