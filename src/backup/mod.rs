@@ -5,6 +5,7 @@
 mod branch;
 mod copies;
 mod create;
+mod descent;
 mod lock;
 mod members;
 mod moments;
@@ -14,13 +15,14 @@ mod premises;
 mod restore;
 mod retention;
 mod selection;
+mod source;
 mod succession;
 mod survey;
 mod taking;
 
-pub(crate) use branch::subject_of;
 pub(crate) use copies::tags_of_copy;
 pub use create::{SetRequest, SnapshotWait, TakenSet, take_set};
+pub(crate) use descent::subject_of;
 pub use moving::{Moved, move_volumes, volume_to_move};
 pub(crate) use optional::{leave_out_absent, leave_out_unsaved};
 pub use premises::{Freeze, Premises, Presence};

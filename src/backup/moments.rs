@@ -1,6 +1,6 @@
 //! Whether some volumes can be taken to show one moment. A set vouches for that, so `up` does not ask again.
 
-use super::branch::{MOST_STEPS, replaced_by};
+use super::descent::{MOST_STEPS, replaced_by};
 use super::members::{Member, Members};
 use super::premises::Premises;
 use crate::acquire::before_create::unless_denied;

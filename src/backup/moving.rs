@@ -18,8 +18,6 @@ use crate::cloud::{Cloud, Snapshot, TagFilter, Tags, Volume};
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
-use crate::sets::SnapshotSet;
-use crate::state::sets::is_name;
 use crate::state::tags::{
     MoveStage, RESTORE_TAG, RUN_TAG, RestoreMark, RestoreRole, STAGE_TAG, is_void, restored_from,
 };
@@ -157,7 +155,10 @@ fn refuse_foreign_stage(cloud: Cloud<'_>, source: &Volume, zone: &str) -> Result
     let id = &source.id;
     if let Some(mark) = RestoreMark::of(&source.tags) {
         // With nothing left to restore, it can be called off like a move.
-        if mark.role == RestoreRole::Old && source.zone == zone && !exists(cloud, &mark.source)? {
+        if mark.role == RestoreRole::Old
+            && source.zone == zone
+            && !super::source::exists(cloud, &mark.source)?
+        {
             return Ok(());
         }
         let what = format!("{id} is part of an unfinished restore");
@@ -172,14 +173,6 @@ fn refuse_foreign_stage(cloud: Cloud<'_>, source: &Volume, zone: &str) -> Result
         (_, Some(wait)) if is_void(&source.tags) => Err(wait.into_error()),
         _ => Ok(()),
     }
-}
-
-/// Whether a set or a snapshot can be restored.
-fn exists(cloud: Cloud<'_>, name: &str) -> Result<bool> {
-    if is_name(name) {
-        return Ok(SnapshotSet::fetch(cloud, name)?.is_some_and(|set| set.flaw().is_none()));
-    }
-    Ok(cloud.describe_snapshot(name)?.is_some())
 }
 
 /// Takes out the places whose move has finished, or is called off by naming the source's own zone.

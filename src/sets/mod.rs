@@ -2,6 +2,7 @@
 
 mod catalog;
 mod latest;
+mod loose;
 mod set;
 mod subject;
 

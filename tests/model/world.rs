@@ -171,7 +171,7 @@ pub struct World {
     pub data: Data,
     /// The instances that let go of no volume, unless they are forced to.
     pub unreachable: BTreeSet<String>,
-    /// The volumes that someone has asked to be detached by force.
+    /// The volumes that someone has asked to be detached by force, or that a disaster has taken.
     pub forced: BTreeSet<VolumeId>,
     /// The region that answers no call any more.
     pub lost_region: Option<&'static str>,
