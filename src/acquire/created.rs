@@ -48,7 +48,7 @@ impl CreatedVolume {
         // A replayed token may repeat its first reply, state and all. The creation time then gives it away.
         let age = reply
             .created
-            .and_then(|time| time.elapsed().ok())
+            .and_then(|time| cloud.clock.time_of_day().duration_since(time).ok())
             .unwrap_or_default();
         let is_new =
             !profile.has_create_tokens || (reply.state == VolumeState::Creating && age < NEW_FOR);

@@ -172,11 +172,16 @@ fn take(
     };
     let taker = Taker::new(cloud, premises, &volumes, purpose, freeze_limit)?;
     check_one_moment(members, taker.is_one_call(), freeze_limit.is_some())?;
+    let needs_rest = freeze_limit.is_some() && !taker.is_one_call();
     let taking::Taken {
         mut snapshots,
         frozen_for,
-    } = taker.take()?;
-    if freeze_limit.is_some() && !taker.is_one_call() {
+    } = if needs_rest {
+        taker.take_if(&|| moments::refuse_unless_at_rest(cloud, premises, members))?
+    } else {
+        taker.take()?
+    };
+    if needs_rest {
         moments::confirm_at_rest(cloud, premises, members, frozen_for.is_some())
             .inspect_err(|_| taker.discard(&snapshots))?;
     }

@@ -57,14 +57,13 @@ impl Descent {
         };
         let mut has_same_data = true;
         let mut later = volume.clone();
-        for step in 0..MOST_STEPS {
+        for _ in 0..MOST_STEPS {
             let Some(source) = &later.source else { break };
             let replaced = replaced_by(cloud, &later)?;
             let snapshot = unless_denied(cloud.describe_snapshot(source))?;
-            descent.is_from_a_copy |= step == 0
-                && snapshot
-                    .as_ref()
-                    .is_some_and(|one| one.origin != SnapshotOrigin::Volume);
+            descent.is_from_a_copy |= snapshot
+                .as_ref()
+                .is_some_and(|one| one.origin != SnapshotOrigin::Volume);
             let origin = match snapshot {
                 Some(snapshot) if replaced.as_ref() == Some(&snapshot.volume_id) => {
                     replaced.clone()

@@ -1,5 +1,7 @@
 //! Whether some volumes can be taken to show one moment. A set vouches for that, so `up` does not ask again.
 
+use std::time::Duration;
+
 use super::descent::{MOST_STEPS, replaced_by};
 use super::members::{Member, Members};
 use super::premises::Premises;
@@ -7,11 +9,14 @@ use crate::acquire::before_create::unless_denied;
 use crate::acquire::lookup::existing;
 use crate::acquire::refusals::{condition, why_given_up};
 use crate::cloud::{Cloud, TagFilter, Volume};
+use crate::config::Neighbour;
 use crate::error::{Error, Exit, Result};
 use crate::sets::{Catalog, SnapshotSet, two_moments};
 use crate::state::sets::{SET_TAG, member_key};
 use crate::state::tags::{MoveStage, restored_from};
 use crate::wait::{Polling, Wait};
+
+const SEEDING_TIME: Duration = Duration::from_secs(3600);
 
 /// What the data of a volume began as, before any move.
 #[derive(PartialEq, Eq)]
@@ -107,6 +112,16 @@ impl<'m> Past<'m> {
     }
 
     fn is_at_odds_with(&self, other: &Self, catalog: Option<&Catalog>) -> bool {
+        let is_companion = |table: &Neighbour| Some(&table.name) == other.member.spec.name.as_ref();
+        if !self
+            .member
+            .spec
+            .companions
+            .iter()
+            .any(|table| is_companion(table))
+        {
+            return false;
+        }
         let both = [self, other];
         let later = if self.first.created > other.first.created {
             self
@@ -123,7 +138,10 @@ impl<'m> Past<'m> {
         let Some(Catalog { sets, .. }) = catalog else {
             return true;
         };
-        // Before the first set, a service may have been seeded from anywhere.
+        // Before the first set, volumes that were made together may have been seeded from anywhere.
+        let apart = self.first.created.zip(other.first.created);
+        let is_seeded =
+            apart.is_none_or(|(one, other)| one.max(other) < one.min(other) + SEEDING_TIME);
         let is_known = |set: &SnapshotSet| {
             both.iter()
                 .all(|past| past.member.subject.member_of(set).is_some())
@@ -132,7 +150,7 @@ impl<'m> Past<'m> {
             both.iter()
                 .all(|past| past.keys.iter().any(|key| set.keys.contains(key)))
         };
-        sets.iter().any(is_known) && !sets.iter().any(has_both)
+        (!is_seeded || sets.iter().any(is_known)) && !sets.iter().any(has_both)
     }
 
     fn story(&self) -> String {
@@ -142,6 +160,19 @@ impl<'m> Past<'m> {
             Beginning::Blank | Beginning::Unknown => "is the original".into(),
         }
     }
+}
+
+/// Before each attempt to take snapshots one by one, since the last look may be long ago.
+pub(super) fn refuse_unless_at_rest(
+    cloud: Cloud<'_>,
+    premises: &dyn Premises,
+    members: &Members<'_>,
+) -> Result<()> {
+    let mut elsewhere = members
+        .0
+        .iter()
+        .filter(|member| !member.presence.is_mounted);
+    elsewhere.try_for_each(|member| refuse_if_in_use(cloud, premises, member))
 }
 
 /// For snapshots that were just taken one by one. The lists may have been too old to show a service that was
@@ -180,6 +211,6 @@ fn refuse_if_in_use(cloud: Cloud<'_>, premises: &dyn Premises, member: &Member<'
         }
         _ => return Ok(()),
     };
-    let what = format!("{why}, so the snapshots may show different moments, and were discarded");
+    let what = format!("{why}, so no set was taken: its snapshots could show different moments");
     Err(Error::new(Exit::Unavailable, what).fix("Run it again"))
 }

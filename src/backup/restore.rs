@@ -9,7 +9,7 @@ use super::succession::{self, Holders, Kind, Place, Succession};
 use super::survey::{self, Survey};
 use crate::acquire::zone;
 use crate::clock::age_of;
-use crate::cloud::{Cloud, NewVolume, Snapshot, Tags, Volume};
+use crate::cloud::{Cloud, LATEST, NewVolume, Snapshot, Tags, Volume};
 use crate::config::{VolumeSpec, fingerprints};
 use crate::error::{Error, Exit, Result};
 use crate::order::{Order, gather};
@@ -129,7 +129,17 @@ fn plan<'a>(
     let seen = Vec::from_iter(surveys.iter().flat_map(Survey::volumes).cloned());
     let unfinished = survey::unfinished(&surveys);
     let mut wanted_zone = None;
-    if request.zone.is_some() || request.abandons {
+    // With --abandon, a run that is repeated goes on where it began, unless that is the zone to be left.
+    let has_left = |name: &str| {
+        let (begun, mut olds) = (
+            survey::zone_of(&surveys, name),
+            surveys.iter().flat_map(|survey| &survey.olds),
+        );
+        [LATEST, name].contains(&request.source)
+            && begun.is_some_and(|begun| olds.any(|old| old.zone != begun))
+    };
+    if request.zone.is_some() || (request.abandons && !unfinished.as_deref().is_some_and(has_left))
+    {
         wanted_zone = Some(choose_zone(cloud, request.zone, &surveys)?);
     }
     let choice = source::choose(
@@ -148,6 +158,7 @@ fn plan<'a>(
 
     let zone = match wanted_zone {
         Some(zone) => zone,
+        None if request.abandons => choose_zone(cloud, None, &surveys)?,
         None => usual_zone(cloud, &surveys)?,
     };
     let (mut places, mut volumes) = (Vec::new(), Vec::new());

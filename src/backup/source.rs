@@ -1,10 +1,13 @@
 //! What `--from-snapshot` stands for in a restore.
 
+use std::collections::BTreeSet;
+
 use super::descent::subject_of;
 use super::survey::{self, Survey};
 use crate::cloud::{Cloud, LATEST, Snapshot};
 use crate::error::{Error, Exit, Result};
-use crate::sets::{self, Catalog, SnapshotSet, Source, Subject};
+use crate::order::gather;
+use crate::sets::{self, Catalog, SnapshotSet, Source, Subject, is_original};
 use crate::state::sets::is_name;
 
 const SEE_THE_LIST: &str = "Choose one from `volinit snapshot list`";
@@ -16,7 +19,7 @@ pub(super) struct Choice {
     pub source: Option<Source>,
 }
 
-/// `latest` finishes an `unfinished` restore, if that can be done. Any other source replaces it.
+/// `latest` finishes an `unfinished` restore of the same volumes, if that can be done. Any other source replaces it.
 pub(super) fn choose(
     cloud: Cloud<'_>,
     surveys: &[Survey<'_>],
@@ -28,7 +31,10 @@ pub(super) fn choose(
     for survey in surveys {
         subjects.push(subject_of(cloud, &survey.selection, &survey.olds)?);
     }
-    if let Some(name) = unfinished.filter(|name| asked == LATEST || asked == *name) {
+    let was_of_all = |name: &str| surveys.iter().all(|survey| survey.has_mark_of(name));
+    if let Some(name) =
+        unfinished.filter(|name| asked == *name || (asked == LATEST && was_of_all(name)))
+    {
         let zone = zone.map(str::to_owned).or(survey::zone_of(surveys, name));
         let is_made = surveys.iter().all(|survey| {
             survey
@@ -82,7 +88,18 @@ fn named(cloud: Cloud<'_>, subjects: &[Subject], name: &str) -> Result<Source> {
     if let Some(flaw) = set.flaw() {
         return Err(Error::refused(flaw).fix(SEE_THE_LIST));
     }
-    Source::of_set(&set, subjects).map_err(|subject| {
+    if let Ok(source) = Source::of_set(&set, subjects) {
+        return Ok(source);
+    }
+    // It may be from before the selector changed. Then later sets say which its volumes were.
+    let (catalog, mut subjects) = (Catalog::fetch(cloud, subjects)?, subjects.to_vec());
+    for subject in &mut subjects {
+        let members = catalog.sets.iter().filter_map(|set| subject.member_of(set));
+        let own = members.filter(|member| subject.owns(member) && is_original(member));
+        let ids: BTreeSet<_> = gather(own.map(|member| member.volume_id.clone()));
+        subject.volumes.extend(ids);
+    }
+    Source::of_set(&set, &subjects).map_err(|subject| {
         if set.members.iter().any(|member| subject.matches(member)) {
             let what = format!(
                 "{} does not match just one snapshot of {name}",

@@ -97,10 +97,18 @@ impl<'a> Survey<'a> {
         volumes.extend(selection.matches.iter().cloned());
         // An unfinished move is replaced too, and so is a restore by another selector.
         if selection.matches.is_empty() && subject.id.is_none() {
-            let aside = with_tags_aside(cloud, &subject.tags)?.into_iter();
-            volumes.extend(
-                aside.filter(|volume| volume.tags.contains_key(RUN_TAG) || !is_replaced(volume)),
-            );
+            for old in with_tags_aside(cloud, &subject.tags)? {
+                match MoveStage::of(&old.tags) {
+                    // The search may have been too old to show its heir.
+                    Some(MoveStage::To(heir)) if !old.tags.contains_key(RUN_TAG) => {
+                        volumes.extend(live(cloud, &heir)?.filter(|heir| {
+                            !is_replaced(heir)
+                                && TagFilter::all_match(&subject.tags, &put_back(&heir.tags))
+                        }));
+                    }
+                    _ => volumes.push(old),
+                }
+            }
         }
         // The lists may differ in age, and a selector with an ID never matches the new volume.
         for old in volumes
@@ -142,6 +150,14 @@ impl<'a> Survey<'a> {
 
     pub(super) fn volumes(&self) -> impl Iterator<Item = &Volume> {
         self.olds.iter().chain(&self.drafts)
+    }
+
+    /// Whether an earlier restore of `source` was of this selector too.
+    pub(super) fn has_mark_of(&self, source: &str) -> bool {
+        let mut marks = self
+            .volumes()
+            .filter_map(|volume| RestoreMark::of(&volume.tags));
+        marks.any(|mark| mark.source == source)
     }
 
     /// What earlier runs have made from `source`. One that has the tags is first.

@@ -103,8 +103,14 @@ impl<'a> Taker<'a> {
     }
 
     pub(super) fn take(&self) -> Result<Taken> {
+        self.take_if(&|| Ok(()))
+    }
+
+    /// `check` comes before each attempt.
+    pub(super) fn take_if(&self, check: &dyn Fn() -> Result<()>) -> Result<Taken> {
         let mut pause = FIRST_PAUSE;
         loop {
+            check()?;
             // Each attempt has its own freeze, so that the service runs during the pauses between them.
             let error = match self.attempt()? {
                 Attempt::Taken(taken) => return Ok(log_start(taken)),

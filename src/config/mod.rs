@@ -101,7 +101,12 @@ impl Config {
         for entries in &self.backups {
             setting::apply(backup::GROUPS, &mut settings, &entries.clone()?, &[])?;
         }
+        // The file's key is in the file's region, and a flag may name another.
+        let (region, key) = (settings.copy_to.clone(), settings.copy_kms_key.take());
         setting::apply(backup::GROUPS, &mut settings, flags, &[])?;
+        if region.is_none() || region == settings.copy_to {
+            settings.copy_kms_key = settings.copy_kms_key.or(key);
+        }
         if settings.copy_kms_key.is_some() && settings.copy_to.is_none() {
             return Err(Error::usage("copy-kms-key needs copy-to")
                 .fix("Name the region that the key is in, or leave the key out"));

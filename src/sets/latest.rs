@@ -11,6 +11,7 @@ use crate::accept::Accepted;
 use crate::clock::age_of;
 use crate::cloud::Snapshot;
 use crate::error::{Error, Exit, Result};
+use crate::order::gather;
 
 pub(super) const NAME_ONE: &str = "Name one from `volinit snapshot list`";
 
@@ -208,8 +209,12 @@ fn refuse_two_histories(newest: &SnapshotSet, own: &[&SnapshotSet]) -> Result<()
         return Ok(());
     };
     // Data that went away from here, and has come back, has a branch that began later.
-    let is_later = |set: &&SnapshotSet| !is_same_branch(set) || set.rank() > local.rank();
-    if local.is_local_rival_of(newest) && own.iter().all(is_later) {
+    let (since, before) = own.split_at(own.partition_point(|set| set.rank() > local.rank()));
+    let old_branches: BTreeSet<_> = gather(before.iter().map(|set| &set.label.branch));
+    let has_come_back = |set: &&SnapshotSet| {
+        local.is_local_rival_of(set) && !old_branches.contains(&set.label.branch)
+    };
+    if !old_branches.contains(&newest.label.branch) && since.iter().any(has_come_back) {
         return Ok(());
     }
     let what = format!(

@@ -1,5 +1,8 @@
 """A database's two volumes."""
 
+import re
+from collections.abc import Callable
+
 from support.aws import Cloud, Ec2Node, Snapshot, Volume
 from support.node import Node
 
@@ -41,3 +44,20 @@ def sets(aws: Cloud) -> list[str]:
 
 def members(aws: Cloud, name: str) -> list[Snapshot]:
     return [each for each in aws.snapshots if each.tags.get(SET) == name]
+
+
+def take(node: Node, *flags: str) -> str:
+    return node.run("snapshot", "create", *flags).ok().stdout.strip()
+
+
+def start(launch: Callable[..., Ec2Node], config: str = CONFIG, **place: str) -> Ec2Node:
+    node = launch(**place)
+    node.write("/etc/volinit.toml", config)
+    return node
+
+
+def chosen(node: Node, *flags: str) -> str:
+    """What `latest` would restore, or how it refuses."""
+    result = node.run("restore", "--from-snapshot", "latest", "--dry-run", *flags)
+    found = re.findall(r"restoring (\S+), which", result.stderr)
+    return found[-1] if result.code == 0 and found else f"exit {result.code}: {result.stderr}"

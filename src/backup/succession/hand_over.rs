@@ -2,6 +2,9 @@
 
 use super::fence::is_draft;
 use super::{Holders, Place, RESUME, Succession, aside};
+use crate::acquire::lookup::live;
+use crate::acquire::new_volume::with_tags_aside;
+use crate::acquire::refusals::refuse_superseded;
 use crate::acquire::request_detach;
 use crate::cloud::{DetachMode, TagLimits, Tags, Volume};
 use crate::error::{Exit, Result};
@@ -49,6 +52,7 @@ impl Succession<'_> {
         for index in 0..self.places.len() {
             let place = &self.places[index];
             if let Some(draft) = place.heir.as_ref().filter(|heir| is_draft(heir)) {
+                self.refuse_if_used(place, draft)?;
                 let heir = self.give_tags(place, draft)?;
                 self.places[index].heir = Some(heir);
             }
@@ -88,6 +92,22 @@ impl Succession<'_> {
                 ),
             }
         }
+    }
+
+    /// The run that made an adopted draft may have finished with it, and it may have moved on since.
+    fn refuse_if_used(&self, place: &Place, draft: &Volume) -> Result<()> {
+        let is_adopted = self.adopted.iter().any(|one| one.id == draft.id);
+        if is_adopted
+            && live(self.cloud, &draft.id)?
+                .is_some_and(|seen| !is_draft(&seen) && !self.is_own(&seen))
+        {
+            for old in &place.olds {
+                self.cloud
+                    .remove_tags(&old.id, &[RESTORE_TAG.into(), RUN_TAG.into()])?;
+            }
+            return Err(self.overtaken(&draft.id));
+        }
+        Ok(())
     }
 
     fn give_tags(&self, place: &Place, draft: &Volume) -> Result<Volume> {
@@ -147,6 +167,10 @@ impl Succession<'_> {
             let matches = self.cloud.list(&place.selector)?;
             Ok(Some(matches).filter(|matches| heir.is_none() || matches.iter().any(is_heir)))
         })?;
+        // Lists of different ages can all have missed a volume that another run is replacing.
+        let mut leaving = with_tags_aside(self.cloud, &place.selector)?;
+        leaving.retain(|other| refuse_superseded(other).is_ok());
+        matches.append(&mut leaving);
         matches.order_by_key(|volume| is_pending(&volume.tags));
         for other in matches {
             if !is_heir(&other)

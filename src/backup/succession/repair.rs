@@ -3,13 +3,13 @@
 //! A write that is under way cannot be stopped. It may land after the winner has finished, and then take the
 //! tags from a volume that has got them back, or hide that it has an heir.
 
-use super::fence::Successor;
+use super::fence::{Successor, is_draft};
 use super::undo::UNDO_TIME;
 use super::{Place, Succession, aside};
 use crate::acquire::lookup::live;
 use crate::cloud::{Tags, Volume};
 use crate::error::Result;
-use crate::state::tags::{Ballot, MoveStage, RESTORE_TAG, RUN_TAG, put_back};
+use crate::state::tags::{Ballot, MoveStage, RESTORE_TAG, RUN_TAG, is_void, put_back};
 use crate::wait::Polling;
 
 impl Succession<'_> {
@@ -47,25 +47,33 @@ impl Succession<'_> {
     fn settle(&mut self, place: &Place, known: &Volume, mut old: Volume) -> Result<()> {
         let cloud = self.cloud;
         self.ballot = Ballot::after([&known.tags].into_iter(), cloud.clock.time_of_day());
-        let successor = self.take(&mut old, &[])?;
-        let is_own_draft = |id| place.heir.as_ref().is_some_and(|draft| draft.id == id);
-        match successor {
-            Successor::Live(heir) => {
-                cloud.remove_tags(&old.id, &[RESTORE_TAG.into()])?;
-                self.close(&old, &heir)
-            }
-            Successor::Gone(heir) if !is_own_draft(heir.clone()) => {
-                self.leave(&old.id);
-                Ok(())
-            }
-            Successor::Gone(_) | Successor::None => {
-                let lost = self.lost_tags(known, &old);
-                if !lost.is_empty() {
-                    cloud.set_tags(&old.id, &lost)?;
-                }
-                self.call_off(&old).map(drop)
-            }
+        let mut successor = self.take(&mut old, &[])?;
+        // The winner may have used this run's draft.
+        if let Some(draft) = place
+            .heir
+            .as_ref()
+            .filter(|_| !matches!(successor, Successor::Live(_)))
+            && let Some(heir) =
+                live(cloud, &draft.id)?.filter(|heir| !is_draft(heir) && !is_void(&heir.tags))
+        {
+            successor = Successor::Live(Box::new(heir));
         }
+        if let Successor::Live(heir) = successor {
+            cloud.remove_tags(&old.id, &[RESTORE_TAG.into()])?;
+            return self.close(&old, &heir);
+        }
+        // Then nothing shows that the winner called it off. It may have an heir that no longer says so.
+        if MoveStage::of(&old.tags).is_some_and(|stage| stage.is_leaving())
+            && aside::is_all_aside(&old)
+        {
+            log::warn!("{} still has its tags aside", old.id);
+            return Ok(());
+        }
+        let lost = self.lost_tags(known, &old);
+        if !lost.is_empty() {
+            cloud.set_tags(&old.id, &lost)?;
+        }
+        self.call_off(&old).map(drop)
     }
 
     /// Whether `seen`, which no run is at work on, shows a write of this one.

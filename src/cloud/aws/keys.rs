@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::Aws;
 use super::client::Client;
 use super::sender::UnsignedCall;
 use super::service::KMS;
 use crate::clock::Deadline;
 use crate::cloud::transport::json;
-use crate::cloud::{CloudError, CloudResult};
+use crate::cloud::{CloudError, CloudResult, SnapshotOrigin, Snapshots, VolumeOptions};
 
 /// A private subnet may have a way to EC2 and none to KMS.
 const KEY_CHECK_TIME: Duration = Duration::from_secs(3);
@@ -22,6 +23,34 @@ const DESCRIBE_KEY: &str = "DescribeKey";
 struct KeyMetadata {
     key_state: Option<String>,
     key_spec: Option<String>,
+}
+
+impl Aws {
+    /// A config that comes along to another region still names the first one's key. A copy then keeps its own.
+    pub(super) fn settle_key(
+        &self,
+        options: &mut VolumeOptions,
+        deadline: Deadline,
+    ) -> CloudResult<()> {
+        let Some(key) = &options.kms_key else {
+            return Ok(());
+        };
+        let checked = check(&self.client, key, deadline);
+        let region = self.client.sender.region(deadline)?;
+        let is_from_elsewhere = key.split(':').nth(3).is_some_and(|own| own != region);
+        if (checked.is_err() || is_from_elsewhere)
+            && let Some(id) = &options.from_snapshot
+            && let Ok(Some(snapshot)) = self.client.describe(id, deadline)
+            && snapshot.origin != SnapshotOrigin::Volume
+        {
+            log::warn!(
+                "the key {key} cannot be used in {region}, so the volume gets that of {id}, or the default key"
+            );
+            (options.kms_key, options.encrypted) = (None, true);
+            return Ok(());
+        }
+        checked
+    }
 }
 
 /// With a bad key, EC2 accepts a request and fails it later. Only KMS's clear "no" is an error here.

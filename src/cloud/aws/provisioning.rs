@@ -1,7 +1,7 @@
 //! Creating, enlarging and deleting volumes, and finding out beforehand what EC2 would get wrong in silence.
 
 use super::query::{Query, ec2};
-use super::{Aws, keys, replies, volume_types};
+use super::{Aws, replies, volume_types};
 use crate::clock::Deadline;
 use crate::cloud::{
     CloudError, CloudResult, Fault, Metadata, NewVolume, Provisioning, ResizeProgress, Snapshots,
@@ -34,10 +34,7 @@ impl Provisioning for Aws {
         if needs_size {
             new.options.size_gib = source_gib;
         }
-        if let Some(key) = &new.options.kms_key {
-            keys::check(&self.client, key, deadline)?;
-        }
-        Ok(())
+        self.settle_key(&mut new.options, deadline)
     }
 
     fn create(&self, new: &NewVolume, deadline: Deadline) -> CloudResult<Volume> {

@@ -1,6 +1,5 @@
 """Whose sets are whose, when data forks, a volume finds a new use, or other tools take and copy snapshots."""
 
-import re
 from collections.abc import Callable
 
 import pytest
@@ -8,7 +7,7 @@ import pytest
 from support import MIB
 from support.aws import OTHER_REGION, REGION, ZONE_B, Cloud, Ec2Node, Volume
 from support.node import Node
-from support.pair import CONFIG, back_up, members, selectable, sets, write_row
+from support.pair import CONFIG, back_up, chosen, members, selectable, sets, start, take, write_row
 from support.usual import BRIEFLY
 
 Launch = Callable[..., Ec2Node]
@@ -25,26 +24,9 @@ def small_disks(aws: Cloud) -> None:
     aws.bytes_per_gib = 32 * MIB
 
 
-def take(node: Node, *flags: str) -> str:
-    return node.run("snapshot", "create", *flags).ok().stdout.strip()
-
-
-def start(launch: Launch, config: str, **place: str) -> Ec2Node:
-    node = launch(**place)
-    node.write("/etc/volinit.toml", config)
-    return node
-
-
 def save(node: Node, row: str, *flags: str) -> str:
     node.write("/mnt/data/row", row)
     return take(node, *flags)
-
-
-def chosen(node: Node, *flags: str) -> str:
-    """What `latest` would restore, or how it refuses."""
-    result = node.run(*LATEST, "--dry-run", *flags)
-    found = re.search(r"restoring (\S+), which", result.stderr)
-    return found[1] if result.code == 0 and found else f"exit {result.code}: {result.stderr}"
 
 
 @pytest.fixture

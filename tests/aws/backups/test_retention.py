@@ -9,15 +9,11 @@ import pytest
 from support import wait_until
 from support.aws import ZONE_B, Cloud, Ec2Node, Volume
 from support.node import Node
-from support.pair import CONFIG, ROLES, back_up, members, rows, selectable, sets
+from support.pair import CONFIG, ROLES, back_up, members, rows, selectable, sets, take
 
 Launch = Callable[..., Ec2Node]
 LATEST = ("restore", "--from-snapshot", "latest")
 pytestmark = pytest.mark.usefixtures("pair")
-
-
-def take(node: Node, *flags: str) -> str:
-    return node.run("snapshot", "create", *flags).ok().stdout.strip()
 
 
 def backdate(aws: Cloud, name: str, time: str) -> str:
