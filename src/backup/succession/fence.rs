@@ -91,10 +91,18 @@ impl Succession<'_> {
     /// Says whether it came too late.
     pub(super) fn make_void(&self, id: &VolumeId) -> Result<Successor> {
         let cloud = self.cloud;
+        // To ask again would replace the answer. Only a restore's draft can have been adopted since.
+        if self.voided.borrow().contains(id) {
+            return Ok(Successor::None);
+        }
+        let may_be_adopted =
+            |seen: &Volume| is_draft(seen) && RestoreMark::of(&seen.tags).is_some();
         match cloud.describe(id)? {
             // While it is being deleted it still takes tags, but may never show them.
             Some(seen) if seen.is_gone() => return Ok(Successor::Gone(id.clone())),
-            Some(seen) if !is_draft(&seen) && Void::of(&seen.tags) == Some(Void::Confirmed) => {
+            Some(seen)
+                if !may_be_adopted(&seen) && Void::of(&seen.tags) == Some(Void::Confirmed) =>
+            {
                 return Ok(Successor::None);
             }
             _ => {}
@@ -117,6 +125,7 @@ impl Succession<'_> {
                 confirmed.extend(self.ballot.tag());
             }
             cloud.set_tags(id, &confirmed)?;
+            self.voided.borrow_mut().push(id.clone());
             return Ok(Successor::None);
         }
         cloud.remove_tags(id, &[VOID_TAG.into()])?;

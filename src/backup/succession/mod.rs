@@ -15,7 +15,7 @@ mod repair;
 mod undo;
 mod withdrawal;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant, SystemTime};
 
 pub(super) use self::aside::{carried, has_any as has_tags_aside};
@@ -24,6 +24,7 @@ pub(super) use self::fence::{Successor, is_draft};
 pub(super) use self::undo::OF_AN_UNFINISHED_MOVE;
 use crate::acquire::claim::time_to_attach;
 use crate::cloud::{Cloud, NewVolume, TagFilter, Tags, Volume};
+use crate::identity::VolumeId;
 use crate::state::tags::{Ballot, MoveStage, RestoreMark, RestoreRole, put_back};
 
 pub(super) const RESUME: &str = "Run it again to resume, perhaps with --timeout never";
@@ -93,6 +94,8 @@ pub(super) struct Succession<'a> {
     last_look: Cell<Option<SystemTime>>,
     /// The drafts that an earlier run made, which may still be at work.
     adopted: Vec<Volume>,
+    /// The drafts that this run has made void.
+    voided: RefCell<Vec<VolumeId>>,
 }
 
 impl<'a> Succession<'a> {
@@ -129,6 +132,7 @@ impl<'a> Succession<'a> {
             has_seen_withdrawal: false,
             last_look: Cell::new(None),
             adopted: Vec::new(),
+            voided: RefCell::default(),
             places,
         }
     }
