@@ -9,7 +9,8 @@ use crate::config::VolumeSpec;
 use crate::error::Result;
 use crate::order::Order;
 use crate::state::tags::{
-    Ballot, MoveStage, RESTORE_TAG, RUN_TAG, RestoreMark, RestoreRole, is_unused, is_void, put_back,
+    Ballot, MoveStage, RESTORE_TAG, RUN_TAG, RestoreMark, RestoreRole, is_unused, is_void,
+    put_back, restored_from,
 };
 
 pub(super) struct Survey<'a> {
@@ -178,8 +179,12 @@ impl<'a> Survey<'a> {
             has_role(old, RestoreRole::Old, source)
                 && MoveStage::of(&old.tags) == Some(MoveStage::To(newest.id.clone()))
         };
+        // A move that has overtaken the restore leaves the same marks on the old volume.
+        let is_from_it =
+            [restored_from(newest), newest.source.clone()].contains(&Some(source.into()));
         !is_withdrawn(newest)
-            && (has_role(newest, RestoreRole::New, source) || earlier.iter().any(names_it))
+            && (has_role(newest, RestoreRole::New, source)
+                || (is_from_it && earlier.iter().any(names_it)))
     }
 
     /// Takes out the volume to which a run that restores `source` has given the tags, once that has committed.

@@ -62,11 +62,16 @@ impl Succession<'_> {
 
     pub(in crate::backup) fn refuse(&mut self) -> Result<()> {
         let cloud = self.cloud;
+        // Tags lead only to volumes that are still to be replaced, but an ID can name any.
+        let is_by_id = |old: &Volume| {
+            let mut places = self.places.iter().filter(|place| place.selector.is_empty());
+            places.any(|place| place.olds.contains(old))
+        };
         for old in self.olds().filter(|old| !self.has_begun_with(old)) {
             // A run that has lost can name its draft on a volume that has its tags back.
             let is_at_rest =
                 !old.tags.contains_key(RESTORE_TAG) && !old.tags.contains_key(tags::RUN_TAG);
-            if is_at_rest && aside::is_all_aside(old) {
+            if is_by_id(old) && is_at_rest && aside::is_all_aside(old) {
                 refuse_superseded(old)?;
             }
             refuse_multi_attach(old)?;
