@@ -17,6 +17,9 @@ struct Usage {
     /// Negative if there is none.
     limit: i64,
     in_use: i64,
+    /// For requests under way. It counts against the limit, and one that failed can hold it for a day.
+    #[serde(default)]
+    reserved: i64,
 }
 
 /// The quotas that have a limit, and that a snapshot counts against.
@@ -57,7 +60,11 @@ fn quota(all: &Fields<'_>, name: &str) -> Option<Quota> {
         unit,
         volume_type,
         limit: usage.limit.try_into().ok()?,
-        used: usage.in_use.try_into().unwrap_or_default(),
+        used: usage
+            .in_use
+            .saturating_add(usage.reserved)
+            .try_into()
+            .unwrap_or_default(),
     })
 }
 

@@ -191,7 +191,8 @@ region = {config.REGION}
         ]
 
     def quota_used(self, name: str) -> int:
-        return int(self.member.get(f"{self._quotas}?usage=true")[name]["in_use"])
+        usage = self.member.get(f"{self._quotas}?usage=true")[name]
+        return int(usage["in_use"] + usage["reserved"])
 
     def set_quota(self, name: str, limit: int) -> None:
         """Until the test ends."""
