@@ -152,9 +152,12 @@ fn overrule(spec: &VolumeSpec, refusal: Option<Error>) -> Result<()> {
 fn could_have_the_data(spec: &VolumeSpec, search: &Search<'_>, volume: &Volume) -> bool {
     // Each zone has a pool of its own.
     let is_in_reach = !spec.selector.pool || search.is_in_zone(volume);
-    // A launch template's tags land on every root disk, and those go with their instances.
-    let is_root_disk = volume.is_deleted_on_termination() || search.has_seen_as_root_disk(volume);
-    is_in_reach && !is_root_disk && is_current(volume)
+    is_in_reach && !is_root_disk(search, volume) && is_current(volume)
+}
+
+/// A launch template's tags land on every root disk, and those go with their instances.
+fn is_root_disk(search: &Search<'_>, volume: &Volume) -> bool {
+    volume.is_deleted_on_termination() || search.has_seen_as_root_disk(volume)
 }
 
 /// Whether it is neither deleted nor given up in a move or a restore.
@@ -215,10 +218,8 @@ fn original_of(
 
 /// While its tags go aside or come back, two lists of different ages can both miss a volume.
 fn is_in_no_list(spec: &VolumeSpec, search: &Search<'_>, original: &Volume) -> bool {
-    let is_root_disk =
-        original.is_deleted_on_termination() || search.has_seen_as_root_disk(original);
     !spec.selector.pool
-        && !is_root_disk
+        && !is_root_disk(search, original)
         && TagFilter::all_match(&search.tags, &put_back(&original.tags))
 }
 

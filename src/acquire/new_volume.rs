@@ -8,7 +8,7 @@ use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::state::tags::{
     self, ASIDE_PREFIX, CREATE_TAG, FORMAT_ALLOWED, FORMAT_TAG, MoveStage, RUN_TAG, RestoreMark,
-    SLOT_TAG,
+    SLOT_TAG, is_leaving,
 };
 use crate::wait::Wait;
 
@@ -72,8 +72,7 @@ pub(crate) fn with_tags_aside(cloud: Cloud<'_>, wanted: &[TagFilter]) -> Result<
     if wanted.len() > 1 {
         let mut moving = cloud.list(&[TagFilter::any_value(RUN_TAG)])?;
         moving.retain(|volume| {
-            MoveStage::of(&volume.tags).is_some_and(|stage| stage.is_leaving())
-                && TagFilter::all_match(wanted, &tags::put_back(&volume.tags))
+            is_leaving(&volume.tags) && TagFilter::all_match(wanted, &tags::put_back(&volume.tags))
         });
         volumes.extend(moving);
     }

@@ -19,7 +19,8 @@ use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::state::tags::{
-    MoveStage, RESTORE_TAG, RUN_TAG, RestoreMark, RestoreRole, STAGE_TAG, is_void, restored_from,
+    MoveStage, RESTORE_TAG, RUN_TAG, RestoreMark, RestoreRole, STAGE_TAG, is_leaving, is_void,
+    restored_from,
 };
 
 /// Where one volume's data is afterwards.
@@ -70,7 +71,7 @@ pub fn move_volumes(
     let was_under_way = succession
         .places
         .iter()
-        .any(|place| is_leaving(&place.olds[0]));
+        .any(|place| is_leaving(&place.olds[0].tags));
     let mut moved = Vec::from_iter(sources.into_iter().map(|volume| Moved {
         source: volume.id.clone(),
         volume,
@@ -101,10 +102,6 @@ pub fn move_volumes(
     Ok(moved)
 }
 
-fn is_leaving(volume: &Volume) -> bool {
-    MoveStage::of(&volume.tags).is_some_and(|stage| stage.is_leaving())
-}
-
 /// A name stands for the copy once that has the tags, even if its move was killed before it could tidy up.
 fn where_it_began(cloud: Cloud<'_>, volume: Volume, zone: &str) -> Result<Volume> {
     let is_untidy = volume.tags.contains_key(RUN_TAG) && !volume.tags.contains_key(RESTORE_TAG);
@@ -129,7 +126,7 @@ fn plan<'a>(
     let mut places = Vec::new();
     for source in sources {
         refuse_foreign_stage(cloud, source, zone)?;
-        if source.zone == zone && !is_leaving(source) && !succession::has_tags_aside(source) {
+        if source.zone == zone && !is_leaving(&source.tags) && !succession::has_tags_aside(source) {
             log::info!("{} is in {zone} already", source.id);
             continue;
         }

@@ -9,8 +9,8 @@ use crate::config::VolumeSpec;
 use crate::error::Result;
 use crate::order::Order;
 use crate::state::tags::{
-    Ballot, MoveStage, RESTORE_TAG, RUN_TAG, RestoreMark, RestoreRole, is_unused, is_void,
-    put_back, restored_from,
+    Ballot, MoveStage, RESTORE_TAG, RUN_TAG, RestoreMark, RestoreRole, is_leaving, is_unused,
+    is_void, put_back, restored_from,
 };
 
 pub(super) struct Survey<'a> {
@@ -62,14 +62,10 @@ fn forget_spent_marks(surveys: &mut [Survey<'_>]) {
 pub(super) fn unfinished(surveys: &[Survey<'_>]) -> Option<String> {
     let has_gap = surveys
         .iter()
-        .any(|survey| survey.olds.first().is_none_or(is_withdrawn));
+        .any(|survey| survey.olds.first().is_none_or(|old| is_leaving(&old.tags)));
     let volumes = surveys.iter().filter_map(|survey| survey.olds.first());
     let mut marks = volumes.filter(|volume| has_gap || is_unused(&volume.tags));
     marks.find_map(|volume| Some(RestoreMark::of(&volume.tags)?.source))
-}
-
-fn is_withdrawn(volume: &Volume) -> bool {
-    MoveStage::of(&volume.tags).is_some_and(|stage| stage.is_leaving())
 }
 
 fn has_role(volume: &Volume, role: RestoreRole, source: &str) -> bool {
@@ -142,7 +138,7 @@ impl<'a> Survey<'a> {
             (
                 !TagFilter::all_match(wanted, &put_back(&old.tags)),
                 is_void(&old.tags),
-                is_withdrawn(old),
+                is_leaving(&old.tags),
                 std::cmp::Reverse(old.created),
             )
         });
@@ -182,7 +178,7 @@ impl<'a> Survey<'a> {
         // A move that has overtaken the restore leaves the same marks on the old volume.
         let is_from_it =
             [restored_from(newest), newest.source.clone()].contains(&Some(source.into()));
-        !is_withdrawn(newest)
+        !is_leaving(&newest.tags)
             && (has_role(newest, RestoreRole::New, source)
                 || (is_from_it && earlier.iter().any(names_it)))
     }
@@ -197,7 +193,7 @@ impl<'a> Survey<'a> {
         let newest = self
             .olds
             .first()
-            .filter(|newest| !is_withdrawn(newest) && newest.zone == zone)?;
+            .filter(|newest| !is_leaving(&newest.tags) && newest.zone == zone)?;
         // It may have lost its marks. But if the run's draft is still there, it is another's, and may have served.
         let is_made_from_it = self.made_from(source).next().is_none()
             && snapshot.is_some_and(|snapshot| newest.source.as_ref() == Some(&snapshot.id));

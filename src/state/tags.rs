@@ -178,6 +178,11 @@ impl MoveStage {
     }
 }
 
+/// As [`MoveStage::is_leaving`]. A volume with no stage is not.
+pub(crate) fn is_leaving(tags: &Tags) -> bool {
+    MoveStage::of(tags).is_some_and(|stage| stage.is_leaving())
+}
+
 /// Names one run of a move or a restore. Of two, the greater wins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ballot {

@@ -11,7 +11,9 @@ use crate::cloud::{
 };
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
-use crate::state::tags::{Ballot, MoveStage, RUN_TAG, RestoreMark, RestoreRole, STAGE_TAG, nonce};
+use crate::state::tags::{
+    Ballot, MoveStage, RUN_TAG, RestoreMark, RestoreRole, STAGE_TAG, is_leaving, nonce,
+};
 use crate::wait::{Polling, Wait};
 
 /// A volume like `old`, with none of its tags.
@@ -55,7 +57,7 @@ impl Succession<'_> {
     fn adopt(&mut self, listed: &Volume) -> Result<Volume> {
         let heir = aside::write_and_see(self.cloud, &listed.id, &self.ballot.tag(), RUN_TAG)?;
         let role = |volume: &Volume| RestoreMark::of(&volume.tags).map(|mark| mark.role);
-        let has_left = MoveStage::of(&heir.tags).is_some_and(|stage| stage.is_leaving());
+        let has_left = is_leaving(&heir.tags);
         // Without its mark, it may have been written to.
         if has_left || (role(&heir) != role(listed) && role(&heir) != Some(RestoreRole::New)) {
             self.leave(&heir.id);

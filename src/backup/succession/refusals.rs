@@ -5,7 +5,9 @@ use crate::acquire::refusals::{condition, refuse_multi_attach, refuse_superseded
 use crate::backup::premises::Premises;
 use crate::cloud::{Cloud, TagFilter, Volume, registry};
 use crate::error::{Error, Exit, Result};
-use crate::state::tags::{self, CREATE_TAG, CreateMark, MoveStage, RESTORE_TAG, SLOT_TAG, pending};
+use crate::state::tags::{
+    self, CREATE_TAG, CreateMark, RESTORE_TAG, SLOT_TAG, is_leaving, pending,
+};
 use crate::wait::Wait;
 
 impl Succession<'_> {
@@ -35,7 +37,7 @@ impl Succession<'_> {
 
     /// An earlier move may have finished, which only the cloud's current word can tell.
     fn has_begun_with(&self, old: &Volume) -> bool {
-        self.kind == Kind::Move && MoveStage::of(&old.tags).is_some_and(|stage| stage.is_leaving())
+        self.kind == Kind::Move && is_leaving(&old.tags)
     }
 
     /// A volume that has failed can be replaced, but not moved.

@@ -9,7 +9,7 @@ use super::{Place, Succession, aside};
 use crate::acquire::lookup::live;
 use crate::cloud::{Tags, Volume};
 use crate::error::Result;
-use crate::state::tags::{Ballot, MoveStage, RESTORE_TAG, RUN_TAG, is_void, put_back};
+use crate::state::tags::{Ballot, MoveStage, RESTORE_TAG, RUN_TAG, is_leaving, is_void, put_back};
 use crate::wait::Polling;
 
 impl Succession<'_> {
@@ -63,9 +63,7 @@ impl Succession<'_> {
             return self.close(&old, &heir);
         }
         // Then nothing shows that the winner called it off. It may have an heir that no longer says so.
-        if MoveStage::of(&old.tags).is_some_and(|stage| stage.is_leaving())
-            && aside::is_all_aside(&old)
-        {
+        if is_leaving(&old.tags) && aside::is_all_aside(&old) {
             log::warn!("{} still has its tags aside", old.id);
             return Ok(());
         }

@@ -8,7 +8,7 @@ use crate::backup::moving::snapshots_of_moves;
 use crate::backup::taking;
 use crate::cloud::Volume;
 use crate::error::Result;
-use crate::state::tags::{MoveStage, RESTORE_TAG, RUN_TAG, STAGE_TAG, put_back};
+use crate::state::tags::{MoveStage, RESTORE_TAG, RUN_TAG, STAGE_TAG, is_leaving, put_back};
 
 /// A run that takes over an undo waits this out, so that no tag comes back behind its back.
 pub(super) const UNDO_TIME: Duration = Duration::from_secs(14);
@@ -46,10 +46,7 @@ impl Succession<'_> {
 
     /// An earlier run's mark stays, since without it the volume would look as if it had been replaced.
     fn leave_all(&self) -> Result<()> {
-        let was_unfinished = |old: &Volume| {
-            old.tags.contains_key(RUN_TAG)
-                && MoveStage::of(&old.tags).is_some_and(|stage| stage.is_leaving())
-        };
+        let was_unfinished = |old: &Volume| old.tags.contains_key(RUN_TAG) && is_leaving(&old.tags);
         for old in self.olds().filter(|old| !was_unfinished(old)) {
             if self
                 .cloud
