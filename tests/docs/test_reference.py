@@ -22,38 +22,46 @@ def quoted(heading: str) -> set[str]:
     return set(re.findall(r"`([^`\n]+)`", manual.section(PAGE, heading)))
 
 
-def table(rows: dict[str, str]) -> str:
-    cells = [(f"`{flag}`", re.sub(r" \[(default: .*)\]$", r" (\1)", text)) for flag, text in rows.items()]
-    lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in cells]
-    return "\n".join(["| Argument | Meaning |", "|---|---|", *lines])
+def bullets(rows: dict[str, str]) -> str:
+    return "\n".join(
+        f"- `{flag}`: " + re.sub(r" \[(default: .*)\]$", r" (\1)", text) for flag, text in rows.items()
+    )
 
 
 def generate() -> Iterator[str]:
+    """Each flag is explained once. A later command that has it too only says where."""
     root, *commands = manual.helps()
     common = "Options of every command"
     [up] = manual.helps("up")
     of_a_volume = {
         name: rows for name, rows in up.items.items() if name not in ("Arguments", "Options", common)
     }
+    volume_flags = "the [volume flags](#volume-flags)"
+    homes = {row: volume_flags for rows in of_a_volume.values() for row in rows.items()}
     for command in (each for each in commands if "Commands" not in each.items):
-        yield f"### volinit {' '.join(command.words)}"
-        shared = [name for name, rows in command.items.items() if of_a_volume.get(name) == rows]
-        takes = " It takes the [volume flags](#volume-flags)." if len(shared) == len(of_a_volume) else ""
-        if shared and not takes:
-            takes = "".join(f" It takes the flags of [{n.lower()}](#{manual_anchor(n)})." for n in shared)
-        yield f"`{command.usage}`\n\n{command.about}.{takes}"
-        own = [rows for name, rows in command.items.items() if name not in (common, *shared)]
-        if rows := {flag: text for each in own for flag, text in each.items() if flag not in EXPLAINED}:
-            yield table(rows)
+        rows = [row for name, each in command.items.items() if name != common for row in each.items()]
+        about = f"{command.about}."
+        if all(command.items.get(name) == each for name, each in of_a_volume.items()):
+            about += f" It takes {volume_flags}."
+            rows = [row for row in rows if homes.get(row) != volume_flags]
+        own: dict[str, str] = {}
+        borrowed: dict[str, list[str]] = {}
+        for flag, text in (row for row in rows if row[0] not in EXPLAINED):
+            if home := homes.get((flag, text)):
+                borrowed.setdefault(home, []).append(f"`{flag.split()[0]}`")
+            else:
+                own[flag] = text
+                homes[flag, text] = f"`{' '.join(command.words)}`"
+        yield f"### `{command.usage.replace(' [OPTIONS]', '')}`"
+        yield about
+        elsewhere = [f"- {', '.join(flags)}: as in {home}" for home, flags in borrowed.items()]
+        if own or elsewhere:
+            yield "\n".join([bullets(own), *elsewhere]).strip()
     yield f"## {common}\n\nThey may stand before or after the command. `--help` shows examples."
-    yield table(root.items[common])
+    yield bullets(root.items[common])
     yield "## Volume flags"
-    for name, rows in of_a_volume.items():
-        yield f"### {name}\n\n{table(rows)}"
-
-
-def manual_anchor(heading: str) -> str:
-    return heading.lower().replace(" ", "-")
+    for name, each in of_a_volume.items():
+        yield f"### {name}\n\n{bullets(each)}"
 
 
 def test_the_commands_and_flags_are_those_of_help() -> None:
@@ -61,6 +69,16 @@ def test_the_commands_and_flags_are_those_of_help() -> None:
     if os.environ.get("VOLINIT_UPDATE_DOCS"):
         (REPO / PAGE).write_text(current)
     assert manual.read(PAGE) == current, "run: VOLINIT_UPDATE_DOCS=1 scripts/test tests/docs -k reference"
+
+
+def test_each_command_shows_all_of_its_flags() -> None:
+    root, *commands = manual.helps()
+    for command in (each for each in commands if "Commands" not in each.items):
+        heading = rf"^### `volinit {' '.join(command.words)}[ `].*?(?=^#)"
+        [shown] = re.findall(heading, manual.read(PAGE), re.M | re.S)
+        if "It takes the [volume flags]" in shown:
+            shown += manual.section(PAGE, "Volume flags")
+        assert command.flags - root.flags <= set(re.findall(r"`(--[\w-]+)", shown)), command.words
 
 
 def test_the_exit_codes(aws: Cloud, node: Ec2Node) -> None:
