@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import math
 from pathlib import Path
 from statistics import median
 
@@ -17,6 +18,13 @@ from trial import API_SECONDS
 
 FOREIGN = 50_000
 FEW_OWN, SOME_OWN, MANY_OWN = 14, 1000, 10_000
+# The usual and the costliest commands. Any other gets a row only if it fails.
+SHOWN = (
+    "snapshot create --keep",
+    "snapshot list",
+    "restore --from-snapshot latest",
+    "check, with a schedule",
+)
 TIMED = (Path(__file__).parent / "node/timed.py").read_text()
 # By command. None is for one that failed.
 Costs = dict[str, Cost | None]
@@ -43,8 +51,11 @@ def cell(cost: Cost | None) -> str:
     return f"{cost.calls}, {duration(cost.cpu_seconds)}, {cost.peak_bytes / MIB:.1f} MiB"
 
 
-def growth(some: Cost | None, many: Cost | None) -> str:
-    return f"{many.cpu_seconds / some.cpu_seconds:.1f}" if some and many else ""
+def worst_growth(some: Costs, many: Costs) -> float:
+    pairs = [(cost, many.get(command)) for command, cost in some.items()]
+    return max(
+        (more.cpu_seconds / less.cpu_seconds for less, more in pairs if less and more), default=math.nan
+    )
 
 
 def times_frozen(names: list[str], rounds: int, scratch: Path) -> list[float]:
@@ -64,18 +75,23 @@ def report(rounds: int, divisor: int, scratch: Path) -> str:
     accounts = {
         f"{FEW_OWN} of its own": (0, FEW_OWN),
         f"And {foreign:,} of others": (foreign, FEW_OWN),
-        f"{some:,} of its own": (0, some),
         f"{many:,} of its own": (0, many),
     }
     sets = {"One volume": [ROLES[0]], "Two volumes": list(ROLES)}
     with contextlib.redirect_stdout(io.StringIO()):
         columns = [costs_among(*account, scratch) for account in accounts.values()]
+        among_some = costs_among(0, some, scratch)
         frozen = {case: times_frozen(names, rounds, scratch) for case, names in sets.items()}
 
     rows = []
     for command in columns[0]:
         costs = [column.get(command) for column in columns]
-        rows.append([f"`{command}`", *map(cell, costs), growth(*costs[-2:])])
-    head = ["EC2 calls, CPU and peak RSS, by snapshots", *accounts, "CPU for ten times as many"]
+        if command in SHOWN or None in costs:
+            rows.append([f"`{command}`", *map(cell, costs)])
+    growth = (
+        f"For each of {len(among_some)} commands, {many:,} snapshots take at most "
+        f"{worst_growth(among_some, columns[-1]):.1f} times the CPU of {some:,}.\n"
+    )
+    head = ["EC2 calls, CPU and peak RSS, by snapshots", *accounts]
     freezes = [[case, duration(median(times)), duration(max(times))] for case, times in frozen.items()]
-    return "\n".join([table(head, rows), table(["Time frozen", "Median", "Worst"], freezes)])
+    return "\n".join([table(head, rows), growth, table(["Time frozen", "Median", "Worst"], freezes)])

@@ -10,6 +10,7 @@ from trial import FLOOR, POLL, VOLINIT, WAITER, Trial
 # The trials of each scenario and contender, in the order of the cases.
 Results = dict[str, dict[str, list[Trial]]]
 ALONE = "Slowest of the 8, alone"
+SCRIPTS = (POLL, WAITER)
 COLOURS = {VOLINIT: "#0b7285", POLL: "#e8890c", WAITER: "#868e96"}
 
 
@@ -31,22 +32,27 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def comparison(results: Results) -> str:
-    def row(scenario: str, contender: str) -> list[str]:
-        trials, above = results[scenario][contender], above_floor(results[scenario], contender)
-        floor = duration(median(trial.seconds for trial in results[scenario][FLOOR]))
+    def row(scenario: str) -> list[str]:
+        trials = results[scenario]
+        own, above = trials[VOLINIT], above_floor(trials, VOLINIT)
         return [
-            f"{scenario} (floor {floor})" if contender == VOLINIT else "",
-            contender,
+            f"{scenario} (floor {duration(median(trial.seconds for trial in trials[FLOOR]))})",
             duration(median(above)),
             duration(p95(above)),
-            f"{median(trial.calls for trial in trials):g}",
-            duration(median(trial.cpu_seconds for trial in trials)),
-            f"{max(trial.peak_bytes for trial in trials) / MIB:.1f} MiB",
+            f"{median(trial.calls for trial in own):g}",
+            duration(median(trial.cpu_seconds for trial in own)),
+            f"{max(trial.peak_bytes for trial in own) / MIB:.1f} MiB",
+            *(duration(median(above_floor(trials, tool))) if tool in trials else "" for tool in SCRIPTS),
         ]
 
-    head = ["Scenario", "Tool", "Above the floor, median", "p95", "EC2 calls", "CPU", "Peak RSS"]
-    pairs = [(scenario, tool) for scenario in results for tool in COLOURS if tool in results[scenario]]
-    return table(head, [row(scenario, tool) for scenario, tool in pairs if scenario != ALONE])
+    head = ["Scenario", "Above the floor, median", "p95", "EC2 calls", "CPU", "Peak RSS", *SCRIPTS]
+    text = table(head, [row(scenario) for scenario in results if scenario != ALONE])
+    if peaks := [
+        run.peak_bytes for each in results.values() for tool in SCRIPTS for run in each.get(tool, [])
+    ]:
+        text += "\nThe last two columns are the scripts' medians above the floor. "
+        text += f"Their peak RSS is {max(peaks) / MIB:.0f} MiB.\n"
+    return text
 
 
 def details(results: Results) -> str:

@@ -16,7 +16,7 @@ from support.campaign import World, new_world
 REPEATS = 7
 FEW_VOLUMES, MANY_VOLUMES = 6, 60
 COPIED_VOLUMES = 8
-OTHER_MOUNTS = [0, 1000, 10_000]
+OTHER_MOUNTS = [0, 10_000]
 # One call for each mount, since mount(8) would read the whole table every time.
 MOUNT_MANY = """
 import ctypes, os, sys
