@@ -1,4 +1,4 @@
-//! The stamp: a volume's own copy of the ledger. It is a stored format, which docs/mounting.md describes.
+//! The stamp: a volume's own copy of the ledger. It is a stored format, which FORMATS.md describes.
 
 use std::io;
 use std::path::{Component, Path, PathBuf};

@@ -6,6 +6,9 @@ import pytest
 
 from support import BINARY, REPO, manual
 
+# The README may leave these to ARCHITECTURE.md.
+FOR_CONTRIBUTORS = ("CONTRIBUTING.md", "FORMATS.md")
+
 
 def anchors(page: str) -> set[str]:
     headings = re.findall(r"^#+ (.*)", manual.prose(page), re.M)
@@ -24,7 +27,12 @@ def test_relative_links_resolve(page: str) -> None:
 
 
 def test_the_readme_leads_to_every_page() -> None:
-    assert [page for page in manual.PAGES if f"({page}" not in manual.read("README.md")] == ["README.md"]
+    assert [
+        page
+        for page in manual.PAGES
+        if page not in FOR_CONTRIBUTORS and f"({page}" not in manual.read("README.md")
+    ] == ["README.md"]
+    assert [page for page in FOR_CONTRIBUTORS if f"({page})" not in manual.read("ARCHITECTURE.md")] == []
 
 
 @pytest.mark.parametrize("page", manual.PAGES)
@@ -48,7 +56,8 @@ def test_the_messages_in_troubleshooting_are_the_products() -> None:
     assert [piece for piece in pieces if piece.encode() not in binary] == []
 
 
-def test_each_name_in_the_architecture_exists() -> None:
+@pytest.mark.parametrize("page", ["ARCHITECTURE.md", "FORMATS.md"])
+def test_each_name_in_the_source_exists(page: str) -> None:
     files = [path for top in ("src", "tests", "fuzz", "bench") for path in (REPO / top).rglob("*")]
     paths = [f"/{path.relative_to(REPO)}" for path in (*files, *REPO.iterdir())]
     sources = {path: path.read_text() for path in (REPO / "src").rglob("*.rs")}
@@ -59,6 +68,9 @@ def test_each_name_in_the_architecture_exists() -> None:
             return True
         if name.endswith((".rs", ".py", ".toml")):
             return False
+        if page == "FORMATS.md" and "::" not in name and re.search("[.:/]", name):
+            # A stored name, in which a word in capitals stands for a value.
+            return {part for part in re.split("[.:/]", name) if part and not part.isupper()} <= words
         *owners, last = name.split("::")
         if owners and owners[-1][0].isupper():
             declared = rf"(impl|enum|struct|trait)\b.* {owners[-1]}\b"
@@ -67,6 +79,6 @@ def test_each_name_in_the_architecture_exists() -> None:
             )
         return {*owners, last} <= words
 
-    names = re.findall(r"`(\w[\w:/.-]*)`", manual.prose("ARCHITECTURE.md"))
+    names = re.findall(r"`(\w[\w:/.-]*)`", manual.prose(page))
     assert len(names) > 100
     assert [name for name in names if not exists(name)] == []

@@ -1,4 +1,4 @@
-//! The sector that says "volinit began to format this volume and has not finished". docs/safety.md has the format.
+//! The sector that says "volinit began to format this volume and has not finished". FORMATS.md has the format.
 
 use super::{Fields, Uuid, crc32c};
 use crate::disk::units::MIB;
