@@ -1,8 +1,10 @@
 """The docs show the very files that the boot tests run."""
 
+import tomllib
 from pathlib import Path
 
 import pytest
+import yaml
 
 from support import REPO
 
@@ -18,3 +20,11 @@ def test_a_page_shows_each_of_its_examples_whole(directory: str) -> None:
     assert examples
     for example in examples:
         assert f"\n{example.read_text()}```\n" in text, example
+
+
+def test_the_butane_example_enables_the_services_that_its_volume_is_for() -> None:
+    butane = yaml.safe_load((REPO / "examples/butane/volinit.bu").read_text())
+    [config] = [each for each in butane["storage"]["files"] if each["path"] == "/etc/volinit.toml"]
+    [volume] = tomllib.loads(config["contents"]["inline"])["volume"].values()
+    enabled = {unit["name"] for unit in butane["systemd"]["units"] if unit.get("enabled")}
+    assert set(volume["before"]) < enabled
