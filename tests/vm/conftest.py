@@ -10,7 +10,7 @@ import pytest
 
 from support import BINARY, REPO
 from support.aws import Cloud
-from support.vm import Ec2Machine, Guest, RootDisk
+from support.vm import Ec2Machine, Guest, Kernel, RootDisk, tiny, tiny_guest
 from support.vm.release import Release
 
 
@@ -64,3 +64,23 @@ def boot(aws: Cloud, tmp_path: Path, new_disk: object) -> Iterator[Callable[...,
             return machine
 
         yield power_on
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(tiny.LINUX_6_1, id="6.1"),
+        pytest.param(tiny.LINUX_5_10, id="5.10", marks=[pytest.mark.full, pytest.mark.kernels]),
+        pytest.param(tiny.LINUX_6_12, id="6.12", marks=[pytest.mark.full, pytest.mark.kernels]),
+        pytest.param(tiny.ARM, id="arm", marks=[pytest.mark.full, pytest.mark.arm, pytest.mark.timeout(900)]),
+    ]
+)
+def kernel(request: pytest.FixtureRequest) -> Kernel:
+    return request.param
+
+
+@pytest.fixture
+def any_kernel(kernel: Kernel, boot: Callable[..., Ec2Machine], tmp_path: Path) -> Ec2Machine:
+    """A tiny guest on each kernel. Its volumes arrive as NVMe disks, unless `use_bus` says otherwise."""
+    vm = boot(tiny_guest(tmp_path, kernel=kernel), qemu_arguments=["-device", "virtio-scsi-pci"])
+    vm.check("modprobe -a virtio_scsi sd_mod")
+    return vm

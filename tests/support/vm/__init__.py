@@ -6,14 +6,16 @@ from support import REPO
 
 from .agent import Output
 from .ec2 import Ec2Machine
-from .guests import Guest, Root, RootDisk, images, tiny_guest
+from .guests import Guest, Root, RootDisk, images
 from .machine import HOST_ADDRESS, HOST_NAME, Machine, ec2_smbios
+from .tiny import LINUX_6_1, Kernel, tiny_guest
 
 __all__ = [
     "HOST_ADDRESS",
     "HOST_NAME",
     "Ec2Machine",
     "Guest",
+    "Kernel",
     "Machine",
     "Output",
     "Root",
@@ -26,5 +28,6 @@ __all__ = [
 
 def prepare() -> None:
     images()
+    LINUX_6_1.images()
     # scripts/package will need the crates that write the man pages.
     subprocess.run(["cargo", "fetch", "--locked", "--target", "host-tuple"], cwd=REPO, check=True)

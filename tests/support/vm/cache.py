@@ -9,7 +9,7 @@ from pathlib import Path
 from support import CACHE
 
 
-def cached(name: str, inputs: Iterable[Path], build: Callable[[Path], None]) -> Path:
+def cached(name: str, inputs: Iterable[Path], build: Callable[[Path], object]) -> Path:
     key = hashlib.sha256(b"\0".join(path.read_bytes() for path in inputs)).hexdigest()[:12]
     directory = CACHE / f"{name}-{key}"
     CACHE.mkdir(parents=True, exist_ok=True)

@@ -17,7 +17,7 @@ def _serial(volume: Volume) -> str:
 
 class _HotPlug(Hypervisor):
     def __init__(self, machine: Machine, bus: Bus) -> None:
-        self._machine, self._bus = machine, bus
+        self._machine, self.bus = machine, bus
         self.taps: dict[Interface, str] = {}
 
     def plug_interface(self, interface: Interface) -> None:
@@ -27,7 +27,7 @@ class _HotPlug(Hypervisor):
         self._machine.unplug_link(self.taps[interface])
 
     def plug(self, volume: Volume) -> None:
-        self._machine.plug(_serial(volume), volume.image, self._bus)
+        self._machine.plug(_serial(volume), volume.image, self.bus)
 
     def unplug(self, volume: Volume) -> None:
         self._machine.unplug(_serial(volume))
@@ -49,13 +49,17 @@ class Ec2Machine(Machine):
         qemu_arguments: Sequence[str] = (),
         **fields: Any,
     ) -> None:
-        hypervisor = _HotPlug(self, bus)
+        hypervisor = self._hot_plug = _HotPlug(self, bus)
         # The tap that each interface gets, if it is attached.
         self.taps = hypervisor.taps
         self.instance = cloud.add_instance(tags, hypervisor=hypervisor, **fields)
         environment = cloud.env(self.instance, HOST_ADDRESS) | {"VOLINIT_LIST_LAG": "0s"}
         environment["AWS_ENDPOINT_URL"] = environment["AWS_ENDPOINT_URL"].replace(HOST_ADDRESS, HOST_NAME)
         super().__init__(directory, guest, ec2_smbios(self.instance.id), environment, qemu_arguments)
+
+    def use_bus(self, bus: Bus) -> None:
+        """Sets how the volumes that are attached from now on arrive."""
+        self._hot_plug.bus = bus
 
     def volume_at(self, directory: str) -> str:
         """The ID of the volume that is mounted at `directory`, by its device's serial."""

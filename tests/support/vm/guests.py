@@ -1,17 +1,16 @@
-"""What a machine boots: a busybox initramfs, or a Debian root disk. Both are cached."""
+"""What a machine boots, and the cached Debian root disk."""
 
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from support import BINARY
-
 from .cache import cached
 
 _HERE = Path(__file__).parent
+BOOTSTRAP = _HERE / "bootstrap.sh"
 _ROOT_OFFSET = 1 << 20
 _ROOT_SIZE = 1 << 30
 # NVMe disks are numbered by a race, so the root is named by its partition table's ID.
@@ -24,9 +23,10 @@ class Guest:
     initramfs: Path | None = None
     root_disk: Path | None = None
     cmdline: Sequence[str] = ()
+    arm: bool = False
 
 
-def _run(*command: str | Path, stdin: bytes = b"") -> bytes:
+def run_on_host(*command: str | Path, stdin: bytes = b"") -> bytes:
     done = subprocess.run(command, input=stdin, capture_output=True, check=False)
     if done.returncode != 0:
         output = (done.stdout + done.stderr)[-4000:].decode(errors="replace")
@@ -43,42 +43,39 @@ def _in_root(root: Path, script: str) -> list[str | Path]:
     return ["unshare", "--mount", "--net", "sh", "-c", enter, root, script]
 
 
-def _bootstrap(into: Path) -> None:
-    _run(_HERE / "bootstrap.sh", into / "tree")
+def debian_tree() -> Path:
+    """Debian 12, as it was installed."""
+    return cached("debian", [BOOTSTRAP], lambda into: run_on_host(BOOTSTRAP, into / "tree")) / "tree"
 
 
-def _build_images(debian: Path, into: Path) -> None:
+def _build_images(into: Path) -> None:
     tree = into / "tree"
-    _run("cp", "--archive", debian / "tree", tree)
+    run_on_host("cp", "--archive", debian_tree(), tree)
     shutil.copytree(_HERE / "guest", tree / "usr/bin", dirs_exist_ok=True)
     shutil.copy(next(tree.glob("boot/vmlinuz-*")), into / "kernel")
-    (into / "tiny.cpio").write_bytes(_run(*_in_root(tree, "prepare-tiny.sh")))
-    _run(*_in_root(tree, "prepare-root.sh"))
+    run_on_host(*_in_root(tree, "prepare-root.sh"))
 
     pack(tree, into / "root.img")
 
 
 def pack(tree: Path, disk: Path) -> None:
     """Turns the tree into a root disk."""
-    _run("truncate", f"--size={_ROOT_OFFSET + _ROOT_SIZE}", disk)
+    run_on_host("truncate", f"--size={_ROOT_OFFSET + _ROOT_SIZE}", disk)
     table = f"label: dos\nlabel-id: 0x{_DISK_ID}\nstart={_ROOT_OFFSET // 512}\n"
-    _run("sfdisk", "--quiet", disk, stdin=table.encode())
+    run_on_host("sfdisk", "--quiet", disk, stdin=table.encode())
     size = f"{_ROOT_SIZE >> 10}k"
-    _run("mkfs.ext4", "-q", "-E", f"offset={_ROOT_OFFSET}", "-d", tree, disk, size)
+    run_on_host("mkfs.ext4", "-q", "-E", f"offset={_ROOT_OFFSET}", "-d", tree, disk, size)
     shutil.rmtree(tree)
 
 
 def images() -> Path:
-    """The directory of the cached kernel, tiny initramfs and root disk."""
-    bootstrap = [_HERE / "bootstrap.sh"]
+    """The directory of the cached kernel and root disk."""
     return cached(
-        "guest-images",
-        [*bootstrap, Path(__file__), *sorted((_HERE / "guest").iterdir())],
-        lambda into: _build_images(cached("debian", bootstrap, _bootstrap), into),
+        "guest-images", [BOOTSTRAP, Path(__file__), *sorted((_HERE / "guest").iterdir())], _build_images
     )
 
 
-def _write(root: Path, path: str, content: str | Path) -> None:
+def write_under(root: Path, path: str, content: str | Path) -> None:
     target = root / path.lstrip("/")
     target.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(content, Path):
@@ -88,21 +85,6 @@ def _write(root: Path, path: str, content: str | Path) -> None:
         target.chmod(0o755 if content.startswith("#!") else 0o644)
 
 
-def tiny_guest(
-    directory: Path,
-    files: Mapping[str, str | Path] | None = None,
-    cmdline: Sequence[str] = (),
-) -> Guest:
-    """Busybox, mkfs, fsck, volinit and `files` in an initramfs. Boots in seconds; no udev."""
-    extra = directory / "initramfs"
-    for path, content in {"/usr/bin/volinit": BINARY, **(files or {})}.items():
-        _write(extra, path, content)
-    archive = _run("sh", "-c", 'cd "$0" && find . | cpio --create --format=newc', extra)
-    initramfs = directory / "initramfs.cpio"
-    initramfs.write_bytes((images() / "tiny.cpio").read_bytes() + archive)
-    return Guest(images() / "kernel", initramfs, cmdline=cmdline)
-
-
 class Root:
     """A root disk's file system, mounted on the host."""
 
@@ -110,7 +92,7 @@ class Root:
         self.path = path
 
     def write(self, path: str, content: str | Path) -> None:
-        _write(self.path, path, content)
+        write_under(self.path, path, content)
 
     def seed(self, user_data: str) -> None:
         """Turns cloud-init on."""
@@ -123,7 +105,7 @@ class Root:
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
     def run(self, script: str) -> str:
-        return _run(*_in_root(self.path, script)).decode()
+        return run_on_host(*_in_root(self.path, script)).decode()
 
 
 class RootDisk:
@@ -134,18 +116,18 @@ class RootDisk:
         self.image = image
         self._cache: Path = original._cache if isinstance(original, RootDisk) else original or images()
         source = original.image if isinstance(original, RootDisk) else self._cache / "root.img"
-        _run("cp", "--sparse=always", source, image)
+        run_on_host("cp", "--sparse=always", source, image)
 
     @contextmanager
     def mounted(self) -> Iterator[Root]:
         """Work done here, in a chroot, is many times quicker than in the emulated guest."""
         path = self.image.with_suffix(".mounted")
         path.mkdir(exist_ok=True)
-        _run("mount", "-o", f"loop,nobarrier,offset={_ROOT_OFFSET}", self.image, path)
+        run_on_host("mount", "-o", f"loop,nobarrier,offset={_ROOT_OFFSET}", self.image, path)
         try:
             yield Root(path)
         finally:
-            _run("umount", path)
+            run_on_host("umount", path)
 
     def guest(self, initramfs: Path | None = None, cmdline: Sequence[str] = ()) -> Guest:
         root = [f"root=PARTUUID={_DISK_ID}-01", "rootwait", "ro"]

@@ -40,6 +40,24 @@ _KERNEL_ARGUMENTS = [
 # A guest that is given no cloud finds a closed port of its own, never a default address.
 _NO_CLOUD = {name: value for name, value in BASE_ENV.items() if value == NOWHERE}
 
+_PC = [
+    *("qemu-system-x86_64", "-machine", "pc", "-cpu", "qemu64,+rdrand"),
+    *("-serial", "chardev:console", "-serial", "chardev:agent"),
+]
+# An Arm machine takes a hot-plugged device only in a port of its own.
+_ARM_PORTS = [f"port{number}" for number in range(1, 7)]
+_ARM = [
+    *("qemu-system-aarch64", "-machine", "virt", "-cpu", "neoverse-n1"),
+    # Only UEFI gives the kernel the firmware's strings.
+    *("-bios", "/usr/share/qemu-efi-aarch64/QEMU_EFI.fd"),
+    *("-device", "pci-serial-2x,chardev1=console,chardev2=agent", "-device", "virtio-rng-pci"),
+    *(
+        word
+        for chassis, port in enumerate(_ARM_PORTS, 1)
+        for word in ("-device", f"pcie-root-port,id={port},chassis={chassis}")
+    ),
+]
+
 Bus = Literal["nvme", "virtio-blk", "virtio-scsi"]
 _DRIVERS = {"nvme": "nvme", "virtio-blk": "virtio-blk-pci", "virtio-scsi": "scsi-hd"}
 
@@ -133,13 +151,12 @@ class Machine:
         if guest.root_disk:
             settings += [f"systemd.setenv={setting}" for setting in settings]
         command = [
-            *("qemu-system-x86_64", "-S", "-nodefaults", "-display", "none", "-machine", "pc"),
-            *("-accel", "tcg", "-cpu", "qemu64,+rdrand", "-m", "768"),
+            *(_ARM if guest.arm else _PC),
+            *("-S", "-nodefaults", "-display", "none", "-accel", "tcg", "-m", "768"),
             *("-kernel", str(guest.kernel)),
             *("-append", " ".join([*_KERNEL_ARGUMENTS, *settings, *guest.cmdline])),
             *("-chardev", f"socket,id=control,fd={control}", "-mon", "control,mode=control"),
-            *("-chardev", f"socket,id=agent,fd={serial}"),
-            *("-serial", "stdio", "-serial", "chardev:agent"),
+            *("-chardev", "stdio,id=console", "-chardev", f"socket,id=agent,fd={serial}"),
             *("-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-pci,netdev=net,romfile="),
         ]
         if guest.initramfs:
@@ -204,6 +221,9 @@ class Machine:
 
     def plug(self, serial: str, image: Path, bus: Bus = "nvme", **properties: str) -> None:
         """Hot-plugs `image`. virtio-scsi needs `-device virtio-scsi-pci` among the arguments."""
+        if self._guest.arm and bus != "virtio-scsi":
+            taken = {disk.properties.get("bus") for disk in self._disks.values()}
+            properties["bus"] = next(port for port in _ARM_PORTS if port not in taken)
         self._disks[serial] = _Disk(f"disk{next(self._disk_numbers)}", image, bus, properties)
         if self._powered:
             self._add_device(serial)
