@@ -1,6 +1,7 @@
 //! What all the volumes of one run share.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::clock::{Deadline, SystemClock};
@@ -16,11 +17,12 @@ use crate::state::locks;
 const QUERY_TIME: Duration = Duration::from_secs(60);
 
 /// One run's cloud, deadline and ledger.
+#[derive(Clone)]
 pub struct Context {
-    provider: Box<dyn Provider>,
-    pace: Pace,
+    provider: Arc<dyn Provider>,
+    pace: Arc<Pace>,
     deadline: Deadline,
-    pub ledger: Ledger,
+    pub ledger: Arc<Ledger>,
     /// How long a new volume may be missing from the cloud's lists.
     pub list_lag: Duration,
     /// As the booted system has it.
@@ -48,13 +50,22 @@ impl Context {
     fn with(provider: Box<dyn Provider>, globals: &Globals, root: Option<&Path>) -> Result<Self> {
         Ok(Self {
             list_lag: globals.list_lag()?.unwrap_or(provider.profile().list_lag),
-            provider,
-            pace: Pace::default(),
+            provider: provider.into(),
+            pace: Arc::default(),
             deadline: Deadline::after(Instant::now(), globals.timeout()),
-            ledger: Ledger::new(&files::under(root, &globals.state_dir())),
+            ledger: Arc::new(Ledger::new(&files::under(root, &globals.state_dir()))),
             state_dir: std::path::absolute(globals.state_dir()).unwrap_or_default(),
             root: root.map(Path::to_owned),
         })
+    }
+
+    /// The same run, with `limit` from now in place of its deadline.
+    #[must_use]
+    pub fn with_new_deadline(&self, limit: Duration) -> Self {
+        Self {
+            deadline: Deadline::after(Instant::now(), limit),
+            ..self.clone()
+        }
     }
 
     pub fn cloud(&self) -> Cloud<'_> {

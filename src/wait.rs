@@ -16,7 +16,9 @@ pub(crate) const EAGER_POLL: Duration = Duration::from_millis(2200);
 /// A holder that is shutting down lets go within this time, so it is watched more closely.
 const EAGER_FOR: Duration = Duration::from_secs(120);
 /// How often to look at a volume that is detaching. These looks span the 8 s that most detaches take.
-const CLOSE_POLL: Duration = Duration::from_millis(350);
+const CLOSE_POLL: Duration = Duration::from_millis(240);
+/// A detach that has just begun needs some seconds, so the pauses begin with this and halve.
+const FIRST_CLOSE_POLL: Duration = Duration::from_millis(1600);
 const MAX_CLOSE_LOOKS: u32 = 22;
 /// Close looks are allowed again after this long, so that a state that flickers cannot keep them up.
 const CLOSE_LOOKS_RENEWAL: Duration = Duration::from_secs(60);
@@ -113,6 +115,8 @@ pub struct Waiter<'a> {
     /// How many close looks were taken in a row, and when the last of them was.
     close_looks: u32,
     looked_closely: Instant,
+    /// The pause before the next close look.
+    close_pause: Duration,
     log: WaitLog,
 }
 
@@ -128,6 +132,7 @@ impl<'a> Waiter<'a> {
             previous_look: Duration::ZERO,
             close_looks: 0,
             looked_closely: clock.now(),
+            close_pause: CLOSE_POLL,
             log: WaitLog::default(),
         }
     }
@@ -216,8 +221,13 @@ impl<'a> Waiter<'a> {
         {
             self.close_looks = 0;
         }
+        let close_pause = self.close_pause;
+        self.close_pause = match outlook {
+            Outlook::HandOver => CLOSE_POLL.max(close_pause / 2),
+            _ => FIRST_CLOSE_POLL,
+        };
         let interval = match self.polling {
-            Polling::Claim if is_close => CLOSE_POLL,
+            Polling::Claim if is_close => close_pause,
             Polling::Claim if self.elapsed() >= EAGER_FOR => Duration::from_millis(3600),
             Polling::Claim if is_brief => CREATION_POLL,
             Polling::Claim => EAGER_POLL,

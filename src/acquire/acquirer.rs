@@ -9,7 +9,7 @@ use super::host::{self, ThisMachine};
 use super::kops::KopsNode;
 use super::remembered::Remembered;
 use super::taken::refuse_taken_mount_point;
-use super::{Origin, history};
+use super::{Origin, history, standby};
 use crate::clock::Timings;
 use crate::cloud::{DetachMode, InstanceQuery, Node, Volume};
 use crate::config::VolumeSpec;
@@ -70,6 +70,7 @@ impl<'a> Acquirer<'a> {
             Target::FromRecord(remembered) => recall(self.context, *remembered),
             Target::External => self.await_external()?,
         };
+        standby::give_way(self.context.cloud())?;
         let id = &attached.volume.id;
         let device = attached.device.path().display();
         if attached.history.origin == Origin::FromRecord {

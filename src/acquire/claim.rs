@@ -16,6 +16,7 @@ use super::new_volume::explain_absence;
 use super::race::Loser;
 use super::refusals::{refuse_superseded, why_given_up, with_failure_reason};
 use super::search::{Matches, Search};
+pub(crate) use super::standby::standby;
 use crate::clock::Timings;
 use crate::cloud::{AttachmentState, Cloud, DESCRIPTION_LAG, DetachMode, TagFilter, Volume};
 use crate::config::VolumeSpec;
@@ -37,6 +38,11 @@ pub trait Host: Witness {
 
     /// What can be learnt of another instance, for the log.
     fn introduce(&mut self, instance: &str) -> Option<String>;
+
+    /// Fails if something else on this machine needs the claim to stop waiting.
+    fn give_way(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A volume that this node holds, and its device.
@@ -148,6 +154,7 @@ impl<'a> Claim<'a> {
                 StepOutcome::Claimed(claimed) => return Ok(*claimed),
                 StepOutcome::SearchAgain => {}
                 StepOutcome::Wait(wait) => {
+                    host.give_way()?;
                     waiter
                         .wait(wait)
                         .map_err(|error| explain_absence(self.cloud, &self.search, error))?;
@@ -470,16 +477,4 @@ pub(crate) fn choose_among<'v>(
         preferences,
     };
     choose(&rules, &matches.volumes)
-}
-
-/// Set while the cloud keeps this instance out of service.
-pub(crate) fn standby(cloud: Cloud<'_>) -> Result<Option<Wait>> {
-    let Some(reason) = cloud.standby_reason()? else {
-        return Ok(None);
-    };
-    Ok(Some(Wait::new(
-        Exit::Unavailable,
-        reason,
-        "It claims no volume until it is in service",
-    )))
 }

@@ -7,6 +7,7 @@ use super::kops::{self, KopsNode, Membership, Scope};
 use super::refusals::refuse_superseded;
 use super::remembered::{self, Remembered};
 use super::search::{Matches, Search};
+use super::standby;
 use crate::cloud::{Cloud, Node, Volume};
 use crate::config::VolumeSpec;
 use crate::context::Context;
@@ -61,6 +62,9 @@ pub(crate) fn discover<'a>(
     spec: &'a VolumeSpec,
     purpose: Purpose,
 ) -> Result<Vec<Target<'a>>> {
+    if purpose == Purpose::BringUp {
+        standby::await_return(cloud)?;
+    }
     if spec.selector.no_attach {
         return Ok(vec![Target::External]);
     }
@@ -262,6 +266,9 @@ impl<'c, 'a> Discovery<'c, 'a> {
                 all.node.zone
             );
             let no_volume = Wait::new(Exit::NoMatch, reason, "Check the volumes' tags and zones");
+            if self.purpose == Purpose::BringUp {
+                standby::give_way(cloud)?;
+            }
             waiter.wait(all.matches.blocked.take().unwrap_or(no_volume))?;
             all.matches = all.search.run(cloud)?;
         }

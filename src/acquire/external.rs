@@ -6,6 +6,7 @@ use super::Origin;
 use super::host;
 use super::refusals::refuse_multi_attach;
 use super::remembered::with_grace;
+use super::standby;
 use crate::cloud::{Cloud, Volume, dmi};
 use crate::config::VolumeSpec;
 use crate::disk::{self, Device, Watcher};
@@ -68,6 +69,7 @@ impl ExternalVolume {
             if let Some(device) = disk::find(&locator)? {
                 break device;
             }
+            standby::give_way(cloud)?;
             let reason = format!(
                 "no device for {} has appeared, and --no-attach leaves attaching to others",
                 locator.volume

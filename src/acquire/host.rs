@@ -4,6 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::attach::Witness;
 use super::claim::Host;
+use super::standby;
 use crate::clock::as_millis;
 use crate::cloud::{Cloud, DevicePath, InstanceQuery, Volume};
 use crate::disk::{self, Device, Watcher};
@@ -129,7 +130,7 @@ impl Host for ThisMachine<'_> {
     }
 
     fn agree_on(&self, topic: &str, proposal: &str) -> String {
-        let _lock = locks::wait_for(topic, self.cloud.deadline, &|| {});
+        let _lock = locks::take_turn(topic, self.cloud.deadline);
         let note = Note::<(String, u64)>::named(format!("{topic}.agreed"));
         let now = as_millis(SystemTime::now());
         if let Some((answer, since)) = note.read()
@@ -139,6 +140,10 @@ impl Host for ThisMachine<'_> {
         }
         note.write(&(proposal.to_owned(), now));
         proposal.to_owned()
+    }
+
+    fn give_way(&self) -> Result<()> {
+        standby::give_way(self.cloud)
     }
 
     fn introduce(&mut self, instance: &str) -> Option<String> {

@@ -30,6 +30,7 @@ pub(crate) mod refusals;
 mod remembered;
 pub(crate) mod search;
 mod spelling;
+pub(crate) mod standby;
 pub(crate) mod taken;
 pub(crate) mod zone;
 

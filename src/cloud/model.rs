@@ -84,6 +84,8 @@ pub struct InstanceGroup {
     pub desired: u32,
     pub zones: Vec<String>,
     pub members: Vec<GroupMember>,
+    /// Whether it drains a member's traffic before it lets the member go.
+    pub has_balancers: bool,
 }
 
 /// An instance, as its group describes it.

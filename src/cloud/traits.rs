@@ -10,6 +10,7 @@ use super::{
 };
 use crate::clock::Deadline;
 use crate::identity::{DiskLabels, Locator, VolumeId};
+use std::time::Duration;
 
 /// A cloud, as a set of parts. Asking for a part that it lacks is an error that says so.
 pub trait Provider: Send + Sync {
@@ -304,6 +305,9 @@ pub trait Account {
 pub trait Groups {
     fn place_of(&self, instance: &str, deadline: Deadline) -> CloudResult<Option<GroupPlace>>;
 
+    /// Whether this machine is in a group. Only the metadata is asked.
+    fn is_member(&self, deadline: Deadline) -> CloudResult<bool>;
+
     /// What this machine's group has in mind for it. Only the metadata is asked.
     fn notice(&self, deadline: Deadline) -> CloudResult<Option<Notice>>;
 
@@ -312,6 +316,22 @@ pub trait Groups {
 
     /// The names of the group's lifecycle hooks.
     fn hooks(&self, group: &str, deadline: Deadline) -> CloudResult<Vec<String>>;
+
+    /// How long the hook holds an instance. `None` if the group has no such hook.
+    fn heartbeat(
+        &self,
+        group: &str,
+        hook: &str,
+        deadline: Deadline,
+    ) -> CloudResult<Option<Duration>>;
+
+    /// Whether the target group with this ID is still finishing the requests of one of `targets`.
+    fn is_draining(
+        &self,
+        target_group: &str,
+        targets: &[String],
+        deadline: Deadline,
+    ) -> CloudResult<bool>;
 
     /// Lets the instance go on. A hook that is not waiting for it is a conflict.
     fn complete_hook(

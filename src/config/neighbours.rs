@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Selector, VolumeSpec};
+use super::{AddressSettings, Selector, VolumeSpec};
 use crate::cloud::LATEST;
 use crate::disk::ExistingFiles;
 
@@ -20,6 +20,7 @@ pub struct Neighbour {
     /// Whether the files in its bare mount points are declared to be no data.
     pub hides_files: bool,
     pub restores_latest: bool,
+    pub addresses: AddressSettings,
     before: Vec<String>,
     /// Whether the others' data does not depend on which volume this is, or on its moment.
     stands_alone: bool,
@@ -36,6 +37,7 @@ impl Neighbour {
             stands_alone: spec.selector.takes_any() || spec.optional || spec.disk.is_read_only(),
             mount: spec.disk.mount,
             selector: spec.selector,
+            addresses: spec.addresses,
             before: spec.before,
         }
     }

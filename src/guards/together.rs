@@ -9,6 +9,7 @@ use super::scene::is_among;
 use super::testimony::Testimony;
 use super::{files, layout, lineage};
 use crate::config::{Neighbour, VolumeSpec};
+use crate::state::locks;
 use crate::state::record::Record;
 use crate::state::showing::{Role, Showing};
 use crate::state::stamp::Stamp;
@@ -50,7 +51,8 @@ impl Company<'_> {
         if lessons.is_empty() || self.is_at_odds(&members, &tables, spec) {
             return;
         }
-        let _lock = self.context.lock("stamps");
+        let _lock = locks::take_turn("stamps", self.context.site().deadline);
+        self.context.ledger.refresh();
         let teach = |member: &Member<'_>| {
             self.look_into(&member.testimony, &mut |inside| {
                 if let Ok(stamp) = Stamp::read(inside)

@@ -194,11 +194,7 @@ impl Ledger {
             return;
         }
         // Another run may be rewriting the same records.
-        let _lock = locks::wait_for(
-            "records",
-            Deadline::after(Instant::now(), LOCK_WAIT),
-            &|| {},
-        );
+        let _lock = locks::take_turn("records", Deadline::after(Instant::now(), LOCK_WAIT));
         self.refresh();
         for changed in changes() {
             if let Err(cause) = self.write(&changed) {

@@ -2,6 +2,7 @@
 
 pub(crate) mod backups;
 pub(crate) mod intent;
+pub(crate) mod leaving;
 pub(crate) mod ledger;
 pub(crate) mod locks;
 pub(crate) mod publication;

@@ -1,6 +1,6 @@
 """A cluster's member: a volume with one address of each kind."""
 
-from support.aws import Cloud, Ec2Node
+from support.aws import ALWAYS, Cloud, Ec2Node
 from support.usual import DATA, FILES
 
 TAGS = {"cluster": "prod", "member": "A"}
@@ -20,6 +20,10 @@ class Member:
         self.interface = aws.add_interface(TAGS)
         self.elastic_ip = aws.add_elastic_ip(TAGS)
         self.group = aws.add_target_group("etcd")
+
+    def drain_at_once(self, aws: Cloud) -> None:
+        """As with a deregistration delay of 0."""
+        aws.on("DeregisterTargets", times=ALWAYS).after(lambda _: self.group.targets.clear())
 
     def is_wholly_on(self, node: Ec2Node) -> bool:
         return (

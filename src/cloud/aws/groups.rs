@@ -1,8 +1,10 @@
 //! Auto Scaling groups.
 
+use std::time::Duration;
+
 use super::client::Client;
 use super::query::Query;
-use super::service::AUTO_SCALING;
+use super::service::{AUTO_SCALING, LOAD_BALANCING};
 use super::xml::Element;
 use crate::clock::Deadline;
 use crate::cloud::{
@@ -12,6 +14,9 @@ use crate::cloud::{
 /// Where the group wants this instance, and not where it is now.
 pub(super) const TARGET_STATE: &str = "meta-data/autoscaling/target-lifecycle-state";
 const DESCRIBE_GROUPS: &str = "DescribeAutoScalingGroups";
+const DESCRIBE_HOOKS: &str = "DescribeLifecycleHooks";
+const HOOKS: &str = "DescribeLifecycleHooksResult/LifecycleHooks";
+const BALANCERS: [&str; 3] = ["LoadBalancerNames", "TargetGroupARNs", "TrafficSources"];
 
 impl Groups for Client {
     fn place_of(&self, instance: &str, deadline: Deadline) -> CloudResult<Option<GroupPlace>> {
@@ -26,6 +31,12 @@ impl Groups for Client {
             group: member.text("AutoScalingGroupName").into(),
             state: member.text("LifecycleState").trim().into(),
         }))
+    }
+
+    fn is_member(&self, deadline: Deadline) -> CloudResult<bool> {
+        let state = self.sender.imds.get(TARGET_STATE, deadline)?;
+        // A group forgets a member that it has detached or terminated.
+        Ok(state.is_some_and(|state| !state.contains("Detached") && !state.contains("Terminated")))
     }
 
     fn notice(&self, deadline: Deadline) -> CloudResult<Option<Notice>> {
@@ -46,14 +57,47 @@ impl Groups for Client {
     }
 
     fn hooks(&self, group: &str, deadline: Deadline) -> CloudResult<Vec<String>> {
-        let query =
-            Query::new(AUTO_SCALING, "DescribeLifecycleHooks").with("AutoScalingGroupName", group);
+        let query = Query::new(AUTO_SCALING, DESCRIBE_HOOKS).with("AutoScalingGroupName", group);
         let reply = self.query(&query, deadline)?;
-        let hooks = reply.items("DescribeLifecycleHooksResult/LifecycleHooks");
+        let hooks = reply.items(HOOKS);
         Ok(hooks
             .iter()
             .filter_map(|hook| hook.string("LifecycleHookName"))
             .collect())
+    }
+
+    fn heartbeat(
+        &self,
+        group: &str,
+        hook: &str,
+        deadline: Deadline,
+    ) -> CloudResult<Option<Duration>> {
+        let query = Query::new(AUTO_SCALING, DESCRIBE_HOOKS).with("AutoScalingGroupName", group);
+        let reply = self.query(&query, deadline)?;
+        let mut hooks = reply.items(HOOKS).iter();
+        let Some(item) = hooks.find(|item| item.text("LifecycleHookName") == hook) else {
+            return Ok(None);
+        };
+        let seconds = number(DESCRIBE_HOOKS, item, "HeartbeatTimeout")?;
+        Ok(Some(Duration::from_secs(seconds.into())))
+    }
+
+    fn is_draining(
+        &self,
+        target_group: &str,
+        targets: &[String],
+        deadline: Deadline,
+    ) -> CloudResult<bool> {
+        let query =
+            Query::new(LOAD_BALANCING, "DescribeTargetHealth").with("TargetGroupArn", target_group);
+        let reply = self.query(&query, deadline)?;
+        let all = reply.items("DescribeTargetHealthResult/TargetHealthDescriptions");
+        Ok(all.iter().any(|item| {
+            targets
+                .iter()
+                .any(|target| item.text("Target/Id") == target)
+                && item.text("TargetHealth/State") == "draining"
+        }))
     }
 
     fn complete_hook(
@@ -84,15 +128,16 @@ impl Groups for Client {
         };
         Ok(Some(InstanceGroup {
             name: name.into(),
-            min: number(item, "MinSize")?,
-            max: number(item, "MaxSize")?,
-            desired: number(item, "DesiredCapacity")?,
+            min: number(DESCRIBE_GROUPS, item, "MinSize")?,
+            max: number(DESCRIBE_GROUPS, item, "MaxSize")?,
+            desired: number(DESCRIBE_GROUPS, item, "DesiredCapacity")?,
             zones: item
                 .items("AvailabilityZones")
                 .iter()
                 .map(|zone| zone.own_text().into())
                 .collect(),
             members: item.items("Instances").iter().map(member).collect(),
+            has_balancers: BALANCERS.iter().any(|kind| !item.items(kind).is_empty()),
         }))
     }
 
@@ -113,10 +158,9 @@ pub(super) fn notice_in(target_state: &str) -> Option<Notice> {
     }
 }
 
-fn number(group: &Element, field: &str) -> CloudResult<u32> {
-    group
-        .parsed(field)
-        .ok_or_else(|| CloudError::transient(DESCRIBE_GROUPS, format!("the reply has no {field}")))
+fn number(action: &str, item: &Element, field: &str) -> CloudResult<u32> {
+    item.parsed(field)
+        .ok_or_else(|| CloudError::transient(action, format!("the reply has no {field}")))
 }
 
 fn member(item: &Element) -> GroupMember {

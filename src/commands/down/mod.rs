@@ -3,18 +3,23 @@
 //! A service that kept its data and lost its log would be worse off than one that is still running.
 //! So every volume is found, and everything that could stand in the way, before anything is unmounted.
 
+mod addresses;
 mod directory;
 mod identity;
 mod survey;
+mod vacate;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
+pub(crate) use self::addresses::{releasable, unpublish};
 pub(crate) use self::directory::down_directory;
 use self::survey::{Departure, Survey};
+pub(crate) use self::vacate::vacate;
 use super::shared::machine::require_root;
 use super::shared::report::{self, Report};
 use super::shared::side_by_side;
+use crate::acquire;
 use crate::cloud::{Change, Cloud, DetachMode, Fault};
 use crate::config::{VolumeSpec, unit_of};
 use crate::context::Context;
@@ -24,7 +29,6 @@ use crate::files::Lock;
 use crate::identity::VolumeId;
 use crate::logging;
 use crate::order::gather;
-use crate::{acquire, address};
 
 /// How far down a volume is taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,26 +40,31 @@ pub(crate) enum Extent {
 
 pub(crate) fn down(context: &Context, specs: &[VolumeSpec], extent: Extent) -> Result<Vec<Report>> {
     require_root()?;
-    let _selector_locks = lock_all(context, specs.iter().map(|spec| spec.selector.key()))?;
-    let surveys = side_by_side::map(specs.iter().collect(), &|spec| {
-        Survey::new(context, spec, extent).run()
-    });
-    let mut departures: Vec<Departure> = surveys.into_iter().flatten().collect();
-    let _volume_locks = lock_all(
-        context,
-        departures
-            .iter()
-            .filter_map(Departure::volume_id)
-            .map(VolumeId::to_string),
-    )?;
-
-    if let Err(error) = unmount_and_ask(context, &mut departures) {
+    let (mut departures, _locks) = survey_all(context, specs, extent)?;
+    let release = |departures: &[Departure]| addresses::release(context, specs, departures);
+    if let Err(error) = unmount_and_ask(context, &mut departures, &release) {
         return Ok(left_as_they_are(departures, error));
     }
     let reports = side_by_side::map(departures, &|departure| finish(context, departure));
     warn_of_active_units(specs);
     report::note_in_metrics(&reports);
     Ok(reports)
+}
+
+/// What is to go, and the locks that keep other runs from it.
+fn survey_all(
+    context: &Context,
+    specs: &[VolumeSpec],
+    extent: Extent,
+) -> Result<(Vec<Departure>, Vec<Option<Lock>>)> {
+    let mut locks = lock_all(context, specs.iter().map(|spec| spec.selector.key()))?;
+    let surveys = side_by_side::map(specs.iter().collect(), &|spec| {
+        Survey::new(context, spec, extent).run()
+    });
+    let departures: Vec<Departure> = surveys.into_iter().flatten().collect();
+    let volumes = departures.iter().filter_map(Departure::volume_id);
+    locks.append(&mut lock_all(context, volumes.map(VolumeId::to_string))?);
+    Ok((departures, locks))
 }
 
 /// In one order, so that two runs cannot wait for each other.
@@ -65,7 +74,11 @@ fn lock_all(context: &Context, names: impl Iterator<Item = String>) -> Result<Ve
 }
 
 /// All that can be taken back: the unmounts, and the first request to detach.
-fn unmount_and_ask(context: &Context, departures: &mut [Departure]) -> Result<()> {
+fn unmount_and_ask(
+    context: &Context,
+    departures: &mut [Departure],
+    release_addresses: &dyn Fn(&[Departure]) -> Result<()>,
+) -> Result<()> {
     if let Some(error) = departures
         .iter()
         .find_map(|departure| departure.report.error.clone())
@@ -102,7 +115,7 @@ fn unmount_and_ask(context: &Context, departures: &mut [Departure]) -> Result<()
     let unmounted = disk::unmount_together(&leaving, context.site().deadline)?;
     // A loop or Xen device cannot be detached while it is open.
     drop(leaving);
-    if let Err(error) = release_addresses(context, departures) {
+    if let Err(error) = release_addresses(departures) {
         unmounted.put_back();
         return Err(error);
     }
@@ -113,24 +126,6 @@ fn unmount_and_ask(context: &Context, departures: &mut [Departure]) -> Result<()
         Some(first) => ask_for_first(cloud, first, unmounted),
         None => Ok(()),
     }
-}
-
-/// The volume is the lock on its addresses, so they go first.
-fn release_addresses(context: &Context, departures: &[Departure]) -> Result<()> {
-    for departure in departures
-        .iter()
-        .filter(|departure| !departure.addresses.is_empty())
-    {
-        if let Some(id) = departure.volume_id() {
-            for record in context.ledger.records(None).of_volume(id) {
-                context.ledger.unpublish(record);
-            }
-        }
-        address::release(context.cloud(), &departure.addresses).inspect_err(|_| {
-            log::warn!("some addresses may be released already; `volinit up` publishes them again")
-        })?;
-    }
-    Ok(())
 }
 
 /// Once an address is released or a volume is detached there is no way back, so later detaches are tried first.

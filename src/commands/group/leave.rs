@@ -1,102 +1,96 @@
 //! `volinit group leave`: frees the volumes before the instance goes. Once a termination has begun,
 //! a detach waits for its end, which can take minutes.
 
-use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
+use super::allowance::Allowance;
+use super::dependants::{self, systemctl};
+use super::{drain, freeing};
+use crate::acquire;
 use crate::cloud::{Cloud, CloudResult, Fault, Notice};
-use crate::commands::down::{Extent, down};
 use crate::commands::shared::hooks::{self, Passage};
 use crate::commands::shared::machine::require_root;
-use crate::commands::shared::report::{Outcome, first_failure};
-use crate::config::{Globals, VolumeSpec, unit_of};
+use crate::commands::shared::report::Outcome;
+use crate::config::{Globals, VolumeSpec};
 use crate::context::Context;
 use crate::error::Result;
 use crate::logging::WaitLog;
-use crate::note::Note;
-use crate::units::{LEAVE_UNIT, READY_UNIT, UNIT_DIR};
-use crate::{acquire, programs};
+use crate::state::leaving;
+use crate::units::{LEAVE_UNIT, READY_UNIT};
 
 /// Each look costs CPU time for as long as the instance lives, and half a pause delays each hand-over.
-const POLL: Duration = Duration::from_millis(700);
-/// A Spot notice comes two minutes ahead, so it is looked for less often.
-const LOOKS_PER_SPOT_LOOK: u32 = 4;
-/// The hook must be completed even if a volume will not go.
-const LONGEST_DOWN: Duration = Duration::from_secs(100);
-/// Load balancers drain before the hook is pending, by default for 300 s.
+const POLL: Duration = Duration::from_millis(400);
+/// A Spot notice comes two minutes ahead, so it is looked for every 5 s, as AWS advises.
+const LOOKS_PER_SPOT_LOOK: u32 = 12;
+/// A drain may outlast the wait for it, and the hook is not pending until then.
 const LONGEST_HOOK_WAIT: Duration = Duration::from_secs(3600);
-
-/// Tells a rerun that a return to the warm pool is unfinished.
-fn leaving() -> Note<()> {
-    Note::named("leaving")
-}
 
 pub(crate) fn run(globals: &Globals, specs: &[VolumeSpec]) -> Outcome {
     require_root()?;
-    let notice = await_notice(&Context::new(globals, None)?, specs)?;
+    let context = Context::new(globals, None)?;
+    let units = Vec::from_iter(specs.iter().filter_map(dependants::installed_unit));
+    let notice = await_notice(&context, specs, &units)?;
     log::info!("{notice}, so its volumes go down");
-    leaving().write(&());
-    let units = installed_units(specs);
-    // Whatever requires a volume's unit stops first.
-    systemctl(&["stop"], &units);
 
-    let timeout = Some(globals.timeout().min(LONGEST_DOWN));
-    let context = Context::new(
-        &Globals {
-            timeout,
-            ..globals.clone()
-        },
-        None,
-    )?;
-    let failure = match down(&context, specs, Extent::Detach) {
-        Ok(reports) => first_failure(&reports),
-        Err(error) => {
-            log::error!("{error}");
-            Some(error.exit)
-        }
+    let context = context.with_new_deadline(globals.timeout());
+    context.ledger.refresh();
+    let (cloud, hook) = (context.cloud(), globals.terminate_hook.as_deref());
+    let place = match hook {
+        Some(hook) if notice != Notice::Interruption => drain::await_group(cloud, hook),
+        _ => None,
     };
-    if let Some(hook) = &globals.terminate_hook {
+    let group = place.as_ref().map(|place| place.group.as_str());
+    let allowance = Allowance::start(cloud, group.zip(hook));
+
+    leaving::unfinished().write(&());
+    drain::leave_target_groups(&context, specs, &allowance);
+    let to_start = note_dependants(globals, &units);
+    dependants::stop_triggers(&to_start);
+    let failure = freeing::free_all(&context, specs, notice, &allowance);
+
+    if let Some(hook) = hook {
         let passage = if notice == Notice::Interruption {
             Passage::Interrupted
         } else {
             Passage::OutOfService
         };
-        let cloud = context
-            .cloud()
-            .with_new_deadline(globals.timeout().min(LONGEST_HOOK_WAIT));
-        hooks::complete(cloud, hook, passage)?;
+        let cloud = cloud.with_new_deadline(globals.timeout().min(LONGEST_HOOK_WAIT));
+        hooks::complete_in(cloud, group, hook, passage)?;
     }
-    leaving().clear();
+    leaving::unfinished().clear();
+    // A pool's instance that runs or hibernates enters service again with no boot. So the units
+    // are started now, and wait for that.
     if notice == Notice::WarmPool && !units.is_empty() {
-        prepare_for_return(globals, specs, units);
+        systemctl("start", &to_start);
         // After a failure, systemd starts it again by itself, with a pause.
         if failure.is_none() {
-            systemctl(&["try-restart", "--no-block"], &[LEAVE_UNIT.into()]);
+            systemctl("try-restart", &[LEAVE_UNIT.into()]);
         }
     }
     Ok(failure)
 }
 
 /// It waits without end, and asks nobody but the metadata service.
-fn await_notice(context: &Context, specs: &[VolumeSpec]) -> Result<Notice> {
+fn await_notice(context: &Context, specs: &[VolumeSpec], units: &[String]) -> Result<Notice> {
     let cloud = context
         .cloud()
         .with_new_deadline(Duration::MAX)
         .without_retries();
-    // A new instance that is warming has nothing to leave.
-    let mut has_served = leaving().exists()
-        || specs
-            .iter()
-            .any(|spec| !acquire::remembered(context, spec, None).is_empty());
+    let has_something_to_leave = has_something_to_leave(context, specs);
+    let mut has_served = false;
     let mut wait_log = WaitLog::default();
     log::info!("waiting for a termination, a return to the warm pool or a Spot notice");
     let mut looks = 0;
     loop {
-        match look(cloud, looks) {
-            Ok(Some(Notice::WarmPool)) if !has_served => {}
+        // Until the instance is seen in service, an earlier run's Spot notice may still stand.
+        match look(cloud, looks == 0 || !has_served) {
+            Ok(Some(Notice::WarmPool)) if !has_served && !has_something_to_leave => {}
             Ok(Some(notice)) => return Ok(notice),
-            Ok(None) => has_served = true,
+            Ok(None) if !has_served => {
+                has_served = true;
+                resume_service(units);
+            }
+            Ok(None) => {}
             Err(error) if error.fault() == Fault::Transient => {
                 wait_log.say(cloud.now(), &error.summary())
             }
@@ -107,44 +101,51 @@ fn await_notice(context: &Context, specs: &[VolumeSpec]) -> Result<Notice> {
     }
 }
 
-fn look(cloud: Cloud<'_>, looks: u32) -> CloudResult<Option<Notice>> {
+/// A new instance that is warming has nothing, and neither has one that has freed all that it can.
+fn has_something_to_leave(context: &Context, specs: &[VolumeSpec]) -> bool {
+    let has_left = leaving::out_of_service().exists();
+    let is_held = |spec: &VolumeSpec| {
+        !(has_left && spec.selector.no_attach)
+            && !acquire::remembered(context, spec, None).is_empty()
+    };
+    leaving::unfinished().exists() || specs.iter().any(is_held)
+}
+
+fn look(cloud: Cloud<'_>, asks_for_spot: bool) -> CloudResult<Option<Notice>> {
     cloud.call(|provider, deadline| {
         let groups = provider.groups()?;
-        if looks == 0 && groups.is_interrupted(deadline)? {
+        if asks_for_spot && groups.is_interrupted(deadline)? {
             return Ok(Some(Notice::Interruption));
         }
         groups.notice(deadline)
     })
 }
 
-/// Empty where systemd does not run the volumes.
-fn installed_units(specs: &[VolumeSpec]) -> Vec<String> {
-    if !Path::new("/run/systemd/system").is_dir() {
-        return Vec::new();
+/// Notes and returns the units to start on a return to service. A killed run may have stopped some already.
+fn note_dependants(globals: &Globals, units: &[String]) -> Vec<String> {
+    let mut all = leaving::out_of_service().read().unwrap_or_default();
+    dependants::add(&mut all, units.to_vec());
+    match dependants::active(units) {
+        Ok(active) => dependants::add(&mut all, active),
+        Err(error) => log::warn!("the volumes' services may not start again: {error}"),
     }
-    let units = specs
-        .iter()
-        .filter_map(|spec| spec.name.as_deref())
-        .map(unit_of);
-    units
-        .filter(|unit| Path::new(UNIT_DIR).join(unit).exists())
-        .collect()
+    if globals.launch_hook.is_some() && !units.is_empty() {
+        dependants::add(&mut all, vec![READY_UNIT.into()]);
+    }
+    leaving::out_of_service().write(&all);
+    all
 }
 
-/// A pool's instance that runs or hibernates enters service again with no boot. So the units are
-/// started now, and wait for that.
-fn prepare_for_return(globals: &Globals, specs: &[VolumeSpec], mut units: Vec<String>) {
-    let services = specs.iter().flat_map(|spec| &spec.before);
-    units.extend(services.filter(|unit| !unit.contains("@.")).cloned());
-    units.extend(globals.launch_hook.as_ref().map(|_| READY_UNIT.to_owned()));
-    systemctl(&["start", "--no-block"], &units);
-}
-
-/// A service that will not stop shows when `down` finds the volume in use.
-fn systemctl(words: &[&str], units: &[String]) {
-    if !units.is_empty()
-        && let Err(error) = programs::run(Command::new("systemctl").args(words).args(units))
-    {
-        log::warn!("{error}");
+/// The instance is in service. The run that took it out may have been killed before it started the units.
+fn resume_service(units: &[String]) {
+    // A volume's unit that was never stopped must publish its addresses again.
+    if leaving::unfinished().exists() {
+        systemctl("reload-or-restart", units);
     }
+    systemctl(
+        "start",
+        &leaving::out_of_service().read().unwrap_or_default(),
+    );
+    leaving::unfinished().clear();
+    leaving::out_of_service().clear();
 }

@@ -1,5 +1,9 @@
 //! `volinit group`: an Auto Scaling group's members, capacity and lifecycle hooks.
 
+mod allowance;
+mod dependants;
+mod drain;
+mod freeing;
 pub(crate) mod leave;
 pub(crate) mod ready;
 
@@ -119,6 +123,7 @@ fn summary(group: &InstanceGroup) -> Shown {
         desired,
         zones,
         members,
+        ..
     } = group;
     let text = format!(
         "{name}: wants {desired} ({min} to {max}), has {}, in {}",

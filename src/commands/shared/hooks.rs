@@ -24,7 +24,7 @@ pub(crate) enum Passage {
 
 impl Passage {
     /// Whether the hook is still to come, in this lifecycle state.
-    fn is_ahead_of(self, state: &str) -> bool {
+    pub(crate) fn is_ahead_of(self, state: &str) -> bool {
         match self {
             Self::Warming => state == "Warmed:Pending",
             Self::IntoService => state == "Pending" || state.starts_with("Warmed:"),
@@ -40,6 +40,21 @@ impl Passage {
     }
 }
 
+/// As [`complete`], but a caller that knows the group saves a call.
+pub(crate) fn complete_in(
+    cloud: Cloud<'_>,
+    group: Option<&str>,
+    hook: &str,
+    passage: Passage,
+) -> Result<()> {
+    if let Some(group) = group
+        && answer(cloud, group, hook)?
+    {
+        return Ok(());
+    }
+    complete(cloud, hook, passage)
+}
+
 /// A hook that is not pending, as on a reboot, is success.
 pub(crate) fn complete(cloud: Cloud<'_>, hook: &str, passage: Passage) -> Result<()> {
     let instance = cloud.node()?.id;
@@ -49,6 +64,15 @@ pub(crate) fn complete(cloud: Cloud<'_>, hook: &str, passage: Passage) -> Result
         let Some(GroupPlace { group, state }) =
             cloud.call(|provider, deadline| provider.groups()?.place_of(&instance, deadline))?
         else {
+            if cloud.call(|provider, deadline| provider.groups()?.is_member(deadline))? {
+                let reason = "Auto Scaling does not list this instance, although its metadata has it in a group";
+                waiter.wait(Wait::new(
+                    Exit::Cloud,
+                    reason,
+                    "Check the credentials' account and region",
+                ))?;
+                continue;
+            }
             log::warn!(
                 "this instance is in no Auto Scaling group, so there is no hook {hook} to complete"
             );
@@ -58,17 +82,12 @@ pub(crate) fn complete(cloud: Cloud<'_>, hook: &str, passage: Passage) -> Result
         if passage == Passage::Warming && !state.starts_with("Warmed:") {
             return Ok(());
         }
-        match cloud.call(|provider, deadline| {
-            provider
-                .groups()?
-                .complete_hook(&group, hook, &instance, deadline)
-        }) {
-            Ok(()) => {
-                log::info!("completed the hook {hook}");
-                return Ok(());
-            }
-            Err(error) if error.fault() == Fault::Conflict => {}
-            Err(error) => return Err(error.into()),
+        if answer(cloud, &group, hook)? {
+            return Ok(());
+        }
+        if passage == Passage::OutOfService && is_back_in_service(cloud) {
+            log::info!("the hook {hook} is not pending: this instance is back in service");
+            return Ok(());
         }
         if !passage.is_ahead_of(&state) {
             if !state.ends_with(":Wait") {
@@ -87,6 +106,28 @@ pub(crate) fn complete(cloud: Cloud<'_>, hook: &str, passage: Passage) -> Result
         }
         let reason = format!("this instance is {state}, and the hook {hook} is not pending");
         waiter.wait(Wait::new(Exit::Cloud, reason, "Check the hook's name"))?;
+    }
+}
+
+/// An instance can pass through the warm pool while `group leave` is still at work.
+pub(crate) fn is_back_in_service(cloud: Cloud<'_>) -> bool {
+    cloud.try_once(|provider, deadline| provider.groups()?.notice(deadline)) == Some(None)
+}
+
+/// False if the hook is not pending.
+fn answer(cloud: Cloud<'_>, group: &str, hook: &str) -> Result<bool> {
+    let instance = cloud.node()?.id;
+    match cloud.call(|provider, deadline| {
+        provider
+            .groups()?
+            .complete_hook(group, hook, &instance, deadline)
+    }) {
+        Ok(()) => {
+            log::info!("completed the hook {hook}");
+            Ok(true)
+        }
+        Err(error) if error.fault() == Fault::Conflict => Ok(false),
+        Err(error) => Err(error.into()),
     }
 }
 

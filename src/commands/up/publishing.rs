@@ -1,6 +1,6 @@
 //! The step of `up` that points the volume's addresses at this node.
 
-use crate::acquire::{self, Attached, Origin, Target, host};
+use crate::acquire::{self, Attached, Origin, Target, host, standby};
 use crate::address::{self, Pointer, Wanted};
 use crate::config::VolumeSpec;
 use crate::context::Context;
@@ -117,6 +117,7 @@ impl Publishing<'_> {
     }
 
     fn check_lock(&self) -> Result<()> {
+        standby::give_way(self.context.cloud())?;
         let Attached {
             volume,
             key,

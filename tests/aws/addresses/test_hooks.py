@@ -79,6 +79,21 @@ def test_a_hook_that_is_still_to_come_is_waited_for(aws: Cloud, node: Ec2Node) -
     assert node.instance.group_state == "Pending:Proceed"
 
 
+def test_a_member_that_the_group_does_not_list_yet_is_waited_for(aws: Cloud, node: Ec2Node) -> None:
+    node.run("up").ok()
+    aws.hold_in(node.instance, "Pending:Wait", LAUNCH, "InService")
+    members = aws.groups["etcd"].instances
+    members.clear()
+    aws.on("DescribeAutoScalingInstances", skip=1).after(lambda _: members.append(node.instance))
+    node.run("group", "ready").ok("completed")
+    assert node.instance.pending_hook is None
+
+    members.clear()
+    for outside in ("Detached", None):
+        node.instance.lifecycle = outside
+        node.run("group", "ready").ok("no Auto Scaling group")
+
+
 def test_a_misspelt_hook_is_named(aws: Cloud, node: Ec2Node) -> None:
     node.run("up").ok()
     aws.hold_in(node.instance, "Pending:Wait", LAUNCH, "InService")
@@ -131,6 +146,8 @@ def test_the_hook_is_completed_even_if_the_volume_stays(
     else:
         aws.on("DetachVolume", times=ALWAYS).error("OperationNotPermitted")
     aws.hold_in(node.instance, "Terminating:Wait", TERMINATE, "Terminated")
+    # A refusal ends the attempts at once, and a use at the end of the heartbeat.
+    aws.groups["etcd"].heartbeat = 13 if obstacle == "in use" else 3600
     node.run("group", "leave").expect(7 if obstacle == "in use" else 5)
     assert node.has_mounted(member.volume, DATA)
     assert node.instance.pending_hook is None
@@ -143,6 +160,7 @@ def test_leave_can_be_killed_at_every_call(
     aws: Cloud, member: Member, node: Ec2Node, state: str, target: str
 ) -> None:
     leave = ("group", "leave", *VOLUME, *BY_ALL)
+    member.drain_at_once(aws)
     for number in itertools.count():
         node.instance.lifecycle = "InService"
         node.run("up", *VOLUME, *BY_ALL).ok()

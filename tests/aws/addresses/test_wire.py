@@ -75,6 +75,7 @@ def test_every_request_and_reply_fits_botocores_model(aws: Cloud, member: Member
     assert client("autoscaling").describe_lifecycle_hooks(AutoScalingGroupName="etcd")["LifecycleHooks"]
 
     aws.hold_in(node.instance, "Terminating:Wait", "leave", "Terminated")
+    member.drain_at_once(aws)
     earlier = len(aws.calls())
     node.run("group", "leave", *VOLUME, *BY_ALL, "--terminate-hook", "leave").ok()
     own += aws.calls()[earlier:]

@@ -238,6 +238,9 @@ class Group:
     min: int = 0
     max: int = 10
     hooks: list[str] = field(default_factory=list)
+    # Of each hook, in seconds.
+    heartbeat: int = 3600
+    target_groups: list[str] = field(default_factory=list)
 
 
 @dataclass(eq=False)

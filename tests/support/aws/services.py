@@ -84,6 +84,8 @@ def _show_group(group: Group) -> Document:
         "MaxSize": group.max,
         "DesiredCapacity": group.desired,
         "AvailabilityZones": group.zones,
+        "LoadBalancerNames": [],
+        "TargetGroupARNs": group.target_groups,
         "Instances": [_show_member(instance) for instance in group.instances],
     }
 
@@ -135,7 +137,9 @@ def _group(cloud: Cloud, call: Call) -> Group:
 
 @action("autoscaling:DescribeLifecycleHooks", "AutoScalingGroupName")
 def describe_hooks(cloud: Cloud, call: Call) -> Document:
-    return {"LifecycleHooks": [{"LifecycleHookName": name} for name in _group(cloud, call).hooks]}
+    group = _group(cloud, call)
+    rows = [{"LifecycleHookName": name, "HeartbeatTimeout": group.heartbeat} for name in group.hooks]
+    return {"LifecycleHooks": rows}
 
 
 @action(

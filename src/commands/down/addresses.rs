@@ -1,0 +1,101 @@
+//! Releasing the addresses of volumes that go down. The volume is the lock on them, so they go first.
+
+use super::survey::Departure;
+use crate::acquire::host;
+use crate::address::{self, Seen, Wanted};
+use crate::cloud::{Cloud, DevicePath, Volume};
+use crate::config::{AddressSettings, VolumeSpec};
+use crate::context::Context;
+use crate::error::Result;
+use crate::identity::VolumeId;
+use crate::state::record::Record;
+
+/// Keeps what a volume that stays here has published too.
+pub(super) fn release(
+    context: &Context,
+    specs: &[VolumeSpec],
+    departures: &[Departure],
+) -> Result<()> {
+    let mut all = Vec::new();
+    for departure in departures {
+        if let Some(id) = departure.volume_id()
+            && !departure.addresses.is_empty()
+        {
+            unpublish(context, id);
+        }
+        all.push(departure.addresses.clone());
+    }
+    if all.iter().all(Vec::is_empty) {
+        return Ok(());
+    }
+    // The others' records are read only now, so that of two runs at once, at least one releases.
+    context.ledger.refresh();
+    let mut settled = still_needed(context, specs, departures)?;
+    for mut addresses in all {
+        addresses.retain(|(_, seen)| !settled.contains(&seen.id));
+        address::release(context.cloud(), &addresses).inspect_err(|_| {
+            log::warn!("some addresses may be released already; `volinit up` publishes them again")
+        })?;
+        settled.extend(addresses.into_iter().map(|(_, seen)| seen.id));
+    }
+    Ok(())
+}
+
+pub(crate) fn unpublish(context: &Context, id: &VolumeId) {
+    for record in context.ledger.records(None).of_volume(id) {
+        context.ledger.unpublish(record);
+    }
+}
+
+/// How those of the volume's addresses stand that can be released.
+pub(crate) fn releasable(
+    cloud: Cloud<'_>,
+    settings: &AddressSettings,
+    volume: &Volume,
+) -> Result<Vec<Seen>> {
+    match Wanted::to_release(settings, volume) {
+        Ok(Some(wanted)) => address::survey(cloud, &wanted),
+        // What does not fit the volume was never published for it.
+        Ok(None) | Err(_) => Ok(Vec::new()),
+    }
+}
+
+/// The cloud's IDs of the addresses of the volumes that stay. Different settings can name one address.
+fn still_needed(
+    context: &Context,
+    specs: &[VolumeSpec],
+    departures: &[Departure],
+) -> Result<Vec<String>> {
+    let cloud = context.cloud();
+    let mut ids = Vec::new();
+    for record in context.ledger.records(Some(&cloud.node()?.id)).iter() {
+        let Some(settings) = published_by(record, specs) else {
+            continue;
+        };
+        let volume = record.to_volume();
+        let is_leaving = departures
+            .iter()
+            .any(|departure| departure.volume_id() == Some(&volume.id));
+        if is_leaving
+            || host::find_device(cloud, &volume, &record.instance, DevicePath::Trusted)?.is_none()
+        {
+            continue;
+        }
+        for (address, seen) in releasable(cloud, settings, &volume)? {
+            log::info!("{} still needs {address}", volume.id);
+            ids.push(seen.id);
+        }
+    }
+    Ok(ids)
+}
+
+/// The settings for the record's addresses, if it has published any and this run knows them.
+fn published_by<'s>(record: &Record, specs: &'s [VolumeSpec]) -> Option<&'s AddressSettings> {
+    let published = record.published.as_ref()?;
+    let mut tables = specs.iter().flat_map(|spec| &spec.neighbours);
+    if let Some(table) = tables.find(|table| table.selector.key() == record.selector) {
+        return Some(&table.addresses);
+    }
+    let mut own = specs.iter().map(|spec| &spec.addresses);
+    own.find(|settings| settings.key() == published.settings)
+}

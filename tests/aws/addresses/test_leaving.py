@@ -1,0 +1,288 @@
+"""What `group leave` waits for, what it frees in spite of obstacles, and what `up` does meanwhile."""
+
+import pytest
+
+from support import wait_until
+from support.aws import ALWAYS, Cloud, Ec2Node, Volume
+from support.member import BY_ALL, BY_ELASTIC_IP, VOLUME, Member
+from support.process import Process
+from support.usual import BRIEFLY, DATA, FILES
+
+HOOK = "volinit-leave"
+LEAVE = ("group", "leave", "--terminate-hook", HOOK)
+WAL = "/srv/wal"
+PLACE = "DescribeAutoScalingInstances"
+SPOT = "meta-data/spot/instance-action"
+
+
+@pytest.fixture(autouse=True)
+def in_a_group(aws: Cloud, node: Ec2Node, member: Member) -> None:
+    aws.add_group("etcd", [node.instance], hooks=[HOOK])
+
+
+@pytest.fixture
+def wal(aws: Cloud) -> Volume:
+    return aws.add_volume({"role": "wal", "member": "A"}, files=FILES)
+
+
+def configure(node: Ec2Node, data: str = "", wal: str = "") -> None:
+    node.write(
+        "/etc/volinit.toml",
+        f'[volume.data]\ntag = "cluster=prod"\nmount = "{DATA}"\n{data}\n'
+        f'[volume.wal]\ntag = "role=wal"\nmount = "{WAL}"\n{wal}\n',
+    )
+
+
+def terminate(aws: Cloud, node: Ec2Node) -> None:
+    aws.hold_in(node.instance, "Terminating:Wait", HOOK, "Terminated")
+
+
+def begin_to_drain(node: Ec2Node) -> None:
+    node.instance.group_state, node.instance.lifecycle = "Terminating", "Terminated"
+
+
+def hold_open(node: Ec2Node, directory: str) -> Process:
+    holder = node.spawn("sh", "-c", f"exec <{directory}/db; echo open >&2; exec sleep 600")
+    holder.wait_for_log("open")
+    return holder
+
+
+def test_a_leave_without_obstacles_makes_five_calls(aws: Cloud, member: Member, node: Ec2Node) -> None:
+    node.run("up", *VOLUME).ok()
+    aws.delays.detach = 1.5
+    terminate(aws, node)
+    aws.log.clear()
+    node.run(*LEAVE, *VOLUME).ok()
+    assert aws.changes() == ["DetachVolume", "CompleteLifecycleAction"]
+    assert (len(aws.calls()), member.volume.holders) == (5, [])
+
+
+@pytest.mark.parametrize("knowledge", ["described", "denied"])
+def test_the_service_keeps_its_volume_while_the_group_drains(
+    aws: Cloud, member: Member, node: Ec2Node, knowledge: str
+) -> None:
+    node.run("up", *VOLUME).ok()
+    aws.groups["etcd"].target_groups = [member.group.arn]
+    if knowledge == "denied":
+        aws.deny("autoscaling:DescribeAutoScalingGroups", "autoscaling:DescribeLifecycleHooks")
+    begin_to_drain(node)
+    leave = node.start(*LEAVE, *VOLUME)
+    aws.wait_for_calls(PLACE, 4)
+    assert node.has_mounted(member.volume, DATA)
+    terminate(aws, node)
+    leave.wait().ok("completed")
+    assert member.volume.holders == []
+
+
+@pytest.mark.parametrize("cause", ["no balancer", "no such hook", "spot", "timeout"])
+def test_the_groups_drain_is_not_waited_out(aws: Cloud, member: Member, node: Ec2Node, cause: str) -> None:
+    node.run("up", *VOLUME).ok()
+    group = aws.groups["etcd"]
+    group.target_groups = [] if cause == "no balancer" else [member.group.arn]
+    group.hooks = [] if cause == "no such hook" else [HOOK]
+    begin_to_drain(node)
+    leave = node.start(*LEAVE, *VOLUME, "--timeout", "6s" if cause == "timeout" else "never")
+    if cause == "spot":
+        leave.wait_for_log("draining")
+        node.instance.metadata.extra[SPOT] = '{"action": "terminate"}'
+    wait_until(lambda: not member.volume.holders, "the detach")
+    assert ("draining" in leave.stderr) == (cause in ("spot", "timeout"))
+    terminate(aws, node)
+    leave.wait().ok("completed")
+
+
+@pytest.mark.parametrize("drain", ["ends", "outlasts its share"])
+def test_a_target_group_drains_before_the_unmount(
+    aws: Cloud, member: Member, node: Ec2Node, drain: str
+) -> None:
+    node.run("up", *VOLUME, *BY_ALL).ok()
+    member.group.targets["i-0another"] = "draining"
+    aws.groups["etcd"].heartbeat = 3600 if drain == "ends" else 19
+    terminate(aws, node)
+    leave = node.start(*LEAVE, *VOLUME, *BY_ALL)
+    leave.wait_for_log("draining")
+    if drain == "ends":
+        aws.wait_for_calls("DescribeTargetHealth", len(aws.calls("DescribeTargetHealth")) + 2)
+        assert node.has_mounted(member.volume, DATA)
+        assert member.interface.holder is node.instance
+        assert member.group.targets.pop(node.instance.id) == "draining"
+    assert ("their time" in leave.wait().ok("completed").stderr) == (drain != "ends")
+    assert member.is_free()
+
+
+@pytest.mark.parametrize("notice", ["termination", "spot"])
+def test_a_file_that_is_closed_late_keeps_nothing(
+    aws: Cloud, member: Member, wal: Volume, node: Ec2Node, notice: str
+) -> None:
+    configure(node)
+    node.run("up").ok()
+    holder = hold_open(node, WAL)
+    if notice == "spot":
+        node.instance.metadata.extra[SPOT] = '{"action": "terminate"}'
+    else:
+        terminate(aws, node)
+    leave = node.start(*LEAVE)
+    leave.wait_for_log("busy")
+    # The service that has its log open may yet write its data.
+    assert node.has_mounted(member.volume, DATA)
+    assert not aws.calls("CompleteLifecycleAction")
+    holder.kill()
+    leave.wait().ok()
+    assert (member.volume.holders, wal.holders, node.instance.pending_hook) == ([], [], None)
+
+
+def test_a_snapshots_freeze_is_waited_out(aws: Cloud, member: Member, node: Ec2Node) -> None:
+    node.run("up", *VOLUME).ok()
+    request = aws.on("CreateSnapshot*").hold()
+    snapshot = node.start("snapshot", "create", *VOLUME)
+    wait_until(lambda: request.hits, "the freeze")
+    terminate(aws, node)
+    leave = node.start(*LEAVE, *VOLUME)
+    leave.wait_for_log("busy|in use|locked|another volinit")
+    request.remove()
+    snapshot.wait().ok()
+    leave.wait().ok("completed")
+    assert member.volume.holders == []
+
+
+def test_a_stuck_volume_holds_back_no_unrelated_one(
+    aws: Cloud, member: Member, wal: Volume, node: Ec2Node
+) -> None:
+    configure(node, wal="optional = true")
+    node.run("up").ok()
+    holder = hold_open(node, WAL)
+    terminate(aws, node)
+    leave = node.start(*LEAVE)
+    wait_until(lambda: not member.volume.holders, "the detach")
+    assert node.has_mounted(wal, WAL)
+    assert node.instance.pending_hook == HOOK
+    holder.kill()
+    leave.wait().ok("completed")
+    assert wal.holders == []
+
+
+@pytest.mark.parametrize("setting", ["optional = true", ""], ids=["optional", "companion"])
+def test_an_ambiguous_volume_holds_back_nothing(
+    aws: Cloud, member: Member, wal: Volume, node: Ec2Node, setting: str
+) -> None:
+    configure(node, wal=setting)
+    node.run("up", "data").ok()
+    twin = aws.add_volume(wal.tags)
+    terminate(aws, node)
+    node.run(*LEAVE).expect(8, twin.id, "completed")
+    assert member.volume.holders == []
+
+
+@pytest.mark.parametrize("awaited", ["volume", "address"])
+def test_a_waiting_up_gives_way(aws: Cloud, member: Member, wal: Volume, node: Ec2Node, awaited: str) -> None:
+    rival = aws.add_instance()
+    if awaited == "volume":
+        configure(node)
+        aws.attach(wal, rival)
+    else:
+        configure(node, wal='elastic-ip-tag = "member"')
+        member.elastic_ip.interface = aws.interfaces[-1]
+    up = node.start("up")
+    up.wait_for_log("held by")
+    wait_until(lambda: node.mounted(DATA), "the other volume")
+    terminate(aws, node)
+    node.run(*LEAVE).ok("completed")
+    assert up.wait().code != 0
+    assert "group leave" in up.stderr
+    assert (member.volume.holders, wal.holders) == ([], [rival] if awaited == "volume" else [])
+
+
+@pytest.mark.parametrize("call", ["DisassociateAddress", "DescribeAddresses"])
+def test_an_address_that_stays_keeps_the_volume_only_in_the_warm_pool(
+    aws: Cloud, member: Member, node: Ec2Node, call: str
+) -> None:
+    node.run("up", *VOLUME, *BY_ELASTIC_IP).ok()
+    aws.on(call, times=ALWAYS).error("OperationNotPermitted")
+    leave = (*LEAVE, *VOLUME, *BY_ELASTIC_IP, "--timeout", "6s")
+    aws.hold_in(node.instance, "Warmed:Pending:Wait", HOOK, "Warmed:Stopped")
+    node.run(*leave).expect(5, call)
+    assert member.volume.holders == [node.instance]
+
+    aws.hold_in(node.instance, "Warmed:Terminating:Wait", HOOK, "Warmed:Terminated")
+    node.run(*leave).ok(call, "completed")
+    assert member.volume.holders == []
+
+
+def test_a_volume_that_stays_attached_is_not_mounted_until_the_return(
+    aws: Cloud, member: Member, node: Ec2Node
+) -> None:
+    aws.attach(member.volume, node.instance)
+    volume = ("--id", member.volume.id, "--no-attach", "--mount", DATA)
+    node.run("up", *volume).ok()
+    aws.hold_in(node.instance, "Warmed:Pending:Wait", HOOK, "Warmed:Running")
+    node.run(*LEAVE, *volume).ok()
+    node.run("up", *volume, *BRIEFLY).expect(4, "Warmed:Running")
+
+    leave, up = node.start(*LEAVE, *volume), node.start("up", *volume)
+    up.wait_for_log("Warmed:Running")
+    leave.wait_for_log("waiting")
+    assert not node.mounted(DATA)
+    node.instance.lifecycle = "InService"
+    up.wait().ok()
+    assert node.has_mounted(member.volume, DATA)
+    assert leave.running
+
+
+def test_the_attempts_end_when_the_instance_is_back_in_service(
+    aws: Cloud, member: Member, node: Ec2Node
+) -> None:
+    node.run("up", *VOLUME).ok()
+    hold_open(node, DATA)
+    aws.hold_in(node.instance, "Warmed:Pending:Wait", HOOK, "Warmed:Running")
+    leave = node.start(*LEAVE, *VOLUME)
+    leave.wait_for_log("busy")
+    node.instance.group_state, node.instance.pending_hook, node.instance.lifecycle = None, None, "InService"
+    leave.wait().expect(7, "back in service")
+    assert node.has_mounted(member.volume, DATA)
+
+
+def test_down_keeps_the_addresses_that_another_volume_needs(
+    aws: Cloud, member: Member, wal: Volume, node: Ec2Node
+) -> None:
+    configure(
+        node,
+        data='target-group = "etcd"\ninterface-tag = ["cluster", "member"]',
+        wal=f'target-group = "{member.group.arn}"\ninterface-tag = "member"\nelastic-ip-tag = "member"',
+    )
+    node.run("up", "data").ok()
+    node.run("up", "wal").ok()
+    for _ in range(2):
+        node.run("down", "wal").ok()
+        assert (wal.holders, member.elastic_ip.interface) == ([], None)
+        node.run("status", "data").ok()
+        assert member.group.targets == {node.instance.id: "initial"}
+    node.run("down", "data").ok()
+    assert member.is_free()
+
+
+def test_down_by_flags_keeps_a_shared_target_group(member: Member, wal: Volume, node: Ec2Node) -> None:
+    data = (*VOLUME, "--target-group", "etcd")
+    log = ("--tag", "role=wal", "--mount", WAL, "--target-group", "etcd")
+    node.run("up", *data).ok()
+    node.run("up", *log).ok()
+    node.run("down", *log).ok()
+    assert member.group.targets == {node.instance.id: "initial"}
+    node.run("down", *data).ok()
+    assert member.is_free()
+
+
+def test_the_volumes_of_one_up_do_not_blame_another_run(wal: Volume, node: Ec2Node) -> None:
+    """Their threads take turns at the records. Here the turn is kept from them, so that they must wait."""
+    configure(node)
+    node.run("up").ok()
+    node.run("down", "--keep-attached").ok()
+    config = node.read("/etc/volinit.toml")
+    node.write("/etc/volinit.toml", config.replace('tag = "role=wal"', f'id = "{wal.id}"'))
+    lock = "/run/volinit/records.lock"
+    holder = node.spawn("flock", lock, "sh", "-c", "echo locked >&2; exec sleep 600")
+    holder.wait_for_log("locked")
+    # Opening the lock's file is what shows that a turn was wanted.
+    up = node.spawn("strace", "-f", "-e", "trace=openat,open", "-P", lock, "volinit", "up")
+    up.wait_for_log(r"(?s)records\.lock.*records\.lock")
+    holder.kill_group()
+    assert "another volinit" not in up.wait().ok().stderr
