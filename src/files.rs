@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Metadata, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -184,7 +185,7 @@ pub(crate) fn open_flags(flags: OFlags) -> i32 {
 
 /// A lock between runs on this node. It ends when dropped, on exec and on a kill.
 pub struct Lock {
-    _file: File,
+    file: File,
 }
 
 /// Why a lock was not taken.
@@ -201,12 +202,18 @@ impl LockError {
     }
 }
 
+impl AsFd for Lock {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
 impl Lock {
     /// Takes the lock without waiting. `name` may be any text.
     pub fn try_take(name: &str) -> Result<Self, LockError> {
         let file = Self::open(name).map_err(LockError::Unusable)?;
         match file.try_lock() {
-            Ok(()) => Ok(Self { _file: file }),
+            Ok(()) => Ok(Self { file }),
             Err(TryLockError::WouldBlock) => Err(LockError::Held),
             Err(TryLockError::Error(cause)) => Err(LockError::Unusable(cause)),
         }

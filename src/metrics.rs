@@ -7,7 +7,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 pub(crate) use self::volumes::{
-    Standing, Subject, note_standing, note_waiting, publish_meanwhile, watch_this_thread,
+    Standing, Subject, amend_standing, note_waiting, publish_meanwhile, watch_this_thread,
 };
 use crate::clock::Timings;
 use crate::error::Exit;
@@ -55,7 +55,19 @@ const VOLUME_EXIT: Gauge = Gauge {
 };
 const MOUNTED: Gauge = Gauge {
     name: "volume_mounted",
-    help: "Whether its last up or down left the volume mounted.",
+    help: "Whether the volume is mounted, on a file system that lives.",
+};
+const FAULT: Gauge = Gauge {
+    name: "volume_fault",
+    help: "1 if its mount has died or is frozen, with the reason.",
+};
+const USED: Gauge = Gauge {
+    name: "volume_used_bytes",
+    help: "The space in use on its file system.",
+};
+const FREE: Gauge = Gauge {
+    name: "volume_free_bytes",
+    help: "The space that a service may still use.",
 };
 const WAITING: Gauge = Gauge {
     name: "volume_waiting",
@@ -103,6 +115,10 @@ static BACKUP_READER: OnceLock<BackupReader> = OnceLock::new();
 
 pub(crate) fn read_backups_with(reader: BackupReader) {
     BACKUP_READER.get_or_init(|| reader);
+}
+
+pub(crate) fn are_kept() -> bool {
+    file().is_some()
 }
 
 fn file() -> Option<PathBuf> {
@@ -153,27 +169,52 @@ impl Metrics {
         samples.add(RUN, &[], self.began.elapsed().as_secs_f64());
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
         samples.add(ENDED, &[], now.as_secs_f64().floor());
-        // Metrics must not stop a boot.
-        if let Err(cause) = publish(&file, samples) {
-            log::warn!("cannot write the metrics to {}: {cause}", file.display());
-        }
+        publish_or_warn(&file, Some(samples));
     }
 }
 
-/// Adds this run's calls and every volume's standing to `samples`, and replaces the file.
-fn publish(file: &Path, mut samples: Samples) -> std::io::Result<()> {
-    samples
-        .0
-        .extend_from_slice(&CALLS_SENT.lock().unwrap_or_else(PoisonError::into_inner).0);
+/// For `watch`, which runs so often that its own figures would hide those of the boot.
+pub(crate) fn publish_beside_latest_run() {
+    if let Some(file) = file().filter(|file| !is_stream(file)) {
+        publish_or_warn(&file, None);
+    }
+}
+
+fn is_stream(file: &Path) -> bool {
+    file.metadata().is_ok_and(|found| !found.is_file())
+}
+
+/// Metrics must not stop a boot.
+fn publish_or_warn(file: &Path, this_run: Option<Samples>) {
+    if let Err(cause) = publish(file, this_run) {
+        log::warn!("cannot write the metrics to {}: {cause}", file.display());
+    }
+}
+
+/// Replaces the file with every volume's standing, and the figures of this run or else of the latest.
+fn publish(file: &Path, this_run: Option<Samples>) -> std::io::Result<()> {
     // Without the lock, a run could write a standing that another has changed since it was read.
     let _lock = volumes::lock();
+    let latest_run = volumes::latest_run(file);
+    let mut text = match this_run {
+        Some(mut samples) => {
+            let calls = CALLS_SENT.lock().unwrap_or_else(PoisonError::into_inner);
+            samples.0.extend_from_slice(&calls.0);
+            let text = samples.into_text();
+            latest_run.write(&text);
+            text
+        }
+        None => latest_run.read().unwrap_or_default(),
+    };
+    let mut samples = Samples::default();
     for (subject, standing) in volumes::all(file) {
         samples.add_volume(&subject, &standing);
     }
     for figures in BACKUP_READER.get().map(|read| read()).unwrap_or_default() {
         samples.add_backups(&figures);
     }
-    files::write_output(file, samples.into_text().as_bytes())
+    text += &samples.into_text();
+    files::write_output(file, text.as_bytes())
 }
 
 /// One value of a gauge, with its labels as they are written.
@@ -222,8 +263,14 @@ impl Samples {
         if let Some(gib) = standing.size_gib {
             self.add(SIZE, &labels, gib as f64 * f64::from(1 << 30));
         }
-        if let Some(reason) = &standing.waits_for {
-            self.add(WAITING, &[labels[0], labels[1], ("reason", reason)], 1.0);
+        if let Some((used, free)) = standing.used_and_free {
+            self.add(USED, &labels, used as f64);
+            self.add(FREE, &labels, free as f64);
+        }
+        for (gauge, reason) in [(WAITING, &standing.waits_for), (FAULT, &standing.fault)] {
+            if let Some(reason) = reason {
+                self.add(gauge, &[labels[0], labels[1], ("reason", reason)], 1.0);
+            }
         }
     }
 

@@ -16,6 +16,20 @@ groups:
         for: 15m
         annotations:
           summary: "{{ $labels.mount }} is not mounted on {{ $labels.instance }}"
+      - alert: VolumeDead
+        expr: volinit_volume_fault{reason!="frozen"} == 1
+        annotations:
+          summary: "{{ $labels.mount }} has died on {{ $labels.instance }}: {{ $labels.reason }}"
+      - alert: VolumeFrozen
+        expr: volinit_volume_fault{reason="frozen"} == 1
+        for: 2m
+        annotations:
+          summary: "Writes to {{ $labels.mount }} hang on {{ $labels.instance }}"
+      - alert: VolumeFillingUp
+        expr: volinit_volume_free_bytes < volinit_volume_used_bytes / 9
+        for: 15m
+        annotations:
+          summary: "Less than a tenth of {{ $labels.mount }} is free on {{ $labels.instance }}"
       - alert: BackupFailed
         expr: volinit_backup_exit_code != 0
         annotations:

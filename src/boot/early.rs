@@ -69,7 +69,7 @@ fn bring_up(
     metrics: &mut Metrics,
 ) -> Result<()> {
     for spec in &specs {
-        guard_dependants(spec)?;
+        guard_dependants(spec, root)?;
     }
     let context = match Context::new(globals, root) {
         Ok(context) => context,
@@ -131,14 +131,22 @@ fn excuse(spec: &VolumeSpec, error: Error) -> Result<()> {
 }
 
 /// Keeps the units in `before` from starting without the mount, even if `install` never ran.
-fn guard_dependants(spec: &VolumeSpec) -> Result<()> {
+fn guard_dependants(spec: &VolumeSpec, root: Option<&Path>) -> Result<()> {
     if spec.optional && spec.selector.kops && !spec.before.is_empty() {
         return Err(Error::usage(
             "an optional kops volume has no mount point by which to hold back its `before` units",
         )
         .fix("Remove `optional`"));
     }
+    let mut held = spec.before.clone();
     for unit in &spec.before {
+        held.extend(
+            units::System::below(root)
+                .held_with(unit)
+                .unwrap_or_default(),
+        );
+    }
+    for unit in &held {
         let path = Path::new(RUNTIME_UNIT_DIR).join(units::drop_in_path(
             unit,
             spec.name.as_deref().unwrap_or_default(),

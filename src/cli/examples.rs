@@ -24,6 +24,8 @@ const EXAMPLES: &str = "
   volinit down --tag app=db --mount /srv/db --keep-attached
   # Exit 0 only if every configured volume is mounted
   volinit status --json
+  # What the installed timer runs
+  volinit watch
   # Every volume of the config file
   volinit check
   # Only the warnings and failures

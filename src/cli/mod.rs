@@ -21,6 +21,7 @@ use self::flags::{Flags, OfEveryCommand, VolumeArgs};
 use self::mounting::{Down, Format, Up};
 use self::output::Output;
 use crate::commands::shared::report::Outcome;
+use crate::commands::watch::watch;
 use crate::config::Config;
 use crate::error::{Error, Exit, Result};
 use crate::logging;
@@ -59,6 +60,8 @@ enum Command {
     Down(Down),
     /// Show whether the volume is attached and mounted as configured
     Status(VolumeArgs),
+    /// Look once at what `up` has mounted, update the metrics, and stop the services of a dead volume
+    Watch,
     /// Say whether the next boot will work, and how to fix what will not; changes nothing
     Check(VolumeArgs),
     /// Print the least-privilege IAM policy for this config
@@ -149,6 +152,11 @@ impl Cli {
     fn run(&self) -> Option<Exit> {
         let config = match self.load_config() {
             Ok(config) => config,
+            // A config that is being edited must not leave a service on a dead volume.
+            Err(error) if matches!(self.command, Command::Watch) => {
+                log::warn!("no metrics are written: {error}");
+                Config::default()
+            }
             Err(error) => return Some(log_failure(&error)),
         };
         let mut metrics = Metrics::start(match self.command {
@@ -166,7 +174,9 @@ impl Cli {
         if self.json || !matches!(self.command, Command::Up(_)) {
             failure = failure.or(output::failure());
         }
-        metrics.write(failure);
+        if !matches!(self.command, Command::Watch) {
+            metrics.write(failure);
+        }
         failure
     }
 
@@ -193,6 +203,7 @@ impl Cli {
             Command::Up(up) => up.run(&config, output, metrics),
             Command::Down(down) => down.run(&config, output),
             Command::Status(volumes) => inspect::status(volumes, &config, output),
+            Command::Watch => watch(),
             Command::Check(volumes) => {
                 inspect::check(volumes, &config, self.config.as_deref(), output)
             }

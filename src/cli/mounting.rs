@@ -26,7 +26,7 @@ pub(crate) struct Up {
     /// Accept that a mount point shows another directory of the volume than before, even an empty one
     #[arg(long)]
     new_layout: bool,
-    /// Until the --timeout, wait out a refusal by the cloud, such as a missing permission
+    /// As the installed units do: replace a dead mount, and until the --timeout wait out a refusal by the cloud
     #[arg(long)]
     keep_trying: bool,
     /// Mount under this directory, and take owners and the record from it: an initramfs's new root

@@ -10,7 +10,9 @@ use crate::config::Config;
 use crate::disk::fstab;
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::state::backups;
-use crate::units::{BACKUP_TIMER, Files, UNIT_DIR, UnitFile, installed_files, wanted_files};
+use crate::units::{
+    BACKUP_TIMER, Files, UNIT_DIR, UnitFile, WATCH_TIMER, installed_files, wanted_files,
+};
 use crate::{calendar, files};
 
 const PROGRAM_PLACES: [&str; 3] = [
@@ -120,12 +122,14 @@ pub(crate) fn run(config: &Config, installation: &Installation<'_>) -> Result<()
 
 fn say_what_systemd_needs(installed: &Files, wanted: &Files) {
     log::info!("systemd sees this after `systemctl daemon-reload`, or the next boot");
-    match (installed.get(BACKUP_TIMER), wanted.get(BACKUP_TIMER)) {
-        (None, Some(_)) => {
-            log::info!("if the volumes are up already, then run `systemctl start {BACKUP_TIMER}`")
+    for timer in [WATCH_TIMER, BACKUP_TIMER] {
+        match (installed.get(timer), wanted.get(timer)) {
+            (None, Some(_)) => {
+                log::info!("if the volumes are up already, then run `systemctl start {timer}`")
+            }
+            (Some(_), None) => log::info!("before that, run `systemctl stop {timer}`"),
+            _ => {}
         }
-        (Some(_), None) => log::info!("before that, run `systemctl stop {BACKUP_TIMER}`"),
-        _ => {}
     }
 }
 

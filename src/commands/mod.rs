@@ -10,3 +10,4 @@ pub(crate) mod shared;
 pub(crate) mod status;
 pub(crate) mod up;
 pub(crate) mod volume;
+pub(crate) mod watch;

@@ -3,33 +3,59 @@
 use super::shared::machine::require_root;
 use super::shared::report::Report;
 use super::shared::side_by_side;
+use super::shared::vigil::{self, Sighting};
 use crate::acquire::{self, Located, Next, Origin, kops};
 use crate::address::{self, Wanted};
 use crate::config::VolumeSpec;
 use crate::context::Context;
-use crate::disk::{self, Device, Stack};
+use crate::disk::{self, Device, Stack, Watched};
 use crate::error::{Error, Exit, Result};
 use crate::guards::{Company, Inquiry, Subject};
+use crate::metrics;
 use crate::state::backups::BackupHistory;
 
 /// Whatever is amiss gives the general exit code. Only a question that could not be asked has its own.
 pub(crate) fn status(context: &Context, specs: &[VolumeSpec]) -> Result<Vec<Report>> {
     require_root()?;
-    Ok(side_by_side::for_each_spec(specs, &|spec, _| {
-        let cloud = context.cloud().for_person();
-        let all = acquire::locate(context, cloud, spec).map_err(|error| match error.exit {
-            Exit::Cloud | Exit::Usage => error,
-            _ => error.with_exit(Exit::Other),
-        })?;
-        let mut reports = Vec::new();
-        for located in &all {
-            reports.push(
-                Report::of(spec, located)
-                    .completed_by(|report| inspect(context, spec, located, report)),
-            );
-        }
-        Ok(reports)
-    }))
+    if metrics::are_kept() {
+        let sightings = Watched::all().into_iter().map(Sighting::of);
+        vigil::note_in_metrics(&Vec::from_iter(sightings.flatten().flatten()));
+    }
+    Ok(side_by_side::for_each_spec(
+        specs,
+        &|spec, _| match disk::check_health(&spec.disk, context.site()) {
+            Err(ailing) if ailing.exit == Exit::Disk => Ok(vec![of_ailing(context, spec, ailing)]),
+            _ => of_sound(context, spec),
+        },
+    ))
+}
+
+/// The mount comes first, since advice about the volume's new holder would harm a healthy node.
+fn of_ailing(context: &Context, spec: &VolumeSpec, ailing: Error) -> Report {
+    let located = acquire::locate(context, acquire::with_grace(context.cloud()), spec);
+    let mut report = match located.as_deref() {
+        Ok([located, ..]) => Report::of(spec, located),
+        _ => Report::new(spec),
+    };
+    let mount = report.device.as_deref().and_then(disk::first_mount_by_name);
+    (report.mount, report.fs) = mount.map(|mount| (mount.target, mount.fs)).unzip();
+    report.completed_by(|_| Err(ailing.with_exit(Exit::Other)))
+}
+
+fn of_sound(context: &Context, spec: &VolumeSpec) -> Result<Vec<Report>> {
+    let cloud = context.cloud().for_person();
+    let all = acquire::locate(context, cloud, spec).map_err(|error| match error.exit {
+        Exit::Cloud | Exit::Usage => error,
+        _ => error.with_exit(Exit::Other),
+    })?;
+    let mut reports = Vec::new();
+    for located in &all {
+        reports.push(
+            Report::of(spec, located)
+                .completed_by(|report| inspect(context, spec, located, report)),
+        );
+    }
+    Ok(reports)
 }
 
 fn inspect(

@@ -12,7 +12,7 @@ use crate::note::Note;
 use crate::text::fingerprint;
 
 /// Which volume a figure is of. One that flags describe has only its mount point.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subject {
     name: String,
     mount: String,
@@ -37,6 +37,10 @@ pub(crate) struct Standing {
     pub is_mounted: bool,
     pub size_gib: Option<u64>,
     pub waits_for: Option<String>,
+    /// What has befallen its mount since.
+    pub fault: Option<String>,
+    /// In bytes.
+    pub used_and_free: Option<(u64, u64)>,
 }
 
 thread_local! {
@@ -59,33 +63,33 @@ pub(crate) fn note_waiting(exit: Exit) {
         Exit::Cloud => "cloud",
         _ => "refused",
     };
-    let mut standing = match note(&file, &subject).read() {
-        Some((_, standing)) => standing,
-        None => Standing::default(),
-    };
-    if standing.waits_for.as_deref() == Some(reason) {
+    let known = note(&file, &subject).read();
+    if known.is_some_and(|(_, standing)| standing.waits_for.as_deref() == Some(reason)) {
         return;
     }
-    standing.waits_for = Some(reason.into());
-    note_standing(&subject, &standing);
+    amend_standing(&subject, &|standing| {
+        standing.waits_for = Some(reason.into())
+    });
     publish_meanwhile();
 }
 
 /// Writes the file for a run that goes on.
 pub(crate) fn publish_meanwhile() {
-    let Some(file) = super::file() else { return };
     // A stream gets the figures once, at the end.
-    if file.metadata().is_ok_and(|found| !found.is_file()) {
-        return;
-    }
-    if let Err(cause) = super::publish(&file, super::Samples::default()) {
+    if let Some(file) = super::file().filter(|file| !super::is_stream(file))
+        && let Err(cause) = super::publish(&file, Some(super::Samples::default()))
+    {
         log::debug!("{}: {cause}", file.display());
     }
 }
 
-pub(crate) fn note_standing(subject: &Subject, standing: &Standing) {
+pub(crate) fn amend_standing(subject: &Subject, amend: &dyn Fn(&mut Standing)) {
     let Some(file) = super::file() else { return };
-    note(&file, subject).write(&(subject.clone(), standing.clone()));
+    let _lock = lock();
+    let note = note(&file, subject);
+    let (_, mut standing) = note.read().unwrap_or_default();
+    amend(&mut standing);
+    note.write(&(subject.clone(), standing));
 }
 
 pub(super) fn all(metrics_file: &Path) -> Vec<(Subject, Standing)> {
@@ -102,6 +106,11 @@ pub(super) fn lock() -> Option<File> {
     let directory = File::open(Path::new(files::RUN_DIR).join("metrics")).ok()?;
     directory.lock().ok()?;
     Some(directory)
+}
+
+/// The figures of the latest run, as they were written.
+pub(super) fn latest_run(metrics_file: &Path) -> Note<String> {
+    Note::named(directory(metrics_file).join(".latest-run"))
 }
 
 /// An initramfs has another path for the same file, so only its name counts.

@@ -1,15 +1,18 @@
 //! The systemd units that a config asks for, and those that are installed.
 
+mod dependants;
+mod system;
 mod text;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+pub(crate) use self::system::System;
 use self::text::VolumeUnit;
 pub(crate) use self::text::{
-    BACKUP_TIMER, BACKUP_UNIT, LEAVE_UNIT, READY_UNIT, check_dependant, drop_in, drop_in_path,
-    program_in,
+    BACKUP_TIMER, BACKUP_UNIT, LEAVE_UNIT, READY_UNIT, WATCH_TIMER, WATCH_UNIT, drop_in,
+    drop_in_path, program_in,
 };
 use crate::config::{Config, Nesting, VolumeSpec, unit_of};
 use crate::error::{Error, Result};
@@ -47,6 +50,10 @@ pub(crate) fn wanted_files(
     let nesting = Nesting::of(&volumes, root)?;
     let state_dir = config.globals.state_dir();
     let schedule = config.backup()?.schedule.filter(|_| !volumes.is_empty());
+    let system = System::below(root);
+    // A timer that user-data installs would otherwise not start until the next boot.
+    let mut timers = vec![WATCH_TIMER.to_owned()];
+    timers.extend(schedule.as_ref().map(|_| BACKUP_TIMER.to_owned()));
     let mut wanted = Files::new();
     for (index, spec) in volumes.iter().enumerate() {
         let volume = name(spec);
@@ -68,11 +75,17 @@ pub(crate) fn wanted_files(
                 .iter()
                 .map(|outer| name(&volumes[*outer]))
                 .collect(),
-            has_backup_timer: schedule.is_some(),
+            wants: timers.clone(),
         };
-        let files =
-            files_of(spec, &service).map_err(|error| error.at(format!("volume {volume}")))?;
+        let files = files_of(spec, service, &system)
+            .map_err(|error| error.at(format!("volume {volume}")))?;
         wanted.extend(files);
+    }
+    if !volumes.is_empty() {
+        check_name_is_free(WATCH_UNIT, "the watch's unit", &wanted)?;
+        let service = text::watch_unit(program, config_file)?;
+        wanted.insert(WATCH_UNIT.into(), UnitFile::Text(service));
+        wanted.insert(WATCH_TIMER.into(), UnitFile::Text(text::watch_timer()));
     }
     let globals = &config.globals;
     for (hook, unit, arguments) in [
@@ -115,15 +128,25 @@ fn enabled(unit: &str, wants_dir: &str, text: String) -> Files {
     ])
 }
 
-/// One volume's unit, its link, and a drop-in for each unit that needs it.
-fn files_of(spec: &VolumeSpec, service: &VolumeUnit<'_>) -> Result<Files> {
+/// One volume's unit, its link, and a drop-in for each unit that needs it or starts one that does.
+fn files_of(spec: &VolumeSpec, mut service: VolumeUnit<'_>, system: &System<'_>) -> Result<Files> {
     let volume = service.volume;
-    let mut files = enabled(&unit_of(volume), SERVICES_DIR, service.text()?);
+    let (mut files, mut held) = (Files::new(), Vec::new());
     for dependant in &spec.before {
-        check_dependant(dependant)?;
-        let text = drop_in(Some(volume), spec.mount_points())?;
-        files.insert(drop_in_path(dependant, volume), UnitFile::Text(text));
+        held.extend(system.held_with(dependant)?);
     }
+    for unit in &held {
+        let text = drop_in(Some(volume), spec.mount_points())?;
+        files.insert(drop_in_path(unit, volume), UnitFile::Text(text));
+    }
+    for trigger in system.triggers_of(&held) {
+        let text = text::trigger_drop_in(volume);
+        files.insert(drop_in_path(&trigger.unit, volume), UnitFile::Text(text));
+        if trigger.is_enabled {
+            service.wants.push(trigger.unit);
+        }
+    }
+    files.extend(enabled(&unit_of(volume), SERVICES_DIR, service.text()?));
     Ok(files)
 }
 

@@ -10,39 +10,18 @@ use crate::text::is_alphanumeric_or;
 /// Marks a file as volinit's to rewrite or remove. Installed files depend on these words.
 pub(crate) const MARK: &str = "# Written by volinit";
 const HEADER: &str =
-    "# Written by volinit (format 2). Edits are lost; add a drop-in of your own instead.\n";
+    "# Written by volinit (format 3). Edits are lost; add a drop-in of your own instead.\n";
 
 pub(crate) const READY_UNIT: &str = "volinit-group-ready.service";
 pub(crate) const LEAVE_UNIT: &str = "volinit-group-leave.service";
 pub(crate) const BACKUP_UNIT: &str = "volinit-backup.service";
 pub(crate) const BACKUP_TIMER: &str = "volinit-backup.timer";
+pub(crate) const WATCH_UNIT: &str = "volinit-watch.service";
+pub(crate) const WATCH_TIMER: &str = "volinit-watch.timer";
+/// Under an idle service, one look makes a failed disk show and the next one sees it. Both fit in a minute.
+const WATCH_PAUSE: &str = "25s";
 /// A large first snapshot and its copy take hours, but a run that hangs must end before the next day's.
 const BACKUP_TIMEOUT: &str = "20h";
-
-/// Units that the volume's unit itself follows, directly or not.
-const EARLY_UNITS: [&str; 21] = [
-    "NetworkManager-wait-online.service",
-    "NetworkManager.service",
-    "basic.target",
-    "cloud-init-local.service",
-    "cloud-init-main.service",
-    "cloud-init-network.service",
-    "cloud-init.service",
-    "cryptsetup.target",
-    "dbus-broker.service",
-    "dbus.service",
-    "local-fs-pre.target",
-    "local-fs.target",
-    "network-online.target",
-    "network-pre.target",
-    "network.target",
-    "networking.service",
-    "paths.target",
-    "slices.target",
-    "sockets.target",
-    "swap.target",
-    "sysinit.target",
-];
 
 /// The service that brings one volume up.
 pub(crate) struct VolumeUnit<'a> {
@@ -55,12 +34,14 @@ pub(crate) struct VolumeUnit<'a> {
     pub needs_paths: Vec<&'a Path>,
     /// Volumes that this one is mounted inside.
     pub inside: Vec<&'a str>,
-    pub has_backup_timer: bool,
+    /// The timers and sockets that start with it.
+    pub wants: Vec<String>,
 }
 
 pub(crate) fn could_be_ours(file_name: &str) -> bool {
     let has_our_type = file_name.ends_with(".service") || file_name.ends_with(".conf");
-    (file_name.starts_with("volinit-") && has_our_type) || file_name == BACKUP_TIMER
+    (file_name.starts_with("volinit-") && has_our_type)
+        || [BACKUP_TIMER, WATCH_TIMER].contains(&file_name)
 }
 
 pub(crate) fn drop_in_path(unit: &str, volume: &str) -> String {
@@ -86,9 +67,8 @@ impl VolumeUnit<'_> {
         for outer in &self.inside {
             order += &dependency_on(outer);
         }
-        // A timer that user-data installs would otherwise not start until the next boot.
-        if self.has_backup_timer {
-            let _ = writeln!(order, "Wants={BACKUP_TIMER}");
+        for unit in &self.wants {
+            let _ = writeln!(order, "Wants={unit}");
         }
         Ok(format!(
             "{HEADER}[Unit]
@@ -194,6 +174,38 @@ WantedBy=timers.target
     )
 }
 
+/// A look at a frozen file system leaves a process that cannot be killed, so systemd is not to wait for it.
+pub(crate) fn watch_unit(program: &Path, config: Option<&Path>) -> Result<String> {
+    let volinit = command(program, config)?;
+    Ok(format!(
+        "{HEADER}[Unit]
+Description=Look for dead data volumes
+
+[Service]
+Type=oneshot
+ExecStart={volinit} watch
+TimeoutStartSec=1min
+KillMode=process
+LogLevelMax=notice
+SyslogIdentifier=volinit
+"
+    ))
+}
+
+/// The volumes' units start it.
+pub(crate) fn watch_timer() -> String {
+    format!(
+        "{HEADER}[Unit]
+Description=Regular look for dead data volumes
+
+[Timer]
+OnActiveSec={WATCH_PAUSE}
+OnUnitInactiveSec={WATCH_PAUSE}
+AccuracySec=1s
+"
+    )
+}
+
 fn command(program: &Path, config: Option<&Path>) -> Result<String> {
     let mut words = quoted(program)?;
     if let Some(config) = config {
@@ -230,39 +242,9 @@ fn dependency_on(volume: &str) -> String {
     format!("Requires={0}\nAfter={0}\n", unit_of(volume))
 }
 
-/// Refuses a `before` unit that systemd would not know, or that would close an ordering cycle.
-pub(crate) fn check_dependant(unit: &str) -> Result<()> {
-    if !is_service_or_target(unit) {
-        let what = format!("before: {unit:?} is not the name of a service or target");
-        return Err(Error::usage(what).fix("Give the whole name, such as \"etcd.service\""));
-    }
-    if EARLY_UNITS.contains(&unit) || unit.starts_with("volinit-") || is_early_systemd_service(unit)
-    {
-        let what = format!(
-            "before: {unit:?} cannot wait for a volume: it starts before volinit's units, or is one of them"
-        );
-        return Err(Error::usage(what)
-            .fix("Mount the volume from the initramfs if it is needed that early"));
-    }
-    Ok(())
-}
-
-fn is_service_or_target(unit: &str) -> bool {
-    let Some(stem) = unit
-        .strip_suffix(".service")
-        .or_else(|| unit.strip_suffix(".target"))
-    else {
-        return false;
-    };
-    unit.len() <= 250
-        && stem.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && is_alphanumeric_or(stem, ":-_.\\@")
-}
-
-fn is_early_systemd_service(unit: &str) -> bool {
-    unit.starts_with("systemd-")
-        && !unit.starts_with("systemd-nspawn@")
-        && unit != "systemd-user-sessions.service"
+/// Makes a socket, timer or path unit stop with the unit of `volume`. It may not follow that, since it starts earlier.
+pub(crate) fn trigger_drop_in(volume: &str) -> String {
+    format!("{HEADER}[Unit]\nPartOf={}\n", unit_of(volume))
 }
 
 /// A path as the whole of a setting that knows no quoting.
@@ -303,28 +285,6 @@ mod tests {
         );
         for path in ["/a\nExecStart=/bin/sh", "/a\\", "/a "] {
             assert!(unquoted(Path::new(path)).is_err(), "{path:?}");
-        }
-    }
-
-    #[test]
-    fn only_late_services_and_targets_can_wait() {
-        for unit in [
-            "etcd.service",
-            "postgresql@15-main.service",
-            "postgresql@.service",
-            "app.target",
-        ] {
-            assert_eq!(check_dependant(unit), Ok(()));
-        }
-        for unit in [
-            "etcd",
-            "../a.service",
-            "a b.service",
-            "a.socket",
-            "local-fs.target",
-            "systemd-journald.service",
-        ] {
-            assert!(check_dependant(unit).is_err(), "{unit}");
         }
     }
 }

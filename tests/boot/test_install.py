@@ -70,6 +70,81 @@ def test_a_service_requires_follows_and_asserts_its_volume(host: Node) -> None:
     as_systemd_reads(host, "multi-user.target")
 
 
+def test_a_volume_starts_the_watch(host: Node) -> None:
+    install(host, volume("v", "/srv/v"))
+    assert "Wants: volinit-watch.timer" in as_systemd_reads(host, "volinit-v.service")
+    assert "Triggers: volinit-watch.service" in as_systemd_reads(host, "volinit-watch.timer")
+    assert "volinit watch" in as_systemd_reads(host, "volinit-watch.service")
+
+
+def is_held_back(node: Node, unit: str) -> bool:
+    dump = as_systemd_reads(node, unit).split(f"-> Unit {unit}:")[1].split("-> Unit")[0]
+    return "Requires: volinit-v.service" in dump and "After: volinit-v.service" in dump
+
+
+def test_a_target_stands_for_its_services(host: Node) -> None:
+    own = ["wanted", "required", "continued", "linked", "dropped-in", "nested", "behind-socket", "db@"]
+    for name in [*own, "commented", "chrony", "stranger"]:
+        host.write(f"{UNITS}/{name}.service", SERVICE)
+    host.write(
+        f"{UNITS}/app@.target",
+        "[Unit]\nWants = wanted.service db@%i.service inner.target door.socket time-sync.target\n"
+        "Requires=required.service multi-user.target \\\n# a note\n continued.service\n"
+        "#Wants=commented.service\n",
+    )
+    host.write(f"{UNITS}/app@main.target.d/more.conf", "[Unit]\nBindsTo=dropped-in.service\n")
+    host.write(f"{UNITS}/inner.target", "[Unit]\nWants=nested.service app@main.target\n")
+    host.write(f"{UNITS}/door.socket", "[Socket]\nListenStream=/run/door\nService=behind-socket.service\n")
+    for target, service in [("app@main", "linked"), ("time-sync", "chrony"), ("multi-user", "stranger")]:
+        host.sh(
+            f"cd {UNITS}; mkdir -p {target}.target.wants; ln -s ../{service}.service {target}.target.wants"
+        )
+
+    files = install(host, volume("v", "/srv/v", "app@main.target"))
+    held = {name.split(".service.d/")[0] for name in files if ".service.d/" in name}
+    assert held == {name.replace("@", "@main") for name in own}
+    assert is_held_back(host, "db@main.service") and not is_held_back(host, "db@other.service")
+
+
+def test_check_fails_on_a_service_that_has_joined_the_target_since(host: Node) -> None:
+    host.write(f"{UNITS}/app.target", "[Unit]\n")
+    install(host, volume("v", "/srv/v", "app.target"))
+    host.sh(f"cd {UNITS}; mkdir app.target.wants; ln -s ../app.service app.target.wants")
+    late = "failed     units         v: app.service would start without the volume"
+    assert late in host.run("check", "--provider", "local").stdout
+    host.run("install").ok()
+    assert late not in host.run("check", "--provider", "local").stdout
+    assert is_held_back(host, "app.service")
+
+
+def test_an_umbrella_stands_for_its_instances(host: Node) -> None:
+    install(host, volume("v", "/srv/v", "postgresql.service"))
+    assert is_held_back(host, "postgresql@15-main.service")
+
+
+def test_what_triggers_a_service_stops_with_the_volume(host: Node) -> None:
+    host.write(f"{UNITS}/each@.service", SERVICE)
+    triggers = {
+        "app.socket": "[Socket]\nListenStream=/run/app\n",
+        "admin.socket": "[Socket]\nListenStream=/run/admin\nService=app.service\n",
+        "each.socket": "[Socket]\nListenStream=/run/each\nAccept=yes\n",
+        "nightly.timer": "[Timer]\nOnCalendar=daily\nUnit=each@night.service\n",
+        "app.path": "[Path]\nPathExists=/run/go\n",
+    }
+    for name, text in triggers.items():
+        host.write(f"{UNITS}/{name}", text)
+    host.write(f"{UNITS}/app.timer", "[Timer]\nOnCalendar=daily\nUnit=other.service\n")
+    host.sh(f"cd {UNITS}; mkdir sockets.target.wants; ln -s ../app.socket sockets.target.wants")
+    config = '[volume.v]\ntag = "v"\nmount = "/srv/v"\nbefore = ["app.service", "each@.service"]\n'
+    files = install(host, config)
+
+    assert {name.split(".d/")[0] for name, text in files.items() if "PartOf=volinit-v" in text} == {*triggers}
+    assert "PartOf: volinit-v.service" in as_systemd_reads(host, "app.socket")
+    # Only what is enabled comes back with the volume.
+    assert {name for name in triggers if f"Wants={name}" in files["volinit-v.service"]} == {"app.socket"}
+    as_systemd_reads(host, "multi-user.target")
+
+
 def test_a_timeout_in_the_config_is_left_to_hold(host: Node) -> None:
     assert "--timeout" not in install(host, 'timeout = "1h"\n' + EXAMPLE)["volinit-etcd.service"]
 
@@ -173,6 +248,9 @@ def test_root_takes_everything_from_the_image(host: Node) -> None:
     [
         (volume("v", "/srv/v", "local-fs.target"), "initramfs"),
         (volume("v", "/srv/v", "app.socket"), "app.socket"),
+        (volume("v", "/srv/v", "multi-user.target"), "Name the services"),
+        (volume("v", "/srv/v", "later.target"), "there is no later.target"),
+        (volume("watch", "/srv/v"), "Rename the volume"),
         (volume("v", "/srv/v", "../../passwd.service"), "passwd"),
         (volume("v", "/srv/v\nExecStart=/bin/sh"), "ExecStart"),
         (volume("mine", "/srv/v"), "was not written by volinit"),

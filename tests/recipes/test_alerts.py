@@ -10,6 +10,7 @@ import yaml
 
 from support import REPO, manual, wait_until
 from support.aws import Cloud, Ec2Node
+from support.freezing import frozen
 from support.pair import CONFIG, add_pair
 from support.usual import BRIEFLY
 
@@ -72,6 +73,22 @@ def test_a_waiting_or_failed_run_alerts(aws: Cloud, node: Ec2Node, prometheus: P
     node.run("up", "wal", *BRIEFLY).expect(3)
     node.run("up", "data").ok()
     prometheus.expect(1, VolumeFailed=1, VolumeNotMounted=1)
+
+
+def test_a_full_frozen_or_dead_volume_alerts(aws: Cloud, node: Ec2Node, prometheus: Prometheus) -> None:
+    node.write("/etc/volinit.toml", f'metrics-file = "{FILE}"\n[volume.a]\ntag = "a"\nmount = "/mnt/a"\n')
+    aws.add_volume({"a": ""})
+    node.run("up").ok()
+    node.sh("fallocate -l 860M /mnt/a/filler")
+    node.run("watch").ok()
+    prometheus.expect(1, VolumeFillingUp=1)
+    with frozen(node, "/mnt/a"):
+        node.run("watch").expect(7)
+    prometheus.expect(1, VolumeFrozen=1)
+    node.sh("xfs_io -x -c shutdown /mnt/a")
+    node.run("watch").expect(7)
+    node.run("down", "--keep-attached").ok()
+    prometheus.expect(1, VolumeDead=1, VolumeNotMounted=1)
 
 
 def test_a_failed_or_missing_backup_alerts(aws: Cloud, node: Ec2Node, prometheus: Prometheus) -> None:

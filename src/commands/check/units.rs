@@ -1,26 +1,16 @@
 //! The part of `check` that is about what starts volinit.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use super::{Findings, Topic};
 use crate::config::{Config, VolumeSpec, unit_of};
+use crate::disk::Watched;
 use crate::error::Error;
-use crate::units::{self, BACKUP_TIMER, Files, UNIT_DIR, UnitFile};
-use crate::{files, programs};
+use crate::programs;
+use crate::units::{self, BACKUP_TIMER, Files, System, UNIT_DIR, UnitFile, WATCH_TIMER};
 
 const INSTALL: &str = "Run `volinit install` and `systemctl daemon-reload`";
-/// Where systemd looks for a system's units.
-const UNIT_PATH: [&str; 8] = [
-    UNIT_DIR,
-    "/run/systemd/system",
-    "/run/systemd/transient",
-    "/run/systemd/generator",
-    "/run/systemd/generator.late",
-    "/usr/local/lib/systemd/system",
-    "/usr/lib/systemd/system",
-    "/lib/systemd/system",
-];
 /// What is here does not last until the next boot, or belongs to a person or a build.
 const PASSING_PLACES: [&str; 7] = [
     "/tmp", "/var/tmp", "/run", "/dev/shm", "/home", "/root", "/proc",
@@ -34,17 +24,30 @@ pub(crate) fn check(
     findings: &mut Findings,
 ) {
     let installed = units::installed_files(Path::new(UNIT_DIR)).unwrap_or_default();
+    let system = System::below(None);
     for spec in specs {
         let Some(name) = &spec.name else { continue };
         findings.subject = Some(name.clone());
+        let mut members = Vec::new();
         for dependant in &spec.before {
-            check_dependant(dependant, findings);
+            members.extend(check_dependant(dependant, &system, findings));
         }
         let unit = unit_of(name);
         let Some(UnitFile::Text(text)) = installed.get(&unit) else {
             note_missing(spec, &unit, findings);
             continue;
         };
+        members.retain(|member| !installed.contains_key(&units::drop_in_path(member, name)));
+        if !members.is_empty() {
+            let members = members.join(", ");
+            let what = format!("{members} would start without the volume");
+            let fix =
+                format!("{INSTALL}. Name {members} in `before` if it is installed after that");
+            findings.fail(Topic::Units, Error::usage(what).fix(fix));
+        }
+        if is_active(&unit) == Some(true) {
+            check_watch(name, &unit, findings);
+        }
         let program = units::program_in(text).unwrap_or_default();
         check_program(&unit, &program, spec, findings);
         let config_file = config_file.and_then(|file| std::path::absolute(file).ok());
@@ -72,9 +75,7 @@ fn check_timer(installed: &Files, findings: &mut Findings) {
     if !installed.contains_key(BACKUP_TIMER) {
         let what = format!("{BACKUP_TIMER} is not installed, {EFFECT}");
         findings.warn(Topic::Units, what, INSTALL);
-    } else if Path::new("/run/systemd/system").is_dir()
-        && programs::run(Command::new("systemctl").args(["is-active", BACKUP_TIMER])).is_err()
-    {
+    } else if is_active(BACKUP_TIMER) == Some(false) {
         let what = format!("{BACKUP_TIMER} is not running, {EFFECT}");
         findings.warn(
             Topic::Units,
@@ -82,6 +83,25 @@ fn check_timer(installed: &Files, findings: &mut Findings) {
             format!("Run `systemctl daemon-reload` and `systemctl start {BACKUP_TIMER}`"),
         );
     }
+}
+
+fn check_watch(name: &str, unit: &str, findings: &mut Findings) {
+    let mut watched = Watched::all().into_iter();
+    if !watched.any(|one| one.name.as_deref() == Some(name)) || is_active(WATCH_TIMER) != Some(true)
+    {
+        findings.warn(
+            Topic::Units,
+            "the volume is not watched, so its services would not stop if it died",
+            format!("Run `systemctl start {WATCH_TIMER}` and `systemctl reload {unit}`"),
+        );
+    }
+}
+
+/// `None` where systemd does not run.
+fn is_active(unit: &str) -> Option<bool> {
+    Path::new("/run/systemd/system")
+        .is_dir()
+        .then(|| programs::run(Command::new("systemctl").args(["is-active", unit])).is_ok())
 }
 
 fn note_missing(spec: &VolumeSpec, unit: &str, findings: &mut Findings) {
@@ -100,46 +120,27 @@ fn note_missing(spec: &VolumeSpec, unit: &str, findings: &mut Findings) {
     );
 }
 
-fn check_dependant(unit: &str, findings: &mut Findings) {
-    if let Err(error) = units::check_dependant(unit) {
-        return findings.fail(Topic::Units, error);
-    }
-    let Some(file) = find_unit(unit) else {
+/// Returns the units that wait for the volume only because `unit` does.
+fn check_dependant(unit: &str, system: &System<'_>, findings: &mut Findings) -> Vec<String> {
+    let mut held = match system.held_with(unit) {
+        Ok(held) => held,
+        Err(error) => {
+            findings.fail(Topic::Units, error);
+            return Vec::new();
+        }
+    };
+    if system.file_of(unit).is_none() {
         let what = format!(
             "before names {unit}, but there is no such unit, so nothing waits for the volume"
         );
-        return findings.warn(
+        findings.warn(
             Topic::Units,
             what,
             "Correct the name, or install the service",
         );
-    };
-    // Debian's postgresql.service is such an umbrella, and its instances do not wait for it.
-    let template = unit.replace(".service", "@.service");
-    let does_nothing = files::read_edited(&file).is_ok_and(|text| {
-        text.lines()
-            .any(|line| line.trim() == "ExecStart=/bin/true")
-    });
-    if does_nothing && template != unit && find_unit(&template).is_some() {
-        let what = format!("before names {unit}, which runs nothing itself");
-        findings.warn(Topic::Units, what, format!("Name {template} too"));
     }
-}
-
-/// An instance, such as `postgresql@15-main.service`, is made from its template.
-fn find_unit(unit: &str) -> Option<PathBuf> {
-    let mut names = vec![unit.to_owned()];
-    if let Some((stem, rest)) = unit.split_once('@')
-        && let Some((_, kind)) = rest.rsplit_once('.')
-    {
-        names.push(format!("{stem}@.{kind}"));
-    }
-    let mut files = UNIT_PATH.iter().flat_map(|directory| {
-        names
-            .iter()
-            .map(move |name| Path::new(directory).join(name))
-    });
-    files.find(|file| file.is_file())
+    held.retain(|other| other != unit);
+    held
 }
 
 fn check_program(unit: &str, program: &Path, spec: &VolumeSpec, findings: &mut Findings) {

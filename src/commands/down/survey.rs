@@ -126,6 +126,13 @@ impl<'a> Survey<'a> {
                         self.departure(Located::from_record(Remembered { record, device }))?,
                     ]);
                 }
+                Some(device) if occupant.disk.is_none() => {
+                    let returned = Leaving::Returned(occupant.number, device.clone());
+                    let located = Located::from_record(Remembered { record, device });
+                    let mut departure = self.departure(located)?;
+                    departure.leaving = Some(returned);
+                    return Ok(vec![departure]);
+                }
                 None if self.is_dead_mount(&occupant, &record) => {
                     return Ok(vec![self.clear(&occupant, &record)?]);
                 }

@@ -6,3 +6,4 @@ pub(crate) mod machine;
 pub(crate) mod report;
 pub(crate) mod side_by_side;
 pub(crate) mod view;
+pub(crate) mod vigil;

@@ -13,7 +13,7 @@ use crate::address::{self, Seen, Wanted};
 use crate::clock::Timings;
 use crate::cloud::{Cloud, Standing as AddressStanding, Volume};
 use crate::config::VolumeSpec;
-use crate::disk::{self, Device, FileSystem};
+use crate::disk::{self, Device, FileSystem, Space};
 use crate::error::{Error, Exit, Result};
 use crate::metrics::Standing;
 use crate::order::Order;
@@ -34,6 +34,8 @@ pub struct Report {
     pub fs: Option<String>,
     /// Where it is mounted, or in a dry run would be.
     pub mount: Option<PathBuf>,
+    /// From `up`.
+    pub space: Option<Space>,
     pub formatted: bool,
     /// Whether the cloud did not describe the volume, so that this comes from the record or the disk alone.
     pub offline: bool,
@@ -72,6 +74,7 @@ impl Report {
             device: None,
             fs: None,
             mount: None,
+            space: None,
             formatted: false,
             offline: false,
             kops: None,
@@ -267,15 +270,19 @@ pub(crate) fn note_in_metrics(reports: &[Report]) {
     let mut in_order = Vec::from_iter(reports);
     in_order.order_by_key(|report| report.error.is_some());
     for report in in_order {
-        metrics::note_standing(
-            &report.subject,
-            &Standing {
+        metrics::amend_standing(&report.subject, &|standing| {
+            let is_well = report.mount.is_some() && report.error.is_none();
+            let is_still_dead = !standing.is_mounted && !is_well;
+            *standing = Standing {
                 exit_code: report.exit().map(|exit| exit as u8).unwrap_or(0),
                 is_mounted: report.mount.is_some(),
                 size_gib: report.volume.as_ref().map(|volume| volume.size_gib),
                 waits_for: None,
-            },
-        );
+                // The `down` that stops a dead volume's unit must not end the alert.
+                fault: standing.fault.take().filter(|_| is_still_dead),
+                used_and_free: report.space.map(|space| (space.used, space.free)),
+            };
+        });
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::hand_off::Successor;
 use super::publishing::{self, Publishing};
 use super::serving::serve;
+use super::watching;
 use crate::acquire::{self, Acquirer, Attached, Origin, Purpose, Start, Target};
 use crate::commands::shared::report::{Report, first_failed};
 use crate::commands::shared::side_by_side::{self, MountOrder};
@@ -35,7 +36,7 @@ const LONGEST_PAUSE_WITH_CREATE: Duration = Duration::from_secs(600);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Persistence {
     Fail,
-    /// Nobody is watching, and the permission may be on its way.
+    /// Nobody is watching, and the permission may be on its way. A dead mount is replaced too.
     KeepTrying,
 }
 
@@ -97,6 +98,9 @@ impl<'a> UpJob<'_, 'a> {
         metrics::watch_this_thread(&started.subject);
         let _lock = self.lock(&self.spec.selector.key())?;
         context.ledger.refresh_selector(&self.spec.selector.key());
+        if self.run.persistence == Persistence::KeepTrying {
+            watching::clear_dead_mounts(context, self.spec)?;
+        }
         self.seal()?;
         let inquiry = self.judge_machine()?;
         publishing::forget_if_volume_left(context, self.spec);
@@ -170,6 +174,7 @@ impl<'a> UpJob<'_, 'a> {
 
         let showing = serve(&mut inquiry, &stack, &file_system, &mut report.timings)?;
         report.mount.clone_from(&plan.mount);
+        report.space = watching::begin(context, self.spec, &attached.key, &plan)?;
         let record = self.record(&attached, &inquiry, showing);
         if let Some(wanted) = &addresses {
             let publishing = Publishing {

@@ -7,6 +7,7 @@ mod preflight;
 mod publishing;
 mod serving;
 mod variables;
+mod watching;
 
 use std::sync::{Mutex, PoisonError};
 

@@ -8,7 +8,7 @@ use rustix::fs::{Dev, major, makedev, minor};
 
 use crate::identity::ScsiName;
 
-pub(super) const DISKS: &str = "/sys/block";
+pub(in crate::disk) const DISKS: &str = "/sys/block";
 const MAX_ATTRIBUTE_BYTES: usize = 4096;
 
 /// A whole disk or a partition, by its directory in sysfs.
@@ -33,6 +33,19 @@ impl Block {
             path.push(place.parent()?.file_name()?);
         }
         Some(Self(path.join(place.file_name()?)))
+    }
+
+    /// The disk or partition that the kernel calls as `node` is called.
+    pub(crate) fn named_as(node: &Path) -> Option<Self> {
+        let name = node.strip_prefix("/dev").ok()?;
+        let class = Self(Path::new("/sys/class/block").join(name));
+        Self::numbered(class.number()?)
+    }
+
+    /// Whether the kernel still lists the disk, but has given up on it.
+    pub(crate) fn is_out_of_service(&self) -> bool {
+        let state = self.text("device/state").unwrap_or_default();
+        ["offline", "dead"].contains(&&*state) || self.text("size").as_deref() == Some("0")
     }
 
     pub(crate) fn name(&self) -> String {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Dev;
 
-use super::{place, temp};
+use super::{health, place, temp};
 use crate::disk::block::device::{Device, Formatting, number_at};
 use crate::disk::block::find;
 use crate::disk::block::sysfs::Block;
@@ -83,9 +83,14 @@ pub(crate) fn occupant(directory: &Path) -> Result<Option<Occupant>> {
     if entry.kind().is_none() && entry.block_number().is_none() {
         return Ok(None);
     }
+    let disk = if health::has_lost_its_disk(&entry) {
+        None
+    } else {
+        mounted_at(&directory).ok().flatten()
+    };
     Ok(Some(Occupant {
         number: entry.device,
-        disk: mounted_at(&directory).ok().flatten(),
+        disk,
         source: entry.source,
     }))
 }

@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
 
+use super::health::{self, Ailment};
 use crate::disk::block::device::Device;
 use crate::disk::plan::options::Subdir;
 use crate::disk::plan::{Plan, Site, check_apart};
@@ -85,6 +86,9 @@ impl Place {
         let Some(entry) = table::visible_at(&self.target)? else {
             return Ok(None);
         };
+        if health::has_lost_its_disk(&entry) {
+            return Err(Ailment::DiskGone.at(&self.target));
+        }
         let target = self.target.display();
         let source = entry.source.display();
         if !fs_device.is_some_and(|fs_device| entry.is_on(fs_device)) {
@@ -128,33 +132,9 @@ impl Place {
     }
 
     /// What keeps the planned mount from serving.
-    pub(super) fn fault(&self, entry: &MountEntry, fs_device: &Device) -> Option<Error> {
-        let state = self.wrong_state(entry)?;
-        let what = format!("{fs_device} on {} is {state}", self.target.display());
-        Some(Error::new(Exit::Disk, what).fix(
-            "Look for I/O errors in `dmesg`, then run `volinit down --keep-attached` and `volinit up` again",
-        ))
-    }
-
-    fn wrong_state(&self, entry: &MountEntry) -> Option<&'static str> {
-        // After a bad I/O error, XFS stays in the table as it was and fails every call.
-        if entry.shut_down || self.target.metadata().is_err() || self.is_dead_btrfs(entry) {
-            return Some("shut down");
-        }
-        match (entry.read_only, self.read_only) {
-            (true, false) => Some("read-only, but should be writable"),
-            (false, true) => Some("writable, but should be read-only"),
-            _ => None,
-        }
-    }
-
-    /// btrfs shows that it has shut down only by refusing to write.
-    fn is_dead_btrfs(&self, entry: &MountEntry) -> bool {
-        entry.fs == "btrfs"
-            && !entry.read_only
-            && fs::File::open(&self.target)
-                .and_then(|top| top.sync_data())
-                .is_err()
+    pub(super) fn fault(&self, entry: &MountEntry) -> Option<Error> {
+        let ailment = Ailment::of(entry, self.read_only)?;
+        Some(ailment.at(&self.target))
     }
 
     pub(crate) fn create(&self) -> Result<()> {

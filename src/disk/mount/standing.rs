@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, Mode, openat};
 use rustix::mount::{OpenTreeFlags, open_tree};
 
+use super::health::{Ailment, has_lost_its_disk};
 use super::options;
 use super::place::{Place, Places};
 use crate::disk::content::{directories, listing};
@@ -41,7 +42,7 @@ pub(crate) enum Standing {
     Bare(Bare),
     /// Something is mounted there, and the volume's disk is not at hand to compare.
     Occupied,
-    /// Something other than what is planned is mounted there.
+    /// Something other than what is planned is mounted there, or a mount whose disk is gone.
     Taken(Error),
     Planned(Box<Planned>),
 }
@@ -115,6 +116,9 @@ impl Standing {
         if let Some(bare) = Bare::at(&place.target, site)? {
             return Ok(Self::Bare(bare));
         }
+        if table::visible_at(&place.target)?.is_some_and(|entry| has_lost_its_disk(&entry)) {
+            return Ok(Self::Taken(Ailment::DiskGone.at(&place.target)));
+        }
         let Some(Stack { top, .. }) = stack else {
             return Ok(Self::Occupied);
         };
@@ -124,10 +128,8 @@ impl Standing {
             Err(taken) if taken.exit == Exit::Refused => return Ok(Self::Taken(taken)),
             Err(error) => return Err(error),
         };
-        // A writable mount that should be read-only is made so.
-        let will_be_mended = place.read_only && !entry.read_only;
         Ok(Self::Planned(Box::new(Planned {
-            fault: place.fault(&entry, top).filter(|_| !will_be_mended),
+            fault: place.fault(&entry),
             hidden: users::hidden_under(&place.target),
             differences: options::differences(&entry, top, plan),
             entry,

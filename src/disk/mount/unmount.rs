@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
 use super::put_back::put_back;
+use super::watched::{self, Watched};
 use crate::clock::{Deadline, Took};
 use crate::disk::block::device::Device;
 use crate::disk::block::retry::retry_for;
@@ -24,37 +25,45 @@ pub(crate) enum Leaving {
     Disk(Device),
     /// The file system, by its device number, of a disk that was pulled out from under it.
     DeadMount(Dev),
+    /// The same, and the new device as which that disk has come back.
+    Returned(Dev, Device),
 }
 
 impl Leaving {
     /// Oldest first.
     fn mounts_in(&self, table: &[MountEntry]) -> Vec<MountEntry> {
-        match self {
-            Self::Disk(device) => table::only_of(device, table.to_vec()),
-            Self::DeadMount(number) => {
-                let mounts = table.iter().filter(|mount| mount.device == *number);
-                mounts.cloned().collect()
-            }
+        let mut mounts = Vec::new();
+        if let Self::DeadMount(number) | Self::Returned(number, _) = self {
+            mounts.extend(table.iter().filter(|one| one.device == *number).cloned());
         }
+        if let Some(device) = self.device() {
+            mounts.extend(table::only_of(device, table.to_vec()));
+        }
+        mounts
     }
 
     fn device(&self) -> Option<&Device> {
         match self {
-            Self::Disk(device) => Some(device),
+            Self::Disk(device) | Self::Returned(_, device) => Some(device),
             Self::DeadMount(_) => None,
         }
     }
 }
 
-/// The mounts that were taken away, oldest first.
-pub(crate) struct Unmounted(Vec<MountEntry>);
+/// What was taken away.
+pub(crate) struct Unmounted {
+    /// Oldest first.
+    mounts: Vec<MountEntry>,
+    watched: Vec<Watched>,
+}
 
 impl Unmounted {
     /// Mounts them again as they were. The caller has a failure to report, so another is only logged.
     pub(crate) fn put_back(self) {
-        if let Err(error) = put_back(&self.0) {
+        if let Err(error) = put_back(&self.mounts) {
             log::error!("{error}");
         }
+        self.watched.iter().for_each(Watched::begin);
     }
 }
 
@@ -84,14 +93,16 @@ pub(crate) fn unmount_together(leaving: &[Leaving], deadline: Deadline) -> Resul
     for device in &devices {
         restorable.extend(table::only_of(device, before.clone()));
     }
+    let watched = watched::release(&Vec::from_iter(mounts.iter().map(|one| &*one.target)));
     let outcome = remove_each(leaving, mounts.len())
         .and_then(|()| devices.iter().copied().try_for_each(lock::wait_until_free));
     mounts.retain(|mount| restorable.contains(mount));
+    let unmounted = Unmounted { mounts, watched };
     match outcome {
-        Ok(()) => Ok(Unmounted(mounts)),
+        Ok(()) => Ok(unmounted),
         // Some uses, such as an overlay's or a lazily unmounted copy's, show only now.
         Err(error) => {
-            Unmounted(mounts).put_back();
+            unmounted.put_back();
             Err(error)
         }
     }
@@ -123,6 +134,7 @@ fn check_idle(leaving: &[Leaving]) -> Result<()> {
         }
         // A dead mount's copies elsewhere keep nothing from being detached.
         let Some(device) = one.device() else { continue };
+        let mounts = table::only_of(device, mounts);
         let mut uses = users::outlasting(&mounts, &table);
         uses.extend(users::built_on(device));
         if !uses.is_empty() {
@@ -172,10 +184,11 @@ pub(crate) fn unmount(directory: &Path) -> Result<()> {
     let Ok(directory) = directory.canonicalize() else {
         return Ok(());
     };
-    match table::visible_at(&directory)? {
-        Some(entry) => remove(&entry),
-        None => Ok(()),
-    }
+    let Some(entry) = table::visible_at(&directory)? else {
+        return Ok(());
+    };
+    let watched = watched::release(&[&directory]);
+    remove(&entry).inspect_err(|_| watched.iter().for_each(Watched::begin))
 }
 
 fn remove(entry: &MountEntry) -> Result<()> {

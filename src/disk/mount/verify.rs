@@ -5,7 +5,19 @@ use super::place::Places;
 use crate::disk::block::device::Device;
 use crate::disk::plan::{Plan, Site};
 use crate::disk::stack::Stack;
+use crate::disk::usage::table;
 use crate::error::{Error, Exit, Result};
+
+/// Fails if what is mounted on one of the paths is ailing, whichever disk it is of.
+pub(crate) fn check_health(plan: &Plan, site: Site<'_>) -> Result<()> {
+    for place in Places::of(plan, site.root)?.all() {
+        let entry = table::visible_at(&place.target)?.filter(|entry| entry.kind().is_some());
+        if let Some(fault) = entry.and_then(|entry| place.fault(&entry)) {
+            return Err(fault);
+        }
+    }
+    Ok(())
+}
 
 /// Compares the device, the directory and the flags of each mount.
 pub(crate) fn verify(device: &Device, plan: &Plan, site: Site<'_>) -> Result<()> {
@@ -18,8 +30,12 @@ pub(crate) fn verify(device: &Device, plan: &Plan, site: Site<'_>) -> Result<()>
                     .fix("Look for a later mount above that directory, or a mount unit for it"),
             );
         };
-        if let Some(fault) = place.fault(&entry, fs_device) {
+        if let Some(fault) = place.fault(&entry) {
             return Err(fault);
+        }
+        if place.read_only && !entry.read_only {
+            let what = format!("{fs_device} on {target} is writable, but should be read-only");
+            return Err(Error::new(Exit::Disk, what).fix("Run volinit up"));
         }
         if plan.fs.is_some_and(|kind| entry.kind() != Some(kind)) {
             let what = format!("{fs_device} is mounted on {target} as {}", entry.fs);

@@ -1,0 +1,116 @@
+//! Whether a mounted file system still serves. The mount table alone does not tell: a mount outlasts
+//! its disk, and most kernels go on listing a dead ext4 as writable.
+
+use std::path::Path;
+
+use rustix::fs::major;
+use rustix::io::Errno;
+
+use super::pulse::{self, Pulse};
+use crate::disk::block::sysfs::{Block, DISKS};
+use crate::disk::usage::mountinfo::MountEntry;
+use crate::error::{Error, Exit};
+
+/// What has befallen a mount. The later ones are worse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Ailment {
+    /// Writes wait. It is the only one that passes by itself.
+    Frozen,
+    Unmounted,
+    ReadOnly,
+    ShutDown,
+    DiskGone,
+}
+
+impl Ailment {
+    /// `is_read_only` is how the mount is meant to be.
+    pub(crate) fn of(entry: &MountEntry, is_read_only: bool) -> Option<Self> {
+        if has_lost_its_disk(entry) {
+            return Some(Self::DiskGone);
+        }
+        if entry.shut_down {
+            return Some(Self::ShutDown);
+        }
+        if entry.read_only && !is_read_only {
+            return Some(Self::ReadOnly);
+        }
+        match pulse::take(entry) {
+            Pulse::Stalled => Some(Self::Frozen),
+            Pulse::Failed(Errno::IO | Errno::ROFS | Errno::UCLEAN) => Some(Self::ShutDown),
+            Pulse::Failed(_) | Pulse::Sound => None,
+        }
+    }
+
+    /// Whether only a new mount cures it.
+    pub(crate) fn is_fatal(self) -> bool {
+        self != Self::Frozen
+    }
+
+    /// For the metrics.
+    pub(crate) fn reason(self) -> &'static str {
+        match self {
+            Self::Frozen => "frozen",
+            Self::Unmounted => "unmounted",
+            Self::ReadOnly => "read-only",
+            Self::ShutDown => "shut-down",
+            Self::DiskGone => "disk-gone",
+        }
+    }
+
+    pub(crate) fn at(self, target: &Path) -> Error {
+        const MOUNT_AGAIN: &str = "`systemctl restart volinit-NAME`, or stop the service and run \
+            `volinit down --keep-attached` and `volinit up`";
+        let target = target.display();
+        let after_io_error = format!("Look for I/O errors in `dmesg`. Then run {MOUNT_AGAIN}");
+        let (state, fix) = match self {
+            Self::Frozen => (
+                "is frozen, or its disk hangs",
+                format!("Unless a snapshot is being taken, run `fsfreeze --unfreeze {target}`"),
+            ),
+            Self::Unmounted => ("has been unmounted", format!("Run {MOUNT_AGAIN}")),
+            Self::ReadOnly => ("is read-only, but should be writable", after_io_error),
+            Self::ShutDown => ("has shut down", after_io_error),
+            Self::DiskGone => (
+                "is dead: its disk is gone",
+                format!(
+                    "If the volume was moved on purpose, stop the service and run `volinit down`. \
+                     To have it here again, run {MOUNT_AGAIN}"
+                ),
+            ),
+        };
+        Error::new(Exit::Disk, format!("the file system on {target} {state}")).fix(fix)
+    }
+}
+
+/// It stays so if the disk comes back, since that is a new device.
+pub(super) fn has_lost_its_disk(entry: &MountEntry) -> bool {
+    if entry.kind().is_none() || !Path::new(DISKS).is_dir() {
+        return false;
+    }
+    let block = match entry.block_number() {
+        Some(number) => Block::numbered(number),
+        // A btrfs names its disk only by a path, for which a container may have no node.
+        None if major(entry.device) == 0 => Block::named_as(&entry.source),
+        None => None,
+    };
+    block.is_none_or(|block| block.whole_disk().is_out_of_service())
+}
+
+/// How full a file system is, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Space {
+    pub used: u64,
+    /// What a service that is not root may still write.
+    pub free: u64,
+}
+
+impl Space {
+    pub(crate) fn at(directory: &Path) -> Option<Self> {
+        let blocks = rustix::fs::statvfs(directory).ok()?;
+        let used = blocks.f_blocks.saturating_sub(blocks.f_bfree);
+        Some(Self {
+            used: used.saturating_mul(blocks.f_frsize),
+            free: blocks.f_bavail.saturating_mul(blocks.f_frsize),
+        })
+    }
+}
