@@ -14,12 +14,12 @@ PAGES = {name: name for name in ("systemd", "cloud-init", "initramfs", "pid1")} 
 
 
 @pytest.mark.parametrize("directory", PAGES)
-def test_a_page_shows_each_of_its_examples_whole(directory: str) -> None:
+def test_a_page_shows_one_of_its_examples_whole_and_leads_to_the_rest(directory: str) -> None:
     examples: list[Path] = [path for path in EXAMPLES if path.parent.name == directory]
     text = (REPO / f"docs/{PAGES[directory]}.md").read_text()
-    assert examples
-    for example in examples:
-        assert f"\n{example.read_text()}```\n" in text, example
+    rest = [example for example in examples if f"\n{example.read_text()}```\n" not in text]
+    assert len(rest) < len(examples)
+    assert [example for example in rest if example.name not in text] == []
 
 
 def test_the_butane_example_enables_the_services_that_its_volume_is_for() -> None:

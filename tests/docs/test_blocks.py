@@ -6,6 +6,7 @@ else the README's. The volumes, users and programs that it mentions are made fir
 output, and is left alone.
 """
 
+import json
 import re
 import shlex
 import tomllib
@@ -15,6 +16,7 @@ import pytest
 
 from support import REPO, manual
 from support.aws import Cloud, Ec2Node
+from support.aws.iam import Enforcer
 from support.manual import Block
 from support.usual import FILES
 
@@ -166,6 +168,17 @@ def test_a_shell_block(aws: Cloud, node: Ec2Node, block: Block) -> None:
 @pytest.mark.parametrize("block", of("toml"), ids=str)
 def test_a_config(aws: Cloud, node: Ec2Node, block: Block) -> None:
     Stage(aws, node, block.text).play(["volinit up", "volinit status"])
+
+
+def test_the_readmes_quick_start_needs_no_volume_made_for_it(aws: Cloud, node: Ec2Node) -> None:
+    *_, config, script = manual.blocks("README.md")
+    node.write("/etc/volinit.toml", config.text)
+    node.sh("echo etcd:x:4242:4242::/:/bin/false >>/etc/passwd; echo etcd:x:4242: >>/etc/group")
+    print_policy, *rest = commands(script)
+    Enforcer(aws, json.loads(node.sh(print_policy)))
+    node.sh("\n".join(rest))
+    [volume] = aws.volumes
+    assert node.has_mounted(volume, "/var/lib/etcd")
 
 
 @pytest.mark.parametrize("block", of("python"), ids=str)

@@ -14,12 +14,13 @@ import pytest
 from support import manual, wait_until
 from support.aws import OTHER_REGION, ZONE_A, ZONE_B, Cloud, Ec2Node
 from support.aws.iam import Enforcer
-from support.postgresql import BALANCES, DATA, WAL, Database
+from support.postgresql import BALANCES, DATA, WAL, Database, config
 from support.process import Process, Result
 
 PAGE = "docs/disasters.md"
 SHOWN_SERVICE, SHOWN_SET = "postgresql@15-main", "set-20260131-093000-4f2a"
 UNITS = "/etc/systemd/system"
+SHOWN_BACKUP = '[backup]\nschedule = "daily"\nkeep = 14\n'
 BACKUP = f'[backup]\nschedule = "daily"\nkeep = 2\ncopy-to = "{OTHER_REGION}"\n'
 
 
@@ -37,8 +38,7 @@ class Server(Database):
 
     def __init__(self, node: Ec2Node) -> None:
         super().__init__(node)
-        node.write("/etc/volinit.toml", node.read("/etc/volinit.toml").split("[backup]")[0] + BACKUP)
-        node.sh(f"rm -rf {UNITS}/*")
+        node.write("/etc/volinit.toml", config(wal=True).replace(SHOWN_BACKUP, BACKUP))
         node.run("install").ok()
         self.last_backup: Result | None = None
         self.boot()
@@ -48,12 +48,12 @@ class Server(Database):
         return self.node.spawn(*shlex.split(command))
 
     def boot(self) -> None:
-        self.node.sh("install -d -o postgres -g postgres /run/postgresql")
         wanted = sorted(self.node.path(f"{UNITS}/multi-user.target.wants").iterdir())
         self.volume_units = {link.stem: self.run_unit(link.stem) for link in wanted}
 
     def reboot(self) -> None:
         self.node.reboot()
+        self.set_up()
         self.boot()
 
     def start_service(self) -> None:
@@ -229,11 +229,11 @@ def test_a_region_that_is_gone_and_then_comes_back(
     assert {taken.name for taken in since} <= sets_in(other_region)
     successor.node.run("restore", "--from-snapshot", "latest", "--dry-run").expect(8, since[-1].name)
 
-    production.follow("When the region comes back")
+    production.follow("When the old node comes back")
     policy.rule.remove()
     successor.write_note("moved back")
     committed = successor.history()
-    stop, create, *rest = shown("When the region comes back", block=1)
+    stop, create, *rest = shown("When the region comes back")
     successor.enter(stop)
     final = successor.enter(create)
     for line in rest:
@@ -253,6 +253,7 @@ def test_an_alert_a_lost_volume_and_an_interrupted_restore(aws: Cloud, productio
 
     last = production.back_up("last")
     production.node.reboot()
+    production.set_up()
     aws.detach(aws.volumes[0])
     aws.remove_volume(aws.volumes[0])
     production.boot()
