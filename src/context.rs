@@ -27,6 +27,8 @@ pub struct Context {
     pub list_lag: Duration,
     /// As the booted system has it.
     pub state_dir: PathBuf,
+    /// Whether a hook has this node free its volumes before it is terminated.
+    pub has_terminate_hook: bool,
     /// An initramfs's new root.
     root: Option<PathBuf>,
 }
@@ -55,6 +57,7 @@ impl Context {
             deadline: Deadline::after(Instant::now(), globals.timeout()),
             ledger: Arc::new(Ledger::new(&files::under(root, &globals.state_dir()))),
             state_dir: std::path::absolute(globals.state_dir()).unwrap_or_default(),
+            has_terminate_hook: globals.terminate_hook.is_some(),
             root: root.map(Path::to_owned),
         })
     }

@@ -3,15 +3,21 @@
 mod link;
 mod networkd;
 mod pointer;
+mod rivals;
 mod route;
+mod turn;
 mod wanted;
 
 use std::net::IpAddr;
 
 pub use self::pointer::Pointer;
+pub(crate) use self::rivals::refuse_rivals;
 pub(crate) use self::wanted::Wanted;
 use crate::acquire::with_grace;
-use crate::cloud::{Address, Cloud, CloudError, Sighting, Standing};
+use crate::clock::Deadline;
+use crate::cloud::{
+    Address, Addresses, Cloud, CloudError, CloudResult, Fault, Registration, Sighting, Standing,
+};
 use crate::config::AddressSettings;
 use crate::error::{Error, Exit, Result};
 use crate::state::publication::{Link, Publication};
@@ -84,9 +90,15 @@ pub(crate) fn survey(cloud: Cloud<'_>, wanted: &Wanted) -> Result<Vec<Seen>> {
         let seen = pointer::look(cloud, &address)?;
         all.push((address, seen));
     }
-    for address in wanted.others(own_ip(cloud)?, all.first().map(|(_, seen)| seen)) {
+    for mut address in wanted.others(own_ip(cloud)?, all.first().map(|(_, seen)| seen)) {
         let mut seen = pointer::look(cloud, &address)?;
-        // An Elastic IP on the interface leads wherever the interface does.
+        // A group of instances takes no notice of the interface.
+        if let (Address::TargetGroup(Registration { interface, .. }), None) =
+            (&mut address, seen.ip)
+        {
+            *interface = None;
+        }
+        // What is on the interface leads wherever the interface does.
         if address.is_on_interface()
             && seen.standing == Standing::Here
             && let Some((_, interface)) = all.first()
@@ -139,10 +151,31 @@ pub(crate) fn release(cloud: Cloud<'_>, all: &[Seen]) -> Result<()> {
         .rev()
         .filter(|(_, seen)| seen.standing == Standing::Here)
     {
-        cloud.call(|provider, deadline| provider.addresses()?.release(address, seen, deadline))?;
+        cloud.call(|provider, deadline| let_go(provider.addresses()?, address, seen, deadline))?;
         log::info!("released {address}");
     }
     Ok(())
+}
+
+/// One attempt. A release whose reply was lost has taken effect, and EC2 may deny a second one, since no policy
+/// covers an ID that is gone. So a failure counts only if a new look does not show the address released.
+fn let_go(
+    addresses: &dyn Addresses,
+    address: &Address,
+    seen: &Sighting,
+    deadline: Deadline,
+) -> CloudResult<()> {
+    let Err(error) = addresses.release(address, seen, deadline) else {
+        return Ok(());
+    };
+    if error.fault() == Fault::Throttled {
+        return Err(error);
+    }
+    match addresses.look(address, deadline) {
+        Ok(now) if now.standing == Standing::Missing => Ok(()),
+        Ok(now) if now.standing != Standing::Here && now.id == seen.id => Ok(()),
+        _ => Err(error),
+    }
 }
 
 pub(crate) fn refuse_unsupported(cloud: Cloud<'_>, settings: &AddressSettings) -> Result<()> {

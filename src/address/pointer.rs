@@ -1,8 +1,8 @@
 //! Pointing one address at this machine. The model of the cloud drives this very code.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::obstacle;
+use super::{obstacle, turn};
 use crate::acquire::claim::standby;
 use crate::clock::Took;
 use crate::cloud::{Address, Cloud, DESCRIPTION_LAG, Fault, Sighting, Standing};
@@ -26,15 +26,16 @@ impl Pointer<'_> {
         let mut close = cloud.waiter(Polling::Every(CLOSE_POLL));
         let mut patient = cloud.waiter(Polling::Claim);
         loop {
+            let looked = cloud.now();
             let seen = look(cloud, address)?;
-            if seen.standing == Standing::Here {
+            if seen.standing == Standing::Here && !may_be_last_holders(address, &seen) {
                 log::debug!("{address} leads here already");
                 return Ok(seen);
             }
             let wait = match obstacle(address, &seen)? {
                 Some(wait) => Some(wait),
                 None if self.waited_for_service()? => continue,
-                None => self.change(address, &seen)?,
+                None => self.change_in_turn(address, &seen, looked)?,
             };
             match wait {
                 None => {
@@ -57,6 +58,20 @@ impl Pointer<'_> {
             has_waited = true;
         }
         Ok(has_waited)
+    }
+
+    fn change_in_turn(
+        &self,
+        address: &Address,
+        seen: &Sighting,
+        looked: Instant,
+    ) -> Result<Option<Wait>> {
+        let Address::ElasticIp { interface, .. } = address else {
+            return self.change(address, seen);
+        };
+        turn::take(self.cloud, interface.as_deref(), &seen.id, looked, &|| {
+            self.change(address, seen)
+        })
     }
 
     /// Returns what to wait for, unless it is done.
@@ -87,6 +102,12 @@ impl Pointer<'_> {
             Err(error) => Err(Error::from(error).at(address)),
         }
     }
+}
+
+/// The interface's last holder registered the very same target, and the description may not show that it has
+/// deregistered it. Registering twice does no harm.
+fn may_be_last_holders(address: &Address, seen: &Sighting) -> bool {
+    matches!(address, Address::TargetGroup(_)) && address.is_on_interface() && seen.ip.is_some()
 }
 
 pub(super) fn look(cloud: Cloud<'_>, address: &Address) -> Result<Sighting> {

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::cloud::{Address, Sighting, TagFilter, Volume};
+use crate::cloud::{Address, Registration, Sighting, TagFilter, Tagged, Volume};
 use crate::config::AddressSettings;
 use crate::error::{Error, Result};
 
@@ -12,6 +12,7 @@ pub(crate) struct Wanted {
     dns_name: Option<String>,
     interface_tags: Vec<TagFilter>,
     elastic_ip_tags: Vec<TagFilter>,
+    selector: Vec<TagFilter>,
 }
 
 impl Wanted {
@@ -28,7 +29,10 @@ impl Wanted {
                     .map_err(|why| unfit(volume, "dns-name", &why))?,
             );
         }
+        let keys = settings.selector_keys.iter();
+        let selector = keys.filter_map(|key| Some(TagFilter::equals(key, volume.tags.get(key)?)));
         Ok(Some(Self {
+            selector: selector.collect(),
             settings: settings.clone(),
             dns_name,
             interface_tags: values_of(volume, &settings.interface_tags, "interface-tag")?,
@@ -61,14 +65,21 @@ impl Wanted {
         if self.interface_tags.is_empty() {
             return None;
         }
-        Some(Address::Interface(self.interface_tags.clone()))
+        Some(Address::Interface(self.tagged(&self.interface_tags)))
+    }
+
+    fn tagged(&self, tags: &[TagFilter]) -> Tagged {
+        Tagged {
+            tags: tags.to_vec(),
+            selector: self.selector.clone(),
+        }
     }
 
     pub(super) fn others(&self, node_ip: IpAddr, interface: Option<&Sighting>) -> Vec<Address> {
         let mut all = Vec::new();
         if !self.elastic_ip_tags.is_empty() {
             all.push(Address::ElasticIp {
-                tags: self.elastic_ip_tags.clone(),
+                tagged: self.tagged(&self.elastic_ip_tags),
                 interface: interface.map(|seen| seen.id.clone()),
             });
         }
@@ -76,13 +87,12 @@ impl Wanted {
             let ip = interface.and_then(|seen| seen.ip).unwrap_or(node_ip);
             all.push(Address::Name { zone, name, ip });
         }
-        all.extend(
-            self.settings
-                .target_groups
-                .iter()
-                .cloned()
-                .map(Address::TargetGroup),
-        );
+        for group in &self.settings.target_groups {
+            all.push(Address::TargetGroup(Registration {
+                group: group.clone(),
+                interface: interface.and_then(|seen| seen.ip),
+            }));
+        }
         all
     }
 }

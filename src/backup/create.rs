@@ -170,21 +170,21 @@ fn take(
         scope: &scope,
         label: &label,
     };
-    let taker = Taker::new(cloud, premises, &volumes, purpose, freeze_limit)?;
-    check_one_moment(members, taker.is_one_call(), freeze_limit.is_some())?;
-    let needs_rest = freeze_limit.is_some() && !taker.is_one_call();
+    let mut taker = Taker::new(cloud, premises, &volumes, purpose, freeze_limit)?;
+    let freezes = freeze_limit.is_some();
+    let mut taken = take_one_moment(cloud, premises, members, &taker, freezes);
+    // Without a freeze, only the joint call shows one moment.
+    if let Err(refusal) = &taken
+        && freezes
+        && taker.fall_back()
+    {
+        log::warn!("trying one call for each volume: {}", refusal.what());
+        taken = take_one_moment(cloud, premises, members, &taker, freezes);
+    }
     let taking::Taken {
         mut snapshots,
         frozen_for,
-    } = if needs_rest {
-        taker.take_if(&|| moments::refuse_unless_at_rest(cloud, premises, members))?
-    } else {
-        taker.take()?
-    };
-    if needs_rest {
-        moments::confirm_at_rest(cloud, premises, members, frozen_for.is_some())
-            .inspect_err(|_| taker.discard(&snapshots))?;
-    }
+    } = taken?;
 
     let moment = snapshots
         .iter()
@@ -210,6 +210,23 @@ fn take(
         copies: Vec::new(),
         deleted: Vec::new(),
     })
+}
+
+fn take_one_moment(
+    cloud: Cloud<'_>,
+    premises: &dyn Premises,
+    members: &Members<'_>,
+    taker: &Taker<'_>,
+    freezes: bool,
+) -> Result<taking::Taken> {
+    check_one_moment(members, taker.is_one_call(), freezes)?;
+    if !freezes || taker.is_one_call() {
+        return taker.take();
+    }
+    let taken = taker.take_if(&|| moments::refuse_unless_at_rest(cloud, premises, members))?;
+    moments::confirm_at_rest(cloud, premises, members, taken.frozen_for.is_some())
+        .inspect_err(|_| taker.discard(&taken.snapshots))?;
+    Ok(taken)
 }
 
 /// With one call, the cloud itself keeps the members together.

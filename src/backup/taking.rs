@@ -1,5 +1,6 @@
 //! The one way to take snapshots: freeze, ask, thaw, and find them again if the answer is lost.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::create::SnapshotWait;
@@ -12,7 +13,7 @@ use crate::disk::DEFAULT_FREEZE_LIMIT;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::state::sets::{self, Label, SET_TAG, member_key};
-use crate::state::tags::{MoveStage, OWN_PREFIX, REQUEST_TAG, descriptive, nonce};
+use crate::state::tags::{MoveStage, OWN_PREFIX, REQUEST_TAG, descriptive, is_reserved, nonce};
 use crate::wait::{Polling, Wait};
 
 /// How long snapshots whose reply was lost are looked for, before others are asked for.
@@ -60,6 +61,7 @@ pub(super) struct Taker<'a> {
     volumes: &'a [Volume],
     purpose: Purpose<'a>,
     joint: Option<JointCall>,
+    was_joint_refused: AtomicBool,
     /// `None` for no freeze.
     freeze_limit: Option<Duration>,
 }
@@ -94,12 +96,29 @@ impl<'a> Taker<'a> {
             volumes,
             purpose,
             joint: joint_call(cloud, volumes)?,
+            was_joint_refused: AtomicBool::new(false),
             freeze_limit,
         })
     }
 
     pub(super) fn is_one_call(&self) -> bool {
         self.joint.is_some() || self.volumes.len() == 1
+    }
+
+    /// Goes over to one call for each volume, if the joint call was refused where those may be allowed.
+    pub(super) fn fall_back(&mut self) -> bool {
+        *self.was_joint_refused.get_mut() && self.joint.take().is_some()
+    }
+
+    /// IAM may judge the volumes that a joint call leaves out, and no policy should allow those.
+    /// The call also copies tags, and AWS does not say what becomes of its own.
+    fn may_be_about_joint_call(&self, error: &CloudError) -> bool {
+        let mut keys = self.volumes.iter().flat_map(|volume| volume.tags.keys());
+        match error.fault() {
+            Fault::Denied => true,
+            Fault::Rejected => keys.any(|key| is_reserved(key)),
+            _ => false,
+        }
     }
 
     pub(super) fn take(&self) -> Result<Taken> {
@@ -254,6 +273,8 @@ impl<'a> Taker<'a> {
                 frozen_for: None,
             }));
         }
+        self.was_joint_refused
+            .store(self.may_be_about_joint_call(&error), Ordering::Relaxed);
         match error.fault() {
             Fault::Transient | Fault::Throttled => Ok(Attempt::Failed(error)),
             _ => Err(error.into()),

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{CloudResult, TagFilter};
+use super::{CloudResult, TagFilter, Tags};
 use crate::clock::Deadline;
 use crate::error::Error;
 
@@ -31,11 +31,10 @@ pub trait Addresses {
 /// One way for others to reach whichever machine has a volume.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
-    /// The network interface with these tags.
-    Interface(Vec<TagFilter>),
-    /// It goes on that interface, or else on the machine's first.
+    Interface(Tagged),
+    /// It goes on the interface with that ID, or else on the machine's first.
     ElasticIp {
-        tags: Vec<TagFilter>,
+        tagged: Tagged,
         interface: Option<String>,
     },
     /// In lower case, with no final dot.
@@ -44,22 +43,48 @@ pub enum Address {
         name: String,
         ip: IpAddr,
     },
-    /// By its name or its ARN.
-    TargetGroup(String),
+    TargetGroup(Registration),
+}
+
+/// A place in a load balancer's target group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Registration {
+    /// Its name or its ARN.
+    pub group: String,
+    /// A group of addresses gets this one, or else the machine's own.
+    pub interface: Option<IpAddr>,
+}
+
+/// How an interface or an Elastic IP is found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tagged {
+    /// It has all of these.
+    pub tags: Vec<TagFilter>,
+    /// What the volume is selected by. It may lack these, but with another value it is someone else's.
+    pub selector: Vec<TagFilter>,
+}
+
+impl Tagged {
+    /// The selector's tag to which `tags` give another value.
+    pub fn contradicted_by(&self, tags: &Tags) -> Option<&TagFilter> {
+        self.selector.iter().find(|own| {
+            let theirs = tags.get(&own.key);
+            theirs.is_some() && theirs != own.value.as_ref()
+        })
+    }
 }
 
 impl Address {
-    /// Its name in JSON.
+    /// Whether it leads to the volume's own interface, wherever that is.
     pub fn is_on_interface(&self) -> bool {
-        matches!(
-            self,
-            Self::ElasticIp {
-                interface: Some(_),
-                ..
-            }
-        )
+        match self {
+            Self::ElasticIp { interface, .. } => interface.is_some(),
+            Self::TargetGroup(Registration { interface, .. }) => interface.is_some(),
+            Self::Interface(_) | Self::Name { .. } => false,
+        }
     }
 
+    /// Its name in JSON.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Interface(_) => "interface",
@@ -73,16 +98,16 @@ impl Address {
 impl Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Interface(tags) => write!(f, "the interface tagged {}", listed(tags)),
-            Self::ElasticIp { tags, .. } => write!(f, "the Elastic IP tagged {}", listed(tags)),
+            Self::Interface(tagged) => write!(f, "the interface tagged {}", listed(tagged)),
+            Self::ElasticIp { tagged, .. } => write!(f, "the Elastic IP tagged {}", listed(tagged)),
             Self::Name { name, .. } => write!(f, "the name {name}"),
-            Self::TargetGroup(group) => write!(f, "the target group {group}"),
+            Self::TargetGroup(Registration { group, .. }) => write!(f, "the target group {group}"),
         }
     }
 }
 
-fn listed(tags: &[TagFilter]) -> String {
-    Vec::from_iter(tags.iter().map(TagFilter::to_string)).join(" and ")
+fn listed(tagged: &Tagged) -> String {
+    Vec::from_iter(tagged.tags.iter().map(TagFilter::to_string)).join(" and ")
 }
 
 /// What the cloud says of an address. It may be out of date, as a volume's description may.
@@ -91,7 +116,7 @@ pub struct Sighting {
     pub standing: Standing,
     /// The cloud's ID for it. Empty if it does not exist.
     pub id: String,
-    /// Of an interface or an Elastic IP.
+    /// Of an interface, an Elastic IP, or the target in a group of addresses.
     pub ip: Option<IpAddr>,
     /// Of an interface.
     pub mac: Option<String>,

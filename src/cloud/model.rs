@@ -543,6 +543,10 @@ pub enum Change<'a> {
         address: &'a Address,
         seen: &'a Sighting,
     },
+    Release {
+        address: &'a Address,
+        seen: &'a Sighting,
+    },
 }
 
 /// Reads a cloud's timestamp, which is in UTC whether or not it says so.

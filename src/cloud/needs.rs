@@ -9,6 +9,8 @@ pub struct Needs {
     /// The encryption keys that it must be able to use.
     pub keys: Vec<String>,
     pub completes_hooks: bool,
+    /// Before a termination, it asks whether its group has load balancers to drain.
+    pub awaits_drain: bool,
 }
 
 /// What is done to the volumes that one selector can match.
@@ -52,6 +54,8 @@ pub struct AddressNeeds {
     pub interface_tags: Vec<TagFilter>,
     /// Empty for no Elastic IP.
     pub elastic_ip_tags: Vec<TagFilter>,
+    /// An interface or an Elastic IP that has another value for one of these belongs to someone else.
+    pub selector_tags: Vec<TagFilter>,
     pub target_groups: Vec<String>,
 }
 
@@ -71,7 +75,7 @@ pub struct SnapshotNeeds {
 pub struct RestoreNeeds {
     /// Both have this tag for as long as the selector may not match them.
     pub mark_key: &'static str,
-    /// Its value, with `*` for what is not known yet.
+    /// Its value, with `*` for the role and the source.
     pub mark_pattern: String,
     /// The keys that are written to a volume before it has the mark, or that it is created with.
     pub first_keys: Vec<String>,

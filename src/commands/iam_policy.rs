@@ -5,7 +5,7 @@ use crate::cloud::needs::{
     AddressNeeds, CreateNeeds, Needs, RestoreNeeds, SnapshotNeeds, VolumeNeeds,
 };
 use crate::cloud::{TagFilter, registry};
-use crate::config::{BackupSettings, Config, Globals, VolumeSpec, fingerprints};
+use crate::config::{BackupSettings, Config, Globals, Selector, VolumeSpec, fingerprints};
 use crate::disk::FormatPolicy;
 use crate::error::{Error, Result};
 use crate::state::sets::{self, MEMBERS_TAG, SEAL_TAG, SET_TAG};
@@ -47,6 +47,7 @@ pub(crate) fn iam_policy(
             .collect::<Result<_>>()?,
         keys: own_keys.chain(extras.keys).cloned().collect(),
         completes_hooks: globals.launch_hook.is_some() || globals.terminate_hook.is_some(),
+        awaits_drain: globals.terminate_hook.is_some(),
     };
     write(&globals.cloud, &needs)
 }
@@ -59,16 +60,13 @@ fn volume_needs(
 ) -> Result<VolumeNeeds> {
     let selector = &spec.selector;
     let takes_sets = extras.snapshot || backup.schedule.is_some();
-    if takes_sets || extras.restore {
-        refuse_unlimited(spec)?;
-    }
     // A policy cannot compare a volume's tag with an instance's, so any value passes.
     let instance_tags: Vec<_> = selector
         .node_tags
         .iter()
         .map(TagFilter::any_value)
         .collect();
-    Ok(VolumeNeeds {
+    let needs = VolumeNeeds {
         id: selector.id.clone(),
         tags: [selector.tags.as_slice(), &instance_tags].concat(),
         alternative_keys: if selector.kops { &kops::ROLE_TAGS } else { &[] },
@@ -100,23 +98,82 @@ fn volume_needs(
         } else {
             None
         },
-    })
+    };
+    refuse_unlimited(spec, &needs)?;
+    refuse_unlimited_addresses(spec, &needs.addresses)?;
+    Ok(needs)
 }
 
+/// Whether the policy's conditions can tell the selector's volumes from other services'.
 /// What the instance's tags add to a selector is not known here, and IAM cannot look it up.
-fn refuse_unlimited(spec: &VolumeSpec) -> Result<()> {
+fn is_limited(selector: &Selector) -> bool {
+    let is_known_in_full = selector.node_tags.is_empty() && !selector.kops;
+    // Every kops cluster has the same k8s.io/ tags.
+    let tells =
+        |tag: &TagFilter| tag.value.is_some() && !(selector.kops && tag.key.starts_with("k8s.io/"));
+    selector.id.is_some() || is_known_in_full || selector.tags.iter().any(tells)
+}
+
+fn refuse_unlimited(spec: &VolumeSpec, needs: &VolumeNeeds) -> Result<()> {
     let selector = &spec.selector;
-    if selector.id.is_some() || !selector.tags.is_empty() {
+    // The mark of a restore names the selector with all of its values.
+    let mut of_node = selector.node_tags.iter();
+    if let Some(key) = of_node.find(|key| known(key, &selector.tags).value.is_none())
+        && needs.restore.is_some()
+    {
+        let what =
+            format!("nothing in {selector} would keep the policy from other services' restores");
+        let fix = format!("Print one for each value, with --tag {key}=VALUE beside the other tags");
+        return Err(Error::usage(what).fix(fix));
+    }
+    if is_limited(selector) {
         return Ok(());
     }
-    if selector.kops {
+    let fix = if selector.kops {
+        "Add --tag KubernetesCluster=NAME"
+    } else {
+        "Add a tag that only these volumes have, as in --tag KEY=VALUE"
+    };
+    let harm = if needs.snapshot.is_some() || needs.restore.is_some() {
+        "other services' backups"
+    } else if spec.create {
+        "deleting other services' new volumes"
+    } else if needs.detach {
+        "detaching other services' volumes"
+    } else {
+        log::warn!("with {selector}, the role may attach other services' free volumes. {fix}");
+        return Ok(());
+    };
+    Err(Error::usage(format!(
+        "nothing in {selector} would keep the policy from {harm}"
+    ))
+    .fix(fix))
+}
+
+/// The permission to associate an Elastic IP is also one to take it from its holder.
+fn refuse_unlimited_addresses(spec: &VolumeSpec, needs: &AddressNeeds) -> Result<()> {
+    for tags in [&needs.interface_tags, &needs.elastic_ip_tags] {
+        let Some(TagFilter { key, .. }) = tags.first() else {
+            continue;
+        };
+        if tags.iter().any(|tag| tag.value.is_some()) {
+            continue;
+        }
+        let Some(own) = needs.selector_tags.first() else {
+            let what = format!(
+                "nothing in {} would keep the policy from other services' addresses",
+                spec.selector
+            );
+            return Err(
+                Error::usage(what).fix(format!("Add the volume's tag, as in --tag {key}=VALUE"))
+            );
+        };
         log::warn!(
-            "this reaches the backups of every kops cluster; add --tag KubernetesCluster=NAME"
+            "the role may take any address that has the tag {key} and lacks {0}. Tag yours {own}, and add {0} to interface-tag or elastic-ip-tag",
+            own.key
         );
-        return Ok(());
     }
-    let what = format!("nothing in {selector} would keep the policy from other services' backups");
-    Err(Error::usage(what).fix("Add a tag that only these volumes have, as in --tag KEY=VALUE"))
+    Ok(())
 }
 
 fn snapshot_needs(backup: &BackupSettings, extras: &Extras<'_>) -> SnapshotNeeds {
@@ -132,11 +189,7 @@ fn snapshot_needs(backup: &BackupSettings, extras: &Extras<'_>) -> SnapshotNeeds
 
 fn restore_needs(spec: &VolumeSpec) -> RestoreNeeds {
     let selector = &spec.selector;
-    // The mark names the selector with the values of its node tags.
-    let key = match selector.node_tags[..] {
-        [] => fingerprints::selection(&selector.tags, selector.id.as_ref()),
-        _ => "*".to_owned(),
-    };
+    let key = fingerprints::selection(&selector.tags, selector.id.as_ref());
     let own_keys = [RESTORE_TAG, RUN_TAG, STAGE_TAG, VOID_TAG, CHECK_TAG].map(String::from);
     let extra_keys = spec.options.extra_tags.iter().map(|tag| tag.key.clone());
     RestoreNeeds {
@@ -170,7 +223,10 @@ fn address_needs(spec: &VolumeSpec) -> AddressNeeds {
         .dns_name
         .as_ref()
         .map(|name| name.pattern(selector));
+    let mut selector_tags = as_far_as_known(&settings.selector_keys, selector);
+    selector_tags.retain(|tag| tag.value.is_some());
     AddressNeeds {
+        selector_tags,
         name: settings.dns_zone.clone().zip(name),
         interface_tags: as_far_as_known(&settings.interface_tags, selector),
         elastic_ip_tags: as_far_as_known(&settings.elastic_ip_tags, selector),
@@ -178,14 +234,14 @@ fn address_needs(spec: &VolumeSpec) -> AddressNeeds {
     }
 }
 
-/// Each key with the selector's value for it, or with any value.
 fn as_far_as_known(keys: &[String], selector: &[TagFilter]) -> Vec<TagFilter> {
-    let known = keys.iter().map(|key| {
-        selector
-            .iter()
-            .find(|tag| tag.key == *key)
-            .cloned()
-            .unwrap_or(TagFilter::any_value(key))
-    });
-    known.collect()
+    keys.iter().map(|key| known(key, selector)).collect()
+}
+
+/// The key with the selector's value for it, or with any value.
+fn known(key: &str, selector: &[TagFilter]) -> TagFilter {
+    let found = selector
+        .iter()
+        .find(|tag| tag.key == key && tag.value.is_some());
+    found.cloned().unwrap_or(TagFilter::any_value(key))
 }

@@ -2,13 +2,17 @@
 
 use std::str::FromStr;
 
+use super::Selector;
 use super::values::Parsed;
 use crate::cloud::{TagFilter, Tags};
 use crate::text::{fingerprint, is_alphanumeric_or};
 
 const MAX_LABEL_BYTES: usize = 63;
 const MAX_NAME_BYTES: usize = 253;
+/// The console shows this tag, so each resource has a value of its own.
+const LABEL_TAG: &str = "Name";
 
+/// Which addresses follow a volume.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AddressSettings {
     pub dns_name: Option<NameTemplate>,
@@ -17,11 +21,22 @@ pub struct AddressSettings {
     pub interface_tags: Vec<String>,
     pub elastic_ip_tags: Vec<String>,
     pub target_groups: Vec<String>,
+    /// The selector's keys for which an interface or an Elastic IP may have no other value than the volume.
+    pub selector_keys: Vec<String>,
 }
 
 impl AddressSettings {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    pub(super) fn note_selector(&mut self, selector: &Selector) {
+        if self.interface_tags.is_empty() && self.elastic_ip_tags.is_empty() {
+            return;
+        }
+        let with_values = selector.tags.iter().filter(|tag| tag.value.is_some());
+        let keys = with_values.map(|tag| &tag.key).chain(&selector.node_tags);
+        self.selector_keys = keys.filter(|key| *key != LABEL_TAG).cloned().collect();
     }
 
     /// Stands for these settings in the record.

@@ -208,6 +208,7 @@ impl Config {
                 ..VolumeSpec::default()
             };
             setting::apply(volume_settings::GROUPS, &mut spec, &table.entries, flags)?;
+            spec.addresses.note_selector(&spec.selector);
             self.globals
                 .check_id(&spec.selector)
                 .and_then(|()| check_beside(&spec, &specs, &keys))
@@ -263,6 +264,7 @@ impl Config {
 pub(crate) fn from_flags(flags: &[Entry]) -> Result<VolumeSpec> {
     let mut spec = VolumeSpec::default();
     setting::apply(volume_settings::GROUPS, &mut spec, flags, &[])?;
+    spec.addresses.note_selector(&spec.selector);
     Ok(spec)
 }
 

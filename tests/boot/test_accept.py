@@ -1,14 +1,18 @@
 """scripts/accept, against the test cloud."""
 
+import json
 import os
 import re
 import signal
+import time
 from collections import Counter
 
 import pytest
+from moto.iam.policy_validation import IAMPolicyDocumentValidator
 
 from support import REPO
 from support.aws import ALWAYS, Cloud, Ec2Node, Volume
+from support.aws.iam import Enforcer
 from support.aws.wire import Call
 from support.usual import CONFIG, FILES, TAGS
 
@@ -55,11 +59,43 @@ def test_it_passes_with_just_the_permissions_that_it_names(aws: Cloud, node: Ec2
         "restore",
         "mount the restore",
         "compare",
+        "delete the set",
     ]
     assert len(aws.calls("CreateSnapshots")) == 1
     assert not [secret for secret in aws.secrets if secret in table]
     assert_only_its_own_is_left(aws, node, own)
     assert (node.read("/run/volinit.prom"), node.sh("ls -A /srv")) == (metrics, "")
+
+
+@pytest.mark.parametrize("judges_excluded", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_it_passes_under_its_printed_policy(
+    aws: Cloud, node: Ec2Node, own: Volume, judges_excluded: bool
+) -> None:
+    accept, calls = ("/run/accept", "--name", "trial"), len(aws.calls())
+    text = node.spawn(*accept, "--policy").wait().ok().stdout
+    assert len(aws.calls()) == calls
+    assert len("".join(text.split())) <= 10240, "a role's inline policy holds no more"
+    IAMPolicyDocumentValidator(text).validate()
+    iam = Enforcer(aws, json.loads(text))
+    iam.judges_excluded_volumes = judges_excluded
+
+    result = node.spawn(*accept, "--yes").wait(240)
+    assert result.code == 0, result.stdout + node.sh("cat /srv/*/log")
+    assert ("one call for both snapshots was refused" in result.stdout) == judges_excluded
+    # A volume that is listed twice is gone the second time, and then has no tags.
+    denied = {action for action, _, _ in iam.denied} - {"ec2:DeleteVolume"}
+    assert denied == ({"ec2:CreateSnapshots"} if judges_excluded else set())
+    assert not iam.allows("ec2", "DeleteVolume", {"VolumeId": own.id})
+    assert_only_its_own_is_left(aws, node, own)
+    assert node.sh("ls -A /srv") == ""
+
+
+def test_a_name_that_is_in_use_or_unfit_is_refused(aws: Cloud, node: Ec2Node, own: Volume) -> None:
+    earlier, changes = aws.add_volume({"volinit-accept": "trial"}), aws.changes()
+    node.spawn("/run/accept", "--yes", "--name", "trial").wait().expect(1, earlier.id)
+    node.spawn("/run/accept", "--yes", "--name", "*").wait().expect(2, "letters")
+    node.spawn("/run/accept", "--policy").wait().expect(2, "--name")
+    assert (aws.changes(), node.sh("ls -A /srv")) == (changes, "")
 
 
 @pytest.mark.parametrize(
@@ -100,14 +136,17 @@ def test_it_goes_to_the_cloud_as_the_node_does(aws: Cloud, node: Ec2Node, own: V
     run.wait()
 
 
-@pytest.mark.parametrize(
-    "place", [1, *(pytest.param(later, marks=pytest.mark.full) for later in range(2, 9))]
-)
+PLACES = [pytest.param(place, marks=[pytest.mark.full] * (place > 1)) for place in range(1, 13)]
+
+
+@pytest.mark.parametrize("age", ["a run", pytest.param("20 s", marks=pytest.mark.full)])
+@pytest.mark.parametrize("place", PLACES)
 def test_it_survives_an_old_description_in_every_step(
-    aws: Cloud, node: Ec2Node, own: Volume, place: int
+    aws: Cloud, node: Ec2Node, own: Volume, place: int, age: str
 ) -> None:
-    """In each run, one look at volumes and one at snapshots miss what the run before has changed."""
+    """In each run, one look of each kind misses what the run before has changed, or all of the last 20 s."""
     old = at_start = aws.view()
+    past = [(time.monotonic(), old)]
     changes = len(aws.changes())
     looks: Counter[str] = Counter()
     spoiled = []
@@ -121,12 +160,14 @@ def test_it_survives_an_old_description_in_every_step(
 
     def look(call: Call) -> None:
         looks[call.action] += 1
-        if looks[call.action] == place and not aws.calls("Delete[SV]*"):
-            call.view = old
+        past.append((call.time, aws.view()))
+        if looks[call.action] == place:
+            oldest = next(view for seen, view in past if call.time - seen < 20)
+            call.view = old if age == "a run" else oldest
             spoiled.append(call)
 
     aws.on("imds:*/token", times=ALWAYS).before(start_run)
-    aws.on("Describe[SV]*s", times=ALWAYS).before(look)
+    aws.on("Describe[ISV]*s", times=ALWAYS).before(look)
     result = node.spawn("/run/accept", "--yes").wait(240)
     assert result.code == 0, result.stdout + node.sh("cat /srv/*/log")
     assert spoiled

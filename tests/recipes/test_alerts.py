@@ -98,7 +98,7 @@ def test_a_failed_or_missing_backup_alerts(aws: Cloud, node: Ec2Node, prometheus
     prometheus.expect(11)
     prometheus.expect(38, BackupOverdue=2)
 
-    denial = aws.on("CreateSnapshots").error("UnauthorizedOperation")
+    denial = aws.on("CreateSnapshot*", times=3).error("UnauthorizedOperation")
     node.run("snapshot", "create").expect(5)
     node.run("status").ok()
     prometheus.expect(1, BackupFailed=2)

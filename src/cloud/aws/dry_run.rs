@@ -66,6 +66,7 @@ fn query(aws: &Aws, change: Change<'_>, deadline: Deadline) -> CloudResult<Query
         Change::Detach { volume, instance } => volumes::detach_query(volume, instance),
         Change::RemoveTag { volume, key } => volumes::remove_tags_query(volume, &[key.into()]),
         Change::PointHere { address, seen } => addresses::ec2_change(aws, address, seen, deadline)?,
+        Change::Release { address, seen } => addresses::ec2_release(address, seen)?,
         Change::Create(new) => provisioning::create_query(aws, new, deadline)?,
         Change::Snapshot { volume, tags } => snapshots::create_query(volume, tags),
         Change::SnapshotTogether {

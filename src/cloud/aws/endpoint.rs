@@ -68,19 +68,20 @@ pub(crate) fn signing_region(service: Service, region: &str) -> &str {
 
 fn route_53_host(region: &str, fips: bool, dual_stack: bool) -> String {
     let partition = region::partition_of(region);
-    let marker = if fips && partition.name == "aws" {
-        "-fips"
+    let domain = if dual_stack {
+        partition.dual_stack_domain
     } else {
-        ""
+        partition.domain
     };
-    match (partition.name, dual_stack) {
-        ("aws-us-gov", true) => format!("route53.us-gov.{}", partition.dual_stack_domain),
-        ("aws-us-gov", false) => format!("route53.us-gov.{}", partition.domain),
-        ("aws" | "aws-cn", true) => {
-            format!("route53{marker}.global.{}", partition.dual_stack_domain)
-        }
-        _ => format!("route53{marker}.{}", partition.domain),
-    }
+    let name = match (partition.name, fips, dual_stack) {
+        // GovCloud's one host is a FIPS host.
+        ("aws-us-gov", ..) => "route53.us-gov",
+        ("aws", true, true) => "route53-fips.global",
+        ("aws" | "aws-cn" | "aws-eusc", false, true) => "route53.global",
+        (_, true, _) => "route53-fips",
+        (_, false, _) => "route53",
+    };
+    format!("{name}.{domain}")
 }
 
 fn host(service: &str, region: &str, fips: bool, dual_stack: bool) -> String {
@@ -102,51 +103,32 @@ mod tests {
 
     #[test]
     fn route_53_has_one_host_in_each_partition() {
-        for (region, fips, dual_stack, host, signed_for) in [
-            (
-                "eu-west-1",
-                false,
-                false,
-                "route53.amazonaws.com",
-                "us-east-1",
-            ),
-            (
-                "eu-west-1",
-                true,
-                true,
-                "route53-fips.global.api.aws",
-                "us-east-1",
-            ),
-            (
-                "cn-north-1",
-                false,
-                false,
-                "route53.amazonaws.com.cn",
-                "cn-northwest-1",
-            ),
-            (
-                "us-gov-east-1",
-                true,
-                false,
-                "route53.us-gov.amazonaws.com",
-                "us-gov-west-1",
-            ),
-            (
-                "us-gov-east-1",
-                false,
-                true,
-                "route53.us-gov.api.aws",
-                "us-gov-west-1",
-            ),
-            (
-                "us-iso-west-1",
-                false,
-                false,
-                "route53.c2s.ic.gov",
-                "us-iso-east-1",
-            ),
-        ] {
-            assert_eq!(route_53_host(region, fips, dual_stack), host);
+        // The hosts are the plain one, with dual-stack, with FIPS, and with both.
+        let rows = [
+            "eu-west-1 us-east-1 route53.amazonaws.com route53.global.api.aws
+             route53-fips.amazonaws.com route53-fips.global.api.aws",
+            "cn-north-1 cn-northwest-1 route53.amazonaws.com.cn route53.global.api.amazonwebservices.com.cn
+             route53-fips.amazonaws.com.cn route53-fips.api.amazonwebservices.com.cn",
+            "us-gov-east-1 us-gov-west-1 route53.us-gov.amazonaws.com route53.us-gov.api.aws
+             route53.us-gov.amazonaws.com route53.us-gov.api.aws",
+            "eusc-de-east-1 eusc-de-east-1 route53.amazonaws.eu route53.global.api.amazonwebservices.eu
+             route53-fips.amazonaws.eu route53-fips.api.amazonwebservices.eu",
+            "us-iso-west-1 us-iso-east-1 route53.c2s.ic.gov route53.api.aws.ic.gov
+             route53-fips.c2s.ic.gov route53-fips.api.aws.ic.gov",
+            "us-isob-east-1 us-isob-east-1 route53.sc2s.sgov.gov route53.api.aws.scloud
+             route53-fips.sc2s.sgov.gov route53-fips.api.aws.scloud",
+            "eu-isoe-west-1 eu-isoe-west-1 route53.cloud.adc-e.uk route53.api.cloud-aws.adc-e.uk
+             route53-fips.cloud.adc-e.uk route53-fips.api.cloud-aws.adc-e.uk",
+            "us-isof-south-1 us-isof-south-1 route53.csp.hci.ic.gov route53.api.aws.hci.ic.gov
+             route53-fips.csp.hci.ic.gov route53-fips.api.aws.hci.ic.gov",
+        ];
+        for row in rows {
+            let words = Vec::from_iter(row.split_whitespace());
+            let (region, signed_for, hosts) = (words[0], words[1], &words[2..]);
+            let settings = [(false, false), (false, true), (true, false), (true, true)];
+            let derived =
+                settings.map(|(fips, dual_stack)| route_53_host(region, fips, dual_stack));
+            assert_eq!(derived, hosts);
             assert_eq!(signing_region(ROUTE_53, region), signed_for);
         }
     }

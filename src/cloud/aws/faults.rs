@@ -6,7 +6,7 @@ use super::service::Service;
 use super::xml::Element;
 use crate::cloud::transport::http::Reply;
 use crate::cloud::transport::json;
-use crate::cloud::{CloudError, Fault};
+use crate::cloud::{CloudError, CloudResult, Fault};
 
 const ENCODED_REASON: &str = "Encoded authorization failure message:";
 /// What a denial may name as its cause, most telling first.
@@ -122,6 +122,17 @@ pub(super) fn advise_on_denial(error: CloudError, allow: String) -> CloudError {
         fix += ". Such rules often ask for --encrypted, or for tags, which --create-tag adds";
     }
     error.with_fix(fix)
+}
+
+/// What is gone has no tags, so a policy with a tag condition denies deleting it again.
+pub(super) fn unless_gone(
+    error: CloudError,
+    is_gone: &dyn Fn() -> CloudResult<bool>,
+) -> CloudError {
+    if error.fault() == Fault::Denied && is_gone().unwrap_or(false) {
+        return error.with_fault(Fault::NotFound);
+    }
+    error
 }
 
 fn xml_body(text: &str) -> ErrorBody {

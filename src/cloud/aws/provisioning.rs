@@ -1,7 +1,7 @@
 //! Creating, enlarging and deleting volumes, and finding out beforehand what EC2 would get wrong in silence.
 
 use super::query::{Query, ec2};
-use super::{Aws, replies, volume_types};
+use super::{Aws, faults, replies, volume_types};
 use crate::clock::Deadline;
 use crate::cloud::{
     CloudError, CloudResult, Fault, Metadata, NewVolume, Provisioning, ResizeProgress, Snapshots,
@@ -51,6 +51,10 @@ impl Provisioning for Aws {
             .act(&ec2("DeleteVolume").with("VolumeId", id), deadline)
         {
             Err(error) if error.code() == "VolumeInUse" => Err(error.proving_attachment()),
+            Err(error) => Err(faults::unless_gone(error, &|| {
+                let described = Volumes::describe(self, id, deadline)?;
+                Ok(described.is_none_or(|volume| volume.is_gone()))
+            })),
             answer => answer,
         }
     }

@@ -2,7 +2,7 @@
 
 use super::client::{Client, PAGE_SIZE};
 use super::query::{Query, ec2};
-use super::{replies, volumes};
+use super::{faults, replies, volumes};
 use crate::clock::Deadline;
 use crate::cloud::{CloudResult, Snapshot, Snapshots, TagFilter, Tags};
 use crate::identity::VolumeId;
@@ -83,7 +83,9 @@ impl Snapshots for Client {
     }
 
     fn delete(&self, id: &str, deadline: Deadline) -> CloudResult<()> {
+        let is_gone = || Ok(self.describe(id, deadline)?.is_none());
         self.act(&delete_query(id), deadline)
+            .map_err(|error| faults::unless_gone(error, &is_gone))
     }
 }
 

@@ -90,6 +90,10 @@ impl<'a> Access<'a> {
         briefly(self.context)
     }
 
+    pub(crate) fn has_terminate_hook(&self) -> bool {
+        self.context.has_terminate_hook
+    }
+
     pub(crate) fn can_list(&self) -> bool {
         self.may_list && !self.is_silent.get()
     }

@@ -1,4 +1,4 @@
-//! Whether this instance's group has the lifecycle hooks that the config names.
+//! Whether this instance's group has the lifecycle hooks that the config names, and whether it may complete them.
 
 use super::access::Access;
 use super::findings::{Findings, Topic};
@@ -32,6 +32,7 @@ pub(super) fn check(access: &Access<'_>, globals: &Globals, findings: &mut Findi
         }
         Err(error) => return findings.fail(Topic::Hooks, error),
     };
+    try_completing(access, &group, findings);
     let hooks = match cloud.call(|provider, deadline| provider.groups()?.hooks(&group, deadline)) {
         Ok(hooks) => hooks,
         Err(error) => {
@@ -47,5 +48,26 @@ pub(super) fn check(access: &Access<'_>, globals: &Globals, findings: &mut Findi
         } else {
             findings.fail(Topic::Hooks, no_such_hook(&group, hook, &hooks));
         }
+    }
+}
+
+/// Auto Scaling has no dry run. But IAM judges the call by its group alone, and a made-up hook holds nothing back.
+fn try_completing(access: &Access<'_>, group: &str, findings: &mut Findings) {
+    let made_up = format!("volinit-check-{:016x}", fastrand::u64(..));
+    let answer = access.cloud().call(|provider, deadline| {
+        provider
+            .groups()?
+            .complete_hook(group, &made_up, &access.node.id, deadline)
+    });
+    let what = format!("may complete the hooks of {group}");
+    match answer {
+        Err(error) if error.fault() == Fault::Denied => findings.fail(Topic::Permission, error),
+        Err(error) if error.fault() != Fault::Conflict => {
+            findings.unchecked(
+                Topic::Permission,
+                format!("whether it {what}: {}", error.summary()),
+            );
+        }
+        _ => findings.ok(Topic::Permission, what),
     }
 }

@@ -4,7 +4,7 @@ use super::access::{Access, Answer};
 use super::findings::{Findings, Status, Topic};
 use crate::acquire::search::Search;
 use crate::acquire::{Next, new_volume};
-use crate::address::Seen;
+use crate::address::{self, Seen, Wanted};
 use crate::cloud::{Change, Cloud, CloudError, Fault, Provider, Standing, Volume};
 use crate::config::VolumeSpec;
 use crate::disk::FormatPolicy;
@@ -38,7 +38,7 @@ pub(crate) fn check(
             &format!("attach {name}"),
             Need::Required,
         );
-        let need = if spec.detach_on_failure {
+        let need = if spec.detach_on_failure || access.has_terminate_hook() {
             Need::Required
         } else {
             Need::Optional("up does without that, but down needs it")
@@ -51,6 +51,9 @@ pub(crate) fn check(
             &format!("detach {name}"),
             need,
         );
+    }
+    if let Some(volume) = volume.filter(|_| access.has_terminate_hook()) {
+        trial.try_releases(spec, volume);
     }
     if spec.disk.format == FormatPolicy::Tagged {
         let change = Change::RemoveTag {
@@ -174,6 +177,21 @@ impl<'a> Trial<'a> {
 
     pub(super) fn in_region(self, region: Option<&'a dyn Provider>) -> Self {
         Self { region, ..self }
+    }
+
+    /// What `group leave` does to the addresses. [`check_addresses`] reports those that cannot be seen.
+    fn try_releases(&mut self, spec: &VolumeSpec, volume: &Volume) {
+        let Ok(Some(wanted)) = Wanted::to_release(&spec.addresses, volume) else {
+            return;
+        };
+        for (address, seen) in &address::survey(self.access.cloud(), &wanted).unwrap_or_default() {
+            let what = format!("release {address}");
+            if seen.standing == Standing::Here {
+                self.run(Change::Release { address, seen }, &what, Need::Required);
+            } else {
+                self.leave_unchecked(&what, "run this again once it leads here");
+            }
+        }
     }
 
     pub(super) fn run(&mut self, change: Change<'_>, what: &str, need: Need) {

@@ -7,7 +7,7 @@ use crate::context::Context;
 use crate::disk::readiness;
 use crate::error::Result;
 
-/// Makes no call to the cloud.
+/// Needs no cloud.
 pub(crate) fn preflight(context: &Context, specs: &[VolumeSpec]) -> Result<()> {
     require_root()?;
     for spec in specs {
@@ -24,6 +24,7 @@ fn check_spec(context: &Context, spec: &VolumeSpec) -> Result<()> {
     spec.require_mount()?;
     cloud.profile().tag_limits.check(&spec.selector.tags)?;
     address::refuse_unsupported(cloud, &spec.addresses)?;
+    address::refuse_rivals(cloud, spec)?;
     // Settings that make the cloud unusable are no reason to stop a boot that has a record.
     if spec.create && cloud.can_create() {
         cloud.check_options(&spec.options)?;

@@ -67,7 +67,9 @@ def test_every_request_and_reply_fits_botocores_model(aws: Cloud, member: Member
         "TTL": 10,
         "ResourceRecords": [{"Value": member.interface.ip}],
     }
-    interfaces = client("ec2").describe_network_interfaces(Filters=[{"Name": "tag:member", "Values": ["A"]}])
+    interfaces = client("ec2").describe_network_interfaces(
+        Filters=[{"Name": "tag:member", "Values": ["A"]}], MaxResults=5
+    )
     assert interfaces["NetworkInterfaces"][0]["Attachment"]["DeviceIndex"] == 1
     assert client("ec2").describe_addresses()["Addresses"][0]["InstanceId"] == node.instance.id
     health = client("elbv2").describe_target_health(TargetGroupArn=member.group.arn)

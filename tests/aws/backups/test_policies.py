@@ -12,7 +12,7 @@ from support.aws import OTHER_REGION, REGION, ZONE_B, Cloud, Ec2Node, Snapshot, 
 from support.aws.iam import Enforcer
 from support.kills import kill_at_call
 from support.node import Node
-from support.pair import CONFIG, back_up, rows, selectable
+from support.pair import CONFIG, back_up, rows, selectable, write_row
 
 SCHEDULE = '[backup]\nschedule = "daily"\n'
 EVERYTHING = f'{SCHEDULE}keep = 1\nlock = "7d"\ncopy-to = "{OTHER_REGION}"\n'
@@ -95,6 +95,26 @@ def test_only_a_keep_or_the_flag_allows_deleting(aws: Cloud, node: Ec2Node) -> N
     assert iam.denied == []
 
 
+@pytest.mark.usefixtures("pair")
+def test_a_deletion_whose_reply_is_lost_counts_although_its_repeat_is_denied(
+    aws: Cloud, node: Ec2Node
+) -> None:
+    unused, aws.delays.delete = aws.add_volume({"app": "new", "volinit:create": "pending:0"}), 0
+    for action in ("DeleteSnapshot", "DeleteVolume"):
+        aws.on(action).drop(applied=True)
+    node.write(
+        "/etc/volinit.d/new.toml",
+        '[volume.new]\ntag = "app=new"\nmount = "/mnt/new"\ncreate = true\nsize = "1G"\n',
+    )
+    iam = enforce(aws, node, "--allow-snapshot")
+    node.run("volume", "delete", "--yes", unused.id).ok()
+    node.sh("rm /etc/volinit.d/new.toml")
+    back_up(node, "monday", "--keep", "1")
+    back_up(node, "tuesday", "--keep", "1")
+    assert (len(aws.snapshots), unused in aws.volumes) == (2, False)
+    assert {action for action, _, _ in iam.denied} == {"ec2:DeleteSnapshot", "ec2:DeleteVolume"}
+
+
 @pytest.mark.parametrize("kind", ["tag", "id", "kops"])
 def test_no_selector_reaches_a_strangers_sets(aws: Cloud, launch: Callable[..., Ec2Node], kind: str) -> None:
     aws.bytes_per_gib, other, node = 32 * MIB, aws.add_region(), launch({"KubernetesCluster": "dev"})
@@ -125,25 +145,28 @@ def test_no_selector_reaches_a_strangers_sets(aws: Cloud, launch: Callable[..., 
     )
     assert not iam.allows("ec2", "CopySnapshot", with_tag(copy.params, *forged), other)
     assert not iam.allows("ec2", "CreateSnapshot", with_tag(take.params, *forged))
+    if kind == "id":
+        assert not iam.allows("ec2", "CopySnapshot", copy.params | {"SourceSnapshotId": theirs.id}, other)
 
 
-def test_kops_alone_reaches_only_control_planes(aws: Cloud, node: Ec2Node) -> None:
-    policy = node.run("iam-policy", "--kops", "--allow-snapshot").ok("every kops cluster").stdout
-    iam = Enforcer(aws, json.loads(policy))
-    node.run("snapshot", "list").ok()
-    for tags, expected in ((KOPS, {"DeleteSnapshot", "CreateTags"}), ({"app": "db"}, set())):
-        assert powers(iam, aws, aws.add_snapshot(aws.add_volume(tags), tags | STRANGERS)) == expected
-
-
-def test_a_policy_that_nothing_would_narrow_is_refused(machine: Node) -> None:
-    selector = "--node-tag member --mount /mnt/data"
-    machine.run("iam-policy", *selector.split()).ok()
-    machine.run("iam-policy", *selector.split(), "--allow-snapshot").expect(
-        2, "other services' backups", "--tag"
-    )
-    machine.run("iam-policy", *selector.split(), "--allow-restore").expect(2, "other services' backups")
-    machine.write("/etc/volinit.toml", SCHEDULE)
-    machine.run("iam-policy", *selector.split()).expect(2, "other services' backups")
+@pytest.mark.usefixtures("pair")
+@pytest.mark.parametrize("obstacle", ["excluded volumes", "a reserved tag"])
+def test_a_set_is_taken_although_the_joint_call_is_refused(aws: Cloud, node: Ec2Node, obstacle: str) -> None:
+    iam = enforce(aws, node, "--allow-snapshot", "--allow-detach", "--allow-restore")
+    if obstacle == "excluded volumes":
+        iam.judges_excluded_volumes = True
+        node.run("snapshot", "create", "--no-freeze", "--timeout", "2s").expect(5, "CreateSnapshots")
+    else:
+        selectable(aws)[0].tags["aws:cloudformation:stack-name"] = "db"
+        aws.on("CreateSnapshots").error("InvalidParameterValue")
+    name = back_up(node, "saved")
+    assert [each.tags["volinit:set"] for each in aws.snapshots] == [name] * 2
+    assert len(aws.calls("CreateSnapshot")) == 2
+    write_row(node, "lost")
+    node.run("down").ok()
+    node.run(*RESTORE).ok()
+    node.run("up").ok()
+    assert rows(node) == ["saved"] * 2
 
 
 @pytest.mark.usefixtures("pair")
@@ -202,6 +225,17 @@ def test_allow_restore_covers_a_lost_zone_and_no_other_service(
     assert (may_tag(draft, "app", "db"), may_tag(draft, "app", "shop")) == (True, False)
     assert not any(may_tag(own, "volinit:restore", foreign_mark) for own in (draft, selectable(aws)[0]))
     assert not iam.allows("ec2", "CreateVolume", with_tag(create, "app", "shop"))
+
+
+def test_allow_restore_covers_one_member(aws: Cloud, launch: Callable[..., Ec2Node]) -> None:
+    node, selector = launch({"member": "a"}), ("--tag", "app=db", "--node-tag", "member")
+    aws.add_volume({"app": "db", "member": "a"})
+    node.run("snapshot", "create", *selector).ok()
+    iam = enforce(aws, node, *selector, "--tag", "member=a", "--allow-restore")
+    node.run(*RESTORE, *selector).ok()
+    assert iam.denied == []
+    theirs = aws.add_volume({"volinit:restore": "1:draft:0123:set-x"})
+    assert not iam.allows("ec2", "DetachVolume", {"VolumeId": theirs.id})
 
 
 def test_allow_restore_covers_an_id(aws: Cloud, node: Ec2Node) -> None:

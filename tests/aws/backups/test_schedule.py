@@ -123,7 +123,7 @@ def test_the_last_success_outlasts_a_failure_other_commands_and_a_reboot(
     node.run("snapshot", "create", "--keep", "0").expect(2)
     assert gauge(node, "exit_code") == {"data": 0, "wal": 0}
 
-    aws.on("CreateSnapshots").error("UnauthorizedOperation")
+    aws.on("CreateSnapshot*", times=3).error("UnauthorizedOperation")
     node.run("snapshot", "create").expect(5)
     node.reboot()
     node.run("up").ok()
@@ -168,7 +168,7 @@ def test_an_initramfs_writes_the_new_roots_backups(node: Ec2Node, pair: list[Vol
 
 
 def test_a_failure_with_no_schedule_is_a_warning(aws: Cloud, node: Ec2Node, pair: list[Volume]) -> None:
-    aws.on("CreateSnapshots").error("UnauthorizedOperation")
+    aws.on("CreateSnapshot*", times=3).error("UnauthorizedOperation")
     node.run("snapshot", "create").expect(5)
     assert "the last backup failed" in node.run("check").ok().stdout
 
@@ -347,7 +347,7 @@ def test_the_deadline_follows_an_uneven_schedule_and_the_machines_zone(
     aws: Cloud, node: Ec2Node, pair: list[Volume]
 ) -> None:
     friday = int(datetime(2026, 1, 2, 3, 0, 30, tzinfo=UTC).timestamp())
-    aws.deny("ec2:CreateSnapshots")
+    aws.deny("ec2:CreateSnapshots", "ec2:CreateSnapshot")
     for schedule, zone, allowed in [
         ("Mon..Fri 03:00", "UTC", 3 * DAY + 12 * HOUR),
         ("Mon..Fri 12:00", "Asia/Tokyo", 3 * DAY + 12 * HOUR),

@@ -22,10 +22,20 @@ def _ids(call: Call) -> list[str]:
     return [target.required("Id") for target in call.params.structures("Targets.member")]
 
 
-@action("elasticloadbalancing:DescribeTargetGroups", "Names")
+def _show(group: TargetGroup) -> Document:
+    return {
+        "TargetGroupArn": group.arn,
+        "TargetGroupName": group.name,
+        "TargetType": group.type,
+        "IpAddressType": group.family,
+    }
+
+
+@action("elasticloadbalancing:DescribeTargetGroups", "Names TargetGroupArns")
 def describe_target_groups(cloud: Cloud, call: Call) -> Document:
     groups = [_group(cloud, "name", name) for name in call.params.strings("Names.member")]
-    return {"TargetGroups": [{"TargetGroupArn": each.arn, "TargetGroupName": each.name} for each in groups]}
+    groups += [_group(cloud, "arn", arn) for arn in call.params.strings("TargetGroupArns.member")]
+    return {"TargetGroups": [_show(each) for each in groups]}
 
 
 @action("elasticloadbalancing:DescribeTargetHealth", "TargetGroupArn")
@@ -39,7 +49,10 @@ def describe_target_health(cloud: Cloud, call: Call) -> Document:
 def register_targets(cloud: Cloud, call: Call) -> Document:
     group = _group(cloud, "arn", call.params.required("TargetGroupArn"))
     for id in _ids(call):
-        if id not in cloud.resources.instances or cloud.resources.instances[id].state != "running":
+        if group.type != "instance":
+            if (group.type, group.family) != ("ip", "ipv6" if ":" in id else "ipv4") or id.startswith("i-"):
+                raise ApiError("ValidationError", f"'{id}' is no target for this group")
+        elif id not in cloud.resources.instances or cloud.resources.instances[id].state != "running":
             raise ApiError("InvalidTarget", f"The following targets are not in a running state: '{id}'")
         group.targets[id] = "initial"
     return {}

@@ -410,7 +410,7 @@ class Cloud:
 
     def changes(self) -> list[str]:
         """The calls that would change something, whether or not they succeeded."""
-        acting = [call.action for call in self.calls() if call.params.get("DryRun") != "true"]
+        acting = [call.action for call in self.calls() if not call.is_trial]
         return [name for name in acting if not name.startswith(("Describe", "Get", "List", "Assume"))]
 
     def wait_for_calls(self, pattern: str, count: int = 1) -> None:

@@ -47,8 +47,9 @@ def _holds(operator: str, wanted: list[str], actual: list[str] | None) -> bool:
     if operator.endswith("IfExists"):
         return actual is None or _holds(operator.removesuffix("IfExists"), wanted, actual)
     quantifier, _, comparison = operator.rpartition(":")
-    wildcards = HAS_WILDCARDS[comparison]
+    wildcards = HAS_WILDCARDS[comparison.replace("Not", "")]
     hits = [any(_matches(one, value, wildcards=wildcards) for one in wanted) for value in actual or []]
+    hits = [hit != ("Not" in comparison) for hit in hits]
     return {"ForAllValues": all, "ForAnyValue": any, "": any}[quantifier](hits)
 
 
@@ -61,8 +62,26 @@ def _requested(params: Params) -> Context:
     return _tags("aws:RequestTag", tags) | ({"aws:tagkeys": list(tags)} if tags else {})
 
 
+def allows(statements: list[dict[str, Any]], question: Question) -> bool:
+    action, arn, context = question
+    return any(
+        statement["Effect"] == "Allow"
+        and action in _listed(statement["Action"])
+        and any(_matches(pattern, arn, wildcards=True) for pattern in _listed(statement["Resource"]))
+        and all(
+            _holds(operator, _listed(wanted), context.get(key.lower()))
+            for operator, keys in statement.get("Condition", {}).items()
+            for key, wanted in keys.items()
+        )
+        for statement in statements
+    )
+
+
 class Enforcer:
     """Refuses, from now on, every call that `policy` does not allow."""
+
+    # AWS does not say whether it judges the volumes that CreateSnapshots leaves out.
+    judges_excluded_volumes = False
 
     def __init__(self, cloud: Cloud, policy: dict[str, Any]) -> None:
         assert policy["Version"] == "2012-10-17"
@@ -93,18 +112,7 @@ class Enforcer:
         return proceed()
 
     def _answer(self, question: Question) -> bool:
-        action, arn, context = question
-        return any(
-            statement["Effect"] == "Allow"
-            and action in _listed(statement["Action"])
-            and any(_matches(pattern, arn, wildcards=True) for pattern in _listed(statement["Resource"]))
-            and all(
-                _holds(operator, _listed(wanted), context.get(key.lower()))
-                for operator, keys in statement.get("Condition", {}).items()
-                for key, wanted in keys.items()
-            )
-            for statement in self._statements
-        )
+        return allows(self._statements, question)
 
     def _questions(self, cloud: Cloud, action: str, params: Params) -> Iterator[Question]:
         if ":Describe" in action and action != "kms:DescribeKey":
@@ -135,6 +143,7 @@ class Enforcer:
             "snap": (":snapshot", resources.snapshots),
         }
         key_name = params.get("KmsKeyId")
+        at_creation = _requested(next(iter(params.structures("TagSpecification")), Params()))
         for name in ("VolumeId", "InstanceId", "SnapshotId", "SourceVolumeId", "ResourceId.1"):
             if id := params.get(name):
                 kind, table = tables[id.split("-")[0]]
@@ -143,19 +152,20 @@ class Enforcer:
                     own["ec2:parentvolume"] = [f"{ec2}:{ACCOUNT}:volume/{snapshot.volume_id}"]
                 if "LockDuration" in params:
                     own["ec2:snapshotlockduration"] = [params["LockDuration"]]
-                yield action, f"{ec2}:{kind}/{id}", own | _requested(params)
+                # A request's tags may show for each of its resources.
+                yield action, f"{ec2}:{kind}/{id}", own | _requested(params) | at_creation
                 if action == "ec2:AttachVolume":
                     key_name = key_name or getattr(table.get(id), "kms_key", None)
         if action == "ec2:CopySnapshot":
             # The service authorization reference lists no resource tags for the source.
             origin, source = source_of(cloud, params)
-            yield action, f"arn:aws:ec2:{origin.region}::snapshot/{source.id}", {}
+            parent = f"arn:aws:ec2:{origin.region}:{ACCOUNT}:volume/{source.volume_id}"
+            yield action, f"arn:aws:ec2:{origin.region}::snapshot/{source.id}", {"ec2:parentvolume": [parent]}
             yield from self._on_use(origin, source.kms_key)
         if action.removeprefix("ec2:") in CREATING:
             new = f"{ec2}::snapshot/*" if "Snapshot" in action else f"{ec2}:{ACCOUNT}:volume/*"
-            tags = _requested(next(iter(params.structures("TagSpecification")), Params()))
-            yield action, new, tags
-            yield "ec2:CreateTags", new, tags | {"ec2:createaction": [action.removeprefix("ec2:")]}
+            yield action, new, at_creation
+            yield "ec2:CreateTags", new, at_creation | {"ec2:createaction": [action.removeprefix("ec2:")]}
         yield from self._on_use(
             cloud, key_name, *(["GenerateDataKey"] if action == "ec2:CopySnapshot" else [])
         )
@@ -174,8 +184,12 @@ class Enforcer:
         """The resources that a call names by another kind of ID, or not at all."""
         named = set(params.values())
         if action == "ec2:CreateSnapshots":
-            yield "instance", cloud.resources.instances[params["InstanceSpecification.InstanceId"]]
-            yield from (("volume", volume) for volume in volumes_taken_together(cloud, params))
+            instance = cloud.resources.instances[params["InstanceSpecification.InstanceId"]]
+            yield "instance", instance
+            volumes = volumes_taken_together(cloud, params)
+            if self.judges_excluded_volumes:
+                volumes = [instance.root, *cloud.attached_to(instance)]
+            yield from (("volume", volume) for volume in volumes)
         for interface in cloud.interfaces:
             if named & {interface.id, interface.attachment_id}:
                 yield "network-interface", interface

@@ -252,6 +252,7 @@ class Interface:
     mac: str
     holder: Instance | None = None
     index: int = 0
+    card: int = 0
     attachment_id: str | None = None
     state: str = "detached"
 
@@ -293,8 +294,10 @@ class Zone:
 class TargetGroup:
     name: str
     arn: str
-    # The health of each instance.
+    # The health of each target.
     targets: dict[str, str] = field(default_factory=dict)
+    type: str = "instance"
+    family: str = "ipv4"
 
 
 @dataclass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from support.aws.listing import Fields, filtered, find_instance
+from support.aws.listing import Fields, filtered, find_instance, paged
 from support.aws.model import ElasticIp, Interface
 from support.aws.tags import show_tags
 from support.aws.wire import ApiError, Call, Document, action
@@ -16,6 +16,7 @@ MOST_INTERFACES = 3
 INTERFACE_FIELDS: Fields = {
     "attachment.instance-id": lambda each: [each.holder and each.holder.id],
     "availability-zone": lambda each: [each.zone],
+    "network-interface-id": lambda each: [each.id],
 }
 
 
@@ -31,6 +32,7 @@ def _show_interface(cloud: Cloud, interface: Interface) -> Document:
         "attachmentId": interface.attachment_id,
         "instanceId": interface.holder.id,
         "deviceIndex": interface.index,
+        "networkCardIndex": interface.card,
         "status": interface.state,
     }
     return {
@@ -45,10 +47,14 @@ def _show_interface(cloud: Cloud, interface: Interface) -> Document:
     }
 
 
-@action("ec2:DescribeNetworkInterfaces", "Filter")
+@action("ec2:DescribeNetworkInterfaces", "Filter MaxResults NextToken")
 def describe_interfaces(cloud: Cloud, call: Call) -> Document:
+    """As in a large account, where only a few filters work without pages."""
+    filters = [each.required("Name") for each in call.params.structures("Filter")]
+    if "MaxResults" not in call.params and "attachment.instance-id" not in filters:
+        raise ApiError("OperationNotPermitted", "There are too many interfaces for one reply.")
     found = filtered(call, cloud.interfaces, INTERFACE_FIELDS)
-    return {"networkInterfaceSet": [_show_interface(cloud, each) for each in found]}
+    return paged(cloud, call, "networkInterfaceSet", found, lambda each: _show_interface(cloud, each))
 
 
 @action("ec2:AttachNetworkInterface", "NetworkInterfaceId InstanceId DeviceIndex")

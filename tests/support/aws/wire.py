@@ -130,6 +130,12 @@ class Call:
         return f"{self.name} {params or ''} -> {self.error or 'ok'}"
 
     @property
+    def is_trial(self) -> bool:
+        """A dry run, or the completion of a made-up hook, which stands in for one."""
+        hook = self.params.get("LifecycleHookName", "")
+        return self.params.get("DryRun") == "true" or hook.startswith("volinit-check-")
+
+    @property
     def name(self) -> str:
         return f"{self.service}:{self.action}"
 

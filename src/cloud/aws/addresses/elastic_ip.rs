@@ -1,35 +1,44 @@
 //! An Elastic IP. By default EC2 takes one from its holder, and pushes out the one that was there.
 
-use super::{interface, several_match};
+use super::{choose, interface};
 use crate::clock::Deadline;
 use crate::cloud::aws::client::Client;
 use crate::cloud::aws::query::{Query, ec2};
 use crate::cloud::aws::replies;
-use crate::cloud::{CloudError, CloudResult, Node, Sighting, Standing, TagFilter};
-use crate::error::{Error, Exit};
+use crate::cloud::aws::xml::Element;
+use crate::cloud::{CloudError, CloudResult, Node, Sighting, Standing, TagFilter, Tagged};
+use crate::error::Error;
 
 const ASSOCIATE: &str = "AssociateAddress";
 
 pub(super) fn look(
     client: &Client,
     node: &Node,
-    tags: &[TagFilter],
+    tagged: &Tagged,
     interface: Option<&str>,
     deadline: Deadline,
 ) -> CloudResult<Sighting> {
-    let reply = client.query(&ec2("DescribeAddresses").with_tag_filters(tags), deadline)?;
-    let mut matches = Vec::from_iter(reply.items("addressesSet"));
-    matches.retain(|item| TagFilter::all_match(tags, &replies::tags(item)));
-    let item = match matches[..] {
-        [item] => item,
-        [] => return Ok(Sighting::new(Standing::Missing, "")),
-        _ => {
-            return Ok(several_match(&Vec::from_iter(
-                matches.iter().map(|item| item.text("allocationId")),
-            )));
+    let query = ec2("DescribeAddresses").with_tag_filters(&tagged.tags);
+    let mut matches = Vec::new();
+    for item in client.query(&query, deadline)?.items("addressesSet") {
+        let tags = replies::tags(item);
+        if TagFilter::all_match(&tagged.tags, &tags) {
+            matches.push((sighting(item, node, interface), tags));
         }
-    };
-    let id = item.text("allocationId").trim();
+    }
+    let mut seen = choose(tagged, matches);
+    if seen.standing == Standing::Free
+        && let Some(place) = interface::named_or_first(client, node, interface, deadline)?
+        && let Some(other) = place.elastic_ip.filter(|other| *other != seen.id)
+    {
+        let error = Error::refused(format!("it would push {other} off this instance"))
+            .fix("Disassociate that one, or give the volume an interface of its own");
+        seen.standing = Standing::Unusable(error);
+    }
+    Ok(seen)
+}
+
+fn sighting(item: &Element, node: &Node, interface: Option<&str>) -> Sighting {
     let (holder, its_interface) = (item.string("instanceId"), item.string("networkInterfaceId"));
     let is_here = match interface {
         Some(interface) => its_interface.as_deref() == Some(interface),
@@ -38,24 +47,13 @@ pub(super) fn look(
     let standing = match holder.or(its_interface) {
         _ if is_here => Standing::Here,
         Some(holder) => Standing::HeldBy(holder),
-        None => match interface::own(client, node, interface, deadline)?
-            .and_then(|own| own.elastic_ip)
-        {
-            Some(other) if other != id => Standing::Unusable(
-                Error::new(
-                    Exit::Refused,
-                    format!("it would push {other} off this instance"),
-                )
-                .fix("Disassociate that one, or give the volume an interface of its own"),
-            ),
-            _ => Standing::Free,
-        },
+        None => Standing::Free,
     };
-    Ok(Sighting {
+    Sighting {
         ip: item.parsed("publicIp"),
         attachment: item.string("associationId"),
-        ..Sighting::new(standing, id)
-    })
+        ..Sighting::new(standing, item.text("allocationId").trim())
+    }
 }
 
 pub(super) fn associate(
@@ -69,13 +67,14 @@ pub(super) fn associate(
     let interface = match interface {
         Some(id) => id.to_owned(),
         None => {
-            interface::own(client, node, None, deadline)?
+            interface::named_or_first(client, node, None, deadline)?
                 .ok_or_else(|| {
                     CloudError::transient(
                         ASSOCIATE,
                         "EC2 does not show this instance's interface yet",
                     )
                 })?
+                .seen
                 .id
         }
     };

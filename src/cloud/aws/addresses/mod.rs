@@ -13,7 +13,8 @@ use super::Aws;
 use super::query::Query;
 use crate::clock::Deadline;
 use crate::cloud::{
-    Address, Addresses, CloudError, CloudResult, Fault, Metadata, Sighting, Standing,
+    Address, Addresses, CloudError, CloudResult, Fault, Metadata, Registration, Sighting, Standing,
+    Tagged, Tags,
 };
 use crate::error::{Error, Exit};
 
@@ -43,12 +44,18 @@ impl Addresses for Aws {
     fn look(&self, address: &Address, deadline: Deadline) -> CloudResult<Sighting> {
         let (client, node) = (&self.client, &self.node(deadline)?);
         match address {
-            Address::Interface(tags) => interface::look(client, node, tags, deadline),
-            Address::ElasticIp { tags, interface } => {
-                elastic_ip::look(client, node, tags, interface.as_deref(), deadline)
+            Address::Interface(tagged) => interface::look(client, node, tagged, deadline),
+            Address::ElasticIp { tagged, interface } => {
+                elastic_ip::look(client, node, tagged, interface.as_deref(), deadline)
             }
             Address::Name { zone, name, ip } => name::look(client, zone, name, *ip, deadline),
-            Address::TargetGroup(group) => target_group::look(client, node, group, deadline),
+            Address::TargetGroup(Registration { group, interface }) => {
+                let ip = match interface {
+                    Some(ip) => *ip,
+                    None => self.own_ip(deadline)?,
+                };
+                target_group::look(client, node, group, ip, deadline)
+            }
         }
     }
 
@@ -63,7 +70,7 @@ impl Addresses for Aws {
                 return name::point(&self.client, zone, name, *ip, deadline);
             }
             Address::TargetGroup(_) => {
-                target_group::call("RegisterTargets", &self.node(deadline)?, &seen.id)
+                target_group::call("RegisterTargets", &self.node(deadline)?, seen)
             }
             Address::Interface(_) | Address::ElasticIp { .. } => {
                 ec2_change(self, address, seen, deadline)?
@@ -74,15 +81,13 @@ impl Addresses for Aws {
 
     /// An attachment's ID is never used again, so a late call cannot reach the next holder's.
     fn release(&self, address: &Address, seen: &Sighting, deadline: Deadline) -> CloudResult<()> {
-        let attachment = seen.attachment.as_deref().unwrap_or_default();
         let query = match address {
             // Resolvers would remember a missing name for minutes.
             Address::Name { .. } => return Ok(()),
             Address::TargetGroup(_) => {
-                target_group::call("DeregisterTargets", &self.node(deadline)?, &seen.id)
+                target_group::call("DeregisterTargets", &self.node(deadline)?, seen)
             }
-            Address::Interface(_) => interface::detach(attachment),
-            Address::ElasticIp { .. } => elastic_ip::disassociate(attachment),
+            Address::Interface(_) | Address::ElasticIp { .. } => ec2_release(address, seen)?,
         };
         match self.client.act(&query, deadline) {
             Err(error) if error.fault() == Fault::NotFound => Ok(()),
@@ -104,17 +109,60 @@ pub(super) fn ec2_change(
         Address::ElasticIp { interface, .. } => {
             elastic_ip::associate(&aws.client, node, &seen.id, interface.as_deref(), deadline)
         }
-        Address::Name { .. } | Address::TargetGroup(_) => {
-            Err(CloudError::unsupported("dry run", "AWS has none for that"))
-        }
+        Address::Name { .. } | Address::TargetGroup(_) => Err(no_dry_run()),
     }
 }
 
-fn several_match(ids: &[&str]) -> Sighting {
-    let error = Error::new(
-        Exit::Ambiguous,
-        format!("several match: {}", ids.join(", ")),
-    )
-    .fix("Take the tags off all but one, or name more of the volume's tags");
+/// The reverse of [`ec2_change`].
+pub(super) fn ec2_release(address: &Address, seen: &Sighting) -> CloudResult<Query> {
+    let attachment = seen.attachment.as_deref().unwrap_or_default();
+    match address {
+        Address::Interface(_) => Ok(interface::detach(attachment)),
+        Address::ElasticIp { .. } => Ok(elastic_ip::disassociate(attachment)),
+        Address::Name { .. } | Address::TargetGroup(_) => Err(no_dry_run()),
+    }
+}
+
+fn no_dry_run() -> CloudError {
+    CloudError::unsupported("dry run", "AWS has none for that")
+}
+
+/// The one of the `matches` that is the volume's, each given with its tags.
+fn choose(tagged: &Tagged, mut matches: Vec<(Sighting, Tags)>) -> Sighting {
+    let is_own = |(_, tags): &(Sighting, Tags)| tagged.contradicted_by(tags).is_none();
+    if matches.iter().any(is_own) {
+        matches.retain(is_own);
+    } else if let Some(here) = matches
+        .iter()
+        .position(|(seen, _)| seen.standing == Standing::Here)
+    {
+        matches = vec![matches.swap_remove(here)];
+    }
+    let Some((seen, tags)) = matches.first() else {
+        return Sighting::new(Standing::Missing, "");
+    };
+    let error = match tagged.contradicted_by(tags) {
+        Some(own) => {
+            let what = format!(
+                "{} is tagged {}={}, and the volume {own}, so it counts as another service's",
+                seen.id, own.key, tags[&own.key]
+            );
+            // What a service is running on stays, and `down` releases it.
+            if seen.standing == Standing::Here {
+                log::warn!("{what}; no other node will take it until that tag is corrected");
+                return seen.clone();
+            }
+            Error::refused(what).fix("Make one for this volume, or correct that tag")
+        }
+        None if matches.len() == 1 => return seen.clone(),
+        None => {
+            let ids = Vec::from_iter(matches.iter().map(|(seen, _)| seen.id.as_str()));
+            Error::new(
+                Exit::Ambiguous,
+                format!("several match: {}", ids.join(", ")),
+            )
+            .fix("Take the tags off all but one, or name more of the volume's tags")
+        }
+    };
     Sighting::new(Standing::Unusable(error), "")
 }

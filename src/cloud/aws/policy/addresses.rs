@@ -2,8 +2,9 @@
 
 use super::statement::{Statement, arn, without_wildcards};
 use super::{PolicyWriter, RESOURCE_TAG};
+use crate::cloud::TagFilter;
 use crate::cloud::aws::region::partition_of;
-use crate::cloud::needs::VolumeNeeds;
+use crate::cloud::needs::{AddressNeeds, VolumeNeeds};
 
 impl PolicyWriter<'_> {
     pub(super) fn allow_addresses(&mut self, needs: &VolumeNeeds) {
@@ -18,10 +19,12 @@ impl PolicyWriter<'_> {
                 "ec2:DetachNetworkInterface",
             );
             self.allow_reading(&["ec2:DescribeNetworkInterfaces"]);
-            self.policy.add(
-                self.on(&actions, "network-interface/*")
-                    .when_tagged(RESOURCE_TAG, &addresses.interface_tags),
-            );
+            self.policy.add(self.on_address(
+                &actions,
+                "network-interface/*",
+                &addresses.interface_tags,
+                addresses,
+            ));
             self.policy.add(
                 self.on(&actions, "instance/*")
                     .when_tagged(RESOURCE_TAG, &needs.instance_tags),
@@ -30,14 +33,18 @@ impl PolicyWriter<'_> {
         if !addresses.elastic_ip_tags.is_empty() {
             let actions = both_ways(needs, "ec2:AssociateAddress", "ec2:DisassociateAddress");
             self.allow_reading(&["ec2:DescribeAddresses", "ec2:DescribeNetworkInterfaces"]);
-            self.policy.add(
-                self.on(&actions, "elastic-ip/*")
-                    .when_tagged(RESOURCE_TAG, &addresses.elastic_ip_tags),
-            );
-            self.policy.add(
-                self.on(&actions, "network-interface/*")
-                    .when_tagged(RESOURCE_TAG, &addresses.interface_tags),
-            );
+            self.policy.add(self.on_address(
+                &actions,
+                "elastic-ip/*",
+                &addresses.elastic_ip_tags,
+                addresses,
+            ));
+            self.policy.add(self.on_address(
+                &actions,
+                "network-interface/*",
+                &addresses.interface_tags,
+                addresses,
+            ));
             self.policy.add(
                 self.on(&actions[..1], "instance/*")
                     .when_tagged(RESOURCE_TAG, &needs.instance_tags),
@@ -49,10 +56,12 @@ impl PolicyWriter<'_> {
                 "elasticloadbalancing:RegisterTargets",
                 "elasticloadbalancing:DeregisterTargets",
             );
-            self.allow_reading(&["elasticloadbalancing:DescribeTargetHealth"]);
+            self.allow_reading(&[
+                "elasticloadbalancing:DescribeTargetGroups",
+                "elasticloadbalancing:DescribeTargetHealth",
+            ]);
             let mut resource = without_wildcards(group);
             if !group.starts_with("arn:") {
-                self.allow_reading(&["elasticloadbalancing:DescribeTargetGroups"]);
                 resource = arn(
                     self.region,
                     "elasticloadbalancing",
@@ -61,6 +70,21 @@ impl PolicyWriter<'_> {
             }
             self.policy.add(Statement::allow(&actions, resource));
         }
+    }
+
+    /// Those that have `tags`, and do not contradict the selector.
+    fn on_address(
+        &self,
+        actions: &[&'static str],
+        resource: &str,
+        tags: &[TagFilter],
+        needs: &AddressNeeds,
+    ) -> Statement {
+        let mut others = needs.selector_tags.clone();
+        others.retain(|tag| !tags.contains(tag));
+        self.on(actions, resource)
+            .when_tagged(RESOURCE_TAG, tags)
+            .unless_tagged_otherwise(RESOURCE_TAG, &others)
     }
 
     fn allow_name(&mut self, zone: &str, name: &str) {
@@ -72,24 +96,25 @@ impl PolicyWriter<'_> {
         let zone = format!("arn:{partition}:route53:::hostedzone/{zone}");
         self.policy
             .add(Statement::allow(&["route53:ListResourceRecordSets"], &zone));
-        self.policy.add(
-            Statement::allow(&[KEY], zone)
-                .when(
-                    "ForAllValues:StringLike",
-                    format!("{KEY}NormalizedRecordNames"),
-                    [name],
-                )
-                .when(
-                    "ForAllValues:StringEquals",
-                    format!("{KEY}RecordTypes"),
-                    ["A", "AAAA"],
-                )
-                .when(
-                    "ForAllValues:StringEquals",
-                    format!("{KEY}Actions"),
-                    ["UPSERT"],
-                ),
-        );
+        let names = format!("{KEY}NormalizedRecordNames");
+        let mut change = Statement::allow(&[KEY], zone)
+            .when("ForAllValues:StringLike", &names, [name])
+            .when(
+                "ForAllValues:StringEquals",
+                format!("{KEY}RecordTypes"),
+                ["A", "AAAA"],
+            )
+            .when(
+                "ForAllValues:StringEquals",
+                format!("{KEY}Actions"),
+                ["UPSERT"],
+            );
+        // A tag fills one label, but IAM's `*` also stands for dots.
+        if name.contains('*') {
+            let deeper = "*.".repeat(name.split('.').count()) + "*";
+            change = change.when("ForAllValues:StringNotLike", names, [deeper]);
+        }
+        self.policy.add(change);
     }
 
     /// The config does not name the group.

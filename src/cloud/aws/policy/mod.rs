@@ -38,6 +38,9 @@ pub(crate) fn write(settings: &CloudSettings, needs: &Needs) -> Result<String> {
     if needs.completes_hooks {
         writer.allow_hooks();
     }
+    if needs.awaits_drain {
+        writer.allow_reading(&["autoscaling:DescribeAutoScalingGroups"]);
+    }
     for key in &needs.keys {
         writer.allow_key(region, key);
     }
@@ -104,10 +107,10 @@ impl PolicyWriter<'_> {
     }
 
     fn allow_create(&mut self, needs: &VolumeNeeds, create: &CreateNeeds) {
-        let action = if create.options.from_volume.is_some() {
-            "ec2:CopyVolumes"
-        } else {
-            "ec2:CreateVolume"
+        // A new volume's ID is a plain `*`. As a wildcard, that would also cover any source of a copy.
+        let (action, new) = match create.options.from_volume {
+            Some(_) => ("ec2:CopyVolumes", "volume/${*}"),
+            None => ("ec2:CreateVolume", "volume/*"),
         };
         let keys = needs
             .tags
@@ -116,7 +119,7 @@ impl PolicyWriter<'_> {
             .map(|tag| tag.key.as_str())
             .chain(create.own_keys.iter().copied());
         let make = self
-            .on(&[action], "volume/*")
+            .on(&[action], new)
             .when_tagged(REQUEST_TAG, &needs.tags);
         self.policy.add(make.with_only_tag_keys(keys));
         let tag_new = self.on(&["ec2:CreateTags"], "volume/*");

@@ -87,7 +87,11 @@ impl PolicyWriter<'_> {
         self.policy
             .add(tagging.when("StringEquals", "ec2:CreateAction", "CopySnapshot"));
         // AWS does not promise to show IAM the tags of a source, nor say in which region it names it.
-        let source = Statement::allow(&COPY, arn(None, "ec2", "snapshot/snap-*"));
+        let mut source = Statement::allow(&COPY, arn(None, "ec2", "snapshot/snap-*"));
+        if let Some(id) = &needs.id {
+            let volume = arn(None, "ec2", &format!("volume/{id}"));
+            source = source.when("ArnLikeIfExists", "ec2:ParentVolume", volume);
+        }
         self.policy
             .add(source.unless_tagged_otherwise(RESOURCE_TAG, &needs.tags));
         if needs.id.is_some() {

@@ -93,7 +93,7 @@ impl Statement {
     pub(crate) fn when_tagged(mut self, prefix: &str, tags: &[TagFilter]) -> Self {
         for (key, value) in one_for_each_key(tags) {
             self = match value {
-                Some(value) => self.when("StringEquals", format!("{prefix}/{key}"), exactly(value)),
+                Some(value) => self.when("StringEquals", format!("{prefix}/{key}"), value),
                 None => self.when_present(format!("{prefix}/{key}")),
             };
         }
@@ -105,11 +105,7 @@ impl Statement {
     pub(crate) fn unless_tagged_otherwise(mut self, prefix: &str, tags: &[TagFilter]) -> Self {
         for (key, value) in one_for_each_key(tags) {
             if let Some(value) = value {
-                self = self.when(
-                    "StringEqualsIfExists",
-                    format!("{prefix}/{key}"),
-                    exactly(value),
-                );
+                self = self.when("StringEqualsIfExists", format!("{prefix}/{key}"), value);
             }
         }
         self
@@ -126,18 +122,29 @@ impl Statement {
     }
 }
 
-/// IAM ignores the case of keys, so it cannot hold two spellings to a value each.
-fn one_for_each_key(tags: &[TagFilter]) -> Vec<(&str, Option<&str>)> {
+/// IAM ignores the case of keys, so it cannot hold two spellings to a value each. Either's value passes.
+fn one_for_each_key(tags: &[TagFilter]) -> Vec<(&str, Option<Value>)> {
     let mut by_key = BTreeMap::<String, Vec<&TagFilter>>::new();
     for tag in tags {
         by_key.entry(tag.key.to_lowercase()).or_default().push(tag);
     }
     let mut merged = Vec::new();
     for same_key in by_key.values() {
-        let key = same_key[0].key.as_str();
-        let has_one_spelling = same_key.iter().all(|tag| tag.key == key);
-        let value = same_key.iter().find_map(|tag| tag.value.as_deref());
-        merged.push((key, value.filter(|_| has_one_spelling)));
+        let mut values = Vec::new();
+        for value in same_key.iter().filter_map(|tag| tag.value.as_deref()) {
+            values.push(Value::from(exactly(value)));
+        }
+        values.dedup();
+        let is_open = |tag: &&TagFilter| {
+            let mut spelt_alike = same_key.iter().filter(|other| other.key == tag.key);
+            spelt_alike.all(|other| other.value.is_none())
+        };
+        let allowed = match values.len() {
+            _ if same_key.iter().any(is_open) => None,
+            1 => values.pop(),
+            _ => Some(Value::Array(values)),
+        };
+        merged.push((same_key[0].key.as_str(), allowed));
     }
     merged
 }
