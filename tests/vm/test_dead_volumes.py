@@ -22,7 +22,7 @@ def assert_nothing_calls_it_well(vm: Ec2Machine, fact: str) -> None:
     expect(vm, "watch", 7, fact)
     assert "volinit_volume_fault" in vm.check("cat /run/volinit.prom")
     expect(vm, "status", 1, fact)
-    expect(vm, "check", 7, fact)
+    expect(vm, "check", 1, fact)
     expect(vm, "up -- true", 7, fact)
 
 
