@@ -28,7 +28,7 @@ def assert_nothing_calls_it_well(vm: Ec2Machine, fact: str) -> None:
 
 def assert_it_recovers(vm: Ec2Machine) -> None:
     vm.check("volinit down --keep-attached && volinit up && volinit watch")
-    assert vm.check(f"touch {DATA}/new && sync && cat {DATA}/db") == "precious"
+    assert vm.check(f"mktemp -p {DATA} >/dev/null && sync && cat {DATA}/db") == "precious"
 
 
 def test_each_way_to_die(aws: Cloud, any_kernel: Ec2Machine) -> None:
@@ -46,12 +46,12 @@ def test_each_way_to_die(aws: Cloud, any_kernel: Ec2Machine) -> None:
     expect(vm, "status", 1, "disk is gone")
     vm.check(f"sync; echo running >{state}")
     assert_nothing_calls_it_well(vm, "the file system on")
-    assert vm.run(f"touch {DATA}/new").code != 0
+    assert vm.run(f"mktemp -p {DATA}").code != 0
     assert_it_recovers(vm)
 
     vm.check(f"echo test >/sys/fs/ext4/{disk()}/trigger_fs_error")
     assert_nothing_calls_it_well(vm, "the file system on")
-    assert vm.run(f"touch {DATA}/new").code != 0
+    assert vm.run(f"mktemp -p {DATA}").code != 0
     assert_it_recovers(vm)
 
     vm.check(f"fsfreeze --freeze {DATA}")
