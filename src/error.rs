@@ -29,6 +29,12 @@ pub enum Exit {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     pub exit: Exit,
+    /// Boxed, since each `?` copies the error, and that adds up in the binary.
+    words: Box<Words>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Words {
     what: String,
     fix: Option<String>,
     /// Set if a person may overrule it.
@@ -37,12 +43,12 @@ pub struct Error {
 
 impl Error {
     pub fn new(exit: Exit, what: impl Into<String>) -> Self {
-        Self {
-            exit,
+        let words = Box::new(Words {
             what: what.into(),
             fix: None,
             token: None,
-        }
+        });
+        Self { exit, words }
     }
 
     pub fn usage(what: impl Into<String>) -> Self {
@@ -56,26 +62,26 @@ impl Error {
     /// Lets a person overrule this with `--accept`. See [`Token::of`] for the two arguments.
     #[must_use]
     pub fn unless_accepted(mut self, kind: &str, facts: &[&str]) -> Self {
-        self.token = Some(Token::of(kind, facts));
+        self.words.token = Some(Token::of(kind, facts));
         self
     }
 
     pub fn token(&self) -> Option<Token> {
-        self.token
+        self.words.token
     }
 
     /// What went wrong, without the fix.
     pub fn what(&self) -> &str {
-        &self.what
+        &self.words.what
     }
 
     /// What to do about it, which ends with the token if there is one.
     pub fn advice(&self) -> Option<String> {
-        let Some(token) = self.token else {
-            return self.fix.clone();
+        let Some(token) = self.words.token else {
+            return self.words.fix.clone();
         };
         let overrule = format!("If it is meant, give --accept {token}");
-        Some(match &self.fix {
+        Some(match &self.words.fix {
             Some(fix) => format!("{fix}. {overrule}"),
             None => overrule,
         })
@@ -84,7 +90,7 @@ impl Error {
     /// Adds what the reader should do about it.
     #[must_use]
     pub fn fix(mut self, fix: impl Into<String>) -> Self {
-        self.fix = Some(fix.into());
+        self.words.fix = Some(fix.into());
         self
     }
 
@@ -95,20 +101,20 @@ impl Error {
 
     #[must_use]
     pub fn because(mut self, cause: impl Display) -> Self {
-        self.what = format!("{}: {cause}", self.what);
+        self.words.what = format!("{}: {cause}", self.words.what);
         self
     }
 
     /// What went wrong, and what to do about it.
     pub fn into_parts(self) -> (String, Option<String>) {
         let advice = self.advice();
-        (self.what, advice)
+        (self.words.what, advice)
     }
 
     /// Says where it happened, such as a file and line.
     #[must_use]
     pub fn at(mut self, place: impl Display) -> Self {
-        self.what = format!("{place}: {}", self.what);
+        self.words.what = format!("{place}: {}", self.words.what);
         self
     }
 }
@@ -116,8 +122,8 @@ impl Error {
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.advice() {
-            Some(fix) => write!(f, "{}. {fix}", self.what.trim_end_matches('.')),
-            None => f.write_str(&self.what),
+            Some(fix) => write!(f, "{}. {fix}", self.words.what.trim_end_matches('.')),
+            None => f.write_str(&self.words.what),
         }
     }
 }
