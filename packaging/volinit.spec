@@ -23,6 +23,12 @@ cp -a %{tree}/usr %{buildroot}/
 rm -r %{buildroot}/usr/share/initramfs-tools
 mv %{buildroot}/usr/share/zsh/vendor-completions %{buildroot}/usr/share/zsh/site-functions
 
+# In Lua, so that the package needs no shell. The argument counts the versions that will remain.
+%preun -p <lua>
+if tonumber(arg[2]) == 0 then
+    os.execute("/usr/lib/dracut/modules.d/90volinit/before-removal.sh")
+end
+
 %files
 %defattr(-,root,root,-)
 /usr/bin/volinit

@@ -38,7 +38,7 @@ def disk(tmp_path: Path, dist: Path) -> Iterator[RootDisk]:
     with disk.mounted() as root:
         root.write("/tmp/volinit.deb", next(dist.glob("*.deb")))
         root.run("dpkg --install /tmp/volinit.deb")
-        root.write("/etc/dracut.conf.d/volinit.conf", 'add_dracutmodules+=" volinit "\n')
+        root.write("/etc/dracut.conf.d/volinit.conf", "volinit=yes\n")
     yield disk
     disk.image.unlink()
 

@@ -1,6 +1,7 @@
 """The initramfs-tools and dracut files, as the .deb installs them."""
 
 import shutil
+import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,12 +34,15 @@ INITRAMFS_TOOLS = Tool(
     emergency="(initramfs)",
 )
 DRACUT = Tool(
-    enable="""echo 'add_dracutmodules+=" volinit "' >/etc/dracut.conf.d/volinit.conf""",
+    enable="echo volinit=yes >/etc/dracut.conf.d/volinit.conf",
     build="dracut --no-compress --nostrip --no-hostonly --force /boot/image $(ls /lib/modules)",
     list="lsinitrd /boot/image",
     extras="""echo 'volinit_fs=xfs install_items+=" /etc/ca.pem "' >>/etc/dracut.conf.d/volinit.conf""",
     emergency="Entering emergency mode",
 )
+BY_NAME = """echo 'add_dracutmodules+=" volinit "' >/etc/dracut.conf.d/volinit.conf"""
+# It leaves out the drivers, which take most of a build's time.
+QUICK_DRACUT = f"{DRACUT.build} --no-kernel"
 
 
 @pytest.fixture(
@@ -173,3 +177,43 @@ def test_a_second_link_with_no_dhcp_server_does_not_hold_the_boot(
     vm = boot(new_disk(system.disk).guest(system.initramfs), qemu_arguments=dead_link)
     assert vm.volume_at("/srv/data") == data.id
     assert "Timeout occurred while waiting for network" not in vm.check("journalctl --boot --output cat")
+
+
+@pytest.mark.parametrize(
+    ("enable", "build"),
+    [
+        pytest.param(INITRAMFS_TOOLS.enable, INITRAMFS_TOOLS.build, marks=pytest.mark.full),
+        pytest.param(DRACUT.enable, QUICK_DRACUT, marks=pytest.mark.full),
+        (BY_NAME, QUICK_DRACUT),
+    ],
+    ids=["initramfs-tools", "dracut", "dracut-by-name"],
+)
+def test_an_image_can_be_built_once_the_package_is_gone(root: Root, enable: str, build: str) -> None:
+    root.write("/etc/volinit.toml", REPO / "examples/initramfs/volinit.toml")
+    root.run(f"{enable}; dpkg --remove volinit; {build}")
+    assert (root.path / "boot/image").stat().st_size > 0
+
+
+@pytest.mark.full
+def test_dracuts_settings_may_name_the_module_while_the_rpm_comes_and_goes(root: Root, dist: Path) -> None:
+    def rpm(*arguments: str | Path) -> None:
+        subprocess.run(["rpm", "--root", root.path, "--dbpath", "/rpmdb", *arguments], check=True)
+
+    def has_volinit() -> bool:
+        return "bin/volinit" in root.run(f"{QUICK_DRACUT}; {DRACUT.list}")
+
+    root.write("/etc/volinit.toml", REPO / "examples/initramfs/volinit.toml")
+    root.run(f"dpkg --purge volinit; {BY_NAME}")
+    package = next(dist.glob("*.rpm"))
+    rpm("--install", package)
+    rpm("--erase", "volinit")
+    assert not has_volinit()
+    rpm("--install", package)
+    assert has_volinit()
+
+
+@pytest.mark.full
+def test_dracut_fails_rather_than_leave_volinit_out(root: Root) -> None:
+    root.write("/etc/volinit.toml", REPO / "examples/initramfs/volinit.toml")
+    build = root.try_run(f"rm -r /usr/lib/dracut/modules.d/40network; {DRACUT.enable}; {QUICK_DRACUT}")
+    assert (build.returncode != 0, "volinit" in build.stderr) == (True, True), build

@@ -3,8 +3,11 @@
 # dracut sets the variables that this file does not.
 # shellcheck disable=SC2154
 
+# The switch is volinit's own, so that dracut's settings still work once this module is gone.
 check() {
-    return 255 # only when asked for
+    [[ ${volinit:-} == yes ]] || return 255
+    # dracut would otherwise leave it out, and succeed, if the network module is missing.
+    add_dracutmodules+=" volinit "
 }
 
 # kdump builds its image with the same settings. After a panic it must save the dump, and wait for nothing.
