@@ -1,6 +1,7 @@
 //! Whether an attached interface works: its address is on the link with its MAC, and replies leave by that link.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
@@ -14,12 +15,8 @@ use crate::state::publication::Link;
 use crate::wait::{Polling, Wait};
 
 const POLL: Duration = Duration::from_millis(100);
-/// How long the distribution is given to configure a new link, before systemd-networkd is asked to.
-const HEAD_START: Duration = Duration::from_secs(5);
 /// A link that is still dead after this long stays so.
 const PATIENCE: Duration = Duration::from_secs(60);
-const FIX: &str =
-    "Install amazon-ec2-net-utils, or run systemd-networkd, which volinit can configure";
 /// Addresses that are kept for documentation, and so stand for anywhere outside the subnet.
 const FAR_IPV4: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 const FAR_IPV6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1);
@@ -46,17 +43,22 @@ pub(super) fn await_working(cloud: Cloud<'_>, link: &mut Link) -> Result<()> {
         };
         let age = appeared.get_or_insert_with(Instant::now).elapsed();
         if age > PATIENCE {
-            return Err(Error::new(Exit::Unavailable, fault).fix(FIX));
+            return Err(Error::new(Exit::Unavailable, fault).fix(fix()));
         }
-        if !is_configured
-            && (age > HEAD_START || link.prefix.is_some())
-            && networkd::can_configure(link)
-        {
+        if !is_configured && age >= networkd::head_start(link) && networkd::can_configure(link) {
             is_configured = configure(cloud, link, &found)?;
         }
-        waiter.wait(Wait::new(Exit::Unavailable, fault, FIX))?;
+        waiter.wait(Wait::new(Exit::Unavailable, fault, fix()))?;
     }
     Ok(())
+}
+
+/// Names what fits the program that manages this machine's network.
+fn fix() -> &'static str {
+    if Path::new("/run/NetworkManager").exists() {
+        return "Install NetworkManager-cloud-setup, and enable nm-cloud-setup for EC2";
+    }
+    "Install amazon-ec2-net-utils, or run systemd-networkd, which volinit can configure"
 }
 
 /// False while the subnet is not known.
