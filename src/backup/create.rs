@@ -8,7 +8,7 @@ use super::members::{Member, Members};
 use super::premises::Premises;
 use super::selection::outlast_lag;
 use super::taking::{self, Purpose, Taker};
-use super::{lock, moments, retention};
+use super::{lock, moments, retention, room};
 use crate::acquire::refusals::condition;
 use crate::clock::Took;
 use crate::cloud::{Cloud, DESCRIPTION_LAG, Fault, Snapshot, SnapshotState};
@@ -44,7 +44,7 @@ pub struct TakenSet {
     pub deleted: Vec<String>,
 }
 
-/// Whatever fails after the set is taken leaves it as it is, and then no set is deleted.
+/// Whatever fails after the set is taken leaves it as it is, and then no more sets are deleted.
 pub fn take_set(
     cloud: Cloud<'_>,
     premises: &dyn Premises,
@@ -68,10 +68,22 @@ pub fn take_set(
         .iter()
         .any(|member| member.presence.doubt.is_some());
 
+    let deleted_early = match &history {
+        Ok(history) if !label.is_in_doubt && request.wait == SnapshotWait::UntilComplete => {
+            room::make(cloud, &members, history, settings.keep)
+        }
+        _ => Vec::new(),
+    };
     let mut taken = take(cloud, premises, &members, label, settings.freeze_limit())?;
+    taken.deleted = deleted_early;
     let locked = lock::set(cloud, &taken.set, settings.lock_days);
     await_members(cloud, &mut taken.set, request.wait).inspect_err(|_| lock::mention(&locked))?;
-    let place = format!("{} is taken, and no set was deleted", taken.set.name);
+    let which = if taken.deleted.is_empty() {
+        "no"
+    } else {
+        "no other"
+    };
+    let place = format!("{} is taken, and {which} set was deleted", taken.set.name);
     let at_place = |error: Error| error.at(&place);
     members.refuse_untagged(&taken.set).map_err(at_place)?;
     if request.wait == SnapshotWait::UntilStarted {
@@ -80,7 +92,7 @@ pub fn take_set(
 
     let history = history.map_err(at_place)?;
     let mut own = history.own_sets(&history.catalog);
-    own.retain(|set| set.rank() < taken.set.rank());
+    own.retain(|set| set.rank() < taken.set.rank() && !taken.deleted.contains(&set.name));
     let locked = locked.and_then(|()| lock::catch_up(cloud, &own, settings.lock_days));
     own.insert(0, &taken.set);
     let elsewhere = copy(cloud, settings, &history, &own)
@@ -92,7 +104,8 @@ pub fn take_set(
     }
 
     if !taken.set.label.is_in_doubt {
-        taken.deleted = retention::prune(cloud, &own, settings, "")?;
+        let pruned = retention::prune(cloud, &own, settings, "")?;
+        taken.deleted.extend(pruned);
         elsewhere.map_or(Ok(()), |region| region.prune(&history, &taken.set))?;
     } else if settings.keep.is_set() {
         log::warn!("no set is deleted while that is in doubt");
@@ -102,7 +115,7 @@ pub fn take_set(
 
 /// A member that has failed already is reported even by a run that does not wait.
 fn await_members(cloud: Cloud<'_>, set: &mut SnapshotSet, wait: SnapshotWait) -> Result<()> {
-    let at_timeout = "It goes on without volinit, and no older set was deleted";
+    let at_timeout = "It goes on without volinit, and no set was pruned";
     for member in &mut set.members {
         if wait == SnapshotWait::UntilComplete || member.state == SnapshotState::Failed {
             *member = taking::await_completion(cloud, member.clone(), at_timeout, &|| Ok(()))?;

@@ -14,6 +14,7 @@ mod optional;
 mod premises;
 mod restore;
 mod retention;
+mod room;
 mod selection;
 mod source;
 mod succession;

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use crate::clock::as_millis;
-use crate::cloud::{Cloud, Fault, SnapshotState, TagFilter};
+use crate::cloud::{Cloud, CloudResult, Fault, SnapshotState, TagFilter};
 use crate::config::{BackupSettings, Keep};
 use crate::error::{Error, Result};
 use crate::sets::{SnapshotSet, is_own};
@@ -25,10 +25,10 @@ struct Tier {
 }
 
 impl Tier {
-    fn keeps(&mut self, set: &SnapshotSet) -> bool {
+    fn keeps(&mut self, created: Option<SystemTime>) -> bool {
         let period = self
             .period_of
-            .zip(set.created())
+            .zip(created)
             .map(|(period_of, moment)| period_of(moment));
         if self.room == 0 || (period.is_some() && period == self.last_period) {
             return false;
@@ -65,18 +65,69 @@ pub(super) fn expired<'s>(
     keep: Keep,
     now: SystemTime,
 ) -> Vec<&'s SnapshotSet> {
-    let periods: [Option<PeriodOf>; 4] = [None, Some(day), Some(week), Some(month)];
-    let rooms = [keep.last.max(1), keep.daily, keep.weekly, keep.monthly];
-    let mut tiers = Vec::from_iter(
-        rooms
-            .into_iter()
-            .zip(periods)
-            .map(|(room, period_of)| Tier {
-                room,
-                period_of,
-                last_period: None,
-            }),
-    );
+    unkept(sets, keep, tiers(keep), now)
+}
+
+/// Those of `sets` that may go to make room for a new one, the least missed first. A pure decision.
+///
+/// The newest whole set is never among them, nor the newest that is also beyond doubt.
+pub(super) fn dispensable<'s>(
+    sets: &[&'s SnapshotSet],
+    keep: Keep,
+    now: SystemTime,
+) -> Vec<&'s SnapshotSet> {
+    let is_whole = |set: &&&SnapshotSet| set.flaw().is_none();
+    let newest = sets.iter().find(is_whole);
+    let last_good = sets
+        .iter()
+        .filter(is_whole)
+        .find(|set| !set.label.is_in_doubt);
+    let is_spared = |set: &SnapshotSet| {
+        let mut spared = newest.into_iter().chain(last_good);
+        spared.any(|spared| spared.name == set.name)
+    };
+
+    let mut tiers = tiers(keep);
+    for tier in &mut tiers {
+        tier.keeps(Some(now));
+    }
+    let due = unkept(sets, keep, tiers, now);
+    let (mut flawed, mut expiring, mut kept) = (Vec::new(), Vec::new(), Vec::new());
+    for set in sets.iter().rev().copied() {
+        if !keep.is_set() || !may_expire(set, now) || is_spared(set) {
+            continue;
+        }
+        if set.flaw().is_some() {
+            flawed.push(set);
+        } else if due.iter().any(|due| due.name == set.name) {
+            expiring.push(set);
+        } else {
+            kept.push(set);
+        }
+    }
+    [flawed, expiring, kept].concat()
+}
+
+fn tiers(keep: Keep) -> [Tier; 4] {
+    let tier = |room, period_of| Tier {
+        room,
+        period_of,
+        last_period: None,
+    };
+    [
+        tier(keep.last.max(1), None),
+        tier(keep.daily, Some(day)),
+        tier(keep.weekly, Some(week)),
+        tier(keep.monthly, Some(month)),
+    ]
+}
+
+fn unkept<'s>(
+    sets: &[&'s SnapshotSet],
+    keep: Keep,
+    mut tiers: [Tier; 4],
+    now: SystemTime,
+) -> Vec<&'s SnapshotSet> {
     let mut expired = Vec::new();
     for set in sets
         .iter()
@@ -85,7 +136,7 @@ pub(super) fn expired<'s>(
         let mut is_kept = false;
         if set.flaw().is_none() {
             for tier in &mut tiers {
-                is_kept |= tier.keeps(set);
+                is_kept |= tier.keeps(set.created());
             }
         } else {
             is_kept = tiers[0].room > 0;
@@ -126,9 +177,7 @@ pub(super) fn prune(
     if expired.is_empty() {
         return Ok(deleted);
     }
-    let restoring = cloud.list(&[TagFilter::any_value(RESTORE_TAG)])?;
-    let marks = restoring.iter().filter(|volume| !volume.is_gone());
-    let marks = Vec::from_iter(marks.filter_map(|volume| RestoreMark::of(&volume.tags)));
+    let restores = restores(cloud)?;
     let mut has_met_a_lock = false;
     for set in expired.into_iter().rev() {
         // If an older set's lock still holds, so does this one's.
@@ -138,12 +187,11 @@ pub(super) fn prune(
         if is_locked && has_met_a_lock {
             continue;
         }
-        if marks
-            .iter()
-            .any(|mark| mark.source == set.name || set.contains(&mark.source))
-        {
+        if is_being_restored(set, &restores) {
             log::warn!("{} stays, since a restore of it is unfinished", set.name);
-        } else if delete(cloud, set, sets[0])? {
+        } else if delete(cloud, set, &sets[0].scope).map_err(|error| {
+            Error::from(error).at(format!("the new set is complete, but {} stays", set.name))
+        })? {
             log::info!("deleted {}{place}", set.name);
             deleted.push(set.name.clone());
         } else {
@@ -153,10 +201,26 @@ pub(super) fn prune(
     Ok(deleted)
 }
 
+/// The marks of the restores that are unfinished.
+pub(super) fn restores(cloud: Cloud<'_>) -> CloudResult<Vec<RestoreMark>> {
+    let restoring = cloud.list(&[TagFilter::any_value(RESTORE_TAG)])?;
+    let volumes = restoring.iter().filter(|volume| !volume.is_gone());
+    Ok(volumes
+        .filter_map(|volume| RestoreMark::of(&volume.tags))
+        .collect())
+}
+
+pub(super) fn is_being_restored(set: &SnapshotSet, restores: &[RestoreMark]) -> bool {
+    restores
+        .iter()
+        .any(|mark| mark.source == set.name || set.contains(&mark.source))
+}
+
 /// Whether all of it went. A snapshot that is locked, or that something depends on, does not fail the backup.
-fn delete(cloud: Cloud<'_>, set: &SnapshotSet, newest: &SnapshotSet) -> Result<bool> {
+/// `scope` is that of today's selectors.
+pub(super) fn delete(cloud: Cloud<'_>, set: &SnapshotSet, scope: &str) -> CloudResult<bool> {
     // The role's policy may go by today's selector.
-    let is_of_old_selector = set.scope != newest.scope;
+    let is_of_old_selector = set.scope != scope;
     let cloud = if is_of_old_selector {
         cloud.if_possible()
     } else {
@@ -177,10 +241,7 @@ fn delete(cloud: Cloud<'_>, set: &SnapshotSet, newest: &SnapshotSet) -> Result<b
                 "could not delete {}, which an earlier selector took: {error}",
                 set.name
             ),
-            _ => {
-                return Err(Error::from(error)
-                    .at(format!("the new set is complete, but {} stays", set.name)));
-            }
+            _ => return Err(error),
         }
         return Ok(false);
     }
@@ -192,6 +253,56 @@ mod tests {
     use std::time::UNIX_EPOCH;
 
     use super::*;
+    use crate::cloud::{Snapshot, SnapshotOrigin};
+    use crate::identity::VolumeId;
+    use crate::state::sets::{self, Label, member_key};
+
+    const DAY: Duration = Duration::from_secs(86_400);
+
+    fn set_at(moment: SystemTime, state: SnapshotState, is_in_doubt: bool) -> SnapshotSet {
+        let label = Label {
+            may_expire: true,
+            is_in_doubt,
+            ..Label::default()
+        };
+        let (name, volume_id) = (sets::new_name(moment), VolumeId::new("vol-1"));
+        let mut tags = sets::tags(&name, "scope", &[member_key(&volume_id)]);
+        tags.extend(label.tag());
+        let snapshot = Snapshot {
+            id: name,
+            volume_id,
+            size_gib: 1,
+            state,
+            status: String::new(),
+            progress: None,
+            is_archived: false,
+            origin: SnapshotOrigin::Volume,
+            tags,
+            created: Some(moment),
+        };
+        SnapshotSet::among(vec![snapshot]).remove(0)
+    }
+
+    #[test]
+    fn room_is_made_from_flawed_sets_then_due_ones_then_the_oldest_and_never_the_last_good() {
+        let friday = humantime::parse_rfc3339("2027-01-01T12:00:00Z").unwrap();
+        let ages = [1, 2, 3, 4, 5, 12, 19];
+        let sets = ages.map(|age| {
+            let state = match age {
+                1 => SnapshotState::Failed,
+                _ => SnapshotState::Completed,
+            };
+            set_at(friday - DAY * age, state, age == 2)
+        });
+        let keep = Keep {
+            last: 3,
+            weekly: 4,
+            ..Keep::default()
+        };
+        let order = dispensable(&sets.each_ref(), keep, friday);
+        let age = |set: &&SnapshotSet| day(friday) - day(set.created().unwrap());
+        assert_eq!(Vec::from_iter(order.iter().map(age)), [1, 4, 19, 12, 5]);
+    }
 
     #[test]
     fn periods_change_where_the_calendar_does() {

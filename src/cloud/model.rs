@@ -486,6 +486,19 @@ pub struct Quota {
     pub used: u64,
 }
 
+impl Quota {
+    /// How much of it a snapshot takes.
+    pub fn share_of(&self, size_gib: u64, volume_type: Option<&str>) -> u64 {
+        if self.volume_type.is_some() && self.volume_type.as_deref() != volume_type {
+            return 0;
+        }
+        match self.unit {
+            QuotaUnit::Snapshots => 1,
+            QuotaUnit::Gib => size_gib,
+        }
+    }
+}
+
 /// What a quota counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QuotaUnit {

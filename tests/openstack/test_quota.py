@@ -1,9 +1,10 @@
-"""`check` says on the first day whether a schedule will fit Cinder's quotas."""
+"""`check` says on the first day whether a schedule fits Cinder's quotas. One that does not goes on."""
 
 import pytest
 
 from support import wait_until
 from support.openstack.cloud import Cloud, Server
+from support.openstack.config import BUSY_KEY, CINDER
 from support.server import Reply
 
 QUOTAS = "GET .*/os-quota-sets/"
@@ -57,12 +58,11 @@ def test_the_figure_is_what_cinder_asks_for(cloud: Cloud, node: Server) -> None:
     status, message = verdict(node, "`snapshots`")
     assert (status, f" {needed} are needed" in message) == ("ok", True), message
 
-    # Keeping fewer does not help by itself, since nothing is deleted before a new set is complete.
     cloud.set_quota("snapshots", needed - 1)
+    assert verdict(node, "`snapshots`")[0] == "failed"
     configure(cloud, node, "keep = 1")
-    status, message = verdict(node, "`snapshots`")
-    assert (status, f" {needed} are needed" in message) == ("failed", True), message
-    node.run("snapshot", "create").expect(5, "quota")
+    assert verdict(node, "`snapshots`")[0] == "ok"
+    assert len(node.run("snapshot", "create", "--json").ok().json["deleted"]) == 2
     node.run("down").ok()
 
 
@@ -91,3 +91,75 @@ def test_quotas_that_cannot_be_read_are_unchecked(cloud: Cloud, node: Server) ->
     configure(cloud, node, "keep = 7")
     cloud.proxy.on(QUOTAS, Reply(403))
     assert verdict(node, "403")[0] == "unchecked"
+
+
+def take(node: Server, *flags: str) -> str:
+    return node.run("snapshot", "create", "--json", *flags).ok().json["set"]
+
+
+def fill(cloud: Cloud, quota: str) -> None:
+    """On SQLite, Cinder can miscount snapshots that are taken together, so this goes by its count."""
+    cloud.set_quota(quota, cloud.quota_used(quota))
+
+
+def sets_of(node: Server) -> set[str]:
+    return {each["set"] for each in node.run("snapshot", "list", "--json").ok().json}
+
+
+@pytest.mark.parametrize(
+    "quota", ["snapshots", pytest.param("gigabytes___DEFAULT__", marks=pytest.mark.full)]
+)
+def test_a_full_quota_costs_the_oldest_set_and_not_the_schedule(
+    cloud: Cloud, node: Server, quota: str
+) -> None:
+    for role in ("data", "wal"):
+        cloud.add_volume({"role": role})
+    configure(cloud, node, "keep = 14", ("data", "wal"))
+    by_hand = take(node, "--no-keep")
+    sets = [take(node), take(node)]
+    for _ in range(2):
+        fill(cloud, quota)
+        taken = node.run("snapshot", "create", "--json").ok("warning", f"`{quota}`").json
+        assert taken["deleted"] == [sets.pop(0)]
+        sets.append(taken["set"])
+    assert sets_of(node) == {by_hand, *sets}
+
+
+@pytest.mark.parametrize(("sets", "missing"), [(1, 1), (3, 3)])
+def test_no_set_goes_unless_that_makes_room_and_leaves_a_whole_one(
+    cloud: Cloud, node: Server, sets: int, missing: int
+) -> None:
+    cloud.add_volume({"role": "data"})
+    configure(cloud, node, "keep = 7")
+    taken = {take(node) for _ in range(sets)}
+    if missing > 1:
+        # Cinder takes no limit below what is in use, so the rest of the shortage is edited into its answer.
+        cloud.proxy.edit(
+            QUOTAS, r'"snapshots": {[^}]*}', f'"snapshots": {{"limit": 9, "in_use": {8 + missing}}}'
+        )
+    fill(cloud, "snapshots")
+    node.run("snapshot", "create").expect(5, "quota")
+    assert sets_of(node) == taken
+
+
+@pytest.mark.full
+def test_room_is_made_past_a_set_that_cinder_keeps(cloud: Cloud, node: Server) -> None:
+    volume = cloud.add_volume({"role": "data"})
+    configure(cloud, node, "keep = 7")
+    busy = take(node)
+    [snapshot] = cloud.snapshots(volume)
+    metadata = f"{CINDER}/snapshots/{snapshot}/metadata"
+    cloud.member.call("POST", metadata, {"metadata": {BUSY_KEY: "yes"}})
+    _, newest = take(node), take(node)
+    fill(cloud, "snapshots")
+    new = take(node)
+    assert sets_of(node) == {busy, newest, new}
+    cloud.member.call("DELETE", f"{metadata}/{BUSY_KEY}")
+
+
+@pytest.mark.full
+def test_a_backup_needs_no_look_at_the_quotas(cloud: Cloud, node: Server) -> None:
+    cloud.add_volume({"role": "data"})
+    configure(cloud, node, "keep = 7")
+    cloud.proxy.on(QUOTAS, Reply(403))
+    assert {take(node) for _ in range(3)} == sets_of(node)

@@ -89,15 +89,9 @@ struct Demand {
 
 impl Demand {
     fn on(quota: Quota, members: &[Member], snapshots: &[Snapshot]) -> Self {
-        let weight = |size_gib| match quota.unit {
-            QuotaUnit::Snapshots => 1,
-            QuotaUnit::Gib => size_gib,
-        };
         let (mut each_set, mut rotating, mut uncreated) = (0, 0, 0);
         for member in members {
-            if quota.volume_type.is_some() && quota.volume_type != member.volume_type {
-                continue;
-            }
+            let weight = |size_gib| quota.share_of(size_gib, member.volume_type.as_deref());
             each_set += weight(member.size_gib);
             for snapshot in snapshots {
                 if member.ids.contains(&snapshot.volume_id) {
@@ -105,7 +99,7 @@ impl Demand {
                 }
             }
             if member.ids.is_empty() && quota.unit == QuotaUnit::Gib {
-                uncreated += member.size_gib;
+                uncreated += weight(member.size_gib);
             }
         }
         Self {
@@ -116,7 +110,7 @@ impl Demand {
         }
     }
 
-    /// Sets are deleted only once a newer one is complete, so there must always be room for one more.
+    /// Without room for one set more than it keeps, a run has to delete one early.
     fn judge(&self, keep: Keep) -> Result<String> {
         let Self {
             quota,
@@ -134,13 +128,10 @@ impl Demand {
             return Err(failure(what).fix("Set keep in [backup]"));
         }
         let sets = most_sets(keep);
-        let (kept, which) = match sets.saturating_mul(*each_set) {
-            kept if kept >= *rotating => (kept, format!("keeping up to {sets}")),
-            _ => (*rotating, "the sets that exist".to_owned()),
-        };
+        let kept = sets.saturating_mul(*each_set);
         let needed = kept.saturating_add(each_set + other);
         let sum = format!(
-            "the quota `{name}` is {limit}, and {needed} are needed: {kept} for {which}, {each_set} for the next, and {other} for all else"
+            "the quota `{name}` is {limit}, and {needed} are needed: {kept} for keeping up to {sets}, {each_set} for the next, and {other} for all else"
         );
         if needed > *limit {
             return Err(failure(sum).fix(format!("Have it raised to {needed}, or keep fewer sets")));
