@@ -1,13 +1,15 @@
 """`--existing-files copy`."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import pytest
 
-from support import MIB, trees
+from support import MIB, images, trees
 from support.aws import Cloud, Ec2Node, Volume
 from support.images import FILE_SYSTEMS
 from support.kills import trace
+from support.loop import Loop
 from support.usual import DATA, DOWN, FILES, TAGS, UP, VOLUME
 
 COPY = (*UP, "--existing-files", "copy")
@@ -136,3 +138,78 @@ class TestUnfinished:
         other.sh('mount "$1" /srv; echo precious >/srv/db; umount /srv', other.device(volume))
         other.write(f"{DATA}/db", "from the image")
         other.run(*COPY).expect(6, '"db"')
+
+
+def flags_of(node: Ec2Node, paths: str) -> list[set[str]]:
+    listed = node.sh(f"cd {DATA}; lsattr -d {paths}").split("\n")
+    return [set(line.split()[0]) & set("iadASDC") for line in listed]
+
+
+class TestFromAnotherFileSystem:
+    @pytest.fixture
+    def source(self, node: Ec2Node, scratch: Path, make_loop: Callable[..., Loop]) -> Callable[[str], None]:
+        """Puts the mount point on a file system of this kind."""
+
+        def make(fs: str) -> None:
+            images.tool("truncate", "-s300M", scratch / "source")
+            images.tool(f"mkfs.{fs}", "-q", scratch / "source")
+            node.sh(f"mount {make_loop(scratch / 'source').path} /mnt; mkdir {DATA}")
+
+        return make
+
+    @pytest.mark.parametrize("fs", FILE_SYSTEMS)
+    @pytest.mark.parametrize("shape", [(), ("--subdir", "db/v1")], ids=["top", "subdir"])
+    def test_inode_flags_are_kept(
+        self,
+        node: Ec2Node,
+        make_volume: MakeVolume,
+        source: Callable[[str], None],
+        fs: str,
+        shape: tuple[str, ...],
+    ) -> None:
+        make_volume()
+        source("ext4")
+        node.sh(f"""cd {DATA}; mkdir fixed; echo 1 | tee fixed/plain fixed/key audit cache
+            ln audit fixed/link; chattr +a audit; chattr +dA cache
+            chattr +i fixed/key; chattr +id fixed; chattr +iA .""")
+        node.run(*COPY, *shape, "--fs", fs, "--owner", "7:7").ok("copied")
+        assert node.mounted(DATA)
+        paths = ". audit cache fixed fixed/key fixed/plain"
+        assert flags_of(node, paths) == [{"A"}, {"a"}, {"d", "A"}, {"i", "d"}, {"i"}, set()]
+        assert node.sh(f"stat -c %h {DATA}/audit; ls -A {DATA} | grep -c volinit || :") == "2\n0"
+
+    @pytest.mark.parametrize("count", [1, 2, 3, 4])
+    def test_a_kill_while_the_copy_is_tidied_loses_no_flag(
+        self, node: Ec2Node, make_volume: MakeVolume, source: Callable[[str], None], count: int
+    ) -> None:
+        make_volume()
+        source("ext4")
+        node.sh(f"cd {DATA}; echo 1 >key; ln key link; chattr +i key")
+        assert trace(node, *COPY, kill_at=count, counting="unlinkat").killed
+        node.run(*COPY).ok()
+        assert node.mounted(DATA)
+        assert flags_of(node, "key link") == [{"i"}, {"i"}]
+
+    @pytest.mark.parametrize(("fs", "flags"), [("btrfs", {"C"}), ("ext4", set()), ("xfs", set())])
+    def test_what_only_btrfs_knows_goes_only_there(
+        self, node: Ec2Node, make_volume: MakeVolume, source: Callable[[str], None], fs: str, flags: set[str]
+    ) -> None:
+        make_volume()
+        source("btrfs")
+        node.sh(f"""cd {DATA}; touch table text; chattr +C table; echo precious >table
+            setfattr -n btrfs.compression -v zstd text""")
+        node.run(*COPY, "--fs", fs).ok("copied")
+        assert (flags_of(node, "table"), node.read(f"{DATA}/table")) == ([flags], "precious\n")
+
+    def test_xfs_keeps_its_private_attributes(
+        self, node: Ec2Node, make_volume: MakeVolume, source: Callable[[str], None]
+    ) -> None:
+        make_volume()
+        source("xfs")
+        node.sh(f"cd {DATA}; mkdir shared; setfacl -m u:7:rx,d:u:7:r shared")
+        attributes, acl = f"getfattr -m - {DATA}/shared", f"getfacl -n {DATA}/shared"
+        before = node.sh(acl)
+        assert "SGI_ACL" in node.sh(attributes)
+        node.run(*COPY).ok("copied")
+        assert "SGI_ACL" not in node.sh(attributes)
+        assert node.sh(acl) == before

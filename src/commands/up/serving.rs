@@ -42,9 +42,9 @@ pub(super) fn serve(
         write(&found, &top, &inside)?;
     }
     let directories = top.directories(staged.places.all(), &inquiry.scene.ownership, &changes)?;
-    if found.own.is_empty() && !plan.is_read_only() {
-        staged.label_empty(&directories);
-    }
+    staged.label(&top, &directories, &|place| {
+        !found.own.iter().any(|own| own.has_path(&place.configured))
+    })?;
 
     let stamp = inquiry.next_stamp();
     let showing = stamp.own[0].clone();

@@ -11,7 +11,7 @@ use super::walk::{self, Visit, identity, nanoseconds, walk};
 use crate::disk::mount::temp;
 use crate::disk::usage::table;
 
-const PROTECTIONS: IFlags = IFlags::IMMUTABLE.union(IFlags::APPEND);
+pub(super) const PROTECTIONS: IFlags = IFlags::IMMUTABLE.union(IFlags::APPEND);
 /// A protected file takes no attribute, so the note of a lifted flag is on the volume's top.
 const LIFTED: &str = "trusted.volinit.flags";
 
@@ -107,7 +107,7 @@ fn note_for(stat: &Statx) -> String {
 }
 
 /// A pinned file takes no ioctl.
-fn reopen(file: &OwnedFd) -> Result<OwnedFd, Errno> {
+pub(super) fn reopen(file: &OwnedFd) -> Result<OwnedFd, Errno> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     fs::open(temp::path_of(file), flags, Mode::empty())
 }

@@ -5,6 +5,7 @@ pub(crate) mod copy;
 pub(crate) mod directories;
 pub(crate) mod hand_over;
 pub(crate) mod inside;
+pub(crate) mod labels;
 pub(crate) mod listing;
 pub(crate) mod owners;
 pub(crate) mod ownership;

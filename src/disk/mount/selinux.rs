@@ -1,17 +1,11 @@
-//! SELinux: a new volume's labels, and the mount options that only a loaded policy understands.
+//! SELinux: whether it is on, and the mount options that only a loaded policy understands.
 
-use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{XattrFlags, fsetxattr, getxattr};
-
-use super::place::Place;
 use crate::disk::plan::mount_options::MountOptions;
 use crate::error::{Error, Result};
 use crate::files;
 
-const LABEL: &str = "security.selinux";
-const MAX_LABEL_BYTES: usize = 4096;
 const CONTEXT_OPTIONS: [&str; 4] = ["context=", "fscontext=", "defcontext=", "rootcontext="];
 
 /// The kernel makes this directory if SELinux is its security module.
@@ -24,6 +18,31 @@ fn has_policy() -> bool {
     is_in_kernel()
         && files::read_utf8(Path::new("/proc/self/attr/current"))
             .is_ok_and(|context| context.contains(':'))
+}
+
+/// Whether init is still to start, and is going to load a policy.
+fn awaits_policy(root: Option<&Path>) -> bool {
+    let is_before_init = root.is_some() || std::process::id() == 1;
+    if !is_before_init || !is_in_kernel() || has_policy() {
+        return false;
+    }
+    let config = files::read_edited(&files::under(root, Path::new("/etc/selinux/config")))
+        .unwrap_or_default();
+    config
+        .lines()
+        .any(|line| matches!(line.trim(), "SELINUX=enforcing" | "SELINUX=permissive"))
+}
+
+/// Whether the services that start under `root` can be confined.
+pub(in crate::disk) fn is_on(root: Option<&Path>) -> bool {
+    has_policy() || awaits_policy(root)
+}
+
+/// Whether the mount gets this option, such as `context=`.
+pub(in crate::disk) fn has_option(options: &MountOptions, name: &str) -> bool {
+    usable_data(options)
+        .iter()
+        .any(|option| option.starts_with(name))
 }
 
 fn is_context(option: &str) -> bool {
@@ -42,41 +61,11 @@ pub(in crate::disk) fn check_options(options: &MountOptions, root: Option<&Path>
     let Some(option) = options.data().into_iter().find(|option| is_context(option)) else {
         return Ok(());
     };
-    let is_before_init = root.is_some() || std::process::id() == 1;
-    let config = files::read_edited(&files::under(root, Path::new("/etc/selinux/config")))
-        .unwrap_or_default();
-    let is_wanted = config
-        .lines()
-        .any(|line| matches!(line.trim(), "SELINUX=enforcing" | "SELINUX=permissive"));
-    if is_before_init && is_wanted && is_in_kernel() && !has_policy() {
+    if awaits_policy(root) {
         return Err(Error::usage(format!(
             "the mount option {option} cannot work before init has loaded SELinux's policy"
         ))
         .fix("Drop it, or mount the volume from a unit made by `volinit install`"));
     }
     Ok(())
-}
-
-/// The label of the bare mount point. One that was made before a policy was loaded has none, and counts as its parent.
-pub(super) fn label_under(place: &Place) -> Option<Vec<u8>> {
-    let mut label = vec![0; MAX_LABEL_BYTES];
-    let length = place
-        .target
-        .ancestors()
-        .find_map(|path| getxattr(path, LABEL, &mut label[..]).ok())?;
-    label.truncate(length);
-    Some(label)
-}
-
-/// The service may not be confined, so a failure is only a warning.
-pub(super) fn apply(label: &[u8], directory: &OwnedFd, place: &Place, options: &MountOptions) {
-    if usable_data(options).into_iter().any(is_context) {
-        return;
-    }
-    if let Err(cause) = fsetxattr(directory, LABEL, label, XattrFlags::empty()) {
-        log::warn!(
-            "cannot give the volume the SELinux label of {}: {cause}",
-            place.target.display()
-        );
-    }
 }

@@ -17,7 +17,7 @@ use crate::clock::{Deadline, Timings, Took};
 use crate::disk::block::device::Device;
 use crate::disk::block::retry::{lock_wait, retry_for};
 use crate::disk::content::directories::{self, Top};
-use crate::disk::content::listing;
+use crate::disk::content::labels::Labeller;
 use crate::disk::fs::found::FileSystem;
 use crate::disk::fs::{fsck, grow};
 use crate::disk::lock::DiskLock;
@@ -138,16 +138,28 @@ impl<'a> Staged<'a> {
         }
     }
 
-    /// A confined service could not write to a directory without a label. `directories` are the places'.
-    pub(crate) fn label_empty(&self, directories: &[OwnedFd]) {
+    /// `directories` are the places'. `is_new` says whether the volume has never shown at a place.
+    pub(crate) fn label(
+        &self,
+        top: &Top<'_>,
+        directories: &[OwnedFd],
+        is_new: &dyn Fn(&Place) -> bool,
+    ) -> Result<()> {
+        let mut bare = Vec::new();
         for (place, directory) in self.places.all().iter().zip(directories) {
-            if !self.was_mounted
-                && let Some(label) = selinux::label_under(place)
-                && listing::first_file(directory, &|_| false).is_none()
-            {
-                selinux::apply(&label, directory, place, &self.plan.mount_options);
+            if place.mounted(Some(&self.stack.top))?.is_none() {
+                bare.push((place, directory));
             }
         }
+        let labeller = Labeller {
+            top,
+            places: self.places.all(),
+            options: &self.plan.mount_options,
+            is_on: selinux::is_on(self.site.root),
+            is_new,
+        };
+        labeller.label(bare);
+        Ok(())
     }
 
     /// Shows each of `directories` at its place, and verifies that.

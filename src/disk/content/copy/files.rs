@@ -1,10 +1,11 @@
-//! Copies a tree with its owners, modes, times, links, holes and extended attributes, which hold its ACLs.
+//! Copies a tree with its owners, modes, times, links, holes, flags and extended attributes, which hold its ACLs.
 
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::buffer::{SpareCapacity, spare_capacity};
@@ -15,7 +16,9 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 use super::census::Census;
+use super::flags::{self, ProtectionList};
 use crate::disk::content::inside::STAMP_ATTRIBUTE;
+use crate::disk::content::labels::LABEL;
 use crate::disk::content::listing::DIRECTORY;
 use crate::disk::content::walk::{self, Entry, Visit, walk};
 use crate::disk::mount::temp;
@@ -33,6 +36,9 @@ const REPORT_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) struct TreeCopier<'a> {
     links: OwnedFd,
+    protected: ProtectionList,
+    /// Where the tree that is being copied will be, from the volume's top.
+    destination: PathBuf,
     total: &'a Census,
     files: u64,
     bytes: u64,
@@ -41,9 +47,11 @@ pub(super) struct TreeCopier<'a> {
 }
 
 impl<'a> TreeCopier<'a> {
-    pub(super) fn new(links: OwnedFd, total: &'a Census) -> Self {
+    pub(super) fn new(links: OwnedFd, protected: ProtectionList, total: &'a Census) -> Self {
         Self {
             links,
+            protected,
+            destination: PathBuf::new(),
             total,
             files: 0,
             bytes: 0,
@@ -52,7 +60,13 @@ impl<'a> TreeCopier<'a> {
         }
     }
 
-    pub(super) fn copy(&mut self, from: &OwnedFd, to: &OwnedFd) -> io::Result<()> {
+    pub(super) fn copy(
+        &mut self,
+        from: &OwnedFd,
+        to: &OwnedFd,
+        destination: &Path,
+    ) -> io::Result<()> {
+        destination.clone_into(&mut self.destination);
         let stat = walk::status(from)?;
         let mut current = to.try_clone()?;
         walk(from, &mut |entry| {
@@ -62,9 +76,10 @@ impl<'a> TreeCopier<'a> {
                     fs::mkdirat(&current, entry.name, Mode::RWXU)?;
                     current = fs::openat(&current, entry.name, DIRECTORY, Mode::empty())?;
                 }
-                // Only now, or its files would inherit its default ACL and change its times.
+                // Only now, or its files would inherit its default ACL and flags, and change its times.
                 Visit::Leave => {
                     let original = fs::openat(entry.parent, entry.name, DIRECTORY, Mode::empty())?;
+                    self.copy_flags(entry, original.as_fd(), current.as_fd())?;
                     copy_attributes(original, entry.stat, &current)?;
                     current = fs::openat(&current, c"..", DIRECTORY, Mode::empty())?;
                     self.files += 1;
@@ -74,7 +89,23 @@ impl<'a> TreeCopier<'a> {
             self.report();
             Ok(())
         })?;
+        // The protection of a bare mount point is there to keep files off the root disk, so it stays behind.
+        flags::copy_hints(from.as_fd(), current.as_fd())?;
         copy_attributes(from, &stat, &current)
+    }
+
+    fn copy_flags(
+        &self,
+        entry: &Entry<'_>,
+        original: BorrowedFd<'_>,
+        copy: BorrowedFd<'_>,
+    ) -> io::Result<()> {
+        let protections = flags::copy_hints(original, copy)?;
+        if protections.is_empty() {
+            return Ok(());
+        }
+        self.protected
+            .add(&self.destination.join(entry.path()), protections)
     }
 
     fn copy_or_link(&mut self, entry: &Entry<'_>, to: &OwnedFd) -> io::Result<()> {
@@ -112,6 +143,7 @@ impl<'a> TreeCopier<'a> {
             Mode::empty(),
         )?);
         let copy = File::from(fs::openat(to, entry.name, writing, Mode::RUSR)?);
+        self.copy_flags(entry, original.as_fd(), copy.as_fd())?;
         let size = entry.stat.stx_size;
         if entry.stat.stx_blocks * 512 < size {
             self.copy_around_holes(&original, &copy)?;
@@ -192,7 +224,7 @@ fn copy_special(entry: &Entry<'_>, to: &OwnedFd) -> io::Result<()> {
         fs::llistxattr(&original, buffer)
     })?) {
         let value = attribute_bytes(&|buffer| fs::lgetxattr(&original, key, buffer))?;
-        fs::lsetxattr(&copy, key, &value, XattrFlags::empty())?;
+        judge_attribute(key, fs::lsetxattr(&copy, key, &value, XattrFlags::empty()))?;
     }
     Ok(fs::utimensat(
         to,
@@ -215,10 +247,18 @@ pub(super) fn copy_attributes(
         fs::flistxattr(&original, buffer)
     })?) {
         let value = attribute_bytes(&|buffer| fs::fgetxattr(&original, key, buffer))?;
-        fs::fsetxattr(&copy, key, &value, XattrFlags::empty())
-            .map_err(|cause| io::Error::other(format!("the attribute {key:?}: {cause}")))?;
+        judge_attribute(key, fs::fsetxattr(&copy, key, &value, XattrFlags::empty()))?;
     }
     Ok(fs::futimens(&copy, &times(stat))?)
+}
+
+/// A mount with `context=` takes no label, and only btrfs takes its own properties.
+fn judge_attribute(key: &OsStr, outcome: Result<(), Errno>) -> io::Result<()> {
+    match outcome {
+        Err(Errno::NOTSUP) if key == LABEL || key.as_bytes().starts_with(b"btrfs.") => Ok(()),
+        Err(cause) => Err(io::Error::other(format!("the attribute {key:?}: {cause}"))),
+        Ok(()) => Ok(()),
+    }
 }
 
 /// A list of extended attributes, or one value.
@@ -236,11 +276,12 @@ fn attribute_bytes(
     Err(Errno::RANGE.into())
 }
 
-/// A stamp speaks of its own volume alone.
+/// A stamp speaks of its own volume alone. XFS lists each ACL a second time, in its private format.
 fn keys(list: &[u8]) -> impl Iterator<Item = &OsStr> {
     list.split(|byte| *byte == 0)
         .map(OsStr::from_bytes)
         .filter(|key| !key.is_empty() && *key != STAMP_ATTRIBUTE)
+        .filter(|key| !key.as_bytes().starts_with(b"trusted.SGI_ACL_"))
 }
 
 fn owner(stat: &Statx) -> (Option<Uid>, Option<Gid>) {

@@ -5,6 +5,7 @@
 
 mod census;
 mod files;
+mod flags;
 mod staging;
 
 use std::ffi::OsString;

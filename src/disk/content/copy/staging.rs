@@ -1,13 +1,14 @@
 //! The directory on the volume in which a copy is gathered.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, RenameFlags, Statx};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, Statx};
 
 use super::census::{Census, Contents};
 use super::files::{self, TreeCopier};
+use super::flags::{self, ProtectionList};
 use crate::disk::content::directories::{self, Top};
 use crate::disk::content::listing::{self, DIRECTORY};
 use crate::disk::content::walk::{self, Entry, Visit, walk};
@@ -24,6 +25,8 @@ const NAMESAKE: &str = ".volinit-copy.original";
 const FILES: &str = "files";
 /// It has a further name for each file with hard links, so that they need not be kept in memory.
 const LINKS: &str = "links";
+/// The [`ProtectionList`].
+const PROTECTED: &str = "protected";
 
 pub(super) struct Staging<'a> {
     top: &'a Top<'a>,
@@ -49,20 +52,22 @@ impl<'a> Staging<'a> {
     /// Fails unless all that `census` counted has arrived.
     pub(super) fn fill(&self, sources: &[&Place], census: &Census) -> Result<()> {
         let fs_device = self.top.fs_device;
-        let (files, links) = self
+        let (files, links, protected) = self
             .make()
             .or_exit(Exit::Disk, || format!("cannot make {NAME} on {fs_device}"))?;
         let files = Top {
             directory: files,
             ..*self.top
         };
-        let mut copier = TreeCopier::new(links, census);
+        let mut copier = TreeCopier::new(links, protected, census);
         let mut arrived = Contents::default();
         for place in sources {
             let from = directories::open(&place.target)?;
             let to = files.descend(place.subdir.as_ref())?;
             // It is counted at once, since a later source may go inside this one.
-            let copied = copier.copy(&from, &to).and_then(|()| arrived.add(&to));
+            let copied = copier
+                .copy(&from, &to, place.directory())
+                .and_then(|()| arrived.add(&to));
             copied.or_exit(Exit::Disk, || {
                 format!("cannot copy {} to {fs_device}", place.target.display())
             })?;
@@ -78,12 +83,18 @@ impl<'a> Staging<'a> {
             .fix("Stop whatever writes to the mount point, and run this again"))
     }
 
-    fn make(&self) -> io::Result<(OwnedFd, OwnedFd)> {
+    fn make(&self) -> io::Result<(OwnedFd, OwnedFd, ProtectionList)> {
         let top = &self.top.directory;
         let own = make_directory(top, NAME)?;
         let files = make_directory(&own, FILES)?;
         files::copy_attributes(top, &walk::status(top)?, &files)?;
-        Ok((files, make_directory(&own, LINKS)?))
+        let writing = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let list = fs::openat(&own, PROTECTED, writing, Mode::RUSR)?;
+        Ok((
+            files,
+            make_directory(&own, LINKS)?,
+            ProtectionList(list.into()),
+        ))
     }
 
     pub(super) fn flush(&self) -> io::Result<()> {
@@ -120,28 +131,46 @@ impl<'a> Staging<'a> {
             return self.remove();
         };
         let stat = walk::status(&files)?;
+        flags::copy_hints(files.as_fd(), top.as_fd())?;
         files::copy_attributes(&files, &stat, top)?;
         // A directory that changes while it is read may skip entries, and the removal must find it empty.
         while move_entries(&files, top)? > 0 {}
+        self.protect()?;
         self.remove()?;
         fs::futimens(top, &files::times(&stat))?;
         self.flush()
     }
 
-    pub(super) fn remove(&self) -> io::Result<()> {
-        let Some(own) = open_if_present(&self.top.directory, NAME)? else {
-            return Ok(());
-        };
-        walk(&own, &mut |entry| {
-            let flags = match entry.visit {
-                Visit::Enter => return Ok(()),
-                Visit::File => AtFlags::empty(),
-                Visit::Leave | Visit::MountPoint => AtFlags::REMOVEDIR,
-            };
-            Ok(fs::unlinkat(entry.parent, entry.name, flags)?)
-        })?;
-        Ok(fs::unlinkat(&self.top.directory, NAME, AtFlags::REMOVEDIR)?)
+    fn protect(&self) -> io::Result<()> {
+        let own = fs::openat(&self.top.directory, NAME, DIRECTORY, Mode::empty())?;
+        // A protected file could not lose its further name.
+        remove_tree(&own, LINKS)?;
+        let reading = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let list = fs::openat(&own, PROTECTED, reading, Mode::empty());
+        match if_present(list.map_err(io::Error::from))? {
+            Some(list) => ProtectionList(list.into()).apply(&self.top.directory),
+            None => Ok(()),
+        }
     }
+
+    pub(super) fn remove(&self) -> io::Result<()> {
+        remove_tree(&self.top.directory, NAME)
+    }
+}
+
+fn remove_tree(parent: &OwnedFd, name: &str) -> io::Result<()> {
+    let Some(directory) = open_if_present(parent, name)? else {
+        return Ok(());
+    };
+    walk(&directory, &mut |entry| {
+        let flags = match entry.visit {
+            Visit::Enter => return Ok(()),
+            Visit::File => AtFlags::empty(),
+            Visit::Leave | Visit::MountPoint => AtFlags::REMOVEDIR,
+        };
+        Ok(fs::unlinkat(entry.parent, entry.name, flags)?)
+    })?;
+    Ok(fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
 }
 
 /// An original that cannot be copied as it is, because its path on the volume is another place's
