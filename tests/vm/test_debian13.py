@@ -70,10 +70,13 @@ def test_kdumps_image_has_no_volinit(disk: RootDisk) -> None:
     assert "volinit-up" not in listing
 
 
-def test_a_confined_service_starts_on_a_new_volume_under_an_enforcing_policy(
-    aws: Cloud, boot: Boot, disk: RootDisk
+@pytest.mark.parametrize(
+    "files", [None, {"notes": "from a machine without SELinux"}], ids=["new", "unlabelled"]
+)
+def test_a_confined_service_starts_on_its_volume_under_an_enforcing_policy(
+    aws: Cloud, boot: Boot, disk: RootDisk, files: dict[str, str] | None
 ) -> None:
-    volume = aws.add_volume(TAGS)
+    volume = aws.add_volume(TAGS, files=files)
     with disk.mounted() as root:
         root.write("/etc/volinit.toml", REDIS)
         root.run("volinit install; systemctl enable redis-server")
@@ -89,6 +92,8 @@ def test_a_confined_service_starts_on_a_new_volume_under_an_enforcing_policy(
     assert vm.check("cat /sys/fs/selinux/enforce") == "1"
     assert ":redis_t:" in vm.check("cat /proc/$(pidof redis-server)/attr/current")
     assert vm.check("redis-cli save") == "OK"
+    labels = vm.check("cd /var/lib/redis; stat --format %C . $(ls | grep -v lost+found)")
+    assert {label.split(":")[2] for label in labels.split()} == {"redis_var_lib_t"}
 
     # Without the label, it could not have written there.
     vm.check("chcon -t unlabeled_t /var/lib/redis")
