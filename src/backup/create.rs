@@ -78,12 +78,12 @@ pub fn take_set(
     taken.deleted = deleted_early;
     let locked = lock::set(cloud, &taken.set, settings.lock_days);
     await_members(cloud, &mut taken.set, request.wait).inspect_err(|_| lock::mention(&locked))?;
-    let which = if taken.deleted.is_empty() {
-        "no"
+    let outcome = if taken.deleted.is_empty() {
+        "is taken, and no set was deleted"
     } else {
-        "no other"
+        "is taken, and no set was pruned after it"
     };
-    let place = format!("{} is taken, and {which} set was deleted", taken.set.name);
+    let place = format!("{} {outcome}", taken.set.name);
     let at_place = |error: Error| error.at(&place);
     members.refuse_untagged(&taken.set).map_err(at_place)?;
     if request.wait == SnapshotWait::UntilStarted {
