@@ -16,12 +16,12 @@ pub(crate) const EAGER_POLL: Duration = Duration::from_millis(2200);
 /// A holder that is shutting down lets go within this time, so it is watched more closely.
 const EAGER_FOR: Duration = Duration::from_secs(120);
 /// How often to look at a volume that is detaching. These looks span the 8 s that most detaches take.
-const CLOSE_POLL: Duration = Duration::from_millis(240);
-/// A detach that has just begun needs some seconds, so the pauses begin with this and halve.
-const FIRST_CLOSE_POLL: Duration = Duration::from_millis(1600);
-const MAX_CLOSE_LOOKS: u32 = 22;
+const CLOSE_POLL: Duration = Duration::from_millis(200);
+/// A detach that has just begun needs some seconds, so the pauses begin with this and shrink.
+const FIRST_CLOSE_POLL: Duration = Duration::from_secs(2);
+const MAX_CLOSE_LOOKS: u32 = 26;
 /// Close looks are allowed again after this long, so that a state that flickers cannot keep them up.
-const CLOSE_LOOKS_RENEWAL: Duration = Duration::from_secs(60);
+const CLOSE_LOOKS_RENEWAL: Duration = Duration::from_secs(75);
 
 /// With wrapping off, a long line stays one line, which can be erased.
 const NO_WRAP: &str = "\x1b[?7l";
@@ -223,7 +223,7 @@ impl<'a> Waiter<'a> {
         }
         let close_pause = self.close_pause;
         self.close_pause = match outlook {
-            Outlook::HandOver => CLOSE_POLL.max(close_pause / 2),
+            Outlook::HandOver => CLOSE_POLL.max(close_pause / 3),
             _ => FIRST_CLOSE_POLL,
         };
         let interval = match self.polling {

@@ -325,7 +325,7 @@ pub trait Groups {
         deadline: Deadline,
     ) -> CloudResult<Option<Duration>>;
 
-    /// Whether the target group with this ID is still finishing the requests of one of `targets`.
+    /// Whether the target group with this ID may still have requests for one of `targets`, which are deregistered.
     fn is_draining(
         &self,
         target_group: &str,

@@ -142,35 +142,38 @@ fn a_fleet_claims_its_pool_about_as_fast_as_the_buckets_allow() {
     assert!(attempts <= 2.0 && took <= 1.5 * floor);
 }
 
+/// A node waits for a volume that is released after `held`, of which it is detaching for the last
+/// `detach`. Returns how long it took to ask for the volume, and how many calls it made in all.
+fn wait_for_holder(seed: u64, held: Duration, detach: Duration) -> (Duration, u64) {
+    let mut world = World::new(seed, Weather::default(), true, 1);
+    let id = world.add(Duration::ZERO, "a", history::tags(), VolumeState::Available);
+    let timeline = world.timeline(&id);
+    timeline.hold(Duration::ZERO, Some(("i-old", AttachmentState::Attached)));
+    if !detach.is_zero() {
+        timeline.hold(held - detach, Some(("i-old", AttachmentState::Detaching)));
+    }
+    timeline.hold(held, None);
+    let (world, spec) = (world.shared(), history::spec(false, None));
+    let scheduler = Scheduler::new(1);
+    scheduler.run(|index| {
+        fastrand::seed(held.as_millis() as u64);
+        Machine::new(index, "a", &spec, &scheduler, &world)
+            .up(&spec)
+            .unwrap()
+    });
+    let world = World::out_of(world);
+    let reaction = world.volumes[&id].next_change(held).unwrap() - held;
+    (reaction, world.calls as u64)
+}
+
 #[test]
 fn a_held_volume_is_asked_for_soon_after_its_release_and_with_few_calls() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut wait_for = |held: Duration| {
-        let mut world = World::new(random.u64(..), Weather::default(), true, 1);
-        let id = world.add(Duration::ZERO, "a", history::tags(), VolumeState::Available);
-        world
-            .timeline(&id)
-            .hold(Duration::ZERO, Some(("i-old", AttachmentState::Attached)));
-        world.timeline(&id).hold(held, None);
-        let (world, spec, scheduler) = (
-            world.shared(),
-            history::spec(false, None),
-            Scheduler::new(1),
-        );
-        scheduler.run(|index| {
-            fastrand::seed(held.as_millis() as u64);
-            Machine::new(index, "a", &spec, &scheduler, &world)
-                .up(&spec)
-                .unwrap()
-        });
-        let world = World::out_of(world);
+        let (reaction, calls) = wait_for_holder(random.u64(..), held, Duration::ZERO);
         // One call finds it held, one finds it free, and one attaches it.
-        assert!(
-            (world.calls - 3) as u64 <= held.as_secs() / 2,
-            "{} calls in {held:?}",
-            world.calls
-        );
-        world.volumes[&id].next_change(held).unwrap() - held
+        assert!(calls - 3 <= held.as_secs() / 2, "{calls} calls in {held:?}");
+        reaction
     };
     let mut early: Vec<_> = (0..100)
         .map(|step| wait_for(Duration::from_millis(20_000 + step * 997)))
@@ -185,4 +188,23 @@ fn a_held_volume_is_asked_for_soon_after_its_release_and_with_few_calls() {
         early[50]
     );
     assert!(early[50] <= Duration::from_millis(1500) && late <= Duration::from_secs(5));
+}
+
+#[test]
+fn a_detach_is_watched_closely_but_not_for_long() {
+    let (mut reactions, mut calls): (Vec<_>, Vec<_>) = (0..100)
+        .map(|step| {
+            let detach = Duration::from_millis(4000 + step * 40);
+            wait_for_holder(step, detach + Duration::from_secs(1), detach)
+        })
+        .unzip();
+    reactions.sort();
+    calls.sort();
+    println!("medians: {:?} and {} calls", reactions[50], calls[50]);
+    // A call takes 160 ms on average here.
+    assert!(reactions[50] <= Duration::from_millis(380) && calls[50] <= 11);
+
+    let stuck = Duration::from_secs(3600);
+    let (_, calls) = wait_for_holder(1, stuck + Duration::from_secs(1), stuck);
+    assert!(calls <= stuck.as_secs() / 3, "{calls} calls");
 }

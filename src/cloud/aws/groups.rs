@@ -92,11 +92,12 @@ impl Groups for Client {
             Query::new(LOAD_BALANCING, "DescribeTargetHealth").with("TargetGroupArn", target_group);
         let reply = self.query(&query, deadline)?;
         let all = reply.items("DescribeTargetHealthResult/TargetHealthDescriptions");
+        // An old description may still call the target healthy.
         Ok(all.iter().any(|item| {
             targets
                 .iter()
                 .any(|target| item.text("Target/Id") == target)
-                && item.text("TargetHealth/State") == "draining"
+                && item.text("TargetHealth/State") != "unused"
         }))
     }
 

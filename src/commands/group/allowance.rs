@@ -7,10 +7,8 @@ use crate::acquire::with_grace;
 use crate::clock::Deadline;
 use crate::cloud::{Cloud, CloudResult};
 
-/// A Spot notice comes two minutes ahead, and may be seen some seconds late.
-const SPOT_TIME: Duration = Duration::from_secs(115);
-/// For when no hook holds the instance, or its heartbeat cannot be read.
-const GUESSED_TIME: Duration = Duration::from_secs(110);
+/// A Spot notice comes two minutes ahead, and may be seen late. This is also the guess where no heartbeat is known.
+const SPOT_TIME: Duration = Duration::from_secs(110);
 /// Kept back for an attempt that runs over, and for completing the hook.
 const RESERVE: Duration = Duration::from_secs(10);
 
@@ -47,7 +45,7 @@ impl<'a> Allowance<'a> {
         let heartbeat = self
             .hook
             .and_then(|(group, hook)| heartbeat(self.cloud, group, hook).ok()?);
-        let granted = heartbeat.unwrap_or(GUESSED_TIME);
+        let granted = heartbeat.unwrap_or(SPOT_TIME);
         if is_interrupted(self.cloud) {
             return granted.min(SPOT_TIME);
         }

@@ -90,7 +90,8 @@ fn free(
         if notice == Notice::WarmPool && hooks::is_back_in_service(context.cloud()) {
             break;
         }
-        // Calls now have all of the time, so one that fails was refused. The instance's end frees the volume sooner.
+        // A call now has all of the time, so one that fails was refused. Waiting would only put off
+        // the instance's end, which frees the volume too.
         error = match vacate(&context, party, notice) {
             Err(error) if may_pass(error.exit) => error,
             outcome => return outcome,

@@ -99,13 +99,16 @@ def test_a_target_group_drains_before_the_unmount(
     member.group.targets["i-0another"] = "draining"
     aws.groups["etcd"].heartbeat = 3600 if drain == "ends" else 19
     terminate(aws, node)
+    if drain == "ends":
+        # The first descriptions are too old to show the request.
+        aws.on("DeregisterTargets").after(lambda _: member.group.targets.update({node.instance.id: "healthy"}))
     leave = node.start(*LEAVE, *VOLUME, *BY_ALL)
     leave.wait_for_log("draining")
     if drain == "ends":
         aws.wait_for_calls("DescribeTargetHealth", len(aws.calls("DescribeTargetHealth")) + 2)
         assert node.has_mounted(member.volume, DATA)
         assert member.interface.holder is node.instance
-        assert member.group.targets.pop(node.instance.id) == "draining"
+        del member.group.targets[node.instance.id]
     assert ("their time" in leave.wait().ok("completed").stderr) == (drain != "ends")
     assert member.is_free()
 
