@@ -1,14 +1,24 @@
 //! Releasing the addresses of volumes that go down. The volume is the lock on them, so they go first.
 
+use std::net::IpAddr;
+
 use super::survey::Departure;
 use crate::acquire::host;
 use crate::address::{self, Seen, Wanted};
-use crate::cloud::{Cloud, DevicePath, Volume};
+use crate::cloud::{Cloud, DevicePath, Sighting, Volume};
 use crate::config::{AddressSettings, VolumeSpec};
 use crate::context::Context;
 use crate::error::Result;
 use crate::identity::VolumeId;
 use crate::state::record::Record;
+
+/// What the cloud knows an address by, since different settings can name the same one. A target
+/// group can have a target for each of the node's interfaces.
+type Identity = (String, Option<IpAddr>);
+
+fn identity(seen: &Sighting) -> Identity {
+    (seen.id.clone(), seen.ip)
+}
 
 /// Keeps what a volume that stays here has published too.
 pub(super) fn release(
@@ -32,11 +42,11 @@ pub(super) fn release(
     context.ledger.refresh();
     let mut settled = still_needed(context, specs, departures)?;
     for mut addresses in all {
-        addresses.retain(|(_, seen)| !settled.contains(&seen.id));
+        addresses.retain(|(_, seen)| !settled.contains(&identity(seen)));
         address::release(context.cloud(), &addresses).inspect_err(|_| {
             log::warn!("some addresses may be released already; `volinit up` publishes them again")
         })?;
-        settled.extend(addresses.into_iter().map(|(_, seen)| seen.id));
+        settled.extend(addresses.iter().map(|(_, seen)| identity(seen)));
     }
     Ok(())
 }
@@ -60,14 +70,14 @@ pub(crate) fn releasable(
     }
 }
 
-/// The cloud's IDs of the addresses of the volumes that stay. Different settings can name one address.
+/// The addresses of the volumes that stay.
 fn still_needed(
     context: &Context,
     specs: &[VolumeSpec],
     departures: &[Departure],
-) -> Result<Vec<String>> {
+) -> Result<Vec<Identity>> {
     let cloud = context.cloud();
-    let mut ids = Vec::new();
+    let mut needed = Vec::new();
     for record in context.ledger.records(Some(&cloud.node()?.id)).iter() {
         let Some(settings) = published_by(record, specs) else {
             continue;
@@ -83,10 +93,10 @@ fn still_needed(
         }
         for (address, seen) in releasable(cloud, settings, &volume)? {
             log::info!("{} still needs {address}", volume.id);
-            ids.push(seen.id);
+            needed.push(identity(&seen));
         }
     }
-    Ok(ids)
+    Ok(needed)
 }
 
 /// The settings for the record's addresses, if it has published any and this run knows them.
