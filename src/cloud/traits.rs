@@ -325,11 +325,11 @@ pub trait Groups {
         deadline: Deadline,
     ) -> CloudResult<Option<Duration>>;
 
-    /// Whether the target group with this ID may still have requests for one of `targets`, which are deregistered.
+    /// Whether the target group with this ID may still have requests for a target that was deregistered.
     fn is_draining(
         &self,
         target_group: &str,
-        targets: &[String],
+        target: &str,
         deadline: Deadline,
     ) -> CloudResult<bool>;
 

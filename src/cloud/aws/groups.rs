@@ -85,7 +85,7 @@ impl Groups for Client {
     fn is_draining(
         &self,
         target_group: &str,
-        targets: &[String],
+        target: &str,
         deadline: Deadline,
     ) -> CloudResult<bool> {
         let query =
@@ -94,10 +94,7 @@ impl Groups for Client {
         let all = reply.items("DescribeTargetHealthResult/TargetHealthDescriptions");
         // An old description may still call the target healthy.
         Ok(all.iter().any(|item| {
-            targets
-                .iter()
-                .any(|target| item.text("Target/Id") == target)
-                && item.text("TargetHealth/State") != "unused"
+            item.text("Target/Id") == target && item.text("TargetHealth/State") != "unused"
         }))
     }
 

@@ -74,9 +74,9 @@ pub(super) fn leave_target_groups(
         }
     }
     wait_while(cloud, "the target groups", &|| {
-        targets.iter().any(|Target { group, names }| {
+        targets.iter().any(|Target { group, name }| {
             let is_draining = with_grace(cloud)
-                .call(|provider, deadline| provider.groups()?.is_draining(group, names, deadline));
+                .call(|provider, deadline| provider.groups()?.is_draining(group, name, deadline));
             is_draining.unwrap_or(false)
         })
     });
@@ -86,7 +86,7 @@ pub(super) fn leave_target_groups(
 struct Target {
     group: String,
     /// The group knows it by its instance's ID or by its address.
-    names: [String; 2],
+    name: String,
 }
 
 fn deregister(
@@ -97,14 +97,14 @@ fn deregister(
 ) -> Result<()> {
     for held in acquire::remembered(context, spec, None) {
         let mut all = releasable(cloud, &spec.addresses, &held.record.to_volume())?;
-        let ip = address::private_ip(cloud, &all)?;
         all.retain(|(address, _)| matches!(address, Address::TargetGroup(_)));
         unpublish(context, &held.record.volume);
         address::release(cloud, &all)?;
         for (_, seen) in all {
+            let ip = seen.ip.map(|ip| ip.to_string());
             targets.push(Target {
                 group: seen.id,
-                names: [held.record.instance.clone(), ip.to_string()],
+                name: ip.unwrap_or_else(|| held.record.instance.clone()),
             });
         }
     }

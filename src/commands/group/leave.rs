@@ -105,8 +105,8 @@ fn await_notice(context: &Context, specs: &[VolumeSpec], units: &[String]) -> Re
 fn has_something_to_leave(context: &Context, specs: &[VolumeSpec]) -> bool {
     let has_left = leaving::out_of_service().exists();
     let is_held = |spec: &VolumeSpec| {
-        !(has_left && spec.selector.no_attach)
-            && !acquire::remembered(context, spec, None).is_empty()
+        let stays_attached = has_left && spec.selector.no_attach;
+        !stays_attached && !acquire::remembered(context, spec, None).is_empty()
     };
     leaving::unfinished().exists() || specs.iter().any(is_held)
 }

@@ -1,9 +1,12 @@
 """What `group leave` waits for, what it frees in spite of obstacles, and what `up` does meanwhile."""
 
+import json
+
 import pytest
 
 from support import wait_until
 from support.aws import ALWAYS, Cloud, Ec2Node, Volume
+from support.aws.iam import Enforcer
 from support.member import BY_ALL, BY_ELASTIC_IP, VOLUME, Member
 from support.process import Process
 from support.usual import BRIEFLY, DATA, FILES
@@ -63,11 +66,14 @@ def test_the_service_keeps_its_volume_while_the_group_drains(
 ) -> None:
     node.run("up", *VOLUME).ok()
     aws.groups["etcd"].target_groups = [member.group.arn]
-    if knowledge == "denied":
+    if knowledge == "described":
+        Enforcer(aws, json.loads(node.run("iam-policy", *VOLUME, "--terminate-hook", HOOK).ok().stdout))
+    else:
         aws.deny("autoscaling:DescribeAutoScalingGroups", "autoscaling:DescribeLifecycleHooks")
     begin_to_drain(node)
     leave = node.start(*LEAVE, *VOLUME)
     aws.wait_for_calls(PLACE, 4)
+    assert bool(aws.calls("DescribeAutoScalingGroups")[0].error) == (knowledge == "denied")
     assert node.has_mounted(member.volume, DATA)
     terminate(aws, node)
     leave.wait().ok("completed")
@@ -91,25 +97,35 @@ def test_the_groups_drain_is_not_waited_out(aws: Cloud, member: Member, node: Ec
     leave.wait().ok("completed")
 
 
-@pytest.mark.parametrize("drain", ["ends", "outlasts its share"])
+@pytest.mark.parametrize("kind", ["instance", "ip"])
 def test_a_target_group_drains_before_the_unmount(
-    aws: Cloud, member: Member, node: Ec2Node, drain: str
+    aws: Cloud, member: Member, node: Ec2Node, kind: str
 ) -> None:
+    member.group.type = kind
     node.run("up", *VOLUME, *BY_ALL).ok()
-    member.group.targets["i-0another"] = "draining"
-    aws.groups["etcd"].heartbeat = 3600 if drain == "ends" else 19
+    [target] = member.group.targets
+    member.group.targets["another"] = "draining"
     terminate(aws, node)
-    if drain == "ends":
-        # The first descriptions are too old to show the request.
-        aws.on("DeregisterTargets").after(lambda _: member.group.targets.update({node.instance.id: "healthy"}))
+    # The descriptions are too old to show the request.
+    aws.on("DeregisterTargets").after(lambda _: member.group.targets.update({target: "healthy"}))
     leave = node.start(*LEAVE, *VOLUME, *BY_ALL)
     leave.wait_for_log("draining")
-    if drain == "ends":
-        aws.wait_for_calls("DescribeTargetHealth", len(aws.calls("DescribeTargetHealth")) + 2)
-        assert node.has_mounted(member.volume, DATA)
-        assert member.interface.holder is node.instance
-        del member.group.targets[node.instance.id]
-    assert ("their time" in leave.wait().ok("completed").stderr) == (drain != "ends")
+    member.group.targets[target] = "draining"
+    aws.wait_for_calls("DescribeTargetHealth", len(aws.calls("DescribeTargetHealth")) + 2)
+    assert node.has_mounted(member.volume, DATA)
+    assert member.interface.holder is node.instance
+    del member.group.targets[target]
+    assert "their time" not in leave.wait().ok("completed").stderr
+    assert member.is_free()
+
+
+def test_a_target_group_gets_only_its_share_of_the_heartbeat(
+    aws: Cloud, member: Member, node: Ec2Node
+) -> None:
+    node.run("up", *VOLUME, *BY_ALL).ok()
+    aws.groups["etcd"].heartbeat = 19
+    terminate(aws, node)
+    node.run(*LEAVE, *VOLUME, *BY_ALL).ok("their time", "completed")
     assert member.is_free()
 
 
