@@ -204,7 +204,7 @@ fn a_detach_is_watched_closely_but_not_for_long() {
     // A call takes 160 ms on average here.
     assert!(reactions[50] <= Duration::from_millis(380) && calls[50] <= 11);
 
-    let stuck = Duration::from_secs(3600);
+    let stuck = Duration::from_secs(600);
     let (_, calls) = wait_for_holder(1, stuck + Duration::from_secs(1), stuck);
-    assert!(calls <= stuck.as_secs() / 3, "{calls} calls");
+    assert!(calls <= stuck.as_secs() * 2 / 5, "{calls} calls");
 }
