@@ -136,7 +136,8 @@ def test_it_goes_to_the_cloud_as_the_node_does(aws: Cloud, node: Ec2Node, own: V
     run.wait()
 
 
-PLACES = [pytest.param(place, marks=[pytest.mark.full] * (place > 1)) for place in range(1, 13)]
+STRIDE = 12
+PLACES = [pytest.param(place, marks=[pytest.mark.full] * (place > 1)) for place in range(1, STRIDE + 1)]
 
 
 @pytest.mark.parametrize("age", ["a run", pytest.param("20 s", marks=pytest.mark.full)])
@@ -144,7 +145,7 @@ PLACES = [pytest.param(place, marks=[pytest.mark.full] * (place > 1)) for place 
 def test_it_survives_an_old_description_in_every_step(
     aws: Cloud, node: Ec2Node, own: Volume, place: int, age: str
 ) -> None:
-    """In each run, one look of each kind misses what the run before has changed, or all of the last 20 s."""
+    """Every twelfth look of a run misses what the run before has changed, or all of the last 20 s."""
     old = at_start = aws.view()
     past = [(time.monotonic(), old)]
     changes = len(aws.changes())
@@ -161,7 +162,7 @@ def test_it_survives_an_old_description_in_every_step(
     def look(call: Call) -> None:
         looks[call.action] += 1
         past.append((call.time, aws.view()))
-        if looks[call.action] == place:
+        if looks[call.action] % STRIDE == place % STRIDE:
             oldest = next(view for seen, view in past if call.time - seen < 20)
             call.view = old if age == "a run" else oldest
             spoiled.append(call)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::fence::{Successor, has_tags_of};
 use super::undo::UNDO_TIME;
 use super::{Holders, Kind, Phase, RESUME, Succession, aside};
-use crate::acquire::lookup::{existing, live};
+use crate::acquire::lookup::{live, not_found};
 use crate::acquire::refusals::condition;
 use crate::cloud::{DESCRIPTION_LAG, Volume};
 use crate::error::{Error, Exit, Result};
@@ -161,7 +161,12 @@ impl Succession<'_> {
     pub(super) fn look_at(&self, old: &Volume) -> Result<Volume> {
         aside::until_current(self.cloud, old.id.as_str(), &mut || {
             let may_lag = self.cloud.now() - self.taken_at.get() < DESCRIPTION_LAG;
-            let seen = existing(self.cloud, &old.id)?;
+            let seen = match self.cloud.describe(&old.id)? {
+                // The volume may itself be newer than the description.
+                None if may_lag => return Ok(None),
+                Some(seen) if !seen.is_gone() => seen,
+                _ => return Err(not_found(self.cloud, &old.id)),
+            };
             let stage = MoveStage::of(&seen.tags);
             let has_new_heir =
                 matches!(stage, Some(MoveStage::To(_))) && stage != MoveStage::of(&old.tags);
