@@ -117,10 +117,6 @@ pub(crate) fn read_backups_with(reader: BackupReader) {
     BACKUP_READER.get_or_init(|| reader);
 }
 
-pub(crate) fn are_kept() -> bool {
-    file().is_some()
-}
-
 fn file() -> Option<PathBuf> {
     FILE.lock().unwrap_or_else(PoisonError::into_inner).clone()
 }

@@ -17,11 +17,11 @@ groups:
         annotations:
           summary: "{{ $labels.mount }} is not mounted on {{ $labels.instance }}"
       - alert: VolumeDead
-        expr: volinit_volume_fault{reason!="frozen"} == 1
+        expr: volinit_volume_fault{reason!~"frozen|stalled"} == 1
         annotations:
           summary: "{{ $labels.mount }} has died on {{ $labels.instance }}: {{ $labels.reason }}"
       - alert: VolumeFrozen
-        expr: volinit_volume_fault{reason="frozen"} == 1
+        expr: volinit_volume_fault{reason=~"frozen|stalled"} == 1
         for: 2m
         annotations:
           summary: "Writes to {{ $labels.mount }} hang on {{ $labels.instance }}"

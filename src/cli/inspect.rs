@@ -14,7 +14,7 @@ use crate::context::Context;
 
 pub(crate) fn status(volumes: &VolumeArgs, config: &Config, output: Output) -> Outcome {
     let specs = volumes.select(config)?;
-    let reports = commands::status::status(&Context::new(&config.globals, None)?, &specs)?;
+    let reports = commands::status::status(&Context::new(&config.globals, None)?, config, &specs)?;
     output.never_quiet().reports(&reports, Shape::Other);
     Ok(first_failure(&reports))
 }

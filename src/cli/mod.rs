@@ -203,7 +203,7 @@ impl Cli {
             Command::Up(up) => up.run(&config, output, metrics),
             Command::Down(down) => down.run(&config, output),
             Command::Status(volumes) => inspect::status(volumes, &config, output),
-            Command::Watch => watch(),
+            Command::Watch => watch(&config),
             Command::Check(volumes) => {
                 inspect::check(volumes, &config, self.config.as_deref(), output)
             }

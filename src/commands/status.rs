@@ -6,28 +6,43 @@ use super::shared::side_by_side;
 use super::shared::vigil::{self, Sighting};
 use crate::acquire::{self, Located, Next, Origin, kops};
 use crate::address::{self, Wanted};
-use crate::config::VolumeSpec;
+use crate::config::{Config, VolumeSpec};
 use crate::context::Context;
-use crate::disk::{self, Device, Stack, Watched};
+use crate::disk::{self, Device, Stack};
 use crate::error::{Error, Exit, Result};
 use crate::guards::{Company, Inquiry, Subject};
-use crate::metrics;
 use crate::state::backups::BackupHistory;
 
 /// Whatever is amiss gives the general exit code. Only a question that could not be asked has its own.
-pub(crate) fn status(context: &Context, specs: &[VolumeSpec]) -> Result<Vec<Report>> {
+pub(crate) fn status(
+    context: &Context,
+    config: &Config,
+    specs: &[VolumeSpec],
+) -> Result<Vec<Report>> {
     require_root()?;
-    if metrics::are_kept() {
-        let sightings = Watched::all().into_iter().map(Sighting::of);
+    if config.globals.metrics_file.is_some() {
+        let all = vigil::all_watched(config).into_iter();
+        let sightings = all.map(|(watched, names)| Sighting::of(watched, names));
         vigil::note_in_metrics(&Vec::from_iter(sightings.flatten().flatten()));
     }
     Ok(side_by_side::for_each_spec(
         specs,
-        &|spec, _| match disk::check_health(&spec.disk, context.site()) {
+        &|spec, _| match check_health(context, spec) {
             Err(ailing) if ailing.exit == Exit::Disk => Ok(vec![of_ailing(context, spec, ailing)]),
             _ => of_sound(context, spec),
         },
     ))
+}
+
+/// With `--kops` only the notes of `up` say where the mounts are.
+fn check_health(context: &Context, spec: &VolumeSpec) -> Result<()> {
+    if spec.disk.mount.is_some() {
+        return disk::check_health(&spec.disk, context.site());
+    }
+    match vigil::troubles_of(spec)?.first() {
+        Some(trouble) => Err(trouble.ailment.at(&trouble.path)),
+        None => Ok(()),
+    }
 }
 
 /// The mount comes first, since advice about the volume's new holder would harm a healthy node.

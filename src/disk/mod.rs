@@ -46,7 +46,7 @@ pub(crate) use mount::staged::Staged;
 pub(crate) use mount::standing::{Bare, MountPoint, Standing, hides_files};
 pub(crate) use mount::unmount::{Leaving, Unmounted, unmount, unmount_all, unmount_together};
 pub(crate) use mount::verify::{check_health, verify};
-pub(crate) use mount::watched::{Trouble, Watched};
+pub(crate) use mount::watched::{Trouble, Watched, WatchedPath};
 pub(crate) use plan::history::{Origin, VolumeHistory};
 pub use plan::mount_options::MountOptions;
 pub use plan::options::{Bind, FsKind, Mode, Owner, Subdir};

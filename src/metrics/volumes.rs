@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Exit;
 use crate::files;
 use crate::note::Note;
+use crate::order::Order;
 use crate::text::fingerprint;
 
 /// Which volume a figure is of. One that flags describe has only its mount point.
@@ -92,14 +93,24 @@ pub(crate) fn amend_standing(subject: &Subject, amend: &dyn Fn(&mut Standing)) {
     note.write(&(subject.clone(), standing));
 }
 
+/// A mount point belongs to the table that had it last, so that a renamed one leaves no gauges behind.
 pub(super) fn all(metrics_file: &Path) -> Vec<(Subject, Standing)> {
     let directory = directory(metrics_file);
-    let mut names = files::names_in(&directory).unwrap_or_default();
-    names.retain(|name| !name.starts_with('.'));
-    names
-        .iter()
-        .filter_map(|name| Note::named(directory.join(name)).read())
-        .collect()
+    let mut dated: Vec<(_, (Subject, Standing))> = Vec::new();
+    for name in files::names_in(&directory).unwrap_or_default() {
+        let path = directory.join(&name);
+        let changed = path.metadata().and_then(|file| file.modified()).ok();
+        if !name.starts_with('.') {
+            dated.extend(Note::named(path).read().map(|note| (changed, note)));
+        }
+    }
+    dated.order_by_key(|(changed, _)| *changed);
+    let mut all: Vec<(Subject, Standing)> = Vec::new();
+    for (_, (subject, standing)) in dated {
+        all.retain(|(other, _)| other.mount.is_empty() || other.mount != subject.mount);
+        all.push((subject, standing));
+    }
+    all
 }
 
 pub(super) fn lock() -> Option<File> {

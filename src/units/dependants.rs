@@ -1,6 +1,8 @@
 //! Which units a name in `before` stands for. Holding back that name alone is often not enough.
 
-use super::system::{System, template_of};
+use std::path::PathBuf;
+
+use super::system::System;
 use crate::error::{Error, Result};
 use crate::text::is_alphanumeric_or;
 
@@ -44,12 +46,20 @@ const MACHINE_TARGETS: [&str; 10] = [
     "timers.target",
 ];
 const TRIGGER_KINDS: [&str; 3] = ["socket", "timer", "path"];
+const LISTEN_KEYS: [&str; 4] = [
+    "ListenDatagram",
+    "ListenFIFO",
+    "ListenSequentialPacket",
+    "ListenStream",
+];
 
 /// A socket, timer or path unit that starts a service.
 pub(crate) struct Trigger {
     pub unit: String,
     /// Whether it starts at boot, and so should start again with the volume.
     pub is_enabled: bool,
+    /// The files on which a socket listens.
+    pub paths: Vec<PathBuf>,
 }
 
 /// Refuses a `before` unit that systemd would not know, or that would close an ordering cycle.
@@ -86,6 +96,7 @@ impl System<'_> {
         let mut held = vec![unit.to_owned()];
         let mut next = 0;
         while let Some(outer) = held.get(next) {
+            self.refuse_early(outer)?;
             for inner in self.members_of(outer) {
                 let is_own = check_dependant(&inner).is_ok() && !MACHINE_TARGETS.contains(&&*inner);
                 if is_own && !held.contains(&inner) {
@@ -97,9 +108,27 @@ impl System<'_> {
         Ok(held)
     }
 
+    /// Making it wait would close an ordering cycle, which systemd breaks by leaving out the network.
+    pub(super) fn refuse_early(&self, unit: &str) -> Result<()> {
+        let mut later = self.words(unit, &["Before"]);
+        let network = ["network.target", "network-online.target"].map(str::to_owned);
+        later.extend(network.into_iter().filter(|target| {
+            let mut members = self.pulled_in_by(target).into_iter();
+            members.any(|member| member == unit)
+        }));
+        match later.iter().find(|other| EARLY_UNITS.contains(&&***other)) {
+            Some(early) => Err(Error::usage(format!(
+                "before: {unit} cannot wait for a volume, since it starts before {early}"
+            ))
+            .fix("Name only the services that use the volume, or mount that from the initramfs")),
+            None => Ok(()),
+        }
+    }
+
     /// Left running, one of them would undo a stop of the volume's unit.
-    pub(crate) fn triggers_of(&self, services: &[String]) -> Vec<Trigger> {
-        let mut candidates = Vec::from_iter(self.names().map(str::to_owned));
+    pub(super) fn triggers_of(&self, services: &[String]) -> Vec<Trigger> {
+        let enabled = self.enabled();
+        let mut candidates = [self.names(), enabled.clone()].concat();
         for service in services {
             let stem = service.trim_end_matches(".service");
             candidates.extend(TRIGGER_KINDS.map(|kind| format!("{stem}.{kind}")));
@@ -107,16 +136,24 @@ impl System<'_> {
         let mut triggers: Vec<Trigger> = Vec::new();
         for unit in candidates {
             if let Some(service) = self.triggered_by(&unit)
-                && services
-                    .iter()
-                    .any(|held| *held == service || Some(held) == template_of(&service).as_ref())
+                && services.iter().any(|held| self.covers(held, &service))
                 && triggers.iter().all(|known| known.unit != unit)
             {
-                let is_enabled = !unit.contains("@.") && self.is_enabled(&unit);
-                triggers.push(Trigger { unit, is_enabled });
+                let paths = self.words(&unit, &LISTEN_KEYS).into_iter();
+                triggers.push(Trigger {
+                    is_enabled: !unit.contains("@.") && enabled.contains(&unit),
+                    paths: paths.map(PathBuf::from).collect(),
+                    unit,
+                });
             }
         }
         triggers
+    }
+
+    /// Whether a drop-in for `held` applies to `service`, under whichever of its names.
+    fn covers(&self, held: &str, service: &str) -> bool {
+        let is_instance = held.contains('@') && !held.contains("@.");
+        held == service || !is_instance && self.file_name_of(held) == self.file_name_of(service)
     }
 
     fn members_of(&self, unit: &str) -> Vec<String> {

@@ -140,7 +140,13 @@ fn files_of(spec: &VolumeSpec, mut service: VolumeUnit<'_>, system: &System<'_>)
         files.insert(drop_in_path(unit, volume), UnitFile::Text(text));
     }
     for trigger in system.triggers_of(&held) {
-        let text = text::trigger_drop_in(volume);
+        let mut paths = trigger.paths.iter();
+        let text = if paths.any(|path| spec.mount_points().any(|mount| path.starts_with(mount))) {
+            system.refuse_early(&trigger.unit)?;
+            drop_in(Some(volume), spec.mount_points())? + text::LATE_SOCKET
+        } else {
+            text::trigger_drop_in(volume)
+        };
         files.insert(drop_in_path(&trigger.unit, volume), UnitFile::Text(text));
         if trigger.is_enabled {
             service.wants.push(trigger.unit);

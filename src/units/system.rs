@@ -38,8 +38,30 @@ impl<'a> System<'a> {
         Self { root, entries }
     }
 
-    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.entries.iter().map(|(name, _)| &**name)
+    pub(super) fn names(&self) -> Vec<String> {
+        Vec::from_iter(self.entries.iter().map(|(name, _)| name.clone()))
+    }
+
+    /// The units that `systemctl enable` or a package has linked to another.
+    pub(super) fn enabled(&self) -> Vec<String> {
+        let mut enabled = Vec::new();
+        for (name, path) in &self.entries {
+            if name.ends_with(".wants") || name.ends_with(".requires") {
+                enabled.extend(files::names_in(path).unwrap_or_default());
+            }
+        }
+        enabled
+    }
+
+    /// The name of the unit's file, which differs for an alias and for an instance.
+    pub(super) fn file_name_of(&self, unit: &str) -> String {
+        let path = self.paths_of(unit, "").into_iter().next();
+        let path = path.unwrap_or(Path::new(unit));
+        let file = fs::read_link(path).unwrap_or_else(|_| path.to_owned());
+        file.file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     }
 
     /// A masked unit has none.
@@ -87,14 +109,6 @@ impl<'a> System<'a> {
         pulled
     }
 
-    /// Whether `systemctl enable` or a package has linked it to some unit.
-    pub(super) fn is_enabled(&self, unit: &str) -> bool {
-        self.entries.iter().any(|(name, path)| {
-            (name.ends_with(".wants") || name.ends_with(".requires"))
-                && path.join(unit).symlink_metadata().is_ok()
-        })
-    }
-
     /// The entries that have the name of the unit, or else of its template, and then `suffix`.
     fn paths_of(&self, unit: &str, suffix: &str) -> Vec<&Path> {
         let mut paths = Vec::new();
@@ -108,7 +122,7 @@ impl<'a> System<'a> {
 }
 
 /// `db@.service` for `db@main.service`.
-pub(super) fn template_of(unit: &str) -> Option<String> {
+fn template_of(unit: &str) -> Option<String> {
     let (prefix, rest) = unit.split_once('@')?;
     let (instance, kind) = rest.rsplit_once('.')?;
     Some(format!("{prefix}@.{kind}")).filter(|_| !instance.is_empty())

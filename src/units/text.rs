@@ -247,6 +247,10 @@ pub(crate) fn trigger_drop_in(volume: &str) -> String {
     format!("{HEADER}[Unit]\nPartOf={}\n", unit_of(volume))
 }
 
+/// For a socket whose file is on the volume. By default it would start before the network, and so on the root disk.
+pub(crate) const LATE_SOCKET: &str =
+    "DefaultDependencies=no\nConflicts=shutdown.target\nBefore=shutdown.target\n";
+
 /// A path as the whole of a setting that knows no quoting.
 fn unquoted(path: &Path) -> Result<String> {
     match path.to_str() {

@@ -145,6 +145,34 @@ def test_what_triggers_a_service_stops_with_the_volume(host: Node) -> None:
     as_systemd_reads(host, "multi-user.target")
 
 
+def test_the_sockets_of_an_alias_and_of_instances(host: Node) -> None:
+    host.write(f"{UNITS}/app.socket", "[Socket]\nListenStream=/run/app\n")
+    host.write(f"{UNITS}/db@.service", SERVICE)
+    host.write(f"{UNITS}/db@.socket", "[Socket]\nListenStream=%i\n")
+    host.sh(f"cd {UNITS}; ln -s app.service alias.service; mkdir sockets.target.wants")
+    host.sh(f"ln -s ../db@.socket {UNITS}/sockets.target.wants/db@8001.socket")
+    install(host, '[volume.v]\ntag = "v"\nmount = "/srv/v"\nbefore = ["alias.service", "db@.service"]\n')
+    for socket in ("app.socket", "db@8001.socket", "db@8002.socket"):
+        assert "PartOf: volinit-v.service" in as_systemd_reads(host, socket)
+    assert "Wants=db@8001.socket" in tree(host)["volinit-v.service"]
+
+
+def test_a_socket_on_the_volume_waits_for_it(host: Node) -> None:
+    host.write(f"{UNITS}/app.socket", "[Socket]\nListenStream=/srv/v/app.sock\n")
+    host.sh(f"cd {UNITS}; mkdir sockets.target.wants; ln -s ../app.socket sockets.target.wants")
+    install(host, volume("v", "/srv/v"))
+    assert is_held_back(host, "app.socket")
+    as_systemd_reads(host, "multi-user.target")
+
+
+@pytest.mark.parametrize("before", ["app.target", "firewall.service"])
+def test_a_service_that_precedes_the_network_is_refused(host: Node, before: str) -> None:
+    host.write(f"{UNITS}/firewall.service", f"[Unit]\nBefore=network-pre.target\n{SERVICE}")
+    host.write(f"{UNITS}/app.target", "[Unit]\nWants=app.service firewall.service\n")
+    host.write("/etc/volinit.toml", volume("v", "/srv/v", before))
+    host.run("install").expect(2, "firewall.service", "network-pre.target")
+
+
 def test_a_timeout_in_the_config_is_left_to_hold(host: Node) -> None:
     assert "--timeout" not in install(host, 'timeout = "1h"\n' + EXAMPLE)["volinit-etcd.service"]
 

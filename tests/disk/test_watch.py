@@ -40,6 +40,16 @@ def was_stopped(node: Ec2Node) -> bool:
     return STOP in node.read("/run/systemctl.log")
 
 
+def take_away(aws: Cloud, node: Ec2Node, volume: Volume) -> None:
+    """A loop device that is in use cannot go, but it can lose its size as a vanishing disk does."""
+    moved = volume.image.with_suffix(".moved")
+    node.sh('sync -f "$(findmnt -nfo TARGET "$1")"', node.device(volume))
+    node.sh('cp --sparse=always "$1" "$2"; truncate --size 0 "$1"', volume.image, moved)
+    node.loops[volume.id].resize()
+    moved.replace(volume.image)
+    aws.detach(volume)
+
+
 def assert_nothing_calls_it_well(node: Ec2Node, fact: str) -> None:
     node.run("up", "--", "touch", "/run/started").expect(7, fact)
     assert not node.path("/run/started").exists()
@@ -79,6 +89,8 @@ def test_a_file_system_that_shuts_down(aws: Cloud, node: Ec2Node, make_volume: M
     assert was_stopped(node) and aws.log == []
     assert (gauges(node)["volume_mounted"], faults(node)) == (0, ["shut-down"])
     assert_nothing_calls_it_well(node, "shut down")
+    node.run("snapshot", "create").expect(7, "shut down")
+    assert not aws.snapshots
 
     # The unit's stop, and then its start.
     node.run("down", "--keep-attached").ok()
@@ -115,6 +127,7 @@ def test_a_frozen_file_system_is_not_well_and_stops_nothing(
         assert (gauges(node)["volume_mounted"], faults(node)) == (1, ["frozen"])
         assert_nothing_calls_it_well(node, "frozen")
         node.run("up", "--keep-trying").expect(7, "frozen")
+        node.run("down").expect(7, "frozen")
         waiting = node.sh("find -L /proc/[0-9]*/fd -maxdepth 1 -samefile /run/volinit/pulse-*.lock || true")
         assert len(waiting.split()) == 1
     wait_until(lambda: node.run("watch").code == 0, "the thaw to show")
@@ -143,6 +156,7 @@ def test_a_snapshots_freeze_is_waited_out(aws: Cloud, node: Ec2Node, make_volume
         (f"mount -o remount,ro {DATA}", "read-only"),
         (f"umount --lazy {DATA}", "unmounted"),
         ("umount /srv/conf", "unmounted"),
+        (f"umount {DATA}; mount --bind /usr {DATA}", "unmounted"),
     ],
 )
 def test_a_path_that_no_longer_serves(
@@ -164,13 +178,7 @@ def test_a_disk_that_is_gone_while_another_node_has_the_volume(
 ) -> None:
     volume = make_volume(files=FILES)
     node.run("up").ok()
-    # A loop device that is in use cannot be taken away, but it can lose its size as a vanishing disk does.
-    node.sh(f"sync -f {DATA}; echo {node.device(volume)} >/run/device")
-    moved = volume.image.with_suffix(".moved")
-    node.sh('cp --sparse=always "$1" "$2"; truncate --size 0 "$1"', volume.image, moved)
-    node.loops[volume.id].resize()
-    moved.replace(volume.image)
-    aws.detach(volume)
+    take_away(aws, node, volume)
     holder = launch()
     aws.attach(volume, holder.instance)
 
@@ -217,13 +225,18 @@ def test_a_down_is_no_fault_and_one_that_fails_leaves_the_volume_watched(
     node.run("watch").expect(7)
 
 
-def test_a_unit_that_is_not_active_is_left_alone(node: Ec2Node, make_volume: MakeVolume) -> None:
+@pytest.mark.parametrize("state", ["activating", "inactive"])
+def test_a_unit_that_is_starting_or_not_installed_is_left_alone(
+    node: Ec2Node, make_volume: MakeVolume, state: str
+) -> None:
     make_volume(files=FILES)
     node.run("up").ok()
-    node.write("/run/bin/systemctl", '#!/bin/sh\necho "$*" >>/run/systemctl.log; exit 3\n', 0o755)
+    node.write(
+        "/run/bin/systemctl", f'#!/bin/sh\necho "$*" >>/run/systemctl.log; echo ActiveState={state}\n', 0o755
+    )
     node.sh(f"xfs_io -x -c shutdown {DATA}")
     node.run("watch").expect(7)
-    assert node.read("/run/systemctl.log") == "is-active volinit-db.service\n"
+    assert node.read("/run/systemctl.log") and not was_stopped(node)
 
 
 def test_a_full_or_read_only_volume_is_not_dead(node: Ec2Node, make_volume: MakeVolume) -> None:
@@ -245,3 +258,72 @@ def test_a_read_only_subvolume_is_not_dead(node: Ec2Node, make_volume: MakeVolum
     node.write("/etc/volinit.toml", CONFIG + 'bind = "monday:/srv/monday"\n')
     node.run("up").ok()
     node.run("watch").ok()
+
+
+@pytest.mark.parametrize("ending", ["umount /mnt/drill", "volinit --config /run/drill.toml down"])
+def test_another_configs_table_of_the_same_name(node: Ec2Node, make_volume: MakeVolume, ending: str) -> None:
+    make_volume(files=FILES)
+    make_volume(tags={"cluster": "drill"})
+    node.write("/run/drill.toml", CONFIG.replace("prod", "drill").replace(DATA, "/mnt/drill"))
+    node.sh(f"volinit up; volinit --config /run/drill.toml up; {ending}")
+    node.run("watch")
+    assert not was_stopped(node) and (gauges(node)["volume_mounted"], faults(node)) == (1, [])
+    node.sh(f"xfs_io -x -c shutdown {DATA}")
+    node.run("watch").expect(7)
+    assert was_stopped(node)
+
+
+def test_a_renamed_table_has_its_new_unit_stopped_and_one_set_of_gauges(
+    node: Ec2Node, make_volume: MakeVolume
+) -> None:
+    make_volume(files=FILES)
+    node.write("/etc/volinit.toml", CONFIG.replace("db", "old"))
+    node.run("up").ok()
+    node.write("/etc/volinit.toml", CONFIG)
+    node.sh(f"xfs_io -x -c shutdown {DATA}")
+    node.run("watch").expect(7)
+    assert was_stopped(node) and faults(node) == ["shut-down"]
+    node.run("up", "--keep-trying").ok()
+    assert faults(node) == [] and "old" not in node.read(METRICS)
+
+
+def test_down_clears_a_dead_mount_that_the_config_no_longer_has(
+    aws: Cloud, node: Ec2Node, make_volume: MakeVolume
+) -> None:
+    volume = make_volume(files=FILES)
+    node.run("up").ok()
+    node.write("/etc/volinit.toml", CONFIG.replace(DATA, "/srv/elsewhere"))
+    take_away(aws, node, volume)
+    node.run("down", "--keep-attached").ok()
+    assert not node.mounted(DATA)
+
+
+@pytest.mark.parametrize("fate", ["moved", "deleted"])
+def test_the_old_node_leaves_its_target_group(
+    aws: Cloud, node: Ec2Node, launch: Callable[..., Ec2Node], make_volume: MakeVolume, fate: str
+) -> None:
+    group, volume = aws.add_target_group("db"), make_volume(files=FILES)
+    node.write("/etc/volinit.toml", CONFIG + 'target-group = "db"\n')
+    node.run("up").ok()
+    assert group.targets
+    take_away(aws, node, volume)
+    if fate == "moved":
+        aws.attach(volume, launch().instance)
+    else:
+        aws.remove_volume(volume)
+    node.sh("volinit down --keep-attached; volinit down")
+    assert aws.changes()[-1] == "DeregisterTargets" and "DetachVolume" not in aws.changes()
+
+
+def test_a_dead_volume_of_kops(aws: Cloud, launch: Callable[..., Ec2Node]) -> None:
+    tags = {"KubernetesCluster": "c", "k8s.io/role/master": "1"}
+    node = launch(tags, root_tags=tags)
+    main, _ = (aws.add_volume(tags | {f"k8s.io/etcd/{name}": "a/a"}) for name in ("main", "events"))
+    node.write("/etc/volinit.toml", "[volume.k]\nkops = true\n")
+    paths = [one["mount"] for one in node.run("up", "--json").ok().json]
+    take_away(aws, node, main)
+    node.run("status").expect(1, "disk is gone")
+    node.run("down", "--keep-attached").ok()
+    assert not any(node.mounted(path) for path in paths)
+    node.run("up", "--keep-trying").ok()
+    assert all(node.mounted(path) for path in paths)

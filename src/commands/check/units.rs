@@ -4,8 +4,8 @@ use std::path::Path;
 use std::process::Command;
 
 use super::{Findings, Topic};
+use crate::commands::shared::vigil;
 use crate::config::{Config, VolumeSpec, unit_of};
-use crate::disk::Watched;
 use crate::error::Error;
 use crate::programs;
 use crate::units::{self, BACKUP_TIMER, Files, System, UNIT_DIR, UnitFile, WATCH_TIMER};
@@ -46,7 +46,7 @@ pub(crate) fn check(
             findings.fail(Topic::Units, Error::usage(what).fix(fix));
         }
         if is_active(&unit) == Some(true) {
-            check_watch(name, &unit, findings);
+            check_watch(config, name, &unit, findings);
         }
         let program = units::program_in(text).unwrap_or_default();
         check_program(&unit, &program, spec, findings);
@@ -85,9 +85,10 @@ fn check_timer(installed: &Files, findings: &mut Findings) {
     }
 }
 
-fn check_watch(name: &str, unit: &str, findings: &mut Findings) {
-    let mut watched = Watched::all().into_iter();
-    if !watched.any(|one| one.name.as_deref() == Some(name)) || is_active(WATCH_TIMER) != Some(true)
+fn check_watch(config: &Config, name: &str, unit: &str, findings: &mut Findings) {
+    let mut watched = vigil::all_watched(config).into_iter();
+    if !watched.any(|(_, names)| names.iter().any(|own| own == name))
+        || is_active(WATCH_TIMER) != Some(true)
     {
         findings.warn(
             Topic::Units,

@@ -8,9 +8,10 @@ use crate::acquire::{self, Located, Next, Origin, Remembered, host, kops};
 use crate::address::{self, Seen, Wanted};
 use crate::cloud::{DevicePath, Volume};
 use crate::commands::shared::report::Report;
+use crate::commands::shared::vigil;
 use crate::config::VolumeSpec;
 use crate::context::Context;
-use crate::disk::{self, Leaving, Occupant};
+use crate::disk::{self, Ailment, Leaving, Occupant};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::logging;
@@ -82,8 +83,33 @@ impl<'a> Survey<'a> {
             logging::set_subject(name);
         }
         self.departures()
+            .and_then(|departures| self.with_other_dead_mounts(departures))
             .and_then(|departures| self.with_addresses(departures))
             .unwrap_or_else(|error| vec![Departure::idle(Report::new(self.spec).failed(error))])
+    }
+
+    /// Those that are not on the configured mount point: of `--kops`, or from before an edit.
+    fn with_other_dead_mounts(&self, mut departures: Vec<Departure>) -> Result<Vec<Departure>> {
+        for trouble in vigil::troubles_of(self.spec)? {
+            let (Ailment::DiskGone, Some(number)) = (trouble.ailment, trouble.device) else {
+                continue;
+            };
+            let mut leaving = departures.iter().filter_map(|one| one.leaving.as_ref());
+            if !leaving.any(|one| one.dead_mount() == Some(number)) {
+                let mut departure = Departure::idle(Report::new(self.spec));
+                departure.leaving = Some(Leaving::DeadMount(number));
+                departures.push(departure);
+            }
+        }
+        Ok(departures)
+    }
+
+    /// The volume whose addresses this node has published, though the selector may no longer find it.
+    fn published_volume(&self) -> Option<Volume> {
+        let records = self.context.ledger.records(None);
+        let mut own = records.for_selector(self.spec.selector.key());
+        own.find(|record| record.published.is_some())
+            .map(Record::to_volume)
     }
 
     fn with_addresses(&self, mut departures: Vec<Departure>) -> Result<Vec<Departure>> {
@@ -91,10 +117,11 @@ impl<'a> Survey<'a> {
             .iter_mut()
             .filter(|_| self.extent == Extent::Detach)
         {
-            let Some(volume) = &departure.report.volume else {
+            let volume = departure.report.volume.clone();
+            let Some(volume) = volume.or_else(|| self.published_volume()) else {
                 continue;
             };
-            match Wanted::to_release(&self.spec.addresses, volume) {
+            match Wanted::to_release(&self.spec.addresses, &volume) {
                 Ok(Some(wanted)) => {
                     departure.addresses = address::survey(self.context.cloud(), &wanted)?
                 }

@@ -22,6 +22,7 @@ use crate::clock::Took;
 use crate::disk::block::device::Device;
 use crate::disk::block::ioctl;
 use crate::disk::lock;
+use crate::disk::mount::health::Ailment;
 use crate::disk::usage::table;
 use crate::error::{Exit, OrExit, Result};
 use crate::logging::HeldLog;
@@ -60,6 +61,7 @@ pub(crate) fn is_beyond_freezing(device: &Device) -> bool {
 pub(crate) fn freeze(devices: &[&Device], limit: Duration) -> Result<Option<Frozen>> {
     let mut file_systems = Vec::new();
     for device in devices {
+        refuse_dead(device)?;
         for (_, directory) in grow::writable_file_systems(device)? {
             // What is flushed now need not be flushed while the service waits.
             let _ = rustix::fs::syncfs(&directory);
@@ -82,6 +84,14 @@ pub(crate) fn freeze(devices: &[&Device], limit: Duration) -> Result<Option<Froz
             .push(guardian.or_exit(Exit::Disk, || format!("cannot freeze {device}"))?);
     }
     Ok(Some(frozen))
+}
+
+/// Its snapshot would pass for a backup of now, and push out those from when it was sound.
+fn refuse_dead(device: &Device) -> Result<()> {
+    match Ailment::of_disk(device)? {
+        Some((ailment, path)) if ailment.is_fatal() => Err(ailment.at(&path)),
+        _ => Ok(()),
+    }
 }
 
 /// A child process that keeps one file system frozen until its socket to the parent closes.

@@ -1,21 +1,27 @@
 //! Whether a mounted file system still serves. The mount table alone does not tell: a mount outlasts
 //! its disk, and most kernels go on listing a dead ext4 as writable.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use nix::libc::{EIO, EROFS, EUCLEAN};
 use rustix::fs::major;
-use rustix::io::Errno;
 
 use super::pulse::{self, Pulse};
+use crate::disk::block::device::Device;
 use crate::disk::block::sysfs::{Block, DISKS};
 use crate::disk::usage::mountinfo::MountEntry;
-use crate::error::{Error, Exit};
+use crate::disk::usage::table;
+use crate::error::{Error, Exit, Result};
+
+/// What a dead file system answers.
+const DEATHS: [i32; 3] = [EIO, EROFS, EUCLEAN];
 
 /// What has befallen a mount. The later ones are worse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Ailment {
-    /// Writes wait. It is the only one that passes by itself.
     Frozen,
+    /// A write waits for the disk.
+    Stalled,
     Unmounted,
     ReadOnly,
     ShutDown,
@@ -35,21 +41,32 @@ impl Ailment {
             return Some(Self::ReadOnly);
         }
         match pulse::take(entry) {
-            Pulse::Stalled => Some(Self::Frozen),
-            Pulse::Failed(Errno::IO | Errno::ROFS | Errno::UCLEAN) => Some(Self::ShutDown),
-            Pulse::Failed(_) | Pulse::Sound => None,
+            Pulse::Frozen => Some(Self::Frozen),
+            Pulse::Stalled => Some(Self::Stalled),
+            Pulse::Answered(errno) => DEATHS.contains(&errno).then_some(Self::ShutDown),
         }
+    }
+
+    /// Of the disk's first mount, and where that is.
+    pub(in crate::disk) fn of_disk(device: &Device) -> Result<Option<(Self, PathBuf)>> {
+        let mut mounts = table::mounts_of(device)?.into_iter();
+        Ok(mounts.find(MountEntry::is_visible).and_then(|mount| {
+            // After an error the kernel makes the file system read-only, but never the mount.
+            let ailment = Self::of(&mount, mount.options.starts_with("ro"))?;
+            Some((ailment, mount.target))
+        }))
     }
 
     /// Whether only a new mount cures it.
     pub(crate) fn is_fatal(self) -> bool {
-        self != Self::Frozen
+        self > Self::Stalled
     }
 
     /// For the metrics.
     pub(crate) fn reason(self) -> &'static str {
         match self {
             Self::Frozen => "frozen",
+            Self::Stalled => "stalled",
             Self::Unmounted => "unmounted",
             Self::ReadOnly => "read-only",
             Self::ShutDown => "shut-down",
@@ -64,10 +81,17 @@ impl Ailment {
         let after_io_error = format!("Look for I/O errors in `dmesg`. Then run {MOUNT_AGAIN}");
         let (state, fix) = match self {
             Self::Frozen => (
-                "is frozen, or its disk hangs",
+                "is frozen",
                 format!("Unless a snapshot is being taken, run `fsfreeze --unfreeze {target}`"),
             ),
-            Self::Unmounted => ("has been unmounted", format!("Run {MOUNT_AGAIN}")),
+            Self::Stalled => (
+                "does not answer",
+                "Its disk hangs or is overloaded; see `dmesg` and the volume's status".to_owned(),
+            ),
+            Self::Unmounted => (
+                "has been unmounted or covered",
+                format!("Run {MOUNT_AGAIN}"),
+            ),
             Self::ReadOnly => ("is read-only, but should be writable", after_io_error),
             Self::ShutDown => ("has shut down", after_io_error),
             Self::DiskGone => (

@@ -21,6 +21,7 @@ use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, fork};
 use rustix::fs::{self, Access, Mode, OFlags, RawDir};
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 use crate::disk::block::retry::retry_for;
 use crate::disk::lock;
@@ -31,40 +32,40 @@ use crate::note::Note;
 /// A snapshot's freeze is far shorter.
 const PATIENCE: Duration = Duration::from_secs(5);
 const ABSENT_ATTRIBUTE: &CStr = c"trusted.volinit.absent";
+/// No file system has this kind of attribute, so only a freeze holds up the refusal.
+const IMPOSSIBLE_ATTRIBUTE: &CStr = c"volinit.absent";
 
 /// How a file system answered.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Pulse {
-    Sound,
-    Failed(Errno),
+    /// With this error's number, or 0.
+    Answered(i32),
+    Frozen,
     Stalled,
 }
 
 /// A child holds the file system's lock until it has its answer, so that no more than one is ever left behind.
 pub(super) fn take(entry: &MountEntry) -> Pulse {
     let name = format!("pulse-{}", entry.device);
-    let left_behind = Note::<()>::named(&name);
+    let left_behind = Note::named(&name);
     let may_pass = |error: &LockError| error.is_held() && !left_behind.exists();
     let lock = match retry_for(PATIENCE, || Lock::try_take(&name), may_pass) {
-        Err(LockError::Held) => return Pulse::Stalled,
+        Err(LockError::Held) => return left_behind.read().unwrap_or(Pulse::Stalled),
         taken => taken.ok(),
     };
     left_behind.clear();
-    match ask_through_child(entry, lock.as_ref()) {
-        Ok(0) => Pulse::Sound,
-        Ok(errno) => Pulse::Failed(Errno::from_raw_os_error(errno)),
-        Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
-            left_behind.write(&());
-            Pulse::Stalled
-        }
-        Err(cause) => {
-            log::debug!("cannot try {}: {cause}", entry.target.display());
-            Pulse::Sound
-        }
+    let pulse = ask_through_child(entry, lock.as_ref()).unwrap_or_else(|cause| {
+        log::debug!("cannot try {}: {cause}", entry.target.display());
+        Pulse::Answered(0)
+    });
+    if !matches!(pulse, Pulse::Answered(_)) {
+        left_behind.write(&pulse);
     }
+    pulse
 }
 
-/// Returns the error's number, or 0.
-fn ask_through_child(entry: &MountEntry, lock: Option<&Lock>) -> io::Result<i32> {
+/// The child reports after each of its three steps.
+fn ask_through_child(entry: &MountEntry, lock: Option<&Lock>) -> io::Result<Pulse> {
     let directory = CString::new(entry.target.as_os_str().as_bytes())?;
     let (mut socket, mut childs_end) = UnixStream::pair()?;
     let kept = [
@@ -74,21 +75,29 @@ fn ask_through_child(entry: &MountEntry, lock: Option<&Lock>) -> io::Result<i32>
     let no_other_forks = lock::hold_forks();
     // SAFETY: the child makes only system calls, and never returns.
     let ForkResult::Parent { child } = unsafe { fork() }? else {
-        let _ = close_all_but(&kept);
-        let _ = childs_end.write_all(&[0]);
-        let errno = ask(&directory, entry.read_only).map_or_else(Errno::raw_os_error, |()| 0);
-        let _ = childs_end.write_all(&errno.to_ne_bytes());
+        let mut report = |outcome: Result<(), Errno>| {
+            let errno = outcome.map_or_else(Errno::raw_os_error, |()| 0);
+            let _ = childs_end.write_all(&errno.to_ne_bytes());
+        };
+        report(close_all_but(&kept));
+        report(fs::removexattr(&*directory, IMPOSSIBLE_ATTRIBUTE));
+        report(ask(&directory, entry.read_only));
         // SAFETY: unlike an ordinary exit, this runs none of the parent's handlers.
         unsafe { nix::libc::_exit(0) }
     };
     drop(childs_end);
-    socket.read_exact(&mut [0])?;
-    drop(no_other_forks);
-    socket.set_read_timeout(Some(PATIENCE))?;
     let mut errno = [0; 4];
     socket.read_exact(&mut errno)?;
+    drop(no_other_forks);
+    socket.set_read_timeout(Some(PATIENCE))?;
+    for silence in [Pulse::Frozen, Pulse::Stalled] {
+        match socket.read_exact(&mut errno) {
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => return Ok(silence),
+            read => read?,
+        }
+    }
     let _ = waitpid(child, None);
-    Ok(i32::from_ne_bytes(errno))
+    Ok(Pulse::Answered(i32::from_ne_bytes(errno)))
 }
 
 fn ask(directory: &CStr, is_read_only: bool) -> Result<(), Errno> {

@@ -7,6 +7,7 @@ use rustix::fs::Dev;
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
+use super::health::Ailment;
 use super::put_back::put_back;
 use super::watched::{self, Watched};
 use crate::clock::{Deadline, Took};
@@ -33,13 +34,20 @@ impl Leaving {
     /// Oldest first.
     fn mounts_in(&self, table: &[MountEntry]) -> Vec<MountEntry> {
         let mut mounts = Vec::new();
-        if let Self::DeadMount(number) | Self::Returned(number, _) = self {
-            mounts.extend(table.iter().filter(|one| one.device == *number).cloned());
+        if let Some(number) = self.dead_mount() {
+            mounts.extend(table.iter().filter(|one| one.device == number).cloned());
         }
         if let Some(device) = self.device() {
             mounts.extend(table::only_of(device, table.to_vec()));
         }
         mounts
+    }
+
+    pub(crate) fn dead_mount(&self) -> Option<Dev> {
+        match self {
+            Self::DeadMount(number) | Self::Returned(number, _) => Some(*number),
+            Self::Disk(_) => None,
+        }
     }
 
     fn device(&self) -> Option<&Device> {
@@ -80,6 +88,7 @@ pub(crate) fn unmount_together(leaving: &[Leaving], deadline: Deadline) -> Resul
     for device in &devices {
         locks.push(DiskLock::take(device, device, deadline)?);
     }
+    refuse_frozen(&devices)?;
     retry_for(BUSY_WAIT, || check_idle(leaving), |_| true)?;
     for device in &devices {
         if !table::is_mounted(device)? {
@@ -106,6 +115,16 @@ pub(crate) fn unmount_together(leaving: &[Leaving], deadline: Deadline) -> Resul
             Err(error)
         }
     }
+}
+
+/// The kernel would unmount it, but keep the disk and leave no path by which to thaw it.
+fn refuse_frozen(devices: &[&Device]) -> Result<()> {
+    for device in devices {
+        if let Some((Ailment::Frozen, path)) = Ailment::of_disk(device)? {
+            return Err(Ailment::Frozen.at(&path));
+        }
+    }
+    Ok(())
 }
 
 fn mounts_of_all(leaving: &[Leaving], table: &[MountEntry]) -> Vec<MountEntry> {
@@ -169,14 +188,10 @@ fn remove_each(leaving: &[Leaving], count: usize) -> Result<()> {
         let next = left
             .iter()
             .rev()
-            .find(|mount| is_visible(mount) && !left.iter().any(|other| other.parent == mount.id));
+            .find(|mount| mount.is_visible() && !left.iter().any(|other| other.parent == mount.id));
         remove(next.ok_or_else(|| covered(newest))?)?;
     }
     Ok(())
-}
-
-fn is_visible(entry: &MountEntry) -> bool {
-    table::mount_id_at(&entry.target) == Some(entry.id)
 }
 
 /// Unmounts what is on top at `directory`, if anything is.

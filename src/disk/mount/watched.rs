@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::health::{Ailment, Space};
 use super::place::{Places, resolve_as_booted};
 use crate::disk::plan::{Plan, Site};
+use crate::disk::usage::mountinfo::MountEntry;
 use crate::disk::usage::table;
 use crate::error::Result;
 use crate::files::{self, RUN_DIR};
@@ -28,8 +29,59 @@ pub(crate) struct Watched {
     pub etcd_cluster: Option<String>,
     /// The key of its selector, which names the lock of `up` and `down`.
     pub selector: String,
-    /// Each as the booted system has it, and whether it is meant to be read-only.
-    pub paths: Vec<(PathBuf, bool)>,
+    pub paths: Vec<WatchedPath>,
+}
+
+/// One mount point or bind.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct WatchedPath {
+    /// As the booted system has it.
+    pub path: PathBuf,
+    is_read_only: bool,
+    /// Either tells that the file system is still the same: btrfs gets a new number with each mount,
+    /// and ext4 a new ID with its UUID.
+    device: Option<Dev>,
+    file_system: Option<u64>,
+}
+
+impl WatchedPath {
+    /// For a plan that is mounted.
+    pub(crate) fn all_of(plan: &Plan, site: Site<'_>) -> Result<Vec<Self>> {
+        let places = Places::of(plan, site.root)?.into_all().into_iter();
+        Ok(Vec::from_iter(places.map(|place| {
+            Self {
+                path: resolve_as_booted(site.root, &place.configured),
+                is_read_only: place.read_only,
+                device: table::visible_at(&place.target)
+                    .ok()
+                    .flatten()
+                    .map(|entry| entry.device),
+                file_system: file_system_at(&place.target),
+            }
+        })))
+    }
+
+    fn trouble(&self) -> Result<Option<Trouble>> {
+        let entry = table::visible_at(&self.path)?.filter(|entry| self.is_shown_by(entry));
+        let ailment = match &entry {
+            Some(entry) => Ailment::of(entry, self.is_read_only),
+            None => Some(Ailment::Unmounted),
+        };
+        Ok(ailment.map(|ailment| Trouble {
+            ailment,
+            path: self.path.clone(),
+            device: entry.map(|entry| entry.device),
+        }))
+    }
+
+    fn is_shown_by(&self, entry: &MountEntry) -> bool {
+        entry.kind().is_some()
+            && (self.device == Some(entry.device) || self.file_system == file_system_at(&self.path))
+    }
+}
+
+fn file_system_at(directory: &Path) -> Option<u64> {
+    Some(rustix::fs::statvfs(directory).ok()?.f_fsid)
 }
 
 /// An ailing mount.
@@ -41,16 +93,6 @@ pub(crate) struct Trouble {
 }
 
 impl Watched {
-    pub(crate) fn paths_of(plan: &Plan, site: Site<'_>) -> Result<Vec<(PathBuf, bool)>> {
-        let places = Places::of(plan, site.root)?.into_all().into_iter();
-        Ok(Vec::from_iter(places.map(|place| {
-            (
-                resolve_as_booted(site.root, &place.configured),
-                place.read_only,
-            )
-        })))
-    }
-
     pub(crate) fn all() -> Vec<Self> {
         let directory = Path::new(RUN_DIR).join(DIRECTORY);
         let mut names = files::names_in(&directory).unwrap_or_default();
@@ -74,35 +116,22 @@ impl Watched {
 
     /// The worst that has befallen any of its mounts.
     pub(crate) fn trouble(&self) -> Result<Option<Trouble>> {
-        let mut worst: Option<Trouble> = None;
-        for (path, is_read_only) in &self.paths {
-            let entry = table::visible_at(path)?;
-            let ailment = match &entry {
-                Some(entry) => Ailment::of(entry, *is_read_only),
-                None => Some(Ailment::Unmounted),
-            };
-            if let Some(ailment) = ailment
-                && worst.as_ref().is_none_or(|worst| ailment > worst.ailment)
-            {
-                worst = Some(Trouble {
-                    ailment,
-                    path: path.clone(),
-                    device: entry.map(|entry| entry.device),
-                });
-            }
+        let mut troubles = Vec::new();
+        for path in &self.paths {
+            troubles.extend(path.trouble()?);
         }
-        Ok(worst)
+        Ok(troubles.into_iter().rev().max_by_key(|one| one.ailment))
     }
 
     pub(crate) fn space(&self) -> Option<Space> {
-        Space::at(&self.paths.first()?.0)
+        Space::at(&self.paths.first()?.path)
     }
 
-    /// A named volume stays the same one when its mount point is edited.
+    /// Not by its name, which a table may change, or share with one of another config.
     fn note(&self) -> Note<Self> {
-        let mount = self.mount.clone().unwrap_or_default();
+        let mount = self.mount.as_deref().map(Path::to_string_lossy);
         let key = fingerprint(&[
-            self.name.as_deref().unwrap_or(&mount.to_string_lossy()),
+            mount.as_deref().unwrap_or(&self.selector),
             self.etcd_cluster.as_deref().unwrap_or_default(),
         ]);
         Note::named(Path::new(DIRECTORY).join(key))
@@ -114,7 +143,7 @@ pub(super) fn release(paths: &[&Path]) -> Vec<Watched> {
     let mut changed = Vec::new();
     for before in Watched::all() {
         let mut after = before.clone();
-        after.paths.retain(|(path, _)| !paths.contains(&&**path));
+        after.paths.retain(|one| !paths.contains(&&*one.path));
         if after == before {
             continue;
         }

@@ -28,6 +28,11 @@ impl MountEntry {
         }
     }
 
+    /// False if another mount covers it.
+    pub(in crate::disk) fn is_visible(&self) -> bool {
+        mount_id_at(&self.target) == Some(self.id)
+    }
+
     pub(in crate::disk) fn is_on(&self, fs_device: &Device) -> bool {
         Sought::exactly(fs_device).is_behind(self)
     }
