@@ -194,6 +194,14 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// Reports nothing.
+    pub(super) fn is_denied(&self, change: Change<'_>) -> bool {
+        let answer = self
+            .access
+            .ask(|own, deadline| own.permissions()?.dry_run(change, deadline));
+        matches!(answer, Answer::Failed(error) if error.fault() == Fault::Denied)
+    }
+
     pub(super) fn run(&mut self, change: Change<'_>, what: &str, need: Need) {
         if !self.access.has_dry_run {
             return self.leave_unchecked(what, "this provider has no dry run");

@@ -130,12 +130,14 @@ impl Rehearsal<'_> {
                 excluded: &joint.excluded,
                 tags: &marks,
             };
-            self.trial().run(
-                change,
-                "take the volumes' snapshots in one call",
-                Need::Required,
-            );
-            return Ok(());
+            let what = "take the volumes' snapshots in one call";
+            if self.backup.freeze_limit().is_none() || !self.trial().is_denied(change) {
+                self.trial().run(change, what, Need::Required);
+                return Ok(());
+            }
+            let instead = "each frozen volume gets a call of its own";
+            self.findings
+                .ok(Topic::Permission, format!("may not {what}; {instead}"));
         }
         for Volume { id, tags, .. } in volumes {
             let mut tags = descriptive(tags);

@@ -181,7 +181,9 @@ def test_check_tries_each_call_of_the_timer_and_changes_nothing(aws: Cloud, node
     node.write("/etc/volinit.toml", CONFIG + EVERYTHING)
     iam = enforce(aws, node, "--allow-detach")
     aws.deny("CreateSnapshots")
-    assert "Allow ec2:CreateSnapshots" in failures()
+    assert failures() == ""
+    aws.deny("CreateSnapshots", "CreateSnapshot")
+    assert "Allow ec2:CreateSnapshot " in failures()
     aws.deny()
     back_up(node, "monday")
     changes = aws.changes()
