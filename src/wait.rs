@@ -18,7 +18,7 @@ const EAGER_FOR: Duration = Duration::from_secs(120);
 /// How often to look at a volume that is detaching. These looks span the 8 s that most detaches take.
 const CLOSE_POLL: Duration = Duration::from_millis(200);
 /// A detach that has just begun needs some seconds, so the pauses begin with this and shrink.
-const FIRST_CLOSE_POLL: Duration = Duration::from_secs(2);
+const FIRST_CLOSE_POLL: Duration = Duration::from_millis(2100);
 const MAX_CLOSE_LOOKS: u32 = 26;
 /// Close looks are allowed again after this long, so that a state that flickers cannot keep them up.
 const CLOSE_LOOKS_RENEWAL: Duration = Duration::from_secs(75);
