@@ -29,7 +29,7 @@ dns-name = "{{member}}.etcd.internal"
 dns-zone = "{ZONE}"
 """
 LANES = 4
-IDLE_SECONDS = 60
+WATCHES = 4
 # The detach, the attach and the change of the name.
 UNAVOIDABLE_CALLS = 3
 
@@ -105,16 +105,23 @@ def cpu_seconds(process: Process) -> float:
 
 def idle(scratch: Path) -> str:
     with new_world(scratch) as world, contextlib.redirect_stdout(io.StringIO()):
-        _, _, leave = launch_pair(world)
+        old, _, leave = launch_pair(world)
+        [pause] = re.findall(r"OnUnitInactiveSec=(\d+)s", old.run("install", "--print").ok().stdout)
+        old.write("/run/cpu.py", (Path(__file__).parent / "node/cpu.py").read_text())
         time.sleep(1)
         world.aws.log.clear()
-        before = cpu_seconds(leave)
-        time.sleep(IDLE_SECONDS)
-        share = (cpu_seconds(leave) - before) / IDLE_SECONDS
+        before, began, looks = cpu_seconds(leave), time.monotonic(), []
+        for _ in range(WATCHES):
+            time.sleep(int(pause))
+            looks.append(
+                float(old.sh("/usr/bin/python3 /run/cpu.py volinit watch --metrics-file /var/lib/m.prom"))
+            )
+        seconds = time.monotonic() - began
+        waiting, watching = (cpu_seconds(leave) - before) / seconds, sum(looks) / seconds
         [peak] = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{leave.pid}/status").read_text())
         return (
-            f"While `group leave` waits: {len(world.aws.calls())} API calls, {share:.3%} of a core, "
-            f"and {int(peak) * 1024 / MIB:.1f} MiB."
+            f"Over {seconds:.0f} s: {len(world.aws.calls())} API calls. `group leave` waits with {waiting:.3%} "
+            f"of a core and {int(peak) * 1024 / MIB:.1f} MiB, and `watch` takes {watching:.3%}."
         )
 
 

@@ -15,6 +15,7 @@ use crate::disk::{self, Ailment, Leaving, Occupant};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::logging;
+use crate::state::leaving;
 use crate::state::record::Record;
 
 /// One volume on its way down.
@@ -273,8 +274,8 @@ impl<'a> Survey<'a> {
         if self.extent == Extent::Detach {
             let cloud = self.context.cloud();
             let instance = cloud.node()?.id;
-            // A cloud that is out of reach should show before anything is unmounted.
-            if located.origin != Origin::Described {
+            // A cloud that is out of reach should show before anything is unmounted, unless the node is leaving anyway.
+            if located.origin != Origin::Described && !leaving::unfinished().exists() {
                 cloud.describe(&volume.id)?;
             }
             departure.forgets = Some((volume.id.clone(), instance.clone()));
