@@ -18,7 +18,19 @@ from support.node import Node
 
 # Each of these names a marker, a directory of tests that get it, a group of scripts/setup, and a module in
 # support/ whose prepare() fills the cache.
-HEAVY = ("awscli", "postgresql17", "builds", "tools", "vm", "debian13", "kernels", "arm", "openstack")
+HEAVY = (
+    "awscli",
+    "postgresql17",
+    "builds",
+    "tools",
+    "vm",
+    "debian13",
+    "kernels",
+    "arm",
+    "etcd",
+    "etcd_guest",
+    "openstack",
+)
 # Guests are slow, so they start first, in three lanes of like length. More would starve the other tests.
 VM_LANES = {"test_cloud_init": 1, "test_systemd": 1, "test_initramfs": 2, "test_service_sees_its_data": 2}
 

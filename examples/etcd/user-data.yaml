@@ -1,13 +1,16 @@
 #cloud-config
+# Whoever may describe an instance can read this, so it holds no secret.
+ssh_authorized_keys: ${ssh_keys}
+
 write_files:
   - path: /etc/volinit.toml
     content: |
       launch-hook = "volinit-ready"
       terminate-hook = "volinit-leave"
+      metrics-file = "/var/lib/prometheus/node-exporter/volinit.prom"
 
       [volume.etcd]
-      tag = ["cluster=${cluster}"]
-      node-tag = ["member"]
+      node-tag = ["volinit-etcd"]
       mount = "/var/lib/etcd"
       owner = "etcd:etcd"
       owner-mismatch = "chown"
@@ -17,49 +20,61 @@ write_files:
       env-file = "/run/etcd-volume.env"
       before = ["etcd.service"]
 
-  # The volume says which member this node is. etcd ignores the initial cluster once it has data.
-  - path: /etc/systemd/system/etcd.service.d/cluster.conf
+  - path: /etc/etcd/module.env
     content: |
-      [Service]
-      EnvironmentFile=/run/etcd-volume.env
-      EnvironmentFile=-/etc/etcd/tls.env
-      Environment=ETCD_INITIAL_CLUSTER=${initial_cluster}
-      Environment=ETCD_INITIAL_CLUSTER_TOKEN=${cluster} ETCD_INITIAL_CLUSTER_STATE=new
-      Environment=ETCD_LISTEN_PEER_URLS=${scheme}://0.0.0.0:2380 ETCD_LISTEN_CLIENT_URLS=${scheme}://0.0.0.0:2379
-      ExecStart=
-      ExecStart=/usr/bin/env ETCD_NAME=$${VOLINIT_TAG_MEMBER} \
-        ETCD_INITIAL_ADVERTISE_PEER_URLS=${scheme}://$${VOLINIT_DNS_NAME}:2380 \
-        ETCD_ADVERTISE_CLIENT_URLS=${scheme}://$${VOLINIT_DNS_NAME}:2379 /usr/bin/etcd
-      # etcd reports that it has started only once it has a quorum.
-      TimeoutStartSec=infinity
+      CLUSTER=${cluster}
+      DOMAIN=${domain}
+      REGION=${region}
+      BUCKET_URL=${bucket_url}
+      TLS=${tls}
+      FOUNDERS='${founders}'
+      COMPACTION_HOURS=${compaction_hours}
+      QUOTA_GIB=${quota_gib}
+      VOLINIT_SHA256=${volinit_sha256}
 
   - path: /etc/etcd/fetch-certificates
     encoding: b64
     content: "${fetch_certificates}"
 
+  - path: /etc/systemd/system/etcd.service.d/cluster.conf
+    content: |
+      [Unit]
+      StartLimitIntervalSec=0
+      [Service]
+      EnvironmentFile=/run/etcd-volume.env
+      EnvironmentFile=-/run/etcd-member.env
+      ExecStartPre=+/opt/etcd-node/prepare
+      ExecStartPost=+/opt/etcd-node/promote
+      # etcd reports that it has started only once it has a quorum.
+      TimeoutStartSec=infinity
+      Restart=always
+      RestartSec=5
+
+  - path: /etc/systemd/system/etcd-backup.service
+    content: |
+      [Unit]
+      Description=Back up etcd
+      [Service]
+      Type=oneshot
+      ExecStart=/opt/etcd-node/backup --if-leader
+      TimeoutStartSec=1h
+
+  - path: /etc/systemd/system/etcd-backup.timer
+    content: |
+      [Timer]
+      OnCalendar=${backup_times}:00 UTC
+      # The nodes must ask who leads at the same moment.
+      AccuracySec=1s
+      [Install]
+      WantedBy=timers.target
+
+  - {path: /opt/etcd-node/common.sh, content: ${common}}
+  - {path: /opt/etcd-node/install, permissions: "0755", content: ${install}}
+  - {path: /opt/etcd-node/prepare, permissions: "0755", content: ${prepare}}
+  - {path: /opt/etcd-node/promote, permissions: "0755", content: ${promote}}
+  - {path: /opt/etcd-node/backup, permissions: "0755", content: ${backup}}
+  - {path: /opt/etcd-node/etcdctl, permissions: "0755", content: ${etcdctl}}
+
 runcmd:
-  - |
-    set -eu
-    download=$(mktemp)
-    curl --fail --silent --show-error --location --retry 5 --output "$download" '${volinit_url}'
-    echo "${volinit_sha256}  $download" | sha256sum --check --strict
-    install "$download" /usr/local/bin/volinit
-    volinit install
-
-    # Masked, so that dpkg is done before the wait: a warm pool may stop the instance in it.
-    systemctl mask --runtime etcd.service
-    apt-get update
-    apt-get install --yes etcd-server
-    systemctl unmask --runtime etcd.service
-
-    if [ ${scheme} = https ]; then
-      (cd /etc/etcd && umask 077 && sh -eu fetch-certificates && chown etcd: ca.pem cert.pem key.pem)
-      for side in ETCD ETCD_PEER; do
-        echo "$${side}_TRUSTED_CA_FILE=/etc/etcd/ca.pem"
-        echo "$${side}_CERT_FILE=/etc/etcd/cert.pem"
-        echo "$${side}_KEY_FILE=/etc/etcd/key.pem"
-        echo "$${side}_CLIENT_CERT_AUTH=true"
-      done >/etc/etcd/tls.env
-    fi
-    systemctl enable etcd.service
-    systemctl start volinit-group-ready.service volinit-group-leave.service etcd.service
+  - [ln, -s, /opt/etcd-node/etcdctl, /usr/local/bin/etcdctl]
+  - [/opt/etcd-node/install]

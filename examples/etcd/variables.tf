@@ -21,14 +21,15 @@ variable "subnets" {
   }
 }
 
-variable "volinit_url" {
-  description = "Where an instance fetches the volinit binary for its architecture."
+variable "volinit_binary" {
+  description = "The path of the bare binary that scripts/package makes for the nodes' architecture."
   type        = string
 }
 
-variable "volinit_sha256" {
-  description = "That binary's checksum, from SHA256SUMS."
-  type        = string
+variable "trial" {
+  description = "Whether `destroy` may delete the volumes and backups. It cannot be changed later."
+  type        = bool
+  default     = false
 }
 
 variable "architecture" {
@@ -49,18 +50,18 @@ variable "instance_type" {
 }
 
 variable "ami" {
-  description = "An image with cloud-init and apt. By default Debian 12's newest."
+  description = "An image of Debian 13 with cloud-init and curl. By default Debian's newest at the first apply."
   type        = string
   default     = null
 }
 
 variable "domain" {
-  description = "The private zone. A member is MEMBER.DOMAIN."
+  description = "The private zone, by default CLUSTER.etcd.internal. A member is MEMBER.DOMAIN."
   type        = string
-  default     = "etcd.internal"
+  default     = null
 
   validation {
-    condition     = can(regex("^[a-z0-9-]+([.][a-z0-9-]+)*$", var.domain))
+    condition     = var.domain == null || can(regex("^[a-z0-9-]+([.][a-z0-9-]+)*$", var.domain))
     error_message = "Use lower case, and no final dot."
   }
 }
@@ -77,8 +78,109 @@ variable "client_cidrs" {
   default     = []
 }
 
+variable "metrics_cidrs" {
+  description = "Who may read the metrics: etcd's on port 2381, and the node's, volinit's and the backups' on 9100."
+  type        = list(string)
+  default     = []
+}
+
+variable "ssh_cidrs" {
+  description = "Who may reach port 22. By default the VPC."
+  type        = list(string)
+  default     = null
+}
+
+variable "ssh_public_keys" {
+  description = "Keys that may log in, besides the module's own."
+  type        = list(string)
+  default     = []
+
+  validation {
+    condition     = !strcontains(join("", var.ssh_public_keys), "PRIVATE KEY")
+    error_message = "Give public keys only, since they go into the user-data."
+  }
+}
+
+variable "plain_http" {
+  description = "No TLS and no authentication: whoever reaches port 2379 may do anything. It cannot be changed later."
+  type        = bool
+  default     = false
+}
+
 variable "fetch_certificates" {
-  description = "Shell commands that leave ca.pem, cert.pem and key.pem in the working directory. Empty means no TLS."
+  description = "To use your own authority: shell commands that leave ca.pem, cert.pem and key.pem in the working directory."
   type        = string
   default     = ""
+
+  validation {
+    condition     = !strcontains(var.fetch_certificates, "PRIVATE KEY--")
+    error_message = "These commands go into the user-data, so have them fetch the key."
+  }
+}
+
+variable "kms_key" {
+  description = "The ARN of an existing key of your own, for both disks and the bucket. It cannot be changed later."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.kms_key == null || can(regex("^arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]+:key/[a-z0-9-]+$", var.kms_key))
+    error_message = "Give the key's ARN, and not an alias or a bare ID."
+  }
+}
+
+variable "compaction_hours" {
+  description = "How many hours of history etcd keeps. 0 keeps all of it, for a client that compacts by itself."
+  type        = number
+  default     = 1
+
+  validation {
+    condition     = can(regex("^[0-9]{1,5}$", var.compaction_hours))
+    error_message = "Give a whole number of hours."
+  }
+}
+
+variable "quota_gib" {
+  description = "The size of database at which etcd refuses writes."
+  type        = number
+  default     = 2
+
+  validation {
+    condition     = contains([1, 2, 3, 4], var.quota_gib)
+    error_message = "Give 1, 2, 3 or 4. A backup is one upload, which S3 limits to 5 GB."
+  }
+}
+
+variable "backup_hours" {
+  description = "The hours between backups."
+  type        = number
+  default     = 1
+
+  validation {
+    condition     = contains([1, 2, 3, 4, 6, 8, 12, 24], var.backup_hours)
+    error_message = "Give 1, 2, 3, 4, 6, 8, 12 or 24."
+  }
+}
+
+variable "backup_days" {
+  description = "How many days a backup is listed. The latest is always kept."
+  type        = number
+  default     = 7
+
+  validation {
+    condition     = can(regex("^[1-9][0-9]*$", var.backup_days))
+    error_message = "Give a whole number of days, from 1."
+  }
+}
+
+variable "allow_shared_zones" {
+  description = "Accept members so placed that the loss of one zone takes the quorum."
+  type        = bool
+  default     = false
+}
+
+variable "check_egress_and_dns" {
+  description = "Whether to require a default route and Amazon's DNS servers. Turn it off if the VPC has other means."
+  type        = bool
+  default     = true
 }

@@ -22,9 +22,9 @@ from support.aws import REGION
 class Moto:
     """A moto server that checks every signature against one user's keys."""
 
-    def __init__(self) -> None:
+    def __init__(self, host: str = "127.0.0.1") -> None:
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", "0"]
+        command = [sys.executable, "-m", "moto.server", "--host", host, "--port", "0"]
         self._process = subprocess.Popen(command, stdout=self._log, stderr=self._log)
         listening = wait_until(lambda: re.search(rb"http://[\d.]+:\d+", self._output()), "moto to start", 240)
         self.url = listening[0].decode()
@@ -39,6 +39,7 @@ class Moto:
         self._check_signatures_after(0)
 
     def _check_signatures_after(self, calls: float) -> None:
+        self._unchecked_calls = calls
         request = urllib.request.Request(
             f"{self.url}/moto-api/reset-auth", str(calls).encode(), {"Content-Type": "text/plain"}
         )
@@ -46,11 +47,12 @@ class Moto:
 
     @contextmanager
     def unchecked(self) -> Iterator[None]:
+        before = self._unchecked_calls
         self._check_signatures_after(math.inf)
         try:
             yield
         finally:
-            self._check_signatures_after(0)
+            self._check_signatures_after(before)
 
     @property
     def env(self) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""OpenTofu, its AWS provider and actionlint. Debian has none of them, so they come from conda-forge."""
+"""OpenTofu, its providers, the AWS CLI and actionlint. Debian 12 lacks them, so they are conda-forge's."""
 
 import shutil
 import subprocess
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from support.vm.cache import cached
 
-PACKAGES = ["opentofu=1.11", "terraform-provider-aws=6", "actionlint"]
+PACKAGES = ["opentofu=1.11", "terraform-provider-aws=6", "terraform-provider-tls=4", "actionlint", "awscli=2"]
 
 
 def _install(into: Path) -> None:

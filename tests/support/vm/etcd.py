@@ -4,6 +4,7 @@ import base64
 import json
 import ssl
 import urllib.request
+from http.client import HTTPException
 from typing import Any
 
 from .dns import own_loopback
@@ -18,10 +19,11 @@ def _encode(text: str) -> str:
 
 class Etcd:
     def __init__(
-        self, machine: Machine, address: str | None = None, tls: ssl.SSLContext | None = None
+        self, machine: Machine | None, address: str | None = None, tls: ssl.SSLContext | None = None
     ) -> None:
         """Without an address on a network that the guest shares, its port is forwarded."""
         if not address:
+            assert machine
             address = own_loopback()
             machine.forward(address, CLIENT_PORT)
         self._url, self._tls = f"{'https' if tls else 'http'}://{address}:{CLIENT_PORT}/v3", tls
@@ -43,9 +45,19 @@ class Etcd:
     def member_id(self) -> str:
         return str(self._call("maintenance/status")["header"]["member_id"])
 
+    def cluster_id(self) -> str:
+        return str(self._call("maintenance/status")["header"]["cluster_id"])
+
+    def revision(self) -> int:
+        return int(self._call("maintenance/status")["header"]["revision"])
+
+    def voters(self) -> set[str]:
+        members = self._call("cluster/member/list")["members"]
+        return {each.get("name", "") for each in members if not each.get("isLearner")}
+
     def is_healthy(self) -> bool:
         try:
             self.keys()
-        except OSError:
+        except (OSError, HTTPException):
             return False
         return True
