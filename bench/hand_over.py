@@ -120,8 +120,8 @@ def idle(scratch: Path) -> str:
         waiting, watching = (cpu_seconds(leave) - before) / seconds, sum(looks) / seconds
         [peak] = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{leave.pid}/status").read_text())
         return (
-            f"Over {seconds:.0f} s: {len(world.aws.calls())} API calls. `group leave` waits with {waiting:.3%} "
-            f"of a core and {int(peak) * 1024 / MIB:.1f} MiB, and `watch` takes {watching:.3%}."
+            f"Over {seconds:.0f} s: {len(world.aws.calls())} API calls. `group leave` waits with "
+            f"{waiting:.3%} of a core and {int(peak) * 1024 / MIB:.1f} MiB, and `watch` takes {watching:.3%}."
         )
 
 
