@@ -1,5 +1,6 @@
 """Disks that fail and vanish under systemd, and under real kernels, which differ in what they show."""
 
+import shlex
 from collections.abc import Callable
 
 import pytest
@@ -11,6 +12,11 @@ pytestmark = pytest.mark.timeout(1800)
 DATA = "/mnt/data"
 UNIT = "volinit-db.service"
 CONFIG = f'metrics-file = "/run/volinit.prom"\n[volume.db]\ntag = "app=db"\nmount = "{DATA}"\n'
+
+
+def configure(vm: Ec2Machine, config: str) -> None:
+    """The oldest guest's busybox lacks what `Machine.write` needs."""
+    vm.check(f"printf {shlex.quote(config.encode('unicode_escape').decode())} >/etc/volinit.toml")
 
 
 def expect(vm: Ec2Machine, command: str, code: int, fact: str) -> None:
@@ -34,7 +40,7 @@ def assert_it_recovers(vm: Ec2Machine) -> None:
 def test_each_way_to_die(aws: Cloud, any_kernel: Ec2Machine) -> None:
     vm, volume = any_kernel, aws.add_volume({"app": "db"})
     vm.use_bus("virtio-scsi")
-    vm.write("/etc/volinit.toml", CONFIG)
+    configure(vm, CONFIG)
     vm.check(f"volinit up && echo precious >{DATA}/db && sync")
 
     def disk() -> str:
@@ -76,7 +82,7 @@ def test_each_way_to_die(aws: Cloud, any_kernel: Ec2Machine) -> None:
 @pytest.mark.parametrize("fs", ["xfs", "btrfs"])
 def test_other_file_systems_lose_their_disk(aws: Cloud, any_kernel: Ec2Machine, fs: str) -> None:
     vm, volume = any_kernel, aws.add_volume({"app": "db"})
-    vm.write("/etc/volinit.toml", f'{CONFIG}fs = "{fs}"\n')
+    configure(vm, f'{CONFIG}fs = "{fs}"\n')
     vm.check(f"modprobe {fs} && volinit up && echo precious >{DATA}/db && sync && volinit watch")
     aws.detach(volume)
     assert_nothing_calls_it_well(vm, "disk is gone")
