@@ -148,6 +148,11 @@ pub fn cluster(profile: &Profile, tags: &Tags) -> Result<Option<String>> {
     }
 }
 
+/// Whether only one cluster's volumes have the tag.
+pub fn names_cluster(tag: &TagFilter) -> bool {
+    tag.key.starts_with(CLUSTER_TAG_PREFIX) || (tag.key == OLD_CLUSTER_TAG && tag.value.is_some())
+}
+
 /// The cluster that an instance's tags name.
 pub fn cluster_of(tags: &Tags) -> Result<Option<String>> {
     let current = tags

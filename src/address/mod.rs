@@ -50,6 +50,19 @@ pub(crate) fn publish(pointer: &Pointer<'_>, wanted: &Wanted) -> Result<Publicat
     })
 }
 
+/// After a release, which a description may not show yet. Registering a target twice does no harm.
+pub(crate) fn publish_again(pointer: &Pointer<'_>, wanted: &Wanted) -> Result<Publication> {
+    for (address, seen) in survey(pointer.cloud, wanted)? {
+        if matches!(address, Address::TargetGroup(_))
+            && seen.standing == Standing::Here
+            && let Some(wait) = pointer.change(&address, &seen)?
+        {
+            return Err(wait.into_error());
+        }
+    }
+    publish(pointer, wanted)
+}
+
 /// For a reboot. `None` if the cloud shows that something has changed since `earlier`.
 pub(crate) fn confirm(
     cloud: Cloud<'_>,
@@ -108,6 +121,18 @@ pub(crate) fn survey(cloud: Cloud<'_>, wanted: &Wanted) -> Result<Vec<Seen>> {
         all.push((address, seen));
     }
     Ok(all)
+}
+
+/// Refuses another service's address before the volume is taken. Whatever else is amiss may yet mend.
+pub(crate) fn refuse_foreign(cloud: Cloud<'_>, wanted: &Wanted) -> Result<()> {
+    for address in wanted.in_doubt() {
+        if let Ok(seen) = pointer::look(with_grace(cloud), &address)
+            && seen.objection.is_some()
+        {
+            obstacle(&address, &seen)?;
+        }
+    }
+    Ok(())
 }
 
 /// Where the service is reached: at the interface's address, or else at the instance's.

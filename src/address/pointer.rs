@@ -75,7 +75,7 @@ impl Pointer<'_> {
     }
 
     /// Returns what to wait for, unless it is done.
-    fn change(&self, address: &Address, seen: &Sighting) -> Result<Option<Wait>> {
+    pub(super) fn change(&self, address: &Address, seen: &Sighting) -> Result<Option<Wait>> {
         // No such call has a token, so after a lost reply the address is read again.
         let answer =
             self.cloud

@@ -2,12 +2,16 @@
 //!
 //! This comes before anything changes, so it goes by what is known then. `turn.rs` stops the rest.
 
+use std::path::Path;
+
 use super::pointer::look;
 use crate::acquire::search::Search;
-use crate::acquire::with_grace;
-use crate::cloud::{Address, Cloud, TagFilter, Tagged};
-use crate::config::{AddressSettings, Selector, VolumeSpec};
+use crate::acquire::{host, with_grace};
+use crate::cloud::{Address, Cloud, DevicePath, TagFilter, Tagged};
+use crate::config::{AddressSettings, Neighbour, Selector, VolumeSpec, unit_of};
+use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::units::UNIT_DIR;
 
 /// One volume's Elastic IP, and where it goes.
 struct Placement {
@@ -17,14 +21,18 @@ struct Placement {
 }
 
 /// Asks the cloud only if several volumes have an Elastic IP, and their selectors do not say which.
-pub(crate) fn refuse_rivals(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<()> {
+pub(crate) fn refuse_rivals(context: &Context, cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<()> {
     let settings = &spec.addresses;
+    if spec.table.is_none() || settings.elastic_ip_tags.is_empty() {
+        return Ok(());
+    }
     let mut others = Vec::from_iter(&spec.neighbours);
     others.retain(|other| {
         !other.addresses.elastic_ip_tags.is_empty()
             && other.addresses.interface_tags.is_empty() == settings.interface_tags.is_empty()
+            && is_for_this_node(context, spec, other)
     });
-    if spec.table.is_none() || settings.elastic_ip_tags.is_empty() || others.is_empty() {
+    if others.is_empty() {
         return Ok(());
     }
     let cloud = with_grace(cloud);
@@ -44,6 +52,18 @@ pub(crate) fn refuse_rivals(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// One config may serve several nodes, each of which brings up only its own volumes.
+fn is_for_this_node(context: &Context, spec: &VolumeSpec, other: &Neighbour) -> bool {
+    let records = context.ledger.records(None);
+    spec.run_names.contains(&other.name)
+        || Path::new(UNIT_DIR).join(unit_of(&other.name)).exists()
+        || records.for_selector(other.selector.key()).any(|record| {
+            let (cloud, volume) = (context.cloud(), record.to_volume());
+            let device = host::find_device(cloud, &volume, &record.instance, DevicePath::Trusted);
+            matches!(device, Ok(Some(_)))
+        })
 }
 
 impl Placement {
@@ -99,7 +119,7 @@ impl Placement {
     }
 }
 
-fn values_among(tags: &[TagFilter], keys: &[String]) -> Option<Vec<TagFilter>> {
+pub(super) fn values_among(tags: &[TagFilter], keys: &[String]) -> Option<Vec<TagFilter>> {
     let mut found = Vec::new();
     for key in keys {
         let tag = tags

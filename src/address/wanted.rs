@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::rivals::values_among;
 use crate::cloud::{Address, Registration, Sighting, TagFilter, Tagged, Volume};
 use crate::config::AddressSettings;
 use crate::error::{Error, Result};
@@ -32,12 +33,25 @@ impl Wanted {
         let keys = settings.selector_keys.iter();
         let selector = keys.filter_map(|key| Some(TagFilter::equals(key, volume.tags.get(key)?)));
         Ok(Some(Self {
-            selector: selector.collect(),
+            selector: selector.chain(settings.shared_tags.clone()).collect(),
             settings: settings.clone(),
             dns_name,
             interface_tags: values_of(volume, &settings.interface_tags, "interface-tag")?,
             elastic_ip_tags: values_of(volume, &settings.elastic_ip_tags, "elastic-ip-tag")?,
         }))
+    }
+
+    /// For a volume that is yet to be chosen or made: the interface and Elastic IP, if the selector's `tags` name them.
+    pub(crate) fn by_selector(settings: &AddressSettings, tags: &[TagFilter]) -> Self {
+        let mut selector = [tags, &settings.shared_tags].concat();
+        selector.retain(|tag| tag.value.is_some() && settings.selector_keys.contains(&tag.key));
+        Self {
+            settings: AddressSettings::default(),
+            dns_name: None,
+            interface_tags: values_among(tags, &settings.interface_tags).unwrap_or_default(),
+            elastic_ip_tags: values_among(tags, &settings.elastic_ip_tags).unwrap_or_default(),
+            selector,
+        }
     }
 
     /// Only what `down` releases, which a name is not. `None` if that is nothing.
@@ -73,6 +87,25 @@ impl Wanted {
             tags: tags.to_vec(),
             selector: self.selector.clone(),
         }
+    }
+
+    /// Those that are found by fewer keys than the volume, and so could be another service's.
+    pub(super) fn in_doubt(&self) -> Vec<Address> {
+        let mut all = Vec::new();
+        let is_open = |tags: &[TagFilter]| {
+            let is_among = |own: &TagFilter| tags.iter().any(|tag| tag.key == own.key);
+            !tags.is_empty() && !self.selector.iter().all(is_among)
+        };
+        if is_open(&self.interface_tags) {
+            all.extend(self.interface());
+        }
+        if is_open(&self.elastic_ip_tags) {
+            all.push(Address::ElasticIp {
+                tagged: self.tagged(&self.elastic_ip_tags),
+                interface: None,
+            });
+        }
+        all
     }
 
     pub(super) fn others(&self, node_ip: IpAddr, interface: Option<&Sighting>) -> Vec<Address> {

@@ -60,16 +60,19 @@ pub struct Registration {
 pub struct Tagged {
     /// It has all of these.
     pub tags: Vec<TagFilter>,
-    /// What the volume is selected by. It may lack these, but with another value it is someone else's.
+    /// What the service's volumes are selected by. It may lack a key, but with another value it is someone else's.
     pub selector: Vec<TagFilter>,
 }
 
 impl Tagged {
+    /// Its token stands for a key and no value, so that a policy can be written from it.
+    pub const GUARD: &str = "address-tag";
+
     /// The selector's tag to which `tags` give another value.
     pub fn contradicted_by(&self, tags: &Tags) -> Option<&TagFilter> {
         self.selector.iter().find(|own| {
-            let theirs = tags.get(&own.key);
-            theirs.is_some() && theirs != own.value.as_ref()
+            tags.get(&own.key)
+                .is_some_and(|value| !self.selector.contains(&TagFilter::equals(&own.key, value)))
         })
     }
 }
@@ -122,6 +125,8 @@ pub struct Sighting {
     pub mac: Option<String>,
     /// The cloud's ID for the tie to its holder.
     pub attachment: Option<String>,
+    /// Why a machine that does not have it yet would count it as another service's.
+    pub objection: Option<Error>,
 }
 
 impl Sighting {
@@ -132,6 +137,7 @@ impl Sighting {
             ip: None,
             mac: None,
             attachment: None,
+            objection: None,
         }
     }
 }

@@ -104,14 +104,37 @@ fn volume_needs(
     Ok(needs)
 }
 
-/// Whether the policy's conditions can tell the selector's volumes from other services'.
+/// Whether the policy has any condition that tells the selector's volumes from other services'.
 /// What the instance's tags add to a selector is not known here, and IAM cannot look it up.
 fn is_limited(selector: &Selector) -> bool {
-    let is_known_in_full = selector.node_tags.is_empty() && !selector.kops;
-    // Every kops cluster has the same k8s.io/ tags.
-    let tells =
-        |tag: &TagFilter| tag.value.is_some() && !(selector.kops && tag.key.starts_with("k8s.io/"));
-    selector.id.is_some() || is_known_in_full || selector.tags.iter().any(tells)
+    selector.id.is_some() || selector.kops || !selector.tags.is_empty()
+}
+
+/// Says which volumes the policy reaches beyond those that one node would select.
+fn warn_of_reach(selector: &Selector, needs: &VolumeNeeds) -> Result<()> {
+    if selector.id.is_some() {
+        return Ok(());
+    }
+    if selector.kops && !selector.tags.iter().any(kops::names_cluster) {
+        let fix = "Add --tag KubernetesCluster=NAME";
+        if needs.restore.is_some() {
+            let what = format!(
+                "nothing in {selector} would keep the policy from other services' restores"
+            );
+            return Err(Error::usage(what).fix(fix));
+        }
+        log::warn!("with {selector}, the role reaches other kops clusters' volumes too. {fix}");
+    }
+    for key in &selector.node_tags {
+        if known(key, &selector.tags).value.is_none()
+            && (needs.detach || needs.snapshot.is_some() || needs.create.is_some())
+        {
+            log::warn!(
+                "IAM cannot see a node's tags, so this reaches volumes and backups with any {key}. If that tag tells services apart, print one for each, with --tag {key}=VALUE"
+            );
+        }
+    }
+    Ok(())
 }
 
 fn refuse_unlimited(spec: &VolumeSpec, needs: &VolumeNeeds) -> Result<()> {
@@ -127,13 +150,9 @@ fn refuse_unlimited(spec: &VolumeSpec, needs: &VolumeNeeds) -> Result<()> {
         return Err(Error::usage(what).fix(fix));
     }
     if is_limited(selector) {
-        return Ok(());
+        return warn_of_reach(selector, needs);
     }
-    let fix = if selector.kops {
-        "Add --tag KubernetesCluster=NAME"
-    } else {
-        "Add a tag that only these volumes have, as in --tag KEY=VALUE"
-    };
+    let fix = "Add a tag that only these volumes have, as in --tag KEY=VALUE";
     let harm = if needs.snapshot.is_some() || needs.restore.is_some() {
         "other services' backups"
     } else if spec.create {
@@ -225,6 +244,7 @@ fn address_needs(spec: &VolumeSpec) -> AddressNeeds {
         .map(|name| name.pattern(selector));
     let mut selector_tags = as_far_as_known(&settings.selector_keys, selector);
     selector_tags.retain(|tag| tag.value.is_some());
+    selector_tags.extend_from_slice(&settings.shared_tags);
     AddressNeeds {
         selector_tags,
         name: settings.dns_zone.clone().zip(name),

@@ -2,9 +2,10 @@
 
 use std::str::FromStr;
 
-use super::Selector;
+use super::VolumeSpec;
 use super::values::Parsed;
-use crate::cloud::{TagFilter, Tags};
+use crate::accept::Token;
+use crate::cloud::{TagFilter, Tagged, Tags};
 use crate::text::{fingerprint, is_alphanumeric_or};
 
 const MAX_LABEL_BYTES: usize = 63;
@@ -23,20 +24,13 @@ pub struct AddressSettings {
     pub target_groups: Vec<String>,
     /// The selector's keys for which an interface or an Elastic IP may have no other value than the volume.
     pub selector_keys: Vec<String>,
+    /// Other values that pass for those keys, since the service's other volumes have them.
+    pub shared_tags: Vec<TagFilter>,
 }
 
 impl AddressSettings {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
-    }
-
-    pub(super) fn note_selector(&mut self, selector: &Selector) {
-        if self.interface_tags.is_empty() && self.elastic_ip_tags.is_empty() {
-            return;
-        }
-        let with_values = selector.tags.iter().filter(|tag| tag.value.is_some());
-        let keys = with_values.map(|tag| &tag.key).chain(&selector.node_tags);
-        self.selector_keys = keys.filter(|key| *key != LABEL_TAG).cloned().collect();
     }
 
     /// Stands for these settings in the record.
@@ -52,6 +46,43 @@ impl AddressSettings {
             &self.target_groups.join("\n"),
         ])
     }
+}
+
+/// Works out which of the selector's tags tell the volume's addresses from other services'.
+pub(super) fn note_selector(spec: &mut VolumeSpec) {
+    let (selector, settings) = (&spec.selector, &mut spec.addresses);
+    if settings.interface_tags.is_empty() && settings.elastic_ip_tags.is_empty() {
+        return;
+    }
+    let with_values = selector.tags.iter().filter(|tag| tag.value.is_some());
+    let keys = with_values.map(|tag| &tag.key).chain(&selector.node_tags);
+    for key in keys {
+        let token = Token::of(Tagged::GUARD, &[key]);
+        if key != LABEL_TAG && !spec.accepted.0.contains(&token) {
+            settings.selector_keys.push(key.clone());
+        }
+    }
+    for other in &spec.neighbours {
+        if !other.may_serve_with(&spec.before) {
+            continue;
+        }
+        let theirs = &other.selector;
+        let has_common_tag = selector.tags.iter().any(|tag| theirs.tags.contains(tag))
+            || (selector.node_tags.iter()).any(|key| theirs.node_tags.contains(key));
+        for tag in &theirs.tags {
+            if tag.value.is_none() || selector.tags.contains(tag) {
+                continue;
+            }
+            // The common tag names the service, so this key only tells its volumes apart.
+            if has_common_tag && !selector.node_tags.contains(&tag.key) {
+                settings.selector_keys.retain(|key| *key != tag.key);
+            } else if selector.tags.iter().any(|own| own.key == tag.key) {
+                settings.shared_tags.push(tag.clone());
+            }
+        }
+    }
+    let keys = &settings.selector_keys;
+    settings.shared_tags.retain(|tag| keys.contains(&tag.key));
 }
 
 /// A DNS name in which `{KEY}` stands for the volume's tag.

@@ -208,7 +208,6 @@ impl Config {
                 ..VolumeSpec::default()
             };
             setting::apply(volume_settings::GROUPS, &mut spec, &table.entries, flags)?;
-            spec.addresses.note_selector(&spec.selector);
             self.globals
                 .check_id(&spec.selector)
                 .and_then(|()| check_beside(&spec, &specs, &keys))
@@ -216,8 +215,15 @@ impl Config {
             neighbours::introduce(&mut spec, &self.neighbours);
             spec.accepted.0.extend(&self.tokens);
             spec.accepted.0.extend(&self.globals.tokens);
+            addresses::note_selector(&mut spec);
             keys.push(spec.selector.key());
             specs.push(spec);
+        }
+        if specs.len() > 1 {
+            let names = Vec::from_iter(specs.iter().filter_map(|spec| spec.name.clone()));
+            for spec in &mut specs {
+                spec.run_names.clone_from(&names);
+            }
         }
         Nesting::as_written(&specs)?;
         Ok(specs)
@@ -264,7 +270,7 @@ impl Config {
 pub(crate) fn from_flags(flags: &[Entry]) -> Result<VolumeSpec> {
     let mut spec = VolumeSpec::default();
     setting::apply(volume_settings::GROUPS, &mut spec, flags, &[])?;
-    spec.addresses.note_selector(&spec.selector);
+    addresses::note_selector(&mut spec);
     Ok(spec)
 }
 

@@ -48,15 +48,19 @@ impl Neighbour {
         name.to_string_lossy().into_owned()
     }
 
+    /// Whether it could belong to the same service as a volume that comes `before` these units.
+    pub fn may_serve_with(&self, before: &[String]) -> bool {
+        self.before.is_empty()
+            || before.is_empty()
+            || self.before.iter().any(|unit| before.contains(unit))
+    }
+
     pub fn is_companion_of(&self, other: &Self) -> bool {
-        let serve_different_units = !self.before.is_empty()
-            && !other.before.is_empty()
-            && self.before.iter().all(|unit| !other.before.contains(unit));
         self.file == other.file
             && self.name != other.name
             && !self.stands_alone
             && !other.stands_alone
-            && !serve_different_units
+            && self.may_serve_with(&other.before)
     }
 }
 

@@ -75,6 +75,8 @@ pub struct VolumeSpec {
     pub neighbours: Vec<Arc<Neighbour>>,
     /// Those of the neighbours whose data belongs with this volume's.
     pub companions: Vec<Arc<Neighbour>>,
+    /// The names of all of this run's volumes, if it has several.
+    pub run_names: Vec<String>,
     pub disk: Plan,
     pub addresses: AddressSettings,
     pub env_file: Option<PathBuf>,

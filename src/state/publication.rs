@@ -4,7 +4,28 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::locks;
+use crate::clock::Deadline;
 use crate::config::AddressSettings;
+use crate::files::Lock;
+use crate::identity::VolumeId;
+use crate::note::Note;
+
+/// Held from deciding which addresses no other volume needs until they are released.
+pub(crate) fn turn(deadline: Deadline) -> Option<Lock> {
+    locks::take_turn("addresses", deadline)
+}
+
+/// The fingerprint of the settings whose addresses `up` has begun to point here for the volume.
+pub(crate) fn announcement(volume: &VolumeId) -> Note<String> {
+    Note::named(format!("publishing-{volume}"))
+}
+
+/// Comes before the first look. Another volume's `down` then either keeps the addresses, or has released them already.
+pub(crate) fn announce(volume: &VolumeId, settings: &AddressSettings, deadline: Deadline) {
+    let _turn = turn(deadline);
+    announcement(volume).write(&settings.key());
+}
 
 /// Written once every address has been seen to lead here, and dropped when the volume leaves.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -113,16 +113,33 @@ def test_the_audit_notices_a_wide_statement(machine: Node) -> None:
 
 
 @pytest.mark.parametrize(
-    "selector",
+    ("selector", "warning"),
     [
-        "--node-tag member",
-        "--node-tag member --tag role --pool",
-        "--kops",
-        "--kops --tag k8s.io/role/master=1",
+        ("--kops", "other kops clusters"),
+        ("--kops --tag k8s.io/role/master=1", "other kops clusters"),
+        ("--kops --tag kubernetes.io/cluster/dev.example.com", None),
+        ("--node-tag member --tag etcd-dev", "any member"),
+        ("--node-tag cluster --tag role=data", "any cluster"),
+        (f"{MEMBER} --tag member=a", None),
     ],
 )
-def test_what_nothing_would_narrow_is_refused(machine: Node, selector: str) -> None:
-    policy = ("iam-policy", *selector.split())
+def test_a_policy_that_reaches_further_than_the_selector_says_so(
+    machine: Node, selector: str, warning: str | None
+) -> None:
+    result = machine.run("iam-policy", *selector.split(), "--allow-detach", "--allow-snapshot").ok()
+    assert warning in result.stderr if warning else not result.stderr
+    statements = json.loads(result.stdout)["Statement"]
+    for action, resource in (
+        ("DetachVolume", f"{ACCOUNT}:volume/{OTHER}"),
+        ("DeleteSnapshot", ":snapshot/s"),
+    ):
+        tags = {f"aws:resourcetag/{key}": [value] for key, value in THEIRS.items() if "k8s" not in key}
+        assert not allows(statements, (f"ec2:{action}", f"arn:aws:ec2:{REGION}:{resource}", tags))
+
+
+def test_what_nothing_would_narrow_is_refused(machine: Node) -> None:
+    machine.run("iam-policy", "--kops", "--allow-restore").expect(2, "KubernetesCluster")
+    policy = ("iam-policy", "--node-tag", "member")
     machine.run(*policy).ok("--tag")
     for options, harm in [
         ("--allow-detach", "detaching"),
@@ -133,8 +150,7 @@ def test_what_nothing_would_narrow_is_refused(machine: Node, selector: str) -> N
         ("--elastic-ip-tag member", "addresses"),
         ("--interface-tag member", "addresses"),
     ]:
-        if "k8s.io" not in selector or harm != "addresses":
-            assert not machine.run(*policy, *options.split()).expect(2, harm, "--tag").stdout
+        assert not machine.run(*policy, *options.split()).expect(2, harm, "--tag").stdout
     machine.write("/etc/volinit.toml", BACKUP)
     machine.run(*policy).expect(2, "backups")
 

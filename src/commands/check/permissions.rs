@@ -116,6 +116,10 @@ pub(crate) fn check_create(
 /// How each address stands, and whether it could be pointed here. The prediction has refused those that could not.
 pub(crate) fn check_addresses(cloud: Cloud<'_>, all: &[Seen], findings: &mut Findings) {
     for (address, seen) in all {
+        if let (Standing::Here, Some(objection)) = (&seen.standing, &seen.objection) {
+            let subject = format!("a replacement would refuse {address}");
+            findings.fail(Topic::Address, objection.clone().at(subject));
+        }
         match seen.standing {
             Standing::Here => findings.ok(Topic::Address, format!("{address} leads here")),
             Standing::Free => findings.ok(Topic::Address, format!("up would point {address} here")),

@@ -10,6 +10,7 @@ use crate::config::{AddressSettings, VolumeSpec};
 use crate::context::Context;
 use crate::error::Result;
 use crate::identity::VolumeId;
+use crate::state::publication;
 use crate::state::record::Record;
 
 /// What the cloud knows an address by, since different settings can name the same one. A target
@@ -39,6 +40,7 @@ pub(super) fn release(
         return Ok(());
     }
     // The others' records are read only now, so that of two runs at once, at least one releases.
+    let _turn = publication::turn(context.cloud().deadline);
     context.ledger.refresh();
     let mut settled = still_needed(context, specs, departures)?;
     for mut addresses in all {
@@ -52,9 +54,17 @@ pub(super) fn release(
 }
 
 pub(crate) fn unpublish(context: &Context, id: &VolumeId) {
+    publication::announcement(id).clear();
     for record in context.ledger.records(None).of_volume(id) {
         context.ledger.unpublish(record);
     }
+}
+
+/// The record of the volume whose addresses this node has published, though it may be gone.
+pub(crate) fn published_record(context: &Context, spec: &VolumeSpec) -> Option<Record> {
+    let records = context.ledger.records(None);
+    let mut own = records.for_selector(spec.selector.key());
+    own.find(|record| record.published.is_some()).cloned()
 }
 
 /// How those of the volume's addresses stand that can be released.
@@ -99,13 +109,16 @@ fn still_needed(
     Ok(needed)
 }
 
-/// The settings for the record's addresses, if it has published any and this run knows them.
+/// The settings for the record's addresses, if it has begun to publish any and this run knows them.
 fn published_by<'s>(record: &Record, specs: &'s [VolumeSpec]) -> Option<&'s AddressSettings> {
-    let published = record.published.as_ref()?;
+    let key = match &record.published {
+        Some(published) => published.settings.clone(),
+        None => publication::announcement(&record.volume).read()?,
+    };
     let mut tables = specs.iter().flat_map(|spec| &spec.neighbours);
     if let Some(table) = tables.find(|table| table.selector.key() == record.selector) {
         return Some(&table.addresses);
     }
     let mut own = specs.iter().map(|spec| &spec.addresses);
-    own.find(|settings| settings.key() == published.settings)
+    own.find(|settings| settings.key() == key)
 }

@@ -12,7 +12,7 @@ mod vacate;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-pub(crate) use self::addresses::{releasable, unpublish};
+pub(crate) use self::addresses::{published_record, releasable, unpublish};
 pub(crate) use self::directory::down_directory;
 use self::survey::{Departure, Survey};
 pub(crate) use self::vacate::vacate;

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::Extent;
 use super::identity::{by_device_alone, identify};
+use super::{Extent, published_record};
 use crate::acquire::{self, Located, Next, Origin, Remembered, host, kops};
 use crate::address::{self, Seen, Wanted};
 use crate::cloud::{DevicePath, Volume};
@@ -50,6 +50,12 @@ impl Departure {
             return None;
         }
         self.report.volume.as_ref().map(|volume| &volume.id)
+    }
+
+    /// The volume whose addresses may lead here, though the selector may no longer find it.
+    pub(super) fn addressed_volume(&self, context: &Context, spec: &VolumeSpec) -> Option<Volume> {
+        let found = self.report.volume.clone();
+        found.or_else(|| Some(published_record(context, spec)?.to_volume()))
     }
 
     pub(super) fn detachment(&self) -> Option<(VolumeId, String)> {
@@ -105,21 +111,12 @@ impl<'a> Survey<'a> {
         Ok(departures)
     }
 
-    /// The volume whose addresses this node has published, though the selector may no longer find it.
-    fn published_volume(&self) -> Option<Volume> {
-        let records = self.context.ledger.records(None);
-        let mut own = records.for_selector(self.spec.selector.key());
-        own.find(|record| record.published.is_some())
-            .map(Record::to_volume)
-    }
-
     fn with_addresses(&self, mut departures: Vec<Departure>) -> Result<Vec<Departure>> {
         for departure in departures
             .iter_mut()
             .filter(|_| self.extent == Extent::Detach)
         {
-            let volume = departure.report.volume.clone();
-            let Some(volume) = volume.or_else(|| self.published_volume()) else {
+            let Some(volume) = departure.addressed_volume(self.context, self.spec) else {
                 continue;
             };
             match Wanted::to_release(&self.spec.addresses, &volume) {

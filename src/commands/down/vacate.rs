@@ -18,6 +18,8 @@ use crate::wait::Polling;
 const UNPLUG_POLL: Duration = Duration::from_millis(100);
 /// After this long the cloud is asked after all, since it may have dropped the request.
 const LONGEST_UNPLUG: Duration = Duration::from_secs(10);
+/// An instance that ends releases its addresses anyway, and the next one is waiting for the volume.
+const LONGEST_LAST_RELEASE: Duration = Duration::from_secs(8);
 
 /// Frees all of `specs`, or none.
 pub(crate) fn vacate(context: &Context, specs: &[VolumeSpec], notice: Notice) -> Result<()> {
@@ -49,16 +51,26 @@ fn release_all(
 ) -> Result<()> {
     // The rest of the time is the detach's.
     let cloud = context.cloud();
-    let cloud = cloud.within(cloud.time_left() / 2).if_possible();
+    let mut time = cloud.time_left() / 2;
+    if notice != Notice::WarmPool {
+        time = time.min(LONGEST_LAST_RELEASE);
+    }
+    let cloud = cloud.within(time).if_possible();
     for departure in departures {
-        let report = &departure.report;
-        if departure.detachment().is_some()
-            && let Some(volume) = &report.volume
-            && let Some(spec) = specs.iter().find(|spec| spec.name == report.name)
+        if let Some(spec) = specs.iter().find(|spec| spec.name == departure.report.name)
             && !spec.addresses.is_empty()
+            && !spec.selector.no_attach
+            && let Some(volume) = departure.addressed_volume(context, spec)
         {
-            unpublish(context, &volume.id);
-            release_each(cloud, &spec.addresses, volume, notice)?;
+            let is_held = departure.detachment().is_some();
+            if is_held {
+                unpublish(context, &volume.id);
+            }
+            release_each(cloud, &spec.addresses, &volume, is_held, notice)?;
+            // Of a volume that is gone, the record may be all that leads another attempt to the addresses.
+            if !is_held {
+                unpublish(context, &volume.id);
+            }
         }
     }
     Ok(())
@@ -68,12 +80,15 @@ fn release_each(
     cloud: Cloud<'_>,
     settings: &AddressSettings,
     volume: &Volume,
+    is_held: bool,
     notice: Notice,
 ) -> Result<()> {
-    let all = match releasable(cloud, settings, volume) {
+    let mut all = match releasable(cloud, settings, volume) {
         Ok(all) => all,
         Err(error) => return excuse(Err(error), notice),
     };
+    // As in `down`: what is on the interface may be its new holder's.
+    all.retain(|(address, _)| is_held || !address.is_on_interface());
     for one in all.chunks(1).rev() {
         excuse(address::release(cloud, one), notice)?;
     }

@@ -27,8 +27,13 @@ pub(super) fn installed_unit(spec: &VolumeSpec) -> Option<String> {
 
 /// Those of `units`, and of all that depend on them, that run or are about to.
 pub(super) fn active(units: &[String]) -> Result<Vec<String>> {
+    reached_from(units, is_active)
+}
+
+/// Those of `units`, and of all that depend on them, whose properties pass `is_wanted`.
+pub(super) fn reached_from(units: &[String], is_wanted: fn(&str) -> bool) -> Result<Vec<String>> {
     let mut known = units.to_vec();
-    let mut active = Vec::new();
+    let mut wanted = Vec::new();
     let mut asked = 0;
     while asked < known.len() {
         let shown = programs::output_of(
@@ -39,15 +44,15 @@ pub(super) fn active(units: &[String]) -> Result<Vec<String>> {
         )?;
         asked = known.len();
         for unit in shown.split("\n\n") {
-            if is_active(unit) {
-                active.extend(names(unit, "Id"));
+            if is_wanted(unit) {
+                wanted.extend(names(unit, "Id"));
             }
             for relation in RELATIONS.split(',') {
                 add(&mut known, names(unit, relation));
             }
         }
     }
-    Ok(active)
+    Ok(wanted)
 }
 
 pub(super) fn add(units: &mut Vec<String>, more: Vec<String>) {
@@ -86,12 +91,16 @@ pub(super) fn stop_triggers(units: &[String]) {
     systemctl("stop", &triggers);
 }
 
-/// Stops the volume's unit, which follows all that require it. A stop that fails shows when the
+/// Stops the units, each of which follows all that require it. A stop that fails shows when the
 /// volume is found in use. One that has not ended is an error, since its service may yet write.
-pub(super) fn stop(unit: &str, allowance: &Allowance<'_>) -> Result<()> {
+pub(super) fn stop(units: &[String], allowance: &Allowance<'_>) -> Result<()> {
+    if units.is_empty() {
+        return Ok(());
+    }
     let began = Instant::now();
     let mut child = Command::new("systemctl")
-        .args(["stop", "--job-mode=replace-irreversibly", unit])
+        .args(["stop", "--job-mode=replace-irreversibly", "--"])
+        .args(units)
         .stdin(Stdio::null())
         .spawn()
         .or_exit(Exit::Other, || "cannot run systemctl".to_owned())?;
@@ -99,7 +108,7 @@ pub(super) fn stop(unit: &str, allowance: &Allowance<'_>) -> Result<()> {
         if began.elapsed() > PROMPT_STOP && allowance.left().is_zero() {
             let _ = child.kill();
             let _ = child.wait();
-            let what = format!("{unit} has not stopped in time");
+            let what = format!("{} has not stopped in time", units.join(" or "));
             return Err(Error::new(Exit::Unavailable, what)
                 .fix("`systemctl list-jobs` shows which service it waits for"));
         }
@@ -108,12 +117,11 @@ pub(super) fn stop(unit: &str, allowance: &Allowance<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Queues the jobs, and does not wait for them.
-pub(super) fn systemctl(verb: &str, units: &[String]) {
+/// Queues the jobs, and does not wait for them. Returns whether all were taken.
+pub(super) fn systemctl(verb: &str, units: &[String]) -> bool {
     let words = [verb, "--no-block", "--"];
-    if !units.is_empty()
-        && let Err(error) = programs::run(Command::new("systemctl").args(words).args(units))
-    {
-        log::warn!("{error}");
-    }
+    units.is_empty()
+        || programs::run(Command::new("systemctl").args(words).args(units))
+            .inspect_err(|error| log::warn!("{error}"))
+            .is_ok()
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::allowance::{self, Allowance};
 use crate::acquire::{self, with_grace};
 use crate::address;
-use crate::cloud::{Address, Cloud, CloudResult, GroupPlace};
+use crate::cloud::{Address, Cloud, CloudResult, DESCRIPTION_LAG, GroupPlace, Notice};
 use crate::commands::down::{releasable, unpublish};
-use crate::commands::shared::hooks::Passage;
+use crate::commands::shared::hooks::{self, Passage};
 use crate::config::VolumeSpec;
 use crate::context::Context;
 use crate::error::{Exit, Result};
@@ -20,19 +20,30 @@ const LONGEST_OWN_DRAIN: Duration = Duration::from_secs(60);
 
 /// A group drains its own balancers before its hook is pending, so this costs none of the heartbeat.
 /// Returns the instance's place in its group, if that could be had.
-pub(super) fn await_group(cloud: Cloud<'_>, hook: &str) -> Option<GroupPlace> {
+pub(super) fn await_group(cloud: Cloud<'_>, hook: &str, notice: Notice) -> Option<GroupPlace> {
     let first = place(cloud)
         .inspect_err(|error| log::warn!("not waiting for the group's load balancers: {error}"));
     let first = first.ok()??;
-    let is_draining = |place: &GroupPlace| Passage::OutOfService.is_ahead_of(&place.state);
+    let began = cloud.now();
+    let is_draining = |place: &GroupPlace| match place.state.as_str() {
+        // That is no drain, but a description from before the notice.
+        "InService" => cloud.now() - began < DESCRIPTION_LAG,
+        state => Passage::OutOfService.is_ahead_of(state),
+    };
     if !is_draining(&first) || !is_worth_waiting(cloud, &first.group, hook) {
         return Some(first);
     }
     let limit = LONGEST_GROUP_DRAIN.min(cloud.time_left() / 2);
-    wait_while(cloud.within(limit), "the group's load balancers", &|| {
-        let has_ended = place(cloud).is_ok_and(|place| !place.as_ref().is_some_and(is_draining));
-        !has_ended && !allowance::is_interrupted(cloud)
-    });
+    wait_while(
+        cloud.within(limit),
+        notice,
+        "the group's load balancers",
+        &|| {
+            let has_ended =
+                place(cloud).is_ok_and(|place| !place.as_ref().is_some_and(is_draining));
+            !has_ended && !allowance::is_interrupted(cloud)
+        },
+    );
     Some(first)
 }
 
@@ -54,6 +65,7 @@ fn is_worth_waiting(cloud: Cloud<'_>, group: &str, hook: &str) -> bool {
 pub(super) fn leave_target_groups(
     context: &Context,
     specs: &[VolumeSpec],
+    notice: Notice,
     allowance: &Allowance<'_>,
 ) {
     if specs
@@ -73,7 +85,7 @@ pub(super) fn leave_target_groups(
             log::warn!("not waiting for a target group: {error}");
         }
     }
-    wait_while(cloud, "the target groups", &|| {
+    wait_while(cloud, notice, "the target groups", &|| {
         targets.iter().any(|Target { group, name }| {
             let is_draining = with_grace(cloud)
                 .call(|provider, deadline| provider.groups()?.is_draining(group, name, deadline));
@@ -111,9 +123,10 @@ fn deregister(
     Ok(())
 }
 
-fn wait_while(cloud: Cloud<'_>, balancers: &str, are_draining: &dyn Fn() -> bool) {
+/// It also ends if the instance is back in service.
+fn wait_while(cloud: Cloud<'_>, notice: Notice, balancers: &str, are_draining: &dyn Fn() -> bool) {
     let mut waiter = cloud.waiter(Polling::Command);
-    while are_draining() {
+    while hooks::renewed(cloud, notice).is_some() && are_draining() {
         let reason = format!("{balancers} are still draining");
         if waiter
             .wait(Wait::new(Exit::Unavailable, reason, ""))

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use super::allowance::Allowance;
 use super::dependants::{self, systemctl};
+use super::resumption::Resumption;
 use super::{drain, freeing};
 use crate::acquire;
 use crate::cloud::{Cloud, CloudResult, Fault, Notice};
+use crate::commands::down::published_record;
 use crate::commands::shared::hooks::{self, Passage};
 use crate::commands::shared::machine::require_root;
 use crate::commands::shared::report::Outcome;
@@ -29,24 +31,41 @@ pub(crate) fn run(globals: &Globals, specs: &[VolumeSpec]) -> Outcome {
     require_root()?;
     let context = Context::new(globals, None)?;
     let units = Vec::from_iter(specs.iter().filter_map(dependants::installed_unit));
-    let notice = await_notice(&context, specs, &units)?;
-    log::info!("{notice}, so its volumes go down");
+    loop {
+        let notice = await_notice(&context, specs, &units)?;
+        log::info!("{notice}, so its volumes go down");
+        let context = context.with_new_deadline(globals.timeout());
+        if let Some(outcome) = leave(&context, globals, specs, &units, notice) {
+            return outcome;
+        }
+        log::info!("this instance is back in service, so its volumes stay");
+    }
+}
 
-    let context = context.with_new_deadline(globals.timeout());
+/// `None` if the instance has come back into service before anything was stopped.
+fn leave(
+    context: &Context,
+    globals: &Globals,
+    specs: &[VolumeSpec],
+    units: &[String],
+    notice: Notice,
+) -> Option<Outcome> {
     context.ledger.refresh();
     let (cloud, hook) = (context.cloud(), globals.terminate_hook.as_deref());
     let place = match hook {
-        Some(hook) if notice != Notice::Interruption => drain::await_group(cloud, hook),
+        Some(hook) if notice != Notice::Interruption => drain::await_group(cloud, hook, notice),
         _ => None,
     };
+    let notice = hooks::renewed(cloud, notice)?;
     let group = place.as_ref().map(|place| place.group.as_str());
     let allowance = Allowance::start(cloud, group.zip(hook));
 
     leaving::unfinished().write(&());
-    drain::leave_target_groups(&context, specs, &allowance);
-    let to_start = note_dependants(globals, &units);
+    drain::leave_target_groups(context, specs, notice, &allowance);
+    let notice = hooks::renewed(cloud, notice)?;
+    let to_start = note_dependants(globals, units);
     dependants::stop_triggers(&to_start);
-    let failure = freeing::free_all(&context, specs, notice, &allowance);
+    let failure = freeing::free_all(context, specs, notice, &allowance);
 
     if let Some(hook) = hook {
         let passage = if notice == Notice::Interruption {
@@ -55,7 +74,9 @@ pub(crate) fn run(globals: &Globals, specs: &[VolumeSpec]) -> Outcome {
             Passage::OutOfService
         };
         let cloud = cloud.with_new_deadline(globals.timeout().min(LONGEST_HOOK_WAIT));
-        hooks::complete_in(cloud, group, hook, passage)?;
+        if let Err(error) = hooks::complete_in(cloud, group, hook, passage) {
+            return Some(Err(error));
+        }
     }
     leaving::unfinished().clear();
     // A pool's instance that runs or hibernates enters service again with no boot. So the units
@@ -67,7 +88,7 @@ pub(crate) fn run(globals: &Globals, specs: &[VolumeSpec]) -> Outcome {
             systemctl("try-restart", &[LEAVE_UNIT.into()]);
         }
     }
-    Ok(failure)
+    Some(Ok(failure))
 }
 
 /// It waits without end, and asks nobody but the metadata service.
@@ -78,6 +99,7 @@ fn await_notice(context: &Context, specs: &[VolumeSpec], units: &[String]) -> Re
         .without_retries();
     let has_something_to_leave = has_something_to_leave(context, specs);
     let mut has_served = false;
+    let mut resumption = Resumption::due(cloud.now());
     let mut wait_log = WaitLog::default();
     log::info!("waiting for a termination, a return to the warm pool or a Spot notice");
     let mut looks = 0;
@@ -86,11 +108,10 @@ fn await_notice(context: &Context, specs: &[VolumeSpec], units: &[String]) -> Re
         match look(cloud, looks == 0 || !has_served) {
             Ok(Some(Notice::WarmPool)) if !has_served && !has_something_to_leave => {}
             Ok(Some(notice)) => return Ok(notice),
-            Ok(None) if !has_served => {
+            Ok(None) => {
                 has_served = true;
-                resume_service(units);
+                resumption.advance(context, specs, units);
             }
-            Ok(None) => {}
             Err(error) if error.fault() == Fault::Transient => {
                 wait_log.say(cloud.now(), &error.summary())
             }
@@ -106,7 +127,13 @@ fn has_something_to_leave(context: &Context, specs: &[VolumeSpec]) -> bool {
     let has_left = leaving::out_of_service().exists();
     let is_held = |spec: &VolumeSpec| {
         let stays_attached = has_left && spec.selector.no_attach;
-        !stays_attached && !acquire::remembered(context, spec, None).is_empty()
+        // A volume that was forced off has left its addresses here.
+        let has_addresses = || {
+            published_record(context, spec).is_some_and(|record| {
+                (context.cloud().node()).is_ok_and(|node| node.id == record.instance)
+            })
+        };
+        !stays_attached && (!acquire::remembered(context, spec, None).is_empty() || has_addresses())
     };
     leaving::unfinished().exists() || specs.iter().any(is_held)
 }
@@ -134,18 +161,4 @@ fn note_dependants(globals: &Globals, units: &[String]) -> Vec<String> {
     }
     leaving::out_of_service().write(&all);
     all
-}
-
-/// The instance is in service. The run that took it out may have been killed before it started the units.
-fn resume_service(units: &[String]) {
-    // A volume's unit that was never stopped must publish its addresses again.
-    if leaving::unfinished().exists() {
-        systemctl("reload-or-restart", units);
-    }
-    systemctl(
-        "start",
-        &leaving::out_of_service().read().unwrap_or_default(),
-    );
-    leaving::unfinished().clear();
-    leaving::out_of_service().clear();
 }

@@ -6,6 +6,7 @@ mod drain;
 mod freeing;
 pub(crate) mod leave;
 pub(crate) mod ready;
+mod resumption;
 
 use serde_json::{Value, json};
 

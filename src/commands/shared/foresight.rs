@@ -172,7 +172,7 @@ impl<'a> Foresight<'a> {
         if spec.addresses.is_empty() || located.origin == Origin::FromRecord {
             return Ok(());
         }
-        address::refuse_rivals(cloud, spec)?;
+        address::refuse_rivals(self.inquiry.company.context, cloud, spec)?;
         // The addresses of a volume that does not exist yet are not known.
         if let Some(volume) = &located.volume
             && let Some(wanted) = Wanted::of(&spec.addresses, volume)?

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::cloud::{Cloud, Fault, GroupPlace};
+use crate::cloud::{Cloud, Fault, GroupPlace, Notice};
 use crate::error::{Error, Exit, Result};
 use crate::wait::{Polling, Wait};
 
@@ -110,8 +110,17 @@ pub(crate) fn complete(cloud: Cloud<'_>, hook: &str, passage: Passage) -> Result
 }
 
 /// An instance can pass through the warm pool while `group leave` is still at work.
-pub(crate) fn is_back_in_service(cloud: Cloud<'_>) -> bool {
+fn is_back_in_service(cloud: Cloud<'_>) -> bool {
     cloud.try_once(|provider, deadline| provider.groups()?.notice(deadline)) == Some(None)
+}
+
+/// The notice as it stands now. Only a return to the warm pool can be taken back, so only that costs a look.
+pub(crate) fn renewed(cloud: Cloud<'_>, notice: Notice) -> Option<Notice> {
+    if notice != Notice::WarmPool {
+        return Some(notice);
+    }
+    let now = cloud.try_once(|provider, deadline| provider.groups()?.notice(deadline));
+    now.unwrap_or(Some(notice))
 }
 
 /// False if the hook is not pending.

@@ -135,7 +135,7 @@ impl<'a> UpJob<'_, 'a> {
         report: &mut Report,
     ) -> Result<()> {
         let context = self.run.context;
-        publishing::check_tags(self.spec, &target)?;
+        publishing::check_tags(context, self.spec, &target)?;
         match Start::of(self.spec, &target) {
             // What would refuse an empty volume refuses its creation too.
             Start::CreateEmpty(key) => {

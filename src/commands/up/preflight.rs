@@ -24,7 +24,7 @@ fn check_spec(context: &Context, spec: &VolumeSpec) -> Result<()> {
     spec.require_mount()?;
     cloud.profile().tag_limits.check(&spec.selector.tags)?;
     address::refuse_unsupported(cloud, &spec.addresses)?;
-    address::refuse_rivals(cloud, spec)?;
+    address::refuse_rivals(context, cloud, spec)?;
     // Settings that make the cloud unusable are no reason to stop a boot that has a record.
     if spec.create && cloud.can_create() {
         cloud.check_options(&spec.options)?;

@@ -2,11 +2,12 @@
 
 use crate::acquire::{self, Attached, Origin, Target, host, standby};
 use crate::address::{self, Pointer, Wanted};
+use crate::commands::down::published_record;
 use crate::config::VolumeSpec;
 use crate::context::Context;
 use crate::disk::{self, Plan};
 use crate::error::{Error, Exit, Result};
-use crate::state::publication::Publication;
+use crate::state::publication::{self, Publication};
 use crate::state::record::Record;
 
 /// While a volume was away, another node may have taken its addresses.
@@ -25,14 +26,24 @@ pub(super) fn forget_if_volume_left(context: &Context, spec: &VolumeSpec) {
     }
 }
 
-/// Where the volume is known before it is attached, a tag that does not fit is refused with nothing changed.
-pub(super) fn check_tags(spec: &VolumeSpec, target: &Target<'_>) -> Result<()> {
-    if let Target::FromCloud(candidates) = target
-        && let [volume] = &candidates.matches.volumes[..]
-    {
-        Wanted::of(&spec.addresses, volume)?;
+/// As far as the volume is known before it is attached, a tag that does not fit is refused with nothing changed.
+pub(super) fn check_tags(context: &Context, spec: &VolumeSpec, target: &Target<'_>) -> Result<()> {
+    let Target::FromCloud(candidates) = target else {
+        return Ok(());
+    };
+    let wanted = match &candidates.matches.volumes[..] {
+        [volume] => Wanted::of(&spec.addresses, volume)?,
+        _ => Some(Wanted::by_selector(
+            &spec.addresses,
+            &candidates.search.tags,
+        )),
+    };
+    match wanted {
+        Some(wanted) if published_record(context, spec).is_none() => {
+            address::refuse_foreign(context.cloud(), &wanted)
+        }
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// The volume's addresses. `--no-attach` may have gone on without the tags that they need.
@@ -106,6 +117,7 @@ impl Publishing<'_> {
             )
             .fix("Run it again"));
         }
+        publication::announce(&record.volume, &self.spec.addresses, cloud.deadline);
         let pointer = Pointer {
             cloud,
             check_lock: &|| self.check_lock(),

@@ -1,13 +1,14 @@
 """What `group leave` waits for, what it frees in spite of obstacles, and what `up` does meanwhile."""
 
 import json
+from collections.abc import Callable
 
 import pytest
 
 from support import wait_until
 from support.aws import ALWAYS, Cloud, Ec2Node, Volume
 from support.aws.iam import Enforcer
-from support.member import BY_ALL, BY_ELASTIC_IP, VOLUME, Member
+from support.member import BY_ALL, BY_ELASTIC_IP, NAME, VOLUME, ZONE, Member
 from support.process import Process
 from support.usual import BRIEFLY, DATA, FILES
 
@@ -158,7 +159,7 @@ def test_a_snapshots_freeze_is_waited_out(aws: Cloud, member: Member, node: Ec2N
     wait_until(lambda: request.hits, "the freeze")
     terminate(aws, node)
     leave = node.start(*LEAVE, *VOLUME)
-    leave.wait_for_log("busy|in use|locked|another volinit")
+    leave.wait_for_log("busy|in use|frozen|locked|another volinit")
     request.remove()
     snapshot.wait().ok()
     leave.wait().ok("completed")
@@ -168,7 +169,7 @@ def test_a_snapshots_freeze_is_waited_out(aws: Cloud, member: Member, node: Ec2N
 def test_a_stuck_volume_holds_back_no_unrelated_one(
     aws: Cloud, member: Member, wal: Volume, node: Ec2Node
 ) -> None:
-    configure(node, wal="optional = true")
+    configure(node, data='before = ["db.service"]', wal='before = ["other.service"]')
     node.run("up").ok()
     holder = hold_open(node, WAL)
     terminate(aws, node)
@@ -179,6 +180,168 @@ def test_a_stuck_volume_holds_back_no_unrelated_one(
     holder.kill()
     leave.wait().ok("completed")
     assert wal.holders == []
+
+
+def pretend_units(node: Ec2Node, script: str = "") -> None:
+    """The volumes' units, and a systemctl that notes its arguments and then runs `script`."""
+    node.sh(
+        "mount -t tmpfs units /etc/systemd/system; mkdir -p /run/systemd/system; cd /etc/systemd/system;"
+        "touch volinit-data.service volinit-wal.service /run/systemctl.log"
+    )
+    node.write("/run/bin/systemctl", f'#!/bin/sh\necho "$*" >>/run/systemctl.log\n{script}\n')
+    node.sh("chmod +x /run/bin/systemctl")
+
+
+@pytest.mark.parametrize("kind", ["installed", "pool", "optional"])
+def test_no_volume_goes_while_its_service_may_be_at_work_on_another(
+    aws: Cloud, member: Member, wal: Volume, node: Ec2Node, kind: str
+) -> None:
+    configure(node, wal="" if kind == "installed" else f"{kind} = true")
+    node.run("up").ok()
+    if kind == "installed":
+        pretend_units(node)
+    holder = hold_open(node, WAL)
+    terminate(aws, node)
+    leave = node.start(*LEAVE)
+    leave.wait_for_log("may need this volume too")
+    assert node.has_mounted(member.volume, DATA)
+    if kind == "installed":
+        # Its stop would unmount it.
+        assert "irreversibly -- volinit-data" not in node.read("/run/systemctl.log")
+    holder.kill()
+    leave.wait().ok("completed")
+    assert (member.volume.holders, wal.holders) == ([], [])
+
+
+@pytest.mark.parametrize("sign", ["terminal", "stopped service"])
+def test_a_shell_that_stands_in_a_volume_keeps_only_that_one(
+    aws: Cloud, member: Member, wal: Volume, node: Ec2Node, sign: str
+) -> None:
+    configure(node, data='before = ["db.service"]', wal="optional = true")
+    node.run("up").ok()
+    terminal = "os.dup2(os.openpty()[1], 0)" if sign == "terminal" else "pass"
+    if sign == "stopped service":
+        pretend_units(node)
+    code = f"import os, time; {terminal}; os.chdir('{WAL}'); os.write(2, b'there\\n'); time.sleep(600)"
+    shell = node.spawn("python3", "-c", code)
+    shell.wait_for_log("there")
+    terminate(aws, node)
+    leave = node.start(*LEAVE)
+    wait_until(lambda: not member.volume.holders, "the detach")
+    assert node.has_mounted(wal, WAL)
+    shell.kill()
+    leave.wait().ok("completed")
+
+
+@pytest.mark.parametrize("case", ["instance", "ip", "old description", "killed"])
+def test_a_return_to_service_during_the_drain_puts_the_target_back(
+    aws: Cloud, member: Member, node: Ec2Node, case: str
+) -> None:
+    member.group.type = "ip" if case == "ip" else "instance"
+    flags = (*VOLUME, "--target-group", "etcd")
+    node.run("up", *flags).ok()
+    [target] = member.group.targets
+    node.instance.lifecycle = "Warmed:Running"
+    leave = node.start("group", "leave", *flags)
+    leave.wait_for_log("draining")
+    assert member.group.targets == {target: "draining"}
+    if case == "old description":
+        member.group.targets[target] = "healthy"
+    if case == "killed":
+        leave.kill()
+    node.instance.lifecycle = "InService"
+    if case == "killed":
+        leave = node.start("group", "leave", *flags)
+    aws.wait_for_calls("RegisterTargets", 2)
+    wait_until(lambda: not node.path("/run/volinit/leaving").exists(), "the end of the leave")
+    node.run("status", *flags).ok()
+    assert not aws.calls("DetachVolume")
+
+    member.drain_at_once(aws)
+    node.instance.metadata.extra[SPOT] = '{"action": "terminate"}'
+    leave.wait().ok("Spot")
+    assert member.is_free()
+
+
+def test_a_return_to_service_ends_the_groups_drain(aws: Cloud, member: Member, node: Ec2Node) -> None:
+    node.run("up", *VOLUME).ok()
+    aws.groups["etcd"].target_groups = [member.group.arn]
+    node.instance.group_state, node.instance.lifecycle = "Warmed:Pending", "Warmed:Running"
+    leave = node.start(*LEAVE, *VOLUME)
+    leave.wait_for_log("draining")
+    node.instance.group_state, node.instance.lifecycle = None, "InService"
+    leave.wait_for_log("volumes stay")
+    assert node.has_mounted(member.volume, DATA)
+    terminate(aws, node)
+    leave.wait().ok("completed")
+
+
+def test_a_start_that_systemd_refuses_is_tried_again(node: Ec2Node) -> None:
+    configure(node)
+    pretend_units(node, 'case "$*" in *slow*) test -e /run/stopped;; esac')
+    note = "/run/volinit/out-of-service"
+    node.sh("mkdir -p /run/volinit")
+    node.write(note, '["slow.service", "other.service"]')
+    node.start(*LEAVE)
+    wait_until(lambda: node.read(note) == '["slow.service"]', "the refusal")
+    node.sh("touch /run/stopped")
+    wait_until(lambda: not node.path(note).exists(), "the start")
+    assert node.read("/run/systemctl.log").splitlines()[-1] == "start --no-block -- slow.service"
+
+
+@pytest.mark.parametrize("knowledge", ["selector", "record"])
+def test_the_address_of_a_volume_that_was_forced_off_does_not_go_into_the_warm_pool(
+    aws: Cloud, member: Member, node: Ec2Node, launch: Callable[[], Ec2Node], knowledge: str
+) -> None:
+    flags, note = (*VOLUME, *BY_ELASTIC_IP), "/run/volinit/out-of-service"
+    node.run("up", *flags).ok()
+    node.run("down", *flags, "--keep-attached").ok()
+    # A detach on the node itself drops the record.
+    (node if knowledge == "selector" else launch()).run("volume", "detach", member.volume.id, "--force").ok()
+    if knowledge == "selector":
+        node.write(note, "[]")
+        leave = node.start(*LEAVE, *flags)
+        wait_until(lambda: not node.path(note).exists(), "a look at the instance in service")
+    aws.hold_in(node.instance, "Warmed:Pending:Wait", HOOK, "Warmed:Stopped")
+    if knowledge == "record":
+        member.volume.tags.clear()
+        leave = node.start(*LEAVE, *flags)
+    leave.wait().ok("completed")
+    assert member.is_free()
+
+
+@pytest.mark.full
+def test_a_release_that_hangs_does_not_get_half_of_the_heartbeat(
+    aws: Cloud, member: Member, node: Ec2Node
+) -> None:
+    flags = (*VOLUME, *BY_ELASTIC_IP)
+    node.run("up", *flags).ok()
+    aws.groups["etcd"].heartbeat = 3600
+    holder = hold_open(node, DATA)
+    aws.on("DisassociateAddress", times=ALWAYS).drop()
+    terminate(aws, node)
+    leave = node.start(*LEAVE, *flags, "--timeout", "never")
+    leave.wait_for_log("busy")
+    holder.kill()
+    leave.wait().ok("may stay", "completed")
+    assert member.volume.holders == []
+
+
+def test_down_keeps_an_address_that_another_volume_is_publishing(
+    aws: Cloud, member: Member, wal: Volume, node: Ec2Node
+) -> None:
+    shared = 'elastic-ip-tag = "member"'
+    configure(node, data=f'{shared}\ndns-name = "{NAME}"\ndns-zone = "{ZONE}"', wal=shared)
+    node.run("up", "wal").ok()
+    request = aws.on("*ChangeResourceRecordSets").hold()
+    up = node.start("up", "data")
+    wait_until(lambda: request.hits, "the name")
+    node.run("down", "wal").ok("still needs")
+    request.remove()
+    up.wait().ok()
+    node.run("status", "data").ok()
+    node.run("down", "data").ok()
+    assert member.is_free()
 
 
 @pytest.mark.parametrize("setting", ["optional = true", ""], ids=["optional", "companion"])

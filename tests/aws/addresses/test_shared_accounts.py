@@ -1,6 +1,7 @@
 """Addresses among those of other services and other volumes, and on EC2's less usual days."""
 
 import json
+import re
 from collections.abc import Callable
 
 import pytest
@@ -65,7 +66,7 @@ def test_another_clusters_address_is_never_taken(
     flags = (*selector.split(), "--tag", "Name=data", "--mount", DATA, f"--{kind}-tag", "member")
     node.run("up", *flags, "--dry-run").expect(6, theirs.id, "cluster=prod")
     node.run("up", *flags).expect(6, theirs.id, "cluster=prod")
-    assert aws.changes() == ["AttachVolume"]
+    assert aws.changes() == []
 
     own = add({"member": "a", "Name": "address"})
     node.run("up", *flags).ok()
@@ -74,8 +75,57 @@ def test_another_clusters_address_is_never_taken(
 
     own.tags["cluster"] = "test"
     node.run("up", *flags).ok("no other node will take it")
+    assert "a replacement would refuse" in node.run("check", *flags).expect(1).stdout
     node.run("down", *flags).ok()
     assert aws.changes()[-2] in ("DetachNetworkInterface", "DisassociateAddress")
+
+
+@pytest.mark.parametrize("creation", [(), ("--create", "--size", "1G")], ids=["existing", "new"])
+def test_a_person_can_say_that_a_tag_does_not_count(
+    aws: Cloud, node: Ec2Node, creation: tuple[str, ...]
+) -> None:
+    if not creation:
+        aws.add_volume({"app": "db", "role": "data"})
+    address = aws.add_elastic_ip({"app": "db", "role": "public-ip"})
+    first_interface(aws, node).tags |= {"app": "web", "role": "server"}
+    flags = ("--tag", "app=db", "--tag", "role=data", "--mount", DATA, "--elastic-ip-tag", "app", *creation)
+    [token] = set(re.findall(r"--accept (\w+)", node.run("up", *flags).expect(6, "role=public-ip").stderr))
+    assert aws.changes() == []
+
+    flags += ("--accept", token)
+    iam = Enforcer(aws, json.loads(node.run("iam-policy", *flags, "--allow-detach").ok().stdout))
+    node.run("up", *flags).ok()
+    assert address.interface is first_interface(aws, node)
+    node.run("down", *flags).ok()
+    assert iam.denied == []
+
+
+@pytest.mark.parametrize(
+    ("common", "role", "code"),
+    [('"app=db", ', "data", 0), ('"app=db", ', "public-ip", 0), ("", "data", 0), ("", "other", 6)],
+)
+def test_a_tag_that_tells_the_volumes_apart_keeps_neither_from_their_address(
+    aws: Cloud, node: Ec2Node, common: str, role: str, code: int
+) -> None:
+    table = '[volume.{0}]\ntag = [{1}"role={0}"]\nmount = "/mnt/{0}"\nelastic-ip-tag = "app"\n'
+    node.write("/etc/volinit.toml", "".join(table.format(each, common) for each in ROLES))
+    for each in ROLES:
+        aws.add_volume({"app": "db", "role": each})
+    address = aws.add_elastic_ip({"app": "db", "role": role})
+    Enforcer(aws, json.loads(node.run("iam-policy", "wal").ok().stdout))
+    node.run("up", "wal").expect(code)
+    assert bool(address.interface) == (code == 0)
+
+
+def test_one_config_may_give_each_node_a_volume_and_an_elastic_ip(aws: Cloud, launch: Launch) -> None:
+    table = '[volume.{0}]\ntag = "svc={0}"\nmount = "/mnt/{0}"\nbefore = ["{0}.service"]\nelastic-ip-tag = "svc"\n'
+    for name, other in ("ab", "ba"):
+        node, address = launch(), aws.add_elastic_ip({"svc": name})
+        aws.add_volume({"svc": name})
+        node.write("/etc/volinit.toml", table.format("a") + table.format("b"))
+        node.run("up", name).ok()
+        assert address.interface is first_interface(aws, node)
+        node.run("up", other).expect(2, "push each other off")
 
 
 def configure_pair(aws: Cloud, node: Ec2Node, settings: str, *, same_address: bool = False) -> None:
@@ -93,7 +143,7 @@ def test_two_elastic_ips_for_one_interface_are_refused_before_any_change(
     node.write("/etc/volinit.toml", node.read("/etc/volinit.toml") % keys)
     for key, role in zip(keys, ROLES, strict=True):
         aws.add_elastic_ip({key: role})
-    for command in (("up",), ("up", "wal"), ("up", "--dry-run")):
+    for command in (("up",), ("up", "wal", "data"), ("up", "--dry-run")):
         node.run(*command).expect(2, "push each other off", "interface-tag")
     assert "push each other off" in node.run("check").expect(1).stdout
     node.run("down").ok()

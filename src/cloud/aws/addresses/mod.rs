@@ -147,12 +147,18 @@ fn choose(tagged: &Tagged, mut matches: Vec<(Sighting, Tags)>) -> Sighting {
                 "{} is tagged {}={}, and the volume {own}, so it counts as another service's",
                 seen.id, own.key, tags[&own.key]
             );
+            let error = Error::refused(what)
+                .fix("Make one for this volume, or correct that tag")
+                .unless_accepted(Tagged::GUARD, &[&own.key]);
+            let mut seen = seen.clone();
             // What a service is running on stays, and `down` releases it.
             if seen.standing == Standing::Here {
-                log::warn!("{what}; no other node will take it until that tag is corrected");
-                return seen.clone();
+                log::warn!("no other node will take it: {error}");
+            } else {
+                seen = Sighting::new(Standing::Unusable(error.clone()), "");
             }
-            Error::refused(what).fix("Make one for this volume, or correct that tag")
+            seen.objection = Some(error);
+            return seen;
         }
         None if matches.len() == 1 => return seen.clone(),
         None => {

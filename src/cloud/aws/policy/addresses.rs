@@ -39,12 +39,13 @@ impl PolicyWriter<'_> {
                 &addresses.elastic_ip_tags,
                 addresses,
             ));
-            self.policy.add(self.on_address(
-                &actions,
-                "network-interface/*",
-                &addresses.interface_tags,
-                addresses,
-            ));
+            // Otherwise it goes on the node's first interface, whose tags are the launch template's.
+            let mut place = self.on(&actions, "network-interface/*");
+            if !addresses.interface_tags.is_empty() {
+                let tags = &addresses.interface_tags;
+                place = self.on_address(&actions, "network-interface/*", tags, addresses);
+            }
+            self.policy.add(place);
             self.policy.add(
                 self.on(&actions[..1], "instance/*")
                     .when_tagged(RESOURCE_TAG, &needs.instance_tags),
@@ -81,7 +82,10 @@ impl PolicyWriter<'_> {
         needs: &AddressNeeds,
     ) -> Statement {
         let mut others = needs.selector_tags.clone();
-        others.retain(|tag| !tags.contains(tag));
+        others.retain(|other| {
+            let is_fixed = |tag: &TagFilter| tag.key == other.key && tag.value.is_some();
+            !tags.iter().any(is_fixed)
+        });
         self.on(actions, resource)
             .when_tagged(RESOURCE_TAG, tags)
             .unless_tagged_otherwise(RESOURCE_TAG, &others)

@@ -8,7 +8,7 @@ use rustix::fs::Dev;
 
 use super::MOST_NAMED;
 use super::process::Process;
-use super::tree::Tree;
+use super::tree::{Hold, Tree};
 use crate::disk::block::sysfs::Block;
 use crate::disk::usage::mountinfo::{self, MountEntry};
 use crate::disk::usage::snapshot::Snapshot;
@@ -32,6 +32,17 @@ pub(crate) fn of_file_system(mounts: &[MountEntry]) -> Vec<String> {
     }
     users.truncate(MOST_NAMED);
     users
+}
+
+/// Names a process that may be a service at work on the file system. One that merely stands in a
+/// directory there is none if it reads a terminal, or if the service is known to be stopped.
+pub(crate) fn worker_on(device: Dev, is_service_stopped: bool) -> Option<String> {
+    let mut holders = Tree::whole(device).holders(None).into_iter();
+    let (process, _) = holders.find(|(process, hold)| {
+        let is_bystander = *hold != Hold::File && (is_service_stopped || process.reads_terminal());
+        !is_bystander && !process.is_volinit()
+    })?;
+    Some(process.to_string())
 }
 
 fn is_on(file: &Path, mounts: &[MountEntry]) -> bool {

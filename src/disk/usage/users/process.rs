@@ -131,6 +131,11 @@ impl Process {
         program.is_some() && program == identity(&Self::own().path("exe"))
     }
 
+    pub(super) fn reads_terminal(self) -> bool {
+        let input = fs::read_link(self.path("fd/0")).unwrap_or_default();
+        input.starts_with("/dev/pts") || input.to_string_lossy().starts_with("/dev/tty")
+    }
+
     fn parent(self) -> Option<Self> {
         self.relative("PPid:")
     }
