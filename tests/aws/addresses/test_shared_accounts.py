@@ -118,7 +118,8 @@ def test_a_tag_that_tells_the_volumes_apart_keeps_neither_from_their_address(
 
 
 def test_one_config_may_give_each_node_a_volume_and_an_elastic_ip(aws: Cloud, launch: Launch) -> None:
-    table = '[volume.{0}]\ntag = "svc={0}"\nmount = "/mnt/{0}"\nbefore = ["{0}.service"]\nelastic-ip-tag = "svc"\n'
+    table = '[volume.{0}]\ntag = "svc={0}"\nmount = "/mnt/{0}"\nelastic-ip-tag = "svc"\n'
+    table += 'before = ["{0}.service"]\n'
     for name, other in ("ab", "ba"):
         node, address = launch(), aws.add_elastic_ip({"svc": name})
         aws.add_volume({"svc": name})
