@@ -36,6 +36,8 @@ def test_a_node_comes_and_goes_under_a_default_key_of_ones_own(aws: Cloud, membe
 
     assert not volume.holders and not member.instance.pending_hook
     assert policy.denied == []
+    # volinit prints no policy for node tags alone. The module narrows its own by listing their values.
+    member.write("/etc/volinit.toml", member.read("/etc/volinit.toml") + 'tag = ["cluster=prod"]\n')
     printed = member.run("iam-policy").ok().json["Statement"]
     assert {action for statement in printed for action in statement["Action"]} <= policy.actions
 
