@@ -102,3 +102,28 @@ def test_what_ran_before_the_warm_pool_runs_after_it(
     request.remove()
     vm.wait_until(lambda: not vm.instance.pending_hook, "the last hook")
     assert volume.holders == []
+
+
+def test_a_process_that_no_unit_stops_keeps_both_volumes_mounted(
+    aws: Cloud, boot: Callable[..., Ec2Machine], installed: RootDisk, new_disk: Callable[..., RootDisk]
+) -> None:
+    volumes = [aws.add_volume({"cluster": "prod"}), aws.add_volume({"role": "wal"})]
+    disk = new_disk(installed)
+    with disk.mounted() as root:
+        root.write("/etc/volinit.toml", f'{CONFIG}[volume.wal]\ntag = "role=wal"\nmount = "/srv/wal"\n')
+        for name, text in UNITS.items():
+            root.write(f"/etc/systemd/system/{name}", text)
+        root.run("volinit install")
+    vm = boot(disk.guest())
+    aws.add_group("db", [vm.instance], hooks=[LAUNCH, TERMINATE])
+    vm.check(f"systemctl start volinit-wal {RUNNING}")
+    vm.check("systemd-run --unit writer --service-type exec -p StandardOutput=file:/srv/wal/log sleep 900")
+
+    aws.hold_in(vm.instance, "Terminating:Wait", TERMINATE, "Terminated")
+    vm.wait_until(
+        lambda: "may need this volume too" in vm.check(f"journalctl -u {LEAVE_UNIT}"), "the wait", pause=1
+    )
+    assert (vm.state("proxy"), vm.state("web"), vm.volume_at(DATA)) == ("inactive", "inactive", volumes[0].id)
+    vm.check("systemctl stop writer")
+    vm.wait_until(lambda: not vm.instance.pending_hook, "the hook")
+    assert [volume.holders for volume in volumes] == [[], []]
