@@ -70,7 +70,8 @@ pub fn take_set(
 
     let deleted_early = match &history {
         Ok(history) if !label.is_in_doubt && request.wait == SnapshotWait::UntilComplete => {
-            room::make(cloud, &members, history, settings.keep)
+            let rehearsal = || rehearse(cloud, premises, &members, settings.freeze_limit());
+            room::make(cloud, &members, history, settings.keep, &rehearsal)?
         }
         _ => Vec::new(),
     };
@@ -171,6 +172,27 @@ fn survey<'a>(
     Ok((members, history))
 }
 
+/// Fails where `take` would before it asks the cloud for a snapshot, as on a frozen or a dead file system.
+fn rehearse(
+    cloud: Cloud<'_>,
+    premises: &dyn Premises,
+    members: &Members<'_>,
+    freeze_limit: Option<Duration>,
+) -> Result<()> {
+    let Some(limit) = freeze_limit else {
+        return Ok(());
+    };
+    let volumes = members.volumes();
+    if volumes.len() > 1 && taking::joint_call(cloud, &volumes)?.is_none() {
+        check_one_moment(members, false, true)?;
+        moments::refuse_unless_at_rest(cloud, premises, members)?;
+    }
+    if let Some(frozen) = premises.freeze(&volumes, limit)? {
+        frozen.thaw();
+    }
+    Ok(())
+}
+
 fn take(
     cloud: Cloud<'_>,
     premises: &dyn Premises,
@@ -208,6 +230,7 @@ fn take(
             member: member_key(&member.volume.id),
             selector: member.subject.key.clone(),
             moment,
+            may_be_torn: may_be_torn(members, taker.is_one_call(), freezes),
             ..label.clone()
         };
         seal(cloud, snapshot, &own)?;
@@ -242,13 +265,17 @@ fn take_one_moment(
     Ok(taken)
 }
 
-/// With one call, the cloud itself keeps the members together.
-fn check_one_moment(members: &Members<'_>, is_one_call: bool, freezes: bool) -> Result<()> {
+fn may_be_torn(members: &Members<'_>, is_one_call: bool, freezes: bool) -> bool {
     let is_in_use = members
         .0
         .iter()
         .any(|member| !member.volume.attachments.is_empty());
-    if !freezes && is_in_use && !is_one_call {
+    !freezes && is_in_use && !is_one_call
+}
+
+/// With one call, the cloud itself keeps the members together.
+fn check_one_moment(members: &Members<'_>, is_one_call: bool, freezes: bool) -> Result<()> {
+    if may_be_torn(members, is_one_call, freezes) {
         log::warn!(
             "without a freeze, these snapshots show different moments unless the service is stopped"
         );

@@ -70,7 +70,8 @@ pub(super) fn expired<'s>(
 
 /// Those of `sets` that may go to make room for a new one, the least missed first. A pure decision.
 ///
-/// The newest whole set is never among them, nor the newest that is also beyond doubt.
+/// The newest whole set is never among them, nor the newest that is also beyond doubt, nor the
+/// newest that also shows one moment.
 pub(super) fn dispensable<'s>(
     sets: &[&'s SnapshotSet],
     keep: Keep,
@@ -78,12 +79,13 @@ pub(super) fn dispensable<'s>(
 ) -> Vec<&'s SnapshotSet> {
     let is_whole = |set: &&&SnapshotSet| set.flaw().is_none();
     let newest = sets.iter().find(is_whole);
-    let last_good = sets
+    let is_good = |set: &&&SnapshotSet| is_whole(set) && !set.label.is_in_doubt;
+    let last_good = sets.iter().find(is_good);
+    let last_consistent = sets
         .iter()
-        .filter(is_whole)
-        .find(|set| !set.label.is_in_doubt);
+        .find(|set| is_good(set) && !set.label.may_be_torn);
     let is_spared = |set: &SnapshotSet| {
-        let mut spared = newest.into_iter().chain(last_good);
+        let mut spared = newest.into_iter().chain(last_good).chain(last_consistent);
         spared.any(|spared| spared.name == set.name)
     };
 

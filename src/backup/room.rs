@@ -8,6 +8,7 @@ use super::members::Members;
 use super::retention;
 use crate::cloud::{Cloud, CloudResult, DESCRIPTION_LAG, Quota, Volume};
 use crate::config::Keep;
+use crate::error::Result;
 use crate::sets::SnapshotSet;
 use crate::wait::Polling;
 
@@ -37,36 +38,44 @@ impl Shortage {
 }
 
 /// Returns the names of the sets that went. If this fails, the cloud may take the new set all the same.
+///
+/// Before any goes, `rehearse` must show that nothing on this machine stands in the new set's way.
 pub(super) fn make(
     cloud: Cloud<'_>,
     members: &Members<'_>,
     history: &History,
     keep: Keep,
-) -> Vec<String> {
+    rehearse: &dyn Fn() -> Result<()>,
+) -> Result<Vec<String>> {
     let cloud = cloud.retrying_for(DESCRIPTION_LAG).if_possible();
     let own = history.own_sets(&history.catalog);
     let sets = retention::dispensable(&own, keep, cloud.clock.time_of_day());
     let mut deleted = Vec::new();
-    if !sets.is_empty()
-        && let Err(error) = delete_enough(cloud, members, sets, &mut deleted)
-    {
+    if sets.is_empty() {
+        return Ok(deleted);
+    }
+    let made = match shortages(cloud, &members.volumes()) {
+        Ok(short) if !short.is_empty() => {
+            rehearse()?;
+            delete_enough(cloud, members, short, sets, &mut deleted)
+        }
+        other => other.map(drop),
+    };
+    if let Err(error) = made {
         log::info!("cannot make sure that the quotas have room: {error}");
     }
-    deleted
+    Ok(deleted)
 }
 
 /// It deletes nothing unless that will be enough.
 fn delete_enough(
     cloud: Cloud<'_>,
     members: &Members<'_>,
+    mut short: Vec<Shortage>,
     mut sets: Vec<&SnapshotSet>,
     deleted: &mut Vec<String>,
 ) -> CloudResult<()> {
     let volumes = members.volumes();
-    let mut short = shortages(cloud, &volumes)?;
-    if short.is_empty() {
-        return Ok(());
-    }
     let restores = retention::restores(cloud)?;
     sets.retain(|set| !retention::is_being_restored(set, &restores));
 

@@ -79,6 +79,8 @@ pub struct Label {
     pub wants_copy: bool,
     /// Its volumes may not have been those that the service used.
     pub is_in_doubt: bool,
+    /// Its volumes were in use, and taken one by one with no freeze.
+    pub may_be_torn: bool,
     /// The digest of the file systems' UUIDs.
     pub lineages: String,
     /// Is the same for the sets of one history. See `backup/branch.rs`.
@@ -116,6 +118,7 @@ impl Label {
             wants_lock: flags.contains('l'),
             wants_copy: flags.contains('w'),
             is_in_doubt: flags.contains('d'),
+            may_be_torn: flags.contains('t'),
             lineages: lineages.into(),
             branch: branch.into(),
             earlier_eras: eras.split_terminator(',').map(str::to_owned).collect(),
@@ -139,6 +142,7 @@ impl Label {
             (self.wants_lock, 'l'),
             (self.wants_copy, 'w'),
             (self.is_in_doubt, 'd'),
+            (self.may_be_torn, 't'),
         ] {
             if is_set {
                 flags.push(letter);
@@ -169,7 +173,7 @@ mod tests {
         let tags = tags("set-x", &digest(vec!["b", "a"]), &keys);
         assert_eq!(tags[MEMBERS_TAG], "1:3c9d591045bc8876:6f68e0,27e135");
 
-        let stored = Tags::from([(SEAL_TAG.into(), "2:klwd:l:b:e1,e2:6f68e0:s:1500".into())]);
+        let stored = Tags::from([(SEAL_TAG.into(), "2:klwdt:l:b:e1,e2:6f68e0:s:1500".into())]);
         let label = Label::of(&stored).unwrap();
         assert_eq!(label.tag(), stored);
         assert_eq!(

@@ -142,6 +142,41 @@ def test_no_set_goes_unless_that_makes_room_and_leaves_a_whole_one(
     assert sets_of(node) == taken
 
 
+@pytest.mark.parametrize(
+    ("harm", "cure"),
+    [("fsfreeze -f /mnt/data", "fsfreeze -u /mnt/data"), ("xfs_io -xc shutdown /mnt/data", ":")],
+    ids=["frozen", "dead"],
+)
+def test_no_set_goes_for_one_that_this_machine_cannot_take(
+    cloud: Cloud, node: Server, harm: str, cure: str
+) -> None:
+    cloud.add_volume({"role": "data"})
+    configure(cloud, node, "keep = 7")
+    node.run("up").ok()
+    taken = {take(node), take(node)}
+    fill(cloud, "snapshots")
+    node.sh(harm)
+    try:
+        node.run("snapshot", "create").expect(7)
+    finally:
+        node.sh(cure)
+    assert sets_of(node) == taken
+    node.run("down").ok()
+
+
+@pytest.mark.full
+def test_the_last_set_of_one_moment_outlasts_newer_ones_without_a_freeze(cloud: Cloud, node: Server) -> None:
+    for role in ("data", "wal"):
+        cloud.add_volume({"role": role})
+    configure(cloud, node, "keep = 7", ("data", "wal"))
+    node.run("up").ok()
+    consistent, _, newest = take(node), take(node, "--no-freeze"), take(node, "--no-freeze")
+    fill(cloud, "snapshots")
+    new = take(node)
+    assert sets_of(node) == {consistent, newest, new}
+    node.run("down").ok()
+
+
 @pytest.mark.full
 def test_room_is_made_past_a_set_that_cinder_keeps(cloud: Cloud, node: Server) -> None:
     volume = cloud.add_volume({"role": "data"})
