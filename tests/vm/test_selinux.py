@@ -79,6 +79,34 @@ def test_no_file_that_a_service_sees_is_left_without_a_label(
     assert types("db/base") == ["db_t"]
     down()
 
+    # The nearest entries are all directories, and have labels.
+    label = "setfattr -n security.selinux -v u:object_r"
+    up("old", "--bind wal:/srv/wal")
+    vm.check("cd /srv/db; for n in $(seq 150); do mkdir -p d$n; touch d$n/file; done")
+    vm.check(f"cd /srv/db; {label}:db_t d*; {label}:unlabeled_t d*/file")
+    # Whatever is listed first, it leads to such a file.
+    vm.check("cd /srv/db; chattr -i base/table; rm -r base link own")
+    down()
+    up("old", "--bind wal:/srv/wal")
+    assert set(types("db/d*/file")) == {"db_t"}
+
+    # A walk is killed, and what it has left is too deep for any sample.
+    deep = "d1/2/3/4/5/6/7/8"
+    vm.check(f"cd /srv/db; mkdir -p {deep}; (cd {deep}; seq 3000 | xargs touch; {label}:unlabeled_t *)")
+    vm.check(f"{label}:unlabeled_t /srv/db/d*/file")
+    down()
+    vm.check(
+        "mkfifo /run/said; volinit up --tag role=old --mount /srv/db --bind wal:/srv/wal 2>/run/said & "
+        "while read -r line; do case $line in *unlabelled*) kill -9 $!; esac; done </run/said; wait"
+    )
+    vm.check(f"mount {old} /old && {label}:db_t /old/d*/file")
+    vm.check(f"getfattr -n security.selinux /old/{deep}/* | grep -c unlabeled_t && umount /old")
+    up("old", "--bind wal:/srv/wal")
+    assert vm.check(f"getfattr -n security.selinux /srv/db/{deep}/* | grep -c db_t") == "3000"
+    down()
+    assert "unlabelled" not in up("old", "--bind wal:/srv/wal")
+    down()
+
     # A mount with context= takes no label.
     vm.check("echo original >/srv/db/file; ln -s file /srv/db/link")
     up("copy", "--existing-files copy --mount-options context=u:object_r:own_t")

@@ -5,7 +5,8 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{XattrFlags, getxattr, lgetxattr, setxattr};
+use rustix::fs::{XattrFlags, getxattr, lgetxattr, removexattr, setxattr};
+use rustix::io::Errno;
 
 use super::alter::Alterer;
 use super::directories::Top;
@@ -21,6 +22,10 @@ const MAX_LABEL_BYTES: usize = 4096;
 const NO_TYPE: [&[u8]; 2] = [b"unlabeled_t", b"file_t"];
 /// So many of the nearest files stand for all, so that a boot does not walk a large volume.
 const SAMPLE: usize = 128;
+/// The nearest may all be directories, so two names of each directory are also followed, this far down.
+const SAMPLE_DEPTH: usize = 6;
+/// Is on a directory while the files below it are being labelled, since a sample can miss what a killed walk left.
+const UNFINISHED: &str = "trusted.volinit.labelling";
 
 pub(in crate::disk) struct Labeller<'a> {
     pub top: &'a Top<'a>,
@@ -75,7 +80,12 @@ impl Labeller<'_> {
             Some(own) if !is_unused => own,
             _ => covered,
         };
-        if self.is_on && (own.is_none() || has_unlabelled_file(directory)) {
+        let is_unfinished =
+            || getxattr(temp::path_of(directory), UNFINISHED, &mut [0; 1][..]).is_ok();
+        if self.is_on && (own.is_none() || is_unfinished() || has_unlabelled_file(directory)) {
+            let alterer = Alterer::on_volume_of(directory)?;
+            // A volume that has no room for the note may still have some for labels.
+            let _ = alterer.alter(directory, &note_unfinished);
             if !is_unused {
                 log::info!(
                     "giving the unlabelled files at {} the SELinux label {}",
@@ -83,11 +93,10 @@ impl Labeller<'_> {
                     String::from_utf8_lossy(label).trim_end_matches('\0')
                 );
             }
-            // Each directory follows its contents, so the next run notices a walk that was killed.
-            let alterer = Alterer::on_volume_of(directory)?;
             let change = |file: &OwnedFd| fill_in(file, label);
             alterer.alter_below(directory, &[], &change)?;
             alterer.alter(directory, &change)?;
+            alterer.alter(directory, &note_finished)?;
         }
         if is_unused {
             set(directory, label)?;
@@ -115,7 +124,32 @@ fn has_unlabelled_file(directory: &OwnedFd) -> bool {
         seen += 1;
         seen > SAMPLE || label_at(&top.join(path)).is_none()
     });
-    found.is_some() && seen <= SAMPLE
+    (found.is_some() && seen <= SAMPLE) || has_unlabelled_file_within(directory, SAMPLE_DEPTH)
+}
+
+fn has_unlabelled_file_within(directory: &OwnedFd, depth: usize) -> bool {
+    depth > 0
+        && listing::names_in(directory).take(2).any(|name| {
+            label_at(&temp::path_of(directory).join(&name)).is_none()
+                || listing::open_below(directory, name.as_ref())
+                    .is_some_and(|inner| has_unlabelled_file_within(&inner, depth - 1))
+        })
+}
+
+fn note_unfinished(directory: &OwnedFd) -> rustix::io::Result<()> {
+    setxattr(
+        temp::path_of(directory),
+        UNFINISHED,
+        b"1",
+        XattrFlags::empty(),
+    )
+}
+
+fn note_finished(directory: &OwnedFd) -> rustix::io::Result<()> {
+    match removexattr(temp::path_of(directory), UNFINISHED) {
+        Err(Errno::NODATA) => Ok(()),
+        outcome => outcome,
+    }
 }
 
 /// It follows no symlink at the end of `path`.
