@@ -178,6 +178,17 @@ class TestFromAnotherFileSystem:
         assert flags_of(node, paths) == [{"A"}, {"a"}, {"d", "A"}, {"i", "d"}, {"i"}, set()]
         assert node.sh(f"stat -c %h {DATA}/audit; ls -A {DATA} | grep -c volinit || :") == "2\n0"
 
+    @pytest.mark.parametrize("bind", ["fixed/wal", "fixed/new/wal"])
+    def test_a_bind_may_lie_in_an_immutable_directory(
+        self, node: Ec2Node, make_volume: MakeVolume, source: Callable[[str], None], bind: str
+    ) -> None:
+        make_volume()
+        source("ext4")
+        node.sh(f"mkdir /mnt/wal; cd {DATA}; mkdir fixed; echo 1 >fixed/key; chattr +i fixed")
+        node.run(*COPY, "--bind", f"{bind}:/mnt/wal", "--owner", "7:7").ok("copied")
+        assert node.sh(f"echo 2 >/mnt/wal/log; cat {DATA}/{bind}/log; stat -c %u /mnt/wal") == "2\n7"
+        assert flags_of(node, "fixed") == [{"i"}]
+
     @pytest.mark.parametrize("count", [1, 2, 3, 4])
     def test_a_kill_while_the_copy_is_tidied_loses_no_flag(
         self, node: Ec2Node, make_volume: MakeVolume, source: Callable[[str], None], count: int

@@ -24,7 +24,7 @@ pub(super) fn serve(
     // Growth comes first, since a volume that was enlarged for being full may have no room for a directory.
     staged.grow(&top, timings);
     if inquiry.scene.work() != Work::Nothing {
-        copy(inquiry, &top, &inside)?;
+        copy(inquiry, &staged, &top, &inside)?;
         log::info!(
             "copied the files to {}, and left the originals ({})",
             stack.top,
@@ -69,7 +69,12 @@ fn judge(inquiry: &mut Inquiry<'_>, inside: &Inside) -> Result<()> {
 }
 
 /// The stamp says at each moment how far the copy has come, so that half of one never passes for data.
-fn copy(inquiry: &mut Inquiry<'_>, top: &Top<'_>, inside: &Inside) -> Result<()> {
+fn copy(
+    inquiry: &mut Inquiry<'_>,
+    staged: &Staged<'_>,
+    top: &Top<'_>,
+    inside: &Inside,
+) -> Result<()> {
     let mut stamp = inquiry.stamp();
     if inquiry.scene.work() == Work::Whole {
         stamp = inquiry.stamp_for_copy()?.fitted(inside.stamp_room());
@@ -89,7 +94,7 @@ fn copy(inquiry: &mut Inquiry<'_>, top: &Top<'_>, inside: &Inside) -> Result<()>
     inquiry
         .company
         .await_copies(inquiry.scene.spec, awaited.unwrap_or_default())?;
-    Copier::new(top.fs_device, Vec::new()).put_in_place(top)?;
+    Copier::new(top.fs_device, Vec::new()).put_in_place(top, staged.places.all())?;
     stamp.copy = None;
     write(&stamp, top, inside)
 }

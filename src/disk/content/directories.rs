@@ -121,7 +121,7 @@ impl Top<'_> {
         Ok(directory)
     }
 
-    fn open_or_make(&self, parent: &OwnedFd, name: &OsStr) -> Result<OwnedFd, Errno> {
+    pub(super) fn open_or_make(&self, parent: &OwnedFd, name: &OsStr) -> Result<OwnedFd, Errno> {
         match fs::openat(parent, name, DIRECTORY, Mode::empty()) {
             Err(Errno::NOENT) if !self.is_read_only => {}
             opened => return opened,

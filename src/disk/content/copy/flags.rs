@@ -11,7 +11,9 @@ use rustix::fs::{self, FileType, IFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::disk::content::alter::{PROTECTIONS, reopen};
+use crate::disk::content::directories::Top;
 use crate::disk::content::{listing, walk};
+use crate::disk::mount::place::Place;
 
 /// These say how a file is to be stored. The rest are a file system's own business.
 const HINTS: IFlags = IFlags::SYNC
@@ -52,11 +54,20 @@ impl ProtectionList {
     }
 
     /// It can be repeated.
-    pub(super) fn apply(self, top: &OwnedFd) -> io::Result<()> {
+    pub(super) fn apply(self, top: &Top<'_>, places: &[Place]) -> io::Result<()> {
         for entry in BufReader::new(self.0).split(0) {
             if let Some((flags, path)) = entry?.split_first()
-                && let Some(file) = open(top, Path::new(OsStr::from_bytes(path)))
+                && let path = Path::new(OsStr::from_bytes(path))
+                && let Some(file) = open(&top.directory, path)
             {
+                // The way to a place cannot be made afterwards. The step that opens the places reports a failure.
+                for place in places {
+                    if let Ok(below) = place.directory().strip_prefix(path)
+                        && let Some(name) = below.iter().next()
+                    {
+                        let _ = top.open_or_make(&file, name);
+                    }
+                }
                 let protections = IFlags::from_bits_retain((*flags).into()) & PROTECTIONS;
                 add(file.as_fd(), protections)?;
             }

@@ -100,8 +100,8 @@ impl<'a> Copier<'a> {
         flushed.or_exit(Exit::Disk, || self.cannot("flush the copy to"))
     }
 
-    pub(crate) fn put_in_place(&self, top: &Top<'_>) -> Result<()> {
-        let moved = Staging::on(top).put_in_place();
+    pub(crate) fn put_in_place(&self, top: &Top<'_>, places: &[Place]) -> Result<()> {
+        let moved = Staging::on(top).put_in_place(places);
         moved.or_exit(Exit::Disk, || {
             self.cannot("put the copied files in place on")
         })

@@ -125,7 +125,7 @@ impl<'a> Staging<'a> {
     }
 
     /// It can be repeated, and replaces nothing.
-    pub(super) fn put_in_place(&self) -> io::Result<()> {
+    pub(super) fn put_in_place(&self, places: &[Place]) -> io::Result<()> {
         let top = &self.top.directory;
         let Some(files) = self.gathered()? else {
             return self.remove();
@@ -135,20 +135,20 @@ impl<'a> Staging<'a> {
         files::copy_attributes(&files, &stat, top)?;
         // A directory that changes while it is read may skip entries, and the removal must find it empty.
         while move_entries(&files, top)? > 0 {}
-        self.protect()?;
+        self.protect(places)?;
         self.remove()?;
         fs::futimens(top, &files::times(&stat))?;
         self.flush()
     }
 
-    fn protect(&self) -> io::Result<()> {
+    fn protect(&self, places: &[Place]) -> io::Result<()> {
         let own = fs::openat(&self.top.directory, NAME, DIRECTORY, Mode::empty())?;
         // A protected file could not lose its further name.
         remove_tree(&own, LINKS)?;
         let reading = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let list = fs::openat(&own, PROTECTED, reading, Mode::empty());
         match if_present(list.map_err(io::Error::from))? {
-            Some(list) => ProtectionList(list.into()).apply(&self.top.directory),
+            Some(list) => ProtectionList(list.into()).apply(self.top, places),
             None => Ok(()),
         }
     }
