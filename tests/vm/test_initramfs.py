@@ -185,8 +185,9 @@ def test_a_second_link_with_no_dhcp_server_does_not_hold_the_boot(
         pytest.param(INITRAMFS_TOOLS.enable, INITRAMFS_TOOLS.build, marks=pytest.mark.full),
         pytest.param(DRACUT.enable, QUICK_DRACUT, marks=pytest.mark.full),
         (BY_NAME, QUICK_DRACUT),
+        pytest.param(BY_NAME.replace("add_", "force_add_"), QUICK_DRACUT, marks=pytest.mark.full),
     ],
-    ids=["initramfs-tools", "dracut", "dracut-by-name"],
+    ids=["initramfs-tools", "dracut", "dracut-by-name", "dracut-by-force"],
 )
 def test_an_image_can_be_built_once_the_package_is_gone(root: Root, enable: str, build: str) -> None:
     root.write("/etc/volinit.toml", REPO / "examples/initramfs/volinit.toml")
