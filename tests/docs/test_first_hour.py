@@ -179,7 +179,9 @@ def test_it_is_short_stands_alone_and_is_the_readmes_first_link() -> None:
 @pytest.mark.awscli
 def test_the_data_outlives_its_instance_and_nothing_is_left(account: Account, laptop: Node) -> None:
     empty = account.inventory()
-    script = "".join(block.text for block in manual.blocks(PAGE))
+    blocks = [block.text for block in manual.blocks(PAGE)]
+    # A reader may paste a block twice, and goes on after an error.
+    script = "".join(f"{text}set +e\n{text}set -e\n" if "create-volume" in text else text for text in blocks)
     screen = laptop.spawn("bash", "-euxc", f"cd /srv\n{script}").wait(280).ok()
 
     assert screen.stdout.splitlines().count("still here") == 2
