@@ -88,7 +88,7 @@ def test_volumes_that_were_filled_without_the_bind_get_the_settings(
     node.write("/etc/volinit.toml", config(wal=True))
     node.run("up").expect(6, "/etc/postgresql")
 
-    node.sh(shown("cp "))
+    node.sh(shown("mountpoint "))
     node.reboot()
     node.run("up").ok()
     old.set_up()
@@ -104,6 +104,38 @@ def test_volumes_that_were_filled_without_the_bind_get_the_settings(
     replacement.node.run("up").ok()
     assert replacement.start().ask("select * from kept") == "42"
     assert rejects_postgres(replacement)
+
+
+@pytest.mark.parametrize("is_replaced", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_a_set_from_before_the_bind_can_be_started(
+    aws: Cloud, node: Ec2Node, volumes: list[Volume], launch: Launch, is_replaced: bool
+) -> None:
+    database = Database(node)
+    node.write("/etc/volinit.toml", re.sub("bind = .*", "", config(wal=True)))
+    node.run("up").ok()
+    database.start().ask("create table kept as select 42")
+    earlier = node.run("snapshot", "create").ok().stdout.strip()
+    database.stop()
+    node.sh(shown("mountpoint "))
+    node.write("/etc/volinit.toml", config(wal=True))
+    node.reboot()
+    node.run("up").ok()
+    database.set_up()
+    node.run("down").ok()
+    if is_replaced:
+        retire(aws, database)
+        database = Database(node := launch(), user_id=4321)
+
+    node.run("restore", "--from-snapshot", earlier).ok()
+    # Without the volume, the upgrade's step must write nothing.
+    assert node.spawn("sh", "-c", shown("mountpoint ")).wait().code != 0
+    assert not node.path(f"{DATA}/etc").exists()
+    token = node.run("up").expect(6, "/etc/postgresql holds files").token
+    node.sh(shown("settings=").replace("PASTE_TOKEN", token))
+    node.reboot()
+    node.run("up").ok()
+    database.set_up()
+    assert database.start().ask("select * from kept") == "42"
 
 
 @pytest.mark.parametrize("count", [2, pytest.param(20, marks=[pytest.mark.full, pytest.mark.timeout(1200)])])
@@ -198,6 +230,66 @@ def test_the_drill_fails_on_a_damaged_table_and_on_bad_arguments(
     spare.spawn("restore-drill", "latest", "shop").wait().expect(1, "usage")
     assert spare.spawn("restore-drill", "set-20200101-000000-0000").wait().code != 0
     assert len(aws.calls("CreateVolume")) == made
+    wait_until(lambda: aws.volumes == volumes, "the copies to go")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("key", "then", "file", "harm", "finding"),
+    [
+        (
+            "primary key",
+            "",
+            "t_pkey",
+            "dd if=/dev/urandom bs=8k seek=3 count=1 conv=notrunc of=",
+            "invalid page",
+        ),
+        ("primary key", "", "t", "truncate -s8k ", "could not read block"),
+        ("primary key", "vacuum t", "t", "truncate -s8k ", "fewer than"),
+        ("", "analyze t", "t", "truncate -s8k ", "fewer than"),
+        # Only pg_amcheck looks at a partial index.
+        ("", "create index i on t (id) where id > 0", "i", "truncate -s16k ", "btree index"),
+    ],
+    ids=["index", "short", "short-and-vacuumed", "short-with-no-index", "partial-index"],
+)
+def test_the_drill_finds_damage_that_a_dump_does_not(
+    production: Database, launch: Launch, key: str, then: str, file: str, harm: str, finding: str
+) -> None:
+    production.ask(f"create table t (id int {key}) with (autovacuum_enabled = off)")
+    production.ask("insert into t select generate_series(1, 20000)")
+    production.ask(then)
+    path = production.ask(f"select pg_relation_filepath('{file}')")
+    production.stop()
+    production.node.sh(f"{harm}{DATA}/{production.version}/main/{path}")
+    back_up(production)
+    Database(launch()).node.spawn("restore-drill").wait().expect(1, finding, "damaged table or index")
+
+
+@pytest.mark.full
+def test_other_places_and_names_and_a_list_of_versions_from_another_editor(
+    aws: Cloud, node: Ec2Node, volumes: list[Volume], launch: Launch
+) -> None:
+    space = f"{DATA}-ts-data"
+    volumes.append(aws.add_volume({"app": "db", "role": "ts"}))
+    more = f'[volume.ts-data]\ntag = ["app=db", "role=ts"]\nmount = "{space}"\nowner = "postgres:postgres"\n'
+    production = Database(node)
+    version = production.version
+    node.write("/etc/volinit.toml", config(wal=True) + more)
+    node.sh(
+        f"mv {DATA}/{version}/main {DATA}/data; pg_conftool {version} main set data_directory {DATA}/data"
+    )
+    node.run("up").ok()
+    production.start().ask(f"create tablespace space location '{space}'")
+    production.ask("create table kept (id int primary key) tablespace space; insert into kept values (1)")
+    production.ask('create database "a=b c"')
+    node.write(f"{DATA}/major-versions", f"{version}\r\n\r\n\n")
+    production.check().ok()
+    production.check(f"{version}-main").ok()
+    good = back_up(production)
+
+    spare = Database(launch()).node
+    spare.write("/etc/volinit.toml", config(wal=True) + more)
+    assert spare.sh("restore-drill") == f"{good} is good: 1 rows"
     wait_until(lambda: aws.volumes == volumes, "the copies to go")
 
 
