@@ -35,8 +35,8 @@ locals {
   # By way of its settings, so that no object is written before them.
   bucket = aws_s3_bucket_server_side_encryption_configuration.cluster.bucket
 
-  # The start of an ELF file and its machine, in base64.
-  binary_header  = substr(filebase64(var.volinit_binary), 0, 28)
+  # The start of an ELF file and its machine, in base64. `destroy` must work without the file.
+  binary_header  = try(substr(filebase64(var.volinit_binary), 0, 28), "")
   binary_pattern = var.architecture == "arm64" ? "^f0VMR.*twAB$" : "^f0VMR.*PgAB$"
 }
 
@@ -64,7 +64,7 @@ resource "aws_s3_bucket_lifecycle_configuration" "cluster" {
       prefix = "latest.db"
     }
     noncurrent_version_expiration {
-      noncurrent_days = 1
+      noncurrent_days = var.backup_days
     }
   }
 }
@@ -73,12 +73,12 @@ resource "aws_s3_object" "volinit" {
   bucket      = local.bucket
   key         = "volinit"
   source      = var.volinit_binary
-  source_hash = filesha256(var.volinit_binary)
+  source_hash = try(filesha256(var.volinit_binary), "")
 
   lifecycle {
     precondition {
       condition     = can(regex(local.binary_pattern, local.binary_header))
-      error_message = "volinit_binary is not a program for ${var.architecture}. Give the bare binary that scripts/package makes for it."
+      error_message = "volinit_binary is missing, or is not a program for ${var.architecture}. Give the bare binary that scripts/package makes for it."
     }
   }
 }

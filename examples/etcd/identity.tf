@@ -55,6 +55,19 @@ data "aws_ebs_volumes" "of_members" {
   }
 }
 
+# The volumes that had this cluster's tags before this state made any.
+resource "terraform_data" "namesakes" {
+  input = data.aws_ebs_volumes.of_cluster.ids
+
+  lifecycle {
+    ignore_changes = [input]
+    postcondition {
+      condition     = length(self.input) == 0
+      error_message = "Another cluster is named \"${var.cluster}\", and has ${join(", ", self.input)}. Set cluster to another name. If that one has ended, remove the tag volinit-etcd from its volumes."
+    }
+  }
+}
+
 resource "terraform_data" "unchanged" {
   depends_on = [terraform_data.founders]
 
@@ -90,6 +103,10 @@ resource "terraform_data" "unchanged" {
     precondition {
       condition     = length(setsubtract(data.aws_ebs_volumes.of_cluster.ids, data.aws_ebs_volumes.of_members.ids)) == 0
       error_message = "Members cannot be removed or renamed. Put back into subnets the members of: ${join(", ", setsubtract(data.aws_ebs_volumes.of_cluster.ids, data.aws_ebs_volumes.of_members.ids))}."
+    }
+    precondition {
+      condition     = length(data.aws_ebs_volumes.of_members.ids) <= length(var.subnets)
+      error_message = "A node cannot choose between two volumes. Remove the tag volinit-etcd from those that are not in the output volume_ids: ${join(", ", data.aws_ebs_volumes.of_members.ids)}."
     }
     precondition {
       condition     = alltrue([for member, volume in local.volumes : try(volume.tags["member"] == member, can(volume.tags["volinit:aside:volinit-etcd"]))])

@@ -32,6 +32,7 @@ resource "aws_launch_template" "member" {
     quota_gib          = var.quota_gib
     backup_times       = join(",", range(0, 24, var.backup_hours))
     volinit_sha256     = aws_s3_object.volinit.source_hash
+    volinit_version    = urlencode(coalesce(aws_s3_object.volinit.version_id, "null"))
     fetch_certificates = base64encode(var.fetch_certificates)
     ssh_keys           = jsonencode(concat([trimspace(tls_private_key.ssh.public_key_openssh)], var.ssh_public_keys))
   })))

@@ -22,7 +22,27 @@ open_cluster() {
     aws s3api put-object --bucket "$bucket" --key lock --if-none-match '*' >/dev/null ||
         fail "cannot take the lock. If no other roll or restore is running: aws s3 rm s3://$bucket/lock"
     work=$(mktemp -d)
-    trap 'rm -r "$work"; aws s3 rm --quiet "s3://$bucket/lock"' EXIT
+    trap close_cluster EXIT
+}
+
+close_cluster() {
+    rm -r "$work"
+    aws s3 rm --only-show-errors "s3://$bucket/lock"
+}
+
+# keys PREFIX
+keys() {
+    aws s3api list-objects-v2 --bucket "$bucket" --prefix "$1" --query 'Contents[].[Key]' --output text
+}
+
+# await SECONDS CONSEQUENCE COMMAND...: the command says in `lacking` why it fails.
+await() {
+    local deadline=$((SECONDS + $1)) lacking
+    until lacking="AWS refuses or does not answer" && "${@:3}"; do
+        [ $SECONDS -lt $deadline ] || fail "$lacking, so $2"
+        echo "Waiting: $lacking." >&2
+        sleep 5
+    done
 }
 
 # instances MEMBER...: prints each instance of their groups, with its state.

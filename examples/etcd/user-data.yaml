@@ -31,6 +31,7 @@ write_files:
       COMPACTION_HOURS=${compaction_hours}
       QUOTA_GIB=${quota_gib}
       VOLINIT_SHA256=${volinit_sha256}
+      VOLINIT_OBJECT_VERSION=${volinit_version}
 
   - path: /etc/etcd/fetch-certificates
     encoding: b64

@@ -50,7 +50,7 @@ variable "instance_type" {
 }
 
 variable "ami" {
-  description = "An image of Debian 13 with cloud-init and curl. By default Debian's newest at the first apply."
+  description = "An image of Debian 13 with cloud-init. By default Debian's newest at the first apply."
   type        = string
   default     = null
 }

@@ -1,5 +1,6 @@
 # The members. volinit changes a volume's tags and size, and OpenTofu must not put them back. A change of zone or key
-# would replace a volume, so it is ignored here and refused in identity.tf.
+# would replace a volume, so it is ignored here and refused in identity.tf. They come after the role, whose name an
+# account has only once, so that a second cluster of the same name makes none.
 
 resource "aws_ebs_volume" "member" {
   for_each          = var.trial ? {} : var.subnets
@@ -10,7 +11,7 @@ resource "aws_ebs_volume" "member" {
   kms_key_id        = var.kms_key
   final_snapshot    = true
   tags              = local.tags[each.key]
-  depends_on        = [terraform_data.network]
+  depends_on        = [terraform_data.network, terraform_data.namesakes, aws_iam_role.member]
 
   lifecycle {
     prevent_destroy = true
@@ -27,7 +28,7 @@ resource "aws_ebs_volume" "trial" {
   encrypted         = true
   kms_key_id        = var.kms_key
   tags              = local.tags[each.key]
-  depends_on        = [terraform_data.network]
+  depends_on        = [terraform_data.network, terraform_data.namesakes, aws_iam_role.member]
 
   lifecycle {
     ignore_changes = [tags, tags_all, size, iops, throughput, availability_zone, kms_key_id]

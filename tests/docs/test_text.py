@@ -62,6 +62,9 @@ def test_each_name_in_the_source_exists(page: str) -> None:
     paths = [f"/{path.relative_to(REPO)}" for path in (*files, *REPO.iterdir())]
     sources = {path: path.read_text() for path in (REPO / "src").rglob("*.rs")}
     words = set(re.findall(r"[\w-]+", "".join(sources.values()) + manual.read("Cargo.toml")))
+    if page == "FORMATS.md":
+        module = [path.read_text() for path in (REPO / "examples/etcd").rglob("*") if path.is_file()]
+        words |= set(re.findall(r"[\w-]+", "".join(module)))
 
     def exists(name: str) -> bool:
         if any(path.endswith(f"/{name}") for path in paths):

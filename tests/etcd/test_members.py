@@ -1,6 +1,7 @@
 """How members found, join and restore a cluster: the module's node scripts, with real etcd."""
 
 import base64
+import subprocess
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -61,7 +62,7 @@ def test_it_grows_under_writes_and_outlives_a_lost_volume(cluster: Cluster) -> N
 
     cluster.assert_is_one("abcde", writer.acknowledged)
     assert cluster.instances["a"].etcd.member_id() != former
-    assert cluster.bucket.keys("founded/") == ["founded/0"]
+    assert cluster.bucket.keys("founded/") == ["founded/0", "founded/0.id"]
 
 
 def test_members_that_start_together_found_one_cluster_and_a_backup_restores_it(cluster: Cluster) -> None:
@@ -80,7 +81,7 @@ def test_members_that_start_together_found_one_cluster_and_a_backup_restores_it(
     cluster_id, revision = old.cluster_id(), old.revision()
 
     # While any of the old cluster runs, a new node neither joins it nor founds another.
-    cluster.bucket.order_restore("latest.db", 1)
+    cluster.bucket.order_restore("latest.db")
     cluster.add_volume("a")
     assert_waits(cluster.launch("a").start(), "is running")
     cluster.terminate("bc")
@@ -127,10 +128,15 @@ def test_a_blank_member_never_founds_a_second_cluster(cluster: Cluster) -> None:
 
 def test_a_founder_that_loses_power_goes_on_and_a_reboot_needs_no_cloud(cluster: Cluster) -> None:
     apply_first(cluster, "a")
+    cluster.bucket.put("volinit", b"binary")
     cluster.launch("a").spawn(f"{SCRIPTS}/prepare").wait().ok("founds generation 0")
     cluster.start("a")
     a = cluster.instances["a"]
     a.etcd.put("precious")
+    assert (
+        a.run('get "volinit?versionId=$VOLINIT_OBJECT_VERSION" /run/got; cat /run/got').ok().stdout
+        == "binary"
+    )
 
     a.reboot(AWS_EC2_METADATA_SERVICE_ENDPOINT=NOWHERE)
     a.await_vote()
@@ -151,8 +157,65 @@ def test_only_a_clients_certificate_opens_the_client_port_and_none_the_peers(clu
     assert a.run(f"{ask}/server.pem").code != 0
 
     # A node cannot order a restore, or change what other nodes run.
-    for key in ("restore/generation", "volinit", "members"):
+    for key in ("restore/generation", "restore/pending", "volinit", "members"):
         a.run(f"put {key} /etc/etcd/members").expect(1, "403")
+
+
+def test_each_restore_jumps_ahead_without_alarms_and_an_unused_cluster_keeps_the_latest(
+    cluster: Cluster,
+) -> None:
+    apply_first(cluster, "a", tls="none")
+    cluster.start("a")
+    a, bucket = cluster.instances["a"], cluster.bucket
+    bucket.put("latest.db", b"another cluster's")
+    a.run(f"{SCRIPTS}/backup").ok("stays as it is")
+    assert bucket.get("latest.db") == b"another cluster's"
+
+    a.etcd.put("precious")
+    a.raise_alarm()
+    a.run(f"{SCRIPTS}/backup").ok()
+    bucket.put("first.db", bucket.get("latest.db"))
+    for backup in ("first.db", "latest.db", "first.db"):
+        revision = a.etcd.revision()
+        bucket.order_restore(backup)
+        cluster.start("a")
+        a = cluster.instances["a"]
+        assert a.etcd.revision() > revision and a.etcd.keys() >= {"precious"}
+        a.etcd.put("since")
+        a.run(f"{SCRIPTS}/backup").ok()
+
+    a.run("etcdctl user add root:word && etcdctl user grant-role root root && etcdctl auth enable").ok()
+    a.run(f"{SCRIPTS}/backup").expect(1, "auth disable")
+
+
+@pytest.mark.full
+def test_a_superseded_member_saves_nothing_and_is_not_joined(cluster: Cluster) -> None:
+    apply_first(cluster, "a", tls="none")
+    cluster.start("a")
+    a, bucket = cluster.instances["a"], cluster.bucket
+    a.etcd.put("precious")
+    a.run(f"{SCRIPTS}/backup").ok()
+    saved = bucket.get("latest.db")
+    a.etcd.put("too late")
+
+    # b founds the next generation while a is cut off.
+    bucket.order_restore("latest.db")
+    grow(cluster, "bc")
+    subprocess.run(["ip", "link", "set", "etcd-a", "down"], check=True)
+    cluster.start("b")
+    subprocess.run(["ip", "link", "set", "etcd-a", "up"], check=True)
+    wait_until(
+        lambda: cluster.instances["b"].run(f"curl -fsS a.{DOMAIN}:2379/health").code == 0, "a to answer"
+    )
+    cluster.start("c")
+    assert "a is not known to be in this generation" in cluster.instances["c"].unit.stderr
+
+    a.node.sh("echo 'echo systemctl $* >&2' >/run/bin/systemctl; chmod +x /run/bin/systemctl")
+    a.run(f"{SCRIPTS}/backup --if-leader").expect(1, "superseded", "try-restart etcd.service")
+    assert bucket.get("latest.db") == saved
+    cluster.start("a")
+    cluster.assert_is_one("abc", {"precious"})
+    assert cluster.instances["a"].etcd.keys() == {"precious"}
 
 
 @pytest.mark.full
@@ -172,7 +235,7 @@ def test_a_member_without_a_quorum_takes_no_backup_and_all_volumes_may_be_lost(c
     waiting = [cluster.launch(member).start() for member in "abc"]
     for instance in waiting:
         assert_waits(instance, NO_QUORUM)
-    cluster.bucket.order_restore("latest.db", 1)
+    cluster.bucket.order_restore("latest.db")
     for instance in waiting:
         instance.await_vote()
     cluster.assert_is_one("abc", {"precious"})

@@ -99,11 +99,12 @@ def test_it_makes_what_the_guests_are_tested_with(prod: Tofu) -> None:
             bucket_url=f"https://{outputs['bucket']}.s3.{REGION}.amazonaws.com",
             founders=" ".join(outputs["volume_ids"].values()),
             volinit_sha256=hashlib.sha256((prod.directory / "volinit").read_bytes()).hexdigest(),
+            volinit_version=client("s3").head_object(Bucket=outputs["bucket"], Key="volinit")["VersionId"],
             ssh_keys=json.dumps([public_half(outputs["ssh_private_key"])]),
         )
     )
     assert "PRIVATE KEY" not in prod.user_data()
-    assert len(prod.template()["UserData"]) * 3 / 4 < 10_000, "EC2 takes 16 KB, and users add to it"
+    assert len(prod.template()["UserData"]) * 3 / 4 < 12_000, "EC2 takes 16 KB, and users add to it"
     assert prod.template()["BlockDeviceMappings"][0]["Ebs"]["Encrypted"]
     for member in "abc":
         hooks = client("autoscaling").describe_lifecycle_hooks(AutoScalingGroupName=f"etcd-prod-{member}")
@@ -127,6 +128,14 @@ def test_a_new_image_changes_nothing_until_it_is_asked_for(prod: Tofu) -> None:
     plan = prod.plan(ami=other, quota_gib=4, compaction_hours=0, metrics_cidrs=["10.0.0.0/8"], ssh_cidrs=[])
     assert plan["aws_launch_template.member"]["after"]["image_id"] == other
     assert destroyed(plan) == ['aws_vpc_security_group_ingress_rule.ssh["vpc"]', "terraform_data.image"]
+
+
+def test_another_binary_leaves_the_version_that_a_booting_node_fetches(prod: Tofu) -> None:
+    (prod.directory / "newer").write_bytes((prod.directory / "volinit").read_bytes() + b"newer")
+    plan = prod.plan(volinit_binary="newer")
+    assert plan["aws_s3_object.volinit"]["actions"] == ["update"]
+    assert plan["aws_s3_object.volinit"]["after_unknown"]["version_id"]
+    assert plan["aws_launch_template.member"]["after_unknown"]["user_data"]
 
 
 def test_no_change_may_split_the_cluster_or_orphan_a_volume(prod: Tofu, vpc: Vpc) -> None:
@@ -175,6 +184,20 @@ def test_a_first_plan_checks_the_network_the_image_and_the_binary(new_tofu: NewT
     assert tofu.plan(subnets=crowded, allow_shared_zones=True, check_egress_and_dns=False)
 
 
+def test_no_second_volume_gets_a_members_tag(prod: Tofu, new_tofu: NewTofu, vpc: Vpc) -> None:
+    twin = new_tofu("a", trial=True).use_current_module()
+    assert 'Another cluster is named "prod"' in twin.refusal(subnets=Vpc(prod.moto).subnets("a"))
+
+    tags = [{"Key": key, "Value": value} for key, value in etcd_module.tags("a").items()]
+    stray = vpc.ec2.create_volume(
+        AvailabilityZone=f"{REGION}a", Size=1, TagSpecifications=[{"ResourceType": "volume", "Tags": tags}]
+    )["VolumeId"]
+    try:
+        assert stray in prod.refusal()
+    finally:
+        vpc.ec2.delete_volume(VolumeId=stray)
+
+
 def test_a_trial_shares_the_vpc_grows_and_is_torn_down(prod: Tofu, new_tofu: NewTofu, vpc: Vpc) -> None:
     key = prod.moto.client("kms").create_key()["KeyMetadata"]["Arn"]
     tofu = new_tofu("a", cluster="prod-eu", trial=True, kms_key=key, plain_http=True).use_current_module()
@@ -198,6 +221,7 @@ def test_a_trial_shares_the_vpc_grows_and_is_torn_down(prod: Tofu, new_tofu: New
     assert "Keep plain_http = true" in refusal and "key cannot change" in refusal
 
     Bucket(tofu.moto, outputs["bucket"], tofu.directory).put("latest.db", b"a backup")
+    (tofu.directory / "volinit").unlink()
     tofu.run("destroy", "-no-color", "-auto-approve")
     left = {each["VolumeId"] for each in vpc.ec2.describe_volumes()["Volumes"]}
     assert not left & set(outputs["volume_ids"].values())
@@ -286,6 +310,19 @@ def operate(tofu: Tofu, command: str) -> subprocess.CompletedProcess[str]:
     return done
 
 
+@contextmanager
+def denying(tofu: Tofu, call: str) -> Iterator[None]:
+    cli = tofu.directory / "aws"
+    text = cli.read_text()
+    cli.write_text(
+        text.replace("exec", f'case "$*" in *"{call}"*) echo AccessDenied >&2; exit 254; esac\nexec')
+    )
+    try:
+        yield
+    finally:
+        cli.write_text(text)
+
+
 def test_roll_and_restore_with_real_etcd(prod: Tofu, scratch: Path) -> None:
     with running(prod, scratch) as (cluster, fleet):
         for name, pem in prod.outputs()["client_tls"].items():
@@ -317,17 +354,57 @@ def test_roll_and_restore_with_real_etcd(prod: Tofu, scratch: Path) -> None:
         cluster.bucket.delete("lock")
         assert len(fleet.replaced) == 3 and cluster.bucket.keys("restore/") == []
 
+        # A full database is no obstacle.
         cluster.add_volume("c")
+        cluster.instances["a"].raise_alarm()
         assert operate(prod, 'etcd/roll "$bucket" c').returncode == 0
         cluster.assert_is_one("abc", {"too late"})
 
-        before = set(fleet.ids.values())
-        assert operate(prod, 'echo prod | etcd/restore "$bucket" latest.db').returncode == 0
-        wait_until(lambda: not before & set(fleet.ids.values()), "new nodes")
+        # A restore that fails leaves no order behind, even if it has ended nodes.
+        restore = 'echo prod | etcd/restore "$bucket" latest.db'
+        for call, reason in {
+            "describe-auto-scaling-groups": "nothing is changed",
+            "describe-instances": "nothing is changed",
+            "terminate-instance": "called off",
+            f"--instance-id {fleet.ids['c']}": "called off",
+        }.items():
+            with denying(prod, call):
+                done = operate(prod, f"export RESTORE_PATIENCE=0; {restore}")
+            assert done.returncode == 1 and "AccessDenied" in done.stderr and reason in done.stderr
+            assert not {"restore/pending", "restore/generation"} & set(cluster.bucket.keys("restore/"))
+
+        # One that is killed holds up new nodes and rolls, and undoes nothing.
+        cluster.bucket.put("restore/pending", b"1\n")
+        assert "a restore was cut short" in operate(prod, 'etcd/roll "$bucket"').stderr
+        cluster.launch("c").start().unit.wait_for_log("a restore is ending the former nodes")
+        cluster.bucket.delete("restore/pending")
         for instance in cluster.instances.values():
             instance.await_vote()
-        cluster.assert_is_one("abc", writer.acknowledged)
-        assert cluster.instances["b"].etcd.keys().isdisjoint({"too late"})
+        cluster.assert_is_one("abc", {"too late"})
+
+        # The second time, the bucket has forgotten the first.
+        for _ in range(2):
+            before = set(fleet.ids.values())
+            done = operate(prod, restore)
+            assert done.returncode == 0 and f"has {len(cluster.bucket.get('latest.db'))} bytes" in done.stderr
+            wait_until(lambda before=before: not before & set(fleet.ids.values()), "new nodes")
+            for instance in cluster.instances.values():
+                instance.await_vote()
+            cluster.assert_is_one("abc", writer.acknowledged)
+            assert cluster.instances["b"].etcd.keys().isdisjoint({"too late"})
+            cluster.instances["b"].etcd.put("too late")
+            for key in cluster.bucket.keys("restore/") + cluster.bucket.keys("founded/"):
+                cluster.bucket.delete(key)
+
+        # c becomes a healthy cluster of its own.
+        cluster.add_volume("c")
+        url = f"https://c.{DOMAIN}:2380"
+        alone = f"--name c --initial-cluster c={url} --initial-advertise-peer-urls {url}"
+        unpack = f"etcdutl snapshot restore /run/db --data-dir $data {alone}"
+        cluster.launch("c").run(f"get latest.db /run/db && {unpack} && chown -R etcd: $data").ok()
+        cluster.start("c")
+        done = operate(prod, 'ROLL_PATIENCE=20 etcd/roll "$bucket" c')
+        assert done.returncode == 1 and "a and c are not in one cluster, so restore" in done.stderr
 
 
 def test_a_volume_that_leaves_the_state_is_kept_and_its_successor_may_not_found(prod: Tofu, vpc: Vpc) -> None:

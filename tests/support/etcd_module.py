@@ -57,6 +57,7 @@ def user_data(**settings: str) -> str:
         "quota_gib": "2",
         "backup_times": ",".join(map(str, range(24))),
         "volinit_sha256": "",
+        "volinit_version": "null",
         "fetch_certificates": "",
         "ssh_keys": "[]",
     }

@@ -176,8 +176,8 @@ def test_it_grows_from_one_to_five_and_is_restored_under_writes(cluster: Cluster
     cluster.serving["a"].put("too late")
 
     # Two volumes are lost, and the quorum with them.
-    cluster.bucket.order_restore("latest.db", 1)
     cluster.terminate("abc")
+    cluster.bucket.order_restore("latest.db")
     for member in "ab":
         cluster.aws.remove_volume(cluster.volumes[member])
     cluster.add_volumes("ab")

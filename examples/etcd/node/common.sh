@@ -5,6 +5,9 @@
 set -a
 # shellcheck source=/dev/null
 . /etc/etcd/module.env
+# Only etcd's own unit is given these.
+# shellcheck source=/dev/null
+[ ! -r /run/etcd-volume.env ] || . /run/etcd-volume.env
 set +a
 
 volume=/var/lib/etcd
@@ -85,16 +88,47 @@ put() {
     [ "$status" = 200 ] || { say "Cannot write $1: the bucket answers $status."; return 1; }
 }
 
+# etcd makes this directory last, and in one step.
+has_data() {
+    [ -d "$data/member/wal" ]
+}
+
 other_members() {
     grep --invert-match --line-regexp --fixed-strings "$VOLINIT_TAG_MEMBER" /etc/etcd/members || true
 }
 
-# Sets `peer` to the endpoint of another member that has a quorum, and `roster` to its list of members.
+# Sets `generation` to the one that the bucket ordered when last read, and `own_generation` to the volume's.
+recall_generations() {
+    generation=$(</etc/etcd/generation)
+    generation=${generation:-0}
+    own_generation=$(cat "$volume/generation" 2>/dev/null || echo 0)
+}
+
+# It asks this member unless told otherwise, and by name, since a certificate need not be valid for anything else.
+etcdctl() {
+    [[ $* == *--endpoints* || -n ${ETCDCTL_ENDPOINTS:-} ]] ||
+        set -- --endpoints "$scheme://${VOLINIT_DNS_NAME:-localhost}:2379" "$@"
+    command etcdctl "$@"
+}
+
+# status_of FIELD ETCDCTL_ARGUMENT...
+status_of() {
+    etcdctl "${@:2}" endpoint status --write-out fields | sed -n "s/^\"$1\" : //p"
+}
+
+# snapshot_revision FILE
+snapshot_revision() {
+    etcdutl snapshot status "$1" --write-out fields | sed -n 's/^"Revision" : //p' | grep .
+}
+
+# find_peer [CLUSTER_ID]: sets `peer` to the endpoint of another member that has a quorum, and `roster` to its members.
 find_peer() {
     local other
     for other in $(other_members); do
         peer=$scheme://$other.$DOMAIN:2379
-        if roster=$(etcdctl --endpoints "$peer" member list 2>/dev/null); then return; fi
+        roster=$(etcdctl --endpoints "$peer" member list 2>/dev/null) || continue
+        if [[ $# = 0 || $(status_of ClusterID --endpoints "$peer") = "$1" ]]; then return; fi
+        say "$other is not known to be in this generation's cluster."
     done
     return 1
 }
@@ -102,9 +136,4 @@ find_peer() {
 # Prints this member's ID in `roster`, if it is there.
 own_id() {
     awk -F ', ' -v url="$scheme://$VOLINIT_DNS_NAME:2380" '$4 == url { print $1 }' <<<"$roster"
-}
-
-# own_status FIELD
-own_status() {
-    etcdctl endpoint status --write-out fields | sed -n "s/^\"$1\" : //p"
 }

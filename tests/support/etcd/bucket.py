@@ -3,6 +3,7 @@
 import json
 import ssl
 import subprocess
+import time
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
@@ -25,7 +26,7 @@ issue admin client root
 for member in {" ".join(MEMBERS)}; do
     mkdir $member
     issue $member/peer peer $member DNS:$member.{DOMAIN}
-    issue $member/server client $member DNS:$member.{DOMAIN},IP:127.0.0.1
+    issue $member/server client $member DNS:$member.{DOMAIN}
 done
 """
 
@@ -34,6 +35,7 @@ class Bucket:
     def __init__(self, moto: Moto, name: str, directory: Path) -> None:
         self.name, self.url = name, f"{moto.url}/{name}"
         self._moto, self._s3, self._directory = moto, moto.client("s3"), directory
+        self._generation = 0
 
     @classmethod
     def as_the_module_makes_it(cls, moto: Moto, directory: Path) -> "Bucket":
@@ -64,8 +66,9 @@ class Bucket:
     def set_members(self, members: Iterable[str]) -> None:
         self.put("members", "".join(f"{member}\n" for member in members).encode())
 
-    def order_restore(self, backup: str, generation: int) -> None:
-        """What `restore` writes, before it ends the instances."""
+    def order_restore(self, backup: str) -> None:
+        """What `restore` writes, once the former instances are gone."""
+        generation = self._generation = max(int(time.time()), self._generation + 1)
         self.put(f"restore/{generation}.db", self.get(backup))
         self.put("restore/generation", b"%d\n" % generation)
 

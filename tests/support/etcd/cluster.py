@@ -63,7 +63,7 @@ class Volume:
 class Instance:
     def __init__(self, cluster: "Cluster", member: str, suite: str) -> None:
         self.member, self.volume = member, cluster.volumes[member]
-        self.node = Node(cluster.directory / f"node{next(_numbers)}", cluster.env(member))
+        self.node = Node(cluster.directory / f"node{next(_numbers)}", cluster.env())
         self.etcd = Etcd(None, address(member), cluster.tls)
         self._link, self._suite, self._shared = f"{BRIDGE}-{member}", suite, cluster.directory
         for file in cluster.files:
@@ -73,9 +73,11 @@ class Instance:
         self.node.write("/etc/hosts", hosts(cluster.domain))
         self.node.write("/etc/passwd", "root:x:0:0::/root:/bin/sh\netcd:x:4242:4242::/:/bin/false\n")
         self.node.write("/etc/group", "root:x:0:\netcd:x:4242:\n")
+        self._volume_env = cluster.volume_env(member)
         self._boot()
 
     def _boot(self) -> None:
+        self.node.write("/run/etcd-volume.env", self._volume_env)
         self.node.sh(f"""
             mkdir -p /var/lib/etcd /var/lib/prometheus/node-exporter
             mount --bind {self.volume.path} /var/lib/etcd
@@ -103,6 +105,13 @@ class Instance:
     def await_vote(self) -> None:
         self.unit.wait_for_log("(?m)^started$", 180)
         wait_until(self.etcd.is_healthy, f"{self.member} to serve")
+
+    def raise_alarm(self) -> None:
+        """The one of a full database."""
+        self.etcd.call(
+            "maintenance/alarm", action="ACTIVATE", memberID=self.etcd.member_id(), alarm="NOSPACE"
+        )
+        assert "NOSPACE" in self.run("etcdctl alarm list").ok().stdout
 
     def cut_power(self) -> None:
         subprocess.run(["ip", "link", "delete", self._link], check=True)
@@ -149,14 +158,14 @@ class Cluster:
         self.domain = settings["DOMAIN"]
         self.tls = None if settings["TLS"] == "none" else self.bucket.tls()
 
-    def env(self, member: str) -> dict[str, str]:
-        return {
-            "AWS_EC2_METADATA_SERVICE_ENDPOINT": self.metadata.url,
-            "VOLINIT_TAG_MEMBER": member,
-            "VOLINIT_DNS_NAME": f"{member}.{self.domain}",
-            "VOLINIT_VOLUME_ID": self.volumes[member].id,
-            "RETRY_SECONDS": "2",
-        }
+    def env(self) -> dict[str, str]:
+        return {"AWS_EC2_METADATA_SERVICE_ENDPOINT": self.metadata.url, "RETRY_SECONDS": "2"}
+
+    def volume_env(self, member: str) -> str:
+        return (
+            f"VOLINIT_TAG_MEMBER={member}\nVOLINIT_DNS_NAME={member}.{self.domain}\n"
+            f"VOLINIT_VOLUME_ID={self.volumes[member].id}\n"
+        )
 
     def add_volume(self, member: str, id: str | None = None) -> str:
         number = next(_numbers)

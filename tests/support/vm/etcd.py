@@ -28,7 +28,7 @@ class Etcd:
             machine.forward(address, CLIENT_PORT)
         self._url, self._tls = f"{'https' if tls else 'http'}://{address}:{CLIENT_PORT}/v3", tls
 
-    def _call(self, path: str, **request: str) -> Any:
+    def call(self, path: str, **request: str) -> Any:
         direct = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=self._tls)
         )
@@ -36,23 +36,23 @@ class Etcd:
             return json.load(reply)
 
     def put(self, key: str) -> None:
-        self._call("kv/put", key=_encode(key), value=_encode("value"))
+        self.call("kv/put", key=_encode(key), value=_encode("value"))
 
     def keys(self) -> set[str]:
-        found = self._call("kv/range", key=_encode("\0"), range_end=_encode("\0"))
+        found = self.call("kv/range", key=_encode("\0"), range_end=_encode("\0"))
         return {base64.b64decode(pair["key"]).decode() for pair in found.get("kvs", [])}
 
     def member_id(self) -> str:
-        return str(self._call("maintenance/status")["header"]["member_id"])
+        return str(self.call("maintenance/status")["header"]["member_id"])
 
     def cluster_id(self) -> str:
-        return str(self._call("maintenance/status")["header"]["cluster_id"])
+        return str(self.call("maintenance/status")["header"]["cluster_id"])
 
     def revision(self) -> int:
-        return int(self._call("maintenance/status")["header"]["revision"])
+        return int(self.call("maintenance/status")["header"]["revision"])
 
     def voters(self) -> set[str]:
-        members = self._call("cluster/member/list")["members"]
+        members = self.call("cluster/member/list")["members"]
         return {each.get("name", "") for each in members if not each.get("isLearner")}
 
     def is_healthy(self) -> bool:
