@@ -68,7 +68,7 @@ fn has_driver(kind: FsKind) -> io::Result<bool> {
     Ok(lines_of(&list)?.any(|line| {
         line.split(':')
             .next()
-            .is_some_and(|file| file.contains(&module))
+            .is_some_and(|file| format!("/{file}").contains(&module))
     }))
 }
 

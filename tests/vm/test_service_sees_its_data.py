@@ -38,14 +38,13 @@ def test_an_umbrella_unit_a_sandbox_and_a_denial_that_is_lifted(
 ) -> None:
     disk = new_disk(installed)
     with disk.mounted() as root:
-        root.run("dpkg --install --force-depends /srv/postgresql/*.deb")
         root.write("/etc/volinit.toml", CONFIG)
-        root.run("volinit install")
+        root.run("volinit install && dpkg --install --force-depends /srv/postgresql/*.deb")
     volume = aws.add_volume({"role": "db"})
     attach = aws.on("AttachVolume", times=ALWAYS).error("RequestLimitExceeded")
     vm = boot(disk.guest())
 
-    # The cluster does not wait for its umbrella, and runs on the root disk.
+    # `install` came too early to see that it is an umbrella, so the cluster runs on the root disk.
     vm.wait_until(lambda: vm.state(CLUSTER) == "active", "PostgreSQL", pause=1)
     attach.may_stay_unused().remove()  # PostgreSQL can be so quick that no attach is asked for.
     vm.wait_until(lambda: vm.state(UNIT) == "failed", "the refusal", pause=1)

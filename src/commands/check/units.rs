@@ -41,8 +41,9 @@ pub(crate) fn check(
         if !members.is_empty() {
             let members = members.join(", ");
             let what = format!("{members} would start without the volume");
-            let fix =
-                format!("{INSTALL}. Name {members} in `before` if it is installed after that");
+            let fix = format!(
+                "{INSTALL}. Name {members} too, in `before`, if it is installed after that"
+            );
             findings.fail(Topic::Units, Error::usage(what).fix(fix));
         }
         if is_active(&unit) == Some(true) {
