@@ -2,8 +2,6 @@
 //!
 //! This comes before anything changes, so it goes by what is known then. `turn.rs` stops the rest.
 
-use std::path::Path;
-
 use super::pointer::look;
 use crate::acquire::search::Search;
 use crate::acquire::{host, with_grace};
@@ -11,7 +9,7 @@ use crate::cloud::{Address, Cloud, DevicePath, TagFilter, Tagged};
 use crate::config::{AddressSettings, Neighbour, Selector, VolumeSpec, unit_of};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::units::UNIT_DIR;
+use crate::units::is_installed;
 
 /// One volume's Elastic IP, and where it goes.
 struct Placement {
@@ -58,7 +56,7 @@ pub(crate) fn refuse_rivals(context: &Context, cloud: Cloud<'_>, spec: &VolumeSp
 fn is_for_this_node(context: &Context, spec: &VolumeSpec, other: &Neighbour) -> bool {
     let records = context.ledger.records(None);
     spec.run_names.contains(&other.name)
-        || Path::new(UNIT_DIR).join(unit_of(&other.name)).exists()
+        || is_installed(&unit_of(&other.name))
         || records.for_selector(other.selector.key()).any(|record| {
             let (cloud, volume) = (context.cloud(), record.to_volume());
             let device = host::find_device(cloud, &volume, &record.instance, DevicePath::Trusted);

@@ -16,7 +16,6 @@ use crate::{commands, files, units};
 
 /// An initramfs hands this directory over to the real root.
 const RUN: &str = "/run";
-const RUNTIME_UNIT_DIR: &str = "/run/systemd/system";
 
 /// Brings up the volumes of `config` and of the kernel command line. Only an optional one may fail.
 pub(crate) fn up(mut config: Config, cmdline: &Cmdline, root: Option<&Path>) -> Result<()> {
@@ -147,7 +146,7 @@ fn guard_dependants(spec: &VolumeSpec, root: Option<&Path>) -> Result<()> {
         );
     }
     for unit in &held {
-        let path = Path::new(RUNTIME_UNIT_DIR).join(units::drop_in_path(
+        let path = Path::new(units::RUNTIME_UNIT_DIR).join(units::drop_in_path(
             unit,
             spec.name.as_deref().unwrap_or_default(),
         ));

@@ -1,7 +1,6 @@
 //! `volinit watch`: one look at the mounted volumes, which a timer repeats. It stops the services of
 //! a volume that is dead, and never takes that back: a person may have moved it on purpose.
 
-use std::path::Path;
 use std::process::Command;
 
 use super::shared::machine::require_root;
@@ -10,7 +9,7 @@ use super::shared::vigil::{self, Sighting};
 use crate::config::{Config, unit_of};
 use crate::disk::Ailment;
 use crate::error::{Error, Result};
-use crate::units::UNIT_DIR;
+use crate::units::is_installed;
 use crate::{logging, metrics, programs};
 
 pub(crate) fn watch(config: &Config) -> Outcome {
@@ -62,7 +61,7 @@ fn stop_services(unit: &str) -> Result<()> {
         return Ok(());
     };
     // A unit that was installed after the mount is inactive, but its stop still reaches the services.
-    let is_unknown = state.ends_with("=inactive\n") && !Path::new(UNIT_DIR).join(unit).exists();
+    let is_unknown = state.ends_with("=inactive\n") && !is_installed(unit);
     if is_unknown || state.contains("activating") {
         return Ok(());
     }

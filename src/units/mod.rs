@@ -21,6 +21,7 @@ use crate::note::Note;
 use crate::order::gather;
 
 pub(crate) const UNIT_DIR: &str = "/etc/systemd/system";
+pub(crate) const RUNTIME_UNIT_DIR: &str = "/run/systemd/system";
 const WANTS_DIRS: [&str; 2] = [SERVICES_DIR, TIMERS_DIR];
 const SERVICES_DIR: &str = "multi-user.target.wants";
 const TIMERS_DIR: &str = "timers.target.wants";
@@ -34,6 +35,14 @@ pub(crate) enum UnitFile {
 
 /// Files by their path within the unit directory.
 pub(crate) type Files = BTreeMap<String, UnitFile>;
+
+pub(crate) fn is_systemd_running() -> bool {
+    Path::new(RUNTIME_UNIT_DIR).is_dir()
+}
+
+pub(crate) fn is_installed(unit: &str) -> bool {
+    Path::new(UNIT_DIR).join(unit).exists()
+}
 
 /// Says that volinit ran before init on this boot, so that the volumes need no units.
 pub(crate) fn ran_early() -> Note<()> {

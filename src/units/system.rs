@@ -3,13 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::UNIT_DIR;
+use super::{RUNTIME_UNIT_DIR, UNIT_DIR};
 use crate::files;
 
 /// Where systemd looks, in its order.
 const UNIT_PATH: [&str; 9] = [
     UNIT_DIR,
-    "/run/systemd/system",
+    RUNTIME_UNIT_DIR,
     "/run/systemd/transient",
     "/run/systemd/generator",
     "/run/systemd/generator.late",

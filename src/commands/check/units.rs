@@ -101,8 +101,7 @@ fn check_watch(config: &Config, name: &str, unit: &str, findings: &mut Findings)
 
 /// `None` where systemd does not run.
 fn is_active(unit: &str) -> Option<bool> {
-    Path::new("/run/systemd/system")
-        .is_dir()
+    units::is_systemd_running()
         .then(|| programs::run(Command::new("systemctl").args(["is-active", unit])).is_ok())
 }
 

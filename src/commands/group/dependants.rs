@@ -1,6 +1,5 @@
 //! The systemd units that stop with the volumes, and start again when the node is back in service.
 
-use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -8,7 +7,7 @@ use super::allowance::Allowance;
 use crate::config::{VolumeSpec, unit_of};
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::programs;
-use crate::units::UNIT_DIR;
+use crate::units::{is_installed, is_systemd_running};
 
 /// The ways in which a stop reaches other units, and the units that could start one again.
 const RELATIONS: &str = "RequiredBy,RequisiteOf,BoundBy,ConsistsOf,PropagatesStopTo,TriggeredBy";
@@ -20,9 +19,8 @@ const PROMPT_STOP: Duration = Duration::from_secs(5);
 /// `None` where systemd does not run the volume.
 pub(super) fn installed_unit(spec: &VolumeSpec) -> Option<String> {
     let unit = unit_of(spec.name.as_deref()?);
-    let is_installed =
-        Path::new("/run/systemd/system").is_dir() && Path::new(UNIT_DIR).join(&unit).exists();
-    is_installed.then_some(unit)
+    let is_run = is_systemd_running() && is_installed(&unit);
+    is_run.then_some(unit)
 }
 
 /// Those of `units`, and of all that depend on them, that run or are about to.
