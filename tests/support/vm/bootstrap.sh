@@ -4,7 +4,7 @@ set -eu
 tree=$1
 
 packages="linux-image-cloud-amd64 systemd systemd-sysv udev dbus kmod iproute2 procps
-    e2fsprogs xfsprogs btrfs-progs busybox-static curl ca-certificates
+    e2fsprogs xfsprogs btrfs-progs cryptsetup-bin busybox-static curl ca-certificates
     cloud-init initramfs-tools dracut-core dracut-network iputils-arping etcd-client"
 
 # On a host that is not Debian this is empty, and mmdebstrap picks its own mirror.

@@ -38,8 +38,10 @@ cp "$tree/etc/mke2fs.conf" etc/
 ln -s /proc/mounts etc/mtab
 mknod dev/console c 5 1
 
-for program in mkfs.ext4 e2fsck dumpe2fs mkfs.xfs mkfs.btrfs; do copy_with_libraries $program usr/sbin; done
-# For a volinit that was built for the host, with glibc.
+for program in mkfs.ext4 e2fsck dumpe2fs mkfs.xfs mkfs.btrfs cryptsetup; do
+    copy_with_libraries $program usr/sbin
+done
+# For cryptsetup's threads, and for a volinit that was built for the host, with glibc.
 for library in libgcc_s.so.1 libm.so.6; do copy_with_libraries $library lib; done
 
 version=$(basename "$tree"/boot/vmlinuz-* | cut -d - -f 2-)
@@ -49,7 +51,7 @@ cp -r "$(find "$tree/usr/lib/modules" "$tree/lib/modules" -maxdepth 1 -name "$ve
     "$into/all/lib/modules/"
 depmod --basedir "$into/all" "$version"
 for module in virtio_pci virtio_net virtio_blk virtio_scsi sd_mod sr_mod ata_piix isofs vfat \
-    nls_cp437 nls_ascii nls_utf8 xfs btrfs; do
+    nls_cp437 nls_ascii nls_utf8 xfs btrfs dm-crypt xts ecb aesni-intel aes-ce-blk; do
     # No kernel has them all.
     modprobe --dirname "$into/all" --set-version "$version" --show-depends --quiet $module || true
 done | awk '$1 == "insmod" { print $2 }' | sort -u | xargs cp -t "lib/modules/$version"

@@ -1,4 +1,4 @@
-"""The tiny guest: busybox, mkfs, fsck and volinit in an initramfs. It boots in seconds, and has no udev."""
+"""The tiny guest: busybox, mkfs, fsck, cryptsetup and volinit in an initramfs. It has no udev."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -9,7 +9,7 @@ mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: De
 # Most of what the kernel and xfsprogs depend on is of no use here, so they are fetched alone.
 # shellcheck disable=SC2016
 unshare --mount mmdebstrap --mode=root --variant=extract --architectures="$arch" \
-    --include=busybox-static,e2fsprogs,btrfs-progs,libinih1,liburcu-dev \
+    --include=busybox-static,e2fsprogs,btrfs-progs,cryptsetup-bin,libinih1,liburcu-dev \
     --extract-hook='export APT_CONFIG=$MMDEBSTRAP_APT_CONFIG && cd "$1" &&
         image=$(apt-cache depends linux-image-cloud-'"$arch"' | sed -n "s/ *Depends: //p") &&
         apt-get download xfsprogs $image &&
