@@ -10,7 +10,7 @@ import pytest
 
 from support import BINARY, REPO
 from support.aws import Cloud
-from support.vm import Ec2Machine, Guest, Kernel, RootDisk, tiny, tiny_guest
+from support.vm import Ec2Machine, Guest, Kernel, RootDisk, luks, tiny, tiny_guest
 from support.vm.release import Release
 
 
@@ -84,3 +84,17 @@ def any_kernel(kernel: Kernel, boot: Callable[..., Ec2Machine], tmp_path: Path) 
     vm = boot(tiny_guest(tmp_path, kernel=kernel), qemu_arguments=["-device", "virtio-scsi-pci"])
     vm.check("modprobe -a virtio_scsi sd_mod")
     return vm
+
+
+@pytest.fixture
+def boot_with_keys(boot: Callable[..., Ec2Machine], tmp_path: Path) -> Callable[..., Ec2Machine]:
+    """Powers on a tiny guest that has the LUKS tests' key files, and `config`."""
+    numbers = itertools.count(1)
+
+    def power_on(config: str = luks.table(), kernel: Kernel = tiny.LINUX_6_1, **options: Any) -> Ec2Machine:
+        vm = boot(tiny_guest(tmp_path / f"guest{next(numbers)}", kernel=kernel), **options)
+        luks.give_keys(vm)
+        luks.configure(vm, config)
+        return vm
+
+    return power_on

@@ -62,8 +62,10 @@ class Ec2Machine(Machine):
         self._hot_plug.bus = bus
 
     def volume_at(self, directory: str) -> str:
-        """The ID of the volume that is mounted at `directory`, by its device's serial."""
+        """The ID of the volume that is mounted at `directory`, by the serial of the disk beneath."""
         device = self.check(f"awk '$2 == \"{directory}\" {{ print $1 }}' /proc/mounts").removeprefix("/dev/")
         assert device, f"nothing is mounted at {directory}; console:\n{self.console}"
+        if device.startswith(("mapper/", "dm-")):
+            device = self.check(f"ls /sys/block/dm-$((0x$(stat -Lc %T /dev/{device})))/slaves")
         serial = self.check(f"cd /sys/block/{device}; cat serial 2>/dev/null || cat device/serial")
         return serial.replace("vol", "vol-")

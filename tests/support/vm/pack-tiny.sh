@@ -51,7 +51,7 @@ cp -r "$(find "$tree/usr/lib/modules" "$tree/lib/modules" -maxdepth 1 -name "$ve
     "$into/all/lib/modules/"
 depmod --basedir "$into/all" "$version"
 for module in virtio_pci virtio_net virtio_blk virtio_scsi sd_mod sr_mod ata_piix isofs vfat \
-    nls_cp437 nls_ascii nls_utf8 xfs btrfs dm-crypt xts ecb aesni-intel aes-ce-blk; do
+    nls_cp437 nls_ascii nls_utf8 xfs btrfs loop dm-crypt xts ecb aesni-intel aes-ce-blk; do
     # No kernel has them all.
     modprobe --dirname "$into/all" --set-version "$version" --show-depends --quiet $module || true
 done | awk '$1 == "insmod" { print $2 }' | sort -u | xargs cp -t "lib/modules/$version"
