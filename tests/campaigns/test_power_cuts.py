@@ -13,7 +13,7 @@ import random
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -25,23 +25,11 @@ from support.images import FILE_SYSTEMS, MARKER_OFFSET, SMALLEST
 from support.pair import selectable
 from support.recorder import FLUSH, WRITE, Event, recording
 from support.releases import INSTANCE_ID, STATE
+from support.replay import PAGE, SECTOR, History, choose_cuts, cut_power
 from support.usual import DATA, FILES, TAGS, UP
 from support.vm import Machine, ec2_smbios, tiny_guest
 
 Count = Callable[[str, int], None]
-SECTOR, PAGE = 512, 4096
-
-
-@dataclass(frozen=True)
-class History:
-    fs: str
-    noise: bool
-    before: Path
-    events: list[Event]
-    # The files that are safe once so many events have happened.
-    promises: dict[int, dict[str, str]]
-    # The cuts of each phase, as counts of events.
-    phases: dict[str, range]
 
 
 def add_volume(world: World, noise: bool, content: Path) -> Volume:
@@ -109,28 +97,6 @@ def ext4_growth(scratch: Path) -> History:
     return History("ext4", False, before, events, {0: FILES}, {"growth": range(1, len(events) + 1)})
 
 
-def cut_power(history: History, target: Path, cut: int, unit: int, generator: random.Random) -> None:
-    events = history.events[:cut]
-    flushed = max((index for index, event in enumerate(events) if event.kind == FLUSH), default=0)
-    # Half the cuts lose whole writes, and half tear them as well.
-    kept, tears = generator.choice([0.1, 0.5, 0.9, 0.99]), generator.random() < 0.5
-    with target.open("r+b", buffering=0) as file:
-        for index, event in enumerate(events):
-            step = unit if index > flushed and tears else event.length
-            for start in range(0, event.length, step) if event.kind == WRITE else ():
-                if index < flushed or generator.random() < kept:
-                    os.pwrite(file.fileno(), event.data[start : start + step], event.offset + start)
-
-
-def choose_cuts(history: History, phase: str, count: int, generator: random.Random) -> list[int]:
-    """Half come just before a flush, when most is at stake, and the rest anywhere."""
-    cuts = history.phases[phase]
-    is_pending = [event.kind == WRITE for event in history.events] + [False]
-    tense = [cut for cut in cuts if is_pending[cut - 1] and not is_pending[cut]]
-    generator.shuffle(tense)
-    return [tense[turn // 2 % len(tense)] if turn % 2 else generator.choice(cuts) for turn in range(count)]
-
-
 def survive(history: History, scratch: Path, cuts_per_phase: int, count: Count) -> None:
     generator = seeded(f"{history.fs} {history.noise} {list(history.phases)}")
     for phase in history.phases:
@@ -140,12 +106,7 @@ def survive(history: History, scratch: Path, cuts_per_phase: int, count: Count) 
                 volume = add_volume(world, history.noise, history.before)
                 # The kernel itself needs ext4's superblock of two sectors to be written whole.
                 cut_power(history, volume.image, cut, SECTOR if phase == "format" else PAGE, generator)
-                safe = {
-                    name: text
-                    for at, files in history.promises.items()
-                    if at <= cut
-                    for name, text in files.items()
-                }
+                safe = history.safe_at(cut)
                 world.expect_recovery(world.launch(), (*UP, "--fs", history.fs), history.fs, safe)
         count(f"power cuts survived during {phase}", cuts_per_phase)
 

@@ -1,11 +1,12 @@
 """Kills a command just before its Nth effect on the world, counted over all its threads and children.
 
-usage: tripwire.py N PATTERN COMMAND...
+usage: tripwire.py [--hold] N PATTERN COMMAND...
 
-An effect is a write, a flush, a mount, a change to a file's name or owner, or either half of an API call.
-Only those whose description matches PATTERN count. With N = 0 nothing is killed. The last line of the
-output is JSON: the effects, and those that a child still made after the kill. It runs on a node, so it
-imports nothing of ours.
+An effect is a write, a flush, a mount, a change to a file's name or owner, a call to the device mapper, or
+either half of an API call. Only those whose description matches PATTERN count. With N = 0 nothing is killed.
+The last line of the output is JSON: the effects, and those that a child still made after the kill. With
+--hold, the effect is printed and waits for ever instead, so that the power can be cut. It runs on a node, so
+it imports nothing of ours.
 """
 
 import ctypes
@@ -42,6 +43,8 @@ OTHERS = {
     "umount": (166, 39),
     "mkdir": (83,),
     "mkdirat": (258, 34),
+    "mknod": (133,),
+    "mknodat": (259, 33),
     "rename": (82,),
     "renameat": (264, 38),
     "unlink": (87,),
@@ -59,6 +62,8 @@ COLUMN = ["x86_64", "aarch64"].index(os.uname().machine)
 NAMES = {numbers[COLUMN]: name for name, numbers in (ON_FILES | OTHERS).items() if len(numbers) > COLUMN}
 # Growth of the three file systems, sealing, and zeroing a range.
 CHANGING_IOCTLS = {0x40086610, 0x4010586E, 0x50009403, 0x40086602, 0x127F}
+# The second byte of each of the device mapper's ioctls. The first is the command.
+DEVICE_MAPPER = 0xFD
 # A child that finds its parent dead before its exec tries to tell it so, and ends.
 GIVING_UP = re.compile("volinit (write socket:|exit)")
 RECEIVE_NOTICE, SEND_ANSWER, GO_ON = 0xC0502100, 0xC0182101, 1
@@ -86,13 +91,15 @@ def describe(thread: int, name: str, first: int, second: int) -> str | None:
         program = comm.read().strip()
     if name not in ON_FILES:
         return f"{program} {name}"
+    if name == "ioctl" and second >> 8 & 0xFF == DEVICE_MAPPER:
+        return f"{program} device-mapper {second & 0xFF}"
     if first <= 2 or (name == "ioctl" and second & 0xFFFFFFFF not in CHANGING_IOCTLS):
         return None
     target = os.readlink(f"/proc/{thread}/fd/{first}")
     return f"{program} {name} {target}" if target.startswith(("/", "socket:")) else None
 
 
-def main(fatal: int, pattern: str, command: list[str]) -> int:
+def main(fatal: int, pattern: str, command: list[str], *, holds: bool) -> int:
     ours, theirs = socket.socketpair()
     if (child := os.fork()) == 0:
         socket.send_fds(theirs, [b"."], [report_calls()])
@@ -123,6 +130,9 @@ def main(fatal: int, pattern: str, command: list[str]) -> int:
                     orphans.append(effect)
             elif effect and re.search(pattern, effect):
                 effects.append(effect)
+                if len(effects) == fatal and holds:
+                    print(f"held before {effect}.", flush=True)
+                    signal.pause()
                 if len(effects) == fatal:
                     os.kill(child, signal.SIGKILL)
                     status = os.waitpid(child, 0)[1]
@@ -133,4 +143,6 @@ def main(fatal: int, pattern: str, command: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]), sys.argv[2], sys.argv[3:]))
+    hold = sys.argv[1] == "--hold"
+    point, counted, *words = sys.argv[1 + hold :]
+    sys.exit(main(int(point), counted, words, holds=hold))
