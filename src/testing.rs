@@ -8,7 +8,7 @@ pub use crate::address::Pointer;
 pub use crate::cli::command;
 pub use crate::clock::{Clock, Deadline, Timings};
 pub use crate::commands::shared::report::Report;
-pub use crate::commands::up::env_file;
+pub use crate::commands::shared::variables::env_file;
 pub use crate::error::{Error, Exit, Result};
 pub use crate::files::names_in;
 pub use crate::identity::VolumeId;

@@ -124,7 +124,12 @@ impl<'a> Acquirer<'a> {
         };
         let mut narrowed = candidates.clone();
         let attached = self.claim(candidates, timings)?;
-        if attached.volume.id == own || disk::peek(&attached.device, &self.spec.disk)?.is_some() {
+        if attached.volume.id == own
+            || !matches!(
+                disk::peek(&attached.device, &self.spec.disk)?,
+                disk::Outermost::Nothing
+            )
+        {
             return Ok(attached);
         }
         let Attached { volume, device, .. } = attached;

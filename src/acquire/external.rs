@@ -84,7 +84,10 @@ impl ExternalVolume {
         };
         // Only a format depends on the cloud's description, so only then is it worth a wait.
         if external.origin == Origin::Undescribed
-            && matches!(disk::peek(&device, &spec.disk), Ok(None))
+            && matches!(
+                disk::peek(&device, &spec.disk),
+                Ok(disk::Outermost::Nothing)
+            )
         {
             external = Self::ask_of(with_grace(cloud), spec)?;
         }

@@ -80,7 +80,7 @@ pub(crate) fn device_of(context: &Context, spec: &VolumeSpec, record: &Record) -
     );
     let device = disk::find(&locator).ok()??;
     // A device's name may have passed to another volume since, so the file system must be the same.
-    if locator.name().is_some() && disk::peek(&device, &spec.disk).ok()??.uuid != record.fs_uuid {
+    if locator.name().is_some() && !record.recognises(&disk::peek(&device, &spec.disk).ok()?) {
         return None;
     }
     Some(device)

@@ -50,7 +50,14 @@ pub(crate) struct OfFormat;
 
 impl FlagSet for OfFormat {
     fn arguments() -> Vec<Arg> {
-        only(&["id", "fs", "label", "mkfs-arg"])
+        only(&[
+            "id",
+            "fs",
+            "label",
+            "mkfs-arg",
+            "luks-key-file",
+            "luks-key-command",
+        ])
     }
 }
 

@@ -2,12 +2,12 @@
 
 use super::shared::machine::require_root;
 use super::shared::report::Report;
+use super::shared::variables::key_of;
 use crate::acquire::external::ExternalVolume;
-use crate::clock::Deadline;
 use crate::cloud::{Volume, registry};
 use crate::config::VolumeSpec;
 use crate::context::Context;
-use crate::disk::{self, Device, EraseConsent};
+use crate::disk::{self, Device, EraseConsent, Key, Site};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 
@@ -19,9 +19,9 @@ pub(crate) fn format(
     consent: EraseConsent,
 ) -> Result<Report> {
     require_root()?;
-    let (_lock, deadline) = match context {
-        Some(context) => (context.lock(id.as_str())?, context.site().deadline),
-        None => (None, Deadline::NEVER),
+    let (_lock, site) = match context {
+        Some(context) => (context.lock(id.as_str())?, context.site()),
+        None => (None, Site::HERE),
     };
     let Some(device) = find_device(context, id, spec)? else {
         return Err(
@@ -31,15 +31,17 @@ pub(crate) fn format(
     };
 
     let mut report = Report::new(spec);
-    let file_system =
-        disk::erase_and_format(&device, consent, &spec.disk, deadline, &mut report.timings)?;
-    report.note_file_system(&file_system);
     report.device = Some(device.path().to_owned());
     report.volume = Some(Volume {
         size_gib: device.size_gib()?,
         status: "in-use".into(),
         ..Volume::undescribed(id.clone())
     });
+    let key = key_of(&spec.disk, site, &report).map(Key::without_waiting);
+    let timings = &mut report.timings;
+    let file_system =
+        disk::erase_and_format(&device, consent, &spec.disk, site, key.as_ref(), timings)?;
+    report.note_file_system(&file_system);
     Ok(report)
 }
 

@@ -100,9 +100,9 @@ fn inspect(
     let plan = kops::plan_for(spec, located.volume.as_ref(), context.site());
     report.note_first_mount(device)?;
     if report.fs.is_none()
-        && let Ok(Some(on_disk)) = disk::peek(device, &plan)
+        && let Ok(on_disk) = disk::peek(device, &plan)
     {
-        report.fs = Some(on_disk.kind.to_string());
+        report.fs = on_disk.kind().map(|kind| kind.to_string());
     }
     if let Some(mount) = &plan.mount {
         let site = context.site();
@@ -131,7 +131,7 @@ fn judge_mounts(
     let mut inquiry = Inquiry::new(&company, context.cloud().for_person(), spec, false);
     let stack = Stack::find(device, &spec.disk)?;
     inquiry.see_volume(&located.key, located.volume.as_ref(), Some(&stack))?;
-    inquiry.see_kind(disk::peek(device, &spec.disk)?.map(|found| found.kind));
+    inquiry.see_kind(disk::peek(device, &spec.disk)?.kind());
     let mut findings = inquiry.findings();
     findings.retain(|(subject, _)| *subject != Subject::Config);
     inquiry.act_on(findings)

@@ -17,6 +17,9 @@ pub enum Takes {
     Many(&'static str),
 }
 
+/// A command's arguments may hold a token, so no error quotes them.
+pub const COMMAND: Takes = Takes::One("COMMAND");
+
 /// One setting of a `T`. `apply` parses a value and stores it.
 pub struct Setting<T> {
     pub name: &'static str,
@@ -153,5 +156,8 @@ fn apply_one<T>(setting: &Setting<T>, sense: Sense, target: &mut T, entry: &Entr
             values::switch(value).and_then(|on| (setting.apply)(target, &(!on).to_string()))
         }
     };
-    applied.map_err(|why| entry.error(format!("cannot be \"{value}\": {why}")))
+    applied.map_err(|why| match setting.takes {
+        COMMAND => entry.error(format!("cannot be used: {why}")),
+        _ => entry.error(format!("cannot be \"{value}\": {why}")),
+    })
 }

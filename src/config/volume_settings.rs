@@ -1,10 +1,11 @@
 //! Every setting of a volume.
 
 use super::setting::Takes::{Many, Nothing, One};
-use super::setting::{Setting, SettingGroup, add, set};
+use super::setting::{COMMAND, Setting, SettingGroup, add, set};
+use super::values::Parsed;
 use super::{VolumeSpec, addresses, values};
 use crate::cloud::registry;
-use crate::disk;
+use crate::disk::{self, KeySource};
 
 pub const GROUPS: &[&SettingGroup<VolumeSpec>] = &[
     &WHICH,
@@ -124,8 +125,27 @@ pub const FILE_SYSTEM: SettingGroup<VolumeSpec> = SettingGroup {
             help: "Do not grow the file system when the volume is larger",
             apply: |spec, text| set(&mut spec.disk.no_grow, values::switch(text)),
         },
+        Setting {
+            name: "luks-key-file",
+            takes: One("FILE"),
+            help: "Use LUKS, with this file's bytes as the key; a bare name is a systemd credential",
+            apply: |spec, text| set_key(spec, values::path(text).map(KeySource::File)),
+        },
+        Setting {
+            name: "luks-key-command",
+            takes: COMMAND,
+            help: "Use LUKS, with what this command prints as the key",
+            apply: |spec, text| set_key(spec, KeySource::command(text)),
+        },
     ],
 };
+
+fn set_key(spec: &mut VolumeSpec, source: Parsed<KeySource>) -> Parsed<()> {
+    if spec.disk.luks.is_some() {
+        return Err("give only one of luks-key-file and luks-key-command".into());
+    }
+    set(&mut spec.disk.luks, source)
+}
 
 pub const MOUNT: SettingGroup<VolumeSpec> = SettingGroup {
     heading: "Mount",

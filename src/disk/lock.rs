@@ -30,7 +30,7 @@ pub(crate) struct DiskLock {
 }
 
 impl DiskLock {
-    /// Locks `disk` in order to work on `fs_device`, which is that disk or a partition of it.
+    /// Locks `disk` in order to work on `fs_device`, which is that disk, or a partition or a mapping on it.
     pub(crate) fn take(disk: &Device, fs_device: &Device, deadline: Deadline) -> Result<Self> {
         let file = disk
             .reopen(OFlags::RDONLY)
@@ -62,7 +62,15 @@ impl DiskLock {
         })
     }
 
-    /// The disk or partition to work on.
+    /// Turns to another device on the same disk, and keeps the lock.
+    pub(super) fn turn_to(&mut self, device: &Device) -> Result<()> {
+        device.verify()?;
+        self.writer.take();
+        self.device = device.clone();
+        Ok(())
+    }
+
+    /// The device to work on.
     pub(crate) fn device(&self) -> &Device {
         &self.device
     }

@@ -6,9 +6,11 @@ use super::fs::found::{FileSystem, mounted_superblock};
 use super::fs::fsck::{self, FsckReason};
 use super::fs::grow;
 use super::fs::tool::Tool;
-use super::lock::DiskLock;
+use super::luks::key::Key;
+use super::luks::look::Hold;
 use super::plan::history::VolumeHistory;
 use super::plan::{Plan, Site};
+use super::probe::outer::Outer;
 use super::probe::{self, Verdict};
 use super::stack::Stack;
 use super::usage::table;
@@ -30,33 +32,56 @@ pub(crate) enum Sight {
 pub(crate) struct Peek {
     pub inside: Inside,
     /// While the volume is mounted read-only for a look, an `up` could not mount it.
-    _lock: DiskLock,
+    _hold: Hold,
 }
 
 impl Sight {
-    /// Fails where the probe of `prepare` would.
+    /// Fails where the probes of `Unlock` and `prepare` would. A closed volume is opened read-only.
     pub(crate) fn of(
         stack: &Stack,
         history: &VolumeHistory,
         plan: &Plan,
         site: Site<'_>,
+        key: Option<&Key<'_>>,
     ) -> Result<Self> {
+        let mut held = None;
+        let mut stack = stack.clone();
+        if let Some(key) = key.filter(|_| stack.is_locked(plan)) {
+            let outer = probe::examine_outer(&stack.base, plan, history)?;
+            key.fetch()?;
+            let layer = match outer {
+                Outer::Open(layer) => layer,
+                Outer::Encrypt(terms) => return Ok(Self::blank(terms.grounds.is_erase())),
+            };
+            let (hold, inner) = Hold::open(&stack, key, site.briefly())?;
+            if let Some(marker) = layer.unfinished {
+                return Ok(Self::blank(marker.erased));
+            }
+            (held, stack) = (Some(hold), inner);
+        }
+        stack.check_layer(plan)?;
         let superblock = match mounted_superblock(&stack.top, plan.fs)? {
             Some(superblock) => superblock,
             None => match probe::examine(&stack.top, plan, history)? {
                 Verdict::Keep { superblock, .. } => superblock,
-                Verdict::Format(terms) => {
-                    let is_erased = terms.grounds.is_erase();
-                    return Ok(Self::Blank { is_erased });
-                }
+                Verdict::Format(terms) => return Ok(Self::blank(terms.grounds.is_erase())),
             },
         };
         let file_system = FileSystem::existing(superblock);
-        let _lock = stack.lock(site.briefly().deadline)?;
-        Ok(match Inside::of_device(&stack.top, &file_system, plan) {
-            Some(inside) => Self::Files(Box::new(Peek { inside, _lock })),
+        let _hold = match held.take() {
+            Some(hold) => hold,
+            None => Hold::lock(&stack, site.briefly())?,
+        };
+        let inside = Inside::of_device(&stack.top, &file_system, plan);
+        drop(stack);
+        Ok(match inside {
+            Some(inside) => Self::Files(Box::new(Peek { inside, _hold })),
             None => Self::Closed(file_system),
         })
+    }
+
+    fn blank(is_erased: bool) -> Self {
+        Self::Blank { is_erased }
     }
 
     pub(crate) fn inside(&self) -> Option<&Inside> {
@@ -75,7 +100,8 @@ impl Sight {
     }
 
     /// Warnings of what the format, the check and the growth will meet. It fails if a tool is missing.
-    pub(crate) fn forecast(&self, fs_device: &Device, plan: &Plan) -> Result<Vec<Error>> {
+    pub(crate) fn forecast(&self, stack: &Stack, plan: &Plan) -> Result<Vec<Error>> {
+        let fs_device = &stack.top;
         let Some(file_system) = self.file_system() else {
             Tool::mkfs(plan.new_fs())?;
             return Ok(Vec::new());
@@ -123,8 +149,12 @@ fn coming_fsck(fs_device: &Device, file_system: &FileSystem, plan: &Plan) -> Res
         "the next mount of {fs_device} runs e2fsck, because {}, and fails if that cannot repair it by itself",
         reason.why()
     );
+    let device = match (&plan.luks, fs_device.mapping()) {
+        (Some(_), None) => "/dev/mapper/NAME".as_ref(),
+        _ => fs_device.lasting_path(),
+    };
+    let device = device.display();
     Ok(Some(Error::new(Exit::Disk, what).fix(format!(
-        "Take a snapshot, and run `e2fsck -f {}` while it is unmounted",
-        fs_device.path().display()
+        "Take a snapshot, and run `e2fsck -f {device}` while it is unmounted"
     ))))
 }

@@ -1,6 +1,6 @@
 //! Block devices: find, probe, format, check, mount and grow. Knows no cloud and no config.
 //!
-//! A volume goes through [`find`] or [`Watcher`], then [`prepare`] and [`Staged`]. The
+//! A volume goes through [`find`] or [`Watcher`], then [`Unlock`] if it has LUKS, [`prepare`] and [`Staged`]. The
 //! rule for what may be formatted is in `probe/verdict.rs`, and the order that makes a format safe
 //! to interrupt is in `fs/format.rs`.
 //!
@@ -9,9 +9,11 @@
 
 mod block;
 mod content;
+mod erase;
 mod fs;
 mod lock;
 mod look;
+mod luks;
 mod mount;
 pub(crate) mod plan;
 mod prepare;
@@ -31,11 +33,15 @@ pub(crate) use content::inside::Inside;
 pub(crate) use content::owners::{Ids, Owned, Owners};
 pub(crate) use content::ownership::Ownership;
 pub(crate) use content::survey::has_set_id_file;
-pub(crate) use fs::found::{FileSystem, file_system_of, peek};
+pub(crate) use erase::erase_and_format;
+pub(crate) use fs::found::{FileSystem, Outermost, file_system_of, peek};
 pub(crate) use fs::freeze::{DEFAULT_FREEZE_LIMIT, Frozen, freeze, is_beyond_freezing};
 pub(crate) use fs::grow::{grow_mounted, rescan_size};
-pub(crate) use lock::wait_until_free;
 pub(crate) use look::Sight;
+pub(crate) use luks::key::{Key, check_file as check_key_file};
+pub(crate) use luks::look::try_key;
+pub(crate) use luks::opened::{Opened, close_and_free};
+pub(crate) use luks::unlock::Unlock;
 pub(crate) use mount::fstab;
 pub(crate) use mount::health::{Ailment, Space};
 pub(crate) use mount::mounted::{Mounted, Occupant, first_mount_by_name, mounted_at, occupant};
@@ -48,11 +54,12 @@ pub(crate) use mount::unmount::{Leaving, Unmounted, unmount, unmount_all, unmoun
 pub(crate) use mount::verify::{check_health, verify};
 pub(crate) use mount::watched::{Trouble, Watched, WatchedPath};
 pub(crate) use plan::history::{Origin, VolumeHistory};
+pub(crate) use plan::key_source::KeySource;
 pub use plan::mount_options::MountOptions;
 pub use plan::options::{Bind, FsKind, Mode, Owner, Subdir};
 pub(crate) use plan::options::{ExistingFiles, FormatPolicy, FsckPolicy, OwnerMismatch, UnixGroup};
 pub(crate) use plan::{Plan, Site};
-pub(crate) use prepare::{erase_and_format, prepare};
+pub(crate) use prepare::prepare;
 pub(crate) use probe::permit::EraseConsent;
 pub(crate) use stack::Stack;
 pub(crate) use usage::table::{

@@ -2,18 +2,17 @@
 
 use super::block::device::Device;
 use super::fs::found::{FileSystem, mounted_superblock};
-use super::fs::{format, fsck};
-use super::lock::{DiskLock, Exclusive};
+use super::fs::{format, fsck, marking};
+use super::lock::Exclusive;
 use super::plan::history::VolumeHistory;
 use super::plan::{Plan, Site};
 use super::probe::layout::superblock::Superblock;
-use super::probe::permit::{EraseConsent, Permit};
-use super::probe::{self, Decision, Grounds, Verdict};
+use super::probe::permit::Permit;
+use super::probe::{self, Decision, Verdict};
 use super::stack::Stack;
 use super::units::Bytes;
-use super::usage::{table, users};
-use crate::clock::{Deadline, Timings};
-use crate::error::{Error, Result};
+use crate::clock::Timings;
+use crate::error::Result;
 
 /// Returns the device's file system: the one that it has, checked if need be, or a new one if it is blank.
 /// `allow_format` has the last word on that, and is told whether it finishes an erase.
@@ -25,6 +24,7 @@ pub(crate) fn prepare(
     timings: &mut Timings,
     allow_format: &mut dyn FnMut(bool) -> Result<()>,
 ) -> Result<FileSystem> {
+    stack.check_layer(plan)?;
     let fs_device = &stack.top;
     let lock = stack.lock(site.deadline)?;
     if let Some(superblock) = mounted_superblock(fs_device, plan.fs)? {
@@ -58,7 +58,7 @@ pub(crate) fn prepare(
                 log::info!(
                     "keeping the file system on {fs_device}, and clearing the marker of an earlier format"
                 );
-                format::clear_markers(&lock)?;
+                marking::clear_markers(&lock)?;
             }
             // e2fsck needs the device to itself.
             drop(exclusive);
@@ -69,11 +69,13 @@ pub(crate) fn prepare(
         }
         Decision::Format(permit) => {
             allow_format(permit.terms().grounds.is_erase())?;
-            log::info!(
-                "{fs_device} {} ({})",
-                describe(&permit),
-                timings.finish("probe")
-            );
+            let terms = permit.terms();
+            let state = if stack.is_open() && terms.signatures.is_empty() {
+                "is new, and has no file system yet"
+            } else {
+                terms.grounds.describe()
+            };
+            log::info!("{fs_device} {state} ({})", timings.finish("probe"));
             make(permit, plan, timings)
         }
     }
@@ -102,7 +104,7 @@ fn log_found(fs_device: &Device, superblock: &Superblock, timings: &mut Timings)
     );
 }
 
-fn make(permit: Permit<'_>, plan: &Plan, timings: &mut Timings) -> Result<FileSystem> {
+pub(super) fn make(permit: Permit<'_>, plan: &Plan, timings: &mut Timings) -> Result<FileSystem> {
     let device = permit.lock().device();
     let made = FileSystem::made(format::format(permit, plan)?);
     let size = Bytes(device.size_bytes()?);
@@ -112,43 +114,5 @@ fn make(permit: Permit<'_>, plan: &Plan, timings: &mut Timings) -> Result<FileSy
         made.uuid,
         timings.finish("format")
     );
-    Ok(made)
-}
-
-fn describe(permit: &Permit<'_>) -> &'static str {
-    match permit.terms().grounds {
-        Grounds::Zeros => "is blank",
-        Grounds::EncryptedNoise => "is blank: it has only the noise of a new encrypted volume",
-        Grounds::Interrupted(_) => "holds an interrupted format and was never mounted",
-        Grounds::Erase => "is to be erased",
-    }
-}
-
-/// Formats the whole device, whatever it holds.
-pub(crate) fn erase_and_format(
-    device: &Device,
-    consent: EraseConsent,
-    plan: &Plan,
-    deadline: Deadline,
-    timings: &mut Timings,
-) -> Result<FileSystem> {
-    if plan.partition.is_some() || plan.is_read_only() {
-        return Err(Error::usage(
-            "an erase takes the whole volume; leave out --partition and --read-only",
-        ));
-    }
-    let lock = DiskLock::take(device, device, deadline)?;
-    if table::is_mounted(device)? {
-        return Err(users::in_use(device));
-    }
-    lock.drop_cache();
-    let permit = probe::permit_erase(Exclusive::take(&lock)?, consent)?;
-    let took = timings.finish("probe");
-    match permit.terms().signatures.first() {
-        Some(signature) => log::info!("erasing {device}, which holds {signature} ({took})"),
-        None => log::info!("{device} {} ({took})", describe(&permit)),
-    }
-    let made = make(permit, plan, timings)?;
-    format::forget_partitions(&lock);
     Ok(made)
 }

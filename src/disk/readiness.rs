@@ -14,7 +14,7 @@ use super::plan::{Plan, Site};
 use crate::disk::content::ownership::Ownership;
 use crate::disk::mount::place::Places;
 use crate::disk::mount::selinux;
-use crate::error::{Exit, OrExit, Result};
+use crate::error::{Error, Exit, OrExit, Result};
 
 const MAX_LIST_BYTES: u64 = 16 << 20;
 
@@ -34,11 +34,15 @@ pub(crate) fn e2fsck() -> Result<PathBuf> {
     Tool::e2fsck().map(Tool::into_path)
 }
 
+pub(crate) fn cryptsetup() -> Result<PathBuf> {
+    Tool::cryptsetup().map(Tool::into_path)
+}
+
 pub(crate) fn check_owner(plan: &Plan, site: Site<'_>) -> Result<()> {
     Ownership::look_up(plan, site.root).map(drop)
 }
 
-/// Whether the kernel can mount a kind of file system.
+/// Whether the kernel has a driver.
 pub(crate) enum Driver {
     /// It is loaded, or there is a module for it.
     Available,
@@ -47,24 +51,65 @@ pub(crate) enum Driver {
     Unknown,
 }
 
-pub(crate) fn driver(kind: FsKind) -> Driver {
-    match has_driver(kind) {
-        Ok(true) => Driver::Available,
-        Ok(false) => Driver::Missing,
-        Err(_) => Driver::Unknown,
+impl From<io::Result<bool>> for Driver {
+    fn from(is_there: io::Result<bool>) -> Self {
+        match is_there {
+            Ok(true) => Self::Available,
+            Ok(false) => Self::Missing,
+            Err(_) => Self::Unknown,
+        }
     }
+}
+
+pub(crate) fn driver(kind: FsKind) -> Driver {
+    has_driver(kind).into()
 }
 
 fn has_driver(kind: FsKind) -> io::Result<bool> {
     let is_loaded = lines_of("/proc/filesystems")?.any(|line| line.trim() == kind.name());
-    if is_loaded || !Path::new("/proc/modules").exists() {
+    if is_loaded || !has_modules() {
         return Ok(is_loaded);
     }
+    lists_module("modules.dep", kind.name())
+}
+
+pub(crate) fn dm_crypt() -> Driver {
+    has_dm_crypt().into()
+}
+
+/// Fails only if it is known to be missing.
+pub(crate) fn check_dm_crypt() -> Result<()> {
+    match dm_crypt() {
+        Driver::Missing => Err(Error::new(
+            Exit::Disk,
+            "this kernel has no dm-crypt, which LUKS needs",
+        )
+        .fix("Install its module, or boot a kernel that has it")),
+        Driver::Available | Driver::Unknown => Ok(()),
+    }
+}
+
+fn has_dm_crypt() -> io::Result<bool> {
+    if Path::new("/sys/module/dm_crypt").exists() {
+        return Ok(true);
+    }
+    // Where it is built in, only the device mapper itself may show.
+    if !has_modules() {
+        return Ok(lines_of("/proc/misc")?.any(|line| line.ends_with("device-mapper")));
+    }
+    Ok(lists_module("modules.dep", "dm-crypt")? || lists_module("modules.builtin", "dm-crypt")?)
+}
+
+fn has_modules() -> bool {
+    Path::new("/proc/modules").exists()
+}
+
+fn lists_module(list: &str, name: &str) -> io::Result<bool> {
     let list = format!(
-        "/lib/modules/{}/modules.dep",
+        "/lib/modules/{}/{list}",
         rustix::system::uname().release().to_string_lossy()
     );
-    let module = format!("/{kind}.ko");
+    let module = format!("/{name}.ko");
     Ok(lines_of(&list)?.any(|line| {
         line.split(':')
             .next()

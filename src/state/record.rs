@@ -9,6 +9,7 @@ use super::publication::Publication;
 use super::showing::Showing;
 use crate::cloud::{Attachment, AttachmentState, Tags, Volume, VolumeState, dmi, registry};
 use crate::config::{Selector, VolumeSpec};
+use crate::disk::Outermost;
 use crate::files;
 use crate::identity::VolumeId;
 
@@ -61,6 +62,9 @@ pub struct Record {
     /// The cloud's name for the attachment, for hypervisors that show no serial.
     attached_as: Option<String>,
     pub fs_uuid: String,
+    /// Stands for the file system while its LUKS layer is closed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub luks_uuid: Option<String>,
     pub private_ip: Option<String>,
     pub kops_cluster: Option<String>,
     /// Where it showed. A path belongs to the latest record that has it. The first release wrote none.
@@ -107,6 +111,7 @@ impl Record {
                 .attachment_to(&key.instance)
                 .and_then(|attachment| attachment.device.clone()),
             fs_uuid: fs_uuid.to_owned(),
+            luks_uuid: None,
             private_ip: None,
             kops_cluster: None,
             mount_points: Vec::new(),
@@ -115,6 +120,14 @@ impl Record {
             companions: Vec::new(),
             is_tentative: false,
             is_replaced: false,
+        }
+    }
+
+    pub(crate) fn recognises(&self, found: &Outermost) -> bool {
+        match found {
+            Outermost::Nothing => false,
+            Outermost::FileSystem(file_system) => file_system.uuid == self.fs_uuid,
+            Outermost::Luks(uuid) => Some(uuid) == self.luks_uuid.as_ref(),
         }
     }
 

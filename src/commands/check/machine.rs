@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::findings::{Findings, Status, Topic};
-use crate::clock::Deadline;
 use crate::cloud::{NvmeDisks, registry};
 use crate::config::{Globals, VolumeSpec};
 use crate::disk::readiness::{self, Driver};
@@ -13,11 +12,6 @@ use crate::error::{Error, Exit, Result};
 
 /// The most that old kernels allow.
 const SAFE_NVME_TIMEOUT: Duration = Duration::from_secs(255);
-/// `check` speaks of the running system, and nothing here waits.
-const HERE: Site<'static> = Site {
-    root: None,
-    deadline: Deadline::NEVER,
-};
 
 /// `found` is the kind of file system that the volume holds. `has_data` may be known without it.
 pub(crate) fn check(
@@ -30,10 +24,11 @@ pub(crate) fn check(
     let kind = found.unwrap_or(plan.new_fs());
     check_tools(plan, kind, has_data || found.is_some(), findings);
     check_driver(kind, findings);
+    super::luks::check_machine(plan, findings);
     if plan.owner.is_some() || plan.fs_group.is_some() {
         findings.judge(
             Topic::Owner,
-            readiness::check_owner(plan, HERE).map(|()| "the user and group exist".into()),
+            readiness::check_owner(plan, Site::HERE).map(|()| "the user and group exist".into()),
         );
     }
     if let Some(file) = &spec.env_file {

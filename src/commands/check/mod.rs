@@ -4,6 +4,7 @@ mod access;
 mod backups;
 mod findings;
 mod hooks;
+mod luks;
 mod machine;
 mod permissions;
 mod quota;
@@ -18,6 +19,7 @@ use super::shared::machine::require_root;
 use super::shared::report::Report;
 use crate::acquire::{self, Candidates, Located, Next, Purpose, Target};
 use crate::address;
+use crate::commands::shared::variables::key_of;
 use crate::config::{Config, Nesting, VolumeSpec};
 use crate::context::Context;
 use crate::disk::{self, FormatPolicy, Plan, Stack};
@@ -207,6 +209,9 @@ fn check_volume(foresight: &mut Foresight<'_>, findings: &mut Findings) {
         has_source,
         findings,
     );
+    if let Some(key) = &foresight.key {
+        luks::check_key(key, foresight.stack(), findings);
+    }
     let of_guards = foresight.findings(&mut report);
     if !of_guards.iter().any(|(_, finding)| finding.is_refusal()) {
         findings.ok(Topic::Volume, describe(spec, &report));
@@ -310,15 +315,20 @@ fn check_unlocated(mut inquiry: Inquiry<'_>, failure: Option<Error>, findings: &
     let spec = inquiry.scene.spec;
     let remembered = acquire::remembered(inquiry.company.context, spec, None).pop();
     let mut what = format!("what {} matches: the cloud cannot be asked", spec.selector);
-    let mut found = None;
+    let (mut found, mut stack, mut report) = (None, None, Report::new(spec));
     if let Some(one) = &remembered {
         what += &format!(
             ". A reboot would mount {} from this node's record; a replacement would not",
             one.record.volume
         );
-        found = disk::peek(&one.device, &spec.disk).ok().flatten();
-        let seen = Stack::find(&one.device, &spec.disk)
-            .and_then(|stack| inquiry.see_volume(&one.record.key(), None, Some(&stack)));
+        found = disk::peek(&one.device, &spec.disk)
+            .ok()
+            .and_then(|found| found.kind());
+        report.volume = Some(one.record.to_volume());
+        report.device = Some(one.device.path().to_owned());
+        let seen = Stack::find(&one.device, &spec.disk).and_then(|found| {
+            inquiry.see_volume(&one.record.key(), None, Some(stack.insert(found)))
+        });
         if let Err(error) = seen {
             findings.fail(Topic::MountPoint, error);
         }
@@ -327,12 +337,9 @@ fn check_unlocated(mut inquiry: Inquiry<'_>, failure: Option<Error>, findings: &
         Some(error) => findings.fail(Topic::Volume, error),
         None => findings.unchecked(Topic::Volume, what),
     }
-    machine::check(
-        spec,
-        &spec.disk,
-        found.map(|found| found.kind),
-        false,
-        findings,
-    );
+    machine::check(spec, &spec.disk, found, false, findings);
+    if let Some(key) = key_of(&spec.disk, inquiry.site(), &report) {
+        luks::check_key(&key.without_waiting(), stack.as_ref(), findings);
+    }
     list(inquiry.findings(), &spec.disk, findings);
 }

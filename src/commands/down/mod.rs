@@ -19,8 +19,9 @@ pub(crate) use self::vacate::vacate;
 use super::shared::machine::require_root;
 use super::shared::report::{self, Report};
 use super::shared::side_by_side;
+use super::shared::variables::key_of;
 use crate::acquire;
-use crate::cloud::{Change, Cloud, DetachMode, Fault};
+use crate::cloud::{Change, Cloud, CloudResult, DetachMode, Fault};
 use crate::config::{VolumeSpec, unit_of};
 use crate::context::Context;
 use crate::disk::{self, Leaving, Unmounted};
@@ -73,7 +74,7 @@ fn lock_all(context: &Context, names: impl Iterator<Item = String>) -> Result<Ve
     names.iter().map(|name| context.lock(name)).collect()
 }
 
-/// All that can be taken back: the unmounts, and the first request to detach.
+/// All that can be taken back: the unmounts, closing the mappings, and the first request to detach.
 fn unmount_and_ask(
     context: &Context,
     departures: &mut [Departure],
@@ -99,10 +100,9 @@ fn unmount_and_ask(
         .iter()
         .filter_map(Departure::detachment)
         .collect();
-    if departures
-        .iter()
-        .any(|departure| !departure.addresses.is_empty())
-    {
+    if departures.iter().any(|departure| {
+        !departure.addresses.is_empty() || departure.leaving.as_ref().is_some_and(Leaving::is_open)
+    }) {
         try_detaches(cloud, &detaches)?;
     } else if let [_, later @ ..] = detaches.as_slice() {
         try_detaches(cloud, later)?;
@@ -112,23 +112,41 @@ fn unmount_and_ask(
         .iter_mut()
         .filter_map(|departure| departure.leaving.take())
         .collect();
-    let unmounted = disk::unmount_together(&leaving, context.site().deadline)?;
+    let mut unmounted = disk::unmount_together(&leaving, context.site().deadline)?;
+    let closed = release_addresses(departures).and_then(|()| unmounted.close(&leaving));
     // A loop or Xen device cannot be detached while it is open.
     drop(leaving);
-    if let Err(error) = release_addresses(departures) {
-        unmounted.put_back();
-        return Err(error);
-    }
-    match departures
-        .iter_mut()
-        .find(|departure| departure.detachment().is_some())
-    {
-        Some(first) => ask_for_first(cloud, first, unmounted),
-        None => Ok(()),
+    let error = match closed.map(|()| ask_for_first(cloud, departures)) {
+        Ok(Ok(())) => return Ok(()),
+        // The request may have taken effect, and a mount would then hold up the detach.
+        Ok(Err(error)) if error.fault() == Fault::Transient => return Err(error.into()),
+        Ok(Err(error)) => error.into(),
+        Err(error) => error,
+    };
+    reopen(context, departures, &unmounted);
+    unmounted.put_back();
+    Err(error)
+}
+
+/// The caller has a failure to report, so another is only logged.
+fn reopen(context: &Context, departures: &[Departure], unmounted: &Unmounted) {
+    for closed in unmounted.closed() {
+        let mut all = departures.iter();
+        if let Some(Departure {
+            report,
+            plan: Some(plan),
+            ..
+        }) = all.find(|departure| departure.report.device == Some(closed.disk()))
+            && let Some(key) = key_of(plan, context.site(), report)
+            && let Err(error) = closed.reopen(plan, &key.without_waiting())
+        {
+            log::error!("{error}");
+        }
     }
 }
 
-/// Once an address is released or a volume is detached there is no way back, so later detaches are tried first.
+/// Once an address is released or a volume is detached there is no way back, and a closed mapping needs
+/// its key. So the detaches that come after such a step are tried first.
 fn try_detaches(cloud: Cloud<'_>, detaches: &[(VolumeId, String)]) -> Result<()> {
     if detaches.is_empty()
         || !cloud
@@ -147,22 +165,15 @@ fn try_detaches(cloud: Cloud<'_>, detaches: &[(VolumeId, String)]) -> Result<()>
     Ok(())
 }
 
-fn ask_for_first(cloud: Cloud<'_>, first: &mut Departure, unmounted: Unmounted) -> Result<()> {
-    let Some((volume, instance)) = first.detachment() else {
-        return Ok(());
-    };
-    match acquire::request_detach(cloud, &volume, &instance, DetachMode::Orderly) {
-        Ok(()) => {
-            first.is_requested = true;
-            Ok(())
-        }
-        // The request may have taken effect, and a mount would then hold up the detach.
-        Err(error) if error.fault() == Fault::Transient => Err(error.into()),
-        Err(error) => {
-            unmounted.put_back();
-            Err(error.into())
+fn ask_for_first(cloud: Cloud<'_>, departures: &mut [Departure]) -> CloudResult<()> {
+    for departure in departures {
+        if let Some((volume, instance)) = departure.detachment() {
+            acquire::request_detach(cloud, &volume, &instance, DetachMode::Orderly)?;
+            departure.is_requested = true;
+            break;
         }
     }
+    Ok(())
 }
 
 fn finish(context: &Context, departure: Departure) -> Report {

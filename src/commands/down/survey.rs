@@ -11,7 +11,7 @@ use crate::commands::shared::report::Report;
 use crate::commands::shared::vigil;
 use crate::config::VolumeSpec;
 use crate::context::Context;
-use crate::disk::{self, Ailment, Leaving, Occupant};
+use crate::disk::{self, Ailment, Leaving, Occupant, Plan};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::logging;
@@ -22,6 +22,8 @@ use crate::state::record::Record;
 pub(super) struct Departure {
     pub report: Report,
     pub leaving: Option<Leaving>,
+    /// By which a LUKS volume is opened again, if `down` fails.
+    pub plan: Option<Plan>,
     /// What is released before the detach.
     pub addresses: Vec<Seen>,
     /// This instance, if the volume is to be detached from it.
@@ -37,6 +39,7 @@ impl Departure {
         Self {
             report,
             leaving: None,
+            plan: None,
             addresses: Vec::new(),
             detach_from: None,
             is_requested: false,
@@ -208,7 +211,7 @@ impl<'a> Survey<'a> {
             return false;
         }
         match disk::peek(&mounted.device, &self.spec.disk) {
-            Ok(found) => found.is_some_and(|file_system| file_system.uuid == record.fs_uuid),
+            Ok(found) => record.recognises(&found),
             Err(_) => true,
         }
     }
@@ -264,6 +267,7 @@ impl<'a> Survey<'a> {
             }
             return Ok(departure);
         };
+        departure.plan = Some(kops::plan_for(self.spec, Some(volume), self.context.site()));
         match located.device {
             Some(device) => departure.leaving = Some(Leaving::Disk(device)),
             None => self.refuse_unrecognised_mount(volume, &located.key.instance)?,

@@ -1,6 +1,7 @@
 //! What `up` would do with a volume, for `up --dry-run` and `check`. The guards are those of `up`.
 
 use super::report::Report;
+use super::variables::key_of;
 use crate::acquire::latest;
 use crate::acquire::taken::refuse_taken_mount_point;
 use crate::acquire::{Located, Next, Origin, Target, before_create};
@@ -8,7 +9,7 @@ use crate::address::{self, Wanted};
 use crate::cloud::Cloud;
 use crate::config::VolumeSpec;
 use crate::context::Context;
-use crate::disk::{self, FsKind, Inside, Sight, Stack, VolumeHistory};
+use crate::disk::{self, FsKind, Inside, Key, Sight, Stack, VolumeHistory};
 use crate::error::{Error, Result};
 use crate::guards::{Finding, Inquiry, Patience, Subject, Work};
 
@@ -16,6 +17,9 @@ use crate::guards::{Finding, Inquiry, Patience, Subject, Work};
 pub(crate) struct Foresight<'a> {
     pub inquiry: Inquiry<'a>,
     pub located: Located,
+    pub key: Option<Key<'a>>,
+    /// If the volume is here.
+    stack: Option<Stack>,
     disk: Option<Disk>,
     /// How `up` would fail before, or while, it looks at the volume.
     failure: Option<(Subject, Error)>,
@@ -23,7 +27,6 @@ pub(crate) struct Foresight<'a> {
 
 /// What was seen of a volume that is here.
 struct Disk {
-    stack: Stack,
     history: VolumeHistory,
     /// `None` if it is blank.
     kind: Option<FsKind>,
@@ -33,16 +36,17 @@ struct Disk {
 
 impl<'a> Foresight<'a> {
     pub(crate) fn take(inquiry: Inquiry<'a>, target: &Target<'_>, located: Located) -> Self {
+        let spec = inquiry.scene.spec;
+        let key = key_of(&spec.disk, inquiry.site(), &Report::of(spec, &located));
         let mut foresight = Self {
+            key: key.map(Key::without_waiting),
+            stack: None,
             inquiry,
             located,
             disk: None,
             failure: None,
         };
-        let (context, spec) = (
-            foresight.inquiry.company.context,
-            foresight.inquiry.scene.spec,
-        );
+        let context = foresight.inquiry.company.context;
         if let Target::FromCloud(candidates) = target
             && let Err(taken) = refuse_taken_mount_point(context, spec, candidates)
         {
@@ -72,31 +76,41 @@ impl<'a> Foresight<'a> {
     fn look(&mut self) -> Result<()> {
         let (inquiry, located) = (&mut self.inquiry, &self.located);
         let spec = inquiry.scene.spec;
-        let stack = located
+        self.stack = located
             .device
             .as_ref()
             .map(|disk| Stack::find(disk, &spec.disk))
             .transpose()?;
-        inquiry.see_volume(&located.key, located.volume.as_ref(), stack.as_ref())?;
+        inquiry.see_volume(&located.key, located.volume.as_ref(), self.stack.as_ref())?;
         if inquiry.is_refused() {
             return Ok(());
         }
-        let (Some(stack), Some(history)) = (stack, located.history(inquiry.company.context)) else {
+        let (Some(stack), Some(history)) = (&self.stack, located.history(inquiry.company.context))
+        else {
             if located.next == Next::Create && !spec.options.has_source() {
                 return inquiry.see_blank(false);
             }
             inquiry.see_kind(None);
             return Ok(());
         };
-        let sight = Sight::of(&stack, &history, &spec.disk, inquiry.site())?;
+        let sight = Sight::of(
+            stack,
+            &history,
+            &spec.disk,
+            inquiry.site(),
+            self.key.as_ref(),
+        )?;
         self.disk = Some(Disk {
             kind: sight.file_system().map(|found| found.kind),
             is_closed: matches!(sight, Sight::Closed(_)),
-            forecast: sight.forecast(&stack.top, &inquiry.scene.plan),
-            stack,
+            forecast: sight.forecast(stack, &inquiry.scene.plan),
             history,
         });
         inquiry.see(&sight)
+    }
+
+    pub(crate) fn stack(&self) -> Option<&Stack> {
+        self.stack.as_ref()
     }
 
     /// The kind of file system that it holds, if that was seen.
@@ -108,8 +122,8 @@ impl<'a> Foresight<'a> {
     pub(crate) fn findings(&mut self, report: &mut Report) -> Vec<(Subject, Finding)> {
         let (site, spec) = (self.inquiry.site(), self.inquiry.scene.spec);
         let look = |see: &mut dyn FnMut(&Inside)| {
-            if let Some(Disk { stack, history, .. }) = &self.disk
-                && let Ok(sight) = Sight::of(stack, history, &spec.disk, site)
+            if let (Some(stack), Some(Disk { history, .. })) = (&self.stack, &self.disk)
+                && let Ok(sight) = Sight::of(stack, history, &spec.disk, site, self.key.as_ref())
             {
                 sight.inside().map(see);
             }
@@ -136,6 +150,11 @@ impl<'a> Foresight<'a> {
         );
         let will_copy = scene.work() != Work::Nothing;
         let mut steps = vec![(is_new, "create"), (is_away, "attach")];
+        let is_locked = self
+            .stack
+            .as_ref()
+            .map_or(plan.luks.is_some(), |stack| stack.is_locked(plan));
+        steps.push((is_locked, "unlock"));
         if let Some(disk) = &self.disk {
             let warnings = disk.forecast.clone()?.into_iter();
             findings.extend(warnings.map(|warning| (Subject::Volume, Finding::Warn(warning))));

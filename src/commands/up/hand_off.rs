@@ -9,8 +9,8 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::variables;
 use crate::commands::shared::report::{Outcome, Report, first_failed, first_failure};
+use crate::commands::shared::variables;
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::metrics::Metrics;
 use crate::{files, inherited};

@@ -10,9 +10,10 @@ use super::watching;
 use crate::acquire::{self, Acquirer, Attached, Origin, Purpose, Start, Target};
 use crate::commands::shared::report::{Report, first_failed};
 use crate::commands::shared::side_by_side::{self, MountOrder};
+use crate::commands::shared::variables::key_of;
 use crate::config::{Nesting, VolumeSpec};
 use crate::context::Context;
-use crate::disk::{self, Device, FormatPolicy, Sight, Stack};
+use crate::disk::{self, Device, FormatPolicy, Opened, Sight, Stack, Unlock, readiness};
 use crate::error::{Error, Exit, Result};
 use crate::files::Lock;
 use crate::guards::{Company, Inquiry, Patience};
@@ -123,6 +124,15 @@ impl<'a> UpJob<'_, 'a> {
             inquiry.see_audience();
         }
         inquiry.enforce()?;
+        // A volume that is mounted needs no key, and an outer volume may yet bring the key file.
+        if let Some(source) = &self.spec.disk.luks
+            && !has_outer
+            && self.spec.disk.mount.is_some()
+            && !inquiry.scene.is_mounted()
+        {
+            disk::check_key_file(source, context.site())?;
+            readiness::cryptsetup()?;
+        }
         Ok(inquiry)
     }
 
@@ -133,6 +143,7 @@ impl<'a> UpJob<'_, 'a> {
         mut inquiry: Inquiry<'a>,
         target: Target<'_>,
         report: &mut Report,
+        opened: &mut Option<Opened>,
     ) -> Result<()> {
         let context = self.run.context;
         publishing::check_tags(context, self.spec, &target)?;
@@ -141,6 +152,9 @@ impl<'a> UpJob<'_, 'a> {
             Start::CreateEmpty(key) => {
                 inquiry.see_volume(key, None, None)?;
                 judge_blank(&mut inquiry, false)?;
+                if self.spec.disk.luks.is_some() {
+                    readiness::check_dm_crypt()?;
+                }
             }
             // It may never come, and would refuse a stand-in that has gone ahead.
             Start::Wait => self.run.company.pass(self.spec),
@@ -152,13 +166,26 @@ impl<'a> UpJob<'_, 'a> {
         self.run.company.reserve(&attached.volume.id, self.spec)?;
 
         let _announcement = attached.device.announce_afterwards();
-        let stack = Stack::find(&attached.device, &self.spec.disk)?;
-        self.go_inside_outer(&mut inquiry, &attached, &stack)?;
+        let mut stack = Stack::find(&attached.device, &self.spec.disk)?;
+        self.go_inside_outer(&mut inquiry, &attached, &stack, report)?;
         let _lock = self.lock(attached.volume.id.as_str())?;
         inquiry.see_volume(&attached.key, Some(&attached.volume), Some(&stack))?;
         inquiry.enforce()?;
 
         let plan = inquiry.scene.plan.clone();
+        if let Some(key) = &key_of(&plan, context.site(), report) {
+            let mut unlock = Unlock {
+                plan: &plan,
+                site: context.site(),
+                key,
+                timings: &mut report.timings,
+                opened,
+            };
+            stack = unlock.run(&stack, &attached.history, &mut |is_erased| {
+                judge_blank(&mut inquiry, is_erased)
+            })?;
+            inquiry.see_stack(&stack);
+        }
         let file_system = disk::prepare(
             &stack,
             &attached.history,
@@ -175,7 +202,7 @@ impl<'a> UpJob<'_, 'a> {
         let showing = serve(&mut inquiry, &stack, &file_system, &mut report.timings)?;
         report.mount.clone_from(&plan.mount);
         report.space = watching::begin(context, self.spec, &attached.key, &plan)?;
-        let record = self.record(&attached, &inquiry, showing);
+        let record = self.record(&attached, &stack, &inquiry, showing);
         if let Some(wanted) = &addresses {
             let publishing = Publishing {
                 context,
@@ -202,13 +229,16 @@ impl<'a> UpJob<'_, 'a> {
         inquiry: &mut Inquiry<'_>,
         attached: &Attached,
         stack: &Stack,
+        report: &Report,
     ) -> Result<()> {
         if !self.order.has_outer(&self.run.nesting) {
             return Ok(());
         }
+        let (plan, site) = (&self.spec.disk, inquiry.site());
+        let key = key_of(plan, site, report);
         if !self.spec.companions.is_empty()
             && let Ok(sight @ Sight::Files(_)) =
-                Sight::of(stack, &attached.history, &self.spec.disk, inquiry.site())
+                Sight::of(stack, &attached.history, plan, site, key.as_ref())
         {
             inquiry.see_volume(&attached.key, Some(&attached.volume), Some(stack))?;
             inquiry.see(&sight)?;
@@ -231,6 +261,22 @@ impl<'a> UpJob<'_, 'a> {
             .lock_or(name, &|| self.run.company.release_companions(self.spec))
     }
 
+    /// A mapping can be closed only once the steps have let go of it.
+    fn bring_up_or_close(
+        &self,
+        acquirer: &mut Acquirer<'_>,
+        inquiry: &Inquiry<'a>,
+        target: Target<'_>,
+        report: &mut Report,
+    ) -> Result<()> {
+        let mut opened = None;
+        let result = self.bring_up(acquirer, inquiry.fork(), target, report, &mut opened);
+        match (result, opened) {
+            (Err(error), Some(opened)) => Err(opened.close_after(error)),
+            (result, _) => result,
+        }
+    }
+
     fn bring_up_or_undo(
         &self,
         inquiry: &Inquiry<'a>,
@@ -238,10 +284,10 @@ impl<'a> UpJob<'_, 'a> {
         report: &mut Report,
     ) -> Result<()> {
         let mut acquirer = Acquirer::new(self.run.context, self.spec);
-        let mut result = self.bring_up(&mut acquirer, inquiry.fork(), target, report);
+        let mut result = self.bring_up_or_close(&mut acquirer, inquiry, target, report);
         while let Some(target) = acquirer.next_target()? {
             (report.volume, report.device, report.fs, report.formatted) = (None, None, None, false);
-            result = self.bring_up(&mut acquirer, inquiry.fork(), target, report);
+            result = self.bring_up_or_close(&mut acquirer, inquiry, target, report);
         }
         // A volume that two selectors match serves the other one, whichever attached it.
         if result
@@ -291,7 +337,13 @@ impl<'a> UpJob<'_, 'a> {
         Ok(())
     }
 
-    fn record(&self, attached: &Attached, inquiry: &Inquiry<'_>, showing: Showing) -> Record {
+    fn record(
+        &self,
+        attached: &Attached,
+        stack: &Stack,
+        inquiry: &Inquiry<'_>,
+        showing: Showing,
+    ) -> Record {
         let ledger = &self.run.context.ledger;
         if let (Some(name), Some(mount_point)) = (self.spec.name.clone(), showing.ats().next()) {
             Tenant {
@@ -301,6 +353,7 @@ impl<'a> UpJob<'_, 'a> {
             .note(&attached.volume.id);
         }
         let mut record = Record::new(&attached.key, &attached.volume, &showing.lineage);
+        record.luks_uuid = stack.luks_uuid();
         inquiry.enter(showing, &mut record);
         if let Some(kops) = &attached.kops {
             kops.add_to(&mut record);

@@ -6,7 +6,6 @@ mod job;
 mod preflight;
 mod publishing;
 mod serving;
-mod variables;
 mod watching;
 
 use std::sync::{Mutex, PoisonError};
@@ -16,7 +15,6 @@ pub(crate) use self::hand_off::{HandOff, Successor};
 pub(crate) use self::job::Persistence;
 use self::job::{Run, UpJob};
 pub(crate) use self::preflight::preflight;
-pub use self::variables::env_file;
 use super::shared::report::{self, Outcome, Report};
 use super::shared::side_by_side;
 use crate::config::{Nesting, VolumeSpec};

@@ -97,5 +97,5 @@ fn refuse_in_use(device: &Device) -> Result<()> {
             "Run volinit down --id {id}, which unmounts it first"
         )));
     }
-    disk::wait_until_free(device)
+    disk::close_and_free(device)
 }

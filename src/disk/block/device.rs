@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use rustix::fs::{Dev, Mode, OFlags, SeekFrom};
 
+use super::mapping::Mapping;
 use super::retry::retry_until_some;
 use super::sysfs::Block;
 use crate::disk::units::{BLOCK, GIB};
@@ -21,13 +22,15 @@ use crate::identity::VolumeId;
 /// The kernel shows a disk a moment before its partitions.
 const PARTITION_WAIT: Duration = Duration::from_secs(1);
 
-/// A disk or a partition that has been identified and opened.
+/// A disk, a partition or a LUKS mapping that has been identified and opened.
 ///
 /// Drop every clone before detaching the volume: loop and Xen devices stay while they are open.
 #[derive(Clone, Debug)]
 pub struct Device {
     block: Block,
     path: PathBuf,
+    /// For a mapping, its link in /dev/mapper.
+    lasting_path: PathBuf,
     number: Dev,
     /// Read-only and direct, since the page cache may hold what the volume contained on an earlier visit.
     file: Arc<File>,
@@ -77,6 +80,7 @@ impl Device {
         })?;
         let incarnation = Incarnation::of(&block);
         Ok(Self {
+            lasting_path: Mapping::of(&block).map_or(path.clone(), |mapping| mapping.path()),
             block,
             path,
             number,
@@ -89,6 +93,25 @@ impl Device {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The path to give a person, who may use it after the device's number has passed to another.
+    pub(in crate::disk) fn lasting_path(&self) -> &Path {
+        &self.lasting_path
+    }
+
+    pub(in crate::disk) fn mapping(&self) -> Option<Mapping> {
+        Mapping::of(&self.block)
+    }
+
+    /// Opens a device that lies above or below this one, and so is of the same volume.
+    pub(in crate::disk) fn open_layer(&self, block: &Block) -> io::Result<Self> {
+        Self::open(block.clone(), self.volume.as_ref(), self.formatting)
+    }
+
+    /// The disk or partition under a mapping. `None` for any other device.
+    pub(in crate::disk) fn under_mapping(&self) -> Option<Self> {
+        self.open_layer(&self.mapping()?.block.base()?).ok()
     }
 
     /// The volume's ID as text, which is empty if it is not known.
@@ -125,8 +148,8 @@ impl Device {
         self.formatting == Formatting::Allowed
     }
 
-    /// The device that holds the file system: one partition of this disk, or all of it.
-    pub(in crate::disk) fn fs_device(&self, partition: Option<u32>) -> Result<Self> {
+    /// One partition of this disk, or all of it.
+    pub(in crate::disk) fn part(&self, partition: Option<u32>) -> Result<Self> {
         let Some(number) = partition else {
             return Ok(self.clone());
         };
@@ -212,8 +235,8 @@ impl AsFd for Device {
 impl Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.volume {
-            None => self.path.display().fmt(f),
-            Some(id) => write!(f, "{id} ({})", self.path.display()),
+            None => self.lasting_path.display().fmt(f),
+            Some(id) => write!(f, "{id} ({})", self.lasting_path.display()),
         }
     }
 }

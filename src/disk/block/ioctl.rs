@@ -28,6 +28,27 @@ pub(crate) fn loop_backing(device: impl AsFd) -> Result<(u64, u64)> {
     Ok((info[0], info[1]))
 }
 
+/// When a mapping is to go.
+#[derive(Clone, Copy)]
+pub(crate) enum Removal {
+    Now = 0,
+    WhenUnused = 1 << 17,
+}
+
+/// `control` is the device mapper's node, and `name` one that the kernel has given.
+pub(crate) fn remove_mapping(control: impl AsFd, name: &str, when: Removal) -> Result<()> {
+    const SIZE: usize = 312;
+    const INTERFACE_VERSION: u32 = 4;
+    const REMOVE: Opcode = opcode::read_write::<[u8; SIZE]>(0xfd, 4);
+    let mut request = [0; SIZE];
+    for (at, field) in [(0, INTERFACE_VERSION), (12, SIZE as u32), (28, when as u32)] {
+        request[at..][..4].copy_from_slice(&field.to_ne_bytes());
+    }
+    request[48..][..name.len()].copy_from_slice(name.as_bytes());
+    // SAFETY: DM_DEV_REMOVE reads and writes one dm_ioctl, which has this size.
+    unsafe { ioctl(control, Updater::<REMOVE, [u8; SIZE]>::new(&mut request)) }
+}
+
 pub(crate) fn grow_ext4(directory: impl AsFd, blocks: u64) -> Result<()> {
     // SAFETY: EXT4_IOC_RESIZE_FS reads one u64.
     unsafe {

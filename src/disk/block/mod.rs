@@ -3,6 +3,7 @@
 pub(crate) mod device;
 pub(crate) mod find;
 pub(crate) mod ioctl;
+pub(crate) mod mapping;
 pub(crate) mod retry;
 mod roster;
 pub(crate) mod sysfs;

@@ -87,6 +87,14 @@ impl Block {
         entries(&self.0.join("holders")).map(|holder| Self(holder).name())
     }
 
+    /// The device that a mapping is built on. One that has only taken the name of a lost disk does not hold it.
+    pub(super) fn below(&self) -> Option<Self> {
+        let name = Self(entries(&self.0.join("slaves")).next()?).name();
+        let below = Self::named_as(&Path::new("/dev").join(name))?;
+        let is_held = below.holders().any(|holder| holder == self.name());
+        is_held.then_some(below)
+    }
+
     /// The serial number, from wherever virtio, NVMe or SCSI keeps it.
     pub(crate) fn serial(&self) -> Option<String> {
         self.text("serial")

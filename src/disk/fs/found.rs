@@ -1,6 +1,6 @@
 //! The file system that a device holds.
 
-use super::format;
+use super::marking;
 use crate::disk::block::device::Device;
 use crate::disk::plan::Plan;
 use crate::disk::plan::options::FsKind;
@@ -32,15 +32,15 @@ impl FileSystem {
 
     /// Whether `format --erase` made it, on this very volume.
     pub(crate) fn is_erasure_of(&self, volume_id: &str) -> bool {
-        format::as_erasure(self.superblock.uuid, volume_id) == self.superblock.uuid
+        marking::as_erasure(self.superblock.uuid, volume_id) == self.superblock.uuid
     }
 
     /// Whether a growth would give it more room.
     pub(crate) fn is_smaller_than(&self, fs_device: &Device) -> Result<bool> {
-        Ok(fs_device
-            .size_bytes()?
-            .saturating_sub(self.superblock.size_bytes)
-            >= super::grow::LEAST_GAIN)
+        Ok(
+            super::grow::room_of(fs_device)?.saturating_sub(self.superblock.size_bytes)
+                >= super::grow::LEAST_GAIN,
+        )
     }
 
     pub(in crate::disk) fn made(superblock: Superblock) -> Self {
@@ -51,21 +51,45 @@ impl FileSystem {
     }
 }
 
-/// The file system that the superblock describes, if there is a sound one.
-pub(crate) fn peek(device: &Device, plan: &Plan) -> Result<Option<FileSystem>> {
-    let primaries = probe::primaries(&Stack::find(device, plan)?.top)?;
-    let sound = primaries
-        .into_iter()
-        .find(|superblock| superblock.health == Health::Sound);
-    Ok(sound.map(FileSystem::existing))
+/// What a volume shows without a key.
+pub(crate) enum Outermost {
+    Nothing,
+    FileSystem(FileSystem),
+    /// A closed LUKS layer, by its UUID.
+    Luks(String),
 }
 
-/// As [`peek`], for a device that may be mounted.
-pub(crate) fn file_system_of(device: &Device, plan: &Plan) -> Result<Option<FileSystem>> {
-    match mounted_superblock(&Stack::find(device, plan)?.top, None)? {
-        Some(superblock) => Ok(Some(FileSystem::existing(superblock))),
-        None => peek(device, plan),
+impl Outermost {
+    pub(crate) fn kind(&self) -> Option<FsKind> {
+        match self {
+            Self::FileSystem(file_system) => Some(file_system.kind),
+            Self::Nothing | Self::Luks(_) => None,
+        }
     }
+}
+
+/// Goes by the first bytes alone, of the mapping if one is open.
+pub(crate) fn peek(device: &Device, plan: &Plan) -> Result<Outermost> {
+    let stack = Stack::find(device, plan)?;
+    let sound = probe::primaries(&stack.top)?
+        .into_iter()
+        .find(|superblock| superblock.health == Health::Sound);
+    if let Some(superblock) = sound {
+        return Ok(Outermost::FileSystem(FileSystem::existing(superblock)));
+    }
+    let uuid = probe::luks_uuid(&stack.base)?;
+    Ok(uuid.map_or(Outermost::Nothing, |uuid| Outermost::Luks(uuid.to_string())))
+}
+
+/// The file system of a device that may be mounted, if it shows without a key.
+pub(crate) fn file_system_of(device: &Device, plan: &Plan) -> Result<Option<FileSystem>> {
+    if let Some(superblock) = mounted_superblock(&Stack::find(device, plan)?.top, None)? {
+        return Ok(Some(FileSystem::existing(superblock)));
+    }
+    Ok(match peek(device, plan)? {
+        Outermost::FileSystem(file_system) => Some(file_system),
+        Outermost::Nothing | Outermost::Luks(_) => None,
+    })
 }
 
 /// The superblock of a device that is mounted, which must be of the `wanted` kind if one is given.

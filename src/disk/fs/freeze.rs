@@ -22,6 +22,7 @@ use crate::clock::Took;
 use crate::disk::block::device::Device;
 use crate::disk::block::ioctl;
 use crate::disk::lock;
+use crate::disk::luks::opened;
 use crate::disk::mount::health::Ailment;
 use crate::disk::usage::table;
 use crate::error::{Exit, OrExit, Result};
@@ -54,7 +55,8 @@ impl Frozen {
 
 /// Whether the device is in use with no mount that this process sees, as in a container.
 pub(crate) fn is_beyond_freezing(device: &Device) -> bool {
-    table::mounts_of(device).is_ok_and(|mounts| mounts.is_empty()) && lock::is_in_use(device)
+    table::mounts_of(device).is_ok_and(|mounts| mounts.is_empty())
+        && opened::innermost(device).iter().any(lock::is_in_use)
 }
 
 /// Freezes them all, for at most `limit`. `None` if nothing of the devices is mounted writable here.

@@ -97,7 +97,7 @@ pub(crate) fn check(lock: &DiskLock, reason: FsckReason, timings: &mut Timings) 
     // Its exit code for a feature that it does not know is the same as for damage.
     if outcome.output.contains("Get a newer version of e2fsck") {
         let error = e2fsck
-            .failure(lock, &outcome)
+            .failure(device, &outcome)
             .fix("Install a newer e2fsprogs");
         if reason != FsckReason::Routine {
             return Err(error);
@@ -112,9 +112,9 @@ pub(crate) fn check(lock: &DiskLock, reason: FsckReason, timings: &mut Timings) 
     {
         let fix = format!(
             "Take a snapshot, then run `e2fsck -f {}` by hand",
-            device.path().display()
+            device.lasting_path().display()
         );
-        return Err(e2fsck.failure(lock, &outcome).fix(fix));
+        return Err(e2fsck.failure(device, &outcome).fix(fix));
     }
     if !outcome.status.success() {
         log::warn!("e2fsck changed {device}: {}", outcome.output);

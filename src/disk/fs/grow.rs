@@ -11,7 +11,9 @@ use crate::clock::Timings;
 use crate::disk::block::device::Device;
 use crate::disk::block::ioctl;
 use crate::disk::block::sysfs::Block;
+use crate::disk::luks::cryptsetup;
 use crate::disk::probe;
+use crate::disk::probe::layout::luks::DATA_OFFSET;
 use crate::disk::probe::layout::superblock::{Detail, Superblock};
 use crate::disk::units::{Bytes, MIB};
 use crate::disk::usage::table;
@@ -29,7 +31,9 @@ pub(crate) fn rescan_size(device: &Device) {
 pub(crate) fn grow_mounted(device: &Device) -> Result<bool> {
     let mut grown = false;
     for (block, directory) in writable_file_systems(device)? {
-        let fs_device = device.fs_device(block.partition_number())?;
+        let fs_device = (device.open_layer(&block)).or_exit(Exit::Disk, || {
+            format!("cannot open {} on {device}", block.name())
+        })?;
         if let Some(superblock) = mounted_superblock(&fs_device, None)? {
             grown |= grow(
                 &fs_device,
@@ -64,7 +68,7 @@ pub(in crate::disk) fn writable_file_systems(device: &Device) -> Result<Vec<(Blo
     Ok(found)
 }
 
-/// Grows the file system that `directory` is on, and says whether it grew.
+/// Grows the mapping, if there is one, and then the file system that `directory` is on. It says whether that grew.
 ///
 /// The superblock on the device may lag behind the journal. The kernel then finds nothing to do.
 pub(in crate::disk) fn grow(
@@ -73,6 +77,11 @@ pub(in crate::disk) fn grow(
     directory: impl AsFd,
     timings: &mut Timings,
 ) -> Result<bool> {
+    if let Some(mapping) = fs_device.mapping()
+        && room_of(fs_device)? >= fs_device.size_bytes()? + LEAST_GAIN
+    {
+        cryptsetup::grow(fs_device, &mapping)?;
+    }
     let size = fs_device.size_bytes()?;
     let kind = superblock.kind();
     if size.saturating_sub(superblock.size_bytes) < LEAST_GAIN {
@@ -113,13 +122,22 @@ pub(in crate::disk) fn grow(
     Ok(has_grown)
 }
 
+/// The size of a device, or the size to which a mapping could grow.
+pub(super) fn room_of(fs_device: &Device) -> Result<u64> {
+    let size = fs_device.size_bytes()?;
+    Ok(match fs_device.under_mapping() {
+        Some(base) => size.max(base.size_bytes()?.saturating_sub(DATA_OFFSET)),
+        None => size,
+    })
+}
+
 /// For a file system that is mounted, and so should have been grown.
 pub(in crate::disk) fn why_not_grown(
     fs_device: &Device,
     superblock: &Superblock,
     directory: impl AsFd,
 ) -> Result<Option<Error>> {
-    let size = fs_device.size_bytes()?;
+    let size = room_of(fs_device)?;
     let has_outgrown_superblock = capacity(&directory) > Some(superblock.size_bytes);
     if size.saturating_sub(superblock.size_bytes) < LEAST_GAIN || has_outgrown_superblock {
         return Ok(None);
@@ -147,7 +165,13 @@ fn refuse_obstacle(
     if capacity(directory) > Some(end) {
         return Ok(());
     }
-    let Some(obstacle) = probe::obstacle_behind(fs_device, end)? else {
+    let mut obstacle = probe::obstacle_behind(fs_device, end)?;
+    // Through a mapping, what lies on the raw volume reads as noise.
+    if let (None, Some(base)) = (&obstacle, fs_device.under_mapping()) {
+        let header = base.size_bytes()?.saturating_sub(fs_device.size_bytes()?);
+        obstacle = probe::obstacle_behind(&base, header + end)?;
+    }
+    let Some(obstacle) = obstacle else {
         return Ok(());
     };
     let kind = superblock.kind();

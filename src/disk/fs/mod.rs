@@ -5,4 +5,5 @@ pub(crate) mod found;
 pub(crate) mod freeze;
 pub(crate) mod fsck;
 pub(crate) mod grow;
+pub(crate) mod marking;
 pub(crate) mod tool;

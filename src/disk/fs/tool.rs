@@ -1,6 +1,6 @@
-//! Runs mkfs and fsck, the only outside programs.
+//! Runs mkfs, e2fsck and cryptsetup, the only programs that work on a disk.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -10,6 +10,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use rustix::io::{Errno, FdFlags};
 use rustix::process::{Pid, Signal, getpid, getppid, set_parent_process_death_signal};
 
+use crate::disk::block::device::Device;
 use crate::disk::lock::{self, DiskLock};
 use crate::disk::plan::options::FsKind;
 use crate::error::{Error, Exit, OrExit, Result};
@@ -18,7 +19,7 @@ const SYSTEM_DIRECTORIES: [&str; 5] = ["/usr/local/sbin", "/usr/sbin", "/sbin", 
 /// How much of the end of a tool's output is kept for the error message.
 const KEPT_OUTPUT: usize = 1024;
 
-/// An installed mkfs or e2fsck.
+/// One of them, as it is installed.
 pub(crate) struct Tool {
     name: String,
     path: PathBuf,
@@ -32,18 +33,27 @@ pub(crate) struct ToolRun {
 
 impl Tool {
     pub(crate) fn mkfs(kind: FsKind) -> Result<Self> {
-        Self::find(format!("mkfs.{kind}"), kind)
+        let package = match kind {
+            FsKind::Ext4 => "e2fsprogs",
+            FsKind::Xfs => "xfsprogs",
+            FsKind::Btrfs => "btrfs-progs",
+        };
+        Self::find(format!("mkfs.{kind}"), package)
     }
 
     pub(crate) fn e2fsck() -> Result<Self> {
-        Self::find("e2fsck".into(), FsKind::Ext4)
+        Self::find("e2fsck".into(), "e2fsprogs")
+    }
+
+    pub(crate) fn cryptsetup() -> Result<Self> {
+        Self::find("cryptsetup".into(), "cryptsetup 2.0 or later")
     }
 
     pub(crate) fn into_path(self) -> PathBuf {
         self.path
     }
 
-    fn find(name: String, kind: FsKind) -> Result<Self> {
+    fn find(name: String, package: &str) -> Result<Self> {
         let search_path = std::env::var_os("PATH").unwrap_or_default();
         for directory in
             std::env::split_paths(&search_path).chain(SYSTEM_DIRECTORIES.map(PathBuf::from))
@@ -53,11 +63,6 @@ impl Tool {
                 return Ok(Self { name, path });
             }
         }
-        let package = match kind {
-            FsKind::Ext4 => "e2fsprogs",
-            FsKind::Xfs => "xfsprogs",
-            FsKind::Btrfs => "btrfs-progs",
-        };
         let what = format!("{name} is not in PATH or the sbin directories");
         Err(Error::new(Exit::Disk, what).fix(format!("Install {package}")))
     }
@@ -71,26 +76,42 @@ impl Tool {
     ) -> Result<ToolRun> {
         lock::wait_until_free(lock.device())?;
         lock.device().verify()?;
-        log::debug!(
-            "running {} {} {}",
-            self.path.display(),
-            args.join(" "),
-            lock.device().path().display()
-        );
         let mut command = Command::new(&self.path);
-        command
-            .args(args)
-            .arg(lock.device().path())
-            .envs(env.iter().copied())
-            .stdin(Stdio::null());
-        tie_to_this_thread(&mut command, lock);
-        let outcome = collect(command)
+        command.args(args).arg(lock.device().path());
+        command.envs(env.iter().copied());
+        self.finish(command, Some(lock), b"")
+    }
+
+    /// `args` name the device, which may be in use. `input` reaches the tool on a pipe, and is not logged.
+    pub(crate) fn run_with_input(
+        &self,
+        lock: Option<&DiskLock>,
+        args: &[&str],
+        input: &[u8],
+    ) -> Result<ToolRun> {
+        let mut command = Command::new(&self.path);
+        command.args(args);
+        self.finish(command, lock, input)
+    }
+
+    fn finish(
+        &self,
+        mut command: Command,
+        lock: Option<&DiskLock>,
+        input: &[u8],
+    ) -> Result<ToolRun> {
+        let args = Vec::from_iter(command.get_args().map(|arg| arg.to_string_lossy()));
+        log::debug!("running {} {}", self.path.display(), args.join(" "));
+        if let Some(lock) = lock {
+            tie_to_this_thread(&mut command, lock);
+        }
+        let outcome = collect(command, input)
             .or_exit(Exit::Disk, || format!("cannot run {}", self.path.display()))?;
         log::debug!("{}: {}: {}", self.name, outcome.status, outcome.output);
         Ok(outcome)
     }
 
-    pub(crate) fn failure(&self, lock: &DiskLock, ToolRun { status, output }: &ToolRun) -> Error {
+    pub(crate) fn failure(&self, device: &Device, ToolRun { status, output }: &ToolRun) -> Error {
         let ending = match status.signal() {
             Some(signal) => format!("was killed by signal {signal}"),
             None => format!("exited with {}", status.code().unwrap_or(-1)),
@@ -102,7 +123,7 @@ impl Tool {
         };
         Error::new(
             Exit::Disk,
-            format!("{} on {} {ending}{said}", self.name, lock.device()),
+            format!("{} on {device} {ending}{said}", self.name),
         )
     }
 }
@@ -132,14 +153,23 @@ fn is_executable(path: &Path) -> bool {
         .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
-fn collect(mut command: Command) -> io::Result<ToolRun> {
+fn collect(mut command: Command, input: &[u8]) -> io::Result<ToolRun> {
     let (mut reader, writer) = io::pipe()?;
     command.stdout(writer.try_clone()?).stderr(writer);
+    command.stdin(if input.is_empty() {
+        Stdio::null()
+    } else {
+        Stdio::piped()
+    });
     let mut child = {
         let _no_other_forks = lock::hold_forks();
         command.spawn()?
     };
     drop(command);
+    if let Some(mut pipe) = child.stdin.take() {
+        // A tool that fails before it has read all says why.
+        let _ = pipe.write_all(input);
+    }
     let mut tail = Vec::new();
     while let Ok(1..) = reader.by_ref().take(4096).read_to_end(&mut tail) {
         tail.drain(..tail.len().saturating_sub(KEPT_OUTPUT));

@@ -8,6 +8,7 @@ use rustix::fs::major;
 
 use super::pulse::{self, Pulse};
 use crate::disk::block::device::Device;
+use crate::disk::block::mapping::Mapping;
 use crate::disk::block::sysfs::{Block, DISKS};
 use crate::disk::usage::mountinfo::MountEntry;
 use crate::disk::usage::table;
@@ -114,10 +115,13 @@ pub(super) fn has_lost_its_disk(entry: &MountEntry) -> bool {
     let block = match entry.block_number() {
         Some(number) => Block::numbered(number),
         // A btrfs names its disk only by a path, for which a container may have no node.
-        None if major(entry.device) == 0 => Block::named_as(&entry.source),
+        None if major(entry.device) == 0 => match Mapping::at(&entry.source) {
+            Some(mapping) => Some(mapping.block),
+            None => Block::named_as(&entry.source),
+        },
         None => None,
     };
-    block.is_none_or(|block| block.whole_disk().is_out_of_service())
+    block.is_none_or(|block| block.has_lost_its_disk())
 }
 
 /// How full a file system is, in bytes.

@@ -31,10 +31,11 @@ pub(crate) fn mounted_at(directory: &Path) -> Result<Option<Mounted>> {
     let Some(entry) = table::visible_at(&directory)? else {
         return Ok(None);
     };
-    let Some(block) = entry.block_number().and_then(Block::numbered) else {
+    let block = entry.block_number().and_then(Block::numbered);
+    let Some(base) = block.and_then(|block| block.base()) else {
         return Ok(None);
     };
-    let disk = block.whole_disk();
+    let disk = base.whole_disk();
     let labels = find::labels_of(&disk);
     let device = Device::open(disk, None, Formatting::Forbidden).or_exit(Exit::Other, || {
         format!("cannot open the device behind {}", directory.display())

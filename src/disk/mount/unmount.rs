@@ -12,8 +12,11 @@ use super::put_back::put_back;
 use super::watched::{self, Watched};
 use crate::clock::{Deadline, Took};
 use crate::disk::block::device::Device;
+use crate::disk::block::mapping;
 use crate::disk::block::retry::retry_for;
+use crate::disk::block::sysfs::Block;
 use crate::disk::lock::{self, DiskLock};
+use crate::disk::luks::opened::{self, Opened};
 use crate::disk::usage::mountinfo::MountEntry;
 use crate::disk::usage::{table, users};
 use crate::error::{Error, Exit, Result};
@@ -50,6 +53,11 @@ impl Leaving {
         }
     }
 
+    pub(crate) fn is_open(&self) -> bool {
+        self.device()
+            .is_some_and(|disk| !Opened::on(disk).is_empty())
+    }
+
     fn device(&self) -> Option<&Device> {
         match self {
             Self::Disk(device) | Self::Returned(_, device) => Some(device),
@@ -63,21 +71,47 @@ pub(crate) struct Unmounted {
     /// Oldest first.
     mounts: Vec<MountEntry>,
     watched: Vec<Watched>,
+    /// The mappings that may have been closed since.
+    closed: Vec<Opened>,
 }
 
 impl Unmounted {
+    /// Closes the LUKS mappings. It is a step of its own, since only the key takes it back.
+    pub(crate) fn close(&mut self, leaving: &[Leaving]) -> Result<()> {
+        for disk in leaving.iter().filter_map(Leaving::device) {
+            for opened in Opened::on(disk) {
+                // A mapping that is opened again may get another number.
+                for mount in &mut self.mounts {
+                    if mount.block_number().and_then(Block::numbered).as_ref()
+                        == Some(&opened.mapping.block)
+                    {
+                        mount.source = opened.mapping.path();
+                    }
+                }
+                self.closed.push(opened);
+            }
+            opened::close_and_free(disk)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn closed(&self) -> &[Opened] {
+        &self.closed
+    }
+
     /// Mounts them again as they were. The caller has a failure to report, so another is only logged.
     pub(crate) fn put_back(self) {
         if let Err(error) = put_back(&self.mounts) {
             log::error!("{error}");
         }
-        self.watched.iter().for_each(Watched::begin);
+        self.watched.into_iter().for_each(Watched::resume);
     }
 }
 
-/// Unmounts every mount of the device, and makes sure that nothing else still holds it.
+/// Unmounts every mount of the device, closes its mappings, and makes sure that nothing else still holds it.
 pub(crate) fn unmount_all(device: &Device, deadline: Deadline) -> Result<()> {
-    unmount_together(&[Leaving::Disk(device.clone())], deadline).map(drop)
+    let leaving = [Leaving::Disk(device.clone())];
+    unmount_together(&leaving, deadline)?.close(&leaving)
 }
 
 /// Unmounts all of `leaving`, and makes sure that nothing else holds the disks. A failure leaves
@@ -92,7 +126,7 @@ pub(crate) fn unmount_together(leaving: &[Leaving], deadline: Deadline) -> Resul
     retry_for(BUSY_WAIT, || check_idle(leaving), |_| true)?;
     for device in &devices {
         if !table::is_mounted(device)? {
-            lock::wait_until_free(device)?;
+            wait_until_idle(device)?;
         }
     }
 
@@ -104,9 +138,14 @@ pub(crate) fn unmount_together(leaving: &[Leaving], deadline: Deadline) -> Resul
     }
     let watched = watched::release(&Vec::from_iter(mounts.iter().map(|one| &*one.target)));
     let outcome = remove_each(leaving, mounts.len())
-        .and_then(|()| devices.iter().copied().try_for_each(lock::wait_until_free));
+        .and_then(|()| devices.iter().copied().try_for_each(wait_until_idle));
     mounts.retain(|mount| restorable.contains(mount));
-    let unmounted = Unmounted { mounts, watched };
+    let unmounted = Unmounted {
+        mounts,
+        watched,
+        closed: Vec::new(),
+    };
+    mapping::close_orphans();
     match outcome {
         Ok(()) => Ok(unmounted),
         // Some uses, such as an overlay's or a lazily unmounted copy's, show only now.
@@ -115,6 +154,12 @@ pub(crate) fn unmount_together(leaving: &[Leaving], deadline: Deadline) -> Resul
             Err(error)
         }
     }
+}
+
+fn wait_until_idle(disk: &Device) -> Result<()> {
+    opened::innermost(disk)
+        .iter()
+        .try_for_each(lock::wait_until_free)
 }
 
 /// The kernel would unmount it, but keep the disk and leave no path by which to thaw it.

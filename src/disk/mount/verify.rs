@@ -21,7 +21,11 @@ pub(crate) fn check_health(plan: &Plan, site: Site<'_>) -> Result<()> {
 
 /// Compares the device, the directory and the flags of each mount.
 pub(crate) fn verify(device: &Device, plan: &Plan, site: Site<'_>) -> Result<()> {
-    let fs_device = &Stack::find(device, plan)?.top;
+    let stack = Stack::find(device, plan)?;
+    if stack.is_locked(plan) {
+        return stack.check_layer(plan);
+    }
+    let fs_device = &stack.top;
     for place in Places::of(plan, site.root)?.all() {
         let target = place.target.display();
         let Some(entry) = place.mounted(Some(fs_device))? else {

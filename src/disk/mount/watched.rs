@@ -105,6 +105,16 @@ impl Watched {
         self.note().write(self);
     }
 
+    /// For mounts that were made again, perhaps from a mapping with another number.
+    pub(super) fn resume(mut self) {
+        for one in &mut self.paths {
+            if let Ok(Some(entry)) = table::visible_at(&one.path) {
+                one.device = Some(entry.device);
+            }
+        }
+        self.begin();
+    }
+
     pub(crate) fn end(&self) {
         self.note().clear();
     }

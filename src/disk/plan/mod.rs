@@ -1,6 +1,7 @@
 //! What the user wants done with a device.
 
 pub(crate) mod history;
+pub(crate) mod key_source;
 pub(crate) mod mkfs_args;
 pub(crate) mod mount_options;
 pub(crate) mod options;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::mount::MountFlags;
 
+use self::key_source::KeySource;
 use self::mkfs_args::MkfsArgs;
 use self::mount_options::MountOptions;
 use self::options::{
@@ -29,6 +31,8 @@ pub struct Plan {
     pub fsck: FsckPolicy,
     pub partition: Option<u32>,
     pub no_grow: bool,
+    /// With a key, LUKS lies between the disk and the file system.
+    pub luks: Option<KeySource>,
     pub mount: Option<PathBuf>,
     pub mount_options: MountOptions,
     pub read_only: bool,
@@ -54,6 +58,12 @@ pub struct Site<'a> {
 }
 
 impl Site<'_> {
+    /// The running system, with no deadline.
+    pub const HERE: Site<'static> = Site {
+        root: None,
+        deadline: Deadline::NEVER,
+    };
+
     /// For a command that a person waits for: a lock gets no more than the shortest wait.
     #[must_use]
     pub fn briefly(self) -> Self {
@@ -173,6 +183,13 @@ impl Plan {
         {
             return Err(format!(
                 "--owner names the group {group} and --fs-group {fs_group}; give --owner only a user"
+            ));
+        }
+        if let Some(source @ KeySource::File(key)) = &self.luks
+            && self.mount_points().any(|point| key.starts_with(point))
+        {
+            return Err(format!(
+                "{source} would be on the volume that it opens; move it"
             ));
         }
         let mut targets: Vec<&Path> = self.binds.iter().map(|bind| &*bind.target).collect();

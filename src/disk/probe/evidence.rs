@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use super::layout::content::{self, Content, Texture};
+use super::layout::luks::{self, Header};
 use super::layout::marker::{self, Marker};
 use super::layout::signature::{self, Foreign, Found, Signature};
 use super::layout::superblock::{BTRFS_OFFSET, Health, Superblock};
-use super::layout::{crc32c, traces};
+use super::layout::{Uuid, crc32c, traces};
 use super::sample;
 use crate::disk::block::device::{Buffer, Device};
 use crate::disk::units::BLOCK;
@@ -29,6 +30,9 @@ pub(crate) struct Evidence {
     pub content: Content,
     /// A file system has been used since the marker was written.
     pub shows_use: bool,
+    pub luks: Option<Header>,
+    /// As [`inner_start`], if there is a marker to compare it with.
+    pub inner_start: Option<u32>,
 }
 
 /// Reads as much as a verdict needs. A sound file system takes four reads; only a volume that may
@@ -49,6 +53,27 @@ pub(crate) fn for_verdict(device: &Device) -> Result<Evidence> {
     Ok(evidence)
 }
 
+/// The same for a volume that is to have LUKS.
+pub(super) fn for_outer_verdict(device: &Device) -> Result<Evidence> {
+    let mut evidence = gather(device, sample::quick_ranges)?;
+    if evidence.marker.is_some() || evidence.luks.is_none() {
+        evidence = for_verdict(device)?;
+    }
+    if evidence.marker.is_some() {
+        evidence.inner_start = Some(inner_start(device)?);
+    }
+    Ok(evidence)
+}
+
+/// The checksum of the raw bytes where a new LUKS layer would keep every primary superblock.
+pub(crate) fn inner_start(device: &Device) -> Result<u32> {
+    Ok(crc32c(&piece_at(device, luks::DATA_OFFSET)?))
+}
+
+pub(crate) fn luks_uuid(device: &Device) -> Result<Option<Uuid>> {
+    Ok(Header::parse(&piece_at(device, 0)?).map(|header| header.uuid))
+}
+
 pub(super) fn shows_use(device: &Device, evidence: &Evidence) -> Result<bool> {
     traces::shows_use(&evidence.signatures, &|offset, length| {
         read_anywhere(device, evidence.size, offset, length)
@@ -67,6 +92,8 @@ pub(crate) fn gather(device: &Device, ranges: impl Fn(u64) -> Vec<Range<u64>>) -
         first_sector: 0,
         content: Content::default(),
         shows_use: false,
+        luks: None,
+        inner_start: None,
     });
     sample::read(device, &ranges(size), |start, bytes| {
         // The costly work comes before the lock, so that the readers do it side by side.
@@ -85,6 +112,7 @@ pub(crate) fn gather(device: &Device, ranges: impl Fn(u64) -> Vec<Range<u64>>) -
         }
         if start == 0 {
             evidence.first_sector = crc32c(&bytes[..512]);
+            evidence.luks = Header::parse(bytes);
         }
     })?;
     let mut evidence = evidence
@@ -160,13 +188,16 @@ fn is_rival(signature: &Signature, superblock: &Superblock) -> bool {
 
 /// The primary superblocks, sound or not.
 pub(crate) fn primaries(device: &Device) -> Result<Vec<Superblock>> {
-    let head = read_anywhere(device, device.size_bytes()?, 0, sample::PIECE as usize)
-        .map_err(|cause| Error::new(Exit::Disk, cause.to_string()))?;
-    Ok(signature::scan(0, &head)
+    Ok(signature::scan(0, &piece_at(device, 0)?)
         .iter()
         .filter_map(Signature::primary)
         .cloned()
         .collect())
+}
+
+fn piece_at(device: &Device, offset: u64) -> Result<Vec<u8>> {
+    read_anywhere(device, device.size_bytes()?, offset, sample::PIECE as usize)
+        .map_err(|cause| Error::new(Exit::Disk, cause.to_string()))
 }
 
 /// Reads without regard to alignment, and stops short at the end of the device.

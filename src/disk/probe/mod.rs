@@ -4,14 +4,16 @@
 
 mod evidence;
 pub mod layout;
+pub(crate) mod outer;
 pub(crate) mod permit;
 mod refusal;
 mod sample;
 mod verdict;
 
-pub(crate) use self::evidence::primaries;
+pub(crate) use self::evidence::{inner_start, luks_uuid, primaries};
 use self::layout::signature::Signature;
 use self::layout::superblock::Superblock;
+use self::outer::{Layer, Outer};
 use self::permit::{EraseConsent, Permit};
 use self::verdict::Circumstances;
 pub(crate) use self::verdict::{Grounds, Verdict};
@@ -34,14 +36,22 @@ pub(crate) enum Decision<'l> {
 /// Says what would be done with the device. Others may be writing to it, so this permits nothing.
 pub(crate) fn examine(device: &Device, plan: &Plan, history: &VolumeHistory) -> Result<Verdict> {
     let evidence = evidence::for_verdict(device)?;
-    let circumstances = Circumstances {
+    verdict::decide(&evidence, &circumstances(device, plan, history))
+        .map_err(|why| refusal::explain(why, device, &evidence, plan))
+}
+
+fn circumstances<'a>(
+    device: &'a Device,
+    plan: &'a Plan,
+    history: &'a VolumeHistory,
+) -> Circumstances<'a> {
+    Circumstances {
         volume_id: device.volume_id(),
         may_format: device.may_format(),
+        is_mapping: device.mapping().is_some(),
         plan,
         history,
-    };
-    verdict::decide(&evidence, &circumstances)
-        .map_err(|why| refusal::explain(why, device, &evidence))
+    }
 }
 
 /// Examines a device that nothing else can change, and so can permit its format.
@@ -63,16 +73,49 @@ pub(crate) fn decide<'l>(
     }
 }
 
+/// As [`examine`], for the disk or partition of a volume that is to have LUKS.
+pub(crate) fn examine_outer(base: &Device, plan: &Plan, history: &VolumeHistory) -> Result<Outer> {
+    let evidence = evidence::for_outer_verdict(base)?;
+    outer::decide(&evidence, &circumstances(base, plan, history))
+        .map_err(|why| refusal::explain(why, base, &evidence, plan))
+}
+
+/// What to do with a device that is to have LUKS.
+pub(crate) enum OuterDecision<'l> {
+    Open(Layer),
+    Encrypt(Permit<'l>),
+}
+
+pub(crate) fn decide_outer<'l>(
+    exclusive: Exclusive<'l>,
+    plan: &Plan,
+    history: &VolumeHistory,
+) -> Result<OuterDecision<'l>> {
+    Ok(
+        match examine_outer(exclusive.lock().device(), plan, history)? {
+            Outer::Open(layer) => OuterDecision::Open(layer),
+            Outer::Encrypt(terms) => OuterDecision::Encrypt(Permit::new(exclusive, terms)),
+        },
+    )
+}
+
 /// Permits a format whatever the device holds.
-pub(crate) fn permit_erase(exclusive: Exclusive<'_>, _consent: EraseConsent) -> Result<Permit<'_>> {
+pub(crate) fn permit_erase<'l>(
+    exclusive: Exclusive<'l>,
+    plan: &Plan,
+    _consent: EraseConsent,
+) -> Result<Permit<'l>> {
     let device = exclusive.lock().device();
     let evidence = evidence::gather(device, sample::full_ranges)?;
-    let terms = verdict::format_terms(&evidence, Grounds::Erase, device.may_format())
-        .map_err(|why| refusal::explain(why, device, &evidence))?;
+    let mut terms = verdict::format_terms(&evidence, Grounds::Erase, device.may_format());
+    if plan.luks.is_some() {
+        terms = terms.and_then(outer::with_room);
+    }
+    let terms = terms.map_err(|why| refusal::explain(why, device, &evidence, plan))?;
     Ok(Permit::new(exclusive, terms))
 }
 
-/// What a failed mkfs has left on a volume that had the marker.
+/// What a failed tool has left on a volume that had the marker.
 pub(crate) enum Aftermath {
     /// The marker, and nothing else that the sample shows.
     OnlyMarker,

@@ -2,22 +2,37 @@
 
 use super::evidence::Evidence;
 use super::layout::content::Content;
-use super::layout::marker;
 use super::layout::signature::{Foreign, Found, Signature};
 use super::layout::superblock::{Detail, Health, Superblock};
 use super::verdict::{Grounds, Objection, Refusal};
 use crate::disk::block::device::Device;
+use crate::disk::plan::Plan;
 use crate::disk::units::Bytes;
 use crate::error::{Error, Exit};
 use crate::order::Order;
 
 const MOST_LISTED: usize = 3;
+const GIVE_KEY: &str = "Give its key with --luks-key-file or --luks-key-command";
+const MEND_HEADER: &str =
+    "Take a snapshot, then try `cryptsetup repair` or `cryptsetup luksHeaderRestore`";
 
-pub(crate) fn explain(refusal: Refusal, device: &Device, evidence: &Evidence) -> Error {
-    let erase = format!("`volinit format --id {} --erase`", device.volume_id());
+pub(crate) fn explain(
+    refusal: Refusal,
+    device: &Device,
+    evidence: &Evidence,
+    plan: &Plan,
+) -> Error {
+    let mut erase = format!("`volinit format --id {} --erase`", device.volume_id());
+    if plan.luks.is_some() {
+        erase += " with the key's flag";
+    }
+    let path = device.lasting_path().display().to_string();
     let (what, fix) = match refusal {
             Refusal::NotBlank => {
-                let advice = advice(&evidence.signatures, &device.path().display().to_string());
+                let advice = match &evidence.marker {
+                    Some((_, marker)) if marker.inner_start.is_some() && plan.luks.is_none() => GIVE_KEY.into(),
+                    _ => advice(&evidence.signatures, &path),
+                };
                 let what = format!("has no file system to mount, and is not blank: found {}", what_was_found(evidence));
                 (what, format!("{advice}. If nothing on it is wanted, run {erase}"))
             }
@@ -45,9 +60,21 @@ pub(crate) fn explain(refusal: Refusal, device: &Device, evidence: &Evidence) ->
                 "is known only by its device name, which may be another disk's".into(),
                 "Check the disk and make its file system by hand".into(),
             ),
-            Refusal::TooSmall => (
+            Refusal::TooSmall { least } => (
                 format!("has only {}, too little to format safely", Bytes(evidence.size)),
-                format!("Enlarge it to {} or more", Bytes(marker::PLACES[1].1)),
+                format!("Enlarge it to {} or more", Bytes(least)),
+            ),
+            Refusal::Plain(kind) => (
+                format!("holds {kind} that is not encrypted, but the settings ask for LUKS"),
+                "volinit never encrypts in place. Leave the key out, or copy the files to a new volume".into(),
+            ),
+            Refusal::Keyless => (
+                "has a LUKS header that is damaged, or has no key slot".into(),
+                format!("{MEND_HEADER}. If nothing on it is wanted, run {erase}"),
+            ),
+            Refusal::NothingInside => (
+                "has no file system inside its LUKS layer, where lost data looks the same as none".into(),
+                format!("If it had one, take a snapshot and try that file system's repair tool on {path}. If nothing on it is wanted, run {erase}"),
             ),
         };
     Error::new(
@@ -132,14 +159,14 @@ fn unnamed_content(content: Content) -> Option<String> {
 
 fn advice(signatures: &[Signature], path: &str) -> String {
     // A bare magic number says least, and an old swap signature can outlast a newer header.
+    // A RAID header says most, since the rest is the array's content.
     let foreign = signatures
         .iter()
         .filter(|signature| signature.superblock().is_none())
-        .min_by_key(|signature| {
-            matches!(
-                signature.found,
-                Found::Foreign(Foreign::Other(_) | Foreign::Swap)
-            )
+        .min_by_key(|signature| match signature.found {
+            Found::Foreign(Foreign::Raid | Foreign::Member(_)) => 0,
+            Found::Foreign(Foreign::Other(_) | Foreign::Swap) => 2,
+            _ => 1,
         });
     let primaries = signatures.iter().filter_map(Signature::primary).count();
     let Some(chief) = foreign.or(signatures.first()) else {
@@ -163,9 +190,8 @@ fn advice(signatures: &[Signature], path: &str) -> String {
         Found::Foreign(Foreign::GptBackup) => {
             "Take a snapshot, then restore the partition table with gdisk".into()
         }
-        Found::Foreign(Foreign::Luks | Foreign::LuksBackup) => {
-            "Attach it with `volinit volume attach`, then use cryptsetup".into()
-        }
+        Found::Foreign(Foreign::Luks) => GIVE_KEY.into(),
+        Found::Foreign(Foreign::LuksBackup) => MEND_HEADER.into(),
         Found::Foreign(Foreign::Lvm) => {
             "Attach it with `volinit volume attach`, then use vgchange".into()
         }

@@ -15,6 +15,8 @@ pub(crate) struct Circumstances<'a> {
     pub volume_id: &'a str,
     /// The device is known to be this volume, not merely said to be.
     pub may_format: bool,
+    /// It is the inside of a LUKS layer, which reads as noise whatever is lost there.
+    pub is_mapping: bool,
     pub plan: &'a Plan,
     pub history: &'a VolumeHistory,
 }
@@ -56,6 +58,16 @@ impl Grounds {
             Self::Erase | Self::Interrupted(Marker { erased: true, .. })
         )
     }
+
+    /// For the log, after the device's name.
+    pub(crate) fn describe(&self) -> &'static str {
+        match self {
+            Self::Zeros => "is blank",
+            Self::EncryptedNoise => "is blank: it has only the noise of a new encrypted volume",
+            Self::Interrupted(_) => "holds an interrupted format and was never mounted",
+            Self::Erase => "is to be erased",
+        }
+    }
 }
 
 /// Why a volume can be neither mounted nor formatted.
@@ -77,7 +89,14 @@ pub(crate) enum Refusal {
         why: Objection,
     },
     Unidentified,
-    TooSmall,
+    TooSmall {
+        least: u64,
+    },
+    /// A file system, where LUKS is wanted.
+    Plain(FsKind),
+    /// A LUKS header that no key can open.
+    Keyless,
+    NothingInside,
 }
 
 /// Why a volume that could be formatted without loss must not be.
@@ -100,17 +119,34 @@ pub(crate) fn decide(
         Grounds::Interrupted(marker.clone())
     } else if let Some(superblock) = evidence.file_system() {
         return keep(evidence, superblock, circumstances.plan);
+    } else if circumstances.is_mapping {
+        return Err(match evidence.signatures.first() {
+            Some(_) => Refusal::NotBlank,
+            None => Refusal::NothingInside,
+        });
     } else {
         blank(evidence, circumstances.history)?
     };
+    allowed(evidence, grounds, circumstances).map(Verdict::Format)
+}
+
+/// The terms of a format that would lose nothing, unless the settings or the volume's past forbid it.
+pub(super) fn allowed(
+    evidence: &Evidence,
+    grounds: Grounds,
+    circumstances: &Circumstances<'_>,
+) -> Result<FormatTerms, Refusal> {
     if let Some(why) = objection(&grounds, circumstances.plan, circumstances.history) {
         return Err(Refusal::Forbidden { grounds, why });
     }
-    format_terms(evidence, grounds, circumstances.may_format).map(Verdict::Format)
+    format_terms(evidence, grounds, circumstances.may_format)
 }
 
 /// The marker, if it is this volume's and nothing but volinit's own mkfs has been at work since.
-fn interrupted_format<'e>(evidence: &'e Evidence, volume_id: &str) -> Option<&'e Marker> {
+pub(super) fn interrupted_format<'e>(
+    evidence: &'e Evidence,
+    volume_id: &str,
+) -> Option<&'e Marker> {
     let (_, marker) = evidence.marker.as_ref()?;
     let all_are_ours = evidence.signatures.iter().all(|signature| {
         signature
@@ -125,7 +161,7 @@ fn interrupted_format<'e>(evidence: &'e Evidence, volume_id: &str) -> Option<&'e
             .first()
             .is_some_and(|signature| signature.offset == 0);
     let is_untouched = all_are_ours && start_is_explained && !evidence.shows_use;
-    if marker.volume_id == volume_id && is_untouched {
+    if marker.volume_id == volume_id && marker.inner_start.is_none() && is_untouched {
         Some(marker)
     } else {
         None
@@ -153,7 +189,7 @@ fn keep(evidence: &Evidence, superblock: &Superblock, plan: &Plan) -> Result<Ver
     })
 }
 
-fn blank(evidence: &Evidence, history: &VolumeHistory) -> Result<Grounds, Refusal> {
+pub(super) fn blank(evidence: &Evidence, history: &VolumeHistory) -> Result<Grounds, Refusal> {
     if !evidence.signatures.is_empty() || evidence.marker.is_some() {
         return Err(Refusal::NotBlank);
     }
@@ -208,7 +244,9 @@ pub(crate) fn format_terms(
     }
     Ok(FormatTerms {
         grounds,
-        marker_offset: marker::place_on(evidence.size).ok_or(Refusal::TooSmall)?,
+        marker_offset: marker::place_on(evidence.size).ok_or(Refusal::TooSmall {
+            least: marker::PLACES[1].1,
+        })?,
         first_sector: evidence.first_sector,
         signatures: evidence.signatures.clone(),
     })
@@ -250,6 +288,7 @@ mod tests {
             let (ours, theirs, luks) = (rarely(), rarely(), rarely());
             let (marked, copied, erased, shows_use, overwritten) =
                 (rarely(), rarely(), rarely(), rarely(), rarely());
+            let (is_mapping, for_luks) = (rarely(), rarely());
             let content = Content {
                 zeros: (!rarely()).then_some(0),
                 noise: rarely().then_some(0),
@@ -290,6 +329,7 @@ mod tests {
                 uuid: Uuid::from_bytes([1; 16]),
                 erased,
                 first_sector: 1,
+                inner_start: for_luks.then_some(0),
             };
             let luks_header = Signature {
                 offset: 16384,
@@ -307,6 +347,8 @@ mod tests {
                 first_sector: if overwritten { 2 } else { 1 },
                 content,
                 shows_use,
+                luks: None,
+                inner_start: None,
             };
 
             let all_zeros = content
@@ -319,8 +361,10 @@ mod tests {
                     noise: Some(0),
                     ..Content::default()
                 };
-            let is_blank = !ours && !marked && (all_zeros || all_noise && is_encrypted);
-            let is_unfinished = marked && !copied && !shows_use && (ours || !overwritten);
+            let is_blank =
+                !is_mapping && !ours && !marked && (all_zeros || all_noise && is_encrypted);
+            let is_unfinished =
+                marked && !for_luks && !copied && !shows_use && (ours || !overwritten);
             let has_past = (has_source || was_used) && !(is_unfinished && erased);
             let allowed = !never
                 && (!tagged || has_format_tag)
@@ -339,6 +383,7 @@ mod tests {
                 &Circumstances {
                     volume_id: "vol",
                     may_format,
+                    is_mapping,
                     plan: &plan,
                     history: &history,
                 },

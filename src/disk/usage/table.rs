@@ -15,6 +15,7 @@ use super::mountinfo::MountEntry;
 use super::snapshot::Snapshot;
 pub(crate) use super::snapshot::forget;
 use crate::disk::block::device::{Device, number_at};
+use crate::disk::block::mapping;
 use crate::disk::block::sysfs::Block;
 use crate::error::{Exit, OrExit, Result};
 
@@ -55,11 +56,11 @@ impl Sought {
         }
     }
 
-    pub(super) fn with_partitions(device: &Device) -> Self {
+    pub(super) fn with_layers(device: &Device) -> Self {
         let mut sought = Self::exactly(device);
-        for partition in device.block().partitions() {
-            sought.numbers.extend(partition.number());
-            sought.blocks.push(partition);
+        for layer in mapping::layers_on(device.block()) {
+            sought.numbers.extend(layer.number());
+            sought.blocks.push(layer);
         }
         sought
     }
@@ -97,13 +98,13 @@ pub(in crate::disk) fn read() -> Result<Vec<MountEntry>> {
     Ok(snapshot()?.select(|_| true).collect())
 }
 
-/// Every mount of the device and of its partitions, oldest first.
+/// Every mount of the device, its partitions and their mappings, oldest first.
 pub(crate) fn mounts_of(device: &Device) -> Result<Vec<MountEntry>> {
-    Ok(Sought::with_partitions(device).mounts_in(&*snapshot()?))
+    Ok(Sought::with_layers(device).mounts_in(&*snapshot()?))
 }
 
 pub(in crate::disk) fn only_of(device: &Device, mut table: Vec<MountEntry>) -> Vec<MountEntry> {
-    let sought = Sought::with_partitions(device);
+    let sought = Sought::with_layers(device);
     table.retain(|entry| sought.is_behind(entry));
     table
 }
@@ -198,7 +199,7 @@ fn mount_id_in_proc(file: BorrowedFd<'_>) -> io::Result<u64> {
     id.map_err(io::Error::other)
 }
 
-/// Whether the device or one of its partitions is mounted in this namespace.
+/// Whether the device, a partition or a mapping of it is mounted in this namespace.
 pub(crate) fn is_mounted(device: &Device) -> Result<bool> {
     Ok(!mounts_of(device)?.is_empty())
 }

@@ -127,6 +127,11 @@ impl<'a> Inquiry<'a> {
         Ok(())
     }
 
+    /// The volume's LUKS layer is open now.
+    pub(crate) fn see_stack(&mut self, stack: &Stack) {
+        self.stack = Some(stack.clone());
+    }
+
     /// A service may have started since the last look.
     pub(crate) fn see_mount_points(&mut self) -> Result<()> {
         let site = self.site();

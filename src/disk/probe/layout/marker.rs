@@ -4,12 +4,15 @@ use super::{Fields, Uuid, crc32c};
 use crate::disk::units::MIB;
 
 const MAGIC: &[u8; 16] = b"volinit-format\n\0";
-const VERSION: u32 = 1;
+const FOR_FILE_SYSTEM: u32 = 1;
+/// This version permits nothing to a release that knows no LUKS.
+const FOR_LUKS: u32 = 2;
 const ID_AT: usize = 48;
+const INNER_START_AT: usize = 504;
 const CHECKSUM_AT: usize = 508;
 
 pub const LENGTH: usize = 512;
-pub const MAX_ID_BYTES: usize = CHECKSUM_AT - ID_AT;
+pub const MAX_ID_BYTES: usize = INNER_START_AT - ID_AT;
 
 /// Places that mkfs leaves alone, each with the least size of a device that uses it. They do not move with the
 /// size, because a volume may be enlarged between two runs.
@@ -31,6 +34,8 @@ pub struct Marker {
     pub erased: bool,
     /// The CRC-32C of the volume's first 512 bytes before mkfs ran.
     pub first_sector: u32,
+    /// For a LUKS layer: the CRC-32C of the raw bytes with which its inside begins, while nothing is there.
+    pub inner_start: Option<u32>,
 }
 
 impl Marker {
@@ -42,12 +47,14 @@ impl Marker {
         }
         let mut sector = [0; LENGTH];
         sector[..16].copy_from_slice(MAGIC);
-        sector[16..20].copy_from_slice(&VERSION.to_le_bytes());
+        let version = self.inner_start.map_or(FOR_FILE_SYSTEM, |_| FOR_LUKS);
+        sector[16..20].copy_from_slice(&version.to_le_bytes());
         sector[20..24].copy_from_slice(&u32::from(self.erased).to_le_bytes());
         sector[24..40].copy_from_slice(self.uuid.as_bytes());
         sector[40..44].copy_from_slice(&self.first_sector.to_le_bytes());
         sector[44..48].copy_from_slice(&(id.len() as u32).to_le_bytes());
         sector[ID_AT..][..id.len()].copy_from_slice(id);
+        sector[INNER_START_AT..][..4].copy_from_slice(&self.inner_start.unwrap_or(0).to_le_bytes());
         let checksum = crc32c(&sector[..CHECKSUM_AT]);
         sector[CHECKSUM_AT..].copy_from_slice(&checksum.to_le_bytes());
         Some(sector)
@@ -57,10 +64,7 @@ impl Marker {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let body = bytes.get(..LENGTH)?.get(..CHECKSUM_AT)?;
         let fields = Fields(bytes);
-        if !fields.has(0, MAGIC)
-            || fields.le32(16) != VERSION
-            || fields.le32(CHECKSUM_AT) != crc32c(body)
-        {
+        if !fields.has(0, MAGIC) || fields.le32(CHECKSUM_AT) != crc32c(body) {
             return None;
         }
         Some(Self {
@@ -70,6 +74,11 @@ impl Marker {
             uuid: Uuid::from_bytes(fields.bytes(24)),
             erased: fields.le32(20) & 1 != 0,
             first_sector: fields.le32(40),
+            inner_start: match fields.le32(16) {
+                FOR_FILE_SYSTEM => None,
+                FOR_LUKS => Some(fields.le32(INNER_START_AT)),
+                _ => return None,
+            },
         })
     }
 }
@@ -85,6 +94,7 @@ mod tests {
             uuid: Uuid::from_bytes([7; 16]),
             erased: true,
             first_sector: 9,
+            inner_start: Some(5),
         };
         let sector = marker.encode().unwrap();
         assert_eq!(Marker::parse(&sector), Some(marker));

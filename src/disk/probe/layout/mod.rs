@@ -1,6 +1,7 @@
 //! What bytes on a volume mean. Nothing here does I/O, and no input may make it panic.
 
 pub mod content;
+pub mod luks;
 mod magic;
 pub mod marker;
 pub mod signature;

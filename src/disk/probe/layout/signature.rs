@@ -6,7 +6,7 @@
 use std::fmt::{self, Display};
 
 use super::superblock::{Detail, EXT4_OFFSET, Health, Superblock};
-use super::{Fields, checksum_around, magic};
+use super::{Fields, checksum_around, luks, magic};
 use crate::disk::units::BLOCK;
 
 const MD_MAGIC: u32 = 0xa92b_4efc;
@@ -162,7 +162,7 @@ fn first_sector(sector: Fields<'_>) -> Option<Foreign> {
         .iter()
         .any(|page| sector.has(page - 10, b"SWAPSPACE2"));
     Some(
-        if sector.has(0, b"LUKS\xba\xbe")
+        if sector.has(0, luks::PRIMARY_MAGIC)
             && matches!(sector.be16(6), 1 | 2)
             && is_name(sector.from(72))
         {
@@ -195,7 +195,7 @@ fn later_sector(offset: u64, sector: Fields<'_>) -> Option<Foreign> {
     } else if sector.has(0, b"LABELONE") && sector.le64(8) == number && sector.has(24, b"LVM2 001")
     {
         Some(Foreign::Lvm)
-    } else if sector.has(0, b"SKUL\xba\xbe") && sector.be64(256) == offset {
+    } else if sector.has(0, luks::BACKUP_MAGIC) && sector.be64(256) == offset {
         Some(Foreign::LuksBackup)
     } else if sector.le32(0) == MD_MAGIC && is_raid_header(number, sector) {
         Some(Foreign::Raid)

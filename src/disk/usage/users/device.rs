@@ -6,6 +6,7 @@ use super::MOST_NAMED;
 use super::mounts::describe_foreign_mount;
 use super::process::Process;
 use crate::disk::block::device::Device;
+use crate::disk::block::mapping::{self, Mapping};
 use crate::disk::usage::table::{self, Sought};
 use crate::error::{Error, Exit};
 
@@ -16,7 +17,10 @@ pub(crate) fn in_use(device: &Device) -> Error {
         uses.push(format!("it is mounted on {}", mount.target.display()));
     }
     uses.extend(built_on(device));
-    let sought = Sought::with_partitions(device);
+    for mapping in Mapping::on_disk(device.block()) {
+        uses.push(format!("it is open as {mapping}"));
+    }
+    let sought = Sought::with_layers(device);
     for process in Process::one_of_each_other_namespace() {
         if let Some(mount) = sought.mounts_in(&process.mounts()).first() {
             uses.push(describe_foreign_mount(process, mount));
@@ -42,11 +46,13 @@ pub(crate) fn in_use_by(device: impl Display, uses: &[String]) -> Error {
     .fix("Stop that use and try again")
 }
 
-/// Names the devices, such as LVM's or a RAID array, that are built on a disk or its partitions.
+/// Names the devices, such as LVM's or a RAID array, that are built on a disk or its layers.
 pub(crate) fn built_on(device: &Device) -> Vec<String> {
-    let blocks = device.block().partitions().chain([device.block().clone()]);
-    blocks
-        .flat_map(|block| block.holders())
+    let mut blocks = mapping::layers_on(device.block());
+    blocks.push(device.block().clone());
+    let holders = blocks.iter().flat_map(|block| block.holders());
+    holders
+        .filter(|holder| blocks.iter().all(|block| block.name() != *holder))
         .map(|holder| format!("{holder} is built on it"))
         .collect()
 }

@@ -1,9 +1,10 @@
-//! The variables that tell a service about its volumes, and their form in an environment file.
+//! The variables that tell a service or a key command about volumes, and their form in an environment file.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::commands::shared::report::Report;
+use super::report::Report;
+use crate::disk::{Key, Plan, Site};
 use crate::text::is_alphanumeric_or;
 
 /// Every name starts with this, so a tag can never set a variable such as `PATH`.
@@ -37,6 +38,16 @@ pub(crate) fn of(reports: &[&Report]) -> BTreeMap<String, String> {
         value.retain(|character| character != '\0');
     }
     variables
+}
+
+/// The volume's key, if it has LUKS. A command gets the variables of `report`, and the planned mount point.
+pub(crate) fn key_of<'a>(plan: &'a Plan, site: Site<'a>, report: &Report) -> Option<Key<'a>> {
+    let source = plan.luks.as_ref()?;
+    let report = Report {
+        mount: plan.mount.clone(),
+        ..report.clone()
+    };
+    Some(Key::new(source, site, of(&[&report])))
 }
 
 pub fn env_file(reports: &[&Report]) -> String {

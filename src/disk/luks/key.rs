@@ -1,0 +1,224 @@
+//! Gets a volume's key from its file or its command. No message has any of it.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::fs::OpenOptions;
+use std::io::{self, IsTerminal, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::fs::OFlags;
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::clock::{Deadline, SystemClock};
+use crate::disk::lock;
+use crate::disk::plan::Site;
+use crate::disk::plan::key_source::KeySource;
+use crate::error::{Error, Exit, OrExit, Result};
+use crate::wait::{Polling, Wait, Waiter};
+use crate::{files, programs};
+
+/// cryptsetup's own limit.
+const MAX_KEY_BYTES: usize = 8 << 20;
+/// The bounds of one run of the command, which otherwise ends at the deadline.
+const SHORTEST_RUN: Duration = Duration::from_secs(5);
+const LONGEST_RUN: Duration = Duration::from_secs(60);
+const PAUSE: Duration = Duration::from_secs(2);
+/// Where `LoadCredential=NAME` looks, so that a run by hand finds the unit's key.
+const CREDENTIAL_STORES: [&str; 2] = ["/etc/credstore", "/run/credstore"];
+/// What jq, the AWS CLI and Go's templates print for a field that is not there.
+const NO_VALUE: [&[u8]; 3] = [b"null", b"None", b"<no value>"];
+
+/// One volume's key, which is fetched when it is first needed.
+pub(crate) struct Key<'a> {
+    pub source: &'a KeySource,
+    site: Site<'a>,
+    /// For the command.
+    variables: BTreeMap<String, String>,
+    waits: bool,
+    bytes: OnceCell<Result<Vec<u8>>>,
+}
+
+impl<'a> Key<'a> {
+    pub(crate) fn new(
+        source: &'a KeySource,
+        site: Site<'a>,
+        variables: BTreeMap<String, String>,
+    ) -> Self {
+        Self {
+            source,
+            site,
+            variables,
+            waits: true,
+            bytes: OnceCell::new(),
+        }
+    }
+
+    /// For a person who is waiting: a command that fails is not run again.
+    #[must_use]
+    pub(crate) fn without_waiting(self) -> Self {
+        Self {
+            waits: false,
+            ..self
+        }
+    }
+
+    /// Fetches the key now, so that no lock is held while a key service is waited for.
+    pub(crate) fn fetch(&self) -> Result<()> {
+        self.bytes().map(drop)
+    }
+
+    pub(super) fn bytes(&self) -> Result<&[u8]> {
+        let bytes = self.bytes.get_or_init(|| self.read());
+        bytes.as_deref().map_err(Error::clone)
+    }
+
+    /// A volume whose key never comes again would be lost at the first reboot.
+    pub(super) fn check_repeatable(&self) -> Result<()> {
+        if matches!(self.source, KeySource::File(_)) || self.bytes()? == self.read()? {
+            return Ok(());
+        }
+        let what = format!("{} prints something else each time", self.source);
+        Err(Error::refused(what).fix("Have it print the key and nothing else"))
+    }
+
+    /// What an editor or `echo` may have added, as a clause.
+    pub(super) fn stray_bytes(&self) -> Option<&'static str> {
+        match self.bytes().ok()? {
+            [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, _, 0, ..] | [0xfe, 0xff, 0, ..] => {
+                Some("starts with a byte order mark")
+            }
+            [.., b'\r', b'\n'] => Some("ends with a Windows line break"),
+            [.., b'\n'] => Some("ends with a line break"),
+            _ => None,
+        }
+    }
+
+    fn read(&self) -> Result<Vec<u8>> {
+        let source = self.source;
+        let bytes = match source {
+            KeySource::File(path) => read_file(&find_file(source, path, self.site)?)
+                .or_exit(Exit::Usage, || format!("cannot read {source}"))
+                .map_err(|error| error.fix("Check --luks-key-file"))?,
+            KeySource::Command(words) => self.await_command(words)?,
+        };
+        let text = bytes.trim_ascii();
+        if text.is_empty() || NO_VALUE.contains(&text) {
+            return Err(no_key(source));
+        }
+        Ok(bytes)
+    }
+
+    fn await_command(&self, words: &[String]) -> Result<Vec<u8>> {
+        let mut waiter = Waiter::new(&SystemClock, self.site.deadline, Polling::Every(PAUSE));
+        loop {
+            let failure = match self.run_command(words)? {
+                Ok(bytes) => return Ok(bytes),
+                Err(failure) => failure,
+            };
+            let wait = Wait::new(
+                Exit::Unavailable,
+                format!("{} failed: {failure}", self.source),
+                "Run it by hand to see why; what it says is not logged, since that may hold the key",
+            );
+            if !self.waits {
+                return Err(wait.into_error());
+            }
+            waiter.wait(wait)?;
+        }
+    }
+
+    /// The inner failure is one that may pass.
+    fn run_command(&self, words: &[String]) -> Result<io::Result<Vec<u8>>> {
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).envs(&self.variables);
+        command.stdin(Stdio::null()).stderr(Stdio::null());
+        // A script that hangs is ended with its children. But outside the terminal's group it could not prompt.
+        let has_own_group = !io::stdin().is_terminal();
+        if has_own_group {
+            command.process_group(0);
+        }
+        let no_other_forks = lock::hold_forks();
+        let mut child = (command.stdout(Stdio::piped()).spawn())
+            .or_exit(Exit::Usage, || format!("cannot run {}", self.source))
+            .map_err(|error| error.fix("Check the program's path and mode"))?;
+        drop(no_other_forks);
+
+        let now = Instant::now();
+        let limit = self.site.deadline.left(now);
+        let limit = Deadline::after(now, limit.clamp(SHORTEST_RUN, LONGEST_RUN));
+        let outcome = programs::bounded_output(&mut child, MAX_KEY_BYTES, limit);
+        if outcome.is_err() && has_own_group {
+            let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+        }
+        let _ = child.kill();
+        let _ = child.wait();
+        Ok(match outcome {
+            Ok((status, bytes)) if status.success() => Ok(bytes),
+            Ok((status, _)) => Err(io::Error::other(status.to_string())),
+            Err(cause) if cause.kind() == io::ErrorKind::TimedOut => Err(cause),
+            Err(cause) => {
+                return Err(Error::usage(format!("{} failed: {cause}", self.source))
+                    .fix("Have it print the key and nothing else"));
+            }
+        })
+    }
+}
+
+/// Finds a key file that is missing or empty, without using up one that is a pipe.
+pub(crate) fn check_file(source: &KeySource, site: Site<'_>) -> Result<()> {
+    let KeySource::File(path) = source else {
+        return Ok(());
+    };
+    match find_file(source, path, site)?.metadata() {
+        Ok(file) if file.is_file() && file.len() == 0 => Err(no_key(source)),
+        _ => Ok(()),
+    }
+}
+
+fn no_key(source: &KeySource) -> Error {
+    Error::usage(format!("{source} gives an empty key"))
+        .fix("Check where the key should come from; a new key would not open an existing volume")
+}
+
+fn find_file(source: &KeySource, path: &Path, site: Site<'_>) -> Result<PathBuf> {
+    let mut places = Vec::new();
+    if source.is_credential() {
+        let own = std::env::var_os("CREDENTIALS_DIRECTORY");
+        places.extend(own.map(|directory| Path::new(&directory).join(path)));
+        for store in CREDENTIAL_STORES {
+            places.push(files::under(site.root, &Path::new(store).join(path)));
+        }
+    } else if path.is_absolute() {
+        places.push(files::under(site.root, path));
+    }
+    // An initramfs may have put the key in its own /run.
+    places.push(path.to_owned());
+    let found = places.into_iter().find(|place| place.exists());
+    found.ok_or_else(|| {
+        Error::usage(format!("{source} is missing")).fix(if source.is_credential() {
+            "Put it in /etc/credstore, or run volinit in a unit that loads that credential"
+        } else {
+            "Put the volume's key there, or correct --luks-key-file"
+        })
+    })
+}
+
+fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    // A pipe that nobody writes to must be empty, and not hang the boot.
+    let file = OpenOptions::new()
+        .read(true)
+        .custom_flags(files::open_flags(OFlags::NONBLOCK | OFlags::NOCTTY))
+        .open(path)?;
+    rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+    let mut bytes = Vec::new();
+    file.take(MAX_KEY_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_KEY_BYTES {
+        return Err(io::Error::other("it is larger than the limit of 8 MiB"));
+    }
+    Ok(bytes)
+}
