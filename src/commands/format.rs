@@ -37,7 +37,7 @@ pub(crate) fn format(
         status: "in-use".into(),
         ..Volume::undescribed(id.clone())
     });
-    let key = key_of(&spec.disk, site, &report).map(Key::without_waiting);
+    let key = key_of(spec, site, &report).map(Key::without_waiting);
     let timings = &mut report.timings;
     let file_system =
         disk::erase_and_format(&device, consent, &spec.disk, site, key.as_ref(), timings)?;

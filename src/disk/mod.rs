@@ -38,7 +38,7 @@ pub(crate) use fs::found::{FileSystem, Outermost, file_system_of, peek};
 pub(crate) use fs::freeze::{DEFAULT_FREEZE_LIMIT, Frozen, freeze, is_beyond_freezing};
 pub(crate) use fs::grow::{grow_mounted, rescan_size};
 pub(crate) use look::Sight;
-pub(crate) use luks::key::{Key, check_file as check_key_file};
+pub(crate) use luks::key::Key;
 pub(crate) use luks::look::try_key;
 pub(crate) use luks::opened::{Opened, close_and_free};
 pub(crate) use luks::unlock::Unlock;

@@ -338,7 +338,7 @@ fn check_unlocated(mut inquiry: Inquiry<'_>, failure: Option<Error>, findings: &
         None => findings.unchecked(Topic::Volume, what),
     }
     machine::check(spec, &spec.disk, found, false, findings);
-    if let Some(key) = key_of(&spec.disk, inquiry.site(), &report) {
+    if let Some(key) = key_of(spec, inquiry.site(), &report) {
         luks::check_key(&key.without_waiting(), stack.as_ref(), findings);
     }
     list(inquiry.findings(), &spec.disk, findings);

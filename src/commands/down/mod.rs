@@ -134,11 +134,11 @@ fn reopen(context: &Context, departures: &[Departure], unmounted: &Unmounted) {
         let mut all = departures.iter();
         if let Some(Departure {
             report,
-            plan: Some(plan),
+            spec: Some(spec),
             ..
         }) = all.find(|departure| departure.report.device == Some(closed.disk()))
-            && let Some(key) = key_of(plan, context.site(), report)
-            && let Err(error) = closed.reopen(plan, &key.without_waiting())
+            && let Some(key) = key_of(spec, context.site(), report)
+            && let Err(error) = closed.reopen(&spec.disk, &key.without_waiting())
         {
             log::error!("{error}");
         }

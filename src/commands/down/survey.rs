@@ -11,7 +11,7 @@ use crate::commands::shared::report::Report;
 use crate::commands::shared::vigil;
 use crate::config::VolumeSpec;
 use crate::context::Context;
-use crate::disk::{self, Ailment, Leaving, Occupant, Plan};
+use crate::disk::{self, Ailment, Leaving, Occupant};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::logging;
@@ -23,7 +23,7 @@ pub(super) struct Departure {
     pub report: Report,
     pub leaving: Option<Leaving>,
     /// By which a LUKS volume is opened again, if `down` fails.
-    pub plan: Option<Plan>,
+    pub spec: Option<VolumeSpec>,
     /// What is released before the detach.
     pub addresses: Vec<Seen>,
     /// This instance, if the volume is to be detached from it.
@@ -39,7 +39,7 @@ impl Departure {
         Self {
             report,
             leaving: None,
-            plan: None,
+            spec: None,
             addresses: Vec::new(),
             detach_from: None,
             is_requested: false,
@@ -267,7 +267,7 @@ impl<'a> Survey<'a> {
             }
             return Ok(departure);
         };
-        departure.plan = Some(kops::plan_for(self.spec, Some(volume), self.context.site()));
+        departure.spec = Some(self.spec.clone());
         match located.device {
             Some(device) => departure.leaving = Some(Leaving::Disk(device)),
             None => self.refuse_unrecognised_mount(volume, &located.key.instance)?,

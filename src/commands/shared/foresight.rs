@@ -37,7 +37,7 @@ struct Disk {
 impl<'a> Foresight<'a> {
     pub(crate) fn take(inquiry: Inquiry<'a>, target: &Target<'_>, located: Located) -> Self {
         let spec = inquiry.scene.spec;
-        let key = key_of(&spec.disk, inquiry.site(), &Report::of(spec, &located));
+        let key = key_of(spec, inquiry.site(), &Report::of(spec, &located));
         let mut foresight = Self {
             key: key.map(Key::without_waiting),
             stack: None,

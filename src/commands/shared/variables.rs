@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::report::Report;
-use crate::disk::{Key, Plan, Site};
+use crate::acquire::kops;
+use crate::config::{VolumeSpec, unit_of};
+use crate::disk::{Key, Site};
 use crate::text::is_alphanumeric_or;
 
 /// Every name starts with this, so a tag can never set a variable such as `PATH`.
@@ -41,13 +43,14 @@ pub(crate) fn of(reports: &[&Report]) -> BTreeMap<String, String> {
 }
 
 /// The volume's key, if it has LUKS. A command gets the variables of `report`, and the planned mount point.
-pub(crate) fn key_of<'a>(plan: &'a Plan, site: Site<'a>, report: &Report) -> Option<Key<'a>> {
-    let source = plan.luks.as_ref()?;
+pub(crate) fn key_of<'a>(spec: &'a VolumeSpec, site: Site<'a>, report: &Report) -> Option<Key<'a>> {
+    let source = spec.disk.luks.as_ref()?;
     let report = Report {
-        mount: plan.mount.clone(),
+        mount: kops::plan_for(spec, report.volume.as_ref(), site).mount,
         ..report.clone()
     };
-    Some(Key::new(source, site, of(&[&report])))
+    let unit = spec.name.as_deref().map(unit_of);
+    Some(Key::new(source, site, unit, of(&[&report])))
 }
 
 pub fn env_file(reports: &[&Report]) -> String {

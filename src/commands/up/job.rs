@@ -125,12 +125,12 @@ impl<'a> UpJob<'_, 'a> {
         }
         inquiry.enforce()?;
         // A volume that is mounted needs no key, and an outer volume may yet bring the key file.
-        if let Some(source) = &self.spec.disk.luks
+        if let Some(key) = key_of(self.spec, context.site(), &Report::new(self.spec))
             && !has_outer
             && self.spec.disk.mount.is_some()
             && !inquiry.scene.is_mounted()
         {
-            disk::check_key_file(source, context.site())?;
+            key.check_file()?;
             readiness::cryptsetup()?;
         }
         Ok(inquiry)
@@ -173,7 +173,7 @@ impl<'a> UpJob<'_, 'a> {
         inquiry.enforce()?;
 
         let plan = inquiry.scene.plan.clone();
-        if let Some(key) = &key_of(&plan, context.site(), report) {
+        if let Some(key) = &key_of(self.spec, context.site(), report) {
             let mut unlock = Unlock {
                 plan: &plan,
                 site: context.site(),
@@ -235,7 +235,7 @@ impl<'a> UpJob<'_, 'a> {
             return Ok(());
         }
         let (plan, site) = (&self.spec.disk, inquiry.site());
-        let key = key_of(plan, site, report);
+        let key = key_of(self.spec, site, report);
         if !self.spec.companions.is_empty()
             && let Ok(sight @ Sight::Files(_)) =
                 Sight::of(stack, &attached.history, plan, site, key.as_ref())

@@ -36,6 +36,8 @@ const NO_VALUE: [&[u8]; 3] = [b"null", b"None", b"<no value>"];
 pub(crate) struct Key<'a> {
     pub source: &'a KeySource,
     site: Site<'a>,
+    /// The systemd unit whose credential it may be.
+    unit: Option<String>,
     /// For the command.
     variables: BTreeMap<String, String>,
     waits: bool,
@@ -46,11 +48,13 @@ impl<'a> Key<'a> {
     pub(crate) fn new(
         source: &'a KeySource,
         site: Site<'a>,
+        unit: Option<String>,
         variables: BTreeMap<String, String>,
     ) -> Self {
         Self {
             source,
             site,
+            unit,
             variables,
             waits: true,
             bytes: OnceCell::new(),
@@ -69,6 +73,17 @@ impl<'a> Key<'a> {
     /// Fetches the key now, so that no lock is held while a key service is waited for.
     pub(crate) fn fetch(&self) -> Result<()> {
         self.bytes().map(drop)
+    }
+
+    /// Finds a key file that is missing or empty, without using up one that is a pipe.
+    pub(crate) fn check_file(&self) -> Result<()> {
+        let KeySource::File(path) = self.source else {
+            return Ok(());
+        };
+        match self.find_file(path)?.metadata() {
+            Ok(file) if file.is_file() && file.len() == 0 => Err(no_key(self.source)),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn bytes(&self) -> Result<&[u8]> {
@@ -100,7 +115,7 @@ impl<'a> Key<'a> {
     fn read(&self) -> Result<Vec<u8>> {
         let source = self.source;
         let bytes = match source {
-            KeySource::File(path) => read_file(&find_file(source, path, self.site)?)
+            KeySource::File(path) => read_file(&self.find_file(path)?)
                 .or_exit(Exit::Usage, || format!("cannot read {source}"))
                 .map_err(|error| error.fix("Check --luks-key-file"))?,
             KeySource::Command(words) => self.await_command(words)?,
@@ -110,6 +125,32 @@ impl<'a> Key<'a> {
             return Err(no_key(source));
         }
         Ok(bytes)
+    }
+
+    fn find_file(&self, path: &Path) -> Result<PathBuf> {
+        let (source, root) = (self.source, self.site.root);
+        let mut places = Vec::new();
+        if source.is_credential() {
+            // systemd sets the variable only for a unit's start, but keeps the files until its stop.
+            let given = std::env::var_os("CREDENTIALS_DIRECTORY").map(PathBuf::from);
+            let kept = (self.unit.as_ref()).map(|unit| Path::new("/run/credentials").join(unit));
+            let stores = CREDENTIAL_STORES.map(|store| Some(files::under(root, Path::new(store))));
+            for directory in [[given, kept], stores].iter().flatten().flatten() {
+                places.push(directory.join(path));
+            }
+        } else if path.is_absolute() {
+            places.push(files::under(root, path));
+        }
+        // An initramfs may have put the key in its own /run.
+        places.push(path.to_owned());
+        let found = places.into_iter().find(|place| place.exists());
+        found.ok_or_else(|| {
+            Error::usage(format!("{source} is missing")).fix(if source.is_credential() {
+                "Put it in /etc/credstore, or run volinit in a unit that loads that credential"
+            } else {
+                "Put the volume's key there, or correct --luks-key-file"
+            })
+        })
     }
 
     fn await_command(&self, words: &[String]) -> Result<Vec<u8>> {
@@ -168,43 +209,9 @@ impl<'a> Key<'a> {
     }
 }
 
-/// Finds a key file that is missing or empty, without using up one that is a pipe.
-pub(crate) fn check_file(source: &KeySource, site: Site<'_>) -> Result<()> {
-    let KeySource::File(path) = source else {
-        return Ok(());
-    };
-    match find_file(source, path, site)?.metadata() {
-        Ok(file) if file.is_file() && file.len() == 0 => Err(no_key(source)),
-        _ => Ok(()),
-    }
-}
-
 fn no_key(source: &KeySource) -> Error {
     Error::usage(format!("{source} gives an empty key"))
         .fix("Check where the key should come from; a new key would not open an existing volume")
-}
-
-fn find_file(source: &KeySource, path: &Path, site: Site<'_>) -> Result<PathBuf> {
-    let mut places = Vec::new();
-    if source.is_credential() {
-        let own = std::env::var_os("CREDENTIALS_DIRECTORY");
-        places.extend(own.map(|directory| Path::new(&directory).join(path)));
-        for store in CREDENTIAL_STORES {
-            places.push(files::under(site.root, &Path::new(store).join(path)));
-        }
-    } else if path.is_absolute() {
-        places.push(files::under(site.root, path));
-    }
-    // An initramfs may have put the key in its own /run.
-    places.push(path.to_owned());
-    let found = places.into_iter().find(|place| place.exists());
-    found.ok_or_else(|| {
-        Error::usage(format!("{source} is missing")).fix(if source.is_credential() {
-            "Put it in /etc/credstore, or run volinit in a unit that loads that credential"
-        } else {
-            "Put the volume's key there, or correct --luks-key-file"
-        })
-    })
 }
 
 fn read_file(path: &Path) -> io::Result<Vec<u8>> {
