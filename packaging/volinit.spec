@@ -6,6 +6,7 @@ Summary: Gives a cloud machine its data volume at boot
 License: MIT OR Apache-2.0
 AutoReqProv: no
 Recommends: e2fsprogs
+Suggests: cryptsetup
 Suggests: xfsprogs
 
 # The binary is static and already stripped, and may be for another architecture.

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::luks_needs;
 use crate::config::Config;
-use crate::disk::{FsKind, Plan};
+use crate::disk::{FsKind, KeySource, Plan};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::order::gather;
@@ -15,8 +16,8 @@ const FILES_IF_PRESENT: [&str; 2] = ["/etc/default/volinit", "/etc/mke2fs.conf"]
 const OPTIONAL_MODULES: &str = "ena ixgbevf xen-netfront virtio_net nvme xen-blkfront virtio_pci virtio_blk virtio_scsi sd_mod xfs btrfs \
     ata_piix ahci sr_mod isofs vfat nls_cp437 nls_ascii nls_utf8";
 
-/// Lines of `KIND NAME`. `more` adds file systems that the kernel command line may ask for.
-pub(crate) fn lines(config: &Config, more: &[FsKind]) -> Result<BTreeSet<String>> {
+/// Lines of `KIND NAME`. `more` names file systems, or LUKS, that the kernel command line may ask for.
+pub(crate) fn lines(config: &Config, more: &[String]) -> Result<BTreeSet<String>> {
     check_initramfs_is_booted()?;
     let specs = config.volumes()?;
     specs.iter().try_for_each(super::early::refuse_interface)?;
@@ -24,10 +25,10 @@ pub(crate) fn lines(config: &Config, more: &[FsKind]) -> Result<BTreeSet<String>
     if plans.is_empty() {
         plans.push(Plan::default());
     }
-    plans.extend(more.iter().map(|fs| Plan {
-        fs: Some(*fs),
-        ..Plan::default()
-    }));
+    let mut lines = Vec::from_iter(plans.iter().flat_map(tools));
+    for word in more {
+        lines.extend(asked_for(word)?);
+    }
 
     let present = FILES_IF_PRESENT
         .iter()
@@ -42,9 +43,20 @@ pub(crate) fn lines(config: &Config, more: &[FsKind]) -> Result<BTreeSet<String>
     let modules = OPTIONAL_MODULES
         .split_whitespace()
         .map(|module| format!("optional-module {module}"));
-    Ok(gather(
-        plans.iter().flat_map(tools).chain(files).chain(modules),
-    ))
+    Ok(gather(lines.into_iter().chain(files).chain(modules)))
+}
+
+fn asked_for(word: &str) -> Result<Vec<String>> {
+    if word.eq_ignore_ascii_case("luks") {
+        return Ok(luks_needs::to_open());
+    }
+    match word.parse() {
+        Ok(fs) => Ok(tools(&Plan {
+            fs: Some(fs),
+            ..Plan::default()
+        })),
+        Err(unknown) => Err(Error::usage(format!("{unknown}, luks"))),
+    }
 }
 
 /// Ubuntu's cloud images have GRUB boot without the initramfs, so the hook would silently never run.
@@ -81,6 +93,14 @@ fn tools(plan: &Plan) -> Vec<String> {
     }
     if fs == FsKind::Ext4 && plan.may_fsck() {
         lines.push("program e2fsck".into());
+    }
+    if plan.luks.is_some() {
+        lines.extend(luks_needs::to_open());
+    }
+    if let Some(KeySource::Command(words)) = &plan.luks
+        && let Some(program) = words.first()
+    {
+        lines.extend(luks_needs::to_run(program));
     }
     lines
 }

@@ -9,7 +9,6 @@ use crate::boot::{early, needs};
 use crate::commands::install::{self, Installation};
 use crate::config::cmdline::Cmdline;
 use crate::config::{Config, Entry, values};
-use crate::disk::FsKind;
 use crate::error::{Error, Result};
 
 #[derive(Args)]
@@ -66,9 +65,9 @@ impl Install {
 pub(crate) enum Initramfs {
     /// List the files, programs and kernel modules that an initramfs needs for this config
     Needs {
-        /// More file systems to provide for: ext4, xfs or btrfs
+        /// More to provide for: ext4, xfs, btrfs or luks
         #[arg(value_name = "FS")]
-        more: Vec<FsKind>,
+        more: Vec<String>,
     },
     /// Bring up the volumes of the config and of the kernel command line, and log to the kernel
     Up {

@@ -15,6 +15,7 @@ pub(crate) use self::text::{
     drop_in_path, program_in,
 };
 use crate::config::{Config, Nesting, VolumeSpec, unit_of};
+use crate::disk::KeySource;
 use crate::error::{Error, Result};
 use crate::files;
 use crate::note::Note;
@@ -69,21 +70,31 @@ pub(crate) fn wanted_files(
         check_env_file_is_its_own(spec, &volumes)?;
         let parents = spec.mount_points().filter_map(|target| target.parent());
         let mut needs_paths: Vec<&Path> = parents.chain([state_dir.as_path()]).collect();
+        let key_file = match &spec.disk.luks {
+            Some(KeySource::File(file)) => Some(file.as_path()),
+            _ => None,
+        };
+        needs_paths.extend(key_file);
         // The volume cannot wait for a mount that it makes itself.
         needs_paths.retain(|path| {
             path.is_absolute() && !spec.mount_points().any(|target| path.starts_with(target))
         });
+        let mut follows = Vec::new();
+        for (place, other) in volumes.iter().enumerate() {
+            let has_key = place != index
+                && key_file
+                    .is_some_and(|file| other.mount_points().any(|mount| file.starts_with(mount)));
+            if has_key || nesting.outer(index).contains(&place) {
+                follows.push(name(other));
+            }
+        }
         let service = VolumeUnit {
             volume,
             program,
             config: config_file,
             waits_forever: config.globals.timeout.is_none() && !spec.optional,
             needs_paths,
-            inside: nesting
-                .outer(index)
-                .iter()
-                .map(|outer| name(&volumes[*outer]))
-                .collect(),
+            follows,
             wants: timers.clone(),
         };
         let files = files_of(spec, service, &system)

@@ -30,10 +30,10 @@ pub(crate) struct VolumeUnit<'a> {
     /// What `up` and `down` both need to find the config.
     pub config: Option<&'a Path>,
     pub waits_forever: bool,
-    /// Directories whose file systems must be mounted first.
+    /// Paths whose file systems must be mounted first.
     pub needs_paths: Vec<&'a Path>,
-    /// Volumes that this one is mounted inside.
-    pub inside: Vec<&'a str>,
+    /// Volumes that this one is mounted inside, or that hold its key file.
+    pub follows: Vec<&'a str>,
     /// The timers and sockets that start with it.
     pub wants: Vec<String>,
 }
@@ -64,8 +64,8 @@ impl VolumeUnit<'_> {
         for path in &self.needs_paths {
             let _ = writeln!(order, "RequiresMountsFor={}", quoted(path)?);
         }
-        for outer in &self.inside {
-            order += &dependency_on(outer);
+        for other in &self.follows {
+            order += &dependency_on(other);
         }
         for unit in &self.wants {
             let _ = writeln!(order, "Wants={unit}");

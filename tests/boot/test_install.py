@@ -329,3 +329,26 @@ def test_the_butane_example_has_the_units_that_install_prints(machine: Node) -> 
     machine.sh(f"mount -t tmpfs opt /opt; install -D /run/bin/volinit {binary}; {binary} install")
     assert {name: machine.read(f"/etc/systemd/system/{name}") for name in texts} == texts
     assert texts["volinit-etcd.service"] in machine.sh(f"{binary} install --print") + "\n"
+
+
+def test_a_drop_in_with_the_key_is_kept_and_reaches_only_the_volumes_unit(host: Node) -> None:
+    config = volume("data", "/mnt/data")
+    plain = install(host, config)
+    drop_in = {"volinit-data.service.d/volinit-key.conf": "[Service]\nLoadCredential=data.key:/root/key\n"}
+    for name, text in drop_in.items():
+        host.write(f"{UNITS}/{name}", text)
+
+    for setting in ('luks-key-file = "data.key"', 'luks-key-command = "cat /root/key"'):
+        assert install(host, config + setting) == plain | drop_in
+        assert "volinit-data.service matches the config" in host.run("check").stdout
+    as_systemd_reads(host, "volinit-data.service")
+
+
+def test_a_unit_waits_for_the_file_system_of_its_key(host: Node) -> None:
+    host.write(f"{UNITS}/srv-keys.mount", "[Mount]\nWhat=server:/keys\nWhere=/srv/keys\nType=nfs\n")
+    first = volume("first", "/mnt/first") + 'luks-key-file = "/srv/keys/100% secret"\n'
+    install(host, first + volume("second", "/mnt/second") + 'luks-key-file = "/mnt/first/key"\n')
+
+    for unit, needed in {"first": "srv-keys.mount", "second": "volinit-first.service"}.items():
+        facts = as_systemd_reads(host, f"volinit-{unit}.service")
+        assert f"Requires: {needed}" in facts and f"After: {needed}" in facts

@@ -10,36 +10,12 @@ import pytest
 
 from support import REPO
 from support.aws import Cloud
+from support.initramfs import DRACUT, INITRAMFS_TOOLS, Tool
 from support.vm import Ec2Machine, Root, RootDisk
 
 pytestmark = pytest.mark.timeout(1800)
 Boot = Callable[..., Ec2Machine]
 TAGS = {"cluster": "prod", "member": "a"}
-
-
-@dataclass(frozen=True)
-class Tool:
-    enable: str
-    build: str
-    list: str
-    extras: str
-    emergency: str
-
-
-INITRAMFS_TOOLS = Tool(
-    enable="echo VOLINIT=y >>/etc/initramfs-tools/conf.d/volinit",
-    build="COMPRESSLEVEL=1 mkinitramfs -c gzip -o /boot/image $(ls /lib/modules)",
-    list="lsinitramfs /boot/image",
-    extras="printf 'VOLINIT_FS=xfs\\nVOLINIT_FILES=/etc/ca.pem\\n' >>/etc/initramfs-tools/conf.d/volinit",
-    emergency="(initramfs)",
-)
-DRACUT = Tool(
-    enable="echo volinit=yes >/etc/dracut.conf.d/volinit.conf",
-    build="dracut --no-compress --nostrip --no-hostonly --force /boot/image $(ls /lib/modules)",
-    list="lsinitrd /boot/image",
-    extras="""echo 'volinit_fs=xfs install_items+=" /etc/ca.pem "' >>/etc/dracut.conf.d/volinit.conf""",
-    emergency="Entering emergency mode",
-)
 BY_NAME = """echo 'add_dracutmodules+=" volinit "' >/etc/dracut.conf.d/volinit.conf"""
 # It leaves out the drivers, which take most of a build's time.
 QUICK_DRACUT = f"{DRACUT.build} --no-kernel"

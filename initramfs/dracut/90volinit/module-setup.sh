@@ -25,8 +25,12 @@ volinit_fail() {
     exit 1
 }
 
+volinit_path() {
+    echo "/usr/local/sbin:/usr/local/bin:$PATH"
+}
+
 volinit_find() {
-    PATH=/usr/local/sbin:/usr/local/bin:$PATH type -P "$1"
+    PATH=$(volinit_path) type -P "$1"
 }
 
 # Sets `needs` to the names of one kind of thing.
@@ -34,7 +38,7 @@ volinit_needs() {
     local program all
     program=$(volinit_find volinit) || volinit_fail "volinit is not installed"
     # shellcheck disable=SC2086
-    all=$("$program" initramfs needs $volinit_fs) ||
+    all=$(PATH=$(volinit_path) "$program" initramfs needs $volinit_fs) ||
         volinit_fail "correct the config, then build the image again"
     mapfile -t needs < <(sed -n "s/^$1 //p" <<<"$all")
 }
@@ -68,8 +72,12 @@ install() {
     volinit_needs program
     for name in volinit "${needs[@]}"; do
         path=$(volinit_find "$name") || volinit_fail "$name is not installed, and the initramfs needs it"
-        inst_binary "$path" "/usr/sbin/$name" || volinit_fail "cannot copy $path"
+        [[ $name == /* ]] || name=/usr/sbin/$name
+        inst_binary "$path" "$name" || volinit_fail "cannot copy $path"
     done
+    if [[ " ${needs[*]} " == *" dmsetup "* ]]; then
+        inst_simple "$moddir/11-volinit.rules" /etc/udev/rules.d/11-volinit.rules
+    fi
     volinit_needs file
     for name in "${needs[@]}"; do
         inst_simple "$name" || volinit_fail "cannot copy $name"
