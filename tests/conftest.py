@@ -23,6 +23,7 @@ HEAVY = (
     "postgresql17",
     "builds",
     "tools",
+    "vault",
     "vm",
     "debian13",
     "kernels",

@@ -122,8 +122,8 @@ def test_the_checks(aws: Cloud, node: Ec2Node) -> None:
     node.run("up").ok()
     findings = node.run("check", "--json").ok().json
     listed = re.findall(r"^\| `([a-z-]+)` \|", manual.section(PAGE, "check"), re.M)
-    only_on_openstack = {"quota"}
-    assert {finding["check"] for finding in findings} | only_on_openstack == set(listed)
+    only_on_openstack_or_with_luks = {"quota", "key"}
+    assert {finding["check"] for finding in findings} | only_on_openstack_or_with_luks == set(listed)
 
 
 def test_the_hand_off_variables(aws: Cloud, node: Ec2Node) -> None:

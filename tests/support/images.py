@@ -138,9 +138,9 @@ def one_partition(label: str) -> Step:
     return make
 
 
-def luks(version: int) -> Step:
+def luks(version: int, key: str = "key") -> Step:
     cheap = "--pbkdf pbkdf2 --pbkdf-force-iterations 1000"
-    return run(f"cryptsetup -q --type luks{version} {cheap} --disable-locks --key-file - luksFormat", "key")
+    return run(f"cryptsetup -q --type luks{version} {cheap} --disable-locks --key-file - luksFormat", key)
 
 
 def lvm(image: Path) -> None:

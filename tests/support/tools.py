@@ -9,12 +9,16 @@ from support.vm.cache import cached
 PACKAGES = ["opentofu=1.11", "terraform-provider-aws=6", "terraform-provider-tls=4", "actionlint", "awscli=2"]
 
 
-def _install(into: Path) -> None:
+def from_conda_forge(into: Path, *packages: str) -> None:
     if not shutil.which("micromamba"):
-        raise RuntimeError("these tests need micromamba in PATH, to fetch OpenTofu and actionlint")
+        raise RuntimeError(f"these tests need micromamba in PATH, to fetch {', '.join(packages)}")
     subprocess.run(
-        ["micromamba", "create", "-qy", "-p", into / "env", "-c", "conda-forge", *PACKAGES], check=True
+        ["micromamba", "create", "-qy", "-p", into / "env", "-c", "conda-forge", *packages], check=True
     )
+
+
+def _install(into: Path) -> None:
+    from_conda_forge(into, *PACKAGES)
     # The provider is filed under Terraform's name. OpenTofu looks under its own, and follows no symlink.
     plugins = into / "env/plugins"
     subprocess.run(

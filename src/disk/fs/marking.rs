@@ -153,10 +153,7 @@ pub(crate) fn clear_markers(lock: &DiskLock) -> Result<()> {
 /// Writes one sector only. A longer write could be torn, and leave a volume neither blank nor marked.
 fn write_marker(lock: &DiskLock, offset: u64, marker: &Marker) -> Result<()> {
     let Some(encoded) = marker.encode() else {
-        return Err(Error::usage(format!(
-            "the volume ID is longer than {} bytes",
-            marker::MAX_ID_BYTES
-        )));
+        return Err(Error::usage("the volume ID is too long for the marker"));
     };
     let mut sector = sector(lock)?;
     sector[..marker::LENGTH].copy_from_slice(&encoded);
@@ -172,12 +169,19 @@ fn wipe_attempt(lock: &DiskLock, signatures: &[Signature]) -> Result<()> {
     lock.flush()
 }
 
-/// The head goes first, so that a half-erased file system can never be mounted.
+/// The superblocks go first, so that a half-erased file system can never be mounted. Each gets a
+/// write of one sector, since a longer one could be torn.
 fn erase(lock: &DiskLock, signatures: &[Signature]) -> Result<()> {
-    zero(lock, 0, HEAD)?;
+    let zeros = sector(lock)?;
+    for signature in signatures.iter().filter(|one| one.offset < HEAD) {
+        lock.write(
+            signature.offset - signature.offset % zeros.len() as u64,
+            &zeros,
+        )?;
+    }
     lock.flush()?;
     let size = lock.device().size_bytes()?;
-    zero(lock, HEAD, ERASED_EDGE - HEAD)?;
+    zero(lock, 0, ERASED_EDGE)?;
     zero(lock, size - ERASED_EDGE, ERASED_EDGE)?;
     zero_signatures(lock, signatures)?;
     clear_markers(lock)?;

@@ -5,11 +5,11 @@ use std::io;
 
 use volinit::testing::disk::BLOCK;
 use volinit::testing::disk::layout::content::{Texture, texture};
-use volinit::testing::disk::layout::crc32c;
 use volinit::testing::disk::layout::marker::{self, Marker};
 use volinit::testing::disk::layout::signature::{Signature, scan};
 use volinit::testing::disk::layout::superblock::{BTRFS_OFFSET, Detail};
 use volinit::testing::disk::layout::traces::shows_use;
+use volinit::testing::disk::layout::{crc32c, luks};
 
 pub(crate) fn check(bytes: &[u8]) -> bool {
     let found = [0, BTRFS_OFFSET].map(|start| signatures(start, bytes));
@@ -20,7 +20,8 @@ pub(crate) fn check(bytes: &[u8]) -> bool {
             block.iter().all(|byte| *byte == 0)
         );
     }
-    marker(bytes) || found.iter().any(|found| !found.is_empty())
+    let header = luks::Header::parse(bytes);
+    marker(bytes) || header.is_some() || found.iter().any(|found| !found.is_empty())
 }
 
 fn signatures(start: u64, bytes: &[u8]) -> Vec<Signature> {

@@ -12,7 +12,6 @@ const INNER_START_AT: usize = 504;
 const CHECKSUM_AT: usize = 508;
 
 pub const LENGTH: usize = 512;
-pub const MAX_ID_BYTES: usize = INNER_START_AT - ID_AT;
 
 /// Places that mkfs leaves alone, each with the least size of a device that uses it. They do not move with the
 /// size, because a volume may be enlarged between two runs.
@@ -42,7 +41,7 @@ impl Marker {
     /// `None` if the volume ID is too long.
     pub fn encode(&self) -> Option<[u8; LENGTH]> {
         let id = self.volume_id.as_bytes();
-        if id.len() > MAX_ID_BYTES {
+        if ID_AT + id.len() > end_of_id(self.inner_start) {
             return None;
         }
         let mut sector = [0; LENGTH];
@@ -54,7 +53,9 @@ impl Marker {
         sector[40..44].copy_from_slice(&self.first_sector.to_le_bytes());
         sector[44..48].copy_from_slice(&(id.len() as u32).to_le_bytes());
         sector[ID_AT..][..id.len()].copy_from_slice(id);
-        sector[INNER_START_AT..][..4].copy_from_slice(&self.inner_start.unwrap_or(0).to_le_bytes());
+        if let Some(checksum) = self.inner_start {
+            sector[INNER_START_AT..][..4].copy_from_slice(&checksum.to_le_bytes());
+        }
         let checksum = crc32c(&sector[..CHECKSUM_AT]);
         sector[CHECKSUM_AT..].copy_from_slice(&checksum.to_le_bytes());
         Some(sector)
@@ -67,20 +68,26 @@ impl Marker {
         if !fields.has(0, MAGIC) || fields.le32(CHECKSUM_AT) != crc32c(body) {
             return None;
         }
+        let inner_start = match fields.le32(16) {
+            FOR_FILE_SYSTEM => None,
+            FOR_LUKS => Some(fields.le32(INNER_START_AT)),
+            _ => return None,
+        };
+        let id = &body[ID_AT..end_of_id(inner_start)];
         Some(Self {
-            volume_id: str::from_utf8(body[ID_AT..].get(..fields.le32(44) as usize)?)
+            volume_id: str::from_utf8(id.get(..fields.le32(44) as usize)?)
                 .ok()?
                 .to_owned(),
             uuid: Uuid::from_bytes(fields.bytes(24)),
             erased: fields.le32(20) & 1 != 0,
             first_sector: fields.le32(40),
-            inner_start: match fields.le32(16) {
-                FOR_FILE_SYSTEM => None,
-                FOR_LUKS => Some(fields.le32(INNER_START_AT)),
-                _ => return None,
-            },
+            inner_start,
         })
     }
+}
+
+fn end_of_id(inner_start: Option<u32>) -> usize {
+    inner_start.map_or(CHECKSUM_AT, |_| INNER_START_AT)
 }
 
 #[cfg(test)]
