@@ -11,7 +11,7 @@ use rustix::fs::OFlags;
 
 use super::block::device::{Buffer, Device};
 use super::block::ioctl;
-use super::block::retry::{lock_wait, retry_for};
+use super::block::retry::{is_busy, lock_wait, retry_for};
 use super::usage::users;
 use crate::clock::Deadline;
 use crate::error::{Error, Exit, OrExit, Result};
@@ -176,10 +176,6 @@ pub(crate) fn hold_forks() -> MutexGuard<'static, ()> {
 
 fn open_exclusively(device: &Device) -> io::Result<File> {
     device.reopen(OFlags::RDONLY | OFlags::EXCL)
-}
-
-fn is_busy(cause: &io::Error) -> bool {
-    cause.kind() == io::ErrorKind::ResourceBusy
 }
 
 fn cannot_open(device: &Device, cause: &io::Error) -> Error {

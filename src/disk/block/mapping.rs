@@ -10,7 +10,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::ioctl::{self, Removal};
-use super::retry::retry_for;
+use super::retry::{is_busy, retry_for};
 use super::sysfs::Block;
 use crate::error::{Exit, OrExit, Result};
 
@@ -84,7 +84,7 @@ impl Mapping {
 
     /// As a killed cryptsetup leaves it.
     fn is_half_made(&self) -> bool {
-        self.block.text("size").as_deref() == Some("0")
+        self.block.is_empty()
     }
 
     fn is_orphan(&self) -> bool {
@@ -104,24 +104,9 @@ impl Mapping {
 
     /// cryptsetup cannot close a mapping that is half made, so the kernel is asked directly.
     pub(in crate::disk) fn close(&self) -> Result<()> {
-        let is_busy = |cause: &io::Error| cause.kind() == io::ErrorKind::ResourceBusy;
-        retry_for(BUSY_WAIT, || self.remove(Removal::Now), is_busy)
+        remove_now(&self.name)
             .or_exit(Exit::Unavailable, || format!("cannot close {self}"))
             .map_err(|error| error.fix(format!("`lsblk` and `fuser -v {self}` show its users")))
-    }
-
-    fn remove(&self, when: Removal) -> io::Result<()> {
-        let control = File::open(Path::new(DIRECTORY).join("control"))?;
-        match ioctl::remove_mapping(control, &self.name, when) {
-            Ok(()) | Err(rustix::io::Errno::NXIO) => {}
-            Err(cause) => return Err(cause.into()),
-        }
-        // Without udev, cryptsetup has made a node, which would lead to the next device of this number.
-        let node = self.path().symlink_metadata();
-        if node.is_ok_and(|node| node.file_type().is_block_device()) {
-            fs::remove_file(self.path())?;
-        }
-        Ok(())
     }
 }
 
@@ -129,6 +114,24 @@ impl Display for Mapping {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.path().display().fmt(f)
     }
+}
+
+fn remove_now(name: &str) -> io::Result<()> {
+    retry_for(BUSY_WAIT, || remove(name, Removal::Now), is_busy)
+}
+
+fn remove(name: &str, when: Removal) -> io::Result<()> {
+    let control = File::open(Path::new(DIRECTORY).join("control"))?;
+    match ioctl::remove_mapping(control, name, when) {
+        Ok(()) | Err(rustix::io::Errno::NXIO) => {}
+        Err(cause) => return Err(cause.into()),
+    }
+    // Without udev, cryptsetup has made a node, which would lead to the next device of this number.
+    let node = Path::new(DIRECTORY).join(name);
+    if (node.symlink_metadata()).is_ok_and(|node| node.file_type().is_block_device()) {
+        fs::remove_file(node)?;
+    }
+    Ok(())
 }
 
 /// A disk's partitions, and the mappings on it and on them.
@@ -147,7 +150,7 @@ pub(in crate::disk) fn close_orphans() {
     for mapping in Mapping::all() {
         if mapping.name.starts_with(FOR_MOUNT)
             && mapping.is_orphan()
-            && let Err(cause) = mapping.remove(Removal::WhenUnused)
+            && let Err(cause) = remove(&mapping.name, Removal::WhenUnused)
         {
             log::warn!("cannot close {mapping}, whose disk is gone: {cause}");
         }
@@ -165,14 +168,21 @@ pub(in crate::disk) fn free_name(volume_id: &str, purpose: Purpose) -> String {
     };
     let mut name = plain.clone();
     for number in 2.. {
-        match Mapping::all().find(|mapping| mapping.name == name) {
-            Some(other) if !other.is_half_made() || other.close().is_err() => {
-                name = format!("{plain}-{number}");
-            }
-            _ => break,
+        // A mapping that was killed before it got its table may not show in sysfs, so it is removed unseen.
+        if !is_taken(&name) && !remove_now(&name).is_err_and(|cause| is_busy(&cause)) {
+            break;
         }
+        name = format!("{plain}-{number}");
     }
     name
+}
+
+fn is_taken(name: &str) -> bool {
+    Block::disks().any(|block| {
+        block.name().starts_with("dm-")
+            && block.text("dm/name").as_deref() == Some(name)
+            && !block.is_empty()
+    })
 }
 
 impl Block {

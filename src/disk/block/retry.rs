@@ -1,5 +1,6 @@
 //! Short retries for brief local errors, such as EBUSY while udev reads a disk.
 
+use std::io;
 use std::time::{Duration, Instant};
 
 use crate::clock::Deadline;
@@ -11,6 +12,10 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// How long to wait for a lock. A long fsck may have used up the deadline, and udev's brief hold must not fail the mount.
 pub(crate) fn lock_wait(deadline: Deadline) -> Duration {
     deadline.left(Instant::now()).max(SHORTEST_LOCK_WAIT)
+}
+
+pub(crate) fn is_busy(cause: &io::Error) -> bool {
+    cause.kind() == io::ErrorKind::ResourceBusy
 }
 
 /// Repeats `attempt` for up to `limit` while it fails in a way that `may_pass`.

@@ -45,7 +45,11 @@ impl Block {
     /// Whether the kernel still lists the disk, but has given up on it.
     pub(crate) fn is_out_of_service(&self) -> bool {
         let state = self.text("device/state").unwrap_or_default();
-        ["offline", "dead"].contains(&&*state) || self.text("size").as_deref() == Some("0")
+        ["offline", "dead"].contains(&&*state) || self.is_empty()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.text("size").as_deref() == Some("0")
     }
 
     pub(crate) fn name(&self) -> String {

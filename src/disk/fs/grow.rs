@@ -12,6 +12,7 @@ use crate::disk::block::device::Device;
 use crate::disk::block::ioctl;
 use crate::disk::block::sysfs::Block;
 use crate::disk::luks::cryptsetup;
+use crate::disk::luks::key::Key;
 use crate::disk::probe;
 use crate::disk::probe::layout::luks::DATA_OFFSET;
 use crate::disk::probe::layout::superblock::{Detail, Superblock};
@@ -77,11 +78,7 @@ pub(in crate::disk) fn grow(
     directory: impl AsFd,
     timings: &mut Timings,
 ) -> Result<bool> {
-    if let Some(mapping) = fs_device.mapping()
-        && room_of(fs_device)? >= fs_device.size_bytes()? + LEAST_GAIN
-    {
-        cryptsetup::grow(fs_device, &mapping)?;
-    }
+    grow_mapping(fs_device, None)?;
     let size = fs_device.size_bytes()?;
     let kind = superblock.kind();
     if size.saturating_sub(superblock.size_bytes) < LEAST_GAIN {
@@ -120,6 +117,15 @@ pub(in crate::disk) fn grow(
         );
     }
     Ok(has_grown)
+}
+
+pub(in crate::disk) fn grow_mapping(fs_device: &Device, key: Option<&Key<'_>>) -> Result<()> {
+    match fs_device.mapping() {
+        Some(mapping) if room_of(fs_device)? >= fs_device.size_bytes()? + LEAST_GAIN => {
+            cryptsetup::grow(fs_device, &mapping, key)
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The size of a device, or the size to which a mapping could grow.

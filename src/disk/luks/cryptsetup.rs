@@ -140,15 +140,21 @@ impl<'a> Cryptsetup<'a> {
     }
 }
 
-/// Makes a mapping fill the disk or partition under it.
-pub(in crate::disk) fn grow(device: &Device, mapping: &Mapping) -> Result<()> {
+/// Makes a mapping fill the disk or partition under it. Only one that something else has opened can need the key.
+pub(in crate::disk) fn grow(
+    device: &Device,
+    mapping: &Mapping,
+    key: Option<&Key<'_>>,
+) -> Result<()> {
     let tool = Tool::cryptsetup()?;
-    let run = tool.run_with_input(None, &["resize", &mapping.name], b"")?;
+    let args = ["resize", "--key-file", "-", &mapping.name];
+    let mut run = tool.run_with_input(None, &args, b"")?;
+    if let (false, Some(key)) = (run.status.success(), key) {
+        run = tool.run_with_input(None, &args, key.bytes()?)?;
+    }
     if !run.status.success() {
-        return Err(tool.failure(device, &run).fix(format!(
-            "If something else opened it, run `cryptsetup resize {}` with the key, and then volinit up",
-            mapping.name
-        )));
+        let error = tool.failure(device, &run);
+        return Err(error.fix("If something else opened it, run volinit up, which has the key"));
     }
     Ok(())
 }

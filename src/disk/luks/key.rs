@@ -33,6 +33,7 @@ const CREDENTIAL_STORES: [&str; 2] = ["/etc/credstore", "/run/credstore"];
 const NO_VALUE: [&[u8]; 3] = [b"null", b"None", b"<no value>"];
 
 /// One volume's key, which is fetched when it is first needed.
+#[derive(Clone)]
 pub(crate) struct Key<'a> {
     pub source: &'a KeySource,
     site: Site<'a>,

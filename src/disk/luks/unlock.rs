@@ -9,6 +9,7 @@ use super::key::Key;
 use super::opened::Opened;
 use crate::clock::Timings;
 use crate::disk::block::mapping::Mapping;
+use crate::disk::fs::grow::grow_mapping;
 use crate::disk::fs::marking::{self, Marked, Target};
 use crate::disk::fs::tool::Tool;
 use crate::disk::lock::{DiskLock, Exclusive};
@@ -42,6 +43,7 @@ impl Unlock<'_> {
         allow_format: &mut dyn FnMut(bool) -> Result<()>,
     ) -> Result<Stack> {
         if stack.is_open() && table::is_mounted(&stack.top)? {
+            self.grow(stack);
             return Ok(stack.clone());
         }
         let mut lock = self.lock_with_key(stack, history)?;
@@ -62,7 +64,19 @@ impl Unlock<'_> {
                 }
             }
         };
-        self.enter(stack, &mut lock, &layer)
+        let stack = self.enter(stack, &mut lock, &layer)?;
+        self.grow(&stack);
+        Ok(stack)
+    }
+
+    /// The growth of the file system does this too, but has no key. A volume that is open waits for no key service.
+    fn grow(&self, stack: &Stack) {
+        if !self.plan.no_grow
+            && !self.plan.is_read_only()
+            && let Err(error) = grow_mapping(&stack.top, Some(&self.key.clone().without_waiting()))
+        {
+            log::warn!("{}", error.what());
+        }
     }
 
     /// A volume that no key could help is refused before a key is waited for.
