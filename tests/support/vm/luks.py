@@ -2,11 +2,13 @@
 
 import json
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from support.aws import ALWAYS, Cloud, Volume
+from support.aws.wire import Call
 
 from .agent import Output
 from .ec2 import Ec2Machine
@@ -135,12 +137,25 @@ def add_encrypted(
 
 @contextmanager
 def paused_at(aws: Cloud, vm: Machine, action: str, arguments: str, code: int = 0) -> Iterator[None]:
-    """The block runs while volinit's call of `action` waits. volinit must then exit with `code`."""
-    rule = aws.on(action, times=ALWAYS).hold()
-    vm.check(f"rm -f /run/code; (volinit {arguments}; echo $? >/run/code) >/run/log 2>&1 &")
-    vm.wait_until(lambda: rule.hits or vm.run("test -s /run/code").code == 0, action)
-    assert rule.hits, vm.check("cat /run/log")
-    yield
-    rule.remove()
-    vm.wait_until(lambda: vm.run("test -s /run/code").code == 0, f"the end of {arguments}")
+    """The block runs while volinit's call of `action`, not a dry run, waits. It must then exit with `code`."""
+    reached, released = threading.Event(), threading.Event()
+
+    def pause(call: Call) -> None:
+        if not call.is_trial:
+            reached.set()
+            released.wait()
+
+    def has_ended() -> bool:
+        return vm.run("test -s /run/code").code == 0
+
+    rule = aws.on(action, times=ALWAYS).before(pause)
+    try:
+        vm.check(f"rm -f /run/code; (volinit {arguments}; echo $? >/run/code) >/run/log 2>&1 &")
+        vm.wait_until(lambda: reached.is_set() or has_ended(), action)
+        assert reached.is_set(), vm.check("cat /run/log")
+        yield
+    finally:
+        rule.remove()
+        released.set()
+    vm.wait_until(has_ended, f"the end of {arguments}")
     assert vm.check("cat /run/code") == str(code), vm.check("cat /run/log")
