@@ -137,7 +137,7 @@ def add_encrypted(
 
 @contextmanager
 def paused_at(aws: Cloud, vm: Machine, action: str, arguments: str, code: int = 0) -> Iterator[None]:
-    """The block runs while volinit's call of `action`, not a dry run, waits. It must then exit with `code`."""
+    """The block runs while volinit waits for `action`, not for its dry run. It must exit with `code`."""
     reached, released = threading.Event(), threading.Event()
 
     def pause(call: Call) -> None:
