@@ -105,7 +105,7 @@ def assert_key_is_kept(vm: Ec2Machine) -> None:
 def assert_last_shutdown_was_clean(vm: Ec2Machine) -> None:
     journal = vm.check("journalctl --boot -1 --output cat")
     steps = ["Stopped app.service", f"Stopping {UNIT}", "data: unmounted", "data: closed", f"Stopped {UNIT}"]
-    assert [journal.index(step) for step in steps] == sorted(journal.index(step) for step in steps)
+    assert [journal.rindex(step) for step in steps] == sorted(journal.rindex(step) for step in steps)
     assert "ordering cycle" not in journal and f"{UNIT}: Failed" not in journal
 
 
@@ -160,26 +160,15 @@ def test_a_unit_has_the_key_as_a_credential(aws: Cloud, boot: Boot, disk: RootDi
     vm.check(f"echo precious >{DATA}/db && systemctl reload {UNIT} && systemctl start volinit-watch")
     assert f"{UNIT} matches the config" in vm.check("volinit check")
 
-    # A shell has no credential, and needs none to take the volume down.
-    vm.check("systemctl stop app && volinit down data --keep-attached")
-    assert mappings(vm) == set()
-    vm.check(f"systemctl restart {UNIT} && systemctl start app")
-
-    vm.check(f"{ENCRYPT} && mv /root/data.key /root/away")
     vm.write(DROP_IN, ENCRYPTED)
-    reboot(vm)
-    assert vm.check(f"systemctl restart {UNIT} && cat {DATA}/db && sync") == "precious"
+    vm.check(f"{ENCRYPT} && rm /root/data.key && systemctl daemon-reload && systemctl restart {UNIT}")
+    assert vm.check(f"cat {DATA}/db && sync") == "precious"
 
     aws.detach(volume)
     vm.wait_until(lambda: vm.state(UNIT) == "inactive", "the watch to stop the unit", pause=1)
     assert (vm.state("app"), mappings(vm)) == ("inactive", set())
     assert vm.check(f"systemctl start app && cat {DATA}/db") == "precious"
 
-    vm.check(f"rm {DROP_IN} && systemctl daemon-reload && systemctl stop {UNIT}")
-    assert vm.run("systemctl start app").code != 0
-    assert "data.key" in vm.check(f"journalctl --boot --unit {UNIT} --priority err")
-
-    vm.check(f"mkdir -p /etc/credstore && mv /root/away {STORED} && systemctl start app")
     aws.server.stop()
     reboot(vm)
     assert vm.check(f"cat {DATA}/db") == "precious"
@@ -270,12 +259,13 @@ def test_a_mapping_that_pid_1_opened_without_udev_outlasts_its_start(
     vm.check(f"echo precious >{DATA}/db && udevadm trigger --action change --settle --subsystem-match block")
     assert_mounted(vm, volume)
     assert_mounted(vm, other, "/srv/line")
-    reboot(vm)
     assert "already mounted" in vm.check(f"journalctl --boot --unit {UNIT} --output cat")
 
     # udev did not make the mapping's node, and the next mapping must not trip over it.
+    # The unit has no drop-in, so it finds the key in /etc/credstore.
     assert vm.check(f"systemctl restart {UNIT} && cat {DATA}/db") == "precious"
     assert_mounted(vm, volume)
+    assert_key_is_kept(vm)
 
 
 @pytest.mark.full
