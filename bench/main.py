@@ -11,9 +11,10 @@ import boot
 import copying
 import growth
 import hand_over
+import luks
 from support import isolation
 
-PARTS = ["boot", "hand-over", "copy", "growth", "backups"]
+PARTS = ["boot", "hand-over", "copy", "growth", "backups", "luks"]
 
 
 def report(part: str, options: argparse.Namespace, scratch: Path) -> str:
@@ -25,6 +26,8 @@ def report(part: str, options: argparse.Namespace, scratch: Path) -> str:
         return growth.report(scratch)
     if part == "backups":
         return backups.report(options.rounds, options.divide_by, scratch)
+    if part == "luks":
+        return luks.report(options.rounds, scratch)
     return copying.report(scratch)
 
 
