@@ -22,6 +22,7 @@ def token(vm: Ec2Machine) -> str:
     return re.findall(r"--accept \S*\w", expect(vm, "up -- touch /run/started", 6, "--accept").stderr)[0]
 
 
+@pytest.mark.full
 def test_other_data_is_refused_at_a_known_mount_point(aws: Cloud, boot_with_keys: Boot) -> None:
     vm = boot_with_keys()
     own = add_encrypted(aws, vm)
