@@ -42,9 +42,16 @@ pub(crate) fn bounded_output(
         let read = stdout.take(max_bytes as u64 + 1).read_to_end(&mut output);
         let _ = sender.send(read.map(|_| output));
     })?;
-    let output = receiver
-        .recv_timeout(deadline.left(Instant::now()))
-        .map_err(|_| too_slow())??;
+    let Ok(output) = receiver.recv_timeout(deadline.left(Instant::now())) else {
+        return Err(match child.try_wait()? {
+            Some(_) => io::Error::new(
+                io::ErrorKind::TimedOut,
+                "it left a child that holds its output open",
+            ),
+            None => too_slow(),
+        });
+    };
+    let output = output?;
     if output.len() > max_bytes {
         let what = format!("it printed more than the limit of {} KiB", max_bytes >> 10);
         return Err(io::Error::other(what));

@@ -31,7 +31,7 @@ impl ExternalVolume {
         Self::ask_of(cloud.within(Duration::ZERO).if_possible(), spec)
     }
 
-    fn ask_of(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Self> {
+    pub(crate) fn ask_of(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Self> {
         let id = spec
             .selector
             .id

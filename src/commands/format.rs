@@ -4,10 +4,11 @@ use super::shared::machine::require_root;
 use super::shared::report::Report;
 use super::shared::variables::key_of;
 use crate::acquire::external::ExternalVolume;
-use crate::cloud::{Volume, registry};
+use crate::acquire::with_grace;
+use crate::cloud::{Tags, Volume, registry};
 use crate::config::VolumeSpec;
 use crate::context::Context;
-use crate::disk::{self, Device, EraseConsent, Key, Site};
+use crate::disk::{self, Device, EraseConsent, Key, KeySource, Site};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 
@@ -35,6 +36,7 @@ pub(crate) fn format(
     report.volume = Some(Volume {
         size_gib: device.size_gib()?,
         status: "in-use".into(),
+        tags: tags_for_key_command(context, spec)?,
         ..Volume::undescribed(id.clone())
     });
     let key = key_of(spec, site, &report).map(Key::without_waiting);
@@ -43,6 +45,18 @@ pub(crate) fn format(
         disk::erase_and_format(&device, consent, &spec.disk, site, key.as_ref(), timings)?;
     report.note_file_system(&file_system);
     Ok(report)
+}
+
+/// The command may choose the key by a tag.
+fn tags_for_key_command(context: Option<&Context>, spec: &VolumeSpec) -> Result<Tags> {
+    match (context, &spec.disk.luks) {
+        (Some(context), Some(KeySource::Command(_))) => {
+            Ok(ExternalVolume::ask_of(with_grace(context.cloud()), spec)?
+                .volume
+                .tags)
+        }
+        _ => Ok(Tags::new()),
+    }
 }
 
 fn find_device(

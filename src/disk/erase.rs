@@ -55,6 +55,9 @@ pub(crate) fn erase_and_format(
         None => log::info!("{device} {} ({took})", permit.terms().grounds.describe()),
     }
     let Some(key) = key else {
+        if probe::luks_uuid(device)?.is_some() {
+            log::warn!("with no key given, {device} will no longer be encrypted");
+        }
         let made = make(permit, plan, timings)?;
         format::forget_partitions(&lock);
         return Ok(made);

@@ -46,18 +46,23 @@ impl Sight {
     ) -> Result<Self> {
         let mut held = None;
         let mut stack = stack.clone();
-        if let Some(key) = key.filter(|_| stack.is_locked(plan)) {
-            let outer = probe::examine_outer(&stack.base, plan, history)?;
-            key.fetch()?;
-            let layer = match outer {
+        if let Some(key) = key {
+            stack.check_header()?;
+            let layer = match probe::examine_outer(&stack.base, plan, history)? {
                 Outer::Open(layer) => layer,
-                Outer::Encrypt(terms) => return Ok(Self::blank(terms.grounds.is_erase())),
+                Outer::Encrypt(terms) => {
+                    key.fetch()?;
+                    return Ok(Self::blank(terms.grounds.is_erase()));
+                }
             };
-            let (hold, inner) = Hold::open(&stack, key, site.briefly())?;
+            if !stack.is_open() {
+                key.fetch()?;
+                let (hold, inner) = Hold::open(&stack, key, site.briefly())?;
+                (held, stack) = (Some(hold), inner);
+            }
             if let Some(marker) = layer.unfinished {
                 return Ok(Self::blank(marker.erased));
             }
-            (held, stack) = (Some(hold), inner);
         }
         stack.check_layer(plan)?;
         let superblock = match mounted_superblock(&stack.top, plan.fs)? {
@@ -150,11 +155,16 @@ fn coming_fsck(fs_device: &Device, file_system: &FileSystem, plan: &Plan) -> Res
         reason.why()
     );
     let device = match (&plan.luks, fs_device.mapping()) {
-        (Some(_), None) => "/dev/mapper/NAME".as_ref(),
+        (Some(_), None) => "MAPPING".as_ref(),
         _ => fs_device.lasting_path(),
     };
     let device = device.display();
+    let state = if plan.luks.is_some() {
+        "opened with cryptsetup, but "
+    } else {
+        ""
+    };
     Ok(Some(Error::new(Exit::Disk, what).fix(format!(
-        "Take a snapshot, and run `e2fsck -f {device}` while it is unmounted"
+        "Take a snapshot, and run `e2fsck -f {device}` while it is {state}unmounted"
     ))))
 }

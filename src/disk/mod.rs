@@ -50,7 +50,7 @@ pub(crate) use mount::place::{Place, check_mount_point, resolve, resolve_as_boot
 pub(crate) use mount::seal::seal;
 pub(crate) use mount::staged::Staged;
 pub(crate) use mount::standing::{Bare, MountPoint, Standing, hides_files};
-pub(crate) use mount::unmount::{Leaving, Unmounted, unmount, unmount_all, unmount_together};
+pub(crate) use mount::unmount::{Leaving, unmount, unmount_all, unmount_together};
 pub(crate) use mount::verify::{check_health, verify};
 pub(crate) use mount::watched::{Trouble, Watched, WatchedPath};
 pub(crate) use plan::history::{Origin, VolumeHistory};

@@ -1,17 +1,12 @@
 //! A volume's disk, and the device on it that holds the file system.
 
-use std::time::Duration;
-
 use super::block::device::Device;
 use super::block::mapping::Mapping;
-use super::block::retry::retry_until_some;
 use super::lock::DiskLock;
 use super::plan::Plan;
+use super::probe;
 use crate::clock::Deadline;
 use crate::error::{Error, Exit, OrExit, Result};
-
-/// A mapping is suspended for a moment while it grows.
-const SUSPENSION_WAIT: Duration = Duration::from_secs(3);
 
 /// Only `disk` is identified and locked, and only `top` is mounted.
 #[derive(Clone, Debug)]
@@ -41,12 +36,7 @@ impl Stack {
     }
 
     pub(super) fn with_mapping(&self, mapping: &Mapping) -> Result<Self> {
-        // A read would wait for as long as it is suspended, and no signal ends that wait.
-        let is_live = || (mapping.block.text("dm/suspended")? == "0").then_some(());
-        if retry_until_some(SUSPENSION_WAIT, is_live).is_none() {
-            let error = Error::new(Exit::Unavailable, format!("{mapping} is suspended"));
-            return Err(error.fix(format!("Run `cryptsetup luksResume {}`", mapping.name)));
-        }
+        mapping.refuse_suspended()?;
         let top = (self.base.open_layer(&mapping.block))
             .or_exit(Exit::Disk, || format!("cannot open {mapping}"))?;
         Ok(Self {
@@ -81,7 +71,29 @@ impl Stack {
             let what = format!("{base} has LUKS, and no setting says where its key is");
             return Err(Error::refused(what).fix("Give --luks-key-file or --luks-key-command"));
         }
+        if let Some(mapping) = self.top.mapping()
+            && mapping.is_usable()
+            && mapping.is_read_only()
+            && !plan.is_read_only()
+        {
+            let error = Error::new(Exit::Disk, format!("{mapping} is open read-only"));
+            return Err(error.fix("Close it with `volinit down --keep-attached`"));
+        }
         Ok(())
+    }
+
+    /// Fails if a mapping is open that could not be opened again. Closed, its volume might even pass for blank.
+    pub(super) fn check_header(&self) -> Result<()> {
+        match self.top.mapping() {
+            Some(mapping) if mapping.uuid != probe::luks_uuid(&self.base)? => {
+                let what = format!(
+                    "{} is open as {mapping}, but its LUKS header is lost, or kept elsewhere",
+                    self.base
+                );
+                Err(Error::refused(what).fix("Keep it open, and copy its files to another volume"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn lock(&self, deadline: Deadline) -> Result<DiskLock> {

@@ -4,13 +4,14 @@ import hashlib
 import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pytest
 
 from support import KIB, MIB, images
 from support.aws import Cloud, Ec2Node, Volume
 from support.images import Step, luks, put, scribble, zero
-from support.usual import BRIEFLY, CREATE, DATA, UP, VOLUME
+from support.usual import BRIEFLY, CONFIG, CREATE, DATA, UP, VOLUME
 
 MakeVolume = Callable[..., Volume]
 # The key of `images.luks`.
@@ -85,8 +86,9 @@ def test_a_key_file_with_no_key(node: Ec2Node, make_volume: MakeVolume, make: st
     expect_untouched(node, make_volume(), BY_FILE, 2, fact)
 
 
-def test_no_volume_is_created_without_the_key_file(aws: Cloud, node: Ec2Node) -> None:
+def test_no_volume_is_created_without_the_key_file_or_program(aws: Cloud, node: Ec2Node) -> None:
     node.run(*UP, *CREATE, *BY_FILE).expect(2, "is missing")
+    node.run(*UP, *CREATE, "--luks-key-command", "absent").expect(2, "cannot run")
     assert not aws.volumes
 
 
@@ -129,6 +131,10 @@ def test_a_late_key_service_is_waited_for(node: Ec2Node, make_volume: MakeVolume
         (("--luks-key-command", f"echo '{SECRET}"), "close each quote"),
         (("--luks-key-command", f"echo {SECRET} | tr -d x"), "no shell"),
         (("--luks-key-command", f"/run/absent {SECRET}"), "cannot run"),
+        (("--luks-key-command", f"TOKEN={SECRET} get-key"), "no shell"),
+        (("--luks-key-command", "printf %s $DB_KEY"), "no shell expands it"),
+        (("--luks-key-command", "echo $(cat /run/key)"), "no shell expands it"),
+        (("--luks-key-command", f"cat {DATA}/key"), "on the volume that it opens"),
         ((*BY_FILE, "--luks-key-command", f"echo {SECRET}"), "only one of"),
         (("--luks-key-file", f"{DATA}/key"), "on the volume that it opens"),
     ],
@@ -158,22 +164,29 @@ def without_key_slots(image: Path) -> None:
     images.tool("cryptsetup", "-q", "--disable-locks", "luksErase", image)
 
 
-def with_bad_json(image: Path) -> None:
-    """Both copies have a right checksum, so only cryptsetup can tell."""
-    for start in (0, 16 * KIB):
-        copy = bytearray(images.read(image, start, 16 * KIB))
-        header = json.loads(copy[4 * KIB :].rstrip(b"\0"))
-        del header["segments"]
-        copy[4 * KIB :] = json.dumps(header).encode().ljust(12 * KIB, b"\0")
-        copy[448:512] = bytes(64)
-        copy[448:480] = hashlib.sha256(copy).digest()
-        images.write(image, start, bytes(copy))
+def edited(change: Callable[[dict[str, Any]], object]) -> Step:
+    """Changes the JSON of both copies, and gives them right checksums."""
+
+    def edit(image: Path) -> None:
+        for start in (0, 16 * KIB):
+            copy = bytearray(images.read(image, start, 16 * KIB))
+            header = json.loads(copy[4 * KIB :].rstrip(b"\0"))
+            change(header)
+            copy[4 * KIB :] = json.dumps(header).encode().ljust(12 * KIB, b"\0")
+            copy[448:512] = bytes(64)
+            copy[448:480] = hashlib.sha256(copy).digest()
+            images.write(image, start, bytes(copy))
+
+    return edit
 
 
+NO_CIPHER = edited(lambda header: header["segments"]["0"].update(encryption="cipher_null-ecb"))
 DAMAGE: dict[str, tuple[list[Step], str]] = {
     "both copies": ([luks(2), scribble(JSON_OF_PRIMARY, 512), scribble(JSON_OF_BACKUP, 512)], "damaged"),
     "no key slot": ([luks(2), without_key_slots], "no key slot"),
-    "bad JSON": ([luks(2), with_bad_json], "may be damaged"),
+    "bad JSON": ([luks(2), edited(lambda header: header.pop("segments"))], "may be damaged"),
+    "no cipher": ([luks(2), NO_CIPHER], "is not encrypted"),
+    "no cipher in LUKS1": ([luks(1), put(8, b"cipher_null")], "is not encrypted"),
     "first sector": ([luks(2), zero(4 * KIB)], "luksHeaderRestore"),
     "whole header": ([luks(2), zero(32 * KIB)], "is not blank"),
     "key slot": ([luks(2), scribble(32 * KIB, 4 * KIB)], "restore the header"),
@@ -187,6 +200,34 @@ def test_a_damaged_header(node: Ec2Node, make_volume: MakeVolume, name: str) -> 
     steps, fact = DAMAGE[name]
     node.write("/run/key", KEY)
     expect_untouched(node, make_volume(*steps, encrypted=True), BY_FILE, 6, fact)
+
+
+def test_an_unfinished_encryption_in_place(node: Ec2Node, make_volume: MakeVolume) -> None:
+    how = "reencrypt --encrypt --init-only --reduce-device-size 32M"
+    volume = make_volume()
+    node.write("/run/key", KEY)
+    cheaply = "--pbkdf pbkdf2 --pbkdf-force-iterations 1000"
+    node.sh(f"cd /run && cryptsetup -q --key-file key {cheaply} {how} $1", volume.image)
+    expect_untouched(node, volume, BY_FILE, 6, "is not encrypted")
+
+
+def test_a_long_key_from_a_pipe_serves_two_volumes(node: Ec2Node, make_volume: MakeVolume) -> None:
+    key, config = "k" * MIB, ""
+    for name in "ab":
+        make_volume(luks(2, key), tags={"part": name})
+        config += (
+            f'[volume.{name}]\ntag = ["part={name}"]\nmount = "/mnt/{name}"\nluks-key-file = "/dev/stdin"\n'
+        )
+    node.write("/etc/volinit.toml", config)
+    node.write("/run/key", key)
+    assert node.sh("cat /run/key | volinit check || true").count("opens the volume") == 2
+
+
+def test_an_erase_gives_the_command_the_volumes_tags(node: Ec2Node, make_volume: MakeVolume) -> None:
+    volume = make_volume()
+    script(node, "echo $VOLINIT_TAG_CLUSTER >/run/seen; exit 1")
+    node.run("format", "--id", volume.id, "--erase", *BY_COMMAND).expect(4)
+    assert node.read("/run/seen") == "prod\n"
 
 
 @pytest.mark.parametrize("fs", images.FILE_SYSTEMS)
@@ -220,3 +261,13 @@ def test_an_erase_with_no_key_erases_nothing(node: Ec2Node, make_volume: MakeVol
     result = node.run("format", "--id", volume.id, "--erase", *BY_COMMAND)
     assert result.code != 0 and "the key command" in result.stderr
     assert volume.digest() == before
+
+
+def test_a_key_file_on_another_volume_is_waited_for(
+    aws: Cloud, node: Ec2Node, make_volume: MakeVolume
+) -> None:
+    volume = make_volume(luks(2))
+    aws.add_volume({"holds": "keys"}, files={"key": SECRET})
+    keys = '[volume.keys]\ntag = ["holds=keys"]\nmount = "/mnt/keys"\n'
+    node.write("/etc/volinit.toml", f'{CONFIG}luks-key-file = "/mnt/keys/key"\n{keys}')
+    node.run("up").expect(6, f"does not open {volume.id}")

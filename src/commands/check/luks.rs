@@ -27,7 +27,7 @@ pub(super) fn check_key(key: &Key<'_>, stack: Option<&Stack>, findings: &mut Fin
     let source = key.source;
     if source.is_credential()
         && std::env::var_os("CREDENTIALS_DIRECTORY").is_none()
-        && key.check_file().is_err()
+        && key.check_source().is_err()
     {
         let what = format!("{source} is not in /etc/credstore, so only its unit can try it");
         return findings.unchecked(Topic::Key, what);

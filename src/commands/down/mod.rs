@@ -24,7 +24,7 @@ use crate::acquire;
 use crate::cloud::{Change, Cloud, CloudResult, DetachMode, Fault};
 use crate::config::{VolumeSpec, unit_of};
 use crate::context::Context;
-use crate::disk::{self, Leaving, Unmounted};
+use crate::disk::{self, Leaving, Opened};
 use crate::error::{Error, Result};
 use crate::files::Lock;
 use crate::identity::VolumeId;
@@ -112,8 +112,9 @@ fn unmount_and_ask(
         .iter_mut()
         .filter_map(|departure| departure.leaving.take())
         .collect();
-    let mut unmounted = disk::unmount_together(&leaving, context.site().deadline)?;
-    let closed = release_addresses(departures).and_then(|()| unmounted.close(&leaving));
+    let unmounted = disk::unmount_together(&leaving, context.site().deadline)?;
+    let closed =
+        release_addresses(departures).and_then(|()| leaving.iter().try_for_each(Leaving::close));
     // A loop or Xen device cannot be detached while it is open.
     drop(leaving);
     let error = match closed.map(|()| ask_for_first(cloud, departures)) {
@@ -123,26 +124,21 @@ fn unmount_and_ask(
         Ok(Err(error)) => error.into(),
         Err(error) => error,
     };
-    reopen(context, departures, &unmounted);
-    unmounted.put_back();
+    unmounted.put_back(&|closed| reopen(context, departures, closed));
     Err(error)
 }
 
-/// The caller has a failure to report, so another is only logged.
-fn reopen(context: &Context, departures: &[Departure], unmounted: &Unmounted) {
-    for closed in unmounted.closed() {
-        let mut all = departures.iter();
-        if let Some(Departure {
-            report,
-            spec: Some(spec),
-            ..
-        }) = all.find(|departure| departure.report.device == Some(closed.disk()))
+/// Does nothing if the volume was named without its settings.
+fn reopen(context: &Context, departures: &[Departure], closed: &Opened) -> Result<()> {
+    for Departure { report, spec, .. } in departures {
+        if report.device == Some(closed.disk())
+            && let Some(spec) = spec
             && let Some(key) = key_of(spec, context.site(), report)
-            && let Err(error) = closed.reopen(&spec.disk, &key.without_waiting())
         {
-            log::error!("{error}");
+            return closed.reopen(&spec.disk, &key.without_waiting());
         }
     }
+    Ok(())
 }
 
 /// Once an address is released or a volume is detached there is no way back, and a closed mapping needs

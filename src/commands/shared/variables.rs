@@ -50,7 +50,13 @@ pub(crate) fn key_of<'a>(spec: &'a VolumeSpec, site: Site<'a>, report: &Report) 
         ..report.clone()
     };
     let unit = spec.name.as_deref().map(unit_of);
-    Some(Key::new(source, site, unit, of(&[&report])))
+    let mut key = Key::new(source, site, unit, of(&[&report]));
+    let (needed, mut others) = (
+        source.paths(),
+        spec.neighbours.iter().flat_map(|other| &other.paths),
+    );
+    key.is_on_other_volume = others.any(|other| needed.iter().any(|path| path.starts_with(other)));
+    Some(key)
 }
 
 pub fn env_file(reports: &[&Report]) -> String {

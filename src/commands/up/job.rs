@@ -130,7 +130,7 @@ impl<'a> UpJob<'_, 'a> {
             && self.spec.disk.mount.is_some()
             && !inquiry.scene.is_mounted()
         {
-            key.check_file()?;
+            key.check_source()?;
             readiness::cryptsetup()?;
         }
         Ok(inquiry)
@@ -174,6 +174,9 @@ impl<'a> UpJob<'_, 'a> {
 
         let plan = inquiry.scene.plan.clone();
         if let Some(key) = &key_of(self.spec, context.site(), report) {
+            if key.is_on_other_volume {
+                self.run.company.release_companions(self.spec);
+            }
             let mut unlock = Unlock {
                 plan: &plan,
                 site: context.site(),

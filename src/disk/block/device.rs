@@ -114,6 +114,15 @@ impl Device {
         self.open_layer(&self.mapping()?.block.base()?).ok()
     }
 
+    /// Where a mapping's `offset` lies on the device under it, which it is taken to fill.
+    pub(in crate::disk) fn raw_place(&self, offset: u64) -> Result<Option<(Self, u64)>> {
+        let Some(base) = self.under_mapping() else {
+            return Ok(None);
+        };
+        let header = base.size_bytes()?.saturating_sub(self.size_bytes()?);
+        Ok(Some((base, header + offset)))
+    }
+
     /// The volume's ID as text, which is empty if it is not known.
     pub fn volume_id(&self) -> &str {
         self.volume

@@ -10,9 +10,9 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::ioctl::{self, Removal};
-use super::retry::{is_busy, retry_for};
+use super::retry::{is_busy, retry_for, retry_until_some};
 use super::sysfs::Block;
-use crate::error::{Exit, OrExit, Result};
+use crate::error::{Error, Exit, OrExit, Result};
 
 const DIRECTORY: &str = "/dev/mapper";
 /// How the names of volinit's own mappings begin.
@@ -87,8 +87,28 @@ impl Mapping {
         self.block.is_empty()
     }
 
+    /// A disk that is only offline may come back.
     fn is_orphan(&self) -> bool {
-        !self.is_half_made() && self.block.has_lost_its_disk()
+        !self.is_half_made() && self.block.base().is_none()
+    }
+
+    /// As by `cryptsetup luksSuspend`. A read then waits, and no signal ends that wait.
+    pub(in crate::disk) fn is_suspended(&self) -> bool {
+        // A mapping is also suspended for a moment while it grows.
+        let is_live = || (self.block.text("dm/suspended").as_deref() != Some("1")).then_some(());
+        retry_until_some(BUSY_WAIT, is_live).is_none()
+    }
+
+    pub(in crate::disk) fn refuse_suspended(&self) -> Result<()> {
+        if self.is_suspended() {
+            let error = Error::new(Exit::Unavailable, format!("{self} is suspended"));
+            return Err(error.fix(format!("Run `cryptsetup luksResume {}`", self.name)));
+        }
+        Ok(())
+    }
+
+    pub(in crate::disk) fn is_read_only(&self) -> bool {
+        self.block.text("ro").as_deref() == Some("1")
     }
 
     /// Unlike the kernel's name, this never passes to another volume.
@@ -98,8 +118,10 @@ impl Mapping {
 
     /// The mapping that `path` would lead to, where there may be no such node.
     pub(in crate::disk) fn at(path: &Path) -> Option<Self> {
-        path.starts_with(DIRECTORY)
-            .then(|| Self::all().find(|mapping| mapping.path() == path))?
+        if path.starts_with(DIRECTORY) {
+            return Self::all().find(|mapping| mapping.path() == path);
+        }
+        Self::of(&Block::disk_named(path.file_name()?.to_str()?))
     }
 
     /// cryptsetup cannot close a mapping that is half made, so the kernel is asked directly.
@@ -148,7 +170,7 @@ pub(in crate::disk) fn layers_on(disk: &Block) -> Vec<Block> {
 /// Closes volinit's mappings whose disks are gone. One that is still mounted somewhere goes with its last mount.
 pub(in crate::disk) fn close_orphans() {
     for mapping in Mapping::all() {
-        if mapping.name.starts_with(FOR_MOUNT)
+        if (mapping.name.starts_with(FOR_MOUNT) || mapping.name.starts_with(FOR_LOOK))
             && mapping.is_orphan()
             && let Err(cause) = remove(&mapping.name, Removal::WhenUnused)
         {

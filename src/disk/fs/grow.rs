@@ -10,6 +10,7 @@ use super::found::mounted_superblock;
 use crate::clock::Timings;
 use crate::disk::block::device::Device;
 use crate::disk::block::ioctl;
+use crate::disk::block::mapping::Mapping;
 use crate::disk::block::sysfs::Block;
 use crate::disk::luks::cryptsetup;
 use crate::disk::luks::key::Key;
@@ -49,6 +50,9 @@ pub(crate) fn grow_mounted(device: &Device) -> Result<bool> {
 
 /// One open directory for each file system of the device that is mounted writable.
 pub(in crate::disk) fn writable_file_systems(device: &Device) -> Result<Vec<(Block, File)>> {
+    Mapping::on_disk(device.block())
+        .iter()
+        .try_for_each(Mapping::refuse_suspended)?;
     let mut found: Vec<(Block, File)> = Vec::new();
     for entry in table::mounts_of(device)?
         .iter()
@@ -173,9 +177,8 @@ fn refuse_obstacle(
     }
     let mut obstacle = probe::obstacle_behind(fs_device, end)?;
     // Through a mapping, what lies on the raw volume reads as noise.
-    if let (None, Some(base)) = (&obstacle, fs_device.under_mapping()) {
-        let header = base.size_bytes()?.saturating_sub(fs_device.size_bytes()?);
-        obstacle = probe::obstacle_behind(&base, header + end)?;
+    if let (None, Some((base, raw_end))) = (&obstacle, fs_device.raw_place(end)?) {
+        obstacle = probe::obstacle_behind(&base, raw_end)?;
     }
     let Some(obstacle) = obstacle else {
         return Ok(());

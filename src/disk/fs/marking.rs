@@ -1,7 +1,7 @@
 //! Writes and clears the marker, under which a file system or a LUKS header is made.
 
 use crate::disk::block::device::Buffer;
-use crate::disk::lock::DiskLock;
+use crate::disk::lock::{DiskLock, Exclusive};
 use crate::disk::probe::layout::marker::{self, Marker};
 use crate::disk::probe::layout::signature::Signature;
 use crate::disk::probe::layout::{Uuid, crc32c};
@@ -106,7 +106,7 @@ fn mark(permit: &Permit<'_>, target: Target) -> Result<Marker> {
 
 /// Marks a new mapping, on the word of the marker under it. Only that lets mkfs in.
 pub(in crate::disk) fn hand_inward(outer: &Marker, lock: &DiskLock) -> Result<()> {
-    let device = lock.device();
+    let (device, _sole_use) = (lock.device(), Exclusive::take(lock)?);
     let offset = marker::place_on(device.size_bytes()?)
         .ok_or_else(|| Error::refused(format!("{device} is too small to format")))?;
     let mut first = sector(lock)?;

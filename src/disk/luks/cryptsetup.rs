@@ -1,6 +1,7 @@
 //! What volinit asks of cryptsetup, and what its failures mean.
 
 use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
 
 use super::key::Key;
 use crate::clock::Deadline;
@@ -23,6 +24,10 @@ const NEW_HEADER: &str = "luksFormat --batch-mode --type luks2 --cipher aes-xts-
 const WITHOUT_WRITING: &str = "--disable-locks";
 /// A mapping whose key is in the kernel's keyring cannot grow without the user's key.
 const GROWABLE: &str = "--disable-keyring";
+/// Unless it is told the size, cryptsetup needs quadratic time to read a key. A passphrase's length stays secret.
+const LONG_KEY: usize = 4096;
+/// One volume's stalled disk must not hold up the others for ever.
+const LONGEST_QUEUE: Duration = Duration::from_secs(60);
 const WRONG_KEY: i32 = 2;
 const OUT_OF_MEMORY: i32 = 3;
 
@@ -127,16 +132,20 @@ impl<'a> Cryptsetup<'a> {
     fn run_with_key(&self, args: &[&str], name: Option<&str>) -> Result<ToolRun> {
         let base = self.lock.device();
         let path = base.path().to_string_lossy();
-        let args = [args, &["--key-file", "-", &path], name.as_slice()].concat();
+        let key = self.key.bytes()?;
+        let mut args = [args, &["--key-file", "-", &path], name.as_slice()].concat();
+        let size = format!("--keyfile-size={}", key.len());
+        if key.len() > LONG_KEY {
+            args.push(&size);
+        }
         // Keys are derived one at a time, so that a small node can have many volumes.
         let _turn = retry_for(
-            lock_wait(self.deadline),
+            lock_wait(self.deadline).min(LONGEST_QUEUE),
             || Lock::try_take("key-derivation"),
             LockError::is_held,
         );
         base.verify()?;
-        self.tool
-            .run_with_input(Some(self.lock), &args, self.key.bytes()?)
+        self.tool.run_with_input(Some(self.lock), &args, key)
     }
 }
 

@@ -8,6 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
@@ -42,6 +43,8 @@ pub(crate) struct Key<'a> {
     /// For the command.
     variables: BTreeMap<String, String>,
     waits: bool,
+    /// Its file or program is then waited for, as a key service is.
+    pub is_on_other_volume: bool,
     bytes: OnceCell<Result<Vec<u8>>>,
 }
 
@@ -58,6 +61,7 @@ impl<'a> Key<'a> {
             unit,
             variables,
             waits: true,
+            is_on_other_volume: false,
             bytes: OnceCell::new(),
         }
     }
@@ -76,10 +80,12 @@ impl<'a> Key<'a> {
         self.bytes().map(drop)
     }
 
-    /// Finds a key file that is missing or empty, without using up one that is a pipe.
-    pub(crate) fn check_file(&self) -> Result<()> {
-        let KeySource::File(path) = self.source else {
-            return Ok(());
+    /// Finds a missing program, or a key file that is missing or empty. It uses up no pipe, and runs nothing.
+    pub(crate) fn check_source(&self) -> Result<()> {
+        let path = match self.source {
+            _ if self.is_on_other_volume => return Ok(()),
+            KeySource::Command(words) => return self.check_program(&words[0]),
+            KeySource::File(path) => path,
         };
         match self.find_file(path)?.metadata() {
             Ok(file) if file.is_file() && file.len() == 0 => Err(no_key(self.source)),
@@ -92,13 +98,33 @@ impl<'a> Key<'a> {
         bytes.as_deref().map_err(Error::clone)
     }
 
-    /// A volume whose key never comes again would be lost at the first reboot.
-    pub(super) fn check_repeatable(&self) -> Result<()> {
-        if matches!(self.source, KeySource::File(_)) || self.bytes()? == self.read()? {
+    /// A new volume must not get a key that never comes again, or one that anyone can read in the config.
+    pub(super) fn check_fit_for_new_volume(&self) -> Result<()> {
+        let KeySource::Command(words) = self.source else {
             return Ok(());
+        };
+        let text = String::from_utf8_lossy(self.bytes()?);
+        if words
+            .iter()
+            .any(|word| word.contains(['$', '`']) && text.contains(word))
+        {
+            let what = format!(
+                "{} prints a variable's name, since no shell expands it",
+                self.source
+            );
+            return Err(Error::usage(what).fix("Put it in a script, or in sh -c '...'"));
         }
-        let what = format!("{} prints something else each time", self.source);
-        Err(Error::refused(what).fix("Have it print the key and nothing else"))
+        if self.bytes()? != self.read()? {
+            let what = format!("{} prints something else each time", self.source);
+            return Err(Error::refused(what).fix("Have it print the key and nothing else"));
+        }
+        Ok(())
+    }
+
+    /// The files that it is known to need.
+    pub(super) fn files(&self) -> Vec<PathBuf> {
+        let paths = self.source.paths().into_iter();
+        paths.filter_map(|path| self.find_file(path).ok()).collect()
     }
 
     /// What an editor or `echo` may have added, as a clause.
@@ -115,6 +141,11 @@ impl<'a> Key<'a> {
 
     fn read(&self) -> Result<Vec<u8>> {
         let source = self.source;
+        let mut waiter = Waiter::new(&SystemClock, self.site.deadline, Polling::Every(PAUSE));
+        while self.is_on_other_volume && self.waits && self.files().len() < source.paths().len() {
+            let reason = format!("{source} is on a volume that is not mounted");
+            waiter.wait(Wait::new(Exit::Unavailable, reason, "Bring that one up"))?;
+        }
         let bytes = match source {
             KeySource::File(path) => read_file(&self.find_file(path)?)
                 .or_exit(Exit::Usage, || format!("cannot read {source}"))
@@ -154,6 +185,24 @@ impl<'a> Key<'a> {
         })
     }
 
+    fn check_program(&self, program: &str) -> Result<()> {
+        // With no PATH, the system has a list of its own.
+        let search_path = std::env::var_os("PATH").filter(|_| !program.contains('/'));
+        let is_there = match search_path {
+            Some(all) => std::env::split_paths(&all).any(|one| one.join(program).exists()),
+            None => !program.contains('/') || Path::new(program).exists(),
+        };
+        if !is_there {
+            return Err(self.cannot_run(&io::ErrorKind::NotFound.into()));
+        }
+        Ok(())
+    }
+
+    fn cannot_run(&self, cause: &io::Error) -> Error {
+        Error::usage(format!("cannot run {}: {cause}", self.source))
+            .fix("Check the program's path and mode")
+    }
+
     fn await_command(&self, words: &[String]) -> Result<Vec<u8>> {
         let mut waiter = Waiter::new(&SystemClock, self.site.deadline, Polling::Every(PAUSE));
         loop {
@@ -184,9 +233,8 @@ impl<'a> Key<'a> {
             command.process_group(0);
         }
         let no_other_forks = lock::hold_forks();
-        let mut child = (command.stdout(Stdio::piped()).spawn())
-            .or_exit(Exit::Usage, || format!("cannot run {}", self.source))
-            .map_err(|error| error.fix("Check the program's path and mode"))?;
+        let child = command.stdout(Stdio::piped()).spawn();
+        let mut child = child.map_err(|cause| self.cannot_run(&cause))?;
         drop(no_other_forks);
 
         let now = Instant::now();
@@ -215,7 +263,22 @@ fn no_key(source: &KeySource) -> Error {
         .fix("Check where the key should come from; a new key would not open an existing volume")
 }
 
+/// A pipe gives its bytes only once, and several volumes may name it.
 fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    static PIPED: Mutex<Vec<(PathBuf, Vec<u8>)>> = Mutex::new(Vec::new());
+    if path.is_file() {
+        return read_bounded(path);
+    }
+    let mut piped = PIPED.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, bytes)) = piped.iter().find(|(known, _)| known == path) {
+        return Ok(bytes.clone());
+    }
+    let bytes = read_bounded(path)?;
+    piped.push((path.to_owned(), bytes.clone()));
+    Ok(bytes)
+}
+
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     // A pipe that nobody writes to must be empty, and not hang the boot.
     let file = OpenOptions::new()
         .read(true)

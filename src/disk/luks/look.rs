@@ -1,5 +1,7 @@
 //! Trying a key and looking into a closed volume, with no write.
 
+use rustix::fs::{Mode, OFlags};
+
 use super::cryptsetup::Cryptsetup;
 use super::key::Key;
 use super::unlock::close_leftovers;
@@ -8,6 +10,7 @@ use crate::disk::lock::DiskLock;
 use crate::disk::plan::Site;
 use crate::disk::probe;
 use crate::disk::stack::Stack;
+use crate::disk::usage::table;
 use crate::error::{Error, Result};
 
 /// The disk's lock for a look, and the read-only mapping if one was opened for it.
@@ -58,12 +61,17 @@ impl Drop for Hold {
 /// Whether the key would open the volume at the next boot. False if it has no header yet.
 pub(crate) fn try_key(stack: &Stack, key: &Key<'_>, site: Site<'_>) -> Result<bool> {
     key.fetch()?;
+    stack.check_header()?;
     if probe::luks_uuid(&stack.base)?.is_none() {
-        if !stack.is_open() {
-            return key.check_repeatable().map(|()| false);
+        return key.check_fit_for_new_volume().map(|()| false);
+    }
+    for path in key.files() {
+        if let Ok(file) = rustix::fs::open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+            && table::entry_of(file)?.is_some_and(|mount| mount.is_on(&stack.top))
+        {
+            let what = format!("{} is on the volume that it opens", path.display());
+            return Err(Error::refused(what).fix("Move it elsewhere before the volume is closed"));
         }
-        let what = format!("{} is open, but its LUKS header is gone", stack.base);
-        return Err(Error::refused(what).fix("Copy its files elsewhere before it is closed"));
     }
     let hold = Hold::lock(stack, site.briefly())?;
     Cryptsetup::new(&hold.lock, key, site.deadline)?.try_key()?;

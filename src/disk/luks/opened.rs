@@ -32,15 +32,19 @@ impl Opened {
         })
     }
 
-    /// The mappings of the disk that a file system could be on, whoever opened them.
-    pub(in crate::disk) fn on(disk: &Device) -> Vec<Self> {
-        let mut found = Vec::new();
-        for mapping in Mapping::on_disk(disk.block()) {
-            if let (true, Some(base)) = (mapping.is_usable(), mapping.block.base()) {
-                found.push(Self { mapping, base });
-            }
-        }
-        found
+    /// Whoever opened it.
+    pub(in crate::disk) fn of(block: &Block) -> Option<Self> {
+        Some(Self {
+            mapping: Mapping::of(block)?,
+            base: block.base()?,
+        })
+    }
+
+    /// The device as which this volume is open now.
+    pub(in crate::disk) fn node(&self) -> Option<PathBuf> {
+        let mut mappings = Mapping::on(&self.base).into_iter();
+        let now = mappings.find(|now| now.is_usable() && now.uuid == self.mapping.uuid)?;
+        Some(now.block.node())
     }
 
     pub(crate) fn disk(&self) -> PathBuf {
@@ -68,9 +72,6 @@ impl Opened {
 
     /// Opens it under its old name, if the same volume is still there.
     pub(crate) fn reopen(&self, plan: &Plan, key: &Key<'_>) -> Result<()> {
-        if !Mapping::on(&self.base).is_empty() {
-            return Ok(());
-        }
         let (disk, base) = (open(&self.base.whole_disk())?, open(&self.base)?);
         if probe::luks_uuid(&base)? != self.mapping.uuid {
             return Err(Error::refused(format!("{base} is another volume now")));

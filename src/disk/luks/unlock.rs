@@ -42,11 +42,19 @@ impl Unlock<'_> {
         history: &VolumeHistory,
         allow_format: &mut dyn FnMut(bool) -> Result<()>,
     ) -> Result<Stack> {
-        if stack.is_open() && table::is_mounted(&stack.top)? {
+        // A volume that no key could help is refused before a key is waited for.
+        stack.check_header()?;
+        probe::examine_outer(&stack.base, self.plan, history)?;
+        if !stack.is_open() {
+            self.key.fetch()?;
+            self.timings.finish("key");
+        } else if table::is_mounted(&stack.top)? {
             self.grow(stack);
             return Ok(stack.clone());
         }
-        let mut lock = self.lock_with_key(stack, history)?;
+        let mut lock = DiskLock::take(&stack.disk, &stack.base, self.site.deadline)?;
+        close_leftovers(&lock)?;
+        lock.drop_cache();
         let stack = stack.as_it_is_now()?;
         let layer = if stack.is_open() {
             match probe::examine_outer(&stack.base, self.plan, history)? {
@@ -79,24 +87,11 @@ impl Unlock<'_> {
         }
     }
 
-    /// A volume that no key could help is refused before a key is waited for.
-    fn lock_with_key(&mut self, stack: &Stack, history: &VolumeHistory) -> Result<DiskLock> {
-        if !stack.is_open() {
-            probe::examine_outer(&stack.base, self.plan, history)?;
-            self.key.fetch()?;
-            self.timings.finish("key");
-        }
-        let lock = DiskLock::take(&stack.disk, &stack.base, self.site.deadline)?;
-        close_leftovers(&lock)?;
-        lock.drop_cache();
-        Ok(lock)
-    }
-
     /// Writes the outer marker, and then a header with one key slot.
     pub(in crate::disk) fn encrypt(&mut self, permit: Permit<'_>) -> Result<Layer> {
         let lock = permit.lock();
         let cryptsetup = Cryptsetup::new(lock, self.key, self.site.deadline)?;
-        self.key.check_repeatable()?;
+        self.key.check_fit_for_new_volume()?;
         Tool::mkfs(self.plan.new_fs())?;
         readiness::check_dm_crypt()?;
         let device = lock.device();
@@ -134,7 +129,12 @@ impl Unlock<'_> {
             let (base, top) = (&stack.base, stack.top.lasting_path().display());
             log::info!("opened {base} as {top} ({})", self.timings.finish("unlock"));
         }
-        if self.plan.is_read_only() {
+        let is_tidy = layer.state == State::Whole && !layer.has_marker;
+        // A layer that is neither new nor holds a file system is about to be refused.
+        if is_tidy
+            || self.plan.is_read_only()
+            || layer.unfinished.is_none() && probe::primaries(&stack.top)?.is_empty()
+        {
             return Ok(stack);
         }
         if layer.state == State::Lopsided {
@@ -147,10 +147,8 @@ impl Unlock<'_> {
             lock.turn_to(&stack.top)?;
             marking::hand_inward(outer, lock)?;
             lock.turn_to(&stack.base)?;
-            marking::clear_markers(lock)?;
-        } else if layer.has_marker && !probe::primaries(&stack.top)?.is_empty() {
-            marking::clear_markers(lock)?;
         }
+        marking::clear_markers(lock)?;
         Ok(stack)
     }
 }

@@ -21,6 +21,8 @@ const DEATHS: [i32; 3] = [EIO, EROFS, EUCLEAN];
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Ailment {
     Frozen,
+    /// Its LUKS mapping is.
+    Suspended,
     /// A write waits for the disk.
     Stalled,
     Unmounted,
@@ -40,6 +42,9 @@ impl Ailment {
         }
         if entry.read_only && !is_read_only {
             return Some(Self::ReadOnly);
+        }
+        if Mapping::at(&entry.source).is_some_and(|mapping| mapping.is_suspended()) {
+            return Some(Self::Suspended);
         }
         match pulse::take(entry) {
             Pulse::Frozen => Some(Self::Frozen),
@@ -66,7 +71,7 @@ impl Ailment {
     /// For the metrics.
     pub(crate) fn reason(self) -> &'static str {
         match self {
-            Self::Frozen => "frozen",
+            Self::Frozen | Self::Suspended => "frozen",
             Self::Stalled => "stalled",
             Self::Unmounted => "unmounted",
             Self::ReadOnly => "read-only",
@@ -84,6 +89,10 @@ impl Ailment {
             Self::Frozen => (
                 "is frozen",
                 format!("Unless a snapshot is being taken, run `fsfreeze --unfreeze {target}`"),
+            ),
+            Self::Suspended => (
+                "is suspended",
+                "Run `cryptsetup luksResume` on its mapping".to_owned(),
             ),
             Self::Stalled => (
                 "does not answer",

@@ -5,28 +5,70 @@ use std::ffi::CString;
 use rustix::mount::{MountFlags, mount, mount_bind, mount_remount};
 
 use super::temp::TempMount;
+use crate::disk::block::sysfs::Block;
+use crate::disk::luks::opened::Opened;
 use crate::disk::plan::mount_options::MountOptions;
 use crate::disk::usage::mountinfo::MountEntry;
 use crate::disk::usage::table;
-use crate::error::{Exit, OrExit, Result};
+use crate::error::{Error, Exit, OrExit, Result};
 
-/// `mounts` are oldest first. Those that are still there are left alone.
-pub(crate) fn put_back(mounts: &[MountEntry]) -> Result<()> {
-    for entry in mounts {
+/// A mount as it was before the unmount.
+pub(super) struct Restorable {
+    entry: MountEntry,
+    /// Its device's number may pass to another volume meanwhile.
+    opened: Option<Opened>,
+}
+
+impl Restorable {
+    pub(super) fn of(entry: &MountEntry) -> Self {
+        let block = entry.block_number().and_then(Block::numbered);
+        Self {
+            entry: entry.clone(),
+            opened: block.as_ref().and_then(Opened::of),
+        }
+    }
+
+    fn put_back(&self, reopen: &dyn Fn(&Opened) -> Result<()>) -> Result<()> {
+        let mut entry = self.entry.clone();
         let is_there = table::read()?.iter().any(|now| {
             now.target == entry.target && now.source == entry.source && now.root == entry.root
         });
         if is_there {
-            continue;
+            return Ok(());
         }
-        let (source, target) = (entry.source.display(), entry.target.display());
+        let target = self.entry.target.display();
+        if let Some(opened) = &self.opened {
+            if opened.node().is_none() {
+                reopen(opened)?;
+            }
+            let what = format!("no key is at hand to open {} again", opened.mapping);
+            entry.source = opened
+                .node()
+                .ok_or_else(|| Error::new(Exit::Disk, what).fix("Run volinit up"))?;
+        }
+        let source = entry.source.display();
         let hidden = TempMount::new(&format!("{}-put-back", entry.device))?;
-        mount_again(entry, &hidden).or_exit(Exit::Disk, || {
+        mount_again(&entry, &hidden).or_exit(Exit::Disk, || {
             format!("cannot mount {source} on {target} again; run volinit up")
         })?;
         log::info!("mounted {source} on {target} again");
+        Ok(())
     }
-    Ok(())
+}
+
+/// `mounts` are oldest first. Those that are still there are left alone, and those inside one that fails are left out.
+/// The caller has a failure to report, so another is only logged.
+pub(super) fn put_back(mounts: &[Restorable], reopen: &dyn Fn(&Opened) -> Result<()>) {
+    let mut failed = Vec::new();
+    for mount in mounts {
+        let target = &mount.entry.target;
+        if failed.iter().any(|outer| target.starts_with(outer)) {
+            log::error!("{} stays unmounted too", target.display());
+        } else if let Err(error) = mount.put_back(reopen) {
+            log::error!("{} stays unmounted: {error}", target.display());
+            failed.push(target);
+        }
+    }
 }
 
 fn mount_again(entry: &MountEntry, hidden: &TempMount) -> std::io::Result<()> {

@@ -8,13 +8,12 @@ use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
 use super::health::Ailment;
-use super::put_back::put_back;
+use super::put_back::{Restorable, put_back};
 use super::watched::{self, Watched};
 use crate::clock::{Deadline, Took};
 use crate::disk::block::device::Device;
-use crate::disk::block::mapping;
+use crate::disk::block::mapping::{self, Mapping};
 use crate::disk::block::retry::retry_for;
-use crate::disk::block::sysfs::Block;
 use crate::disk::lock::{self, DiskLock};
 use crate::disk::luks::opened::{self, Opened};
 use crate::disk::usage::mountinfo::MountEntry;
@@ -55,7 +54,12 @@ impl Leaving {
 
     pub(crate) fn is_open(&self) -> bool {
         self.device()
-            .is_some_and(|disk| !Opened::on(disk).is_empty())
+            .is_some_and(|disk| !Mapping::on_disk(disk.block()).is_empty())
+    }
+
+    /// Closes its LUKS mappings, once it is unmounted. Only the key takes this step back.
+    pub(crate) fn close(&self) -> Result<()> {
+        self.device().map_or(Ok(()), opened::close_and_free)
     }
 
     fn device(&self) -> Option<&Device> {
@@ -69,49 +73,22 @@ impl Leaving {
 /// What was taken away.
 pub(crate) struct Unmounted {
     /// Oldest first.
-    mounts: Vec<MountEntry>,
+    mounts: Vec<Restorable>,
     watched: Vec<Watched>,
-    /// The mappings that may have been closed since.
-    closed: Vec<Opened>,
 }
 
 impl Unmounted {
-    /// Closes the LUKS mappings. It is a step of its own, since only the key takes it back.
-    pub(crate) fn close(&mut self, leaving: &[Leaving]) -> Result<()> {
-        for disk in leaving.iter().filter_map(Leaving::device) {
-            for opened in Opened::on(disk) {
-                // A mapping that is opened again may get another number.
-                for mount in &mut self.mounts {
-                    if mount.block_number().and_then(Block::numbered).as_ref()
-                        == Some(&opened.mapping.block)
-                    {
-                        mount.source = opened.mapping.path();
-                    }
-                }
-                self.closed.push(opened);
-            }
-            opened::close_and_free(disk)?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn closed(&self) -> &[Opened] {
-        &self.closed
-    }
-
-    /// Mounts them again as they were. The caller has a failure to report, so another is only logged.
-    pub(crate) fn put_back(self) {
-        if let Err(error) = put_back(&self.mounts) {
-            log::error!("{error}");
-        }
+    /// Mounts them again as they were. `reopen` is called for a mapping that has been closed since.
+    pub(crate) fn put_back(self, reopen: &dyn Fn(&Opened) -> Result<()>) {
+        put_back(&self.mounts, reopen);
         self.watched.into_iter().for_each(Watched::resume);
     }
 }
 
 /// Unmounts every mount of the device, closes its mappings, and makes sure that nothing else still holds it.
 pub(crate) fn unmount_all(device: &Device, deadline: Deadline) -> Result<()> {
-    let leaving = [Leaving::Disk(device.clone())];
-    unmount_together(&leaving, deadline)?.close(&leaving)
+    unmount_together(&[Leaving::Disk(device.clone())], deadline)?;
+    opened::close_and_free(device)
 }
 
 /// Unmounts all of `leaving`, and makes sure that nothing else holds the disks. A failure leaves
@@ -131,26 +108,24 @@ pub(crate) fn unmount_together(leaving: &[Leaving], deadline: Deadline) -> Resul
     }
 
     let before = table::read()?;
-    let mut mounts = mounts_of_all(leaving, &before);
-    let mut restorable = Vec::new();
-    for device in &devices {
-        restorable.extend(table::only_of(device, before.clone()));
+    let all = mounts_of_all(leaving, &before);
+    let mut mounts = Vec::new();
+    for entry in &all {
+        let is_on = |disk| !table::only_of(disk, vec![entry.clone()]).is_empty();
+        if devices.iter().copied().any(is_on) {
+            mounts.push(Restorable::of(entry));
+        }
     }
-    let watched = watched::release(&Vec::from_iter(mounts.iter().map(|one| &*one.target)));
-    let outcome = remove_each(leaving, mounts.len())
+    let watched = watched::release(&Vec::from_iter(all.iter().map(|one| &*one.target)));
+    let outcome = remove_each(leaving, all.len())
         .and_then(|()| devices.iter().copied().try_for_each(wait_until_idle));
-    mounts.retain(|mount| restorable.contains(mount));
-    let unmounted = Unmounted {
-        mounts,
-        watched,
-        closed: Vec::new(),
-    };
+    let unmounted = Unmounted { mounts, watched };
     mapping::close_orphans();
     match outcome {
         Ok(()) => Ok(unmounted),
         // Some uses, such as an overlay's or a lazily unmounted copy's, show only now.
         Err(error) => {
-            unmounted.put_back();
+            unmounted.put_back(&|_| Ok(()));
             Err(error)
         }
     }
@@ -165,8 +140,10 @@ fn wait_until_idle(disk: &Device) -> Result<()> {
 /// The kernel would unmount it, but keep the disk and leave no path by which to thaw it.
 fn refuse_frozen(devices: &[&Device]) -> Result<()> {
     for device in devices {
-        if let Some((Ailment::Frozen, path)) = Ailment::of_disk(device)? {
-            return Err(Ailment::Frozen.at(&path));
+        if let Some((ailment @ (Ailment::Frozen | Ailment::Suspended), path)) =
+            Ailment::of_disk(device)?
+        {
+            return Err(ailment.at(&path));
         }
     }
     Ok(())
@@ -201,6 +178,7 @@ fn check_idle(leaving: &[Leaving]) -> Result<()> {
         let mounts = table::only_of(device, mounts);
         let mut uses = users::outlasting(&mounts, &table);
         uses.extend(users::built_on(device));
+        uses.extend(users::of_mappings(device));
         if !uses.is_empty() {
             return Err(users::in_use_by(device, &uses));
         }

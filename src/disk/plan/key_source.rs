@@ -1,7 +1,7 @@
 //! Where the key of a LUKS volume comes from.
 
 use std::fmt::{self, Display};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Words that only a shell acts on. As arguments they could change what is printed, and so the key.
 const SHELL_OPERATORS: [&str; 5] = ["|", "||", "&&", "<", ">"];
@@ -20,10 +20,21 @@ impl KeySource {
         if words.is_empty() {
             return Err("name a program, and close each quote".into());
         }
-        if words.iter().any(|word| SHELL_OPERATORS.contains(&&**word)) {
+        if words[0].contains('=') || words.iter().any(|word| SHELL_OPERATORS.contains(&&**word)) {
             return Err("it runs with no shell; put it in a script, or in sh -c '...'".into());
         }
         Ok(Self::Command(words))
+    }
+
+    /// The files that it names.
+    pub fn paths(&self) -> Vec<&Path> {
+        match self {
+            Self::File(path) => vec![path],
+            Self::Command(words) => {
+                let words = words.iter().map(Path::new);
+                words.filter(|word| word.is_absolute()).collect()
+            }
+        }
     }
 
     /// Whether it is a bare name, as systemd's credentials have.

@@ -185,8 +185,9 @@ impl Plan {
                 "--owner names the group {group} and --fs-group {fs_group}; give --owner only a user"
             ));
         }
-        if let Some(source @ KeySource::File(key)) = &self.luks
-            && self.mount_points().any(|point| key.starts_with(point))
+        if let Some(source) = &self.luks
+            && (source.paths().iter())
+                .any(|key| self.mount_points().any(|point| key.starts_with(point)))
         {
             return Err(format!(
                 "{source} would be on the volume that it opens; move it"

@@ -49,6 +49,12 @@ pub(crate) fn for_verdict(device: &Device) -> Result<Evidence> {
         let mut behind = gather(device, |size| sample::ranges_behind(end, size))?.signatures;
         behind.retain(|signature| !evidence.signatures.contains(signature));
         evidence.signatures.extend(behind);
+        if let Some((base, raw_end)) = device.raw_place(end)? {
+            let raw = gather(&base, |size| sample::ranges_behind(raw_end, size))?.signatures;
+            evidence
+                .signatures
+                .extend(raw.into_iter().filter(Signature::is_of_member));
+        }
     }
     Ok(evidence)
 }

@@ -5,7 +5,7 @@ use super::evidence::Evidence;
 use super::layout::crc32c;
 use super::layout::luks::State;
 use super::layout::marker::{self, Marker};
-use super::layout::signature::{Foreign, Found};
+use super::layout::signature::{Foreign, Found, Signature};
 use super::verdict::{self, Circumstances, FormatTerms, Grounds, Refusal};
 
 /// What may be done with the raw volume.
@@ -57,23 +57,18 @@ pub(super) fn with_room(terms: FormatTerms) -> Result<FormatTerms, Refusal> {
 
 fn open(evidence: &Evidence, state: State, unfinished: Option<&Marker>) -> Result<Outer, Refusal> {
     // One half of a mirror starts as the whole does.
-    let is_member = evidence.signatures.iter().any(|signature| {
-        matches!(
-            signature.found,
-            Found::Foreign(Foreign::Raid | Foreign::Member(_))
-        )
-    });
-    if is_member {
+    if evidence.signatures.iter().any(Signature::is_of_member) {
         return Err(Refusal::NotBlank);
     }
-    if state == State::Keyless {
-        return Err(Refusal::Keyless);
+    match state {
+        State::Keyless => Err(Refusal::Keyless),
+        State::PartlyPlain => Err(Refusal::PartlyPlain),
+        State::Whole | State::Lopsided => Ok(Outer::Open(Layer {
+            state,
+            unfinished: unfinished.cloned(),
+            has_marker: evidence.marker.is_some(),
+        })),
     }
-    Ok(Outer::Open(Layer {
-        state,
-        unfinished: unfinished.cloned(),
-        has_marker: evidence.marker.is_some(),
-    }))
 }
 
 /// The outer marker, if it is this volume's and nothing but volinit's own `luksFormat` has been at work since.
@@ -102,7 +97,6 @@ mod tests {
     use crate::disk::probe::layout::Uuid;
     use crate::disk::probe::layout::content::Content;
     use crate::disk::probe::layout::luks::Header;
-    use crate::disk::probe::layout::signature::Signature;
     use crate::disk::units::GIB;
 
     /// The promise, stated apart from the code that keeps it, for each mixture of what may be found.

@@ -66,11 +66,15 @@ pub(crate) fn explain(
             ),
             Refusal::Plain(kind) => (
                 format!("holds {kind} that is not encrypted, but the settings ask for LUKS"),
-                "volinit never encrypts in place. Leave the key out, or copy the files to a new volume".into(),
+                format!("volinit never encrypts in place: copy the files to a new volume, or leave the key out. If nothing on it is wanted, run {erase}"),
             ),
             Refusal::Keyless => (
                 "has a LUKS header that is damaged, or has no key slot".into(),
                 format!("{MEND_HEADER}. If nothing on it is wanted, run {erase}"),
+            ),
+            Refusal::PartlyPlain => (
+                "has a LUKS header, but some or all of its data is not encrypted".into(),
+                "Finish `cryptsetup reencrypt`, or copy the files to a new volume".into(),
             ),
             Refusal::NothingInside => (
                 "has no file system inside its LUKS layer, where lost data looks the same as none".into(),

@@ -96,6 +96,7 @@ pub(crate) enum Refusal {
     Plain(FsKind),
     /// A LUKS header that no key can open.
     Keyless,
+    PartlyPlain,
     NothingInside,
 }
 

@@ -16,6 +16,8 @@ pub(super) const BACKUP_MAGIC: &[u8] = b"SKUL\xba\xbe";
 /// The sizes of one copy with which both are in the probe's first read. The first is cryptsetup's default.
 const JUDGED_SIZES: [u64; 3] = [16 * KIB, 32 * KIB, 64 * KIB];
 const CHECKSUM: Range<usize> = 448..512;
+const NO_CIPHER: &str = "cipher_null";
+const SEQUENCE_NUMBER_AT: usize = 16;
 const JSON_AT: usize = 4096;
 
 /// The header at the start of a device.
@@ -34,6 +36,8 @@ pub enum State {
     Lopsided,
     /// No sound copy has a key slot, so no key opens it.
     Keyless,
+    /// Some of the data is not encrypted: the cipher is none, or an encryption in place is unfinished.
+    PartlyPlain,
 }
 
 impl Header {
@@ -47,17 +51,30 @@ impl Header {
 }
 
 fn state_of(head: Fields<'_>) -> State {
-    let size = head.be64(8);
-    if head.be16(6) != 2 || !head.has(72, b"sha256\0") || !JUDGED_SIZES.contains(&size) {
-        return State::Whole;
+    if head.be16(6) == 1 {
+        return if head.has(8, NO_CIPHER.as_bytes()) {
+            State::PartlyPlain
+        } else {
+            State::Whole
+        };
     }
-    let size = size as usize;
-    let primary = sound_copy(head, PRIMARY_MAGIC, size);
-    let backup = sound_copy(head.from(size), BACKUP_MAGIC, size);
-    let sequence_number = |copy: Option<&[u8]>| copy.map(|copy| Fields(copy).be64(16));
-    if !primary.is_some_and(has_key_slot) && !backup.is_some_and(has_key_slot) {
+    let size = head.be64(8);
+    let copies = if head.has(72, b"sha256\0") && JUDGED_SIZES.contains(&size) {
+        let size = size as usize;
+        [
+            sound_copy(head, PRIMARY_MAGIC, size),
+            sound_copy(head.from(size), BACKUP_MAGIC, size),
+        ]
+    } else {
+        [Some(head.0); 2]
+    };
+    let sound = Vec::from_iter(copies.into_iter().flatten().map(json_of));
+    let [first, second] = copies.map(|copy| copy.map(|copy| Fields(copy).be64(SEQUENCE_NUMBER_AT)));
+    if !sound.iter().any(has_key_slot) {
         State::Keyless
-    } else if sequence_number(primary) == sequence_number(backup) {
+    } else if sound.iter().any(has_plain_segment) {
+        State::PartlyPlain
+    } else if first == second {
         State::Whole
     } else {
         State::Lopsided
@@ -73,11 +90,20 @@ fn sound_copy<'a>(start: Fields<'a>, magic: &[u8], size: usize) -> Option<&'a [u
     (start.has(0, magic) && start.has(CHECKSUM.start, digest.finish().as_ref())).then_some(copy)
 }
 
+fn json_of(copy: &[u8]) -> Value {
+    let text = String::from_utf8_lossy(Fields(copy).from(JSON_AT).0);
+    serde_json::from_str(text.split('\0').next().unwrap_or_default()).unwrap_or_default()
+}
+
 /// Only an empty list of slots is a no, since a no can permit a new header.
-fn has_key_slot(copy: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(&copy[JSON_AT..]);
-    let json: Value = serde_json::from_str(text.trim_end_matches('\0')).unwrap_or_default();
+fn has_key_slot(json: &Value) -> bool {
     json["keyslots"]
         .as_object()
         .is_none_or(|slots| !slots.is_empty())
+}
+
+fn has_plain_segment(json: &Value) -> bool {
+    let segments = json["segments"].as_object().into_iter().flatten();
+    let mut ciphers = segments.map(|(_, segment)| segment["encryption"].as_str());
+    ciphers.any(|cipher| cipher.is_none_or(|cipher| cipher.contains(NO_CIPHER)))
 }

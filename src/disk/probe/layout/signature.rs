@@ -54,6 +54,14 @@ pub enum Foreign {
 }
 
 impl Signature {
+    /// Whether it makes the device a part of a RAID or a replicated device.
+    pub fn is_of_member(&self) -> bool {
+        matches!(
+            self.found,
+            Found::Foreign(Foreign::Raid | Foreign::Member(_))
+        )
+    }
+
     pub fn superblock(&self) -> Option<&Superblock> {
         match &self.found {
             Found::FileSystem(superblock) => Some(superblock),

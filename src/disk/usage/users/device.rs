@@ -1,6 +1,7 @@
 //! What keeps a block device from being had exclusively.
 
 use std::fmt::Display;
+use std::path::Path;
 
 use super::MOST_NAMED;
 use super::mounts::describe_foreign_mount;
@@ -26,16 +27,34 @@ pub(crate) fn in_use(device: &Device) -> Error {
             uses.push(describe_foreign_mount(process, mount));
         }
     }
-    for process in Process::others() {
-        if process.open_files().any(|file| file.path == device.path()) {
-            uses.push(format!("{process} has it open"));
-        }
-    }
+    uses.extend(openers(&[device.path(), device.lasting_path()]));
     uses.truncate(MOST_NAMED);
     if uses.is_empty() {
         uses.push("it may be swap, or mounted in a container or lazily unmounted".into());
     }
     in_use_by(device, &uses)
+}
+
+/// Names the processes that would keep the disk's mappings from being closed.
+pub(crate) fn of_mappings(disk: &Device) -> Vec<String> {
+    let mut uses = Vec::new();
+    for mapping in Mapping::on_disk(disk.block()) {
+        uses.extend(openers(&[&mapping.block.node(), &mapping.path()]));
+    }
+    uses
+}
+
+fn openers(nodes: &[&Path]) -> Vec<String> {
+    let mut uses = Vec::new();
+    for process in Process::others() {
+        if process
+            .open_files()
+            .any(|file| nodes.contains(&&*file.path))
+        {
+            uses.push(format!("{process} has it open"));
+        }
+    }
+    uses
 }
 
 pub(crate) fn in_use_by(device: impl Display, uses: &[String]) -> Error {
