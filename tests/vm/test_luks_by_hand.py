@@ -1,4 +1,4 @@
-"""What a person has done to a LUKS volume or its mapping never leads to other data, or to advice that loses it."""
+"""What a person has done to a LUKS volume or its mapping leads neither to other data nor to bad advice."""
 
 from collections.abc import Callable
 
