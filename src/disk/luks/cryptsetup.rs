@@ -16,10 +16,10 @@ use crate::disk::readiness;
 use crate::error::{Error, Exit, Result};
 use crate::files::{Lock, LockError};
 
-/// The second choice of RFC 9106, with the fewest passes that cryptsetup takes. Left alone, cryptsetup
-/// would use up to 1 GiB, by the size of the first node, and a smaller node could not open the volume.
+/// Three times the work of RFC 9106's choice for little memory, in a quarter of a small node's. Left alone,
+/// cryptsetup would use up to 1 GiB, by the size of the first node, and a smaller node could not open the volume.
 const NEW_HEADER: &str = "luksFormat --batch-mode --type luks2 --cipher aes-xts-plain64 --key-size 512 \
-    --pbkdf argon2id --pbkdf-memory 65536 --pbkdf-force-iterations 4 --pbkdf-parallel 4";
+    --pbkdf argon2id --pbkdf-memory 131072 --pbkdf-force-iterations 6 --pbkdf-parallel 4";
 /// With its locks, cryptsetup rewrites a damaged copy of the header before it has tried the key.
 const WITHOUT_WRITING: &str = "--disable-locks";
 /// A mapping whose key is in the kernel's keyring cannot grow without the user's key.
@@ -27,7 +27,7 @@ const GROWABLE: &str = "--disable-keyring";
 /// Unless it is told the size, cryptsetup needs quadratic time to read a key. A passphrase's length stays secret.
 const LONG_KEY: usize = 4096;
 /// One volume's stalled disk must not hold up the others for ever.
-const LONGEST_QUEUE: Duration = Duration::from_secs(60);
+const LONGEST_QUEUE: Duration = Duration::from_secs(300);
 const WRONG_KEY: i32 = 2;
 const OUT_OF_MEMORY: i32 = 3;
 
@@ -95,7 +95,7 @@ impl<'a> Cryptsetup<'a> {
             (Some(WRONG_KEY), _) => Err(self.wrong_key()),
             (Some(OUT_OF_MEMORY), _) | (_, Some(_)) => Err(failure().fix(
                 "Its key slot may need more memory than this machine has. On a larger one, \
-                 run `cryptsetup luksConvertKey --pbkdf-memory 65536`",
+                 run `cryptsetup luksConvertKey --pbkdf-memory 131072`",
             )),
             _ => Err(failure().with_exit(Exit::Refused).fix(
                 "Its header may be damaged. Take a snapshot, then try `cryptsetup repair` \

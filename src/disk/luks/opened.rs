@@ -4,12 +4,11 @@ use std::path::PathBuf;
 
 use super::cryptsetup::Cryptsetup;
 use super::key::Key;
-use crate::clock::Deadline;
 use crate::disk::block::device::{Device, Formatting};
 use crate::disk::block::mapping::{self, Mapping, Purpose};
 use crate::disk::block::sysfs::Block;
 use crate::disk::lock::{self, DiskLock};
-use crate::disk::plan::Plan;
+use crate::disk::plan::{Plan, Site};
 use crate::disk::probe;
 use crate::error::{Error, Exit, OrExit, Result};
 
@@ -77,7 +76,7 @@ impl Opened {
             return Err(Error::refused(format!("{base} is another volume now")));
         }
         key.fetch()?;
-        let deadline = Deadline::after(std::time::Instant::now(), std::time::Duration::ZERO);
+        let deadline = Site::HERE.briefly().deadline;
         let lock = DiskLock::take(&disk, &base, deadline)?;
         let cryptsetup = Cryptsetup::new(&lock, key, deadline)?;
         cryptsetup
