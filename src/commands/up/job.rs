@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::hand_off::Successor;
 use super::publishing::{self, Publishing};
 use super::serving::serve;
+use super::unlocking::{self, unlock};
 use super::watching;
 use crate::acquire::{self, Acquirer, Attached, Origin, Purpose, Start, Target};
 use crate::commands::shared::report::{Report, first_failed};
@@ -13,7 +14,7 @@ use crate::commands::shared::side_by_side::{self, MountOrder};
 use crate::commands::shared::variables::key_of;
 use crate::config::{Nesting, VolumeSpec};
 use crate::context::Context;
-use crate::disk::{self, Device, FormatPolicy, Opened, Sight, Stack, Unlock, readiness};
+use crate::disk::{self, Device, FormatPolicy, Opened, Sight, Stack, readiness};
 use crate::error::{Error, Exit, Result};
 use crate::files::Lock;
 use crate::guards::{Company, Inquiry, Patience};
@@ -124,14 +125,9 @@ impl<'a> UpJob<'_, 'a> {
             inquiry.see_audience();
         }
         inquiry.enforce()?;
-        // A volume that is mounted needs no key, and an outer volume may yet bring the key file.
-        if let Some(key) = key_of(self.spec, context.site(), &Report::new(self.spec))
-            && !has_outer
-            && self.spec.disk.mount.is_some()
-            && !inquiry.scene.is_mounted()
-        {
-            key.check_source()?;
-            readiness::cryptsetup()?;
+        // An outer volume may yet bring the key file.
+        if !has_outer {
+            unlocking::check_means(&inquiry)?;
         }
         Ok(inquiry)
     }
@@ -166,29 +162,14 @@ impl<'a> UpJob<'_, 'a> {
         self.run.company.reserve(&attached.volume.id, self.spec)?;
 
         let _announcement = attached.device.announce_afterwards();
-        let mut stack = Stack::find(&attached.device, &self.spec.disk)?;
+        let stack = Stack::find(&attached.device, &self.spec.disk)?;
         self.go_inside_outer(&mut inquiry, &attached, &stack, report)?;
         let _lock = self.lock(attached.volume.id.as_str())?;
         inquiry.see_volume(&attached.key, Some(&attached.volume), Some(&stack))?;
         inquiry.enforce()?;
 
+        let stack = unlock(&mut inquiry, stack, &attached.history, report, opened)?;
         let plan = inquiry.scene.plan.clone();
-        if let Some(key) = &key_of(self.spec, context.site(), report) {
-            if key.is_on_other_volume {
-                self.run.company.release_companions(self.spec);
-            }
-            let mut unlock = Unlock {
-                plan: &plan,
-                site: context.site(),
-                key,
-                timings: &mut report.timings,
-                opened,
-            };
-            stack = unlock.run(&stack, &attached.history, &mut |is_erased| {
-                judge_blank(&mut inquiry, is_erased)
-            })?;
-            inquiry.see_stack(&stack);
-        }
         let file_system = disk::prepare(
             &stack,
             &attached.history,
@@ -372,7 +353,7 @@ impl<'a> UpJob<'_, 'a> {
     }
 }
 
-fn judge_blank(inquiry: &mut Inquiry<'_>, is_erased: bool) -> Result<()> {
+pub(super) fn judge_blank(inquiry: &mut Inquiry<'_>, is_erased: bool) -> Result<()> {
     inquiry.see_blank(is_erased)?;
     inquiry.hear_companions(None, Patience::Wait);
     inquiry.enforce()

@@ -6,6 +6,7 @@ mod job;
 mod preflight;
 mod publishing;
 mod serving;
+mod unlocking;
 mod watching;
 
 use std::sync::{Mutex, PoisonError};
