@@ -1,7 +1,7 @@
 """Kills and power cuts on the way from a blank volume to a mounted one under LUKS, and in `format --erase`.
 
 They need dm-crypt, so they happen in guests. Another guest is then refused a wrong key, and finishes the job.
-The whole campaign: scripts/test --full -m full tests/campaigns/test_luks_cuts.py -n2
+The whole campaign, in half an hour: scripts/test --full -m full tests/campaigns/test_luks_cuts.py -n2
 """
 
 import itertools
