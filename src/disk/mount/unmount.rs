@@ -109,13 +109,12 @@ pub(crate) fn unmount_together(leaving: &[Leaving], deadline: Deadline) -> Resul
 
     let before = table::read()?;
     let all = mounts_of_all(leaving, &before);
-    let mut mounts = Vec::new();
-    for entry in &all {
-        let is_on = |disk| !table::only_of(disk, vec![entry.clone()]).is_empty();
-        if devices.iter().copied().any(is_on) {
-            mounts.push(Restorable::of(entry));
-        }
+    let mut on_disks = Vec::new();
+    for device in &devices {
+        on_disks.extend(table::only_of(device, all.clone()));
     }
+    let restorable = all.iter().filter(|entry| on_disks.contains(entry));
+    let mounts = Vec::from_iter(restorable.map(Restorable::of));
     let watched = watched::release(&Vec::from_iter(all.iter().map(|one| &*one.target)));
     let outcome = remove_each(leaving, all.len())
         .and_then(|()| devices.iter().copied().try_for_each(wait_until_idle));

@@ -168,7 +168,7 @@ fn advice(signatures: &[Signature], path: &str) -> String {
         .iter()
         .filter(|signature| signature.superblock().is_none())
         .min_by_key(|signature| match signature.found {
-            Found::Foreign(Foreign::Raid | Foreign::Member(_)) => 0,
+            _ if signature.is_of_member() => 0,
             Found::Foreign(Foreign::Other(_) | Foreign::Swap) => 2,
             _ => 1,
         });
