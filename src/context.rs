@@ -53,7 +53,7 @@ impl Context {
         Ok(Self {
             list_lag: globals.list_lag()?.unwrap_or(provider.profile().list_lag),
             provider: provider.into(),
-            pace: Arc::default(),
+            pace: Arc::new(Pace::of_this_node()),
             deadline: Deadline::after(Instant::now(), globals.timeout()),
             ledger: Arc::new(Ledger::new(&files::under(root, &globals.state_dir()))),
             state_dir: std::path::absolute(globals.state_dir()).unwrap_or_default(),

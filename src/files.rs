@@ -67,6 +67,11 @@ pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// How long ago the file was written.
+pub(crate) fn age_of(path: &Path) -> Option<std::time::Duration> {
+    path.metadata().ok()?.modified().ok()?.elapsed().ok()
+}
+
 /// The names in a directory, sorted. A missing directory has none.
 pub fn names_in(directory: &Path) -> io::Result<Vec<String>> {
     let Some(entries) = if_present(fs::read_dir(directory))? else {

@@ -51,7 +51,7 @@ pub enum Clue {
         serials: Vec<String>,
         name: Option<DeviceName>,
     },
-    /// It is the SCSI disk that has exactly this name.
+    /// It is the disk that has exactly this name.
     Named(Box<NamedDisk>),
     /// It is the loop device on this image.
     BackingFile(PathBuf),
@@ -61,10 +61,32 @@ pub enum Clue {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NamedDisk {
     pub scsi: ScsiName,
-    /// Its links in /dev/disk/by-id, which count only for a disk with no serial of its own.
-    pub links: Vec<String>,
-    /// A serial that all of the cloud's disks share, and that therefore says nothing.
-    pub shared_serial: Option<&'static str>,
+    /// What udev puts before the name in /dev/disk/by-id. A link counts only for a disk that says nothing itself.
+    pub link_prefixes: Vec<String>,
+    /// It may also be an NVMe disk that says this name.
+    pub may_be_nvme: bool,
+    pub naming: Naming,
+}
+
+/// What a disk's name stands for. The name of an attachment can pass to another volume.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Naming {
+    /// It is the volume's ID.
+    Volume,
+    /// An attachment that volinit made. All such names of one volume begin with `stem`.
+    OwnAttachment { stem: String },
+    /// An attachment that another tool made, under a name that says nothing of the volume.
+    OtherAttachment,
+}
+
+impl NamedDisk {
+    /// Whether a disk of this name is likely to be the volume, under this attachment or another.
+    pub fn is_suggested_by(&self, name: &str) -> bool {
+        match &self.naming {
+            Naming::OwnAttachment { stem } => name.starts_with(stem),
+            Naming::Volume | Naming::OtherAttachment => name == self.scsi.name,
+        }
+    }
 }
 
 /// What a SCSI disk says that it is.
@@ -98,9 +120,22 @@ impl Locator {
         }
     }
 
+    /// The name that the disk has for one attachment, in a cloud where it shows nothing else.
+    pub fn attachment_name(&self) -> Option<&str> {
+        match &self.clue {
+            Clue::Named(disk) if disk.naming != Naming::Volume => Some(&disk.scsi.name),
+            _ => None,
+        }
+    }
+
+    /// Whether only the cloud's word ties that name to the volume.
+    pub fn has_others_name(&self) -> bool {
+        matches!(&self.clue, Clue::Named(disk) if disk.naming == Naming::OtherAttachment)
+    }
+
     /// Whether the disk may be recognisable only once the cloud has described its attachment.
     pub fn relies_on_descriptions(&self) -> bool {
-        matches!(self.clue, Clue::SerialOrName { .. })
+        matches!(self.clue, Clue::SerialOrName { .. }) || self.has_others_name()
     }
 }
 
@@ -110,5 +145,6 @@ pub struct DiskLabels {
     /// Its serial, or the names of its links in /dev/disk/by-id if it has none.
     pub serials: Vec<String>,
     pub scsi: Option<ScsiName>,
+    pub nvme_name: Option<String>,
     pub backing_file: Option<PathBuf>,
 }

@@ -2,7 +2,7 @@
 
 #![expect(
     unsafe_code,
-    reason = "there is no safe call that sets a signal's action"
+    reason = "there is no safe call that sets a signal's action or removes a variable"
 )]
 
 use std::ffi::c_int;
@@ -20,6 +20,12 @@ pub(crate) fn reset() {
     // While SIGCHLD is ignored, the kernel discards the exit status of mkfs.
     // SAFETY: the default action runs no code of this program.
     let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
+}
+
+/// Keeps a variable from every program that volinit runs or becomes. Only for use before threads start.
+pub(crate) fn withhold(variable: &str) {
+    // SAFETY: no other thread is in the C library, which reads the environment without Rust's lock.
+    unsafe { std::env::remove_var(variable) }
 }
 
 /// For the program that volinit becomes.

@@ -2,7 +2,12 @@
 
 // A build for one cloud leaves unused some of what all clouds share.
 #![cfg_attr(
-    not(all(feature = "aws", feature = "openstack")),
+    not(all(
+        feature = "aws",
+        feature = "openstack",
+        feature = "hetzner",
+        feature = "gce"
+    )),
     allow(dead_code, unused_imports, unreachable_pub)
 )]
 
@@ -11,6 +16,7 @@ mod acquire;
 mod address;
 mod backup;
 mod boot;
+mod budget;
 mod calendar;
 mod cli;
 mod clock;
@@ -18,6 +24,7 @@ mod cloud;
 mod commands;
 mod config;
 mod context;
+mod credential;
 mod disk;
 mod error;
 mod files;
@@ -44,6 +51,7 @@ use boot::pid1;
 /// Runs the command line, or as the machine's first process, the boot.
 pub fn main() -> ExitCode {
     inherited::reset();
+    cloud::registry::hide_secrets();
     if !pid1::is_init() {
         if std::process::id() == 1 {
             inherited::end_on_signals();

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -26,6 +27,10 @@ impl<T: Serialize + DeserializeOwned> Note<T> {
 
     pub(crate) fn exists(&self) -> bool {
         self.path.exists()
+    }
+
+    pub(crate) fn age(&self) -> Option<Duration> {
+        files::age_of(&self.path)
     }
 
     pub(crate) fn read(&self) -> Option<T> {

@@ -2,9 +2,11 @@
 
 pub use crate::acquire::attach::Witness;
 pub use crate::acquire::claim::{Claim, Host};
+pub use crate::acquire::detach::detach_and_wait;
 pub use crate::acquire::search::Search;
 pub use crate::acquire::{kops, race};
 pub use crate::address::Pointer;
+pub use crate::budget::{Budget, count_call};
 pub use crate::cli::command;
 pub use crate::clock::{Clock, Deadline, Timings};
 pub use crate::commands::shared::report::Report;
@@ -27,14 +29,18 @@ pub mod backup {
 }
 
 pub mod cloud {
+    pub mod labels {
+        pub use crate::cloud::labels::{LabelRules, read};
+    }
+
     pub use crate::cloud::transport::http::Reply;
     pub use crate::cloud::{
         Account, Address, Addresses, Among, Attachment, AttachmentState, Cloud, CloudError,
-        CloudResult, CloudSettings, DetachMode, Disks, Fault, Groups, Instance, InstanceQuery,
-        Metadata, NewCopy, NewVolume, Node, Pace, Page, Permissions, Profile, Provider,
-        Provisioning, ResizeProgress, Safekeeping, Sighting, Snapshot, SnapshotOrigin,
-        SnapshotState, Snapshots, Standing, TagFilter, TagLimits, Tags, Volume, VolumeOptions,
-        VolumeState, Volumes, ini, is_plain_id, registry,
+        CloudResult, CloudSettings, CreateSafety, DetachMode, Disks, Fault, Groups, Instance,
+        InstanceQuery, Metadata, NewCopy, NewVolume, Node, Operation, Pace, Page, Permissions,
+        Profile, Progress, Provider, Provisioning, ResizeProgress, Safekeeping, Sighting, Snapshot,
+        SnapshotOrigin, SnapshotState, Snapshots, Standing, TagFilter, TagLimits, Tags, Volume,
+        VolumeOptions, VolumeState, Volumes, ini, is_plain_id, registry,
     };
 
     #[cfg(feature = "aws")]
@@ -42,6 +48,16 @@ pub mod cloud {
         pub use crate::cloud::aws::query::Query;
         pub use crate::cloud::aws::xml::Element;
         pub use crate::cloud::aws::{faults, replies, service};
+    }
+
+    #[cfg(feature = "gce")]
+    pub mod gce {
+        pub use crate::cloud::gce::{faults, replies};
+    }
+
+    #[cfg(feature = "hetzner")]
+    pub mod hetzner {
+        pub use crate::cloud::hetzner::replies;
     }
 
     #[cfg(feature = "openstack")]

@@ -3,6 +3,7 @@
 use std::io::{IsTerminal, Write, stderr};
 use std::time::{Duration, Instant};
 
+use crate::budget::{Allowance, Budget, Spending};
 use crate::clock::{Clock, Deadline, jitter};
 use crate::error::{Error, Exit, Result};
 use crate::logging::WaitLog;
@@ -22,6 +23,9 @@ const FIRST_CLOSE_POLL: Duration = Duration::from_millis(2100);
 const MAX_CLOSE_LOOKS: u32 = 26;
 /// Close looks are allowed again after this long, so that a state that flickers cannot keep them up.
 const CLOSE_LOOKS_RENEWAL: Duration = Duration::from_secs(75);
+
+/// A wait that its budget holds back still looks once more, this long before the deadline.
+const LAST_LOOK: Duration = Duration::from_secs(2);
 
 /// With wrapping off, a long line stays one line, which can be erased.
 const NO_WRAP: &str = "\x1b[?7l";
@@ -97,6 +101,10 @@ pub enum Polling {
     /// For an attachment at boot. The kernel announces the disk, so looks at the cloud can be rare.
     Attach,
     Detach,
+    /// For the end of an operation that the cloud has accepted.
+    Operation,
+    /// For a change that is often made within a moment, in a cloud with calls to spare.
+    QuickChange,
     /// For a command that a person watches. A terminal gets one line that keeps moving.
     Command,
     Every(Duration),
@@ -117,6 +125,7 @@ pub struct Waiter<'a> {
     looked_closely: Instant,
     /// The pause before the next close look.
     close_pause: Duration,
+    allowance: Option<Allowance<'a>>,
     log: WaitLog,
 }
 
@@ -133,8 +142,36 @@ impl<'a> Waiter<'a> {
             close_looks: 0,
             looked_closely: clock.now(),
             close_pause: CLOSE_POLL,
+            allowance: None,
             log: WaitLog::default(),
         }
+    }
+
+    #[must_use]
+    pub fn within_budget(mut self, budget: Option<Budget>, node: Option<&'a Spending>) -> Self {
+        let is_for_volume = self.polling == Polling::Claim;
+        self.allowance = budget.map(|budget| Allowance::new(budget, node, is_for_volume));
+        self
+    }
+
+    /// For a wait that has ended well, so that the node's next one may be quick.
+    pub fn succeed(&self) {
+        if let Some(allowance) = &self.allowance {
+            allowance.end(self.clock.now());
+        }
+    }
+
+    pub fn deadline(&self) -> Deadline {
+        self.deadline
+    }
+
+    /// For one more pause of a wait that began earlier.
+    #[must_use]
+    pub fn since(mut self, began: Instant) -> Self {
+        if let Some(allowance) = &mut self.allowance {
+            allowance.count_from(began);
+        }
+        self
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -235,11 +272,27 @@ impl<'a> Waiter<'a> {
             // Most attachments end within 4 s, and then cost no further call.
             Polling::Attach => Duration::from_secs(6),
             Polling::Detach => self.doubling(Duration::from_millis(250), Duration::from_secs(4)),
+            Polling::Operation => self.doubling(Duration::from_millis(250), Duration::from_secs(2)),
+            Polling::QuickChange => {
+                self.doubling(Duration::from_millis(25), Duration::from_secs(1))
+            }
             Polling::Command => self.doubling(Duration::from_millis(200), Duration::from_secs(2)),
             Polling::Every(interval) => interval,
         };
         self.pauses += 1;
-        jitter(interval).min(self.deadline.left(self.clock.now()))
+        let left = self.deadline.left(self.clock.now());
+        jitter(interval).max(self.pause_for_budget(left)).min(left)
+    }
+
+    fn pause_for_budget(&mut self, left: Duration) -> Duration {
+        let Some(allowance) = &mut self.allowance else {
+            return Duration::ZERO;
+        };
+        let owed = allowance.pay(self.clock.now());
+        if left > LAST_LOOK * 2 {
+            return owed.min(left - LAST_LOOK);
+        }
+        owed
     }
 
     fn doubling(&self, first: Duration, longest: Duration) -> Duration {

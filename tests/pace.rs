@@ -1,4 +1,9 @@
-//! Throttling slows all of a process's calls, not just the one that was refused.
+//! Throttling slows all of a process's calls, not just the one that was refused. A budget slows its long waits.
+
+#[path = "pace/budget.rs"]
+mod budget;
+#[path = "model/scheduler.rs"]
+mod scheduler;
 
 use std::path::Path;
 use std::sync::Mutex;

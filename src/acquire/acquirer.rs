@@ -1,9 +1,9 @@
 //! The three ways to get a volume's disk: from the cloud, from the record, or by waiting for it.
 
 use super::claim::Claim;
-use super::detach::detach_and_wait;
+use super::detach::{await_attachment, detach_and_wait};
 use super::discover::{Candidates, Purpose, Target, discover};
-use super::external::ExternalVolume;
+use super::external::{ExternalVolume, cloud_for};
 use super::hold::{Defeat, Hold};
 use super::host::{self, ThisMachine};
 use super::kops::KopsNode;
@@ -46,6 +46,7 @@ pub(crate) struct Acquirer<'a> {
 pub(crate) struct RequestedAttachment {
     pub volume: VolumeId,
     instance: String,
+    has_arrived: bool,
 }
 
 impl<'a> Acquirer<'a> {
@@ -70,7 +71,7 @@ impl<'a> Acquirer<'a> {
             Target::FromRecord(remembered) => recall(self.context, *remembered),
             Target::External => self.await_external()?,
         };
-        standby::give_way(self.context.cloud())?;
+        standby::give_way(cloud_for(self.context.cloud(), self.spec))?;
         let id = &attached.volume.id;
         let device = attached.device.path().display();
         if attached.history.origin == Origin::FromRecord {
@@ -138,6 +139,7 @@ impl<'a> Acquirer<'a> {
         let stand_in = RequestedAttachment {
             volume: volume.id.clone(),
             instance: narrowed.node.id.clone(),
+            has_arrived: true,
         };
         if let Err(error) = self.undo(&stand_in, Some(&volume)) {
             log::warn!("{} stays attached: {error}", volume.id);
@@ -162,7 +164,7 @@ impl<'a> Acquirer<'a> {
         {
             kops.private_ip = self.look_up_private_ip(&node);
         }
-        let mut machine = ThisMachine::new(cloud, &node.id, self.spec.selector.device_path());
+        let mut machine = ThisMachine::new(self.context, self.spec, &node.id);
         let intents = IntentFile::new(&key);
         let list_lag = self.context.list_lag;
         let mut claim = Claim::new(cloud, self.spec, &node.id, search, &intents, list_lag);
@@ -173,8 +175,10 @@ impl<'a> Acquirer<'a> {
         self.requested = claim.requested.map(|volume| RequestedAttachment {
             volume,
             instance: node.id.clone(),
+            has_arrived: outcome.is_ok(),
         });
-        let claimed = outcome?;
+        let mut claimed = outcome?;
+        host::note_name(&mut claimed.volume, &node.id, &claimed.device);
         let history = history::of(
             self.context,
             &key,
@@ -239,7 +243,11 @@ impl<'a> Acquirer<'a> {
         let RequestedAttachment {
             volume: id,
             instance,
+            has_arrived,
         } = requested;
+        if !has_arrived {
+            await_attachment(self.context.cloud().for_clean_up(), id)?;
+        }
         let volume = known
             .cloned()
             .unwrap_or_else(|| Volume::undescribed(id.clone()));

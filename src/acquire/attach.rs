@@ -2,19 +2,24 @@
 //!
 //! A request can take effect although its reply is lost, and descriptions can be old. So once a
 //! request may have been accepted, a refusal no longer means that the volume is someone else's.
-//! Only the witness, or a description that holds for [`DESCRIPTION_LAG`], settles it.
+//! Only the witness, a failed operation, or a description that holds for [`DESCRIPTION_LAG`], settles it.
+
+mod operation;
 
 use std::time::{Duration, Instant};
 
+use self::operation::{LateFailure, Pending};
+use super::detach::send_detach;
 use super::refusals::{condition, refuse_unattachable, why_given_up};
-use crate::clock::Took;
+use crate::clock::{Deadline, Took};
 use crate::cloud::{
-    AttachmentState, Cloud, CloudError, CloudResult, DESCRIPTION_LAG, DetachMode, Fault, Volume,
-    VolumeState,
+    AttachmentState, Cloud, CloudError, CloudResult, DESCRIPTION_LAG, DetachMode, Fault, Operation,
+    Tags, Volume, VolumeState, Volumes,
 };
 use crate::error::{Error, Exit, Result};
 use crate::state::intent::IntentStore;
-use crate::wait::{Polling, Wait};
+use crate::state::tags::descriptive;
+use crate::wait::{Polling, Wait, Waiter};
 
 /// An attachment is cancelled after a third of the time that is left, within these bounds, so that
 /// even a short --timeout leaves room for a second try.
@@ -116,7 +121,7 @@ enum RequestState {
 
 /// What came of one call to attach, with all its retries.
 enum AttachReply<P> {
-    Accepted,
+    Accepted(Option<Operation>),
     /// A retry turned out to be needless.
     Needless(AttachOutcome<P>),
     /// A retry must wait for a newer description.
@@ -130,12 +135,16 @@ pub(crate) struct Attacher<'a> {
     instance: &'a str,
     /// As last described.
     pub volume: Volume,
-    /// When that description was asked for. A slow reply is older than it looks.
+    /// The tags that it had when it was chosen.
+    chosen_by: Tags,
+    /// When the description was asked for. A slow reply is older than it looks.
     described_at: Instant,
     /// Whether this run made a request that was, or may have been, accepted.
     pub has_requested: bool,
-    /// When the latest request ended, with a reply or without.
+    /// By when the latest request had taken effect, if it ever did.
     pub requested_at: Option<Instant>,
+    /// Whether a request may have taken effect only after its call had ended.
+    may_be_delayed: bool,
     request: RequestState,
     times_accepted: u32,
     /// When this loop began, or the cloud last confirmed a request to attach or to cancel.
@@ -144,6 +153,8 @@ pub(crate) struct Attacher<'a> {
     elsewhere_since: Option<Instant>,
     /// For a person: when the cloud began to refuse the request, and its latest words.
     conflict: Option<(Instant, String)>,
+    pending: Option<Pending>,
+    late_failure: Option<LateFailure>,
 }
 
 impl<'a> Attacher<'a> {
@@ -157,15 +168,19 @@ impl<'a> Attacher<'a> {
             cloud,
             manner,
             instance,
+            chosen_by: descriptive(&volume.tags),
             volume,
             described_at: cloud.now(),
             has_requested: false,
             requested_at: None,
+            may_be_delayed: false,
             request: RequestState::NotSent,
             times_accepted: 0,
             asked_at: cloud.now(),
             elsewhere_since: None,
             conflict: None,
+            pending: None,
+            late_failure: None,
         }
     }
 
@@ -174,8 +189,17 @@ impl<'a> Attacher<'a> {
         self.request = RequestState::Uncertain;
     }
 
-    /// Acts on each new description, and watches for the proof in between, until the deadline.
     pub(crate) fn run<W: Witness>(&mut self, witness: &mut W) -> Result<AttachOutcome<W::Proof>> {
+        let outcome = self.pursue(witness)?;
+        // Until now, a move or a restore may have seen the volume as free.
+        if self.may_be_delayed && self.can_be_replaced() {
+            self.requested_at = Some(self.cloud.now());
+        }
+        Ok(outcome)
+    }
+
+    /// Acts on each new description, and watches for the proof in between, until the deadline.
+    fn pursue<W: Witness>(&mut self, witness: &mut W) -> Result<AttachOutcome<W::Proof>> {
         let mut waiter = self.cloud.waiter(self.manner.polling);
         let mut has_new_description = true;
         loop {
@@ -186,15 +210,38 @@ impl<'a> Attacher<'a> {
             if let Some(proof) = self.watch(witness, Duration::ZERO)? {
                 return Ok(AttachOutcome::Attached(proof));
             }
-
-            let mut wait = Wait::new(Exit::Unavailable, self.what_is_awaited(), self.advice());
-            if self.needs_description_soon(witness, accepted_before) {
-                wait = wait.brief();
+            if let Some(pending) = self.pending.take()
+                && let Some(outcome) = self.follow(pending, witness)?
+            {
+                return Ok(outcome);
             }
-            if let Some(proof) = waiter.watch(wait, |pause| self.watch(witness, pause))? {
+
+            let is_brief = self.needs_description_soon(witness, accepted_before);
+            if let Some(proof) = self.pause(&mut waiter, is_brief, witness)? {
                 return Ok(AttachOutcome::Attached(proof));
             }
             has_new_description = self.describe_again()?;
+        }
+    }
+
+    /// Watches for the proof until the next look at the cloud is due.
+    fn pause<W: Witness>(
+        &mut self,
+        waiter: &mut Waiter<'_>,
+        is_brief: bool,
+        witness: &mut W,
+    ) -> Result<Option<W::Proof>> {
+        let mut wait = Wait::new(Exit::Unavailable, self.what_is_awaited(), self.advice());
+        if is_brief {
+            wait = wait.brief();
+        }
+        let found = waiter.watch(wait, |pause| self.watch(witness, pause));
+        match &self.late_failure {
+            // The cloud's own reason says more than that time ran out.
+            Some(failure) if found.is_err() && self.cloud.expired() => {
+                Err(failure.cause.clone().into())
+            }
+            _ => found,
         }
     }
 
@@ -219,8 +266,18 @@ impl<'a> Attacher<'a> {
         if let Some(why) = why_given_up(&self.volume) {
             return Ok(Some(AttachOutcome::NotComing(why)));
         }
+        // Refusals can last so long that the selector has come to mean another volume.
+        let is_retagged = descriptive(&self.volume.tags) != self.chosen_by;
+        if is_retagged && self.request == RequestState::NotSent && !self.manner.reports_obstacles {
+            return Ok(Some(AttachOutcome::Outdated));
+        }
         match self.send_request(witness) {
-            Ok(AttachReply::Accepted) => {
+            Ok(AttachReply::Accepted(operation)) => {
+                self.pending = operation.map(|operation| Pending {
+                    operation,
+                    earlier_request: self.request,
+                    had_requested: self.has_requested,
+                });
                 self.note_acceptance()?;
                 Ok(None)
             }
@@ -245,6 +302,7 @@ impl<'a> Attacher<'a> {
             self.elsewhere_since = None;
             return Ok(false);
         }
+        self.late_failure = None;
         let since = *self.elsewhere_since.get_or_insert(self.cloud.now());
         Ok(self.described_at >= since + DESCRIPTION_LAG)
     }
@@ -264,7 +322,8 @@ impl<'a> Attacher<'a> {
         }
         let (shortest, longest) = self.manner.repeat_after;
         let pause = backoff.clamp(shortest, longest);
-        self.request == RequestState::Accepted && self.since_asked() < pause
+        let was_accepted = self.request == RequestState::Accepted || self.late_failure.is_some();
+        was_accepted && self.since_asked() < pause
     }
 
     /// Asks for the attachment. [`Cloud::call`] repeats the request if its reply is lost.
@@ -279,7 +338,7 @@ impl<'a> Attacher<'a> {
             }
             if last_fault.is_some_and(|fault| fault != Fault::Denied)
                 && !self.manner.reports_obstacles
-                && cloud.now() - self.described_at > OLDEST_GROUNDS
+                && self.are_grounds_too_old()
             {
                 return Ok(AttachReply::Postponed);
             }
@@ -294,11 +353,19 @@ impl<'a> Attacher<'a> {
                 .attach(&self.volume.id, self.instance, deadline);
             self.requested_at = Some(cloud.now());
             last_fault = answer.as_ref().err().map(CloudError::fault);
+            self.may_be_delayed |= matches!(answer, Ok(Some(_)));
             if last_fault == Some(Fault::Transient) {
-                self.note_missing_reply();
+                self.note_uncertainty();
             }
-            answer.map(|()| AttachReply::Accepted)
+            answer.map(AttachReply::Accepted)
         })
+    }
+
+    /// Where calls are few, a wait that has grown long makes one request for each description.
+    fn are_grounds_too_old(&self) -> bool {
+        let is_long = (self.cloud.profile().budget)
+            .is_some_and(|budget| self.since_asked() > budget.quick_for);
+        is_long || self.cloud.now() - self.described_at > OLDEST_GROUNDS
     }
 
     fn reason_not_to_retry<W: Witness>(
@@ -309,8 +376,9 @@ impl<'a> Attacher<'a> {
         if let Ok(Some(proof)) = self.watch(witness, Duration::ZERO) {
             return Some(AttachOutcome::Attached(proof));
         }
-        // During a throttled pause, another node has probably taken it.
+        // During a throttled pause, another node has probably taken it. But no budget paces a new search.
         if fault == Fault::Throttled
+            && self.cloud.profile().budget.is_none()
             && self.manner.has_alternatives
             && self.request == RequestState::NotSent
         {
@@ -319,7 +387,8 @@ impl<'a> Attacher<'a> {
         None
     }
 
-    fn note_missing_reply(&mut self) {
+    fn note_uncertainty(&mut self) {
+        self.may_be_delayed = true;
         self.has_requested = true;
         if self.request == RequestState::NotSent {
             self.request = RequestState::Uncertain;
@@ -359,6 +428,10 @@ impl<'a> Attacher<'a> {
                 if self.request != RequestState::NotSent {
                     return Ok(None);
                 }
+                if error.fault() == Fault::Conflict && self.turns_out_to_be_coming()? {
+                    self.inherit_request();
+                    return Ok(None);
+                }
                 // The volume may have been here all along, with the description out of date.
                 Ok(Some(match self.watch(witness, Duration::ZERO)? {
                     Some(proof) => AttachOutcome::Attached(proof),
@@ -383,10 +456,16 @@ impl<'a> Attacher<'a> {
     fn cancel(&mut self) {
         let id = &self.volume.id;
         let stuck_for = Took(self.since_asked());
-        match self.cloud.without_retries().call(|provider, deadline| {
-            provider
-                .volumes()?
-                .detach(id, self.instance, DetachMode::Orderly, deadline)
+        let (cloud, mode) = (self.cloud, DetachMode::Orderly);
+        match cloud.without_retries().call(|provider, deadline| {
+            send_detach(
+                cloud,
+                provider.volumes()?,
+                id,
+                self.instance,
+                mode,
+                deadline,
+            )
         }) {
             Err(error) if error.fault() == Fault::Denied => {
                 log::warn!(
@@ -396,7 +475,7 @@ impl<'a> Attacher<'a> {
             }
             Err(error) if error.fault() != Fault::Transient => log::debug!("{error}"),
             // A cancel whose reply was lost may still take effect.
-            Ok(()) | Err(_) => {
+            Ok(_) | Err(_) => {
                 log::warn!(
                     "{id} has been attaching for {stuck_for}; cancelling, to try again under another device name"
                 );
@@ -419,7 +498,7 @@ impl<'a> Attacher<'a> {
 
     /// An attachment that is going well needs no description, and neither does one that is long overdue.
     fn needs_description_soon(&self, witness: &impl Witness, accepted_before: u32) -> bool {
-        let is_under_way = self.times_accepted > accepted_before
+        let is_under_way = self.times_accepted > accepted_before && self.late_failure.is_none()
             || matches!(
                 self.state_here(),
                 Some(AttachmentState::Attaching | AttachmentState::Attached)
@@ -435,9 +514,10 @@ impl<'a> Attacher<'a> {
     /// Whether a new description came.
     fn describe_again(&mut self) -> Result<bool> {
         let began = self.cloud.now();
+        let id = self.volume.id.clone();
         let answer = match self.manner.patience {
-            Some(patience) => self.try_to_describe(patience),
-            None => Some(self.cloud.describe(&self.volume.id)?),
+            Some(_) => self.patiently(&|volumes, deadline| volumes.describe(&id, deadline)),
+            None => Some(self.cloud.describe(&id)?),
         };
         match answer {
             None => return Ok(false),
@@ -461,17 +541,24 @@ impl<'a> Attacher<'a> {
     }
 
     /// At boot the device is the proof, so a call that fails is no error.
-    fn try_to_describe(&mut self, patience: Duration) -> Option<Option<Volume>> {
-        let id = &self.volume.id;
+    fn patiently<T>(
+        &mut self,
+        look: &dyn Fn(&dyn Volumes, Deadline) -> CloudResult<T>,
+    ) -> Option<T> {
+        let patience = self.manner.patience.unwrap_or(Duration::MAX);
         let cloud = self.cloud.within(patience);
         let began = cloud.now();
-        let answer =
-            cloud.try_once(|provider, deadline| provider.volumes()?.describe(id, deadline));
+        let answer = cloud.try_once(|provider, deadline| look(provider.volumes()?, deadline));
         // A timer can fire a moment early, and a reply that barely came in time is a warning too.
         if cloud.now() - began > patience / 2 {
             self.manner.patience = Some(patience.saturating_mul(2));
         }
         answer
+    }
+
+    /// A move and a restore both need snapshots.
+    fn can_be_replaced(&self) -> bool {
+        !self.cloud.profile().lacks_snapshots
     }
 
     fn state_here(&self) -> Option<AttachmentState> {
@@ -492,6 +579,7 @@ impl<'a> Attacher<'a> {
             }
             Some(AttachmentState::Detaching) => format!("{id} is detaching from {instance}"),
             None if !holders.is_empty() => format!("{id} is held by {}", holders.join(", ")),
+            None if let Some(failure) = &self.late_failure => failure.cause.summary(),
             None if self.request != RequestState::Accepted && !self.volume.is_free() => {
                 condition(&self.volume)
             }

@@ -7,10 +7,11 @@ use super::refusals::{refuse_superseded, unfinished_move};
 use super::search::Search;
 use super::{latest, near_miss, new_volume, spelling};
 use crate::clock::age_of;
-use crate::cloud::{Cloud, CloudResult, Fault, Snapshot, TagFilter, Volume, VolumeOptions};
+use crate::cloud::{Cloud, CloudResult, Snapshot, TagFilter, Volume, VolumeOptions};
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
+use crate::order::gather;
 use crate::state::sets::SET_TAG;
 use crate::state::tags::{CreateMark, MoveStage, put_back};
 use crate::wait::Wait;
@@ -194,7 +195,7 @@ fn mistyped(search: &Search<'_>, others: &[&Volume]) -> Option<Error> {
 /// Snapshots that the role may not see are no witness. A cloud that does not answer is no excuse.
 pub(crate) fn unless_denied<T>(answer: CloudResult<Option<T>>) -> Result<Option<T>> {
     match answer {
-        Err(error) if !matches!(error.fault(), Fault::Transient | Fault::Throttled) => {
+        Err(error) if !error.may_pass() => {
             log::debug!("going on without a look at the snapshots: {error}");
             Ok(None)
         }
@@ -259,13 +260,15 @@ fn sets_of_lost_volumes(
     tags: &[TagFilter],
     blank: Option<&Volume>,
 ) -> CloudResult<Option<Error>> {
+    let mut snapshots = Vec::new();
     // With no tags, the answer would be all of the account's sets.
-    if tags.is_empty() {
-        return Ok(None);
+    if !tags.is_empty() {
+        snapshots = cloud.snapshots(&in_a_set(tags))?;
     }
-    let mut snapshots = cloud.snapshots(&[tags, &[TagFilter::any_value(SET_TAG)]].concat())?;
     if let Some(id) = &spec.selector.id {
-        snapshots.retain(|snapshot| snapshot.volume_id == *id);
+        let own = blank.map_or(id, |volume| &volume.id);
+        snapshots.retain(|snapshot| snapshot.volume_id == *own);
+        snapshots.extend(sets_by_name(cloud, id, tags, blank)?);
     }
     if spec.selector.takes_any() && !snapshots.is_empty() {
         let members = cloud.list(tags)?;
@@ -281,16 +284,32 @@ fn sets_of_lost_volumes(
         newest.volume_id,
         age_of(newest.created)
     );
-    let volumes: BTreeSet<_> = snapshots
-        .iter()
-        .map(|snapshot| snapshot.volume_id.as_str())
-        .chain(blank.and_then(id_for_token))
-        .collect();
+    let ids = snapshots.iter().map(|snapshot| snapshot.volume_id.as_str());
+    let volumes: BTreeSet<_> = gather(ids.chain(blank.and_then(id_for_token)));
     Ok(Some(
         Error::refused(what)
             .fix("Bring that volume back, or restore it with `volinit restore`")
             .unless_accepted("sets", &Vec::from_iter(volumes)),
     ))
+}
+
+fn in_a_set(tags: &[TagFilter]) -> Vec<TagFilter> {
+    [tags, &[TagFilter::any_value(SET_TAG)]].concat()
+}
+
+/// A name outlasts its volume, as tags do. These are the sets' snapshots of all that have had it, if `id` is one.
+/// `bearer` has it now.
+pub(crate) fn sets_by_name(
+    cloud: Cloud<'_>,
+    id: &VolumeId,
+    tags: &[TagFilter],
+    bearer: Option<&Volume>,
+) -> CloudResult<Vec<Snapshot>> {
+    if !(cloud.profile().is_name)(id.as_str()) {
+        return Ok(Vec::new());
+    }
+    let (zone, tags) = (bearer.map(|volume| volume.zone.as_str()), in_a_set(tags));
+    cloud.call(|provider, deadline| provider.snapshots()?.of_name(id, zone, &tags, deadline))
 }
 
 /// The volumes whose data is still in the pool: its members, and those that they were moved or restored from.

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::refusals::{refuse_multi_attach, refuse_superseded, unfinished_move};
-use super::{race, spelling};
+use super::{near_miss, race, spelling};
 use crate::cloud::{AttachmentState, TagFilter, Volume, VolumeState};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
@@ -25,6 +25,8 @@ pub(crate) struct Rules<'a> {
     pub zone: Option<&'a str>,
     /// The matches are a pool, of which any member will do.
     pub takes_any: bool,
+    /// A restore may have gone ahead while this zone did not answer.
+    pub may_have_unseen_heir: bool,
     pub may_create: bool,
     pub pool_size: Option<u32>,
     pub last_mount: &'a LastMount,
@@ -72,6 +74,7 @@ pub(crate) fn choose<'a>(rules: &Rules<'_>, matches: &'a [Volume]) -> Result<Cho
         .filter(|volume| rules.is_here(volume))
         .collect();
     let choice = if let Some(volume) = here.iter().find(|volume| rules.last_mount.is(&volume.id)) {
+        refuse_unseen_heir(rules, volume, matches)?;
         Choice::Take(volume)
     } else if rules.takes_any {
         match here.as_slice() {
@@ -88,7 +91,7 @@ pub(crate) fn choose<'a>(rules: &Rules<'_>, matches: &'a [Volume]) -> Result<Cho
             [] => Choice::Wait(nothing_matches(rules)),
             [volume] => the_only(rules, volume)?,
             several => {
-                let fix = "Take the tags off all but one, add a --tag or --id, or use --pool if any will do";
+                let fix = "Take the tags off all but one, add a --tag or an exact --id, or use --pool if any will do";
                 return Err(ambiguous(rules, &Vec::from_iter(several)).fix(fix));
             }
         }
@@ -120,6 +123,26 @@ impl Rules<'_> {
     }
 }
 
+/// A restore past a silent zone cannot take the tags off the volume there, whose record would then settle the tie.
+fn refuse_unseen_heir(rules: &Rules<'_>, own: &Volume, matches: &[Volume]) -> Result<()> {
+    let is_heir = |other: &&Volume| {
+        other.source.is_some()
+            && other.zone != own.zone
+            && other.created > own.created
+            && near_miss::was_created_for(other, rules.tags)
+    };
+    match matches.iter().find(is_heir) {
+        Some(heir) if rules.may_have_unseen_heir && !rules.takes_any => {
+            let fix = format!(
+                "{} was restored in place of {}. Take the tags off the one that is not to go on",
+                heir.id, own.id
+            );
+            Err(ambiguous(rules, &[own, heir]).fix(fix))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn the_only<'a>(rules: &Rules<'_>, volume: &'a Volume) -> Result<Choice<'a>> {
     let id = &volume.id;
     // The caller refuses Multi-Attach, which is no use waiting for.
@@ -141,10 +164,12 @@ fn the_only<'a>(rules: &Rules<'_>, volume: &'a Volume) -> Result<Choice<'a>> {
             "{id} matches, but it is in the zone {} and this node is in {zone}",
             volume.zone
         );
-        let fix = format!(
-            "Start the node in {}, or run volinit volume move {id} --zone {zone}; on OpenStack, --any-zone ignores zones",
-            volume.zone
-        );
+        let mut fix = format!("Start the node in {}", volume.zone);
+        if !volume.multi_zone {
+            fix += &format!(
+                ", or run volinit volume move {id} --zone {zone}; on OpenStack, --any-zone ignores zones"
+            );
+        }
         return Ok(Choice::Wait(Wait::new(Exit::NoMatch, reason, fix)));
     }
     if let Some(wait) = unfinished_move(volume) {
@@ -355,6 +380,7 @@ mod tests {
         takes_any: false,
         may_create: false,
         pool_size: None,
+        may_have_unseen_heir: false,
         last_mount: &LastMount::None,
         preferences: Preferences::NONE,
     };

@@ -9,6 +9,7 @@ use super::attach::{AttachOutcome, Attacher, Manner, Witness};
 use super::before_create;
 use super::choose::{Choice, LostVolume, Preferences, Rules, choose};
 use super::create::{CreateAttempt, Creation};
+use super::departing;
 use super::detach::detach_and_wait;
 use super::duplicates;
 use super::hold::{Defeat, Hold};
@@ -142,6 +143,9 @@ impl<'a> Claim<'a> {
                     let attacher = self.attacher(volume);
                     self.attach(attacher, host, &matches, timings)?
                 }
+                Step::Resume(volume) if let Some(wait) = self.unsettled(volume, host)? => {
+                    StepOutcome::Wait(wait)
+                }
                 Step::Resume(volume) => {
                     let mut attacher = self.attacher(volume);
                     attacher.inherit_request();
@@ -151,7 +155,10 @@ impl<'a> Claim<'a> {
                 Step::Wait(wait) => StepOutcome::Wait(with_holder(wait, &matches, host)),
             };
             match outcome {
-                StepOutcome::Claimed(claimed) => return Ok(*claimed),
+                StepOutcome::Claimed(claimed) => {
+                    waiter.succeed();
+                    return Ok(*claimed);
+                }
                 StepOutcome::SearchAgain => {}
                 StepOutcome::Wait(wait) => {
                     host.give_way()?;
@@ -250,6 +257,11 @@ impl<'a> Claim<'a> {
             lost: &self.lost,
         };
         let choice = choose_among(self.spec, self.instance, &self.search, matches, preferences);
+        if let Err(error) = &choice
+            && let Some(wait) = passing_ambiguity(error, matches)
+        {
+            return Ok(Step::Wait(wait));
+        }
         let choice = choice.map_err(|error| match matches.volumes.as_slice() {
             [volume] => with_failure_reason(self.cloud, volume, error),
             _ => error,
@@ -285,6 +297,17 @@ impl<'a> Claim<'a> {
         }
         let reason = format!("the restore of {} is not finished", volume.id);
         Some(Wait::new(Exit::Unavailable, reason, mark.how_to_finish()).brief())
+    }
+
+    /// A volume that is mounted already loses nothing by staying so.
+    fn unsettled(&self, volume: &Volume, host: &impl Host) -> Result<Option<Wait>> {
+        if self.cloud.profile().detach_names_holder
+            || !self.search.is_here(volume)
+            || host.has_mounted(volume)?
+        {
+            return Ok(None);
+        }
+        Ok(departing::change_under_way(self.cloud, &volume.id))
     }
 
     fn may_be_ours(&self, volume: &Volume, pinned: Option<&VolumeId>) -> bool {
@@ -380,7 +403,7 @@ impl<'a> Claim<'a> {
     }
 
     fn could_a_rerun_choose_another(&self) -> bool {
-        let may_get_a_duplicate = self.spec.create && !self.cloud.profile().has_create_tokens;
+        let may_get_a_duplicate = self.spec.create && !self.cloud.profile().has_create_tokens();
         self.spec.selector.takes_any() || may_get_a_duplicate
     }
 
@@ -388,7 +411,7 @@ impl<'a> Claim<'a> {
         volume.mark_attached_to(self.instance);
         if volume.is_deleted_on_termination() {
             log::warn!(
-                "{} will be deleted when this instance terminates; turn off its DeleteOnTermination",
+                "{} will be deleted when this instance terminates; turn off its DeleteOnTermination or autoDelete",
                 volume.id
             );
         }
@@ -441,6 +464,16 @@ pub(crate) fn time_to_attach(list_lag: Duration) -> Duration {
     (list_lag / 4).max(Duration::from_secs(1))
 }
 
+/// A template's tags land on root disks, which nothing tells from a data disk while their instance comes or goes.
+fn passing_ambiguity(error: &Error, matches: &Matches) -> Option<Wait> {
+    let lasting = matches.volumes.iter().filter(|one| !one.may_be_root_disk);
+    if error.exit != Exit::Ambiguous || lasting.count() > 1 {
+        return None;
+    }
+    let fix = "One may be the root disk of an instance that is coming or going. If not, take the tags off all but one";
+    Some(Wait::new(Exit::Ambiguous, error.what(), fix))
+}
+
 fn with_holder(wait: Wait, matches: &Matches, host: &mut impl Host) -> Wait {
     if let [volume] = &matches.volumes[..]
         && let [holder] = volume.holders()[..]
@@ -473,6 +506,7 @@ pub(crate) fn choose_among<'v>(
         // Part of a pool says nothing about its size.
         may_create: spec.create && !matches.is_partial,
         pool_size: spec.pool_size,
+        may_have_unseen_heir: search.may_have_unseen_heir,
         last_mount: &search.last_mount,
         preferences,
     };

@@ -2,13 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use super::before_create::Clearance;
+use super::before_create::{Clearance, is_current};
 use super::created::{CreatedVolume, LISTING_TIME};
 use super::refusals::unfinished_move;
 use super::search::{Matches, Search};
-use super::{duplicates, new_volume};
+use super::{duplicates, near_miss, new_volume};
 use crate::clock::Took;
-use crate::cloud::{Cloud, CloudError, Fault, NewVolume, TagFilter, Volume, VolumeState};
+use crate::cloud::{
+    Cloud, CloudError, CreateSafety, Fault, NewVolume, TagFilter, Volume, VolumeState,
+};
 use crate::config::VolumeSpec;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
@@ -87,7 +89,7 @@ impl Creation {
             Clearance::Wait(wait) => return Ok(CreateAttempt::Wait(wait)),
         };
         let mut doubt = self.doubt(cloud.now());
-        if doubt == Doubt::Fresh && !cloud.profile().has_create_tokens {
+        if doubt == Doubt::Fresh && !cloud.profile().has_create_tokens() {
             let reason = "a request to create the volume got no answer";
             return Ok(CreateAttempt::Wait(Wait::new(
                 Exit::Cloud,
@@ -112,10 +114,18 @@ impl Creation {
             {
                 Ok(volume) if self.has_left_its_place(&volume) || given_up.contains(&volume.id) => {
                 }
+                Ok(volume) if has_only_the_name(cloud, search, &volume) => {
+                    near_miss::pass_over(spec, search, &volume)?;
+                }
                 Ok(volume) => return Ok(self.accept(cloud, &volume, request, began)),
                 Err(error) if error.fault() == Fault::TokenSpent => {}
                 // A live volume with this token would be listed by now, unless it has lost its tags.
-                Err(error) if error.fault() == Fault::TokenMismatch && doubt == Doubt::Expired => {
+                // A name that is taken proves that its volume exists, so that one is only awaited.
+                Err(error)
+                    if error.fault() == Fault::TokenMismatch
+                        && doubt == Doubt::Expired
+                        && cloud.profile().create_safety == CreateSafety::Token =>
+                {
                     refuse_untagged_duplicate(cloud, search, &purpose, &given_up)?;
                     self.in_doubt_since = None;
                     doubt = Doubt::None;
@@ -161,12 +171,17 @@ impl Creation {
             return CreateAttempt::Wait(wait);
         }
         let took = Took(cloud.now() - began);
-        match request.options.source() {
+        let source = request.options.source().map(str::to_owned);
+        let created = CreatedVolume::new(cloud, volume, request);
+        match source {
+            _ if !created.is_new => {
+                log::info!("{} was created earlier ({took})", volume.id);
+            }
             Some(source) => log::info!("created {} from {source} ({took})", volume.id),
             None => log::info!("created {} ({took})", volume.id),
         }
         self.in_doubt_since = None;
-        self.created = Some(CreatedVolume::new(cloud, volume, request));
+        self.created = Some(created);
         self.times_created += 1;
         if self.times_created > MAX_UNPACED_CREATIONS {
             let reason = "each volume that is created turns out to be a duplicate, or is taken";
@@ -240,6 +255,14 @@ impl Creation {
         }
         Ok(matches)
     }
+}
+
+/// A token expires, but a name stays with its volume whatever becomes of the tags.
+fn has_only_the_name(cloud: Cloud<'_>, search: &Search<'_>, volume: &Volume) -> bool {
+    cloud.profile().create_safety == CreateSafety::UniqueName
+        && is_current(volume)
+        && !TagFilter::all_match(&search.tags, &volume.tags)
+        && !TagFilter::all_match(&search.tags, &tags::put_back(&volume.tags))
 }
 
 /// A volume that has lost the selector's tags is not listed, but it still says what it was made for.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::refusals::with_failure_reason;
-use crate::cloud::{Cloud, Fault, NewVolume, Volume, VolumeState};
+use crate::cloud::{Cloud, CreateSafety, Fault, NewVolume, Volume, VolumeState};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 use crate::wait::{EAGER_POLL, Wait};
@@ -51,7 +51,7 @@ impl CreatedVolume {
             .and_then(|time| cloud.clock.time_of_day().duration_since(time).ok())
             .unwrap_or_default();
         let is_new =
-            !profile.has_create_tokens || (reply.state == VolumeState::Creating && age < NEW_FOR);
+            !profile.has_create_tokens() || (reply.state == VolumeState::Creating && age < NEW_FOR);
         Self {
             id: reply.id.clone(),
             is_new,
@@ -87,7 +87,8 @@ impl CreatedVolume {
     /// For a volume that is not listed. That may only be lag, but a token that is spent is proof.
     pub(crate) fn has_vanished(&mut self, cloud: Cloud<'_>) -> bool {
         let silence = cloud.now() - self.last_heard_of;
-        if !cloud.profile().has_create_tokens {
+        // A name is free again once its volume is deleted, so a replay would make another.
+        if cloud.profile().create_safety != CreateSafety::Token {
             return silence >= LISTING_TIME;
         }
         if !self.was_listed && silence < EAGER_POLL {

@@ -1,7 +1,13 @@
 //! Detaching a volume, and waiting until the cloud shows that it has let go.
 
-use crate::clock::Took;
-use crate::cloud::{AttachmentState, Cloud, CloudResult, DetachMode, Fault, Volume};
+use std::time::Duration;
+
+use super::departing;
+use crate::clock::{Deadline, Took};
+use crate::cloud::{
+    AttachmentState, Cloud, CloudError, CloudResult, DESCRIPTION_LAG, DetachMode, Fault, Operation,
+    Volume, Volumes,
+};
 use crate::error::{Exit, Result};
 use crate::identity::VolumeId;
 use crate::state::intent;
@@ -9,9 +15,14 @@ use crate::wait::{Polling, Wait};
 
 /// So many descriptions may be too old to show a request, which is then not repeated.
 const LOOKS_BEFORE_ASKING_AGAIN: u32 = 5;
+/// A volume could pass to another instance while a slower description is on its way.
+const OLDEST_HOLDER: Duration = Duration::from_secs(4);
+/// A request whose reply was lost is taken to arrive within this time, or never.
+const LATEST_ARRIVAL: Duration = Duration::from_secs(20);
+const DETACH: &str = "detach volume";
 
 /// Returns the volume as last described, or `None` if it no longer exists. Not attached is success.
-pub(crate) fn detach_and_wait(
+pub fn detach_and_wait(
     cloud: Cloud<'_>,
     id: &VolumeId,
     instance: &str,
@@ -19,6 +30,21 @@ pub(crate) fn detach_and_wait(
 ) -> Result<Option<Volume>> {
     request_detach(cloud, id, instance, mode)?;
     await_detach(cloud, id, instance, mode)
+}
+
+/// For undoing a request to attach. A cloud that hides a detach under way hides that too, and a detach would miss it.
+pub(super) fn await_attachment(cloud: Cloud<'_>, id: &VolumeId) -> Result<()> {
+    let mut waiter = cloud.waiter(Polling::Detach);
+    while cloud.profile().hides_detaches
+        && cloud.describe(id)?.is_some_and(|volume| volume.is_free())
+    {
+        waiter.wait(Wait::new(
+            Exit::Unavailable,
+            format!("the request to attach {id} may still take effect"),
+            "Run volinit down once it has",
+        ))?;
+    }
+    Ok(())
 }
 
 /// The second half of [`detach_and_wait`].
@@ -30,12 +56,14 @@ pub(crate) fn await_detach(
 ) -> Result<Option<Volume>> {
     let mut waiter = cloud.waiter(Polling::Detach);
     let mut looks = 0;
+    let mut asked_at = cloud.now();
     loop {
         let volume = cloud.describe(id)?;
         looks += 1;
         let state = volume.as_ref().and_then(|volume| volume.state_on(instance));
         if state.is_none() && !volume.as_ref().is_some_and(Volume::has_anonymous_holder) {
             intent::forget(id);
+            departing::end(cloud, id);
             log::info!("detached {id} from {instance} ({})", Took(waiter.elapsed()));
             return Ok(volume);
         }
@@ -45,22 +73,131 @@ pub(crate) fn await_detach(
             format!("{id} is detaching from {instance}"),
             fix,
         ))?;
+        // If a second request overtook the first, that one could take the volume from its next holder.
+        let is_safe =
+            cloud.profile().detach_names_holder || cloud.now() - asked_at > LATEST_ARRIVAL;
         // A detach can be refused while an attach is under way, or be accepted and then dropped.
-        if looks >= LOOKS_BEFORE_ASKING_AGAIN && state != Some(AttachmentState::Detaching) {
+        if is_safe
+            && looks >= LOOKS_BEFORE_ASKING_AGAIN
+            && state != Some(AttachmentState::Detaching)
+        {
             request_detach(cloud, id, instance, mode)?;
+            asked_at = cloud.now();
         }
     }
 }
 
+/// Asks for the detach, and learns whether it fails after it was accepted. Not attached is success.
 pub(crate) fn request_detach(
     cloud: Cloud<'_>,
     id: &VolumeId,
     instance: &str,
     mode: DetachMode,
 ) -> CloudResult<()> {
-    match cloud.call(|provider, deadline| provider.volumes()?.detach(id, instance, mode, deadline))
+    let mut _turn = None;
+    if !cloud.profile().detach_names_holder {
+        // A killed run's request may still arrive, and must not be overtaken.
+        if departing::age(cloud, id).is_some_and(|age| age < LATEST_ARRIVAL) {
+            return Ok(());
+        }
+        _turn = Some(cloud.take_turn());
+    }
+    let answer = unless_detached(cloud.call(|provider, deadline| {
+        let volumes = provider.volumes()?;
+        let Some(operation) = send_detach(cloud, volumes, id, instance, mode, deadline)? else {
+            return Ok(());
+        };
+        // An operation that is slow, or cannot be seen, leaves it to the descriptions.
+        let mut waiter = cloud.within(DESCRIPTION_LAG).waiter(Polling::Operation);
+        operation.watch_for_failure(volumes, &mut waiter)
+    }));
+    if answer
+        .as_ref()
+        .is_err_and(|error| error.fault() != Fault::Transient)
     {
-        // It may be detached already, which the next description will show.
+        departing::end(cloud, id);
+    }
+    answer
+}
+
+/// For a holder that may never let go, so that nothing waits for it.
+pub(crate) fn request_forced_detach(
+    cloud: Cloud<'_>,
+    id: &VolumeId,
+    instance: &str,
+) -> CloudResult<()> {
+    unless_detached(cloud.call(|provider, deadline| {
+        send_detach(
+            cloud,
+            provider.volumes()?,
+            id,
+            instance,
+            DetachMode::Forced,
+            deadline,
+        )
+        .map(drop)
+    }))
+}
+
+/// One attempt, which never takes the volume from another instance than this one.
+pub(super) fn send_detach(
+    cloud: Cloud<'_>,
+    volumes: &dyn Volumes,
+    id: &VolumeId,
+    instance: &str,
+    mode: DetachMode,
+    deadline: Deadline,
+) -> CloudResult<Option<Operation>> {
+    let is_blind = !cloud.profile().detach_names_holder;
+    if is_blind {
+        confirm_holder(cloud, volumes, id, instance, deadline).map_err(|error| {
+            match error.fault() {
+                // Nothing has been sent, so the caller need not wonder whether it took effect.
+                Fault::Transient => error.with_fault(Fault::Throttled),
+                _ => error,
+            }
+        })?;
+    }
+    departing::begin(cloud, id, instance);
+    match volumes.detach(id, instance, mode, deadline) {
+        // It may still be on its way, so it counts as accepted, and is not repeated at once.
+        Err(error) if is_blind && error.fault() == Fault::Transient => {
+            log::warn!("{id} may or may not be detaching: {error}");
+            Ok(None)
+        }
+        answer => answer,
+    }
+}
+
+/// The holder is read last: a volume that was at rest, and is then still held, is not about to move on.
+fn confirm_holder(
+    cloud: Cloud<'_>,
+    volumes: &dyn Volumes,
+    id: &VolumeId,
+    instance: &str,
+    deadline: Deadline,
+) -> CloudResult<()> {
+    // The change may also be an attach to this instance, which no description shows yet.
+    if volumes.is_changing(id, deadline)? {
+        let what = format!("another change of {id} is under way");
+        return Err(CloudError::transient(DETACH, what));
+    }
+    let asked_at = cloud.now();
+    let volume = volumes.describe(id, deadline)?;
+    if volume.is_none_or(|volume| volume.attachment_to(instance).is_none()) {
+        let what = format!("{instance} does not hold {id}");
+        return Err(CloudError::new(Fault::Conflict, DETACH, what));
+    }
+    if cloud.now() - asked_at > OLDEST_HOLDER {
+        let what = format!("the cloud answers too slowly to tell who holds {id} now");
+        return Err(CloudError::transient(DETACH, what));
+    }
+    Ok(())
+}
+
+/// It may be detached already, which the next description will show.
+fn unless_detached(answer: CloudResult<()>) -> CloudResult<()> {
+    match answer {
         Err(error) if matches!(error.fault(), Fault::Conflict | Fault::NotFound) => {
             log::debug!("{error}");
             Ok(())

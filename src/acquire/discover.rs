@@ -7,7 +7,7 @@ use super::kops::{self, KopsNode, Membership, Scope};
 use super::refusals::refuse_superseded;
 use super::remembered::{self, Remembered};
 use super::search::{Matches, Search};
-use super::standby;
+use super::{departing, standby};
 use crate::cloud::{Cloud, Node, Volume};
 use crate::config::VolumeSpec;
 use crate::context::Context;
@@ -63,7 +63,8 @@ pub(crate) fn discover<'a>(
     purpose: Purpose,
 ) -> Result<Vec<Target<'a>>> {
     if purpose == Purpose::BringUp {
-        standby::await_return(cloud)?;
+        standby::await_return(super::cloud_for(cloud, spec))?;
+        departing::await_all(super::cloud_for(cloud, spec))?;
     }
     if spec.selector.no_attach {
         return Ok(vec![Target::External]);
@@ -108,6 +109,9 @@ impl<'c, 'a> Discovery<'c, 'a> {
     fn ask(&mut self) -> Result<Candidates<'a>> {
         self.recall(None);
         let node = self.cloud_or_grace().node()?;
+        if self.cloud.profile().renames_instances {
+            self.context.ledger.follow_rename(&node.id);
+        }
         if self
             .fallback
             .first()

@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::detach::detach_and_wait;
 use super::race::{Loser, Race, is_older};
 use super::search::{Matches, Search};
-use crate::cloud::{Cloud, DetachMode, Tags, Volume, VolumeState};
+use crate::cloud::{Cloud, DetachMode, Fault, Tags, Volume, VolumeState};
 use crate::config::VolumeSpec;
-use crate::state::tags::{self, CREATE_TAG};
+use crate::state::tags::{self, CREATE_TAG, CreateMark};
 use crate::wait::{CREATION_POLL, Polling};
 
 /// Neither step is worth holding up a boot for longer.
@@ -81,9 +81,27 @@ pub(crate) fn withdraw(cloud: Cloud<'_>, loser: &Loser) -> bool {
         }
         Err(error) => {
             log::warn!("could not delete the unused {id}: {error}");
-            false
+            error.fault() == Fault::Denied && untag(cloud, loser)
         }
     }
+}
+
+/// Other nodes pass a loser over only beside a volume that was made for the same selector. Beside any other, they would find two.
+fn untag(cloud: Cloud<'_>, Loser { volume, winner }: &Loser) -> bool {
+    let winner = cloud.describe(winner).ok().flatten();
+    if winner.is_none_or(|winner| purpose_of(&winner) == purpose_of(volume)) {
+        return false;
+    }
+    let keys = Vec::from_iter(volume.tags.keys().cloned());
+    let is_untagged = cloud.remove_tags(&volume.id, &keys).is_ok();
+    if is_untagged {
+        log::warn!("took the tags off {}, which can be deleted", volume.id);
+    }
+    is_untagged
+}
+
+fn purpose_of(volume: &Volume) -> Option<&str> {
+    CreateMark::of(&volume.tags).map(|mark| mark.purpose)
 }
 
 /// The list that showed it unused may be old. This also waits while it is being made, when it cannot be deleted.

@@ -1,4 +1,4 @@
-//! `--no-attach`: something else attaches the volume. The cloud is asked, but need not answer.
+//! `--no-attach`: something else attaches the volume. The cloud need not answer, and some are never asked.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use super::refusals::refuse_multi_attach;
 use super::remembered::with_grace;
 use super::standby;
 use crate::cloud::{Cloud, Volume, dmi};
-use crate::config::VolumeSpec;
+use crate::config::{Selector, VolumeSpec};
 use crate::disk::{self, Device, Watcher};
 use crate::error::{Error, Exit, Result};
 use crate::identity::Locator;
@@ -16,6 +16,27 @@ use crate::state::record::UNKNOWN_INSTANCE;
 use crate::wait::{Polling, Wait};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(3);
+
+/// Set if the selector's ID is a disk's name on this machine, of which the cloud is never asked.
+pub(crate) fn unasked<'a>(cloud: Cloud<'a>, selector: &Selector) -> Option<Cloud<'a>> {
+    cloud.without_api().filter(|_| selector.no_attach)
+}
+
+/// The cloud as it serves this volume.
+pub(crate) fn cloud_for<'a>(cloud: Cloud<'a>, spec: &VolumeSpec) -> Cloud<'a> {
+    unasked(cloud, &spec.selector).unwrap_or(cloud)
+}
+
+/// To the API, such a name could mean another volume.
+pub(crate) fn refuse_if_unasked(cloud: Cloud<'_>, selector: &Selector) -> Result<()> {
+    if unasked(cloud, selector).is_none() {
+        return Ok(());
+    }
+    let what =
+        format!("this needs the cloud's API, which is never asked about {selector} --no-attach");
+    Err(Error::usage(what)
+        .fix("Name only other volumes, or drop --no-attach and select this one by its tags"))
+}
 
 /// What is known of a volume that others attach, which may be its ID alone.
 pub(crate) struct ExternalVolume {
@@ -32,6 +53,7 @@ impl ExternalVolume {
     }
 
     pub(crate) fn ask_of(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<Self> {
+        let cloud = cloud_for(cloud, spec);
         let id = spec
             .selector
             .id
@@ -61,6 +83,7 @@ impl ExternalVolume {
 
     /// Waits until the deadline for the volume's device.
     pub(crate) fn wait(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<(Self, Device)> {
+        let cloud = cloud_for(cloud, spec);
         let mut external = Self::ask(cloud, spec)?;
         let mut watcher = Watcher::start();
         let mut waiter = cloud.waiter(Polling::Every(CHECK_INTERVAL));
@@ -97,7 +120,7 @@ impl ExternalVolume {
 
     pub(crate) fn locator(&self, cloud: Cloud<'_>, spec: &VolumeSpec) -> Locator {
         host::locator(
-            cloud,
+            cloud_for(cloud, spec),
             &self.volume,
             &self.instance,
             spec.selector.device_path(),
@@ -117,7 +140,7 @@ impl ExternalVolume {
 
 /// Where volinit does not use the cloud's API, it cannot do the attaching.
 pub(super) fn how_to_attach(cloud: Cloud<'_>) -> &'static str {
-    if cloud.can_create() {
+    if cloud.without_api().is_none() && cloud.can_create() {
         "Attach it to this instance, or drop --no-attach"
     } else {
         "Attach it to this instance with the cloud's own tools, and check the ID"

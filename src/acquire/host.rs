@@ -4,9 +4,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::attach::Witness;
 use super::claim::Host;
-use super::standby;
+use super::{standby, with_grace};
 use crate::clock::as_millis;
 use crate::cloud::{Cloud, DevicePath, InstanceQuery, Volume};
+use crate::config::VolumeSpec;
+use crate::context::Context;
 use crate::disk::{self, Device, Watcher};
 use crate::error::{Error, Exit, Result};
 use crate::identity::{Locator, VolumeId};
@@ -38,7 +40,62 @@ pub(crate) fn find_device(
     instance: &str,
     device_path: DevicePath,
 ) -> Result<Option<Device>> {
-    disk::find(&locator(cloud, volume, instance, device_path))
+    let locator = locator(cloud, volume, instance, device_path);
+    match disk::find(&locator)? {
+        Some(device)
+            if locator.has_others_name() && !confirm(cloud, &locator, instance, &device)? =>
+        {
+            Ok(None)
+        }
+        found => Ok(found),
+    }
+}
+
+/// Whether the name by which `device` was found is still the volume's. It may have passed to another
+/// disk between the description and the opening, but an open disk keeps it for as long as it lives.
+pub(crate) fn confirm(
+    cloud: Cloud<'_>,
+    found_by: &Locator,
+    instance: &str,
+    device: &Device,
+) -> Result<bool> {
+    let Some(volume) = cloud.describe(&found_by.volume)? else {
+        return Ok(false);
+    };
+    let now = locator(cloud, &volume, instance, DevicePath::Untrusted);
+    Ok(now == *found_by && disk::is_located_by(device, found_by))
+}
+
+/// The volume to which the cloud now gives this name on `instance`.
+pub(crate) fn volume_attached_as(
+    cloud: Cloud<'_>,
+    instance: &str,
+    name: &str,
+) -> Result<Option<VolumeId>> {
+    let mut all = cloud.list(&[])?.into_iter();
+    let found = all.find(|volume| described_name(volume, instance) == Some(name));
+    Ok(found.map(|volume| volume.id))
+}
+
+pub(crate) fn described_name<'v>(volume: &'v Volume, instance: &str) -> Option<&'v str> {
+    volume.attachment_to(instance)?.device.as_deref()
+}
+
+/// Whether a disk shows nothing of its volume, so that only a description or a record leads to it.
+pub(crate) fn goes_by_attachment(cloud: Cloud<'_>) -> bool {
+    let any = (cloud.disks()).locator(&VolumeId::new("0"), None, DevicePath::Untrusted);
+    any.attachment_name().is_some()
+}
+
+/// A disk can come before any description has its name, which a later run needs from the record.
+pub(super) fn note_name(volume: &mut Volume, instance: &str, device: &Device) {
+    for attachment in &mut volume.attachments {
+        if attachment.instance == instance
+            && let Some(name) = device.attached_as()
+        {
+            attachment.device = Some(name.to_owned());
+        }
+    }
 }
 
 /// Guards the detach of a volume that has no known device here. A run that trusted the cloud's name
@@ -48,7 +105,7 @@ pub(crate) fn refuse_if_mounted_by_name(
     volume: &Volume,
     instance: &str,
 ) -> Result<()> {
-    let Some(device) = find_device(cloud, volume, instance, DevicePath::Trusted)? else {
+    let Some(device) = disk::find(&locator(cloud, volume, instance, DevicePath::Trusted))? else {
         return Ok(());
     };
     let Some(mount) = disk::mounts_of(&device)?.into_iter().next() else {
@@ -60,16 +117,21 @@ pub(crate) fn refuse_if_mounted_by_name(
         device.path().display(),
         mount.target.display()
     );
+    let trust = match device.attached_as() {
+        Some(_) => "",
+        None => " --trust-device-path",
+    };
     Err(Error::new(Exit::Unavailable, what).fix(format!(
-        "If that is this volume, run volinit down --id {id} --trust-device-path"
+        "If that is this volume, run volinit down --id {id}{trust}"
     )))
 }
 
 /// The kernel that volinit runs on, as the witness of attachments.
 pub(crate) struct ThisMachine<'a> {
+    context: &'a Context,
     cloud: Cloud<'a>,
+    spec: &'a VolumeSpec,
     instance: &'a str,
-    device_path: DevicePath,
     /// Started on the first wait, since a reboot needs none.
     watcher: Option<Watcher>,
     introduced: Option<Introduction>,
@@ -83,18 +145,42 @@ struct Introduction {
 }
 
 impl<'a> ThisMachine<'a> {
-    pub(crate) fn new(cloud: Cloud<'a>, instance: &'a str, device_path: DevicePath) -> Self {
+    pub(crate) fn new(context: &'a Context, spec: &'a VolumeSpec, instance: &'a str) -> Self {
         Self {
-            cloud,
+            context,
+            cloud: context.cloud(),
+            spec,
             instance,
-            device_path,
             watcher: None,
             introduced: None,
         }
     }
 
     fn locator(&self, volume: &Volume) -> Locator {
-        locator(self.cloud, volume, self.instance, self.device_path)
+        locator(
+            self.cloud,
+            volume,
+            self.instance,
+            self.spec.selector.device_path(),
+        )
+    }
+
+    /// Whether a device that was found by an attachment's name is the volume.
+    fn is_certain(&self, volume: &Volume, locator: &Locator, device: &Device) -> Result<bool> {
+        // A name that no description gave is this run's own, and no other disk has had it.
+        if device.attached_as().is_none() || described_name(volume, self.instance).is_none() {
+            return Ok(true);
+        }
+        let records = self.context.ledger.records(Some(self.instance));
+        let mut own = records.of_volume(&volume.id);
+        if !own.any(|record| record.is_on(device, &self.spec.disk)) {
+            return confirm(self.cloud, locator, self.instance, device);
+        }
+        if !locator.has_others_name() {
+            return Ok(true);
+        }
+        // With no answer, a reboot would go by the record too.
+        Ok(confirm(with_grace(self.cloud), locator, self.instance, device).unwrap_or(true))
     }
 }
 
@@ -103,12 +189,21 @@ impl Witness for ThisMachine<'_> {
 
     fn wait_for(&mut self, volume: &Volume, limit: Duration) -> Result<Option<Device>> {
         let locator = self.locator(volume);
-        if limit.is_zero() {
-            return disk::find(&locator);
+        let found = if limit.is_zero() {
+            disk::find(&locator)?
+        } else {
+            let watcher = self.watcher.get_or_insert_with(Watcher::start);
+            watcher.wait_for(&locator, limit)?
+        };
+        match found {
+            Some(device) if !self.is_certain(volume, &locator, &device)? => {
+                log::debug!("{} is no longer {}", device.path().display(), volume.id);
+                drop(device);
+                self.cloud.clock.sleep(limit);
+                Ok(None)
+            }
+            found => Ok(found),
         }
-        self.watcher
-            .get_or_insert_with(Watcher::start)
-            .wait_for(&locator, limit)
     }
 
     fn relies_on_descriptions(&self, volume: &Volume) -> bool {
@@ -147,8 +242,11 @@ impl Host for ThisMachine<'_> {
     }
 
     fn introduce(&mut self, instance: &str) -> Option<String> {
-        self.introduced
-            .take_if(|last| last.instance != instance || last.asked.elapsed() > INTRODUCTION_LIFE);
+        // Where calls are few, they are kept for the volume itself.
+        let may_ask_again = self.cloud.profile().budget.is_none();
+        self.introduced.take_if(|last| {
+            last.instance != instance || (may_ask_again && last.asked.elapsed() > INTRODUCTION_LIFE)
+        });
         let cloud = self.cloud.within(INTRODUCTION_TIME);
         let introduction = self.introduced.get_or_insert_with(|| {
             let query = InstanceQuery::Named(&[instance.to_owned()]);

@@ -53,6 +53,10 @@ fn source_for(
     let mut subjects = vec![search.subject()];
     let mut companions = Vec::new();
     for table in &spec.companions {
+        // It is in no set, so the guards of the mount judge its moment.
+        if super::unasked(cloud, &table.selector).is_some() {
+            continue;
+        }
         let (mut subject, volumes) = Search::everywhere(cloud, &table.selector)?;
         subject
             .volumes

@@ -65,10 +65,16 @@ pub(crate) fn locate(
     cloud: Cloud<'_>,
     spec: &VolumeSpec,
 ) -> Result<Vec<Located>> {
-    let targets = match discover(context, cloud, spec, Purpose::Inspect) {
+    let mut targets = match discover(context, cloud, spec, Purpose::Inspect) {
         Err(error) if error.exit == Exit::NoMatch => return Ok(vec![nothing_yet(spec, error)]),
         targets => targets?,
     };
+    // A volume that must not start again can still be shown and released.
+    for target in &mut targets {
+        if let Target::FromCloud(candidates) = target {
+            candidates.search.may_have_unseen_heir = false;
+        }
+    }
     targets
         .iter()
         .map(|target| locate_target(cloud, spec, target))

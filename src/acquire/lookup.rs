@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::cloud::{Cloud, Fault, Node, Volume, registry};
+use crate::cloud::{Cloud, Fault, Node, Volume};
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
 
@@ -13,6 +13,16 @@ pub(crate) fn live(cloud: Cloud<'_>, id: &VolumeId) -> Result<Option<Volume>> {
 
 pub(crate) fn existing(cloud: Cloud<'_>, id: &VolumeId) -> Result<Volume> {
     live(cloud, id)?.ok_or_else(|| not_found(cloud, id))
+}
+
+/// The ID of the volume that has this name now, so that all of a command means one volume. Anything else stays as it is.
+pub(crate) fn lasting_id(cloud: Cloud<'_>, id: &VolumeId) -> Result<VolumeId> {
+    if (cloud.profile().is_name)(id.as_str())
+        && let Some(volume) = cloud.describe(id)?
+    {
+        return Ok(volume.id);
+    }
+    Ok(id.clone())
 }
 
 pub(crate) fn not_found(cloud: Cloud<'_>, id: &VolumeId) -> Error {
@@ -32,7 +42,7 @@ pub(crate) fn region(cloud: Cloud<'_>) -> Option<String> {
 
 /// This machine, as the default of `argument`. Outside the cloud, metadata is not waited for.
 pub(crate) fn this_node(cloud: Cloud<'_>, argument: &str) -> Result<Node> {
-    if registry::is_in_a_cloud() {
+    if (cloud.profile().hosts_this_machine)() {
         return Ok(cloud.for_person().node()?);
     }
     cloud.within(Duration::ZERO).node().map_err(|cause| {

@@ -9,8 +9,12 @@ use crate::cloud::{Among, Cloud, CloudResult, Fault, Page, TagFilter, Volume};
 use crate::config::VolumeSpec;
 use crate::config::fingerprints::purpose;
 use crate::error::{Error, Result};
+use crate::identity::VolumeId;
 use crate::order::Order;
 use crate::state::tags::{self, CREATE_TAG, CreateMark, OWN_PREFIX};
+
+const LOST_ITS_TAGS: &str =
+    "was created for this selector and still exists, but no longer has its tags";
 
 /// How a volume misses the selector. The likeliest to be the real one comes first.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -123,13 +127,7 @@ pub(crate) fn refusal(
         return Ok(None);
     };
     let (why, mut fix) = match miss {
-        Miss::LostItsTags => (
-            "was created for this selector and still exists, but no longer has its tags".to_owned(),
-            format!(
-                "Tag it again with `volinit volume tag {id} {}`",
-                in_a_row(&search.tags)
-            ),
-        ),
+        Miss::LostItsTags => (LOST_ITS_TAGS.to_owned(), tag_again(id, search)),
         Miss::Spelling => (
             "has these tags in another spelling".to_owned(),
             "If it has the data, correct the selector".to_owned(),
@@ -159,6 +157,34 @@ pub(crate) fn refusal(
     let ids = near.iter().map(|(_, id)| id.as_str());
     let ids = ids.chain(blank.and_then(id_for_token)).collect();
     Ok(Some(with_token(Error::refused(what).fix(fix), search, ids)))
+}
+
+/// Fails unless another volume may be created, although `earlier` has the name that this selector gives.
+pub(super) fn pass_over(spec: &VolumeSpec, search: &Search<'_>, earlier: &Volume) -> Result<()> {
+    let id = &earlier.id;
+    // A tag can be lost by accident, but another value is someone's choice.
+    let was_put_to_other_use = search.tags.iter().any(|tag| {
+        let value = earlier.tags.get(&tag.key);
+        value.is_some_and(|value| !value.is_empty() && !fits(tag, value))
+    });
+    // A node's only volume is never replaced without a token.
+    if was_put_to_other_use && (spec.selector.pool || !search.is_for_a_node()) {
+        log::warn!("passing over {id}, which {LOST_ITS_TAGS}");
+        return Ok(());
+    }
+    let refusal = Error::refused(format!("{id} {LOST_ITS_TAGS}"));
+    let fix = tag_again(id, search);
+    if search.is_for_a_node() {
+        let refusal = with_token(refusal.fix(fix), search, vec![id.as_str()]);
+        return spec.accepted.overrule(refusal);
+    }
+    Err(refusal
+        .fix(fix + ". To start with an empty volume, give it another value for one of these"))
+}
+
+fn tag_again(id: &VolumeId, search: &Search<'_>) -> String {
+    let tags = in_a_row(&search.tags);
+    format!("Tag it again with `volinit volume tag {id} {tags}`")
 }
 
 /// Gives a refusal the token which says that none of these volumes is the selector's.

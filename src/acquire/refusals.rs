@@ -26,9 +26,9 @@ pub(crate) fn refuse_multi_attach(volume: &Volume) -> Result<()> {
     if volume.multi_attach {
         let what =
             format!("{id} is a Multi-Attach volume, so nothing keeps two nodes from writing to it");
-        return Err(
-            Error::new(Exit::Refused, what).fix("Turn Multi-Attach off, or use another volume")
-        );
+        return Err(Error::new(Exit::Refused, what).fix(
+            "Limit it to one instance, by its Multi-Attach or access mode, or use another volume",
+        ));
     }
     Ok(())
 }

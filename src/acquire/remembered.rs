@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{host, kops};
+use super::{host, kops, unasked};
 use crate::cloud::Cloud;
 use crate::config::VolumeSpec;
 use crate::context::Context;
@@ -40,7 +40,13 @@ pub(crate) fn remembered(
     let records = context.ledger.records(instance);
     let mut found: Vec<Remembered> = Vec::new();
     let mut incomplete = Vec::new();
-    for record in records.for_selector(spec.selector.key()) {
+    let mut own = Vec::from_iter(records.for_selector(spec.selector.key()));
+    // One selector has records of both kinds once `--no-attach` has been dropped or added.
+    let wants_names = unasked(context.cloud(), &spec.selector).is_some();
+    if wants_names || own.iter().any(|record| !is_by_name(context, record)) {
+        own.retain(|record| is_by_name(context, record) == wants_names);
+    }
+    for record in own {
         match device_of(context, spec, record) {
             Some(device) => found.push(Remembered {
                 record: record.clone(),
@@ -71,16 +77,25 @@ pub(crate) fn is_complete(found: &[Remembered]) -> bool {
     })
 }
 
+/// Whether `--no-attach` made the record, where that names a disk as this machine sees it.
+pub(crate) fn is_by_name(context: &Context, record: &Record) -> bool {
+    !record.is_described() && context.cloud().without_api().is_some()
+}
+
+/// The recorded volume's disk, if it is here. It makes no call.
 pub(crate) fn device_of(context: &Context, spec: &VolumeSpec, record: &Record) -> Option<Device> {
-    let locator = host::locator(
-        context.cloud(),
-        &record.to_volume(),
-        &record.instance,
-        spec.selector.device_path(),
-    );
+    let (cloud, volume) = (context.cloud(), record.to_volume());
+    let device_path = spec.selector.device_path();
+    let mut locator = host::locator(cloud, &volume, &record.instance, device_path);
+    let mut is_by_reusable_name = locator.name().is_some() || locator.attachment_name().is_some();
+    if let Some(platform) = cloud.without_api().filter(|_| !record.is_described()) {
+        locator = host::locator(platform, &volume, &record.instance, device_path);
+        // With `--no-attach`, whichever disk has the name is the one that is meant.
+        is_by_reusable_name &= !spec.selector.no_attach;
+    }
     let device = disk::find(&locator).ok()??;
     // A device's name may have passed to another volume since, so the file system must be the same.
-    if locator.name().is_some() && !record.recognises(&disk::peek(&device, &spec.disk).ok()?) {
+    if is_by_reusable_name && !record.is_on(&device, &spec.disk) {
         return None;
     }
     Some(device)

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use super::before_create::is_current;
 use super::kops;
 use super::race::{Loser, Race};
 use super::refusals::refuse_superseded;
@@ -61,6 +62,7 @@ pub struct Search<'a> {
     pub(super) asked_at: Option<Instant>,
     /// For messages. It is looked up only once a search has found nothing.
     pub(super) region: Option<String>,
+    pub(super) may_have_unseen_heir: bool,
     needs_instance_tags: bool,
     /// The pool spans pages, and nothing of it was attached here.
     is_large_pool: bool,
@@ -81,6 +83,7 @@ impl<'a> Search<'a> {
         };
         Self {
             instance: Some(node.id.clone()),
+            may_have_unseen_heir: cloud.profile().lists_can_miss_zones,
             ..Self::in_zone(selector, zone)
         }
     }
@@ -97,6 +100,7 @@ impl<'a> Search<'a> {
             only: None,
             asked_at: None,
             region: None,
+            may_have_unseen_heir: false,
             needs_instance_tags: selector.kops || !selector.node_tags.is_empty(),
             is_large_pool: false,
             wanted: selector.to_string(),
@@ -110,12 +114,18 @@ impl<'a> Search<'a> {
         cloud: Cloud<'_>,
         selector: &'a Selector,
     ) -> Result<(Subject, Vec<Volume>)> {
+        super::refuse_if_unasked(cloud, selector)?;
         let mut search = Self::in_zone(selector, None);
         let matches = search.run(cloud)?;
-        match matches.blocked {
-            Some(wait) => Err(wait.into_error()),
-            None => Ok((search.subject(), matches.volumes)),
+        if let Some(wait) = matches.blocked {
+            return Err(wait.into_error());
         }
+        let mut subject = search.subject();
+        // The selector may give a name, and snapshots know only the ID.
+        if let (Some(_), [volume]) = (&selector.id, &matches.volumes[..]) {
+            subject.volumes = vec![volume.id.clone()];
+        }
+        Ok((subject, matches.volumes))
     }
 
     pub(crate) fn subject(&self) -> Subject {
@@ -130,6 +140,10 @@ impl<'a> Search<'a> {
     /// `None` if any zone will do.
     pub fn zone(&self) -> Option<&str> {
         self.zone.as_deref()
+    }
+
+    pub(super) fn is_for_a_node(&self) -> bool {
+        self.instance.is_some()
     }
 
     pub fn is_in_zone(&self, volume: &Volume) -> bool {
@@ -221,6 +235,17 @@ impl<'a> Search<'a> {
     /// Returns what to wait for if a tag is missing, since that must never widen the selector.
     fn fill_in_instance_tags(&mut self, cloud: Cloud<'_>) -> Result<Option<Wait>> {
         let keys = &self.selector.node_tags;
+        let limits = cloud.profile().tag_limits;
+        if self.selector.kops
+            && limits
+                .check(&kops::ROLE_TAGS.map(TagFilter::any_value))
+                .is_err()
+        {
+            return Err(
+                Error::usage("--kops does not know kops's labels in this cloud")
+                    .fix("Select the volume with --tag"),
+            );
+        }
         let instance_tags =
             cloud.call(|provider, deadline| provider.metadata()?.node_tags(keys, deadline))?;
         if let Some(key) = keys.iter().find(|key| !instance_tags.contains_key(*key)) {
@@ -264,22 +289,41 @@ impl<'a> Search<'a> {
 
     fn list(&self, cloud: Cloud<'_>) -> Result<Vec<Volume>> {
         if let Some(id) = &self.selector.id {
-            let volume = cloud.describe(id)?;
-            return Ok(Vec::from_iter(
-                volume.filter(|volume| TagFilter::all_match(&self.tags, &volume.tags)),
-            ));
+            let mut volumes = if (cloud.profile().is_name)(id.as_str()) {
+                cloud.call(|provider, deadline| provider.volumes()?.named(id, deadline))?
+            } else {
+                Vec::from_iter(cloud.describe(id)?)
+            };
+            volumes.retain(|volume| TagFilter::all_match(&self.tags, &volume.tags));
+            return Ok(volumes);
         }
         let Some(scope) = &self.kops else {
-            return Ok(cloud.list(&self.tags)?);
+            return self.list_by(cloud, &self.tags);
         };
         let mut volumes = BTreeMap::new();
         for cluster_tag in scope.cluster_tags() {
             let tags = [self.tags.as_slice(), &[cluster_tag]].concat();
-            for volume in cloud.list(&tags)? {
+            for volume in self.list_by(cloud, &tags)? {
                 volumes.insert(volume.id.clone(), volume);
             }
         }
         Ok(volumes.into_values().collect())
+    }
+
+    /// A dead zone does not keep a node or a backup from a volume elsewhere, unless that one is new and may yet
+    /// have to give way to a volume there. Whatever leads to a create takes a whole list.
+    fn list_by(&self, cloud: Cloud<'_>, tags: &[TagFilter]) -> Result<Vec<Volume>> {
+        let is_enough = |volume: &Volume| {
+            self.is_in_zone(volume)
+                && is_current(volume)
+                && !tags::is_unused(&volume.tags)
+                && (self.selector.pool || !tags::is_pending(&volume.tags))
+        };
+        Ok(cloud.call(|provider, deadline| {
+            provider
+                .volumes()?
+                .list_in_reach(tags, &is_enough, deadline)
+        })?)
     }
 
     /// A fleet that paged through a large pool on every try would starve itself of calls. While nothing
@@ -289,6 +333,9 @@ impl<'a> Search<'a> {
             return Ok(None);
         };
         if !self.selector.pool || self.selector.kops || self.only.is_some() {
+            return Ok(None);
+        }
+        if cloud.profile().lists_can_miss_zones {
             return Ok(None);
         }
         if !self.is_large_pool {
@@ -334,7 +381,10 @@ impl<'a> Search<'a> {
             None if volume.attachments.is_empty() => return Ok(false),
             None => cloud.is_root_disk(volume)?,
         };
-        self.root_disks.insert(volume.id.clone(), is_root);
+        // An instance that is still being made cannot say so yet.
+        if is_root || !volume.may_be_root_disk {
+            self.root_disks.insert(volume.id.clone(), is_root);
+        }
         if is_root && self.selector.id.is_some() {
             let what = format!(
                 "{} is the root disk of {}",

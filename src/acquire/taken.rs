@@ -3,6 +3,7 @@
 use super::discover::Candidates;
 use super::host;
 use super::refusals::{refuse_abandoned, unfinished_move};
+use super::remembered::device_of;
 use crate::cloud::Volume;
 use crate::config::VolumeSpec;
 use crate::context::Context;
@@ -56,7 +57,13 @@ fn is_mounted_there(
         &candidates.node.id,
         spec.selector.device_path(),
     );
-    let Ok(Some(device)) = found else {
+    // Where a disk goes by its attachment's name, an old description lacks that, and a record may have it.
+    let recorded = || {
+        let records = context.ledger.records(Some(&candidates.node.id));
+        let mut own = records.of_volume(&volume.id);
+        own.find_map(|record| device_of(context, spec, record))
+    };
+    let Some(device) = found.ok().flatten().or_else(recorded) else {
         return false;
     };
     disk::check_mount_point(Some(&device), &spec.disk, context.site()).is_ok()

@@ -131,11 +131,11 @@ impl History {
         Ok(())
     }
 
-    /// Those of `catalog` that are of the members' data, newest first.
+    /// Those of `catalog` that are of the members' data, newest first. Another region's service may still need its own.
     pub(super) fn own_sets<'c>(&self, catalog: &'c Catalog) -> Vec<&'c SnapshotSet> {
         let is_own = |set: &&SnapshotSet| {
             let era = set.era();
-            era == self.era || self.label.earlier_eras.contains(&era)
+            !set.is_from_afar() && (era == self.era || self.label.earlier_eras.contains(&era))
         };
         catalog.sets.iter().filter(is_own).collect()
     }

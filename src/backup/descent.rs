@@ -3,8 +3,10 @@
 use std::time::SystemTime;
 
 use super::selection::Selection;
-use crate::acquire::before_create::{is_current, unless_denied};
-use crate::cloud::{Cloud, Snapshot, SnapshotOrigin, TagFilter, Volume};
+use crate::acquire::before_create::{is_current, sets_by_name, unless_denied};
+use crate::cloud::{
+    Cloud, CloudResult, Snapshot, SnapshotOrigin, TagFilter, Volume, unless_silent,
+};
 use crate::error::Result;
 use crate::identity::VolumeId;
 use crate::sets::{Subject, is_original};
@@ -39,6 +41,13 @@ pub(crate) fn subject_of(
         let descent = Descent::of(cloud, volume, &subject)?;
         subject.volumes.extend(descent.predecessors);
         subject.replaced = descent.replaced;
+    }
+    if let Some(id) = &subject.id {
+        for snapshot in sets_by_name(cloud, id, &subject.tags, volumes.first())? {
+            if !subject.volumes.contains(&snapshot.volume_id) {
+                subject.volumes.push(snapshot.volume_id);
+            }
+        }
     }
     subject
         .volumes
@@ -82,13 +91,19 @@ impl Descent {
                     .extend(later.created.map(|time| (id.clone(), time)));
             }
             let Some(id) = origin.or(replaced) else { break };
-            let Some(earlier) = unless_denied(cloud.describe(&id))? else {
+            let Some(earlier) = unless_denied(describe_in_reach(cloud, &id).map(Option::flatten))?
+            else {
                 break;
             };
             later = earlier;
         }
         Ok(descent)
     }
+}
+
+/// `None` while the volume may be in a zone that does not answer. A later run then joins the histories.
+fn describe_in_reach(cloud: Cloud<'_>, id: &VolumeId) -> CloudResult<Option<Option<Volume>>> {
+    cloud.call(|provider, deadline| unless_silent(provider.volumes()?.describe(id, deadline)))
 }
 
 /// The volume whose tags a move or a restore gave to `heir`.
@@ -116,8 +131,7 @@ fn origin_of(
     if !is_original(snapshot) || !is_same_selector {
         return Ok(None);
     }
-    let goes_on = cloud
-        .describe(&snapshot.volume_id)?
-        .is_some_and(|origin| is_current(&origin));
+    let goes_on = describe_in_reach(cloud, &snapshot.volume_id)?
+        .is_none_or(|origin| origin.as_ref().is_some_and(is_current));
     Ok(Some(snapshot.volume_id.clone()).filter(|_| !goes_on))
 }

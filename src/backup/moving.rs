@@ -13,6 +13,7 @@ use crate::acquire::before_create::unless_denied;
 use crate::acquire::lookup::{existing, live};
 use crate::acquire::new_volume::with_tags_aside;
 use crate::acquire::refusals::{condition, unfinished_move};
+use crate::acquire::refuse_if_unasked;
 use crate::acquire::zone;
 use crate::cloud::{Cloud, Snapshot, TagFilter, Tags, Volume};
 use crate::config::VolumeSpec;
@@ -32,6 +33,7 @@ pub struct Moved {
 
 /// The volume that a table of the config stands for, even if a move that was cut short has set its tags aside.
 pub fn volume_to_move(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<VolumeId> {
+    refuse_if_unasked(cloud, &spec.selector)?;
     if let Some(id) = &spec.selector.id {
         return Ok(id.clone());
     }

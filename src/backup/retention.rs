@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use crate::clock::as_millis;
-use crate::cloud::{Cloud, CloudResult, Fault, SnapshotState, TagFilter};
+use crate::cloud::{Cloud, CloudResult, Fault, SnapshotState, TagFilter, unless_silent};
 use crate::config::{BackupSettings, Keep};
 use crate::error::{Error, Result};
 use crate::sets::{SnapshotSet, is_own};
@@ -179,7 +179,12 @@ pub(super) fn prune(
     if expired.is_empty() {
         return Ok(deleted);
     }
-    let restores = restores(cloud)?;
+    let Some(restores) = restores(cloud)? else {
+        log::warn!(
+            "no set is deleted while a zone does not answer, since a restore there may need it"
+        );
+        return Ok(deleted);
+    };
     let mut has_met_a_lock = false;
     for set in expired.into_iter().rev() {
         // If an older set's lock still holds, so does this one's.
@@ -203,13 +208,17 @@ pub(super) fn prune(
     Ok(deleted)
 }
 
-/// The marks of the restores that are unfinished.
-pub(super) fn restores(cloud: Cloud<'_>) -> CloudResult<Vec<RestoreMark>> {
-    let restoring = cloud.list(&[TagFilter::any_value(RESTORE_TAG)])?;
-    let volumes = restoring.iter().filter(|volume| !volume.is_gone());
-    Ok(volumes
-        .filter_map(|volume| RestoreMark::of(&volume.tags))
-        .collect())
+/// The marks of the restores that are unfinished. `None` while a zone does not answer.
+pub(super) fn restores(cloud: Cloud<'_>) -> CloudResult<Option<Vec<RestoreMark>>> {
+    let marked = [TagFilter::any_value(RESTORE_TAG)];
+    let restoring = cloud
+        .call(|provider, deadline| unless_silent(provider.volumes()?.list(&marked, deadline)))?;
+    Ok(restoring.map(|restoring| {
+        let volumes = restoring.iter().filter(|volume| !volume.is_gone());
+        volumes
+            .filter_map(|volume| RestoreMark::of(&volume.tags))
+            .collect()
+    }))
 }
 
 pub(super) fn is_being_restored(set: &SnapshotSet, restores: &[RestoreMark]) -> bool {
@@ -278,6 +287,7 @@ mod tests {
             status: String::new(),
             progress: None,
             is_archived: false,
+            is_from_afar: false,
             origin: SnapshotOrigin::Volume,
             tags,
             created: Some(moment),

@@ -76,7 +76,9 @@ fn delete_enough(
     deleted: &mut Vec<String>,
 ) -> CloudResult<()> {
     let volumes = members.volumes();
-    let restores = retention::restores(cloud)?;
+    let Some(restores) = retention::restores(cloud)? else {
+        return Ok(());
+    };
     sets.retain(|set| !retention::is_being_restored(set, &restores));
 
     while let Some(first) = short.first() {

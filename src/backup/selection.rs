@@ -1,5 +1,6 @@
 //! What a selector means to a command that need not run on the node.
 
+use crate::acquire::refuse_if_unasked;
 use crate::acquire::search::Search;
 use crate::cloud::{Cloud, DESCRIPTION_LAG, Volume};
 use crate::config::VolumeSpec;
@@ -67,6 +68,7 @@ impl<'a> Selection<'a> {
 
 /// The one volume that a table of the config stands for.
 pub(crate) fn id_of(cloud: Cloud<'_>, spec: &VolumeSpec) -> Result<VolumeId> {
+    refuse_if_unasked(cloud, &spec.selector)?;
     if let Some(id) = &spec.selector.id {
         return Ok(id.clone());
     }

@@ -52,6 +52,7 @@ impl FlagSet for OfFormat {
     fn arguments() -> Vec<Arg> {
         only(&[
             "id",
+            "no-attach",
             "fs",
             "label",
             "mkfs-arg",

@@ -64,7 +64,7 @@ enum Command {
     Watch,
     /// Say whether the next boot will work, and how to fix what will not; changes nothing
     Check(VolumeArgs),
-    /// Print the least-privilege IAM policy for this config
+    /// Print the least-privilege IAM policy or role for this config
     IamPolicy(inspect::IamPolicy),
 
     /// Erase an attached volume and give it a new file system

@@ -159,7 +159,7 @@ impl Format {
         };
         spec.disk.validate()?;
         let context = Context::new(&config.globals, None).ok();
-        let report = format(context.as_ref(), id, &spec, consent)?;
+        let report = format(context.as_ref(), config, id, &spec, consent)?;
         output.print(&report.to_json(Shape::Up), &report.to_line(Shape::Up));
         Ok(None)
     }

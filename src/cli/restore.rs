@@ -5,7 +5,7 @@ use clap::Args;
 use super::flags::{Flags, OfARestore, OfASelector, VolumeArgs, name};
 use super::output::{self, Output};
 use super::snapshot::snapshot_or_set;
-use super::volume::{NodeArg, context, print};
+use super::volume::{NodeArg, context_with_snapshots, print};
 use crate::accept::Token;
 use crate::backup::{self, Outlook, RestoreRequest};
 use crate::commands::shared::report::Outcome;
@@ -62,7 +62,7 @@ impl Restore {
             abandons: self.abandon,
             approve: &|outlook| self.approve(outlook),
         };
-        let context = context(&config.globals)?;
+        let context = context_with_snapshots(&config.globals)?;
         let mut specs = self.node.fill_in(&context, specs)?;
         if self.volumes.is_empty() {
             backup::leave_out_unsaved(context.cloud(), &context, &mut specs, &request)?;

@@ -6,13 +6,14 @@ use clap::{Args, Subcommand};
 
 use super::flags::{Flags, OfABackup, OfASelector, VolumeArgs};
 use super::output::{self, Output};
-use super::volume::{NodeArg, context, print};
+use super::volume::{NodeArg, context_with_snapshots, print};
 use crate::accept::Token;
+use crate::acquire::unasked;
 use crate::backup::{self, SetRequest, SnapshotWait};
 use crate::commands::shared::report::Outcome;
 use crate::commands::shared::view::Shown;
 use crate::commands::volume::sets;
-use crate::config::{BackupSettings, Config, Keep, values};
+use crate::config::{BackupSettings, Config, Keep, VolumeSpec, values};
 use crate::context::Context;
 use crate::error::Result;
 use crate::state::backups;
@@ -63,16 +64,22 @@ pub(crate) struct Create {
 
 impl SnapshotCommand {
     pub(crate) fn run(&self, config: &Config, output: Output) -> Outcome {
-        let context = context(&config.globals);
+        let context = context_with_snapshots(&config.globals);
         let shown = match self {
             Self::Create(create) => create.run(context, config),
             Self::List { volumes, node } => {
-                let specs = if volumes.is_empty() {
+                let mut specs = if volumes.is_empty() {
                     config.volumes()?
                 } else {
                     volumes.select(config)?
                 };
                 let context = context?;
+                // A volume of which the cloud is never asked has no snapshots to show.
+                let is_asked =
+                    |spec: &VolumeSpec| unasked(context.cloud(), &spec.selector).is_none();
+                if volumes.is_empty() && specs.iter().any(is_asked) {
+                    specs.retain(is_asked);
+                }
                 sets::list(
                     context.for_query(&config.globals),
                     &node.fill_in(&context, specs)?,

@@ -4,9 +4,9 @@ use clap::{Args, Subcommand};
 
 use super::flags::{Flags, OfANewVolume, VolumeArgs, name};
 use super::output::{self, Output};
-use crate::acquire::lookup::this_node;
+use crate::acquire::lookup::{lasting_id, this_node};
 use crate::backup::{self, SnapshotWait};
-use crate::cloud::{DetachMode, TagFilter, registry};
+use crate::cloud::{DetachMode, ProviderKind, TagFilter, registry};
 use crate::commands::group::{self, leave, ready};
 use crate::commands::shared::report::Outcome;
 use crate::commands::shared::view::Shown;
@@ -16,6 +16,7 @@ use crate::context::Context;
 use crate::disk::FormatPolicy;
 use crate::error::{Error, Result};
 use crate::identity::VolumeId;
+use crate::state::ledger::Ledger;
 use crate::state::tags::{FORMAT_TAG, OWN_PREFIX};
 
 #[derive(Subcommand)]
@@ -25,7 +26,7 @@ pub(crate) enum VolumeCommand {
         /// Only these volumes
         #[arg(value_name = "ID", value_parser = volume_id)]
         ids: Vec<VolumeId>,
-        /// The volume has this tag; repeatable, and all must match
+        /// The volume has this tag or label; repeatable, and all must match
         #[arg(long, value_name = "KEY[=VALUE]", value_parser = values::tag)]
         tag: Vec<TagFilter>,
         /// Only volumes attached to this instance; with IDs, say whether each one is. Repeatable
@@ -136,7 +137,7 @@ pub(crate) enum GroupCommand {
 
 #[derive(Args)]
 pub(crate) struct Id {
-    /// vol-…, aws://ZONE/vol-… or a Cinder UUID
+    /// The volume's ID, as up's --id takes it
     #[arg(value_parser = volume_id)]
     id: VolumeId,
 }
@@ -148,23 +149,25 @@ pub(crate) struct IdOrName {
     text: String,
 }
 
-/// The volume that `text` stands for. `find` is given the table of that name.
+/// The volume that `text` stands for. `find` is given the table of that name, which goes before a disk's name.
 fn id_or_name(
     text: &str,
     config: &Config,
     find: &dyn Fn(VolumeSpec) -> Result<VolumeId>,
 ) -> Result<VolumeId> {
-    let forms = match volume_id(text) {
-        Ok(id) => return Ok(id),
-        Err(forms) => forms,
-    };
-    let mut specs = config.volumes()?.into_iter();
-    let Some(spec) = specs.find(|spec| spec.name.as_deref() == Some(text)) else {
+    if !registry::is_distinct_id(text.trim()) {
+        let mut specs = config.volumes()?.into_iter();
+        if let Some(spec) = specs.find(|spec| spec.name.as_deref() == Some(text)) {
+            return find(spec);
+        }
+    }
+    let kind = kind_from_afar(&config.globals)?;
+    let id = volume_id(text).and_then(|id| registry::check_id(&id, Some(kind)).map(|()| id));
+    id.map_err(|forms| {
         let what = format!("{text} is neither an ID nor the name of a configured volume");
         let file = config.first_file();
-        return Err(Error::usage(what).fix(format!("Give a name from {file}, or {forms}")));
-    };
-    find(spec)
+        Error::usage(what).fix(format!("Give a name from {file}, or {forms}"))
+    })
 }
 
 fn ids_to_move(
@@ -247,12 +250,32 @@ fn size(text: &str) -> Result<u64, String> {
 }
 
 /// These commands also run outside the cloud, where a region can tell which one is meant.
-pub(super) fn context(globals: &Globals) -> Result<Context> {
-    let mut globals = globals.clone();
-    if globals.provider.is_none() {
-        globals.provider = Some(registry::detect_from_afar(&globals.cloud)?);
+fn kind_from_afar(globals: &Globals) -> Result<&'static ProviderKind> {
+    match globals.provider {
+        Some(kind) => Ok(kind),
+        None => {
+            let has_volumes = || {
+                Ledger::new(&globals.state_dir())
+                    .records(None)
+                    .iter()
+                    .next()
+                    .is_some()
+            };
+            registry::detect_from_afar(&globals.cloud, &has_volumes)
+        }
     }
+}
+
+fn context(globals: &Globals) -> Result<Context> {
+    let mut globals = globals.clone();
+    globals.provider = Some(kind_from_afar(&globals)?);
     Context::new(&globals, None)
+}
+
+pub(super) fn context_with_snapshots(globals: &Globals) -> Result<Context> {
+    let context = context(globals)?;
+    context.cloud().require_snapshots()?;
+    Ok(context)
 }
 
 pub(super) fn print(output: Output, shown: &Shown) -> Outcome {
@@ -261,8 +284,29 @@ pub(super) fn print(output: Output, shown: &Shown) -> Outcome {
 }
 
 impl VolumeCommand {
+    /// The arguments that can only be IDs.
+    fn ids(&self) -> &[VolumeId] {
+        match self {
+            Self::List { ids, .. } => ids,
+            Self::Show { volume, .. }
+            | Self::Delete { volume, .. }
+            | Self::Tag { volume, .. }
+            | Self::Attach(Holder { volume, .. })
+            | Self::Detach {
+                holder: Holder { volume, .. },
+                ..
+            }
+            | Self::Snapshot { volume, .. } => std::slice::from_ref(&volume.id),
+            Self::Create { .. } | Self::Resize { .. } | Self::Move { .. } => &[],
+        }
+    }
+
     pub(crate) fn run(&self, config: &Config, output: Output) -> Outcome {
         let globals = &config.globals;
+        for id in self.ids() {
+            registry::check_id(id, kind_from_afar(globals).ok())
+                .map_err(|forms| Error::usage(format!("{id} is not a volume's ID: {forms}")))?;
+        }
         let context = context(globals)?;
         let cloud = context.cloud();
         let for_query = context.for_query(globals);
@@ -297,18 +341,19 @@ impl VolumeCommand {
                 ..
             } => volume::preview_delete(for_query, &volume.id),
             Self::Delete { volume, yes, .. } => {
+                let id = lasting_id(cloud, &volume.id)?;
                 if !yes && output::can_ask() {
-                    output::confirm(&volume::preview_delete(for_query, &volume.id)?.text)?;
+                    output::confirm(&volume::preview_delete(for_query, &id)?.text)?;
                 }
-                volume::delete(cloud, &volume.id)
+                volume::delete(cloud, &id)
             }
             Self::Tag {
                 volume,
                 tags,
                 remove,
-            } => volume::tag(cloud, &volume.id, tags, remove),
+            } => volume::tag(cloud, &lasting_id(cloud, &volume.id)?, tags, remove),
             Self::Attach(Holder { volume, instance }) => {
-                volume::attach(cloud, &volume.id, instance.as_deref())
+                volume::attach(cloud, &lasting_id(cloud, &volume.id)?, instance.as_deref())
             }
             Self::Detach {
                 holder: Holder { volume, instance },
@@ -319,11 +364,16 @@ impl VolumeCommand {
                 } else {
                     DetachMode::Orderly
                 };
-                volume::detach(&context, &volume.id, instance.as_deref(), mode)
+                volume::detach(
+                    &context,
+                    &lasting_id(cloud, &volume.id)?,
+                    instance.as_deref(),
+                    mode,
+                )
             }
             Self::Resize { volume, size } => {
                 let id = id_or_name(&volume.text, config, &|spec| backup::id_of(cloud, &spec))?;
-                volume::resize(&context, &id, *size)
+                volume::resize(&context, &lasting_id(cloud, &id)?, *size)
             }
             Self::Snapshot { volume, no_wait } => {
                 let wait = if *no_wait {
@@ -331,14 +381,17 @@ impl VolumeCommand {
                 } else {
                     SnapshotWait::UntilComplete
                 };
-                volume::snapshot(&context, &volume.id, wait)
+                volume::snapshot(&context, &lasting_id(cloud, &volume.id)?, wait)
             }
             Self::Move {
                 volumes,
                 node,
                 zone,
             } => {
-                let ids = ids_to_move(&context, config, volumes, node)?;
+                let mut ids = ids_to_move(&context, config, volumes, node)?;
+                for id in &mut ids {
+                    *id = lasting_id(cloud, id)?;
+                }
                 let mut shown = volume::move_to(&context, &ids, zone.zone.as_deref())?;
                 if volumes.len() == 1 {
                     shown.json = shown.json[0].take();

@@ -51,6 +51,10 @@ impl<T: Clone> Cached<T> {
         fetched
     }
 
+    pub(crate) fn is_known(&self) -> bool {
+        self.lock().value.is_some()
+    }
+
     pub(crate) fn forget(&self) {
         self.lock().value = None;
     }

@@ -9,6 +9,7 @@ pub type CloudResult<T> = Result<T, CloudError>;
 /// Replies are other people's text: the log takes only so much of one.
 const MAX_MESSAGE_CHARS: usize = 600;
 const MAX_APPENDIX_CHARS: usize = 4000;
+const UNTRIED: &str = "no dry run";
 
 /// What a failed call means for its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +33,14 @@ pub enum Fault {
     Rejected,
 }
 
+/// `None` if a zone does not answer, which is not worth a wait.
+pub(crate) fn unless_silent<T>(answer: CloudResult<T>) -> CloudResult<Option<T>> {
+    match answer {
+        Err(error) if error.0.is_of_silent_zone => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
 /// A failed call, with the cloud's own code and message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CloudError(Box<Details>);
@@ -48,6 +57,8 @@ struct Details {
     /// What only the final error shows, since it is long and differs at each try.
     appendix: Option<String>,
     proves_attachment: bool,
+    is_lasting: bool,
+    is_of_silent_zone: bool,
 }
 
 impl CloudError {
@@ -63,6 +74,8 @@ impl CloudError {
             fix: None,
             appendix: None,
             proves_attachment: false,
+            is_lasting: false,
+            is_of_silent_zone: false,
         }))
     }
 
@@ -110,6 +123,20 @@ impl CloudError {
         self
     }
 
+    /// Marks a denial that lies in the credential itself, so that no wait can end it.
+    #[must_use]
+    pub fn lasting(mut self) -> Self {
+        self.0.is_lasting = true;
+        self
+    }
+
+    /// Marks a failure whose only cause is that some zone does not answer.
+    #[must_use]
+    pub fn of_silent_zone(mut self) -> Self {
+        self.0.is_of_silent_zone = true;
+        self
+    }
+
     pub fn from_settings(action: &str, error: Error) -> Self {
         let (what, fix) = error.into_parts();
         let mut converted = Self::new(Fault::Usage, action, what);
@@ -147,16 +174,44 @@ impl CloudError {
             .with_fix("Remove those settings")
     }
 
+    pub fn no_operations() -> Self {
+        Self::unsupported("operation", "this provider has none")
+    }
+
+    pub fn no_snapshots() -> Self {
+        Self::unsupported("snapshot", "this cloud has no snapshots of volumes").with_fix(
+            "Back up from inside the machine. To change zone, copy the files to a new volume",
+        )
+    }
+
     pub fn no_dry_run() -> Self {
         Self::unsupported("dry run", "this provider has none")
+    }
+
+    /// For a dry run that could not be made, which says nothing against the change.
+    pub fn untried(why: impl Display) -> Self {
+        Self::rejected(UNTRIED, why)
+    }
+
+    pub fn is_untried(&self) -> bool {
+        self.0.action == UNTRIED
     }
 
     pub fn proves_attachment(&self) -> bool {
         self.0.proves_attachment
     }
 
+    pub fn is_lasting(&self) -> bool {
+        self.0.is_lasting
+    }
+
     pub fn fault(&self) -> Fault {
         self.0.fault
+    }
+
+    /// Whether the same call may work a moment later.
+    pub fn may_pass(&self) -> bool {
+        matches!(self.fault(), Fault::Transient | Fault::Throttled)
     }
 
     pub fn code(&self) -> &str {

@@ -21,12 +21,18 @@ pub struct ProviderKind {
     pub open: Open,
     /// Whether the firmware says that this machine is in the cloud.
     pub hosts_this_machine: fn() -> bool,
+    /// Takes out of the environment, on one of its machines, what no other program may inherit.
+    pub hide_secrets: fn(),
     /// Whether a flag was given that only this cloud has.
     pub has_own_flag: fn(&CloudSettings) -> bool,
     /// Whether a machine outside every cloud is set up for this one, and for no other.
     pub is_set_up: fn(&CloudSettings) -> bool,
-    /// False where volinit only recognises disks. Their IDs are names, which could be anything.
+    /// Whether `--region` has a form that is typical of this cloud. That never selects a cloud by itself.
+    pub is_own_region: fn(&str) -> bool,
+    /// False where volinit only recognises disks.
     pub has_api: bool,
+    /// Whether no other word looks like one of its IDs, so that they can be read before the cloud is known.
+    pub has_distinct_ids: bool,
     /// Reads a volume's ID as people write it.
     pub parse_id: fn(&str) -> Option<VolumeId>,
     /// The forms that `parse_id` takes, for messages.
@@ -39,6 +45,8 @@ pub struct ProviderKind {
     pub nvme_disks: Option<NvmeDisks>,
     /// Writes the least-privilege policy, where the cloud has policies.
     pub write_policy: Option<WritePolicy>,
+    /// Whether a policy can be limited to the volumes that have some tags.
+    pub policies_see_tags: bool,
 }
 
 /// How a cloud's volumes show on NVMe.

@@ -6,13 +6,19 @@ pub(crate) mod aws;
 mod cached;
 pub(crate) mod dmi;
 mod error;
+#[cfg(feature = "gce")]
+pub(crate) mod gce;
+#[cfg(feature = "hetzner")]
+pub(crate) mod hetzner;
 pub mod ini;
 mod kind;
+pub(crate) mod labels;
 mod local;
 mod model;
 pub(crate) mod needs;
 #[cfg(feature = "openstack")]
 pub(crate) mod openstack;
+mod operation;
 mod platforms;
 pub mod registry;
 mod retry;
@@ -22,9 +28,11 @@ pub(crate) mod transport;
 
 pub use addresses::*;
 pub(crate) use cached::Cached;
+pub(crate) use error::unless_silent;
 pub use error::{CloudError, CloudResult, Fault};
 pub(crate) use kind::{NvmeDisks, ProviderKind};
 pub use model::*;
+pub use operation::{Operation, Progress};
 pub use retry::{Cloud, Pace};
 pub use settings::CloudSettings;
 pub(crate) use settings::env;

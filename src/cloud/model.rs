@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::time::{Duration, SystemTime};
 
+use super::labels::LabelRules;
 use super::{Address, Sighting};
 use crate::error::{Error, Result};
 use crate::identity::VolumeId;
@@ -67,6 +68,11 @@ impl Instance {
         facts.join(", ")
     }
 
+    /// Whether it has shut down. One that is suspended still has its mounts.
+    pub fn is_off(&self) -> bool {
+        matches!(self.state.as_str(), "off" | "stopped" | "terminated")
+    }
+
     /// Whether `name` is its ID or its node name, with or without the domain.
     pub fn answers_to(&self, name: &str) -> bool {
         self.id.eq_ignore_ascii_case(name)
@@ -125,27 +131,27 @@ impl Display for Notice {
 }
 
 /// What one volume's or snapshot's tags may amount to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub struct TagLimits {
     pub count: usize,
     pub key_chars: usize,
+    /// Set if tags are labels, which have few letters.
+    pub labels: Option<LabelRules>,
 }
 
 impl TagLimits {
     /// Refuses a tag that no volume of this cloud can have.
     pub fn check(self, tags: &[TagFilter]) -> Result<()> {
-        match tags
-            .iter()
-            .find(|tag| tag.key.chars().count() > self.key_chars)
-        {
-            Some(tag) => Err(
-                Error::usage(format!("the tag key {} is too long", tag.key)).fix(format!(
-                    "This cloud's limit is {} characters",
-                    self.key_chars
-                )),
-            ),
-            None => Ok(()),
+        for TagFilter { key, value } in tags {
+            if let Some(labels) = self.labels {
+                labels.check(key, value.as_deref())?;
+            }
+            if key.chars().count() > self.key_chars {
+                let fix = format!("This cloud's limit is {} characters", self.key_chars);
+                return Err(Error::usage(format!("the tag key {key} is too long")).fix(fix));
+            }
         }
+        Ok(())
     }
 }
 
@@ -246,6 +252,12 @@ impl Attachment {
             zone: None,
         }
     }
+
+    /// Where an ID is unique only in its zone, an instance also goes by `ZONE/ID`.
+    fn is_to(&self, instance: &str) -> bool {
+        let in_full = self.zone.as_deref().map(|zone| (zone, &*self.instance));
+        self.instance == instance || (in_full.is_some() && instance.split_once('/') == in_full)
+    }
 }
 
 /// One description of a volume. It may be out of date by [`DESCRIPTION_LAG`].
@@ -271,6 +283,8 @@ pub struct Volume {
     pub multi_zone: bool,
     /// The snapshot, image or volume that it was made from.
     pub source: Option<String>,
+    /// It was made from a system's image, in a cloud that lists a root disk before and after its instance.
+    pub may_be_root_disk: bool,
     pub created: Option<SystemTime>,
 }
 
@@ -294,6 +308,7 @@ impl Volume {
             multi_attach: false,
             multi_zone: false,
             source: None,
+            may_be_root_disk: false,
             created: None,
         }
     }
@@ -335,7 +350,7 @@ impl Volume {
     pub fn attachment_to(&self, instance: &str) -> Option<&Attachment> {
         self.attachments
             .iter()
-            .find(|attachment| attachment.instance == instance)
+            .find(|attachment| attachment.is_to(instance))
     }
 
     pub fn holders(&self) -> Vec<&str> {
@@ -442,6 +457,8 @@ pub struct Snapshot {
     pub progress: Option<String>,
     /// It is complete, but must be brought back from an archive before it can be used.
     pub is_archived: bool,
+    /// Its volume was outside `--region`. Only a cloud whose snapshots are global shows such a one.
+    pub is_from_afar: bool,
     pub origin: SnapshotOrigin,
     pub tags: Tags,
     pub created: Option<SystemTime>,

@@ -5,36 +5,40 @@ use super::{
     ProviderKind, Tags, dmi,
 };
 use crate::clock::Deadline;
-use crate::identity::{Clue, DiskLabels, Locator, NamedDisk, ScsiName, VolumeId};
+use crate::identity::{Clue, DiskLabels, Locator, NamedDisk, Naming, ScsiName, VolumeId};
 use crate::text::is_alphanumeric_or;
 
 const MAX_NAME_BYTES: usize = 64;
 
 /// How one such cloud shows its disks.
 #[derive(Clone, Copy)]
-struct Platform {
+pub(super) struct Platform {
     vendor: &'static str,
     model: &'static str,
     /// What the cloud's own udev rules put before a disk's name.
     own_link: Option<&'static str>,
-    nvme_serial: Option<&'static str>,
+    has_nvme: bool,
+    /// A disk shows the name of its attachment, and nothing of the volume.
+    names_attachments: bool,
 }
 
-const GOOGLE: Platform = Platform {
+pub(super) const GOOGLE: Platform = Platform {
     vendor: "Google",
     model: "PersistentDisk",
     own_link: Some("google-"),
-    nvme_serial: Some("nvme_card-pd"),
+    has_nvme: true,
+    names_attachments: true,
 };
-const HC: Platform = Platform {
+pub(super) const HC: Platform = Platform {
     vendor: "HC",
     model: "Volume",
     own_link: None,
-    nvme_serial: None,
+    has_nvme: false,
+    names_attachments: false,
 };
 const DO: Platform = Platform { vendor: "DO", ..HC };
 
-pub(super) static GCE: ProviderKind = ProviderKind {
+pub(super) const GCE: ProviderKind = ProviderKind {
     name: "gce",
     title: "Google Compute Engine",
     open: |_, _| Ok(Box::new(GOOGLE)),
@@ -45,7 +49,7 @@ pub(super) static GCE: ProviderKind = ProviderKind {
     id_forms: &["the attachment's device name"],
     ..BY_NAME
 };
-pub(super) static HETZNER: ProviderKind = ProviderKind {
+pub(super) const HETZNER: ProviderKind = ProviderKind {
     name: "hetzner",
     title: "Hetzner",
     open: |_, _| Ok(Box::new(HC)),
@@ -69,15 +73,19 @@ pub(super) const BY_NAME: ProviderKind = ProviderKind {
     title: "",
     open: |_, _| Ok(Box::new(HC)),
     hosts_this_machine: || false,
+    hide_secrets: || {},
     has_own_flag: |_| false,
     is_set_up: |_| false,
+    is_own_region: |_| false,
     has_api: false,
+    has_distinct_ids: false,
     parse_id: parse_name,
     id_forms: &[],
     serials: |_| Vec::new(),
     reserved_tag_prefix: None,
     nvme_disks: None,
     write_policy: None,
+    policies_see_tags: false,
 };
 
 static PROFILE: Profile = Profile {
@@ -98,28 +106,29 @@ pub(super) fn parse_name(text: &str) -> Option<VolumeId> {
 }
 
 impl Platform {
-    fn link_prefixes(&self) -> impl Iterator<Item = String> {
-        let by_udev = format!("scsi-0{}_{}_", self.vendor, self.model);
-        self.own_link
-            .map(str::to_owned)
-            .into_iter()
-            .chain([by_udev])
+    /// How to recognise `volume`, which is attached under `name`.
+    pub(super) fn named(&self, volume: &VolumeId, name: &str) -> Locator {
+        let stem = format!("volinit-{volume}-");
+        let naming = if !self.names_attachments {
+            Naming::Volume
+        } else if name.starts_with(&stem) {
+            Naming::OwnAttachment { stem }
+        } else {
+            Naming::OtherAttachment
+        };
+        self.locator_of(volume, name, naming)
     }
-}
 
-impl Disks for Platform {
-    fn locator(&self, volume: &VolumeId, _: Option<&Attachment>, _: DevicePath) -> Locator {
+    fn locator_of(&self, volume: &VolumeId, name: &str, naming: Naming) -> Locator {
         let disk = NamedDisk {
             scsi: ScsiName {
                 vendor: self.vendor.into(),
                 model: self.model.into(),
-                name: volume.to_string(),
+                name: name.into(),
             },
-            links: self
-                .link_prefixes()
-                .map(|prefix| prefix + volume.as_str())
-                .collect(),
-            shared_serial: self.nvme_serial,
+            link_prefixes: self.link_prefixes(),
+            may_be_nvme: self.has_nvme,
+            naming,
         };
         Locator {
             volume: volume.clone(),
@@ -127,12 +136,30 @@ impl Disks for Platform {
         }
     }
 
+    fn link_prefixes(&self) -> Vec<String> {
+        let mut prefixes = vec![format!("scsi-0{}_{}_", self.vendor, self.model)];
+        prefixes.extend(self.own_link.map(str::to_owned));
+        prefixes
+    }
+}
+
+/// Without the API, a disk's name is all the ID that it has.
+impl Disks for Platform {
+    fn locator(&self, volume: &VolumeId, _: Option<&Attachment>, _: DevicePath) -> Locator {
+        self.locator_of(volume, volume.as_str(), Naming::Volume)
+    }
+
     fn identify(&self, labels: &DiskLabels) -> Option<VolumeId> {
-        let scsi = labels
-            .scsi
-            .as_ref()
-            .filter(|scsi| scsi.vendor == self.vendor && scsi.model == self.model)?;
-        parse_name(&scsi.name)
+        let name = match (&labels.scsi, &labels.nvme_name) {
+            (Some(scsi), _) if scsi.vendor == self.vendor && scsi.model == self.model => &scsi.name,
+            (None, Some(name)) if self.has_nvme => name,
+            (None, None) => self.link_prefixes().iter().find_map(|prefix| {
+                let mut links = labels.serials.iter();
+                links.find_map(|link| link.strip_prefix(prefix))
+            })?,
+            _ => return None,
+        };
+        parse_name(name)
     }
 }
 
@@ -141,8 +168,7 @@ pub(super) fn nowhere() -> Box<dyn Provider> {
     Box::new(Platform {
         vendor: "",
         model: "",
-        own_link: None,
-        nvme_serial: None,
+        ..HC
     })
 }
 
@@ -157,6 +183,10 @@ impl Provider for Platform {
 
     fn disks(&self) -> &dyn Disks {
         self
+    }
+
+    fn without_api(&self) -> Option<&dyn Provider> {
+        Some(self as &dyn Provider).filter(|_| !self.vendor.is_empty())
     }
 }
 

@@ -10,7 +10,13 @@ pub static KINDS: &[&ProviderKind] = &[
     &super::aws::KIND,
     #[cfg(feature = "openstack")]
     &super::openstack::KIND,
+    #[cfg(feature = "gce")]
+    &super::gce::KIND,
+    #[cfg(not(feature = "gce"))]
     &platforms::GCE,
+    #[cfg(feature = "hetzner")]
+    &super::hetzner::KIND,
+    #[cfg(not(feature = "hetzner"))]
     &platforms::HETZNER,
     &platforms::DIGITAL_OCEAN,
     &super::local::KIND,
@@ -33,40 +39,80 @@ pub fn detect(settings: &CloudSettings) -> Result<&'static ProviderKind> {
     })
 }
 
-/// For commands that also run outside the cloud, where it is enough to be set up for one.
-pub fn detect_from_afar(settings: &CloudSettings) -> Result<&'static ProviderKind> {
-    match detect(settings) {
-        Ok(kind) if kind.has_api => Ok(kind),
-        other => match find(|kind| (kind.is_set_up)(settings)) {
-            Some(kind) => Ok(kind),
-            None => other,
-        },
+/// For commands that also run outside the cloud, where it is enough to be set up for one. `has_volumes`
+/// says whether this machine has mounted any.
+pub fn detect_from_afar(
+    settings: &CloudSettings,
+    has_volumes: &dyn Fn() -> bool,
+) -> Result<&'static ProviderKind> {
+    let here = detect(settings);
+    if let Ok(kind) = here
+        && kind.has_api
+        && kind.has_distinct_ids
+    {
+        return here;
+    }
+    // Any region counts as being set up for AWS.
+    let is_at_hand =
+        |kind: &ProviderKind| (kind.hosts_this_machine)() || (kind.is_set_up)(settings);
+    if let Some(region) = &settings.region
+        && let Some(kind) = find(|kind| (kind.is_own_region)(region) && is_at_hand(kind))
+    {
+        return Ok(kind);
+    }
+    // A machine in one of the other clouds may be only a workstation, from which another is managed.
+    let is_node =
+        here.as_ref().is_ok_and(|kind| kind.has_api) && settings.region.is_none() && has_volumes();
+    match find(|kind| !is_node && (kind.is_set_up)(settings)) {
+        Some(kind) => Ok(kind),
+        None => here,
     }
 }
 
-/// Whether this machine is an instance of a cloud whose API volinit uses.
-pub fn is_in_a_cloud() -> bool {
-    find(|kind| kind.has_api && (kind.hosts_this_machine)()).is_some()
+/// Some commands run programs before they open a provider, or never open one.
+pub fn hide_secrets() {
+    for kind in KINDS {
+        (kind.hide_secrets)();
+    }
 }
 
-/// Reads an ID of any cloud, since a config is checked before its cloud is known.
+/// Reads any word that could be an ID, since a config is read before its cloud is known. [`check_id`] judges it then.
 pub fn parse_volume_id(text: &str) -> Result<VolumeId, String> {
     // Kubernetes puts a zone before the ID.
-    let text = match text
+    let in_kubernetes = text
         .strip_prefix("aws://")
-        .and_then(|rest| rest.split_once('/'))
-    {
-        Some((_zone, id)) => id,
-        None => text,
+        .and_then(|rest| rest.split_once('/'));
+    let id = match in_kubernetes {
+        Some((_zone, id)) => distinct_id(id),
+        None => distinct_id(text).or_else(|| platforms::parse_name(text)),
     };
-    let with_api = KINDS.iter().filter(|kind| kind.has_api);
-    with_api
-        .clone()
-        .find_map(|kind| (kind.parse_id)(text))
-        .ok_or_else(|| {
-            let forms: Vec<&str> = with_api.flat_map(|kind| kind.id_forms).copied().collect();
-            format!("use {}", forms.join(" or "))
-        })
+    id.ok_or_else(all_id_forms)
+}
+
+fn distinct_id(text: &str) -> Option<VolumeId> {
+    (owner_of_id(text)?.parse_id)(text)
+}
+
+fn owner_of_id(text: &str) -> Option<&'static ProviderKind> {
+    find(|kind| kind.has_distinct_ids && (kind.parse_id)(text).is_some())
+}
+
+/// Whether `text` could be nothing but a volume's ID.
+pub fn is_distinct_id(text: &str) -> bool {
+    parse_volume_id(text).is_ok_and(|id| owner_of_id(id.as_str()).is_some())
+}
+
+fn all_id_forms() -> String {
+    let mut forms = Vec::new();
+    for kind in KINDS.iter().filter(|kind| kind.has_distinct_ids) {
+        for form in kind.id_forms {
+            if !forms.contains(form) {
+                forms.push(*form);
+            }
+        }
+    }
+    forms.push("the number or name that another --provider gives it");
+    format!("use {}", forms.join(" or "))
 }
 
 /// A provider that can be asked nothing.
@@ -74,35 +120,23 @@ pub fn no_cloud() -> Box<dyn super::Provider> {
     platforms::nowhere()
 }
 
-/// As [`parse_volume_id`], but also takes a disk's name. [`check_id`] judges that once the cloud is known.
-pub fn parse_id_or_name(text: &str) -> Result<VolumeId, String> {
-    parse_volume_id(text).or_else(|forms| platforms::parse_name(text).ok_or(forms))
-}
-
-/// Refuses a name where the cloud has IDs. `provider` is the one that the settings name.
-pub fn check_id(
-    id: &VolumeId,
-    provider: Option<&ProviderKind>,
-    settings: &CloudSettings,
-) -> Result<()> {
-    let Err(mut forms) = parse_volume_id(id.as_str()) else {
-        return Ok(());
-    };
-    if let Some(kind) = provider
-        .or(detect(settings).ok())
-        .filter(|kind| !kind.has_api)
-    {
-        if (kind.parse_id)(id.as_str()).is_some() {
-            return Ok(());
-        }
-        forms = format!("on {}, use {}", kind.title, kind.id_forms.join(" or "));
+/// Refuses an ID that this cloud cannot have. While no cloud is known, only a distinct one will do.
+pub fn check_id(id: &VolumeId, kind: Option<&ProviderKind>) -> Result<(), String> {
+    match kind {
+        Some(kind) if (kind.parse_id)(id.as_str()).is_some() => Ok(()),
+        Some(kind) => Err(format!(
+            "on {}, use {}",
+            kind.title,
+            kind.id_forms.join(" or ")
+        )),
+        None if is_distinct_id(id.as_str()) => Ok(()),
+        None => Err(all_id_forms()),
     }
-    Err(Error::usage(format!("--id cannot be \"{id}\": {forms}")))
 }
 
 /// How to find a volume's disk with no provider: by the serials of the cloud that has such IDs.
 pub fn serial_locator(volume: &VolumeId) -> Locator {
-    let kind = find(|kind| kind.has_api && (kind.parse_id)(volume.as_str()).is_some());
+    let kind = owner_of_id(volume.as_str());
     let serials = kind.map(|kind| (kind.serials)(volume)).unwrap_or_default();
     Locator {
         volume: volume.clone(),

@@ -1,12 +1,13 @@
 //! Retries, with one deadline and one pace for all of a process's calls.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::{
-    CloudResult, DESCRIPTION_LAG, Disks, Fault, Instance, InstanceQuery, Node, Profile, Provider,
-    Snapshot, TagFilter, Tags, Volume, VolumeOptions,
+    CloudError, CloudResult, DESCRIPTION_LAG, Disks, Fault, Instance, InstanceQuery, Node, Profile,
+    Provider, Snapshot, TagFilter, Tags, Volume, VolumeOptions,
 };
+use crate::budget::{Allowance, Spending};
 use crate::clock::{Clock, Deadline, jitter};
 use crate::error::Exit;
 use crate::identity::VolumeId;
@@ -27,7 +28,12 @@ const CLEAN_UP_TIME: Duration = Duration::from_secs(60);
 
 /// Holds back every thread once one of them is throttled, and longer each time that it recurs.
 #[derive(Default)]
-pub struct Pace(Mutex<Option<Hold>>);
+pub struct Pace {
+    hold: Mutex<Option<Hold>>,
+    turn: Mutex<()>,
+    /// What the node's waits have spent of the cloud's budget.
+    spending: Spending,
+}
 
 /// The latest pause that throttling caused, and how many came in a row before it.
 #[derive(Clone, Copy)]
@@ -37,9 +43,17 @@ struct Hold {
 }
 
 impl Pace {
+    pub(crate) fn of_this_node() -> Self {
+        Self {
+            hold: Mutex::default(),
+            turn: Mutex::default(),
+            spending: Spending::of_this_node(),
+        }
+    }
+
     /// The streak outlives one call, so that a caller who starts over does not speed up again.
     fn throttled(&self, now: Instant) -> Duration {
-        let mut hold = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut hold = self.hold.lock().unwrap_or_else(PoisonError::into_inner);
         let streak = match *hold {
             // Another thread has met the same throttling.
             Some(last) if now < last.until => last.streak,
@@ -55,7 +69,7 @@ impl Pace {
     }
 
     fn delay(&self, now: Instant) -> Duration {
-        match *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+        match *self.hold.lock().unwrap_or_else(PoisonError::into_inner) {
             Some(hold) => hold.until.saturating_duration_since(now),
             None => Duration::ZERO,
         }
@@ -107,6 +121,11 @@ impl<'a> Cloud<'a> {
     #[must_use]
     pub fn through(self, provider: &'a dyn Provider) -> Self {
         Self { provider, ..self }
+    }
+
+    /// Set where `--no-attach` names a disk as this machine sees it. It makes no call.
+    pub fn without_api(self) -> Option<Self> {
+        Some(self.through(self.provider.without_api()?))
     }
 
     /// Gives up after `limit`, or at the deadline if that comes first.
@@ -201,6 +220,20 @@ impl<'a> Cloud<'a> {
     /// A wait that ends at this deadline.
     pub fn waiter(&self, polling: Polling) -> Waiter<'a> {
         Waiter::new(self.clock, self.deadline, polling)
+            .within_budget(self.profile().budget, Some(&self.pace.spending))
+    }
+
+    /// Whether `error`, which first came this long ago, may be of a permission that is still spreading.
+    pub fn excuses_denial(&self, error: &CloudError, age: Duration) -> bool {
+        error.fault() == Fault::Denied && !error.is_lasting() && age < self.denial_grace
+    }
+
+    /// Keeps this run's other threads from a change that the cloud takes only one at a time.
+    pub(crate) fn take_turn(&self) -> MutexGuard<'a, ()> {
+        self.pace
+            .turn
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn time_left(&self) -> Duration {
@@ -237,6 +270,9 @@ impl<'a> Cloud<'a> {
         let mut wait_log = WaitLog::default();
         let mut first_denial = None;
         let mut failures = 0;
+        let budget = self.profile().budget;
+        let mut allowance =
+            budget.map(|budget| Allowance::new(budget, Some(&self.pace.spending), false));
         loop {
             self.clock.sleep(
                 self.pace
@@ -248,12 +284,14 @@ impl<'a> Cloud<'a> {
                 return Ok(());
             };
             let now = self.now();
-            let pause = match error.fault() {
+            let mut pause = match error.fault() {
                 Fault::Transient if self.retries == Retries::All => {
                     backoff(FIRST_PAUSE, LONGEST_PAUSE, failures)
                 }
                 Fault::Throttled => self.pace.throttled(now),
-                Fault::Denied if now - *first_denial.get_or_insert(now) < self.denial_grace => {
+                Fault::Denied
+                    if self.excuses_denial(&error, now - *first_denial.get_or_insert(now)) =>
+                {
                     backoff(FIRST_THROTTLED_PAUSE, LONGEST_PAUSE, failures)
                 }
                 _ => return Err(error),
@@ -262,6 +300,9 @@ impl<'a> Cloud<'a> {
             let left = self.deadline.left(now).min(self.last_retry.left(now));
             if self.retries == Retries::None || left < FIRST_PAUSE * 2 {
                 return Err(error);
+            }
+            if let Some(allowance) = &mut allowance {
+                pause = pause.max(allowance.pay(now));
             }
             metrics::note_waiting(Exit::Cloud);
             wait_log.say(now, &error.summary());
@@ -283,6 +324,13 @@ impl<'a> Cloud<'a> {
 
     pub fn can_create(&self) -> bool {
         self.provider.provisioning().is_ok()
+    }
+
+    pub fn require_snapshots(&self) -> CloudResult<()> {
+        if self.profile().lacks_snapshots {
+            return Err(CloudError::no_snapshots());
+        }
+        Ok(())
     }
 
     pub fn check_options(&self, options: &VolumeOptions) -> CloudResult<()> {

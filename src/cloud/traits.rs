@@ -5,9 +5,10 @@
 
 use super::{
     Addresses, Among, Attachment, Change, CloudError, CloudResult, GroupPlace, Instance,
-    InstanceGroup, InstanceQuery, NewCopy, NewVolume, Node, Notice, Page, Quota, SignIn, Snapshot,
-    TagFilter, TagLimits, Tags, Volume, VolumeOptions,
+    InstanceGroup, InstanceQuery, NewCopy, NewVolume, Node, Notice, Operation, Page, Progress,
+    Quota, SignIn, Snapshot, TagFilter, TagLimits, Tags, Volume, VolumeOptions,
 };
+use crate::budget::Budget;
 use crate::clock::Deadline;
 use crate::identity::{DiskLabels, Locator, VolumeId};
 use std::time::Duration;
@@ -17,6 +18,11 @@ pub trait Provider: Send + Sync {
     fn profile(&self) -> &Profile;
     fn metadata(&self) -> CloudResult<&dyn Metadata>;
     fn disks(&self) -> &dyn Disks;
+
+    /// What serves `--no-attach`, where that names a disk as this machine sees it and makes no call.
+    fn without_api(&self) -> Option<&dyn Provider> {
+        None
+    }
 
     fn volumes(&self) -> CloudResult<&dyn Volumes> {
         Err(CloudError::no_api())
@@ -54,13 +60,34 @@ pub trait Provider: Send + Sync {
 /// The plain facts about a cloud, with its settings applied.
 #[derive(Clone, Debug)]
 pub struct Profile {
+    /// Whether the firmware says that this machine is one of the cloud's, so that its metadata is worth a wait.
+    pub hosts_this_machine: fn() -> bool,
     pub tag_limits: TagLimits,
-    /// [`NewVolume::token`] makes a repeated create harmless.
-    pub has_create_tokens: bool,
+    pub create_safety: CreateSafety,
+    /// False if a detach takes the volume from whoever has it. [`Volumes::is_changing`] must then work.
+    pub detach_names_holder: bool,
+    /// No description shows that a detach is under way, and it does not wait for the guest.
+    pub hides_detaches: bool,
+    /// Set if the cloud allows so few calls that waiting nodes could use them up.
+    pub budget: Option<Budget>,
     /// How long a new volume may be missing from lists, unless the user says otherwise.
     pub list_lag: std::time::Duration,
+    /// A list fails while any zone is silent, and [`Volumes::list_in_reach`] does better.
+    pub lists_can_miss_zones: bool,
+    /// Whether an ID is only a volume's name, which can pass to another. [`Volumes::describe`] takes either.
+    pub is_name: fn(&str) -> bool,
+    /// An instance's ID is its name, which can be changed.
+    pub renames_instances: bool,
+    /// Every volume is encrypted, whatever [`Volume::encrypted`] says.
+    pub encrypts_all: bool,
+    /// What an attach needs and no dry run can try, as it follows "whether it may".
+    pub untried_right: Option<&'static str>,
     /// The account can encrypt a new volume with a key that the request did not name.
     pub has_account_key: bool,
+    /// A node's credentials are often good for reading only, so even a single detach is tried first.
+    pub is_often_read_only: bool,
+    /// The cloud itself has no snapshots, whatever the settings.
+    pub lacks_snapshots: bool,
     /// [`Provider::addresses`] works, once the settings do.
     pub has_addresses: bool,
     /// An instance can use a volume of any zone.
@@ -75,16 +102,43 @@ pub struct Profile {
     pub unused_volume_id: &'static str,
 }
 
+/// What keeps a repeated create from making a second volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CreateSafety {
+    /// The cloud remembers [`NewVolume::token`], even once its volume is deleted.
+    Token,
+    /// The token is the volume's name, which a delete frees. The provider returns the volume that has it.
+    UniqueName,
+    None,
+}
+
 impl Profile {
+    /// Whether racing creates with one token, or repeated ones, all lead to one volume.
+    pub fn has_create_tokens(&self) -> bool {
+        self.create_safety != CreateSafety::None
+    }
+
     /// A cloud that has none of what is optional.
     pub const PLAIN: Self = Self {
+        hosts_this_machine: || false,
         tag_limits: TagLimits {
             count: usize::MAX,
             key_chars: 255,
+            labels: None,
         },
-        has_create_tokens: false,
+        create_safety: CreateSafety::None,
+        detach_names_holder: true,
+        budget: None,
         list_lag: super::DESCRIPTION_LAG,
+        lists_can_miss_zones: false,
+        is_name: |_| false,
+        renames_instances: false,
+        encrypts_all: false,
+        untried_right: None,
         has_account_key: false,
+        is_often_read_only: false,
+        lacks_snapshots: false,
+        hides_detaches: false,
         has_addresses: false,
         ignores_zones: false,
         default_zone: None,
@@ -132,6 +186,16 @@ pub trait Volumes {
     /// The volumes of every zone whose tags match exactly, from all pages.
     fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Volume>>;
 
+    /// As [`Self::list`], but zones that do not answer are left out if some match `is_enough`.
+    fn list_in_reach(
+        &self,
+        tags: &[TagFilter],
+        _is_enough: &dyn Fn(&Volume) -> bool,
+        deadline: Deadline,
+    ) -> CloudResult<Vec<Volume>> {
+        self.list(tags, deadline)
+    }
+
     /// The first page of [`Self::list`]. A cloud that can answer [`Among::All`] only in part must
     /// also narrow the list as `among` says.
     fn first_page(
@@ -148,6 +212,11 @@ pub trait Volumes {
 
     fn describe(&self, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<Volume>>;
 
+    /// Every volume that has this name. See [`Profile::is_name`].
+    fn named(&self, name: &VolumeId, deadline: Deadline) -> CloudResult<Vec<Volume>> {
+        Ok(Vec::from_iter(self.describe(name, deadline)?))
+    }
+
     /// Why a volume is in an error state, where the cloud says so apart from the volume.
     fn failure_reason(&self, _: &VolumeId, _: Deadline) -> CloudResult<Option<String>> {
         Ok(None)
@@ -157,16 +226,33 @@ pub trait Volumes {
     fn is_root_disk(&self, volume: &Volume, deadline: Deadline) -> CloudResult<bool>;
 
     /// Asks for the attachment. A volume that is held, even by `instance`, is a conflict.
-    fn attach(&self, id: &VolumeId, instance: &str, deadline: Deadline) -> CloudResult<()>;
+    /// A cloud in which an accepted request can still fail returns its operation.
+    fn attach(
+        &self,
+        id: &VolumeId,
+        instance: &str,
+        deadline: Deadline,
+    ) -> CloudResult<Option<Operation>>;
 
-    /// Asks for the detachment. A volume that `instance` does not hold is a conflict.
+    /// Asks for the detachment. A volume that `instance` does not hold is a conflict, if
+    /// [`Profile::detach_names_holder`]. Only `acquire/detach.rs` calls this, and it allows for the others.
     fn detach(
         &self,
         id: &VolumeId,
         instance: &str,
         mode: DetachMode,
         deadline: Deadline,
-    ) -> CloudResult<()>;
+    ) -> CloudResult<Option<Operation>>;
+
+    /// An error here is a look that failed, and says nothing of the operation.
+    fn progress(&self, _: &Operation, _: Deadline) -> CloudResult<Progress> {
+        Err(CloudError::no_operations())
+    }
+
+    /// Whether anyone's operation on the volume is under way.
+    fn is_changing(&self, _: &VolumeId, _: Deadline) -> CloudResult<bool> {
+        Err(CloudError::no_operations())
+    }
 
     /// Adds or overwrites these tags, and leaves the others.
     fn set_tags(&self, id: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<()>;
@@ -259,6 +345,18 @@ pub trait Snapshots {
         let mut snapshots = self.of_volumes(volumes, deadline)?;
         snapshots.retain(|snapshot| tag.matches(&snapshot.tags));
         Ok(snapshots)
+    }
+
+    /// Those of [`Self::list`] whose volumes had this name in `zone`, which is this node's by default.
+    /// See [`Profile::is_name`].
+    fn of_name(
+        &self,
+        _name: &VolumeId,
+        _zone: Option<&str>,
+        _tags: &[TagFilter],
+        _: Deadline,
+    ) -> CloudResult<Vec<Snapshot>> {
+        Ok(Vec::new())
     }
 
     fn describe(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Snapshot>>;

@@ -29,22 +29,34 @@ pub(crate) fn iam_policy(
     extras: &Extras<'_>,
 ) -> Result<String> {
     let (globals, backup) = (&config.globals, config.backup()?);
-    let writer = match globals.provider {
-        Some(kind) => kind.write_policy,
-        None => registry::KINDS.iter().find_map(|kind| kind.write_policy),
+    // A workstation in a private cloud writes policies for another, as one outside any cloud does.
+    let mut ids = specs.iter().filter_map(|spec| spec.selector.id.as_ref());
+    let has_distinct_id = ids.any(|id| registry::is_distinct_id(id.as_str()));
+    let meant = registry::detect_from_afar(&globals.cloud, &|| false).ok();
+    let meant = meant.filter(|kind| (kind.hosts_this_machine)() && !has_distinct_id);
+    let mut all = registry::KINDS.iter().copied();
+    let kind = globals
+        .provider
+        .or(meant.filter(|kind| kind.has_api && !kind.has_distinct_ids))
+        .or(all.find(|kind| kind.write_policy.is_some()));
+    let Some((kind, write)) = kind.and_then(|kind| Some((kind, kind.write_policy?))) else {
+        return Err(Error::usage("this cloud has no IAM policies")
+            .fix("If this config is for one that has them too, name that with --provider"));
     };
-    let Some(write) = writer else {
-        return Err(Error::usage("only AWS has IAM policies")
-            .fix("Give --provider aws, if this config is for AWS too"));
-    };
+    let mut volumes = Vec::new();
+    for spec in specs {
+        let needs = volume_needs(spec, globals, &backup, extras);
+        if kind.policies_see_tags {
+            refuse_unlimited(spec, &needs)?;
+            refuse_unlimited_addresses(spec, &needs.addresses)?;
+        }
+        volumes.push(needs);
+    }
     let own_keys = specs
         .iter()
         .filter_map(|spec| spec.options.kms_key.as_ref());
     let needs = Needs {
-        volumes: specs
-            .iter()
-            .map(|spec| volume_needs(spec, globals, &backup, extras))
-            .collect::<Result<_>>()?,
+        volumes,
         keys: own_keys.chain(extras.keys).cloned().collect(),
         completes_hooks: globals.launch_hook.is_some() || globals.terminate_hook.is_some(),
         awaits_drain: globals.terminate_hook.is_some(),
@@ -57,7 +69,7 @@ fn volume_needs(
     globals: &Globals,
     backup: &BackupSettings,
     extras: &Extras<'_>,
-) -> Result<VolumeNeeds> {
+) -> VolumeNeeds {
     let selector = &spec.selector;
     let takes_sets = extras.snapshot || backup.schedule.is_some();
     // A policy cannot compare a volume's tag with an instance's, so any value passes.
@@ -66,7 +78,7 @@ fn volume_needs(
         .iter()
         .map(TagFilter::any_value)
         .collect();
-    let needs = VolumeNeeds {
+    VolumeNeeds {
         id: selector.id.clone(),
         tags: [selector.tags.as_slice(), &instance_tags].concat(),
         alternative_keys: if selector.kops { &kops::ROLE_TAGS } else { &[] },
@@ -98,10 +110,7 @@ fn volume_needs(
         } else {
             None
         },
-    };
-    refuse_unlimited(spec, &needs)?;
-    refuse_unlimited_addresses(spec, &needs.addresses)?;
-    Ok(needs)
+    }
 }
 
 /// Whether the policy has any condition that tells the selector's volumes from other services'.

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::commands::shared::view::Shown;
 use crate::config::Config;
+use crate::context::Context;
 use crate::disk::fstab;
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::state::backups;
@@ -46,6 +47,10 @@ fn plan(config: &Config, installation: &Installation<'_>) -> Result<Files> {
     }
     if let Some(schedule) = config.backup()?.schedule {
         calendar::check(&schedule)?;
+        // An image may be built outside any cloud.
+        if let Ok(context) = Context::new(&config.globals, None) {
+            context.cloud().require_snapshots()?;
+        }
     }
     let config_file = match config_file {
         Some(file) => Some(as_seen_from(root, file)?),

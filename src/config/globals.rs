@@ -45,10 +45,18 @@ impl Globals {
     }
 
     pub fn check_id(&self, selector: &Selector) -> Result<()> {
-        match &selector.id {
-            Some(id) => registry::check_id(id, self.provider, &self.cloud),
-            None => Ok(()),
-        }
+        let Some(id) = &selector.id else {
+            return Ok(());
+        };
+        let kind = self.provider.or_else(|| registry::detect(&self.cloud).ok());
+        // Some commands run outside the cloud that they are set up for.
+        let from_afar = |forms| match registry::detect_from_afar(&self.cloud, &|| false) {
+            Ok(afar) if kind.is_none() && registry::check_id(id, Some(afar)).is_ok() => Ok(()),
+            _ => Err(forms),
+        };
+        registry::check_id(id, kind)
+            .or_else(from_afar)
+            .map_err(|forms| Error::usage(format!("--id cannot be \"{id}\": {forms}")))
     }
 
     pub fn state_dir(&self) -> PathBuf {

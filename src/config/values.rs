@@ -238,7 +238,7 @@ mod tests {
         for text in ["vol-0A", "aws://eu-west-1a/vol-0a", "aws:///vol-0a"] {
             assert_eq!(volume_id(text), Ok(VolumeId::new("vol-0a")));
         }
-        for text in ["vol-", "vol-../x", "i-0a", "aws://vol-0a"] {
+        for text in ["-vol", "vol-../x", "aws://vol-0a", "aws://zone/name"] {
             assert!(volume_id(text).is_err(), "{text}");
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{AddressSettings, Neighbour};
 use crate::accept::Accepted;
-use crate::cloud::{DevicePath, TagFilter, VolumeOptions, registry};
+use crate::cloud::{DevicePath, TagFilter, TagLimits, VolumeOptions, registry};
 use crate::disk::{FormatPolicy, Plan};
 use crate::error::{Error, Result};
 use crate::identity::VolumeId;
@@ -109,6 +109,14 @@ impl VolumeSpec {
             plan.mount = Some("/mnt/master".into());
         }
         plan.validate()
+    }
+
+    /// Refuses a tag that no volume of the cloud can have.
+    pub fn check_tags(&self, limits: TagLimits) -> Result<()> {
+        let of_node = self.selector.node_tags.iter().map(TagFilter::any_value);
+        limits.check(&Vec::from_iter(of_node))?;
+        limits.check(&self.selector.tags)?;
+        limits.check(&self.options.extra_tags)
     }
 
     /// With a forgotten mount point, a service would start on the root disk.

@@ -25,7 +25,7 @@ pub const WHICH: SettingGroup<VolumeSpec> = SettingGroup {
         Setting {
             name: "tag",
             takes: Many("KEY[=VALUE]"),
-            help: "The volume has this tag; repeatable, and all must match",
+            help: "The volume has this tag or label; repeatable, and all must match",
             apply: |spec, text| add(&mut spec.selector.tags, values::tag(text)),
         },
         Setting {
@@ -37,8 +37,8 @@ pub const WHICH: SettingGroup<VolumeSpec> = SettingGroup {
         Setting {
             name: "id",
             takes: One("ID"),
-            help: "The volume with this ID: vol-…, aws://ZONE/vol-…, a Cinder UUID, or the name that the cloud shows the guest",
-            apply: |spec, text| set(&mut spec.selector.id, registry::parse_id_or_name(text)),
+            help: "The volume with this ID: vol-…, aws://ZONE/vol-…, a UUID, a number or a name, as the cloud has it",
+            apply: |spec, text| set(&mut spec.selector.id, registry::parse_volume_id(text)),
         },
         Setting {
             name: "pool",
@@ -267,7 +267,7 @@ pub const NEW_VOLUME: SettingGroup<VolumeSpec> = SettingGroup {
         Setting {
             name: "volume-type",
             takes: One("TYPE"),
-            help: "Its type [default: gp3 on AWS]",
+            help: "Its type [default: gp3 on AWS; pd-balanced or hyperdisk-balanced on Google]",
             apply: |spec, text| set(&mut spec.options.volume_type, Ok(text.to_owned())),
         },
         Setting {
@@ -307,7 +307,7 @@ pub const NEW_VOLUME: SettingGroup<VolumeSpec> = SettingGroup {
         Setting {
             name: "kms-key",
             takes: One("KEY"),
-            help: "Encrypt it with this KMS key: an ID, alias or ARN",
+            help: "Encrypt it with this KMS key: an ID, alias or ARN, or on Google its full name",
             apply: |spec, text| set(&mut spec.options.kms_key, Ok(text.to_owned())),
         },
         Setting {

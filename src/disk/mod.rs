@@ -34,7 +34,7 @@ pub(crate) use content::owners::{Ids, Owned, Owners};
 pub(crate) use content::ownership::Ownership;
 pub(crate) use content::survey::has_set_id_file;
 pub(crate) use erase::erase_and_format;
-pub(crate) use fs::found::{FileSystem, Outermost, file_system_of, peek};
+pub(crate) use fs::found::{FileSystem, Outermost, contents_of, file_system_of, peek};
 pub(crate) use fs::freeze::{DEFAULT_FREEZE_LIMIT, Frozen, freeze, is_beyond_freezing};
 pub(crate) use fs::grow::{grow_mounted, rescan_size};
 pub(crate) use look::Sight;

@@ -69,6 +69,7 @@ pub(crate) fn latest(
     accepted: &Accepted,
 ) -> Result<Source> {
     let (mut own, foreign) = sort_out(subjects, scopes, catalog, accepted);
+    pass_over_other_regions(&mut own);
     pass_over_replaced(&mut own);
     let mut chosen = None;
     if let Some((set, source)) = first_whole(&own, subjects) {
@@ -89,6 +90,7 @@ pub(crate) fn latest(
             None => nothing_found(subjects, passed_over),
         });
     };
+    refuse_other_region(&chosen)?;
     // The newest that can be restored is what `latest` asks for, so the data is right.
     if let Some(why) = passed_over {
         log::warn!(
@@ -150,6 +152,34 @@ fn first_whole<'c>(
 ) -> Option<(&'c SnapshotSet, Source)> {
     let mut whole = sets.iter().filter(|set| set.flaw().is_none());
     whole.find_map(|set| Some((*set, Source::of_set(set, subjects).ok()?)))
+}
+
+/// Two regions can each have a service with the same tags. One whose data is not this region's is another service.
+fn pass_over_other_regions(sets: &mut Vec<&SnapshotSet>) {
+    let mut local = sets.clone();
+    local.retain(|set| !set.is_from_afar());
+    let may_share_data = |one: &SnapshotSet, other: &SnapshotSet| {
+        let (one, other) = (&one.label, &other.label);
+        one.branch == other.branch
+            || one.lineages == other.lineages
+            || one.lineages.is_empty()
+            || other.lineages.is_empty()
+    };
+    if !local.is_empty() {
+        sets.retain(|set| local.iter().any(|own| may_share_data(own, set)));
+    }
+}
+
+/// Only a person knows whether the service has moved, or runs in both.
+fn refuse_other_region(chosen: &Source) -> Result<()> {
+    if !chosen.snapshots.iter().any(|one| one.is_from_afar) {
+        return Ok(());
+    }
+    let what = format!(
+        "the latest, {}, was taken in another region, and may be another service's",
+        chosen.name
+    );
+    Err(Error::new(Exit::Ambiguous, what).fix(NAME_ONE))
 }
 
 /// Someone may take a last set of volumes that have been replaced, when their successors already have one.

@@ -168,6 +168,10 @@ impl SnapshotSet {
             && self.members.iter().any(is_original)
     }
 
+    pub(crate) fn is_from_afar(&self) -> bool {
+        self.members.iter().any(|member| member.is_from_afar)
+    }
+
     pub(crate) fn is_sealed(&self) -> bool {
         self.members
             .iter()

@@ -38,10 +38,6 @@ impl IntentFile {
         ]);
         Self(Path::new(files::RUN_DIR).join(name + SUFFIX))
     }
-
-    fn age(&self) -> Option<Duration> {
-        self.0.metadata().ok()?.modified().ok()?.elapsed().ok()
-    }
 }
 
 impl IntentStore for IntentFile {
@@ -49,7 +45,7 @@ impl IntentStore for IntentFile {
         let volume = VolumeId::new(files::read_utf8(&self.0).ok()?);
         Some(Intent {
             volume,
-            age: self.age().unwrap_or(Duration::MAX),
+            age: files::age_of(&self.0).unwrap_or(Duration::MAX),
         })
     }
 

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::locks;
@@ -22,6 +22,8 @@ pub struct Ledger {
     directory: PathBuf,
     /// `None` until it is first needed.
     files: Mutex<Option<Vec<RecordFile>>>,
+    /// This instance's ID, in a cloud where that can change.
+    present_name: OnceLock<String>,
 }
 
 struct RecordFile {
@@ -60,6 +62,29 @@ impl Ledger {
         Self {
             directory: state_dir.join("records"),
             files: Mutex::default(),
+            present_name: OnceLock::new(),
+        }
+    }
+
+    /// From now on, what this machine recorded under another name counts as `instance`'s. Such a file
+    /// moves only when its record is saved, so this works on a directory that cannot be written.
+    pub fn follow_rename(&self, instance: &str) {
+        self.present_name.get_or_init(|| instance.to_owned());
+        self.rename(self.loaded().get_or_insert_default());
+    }
+
+    fn rename(&self, files: &mut [RecordFile]) {
+        let Some(name) = self.present_name.get() else {
+            return;
+        };
+        for record in files.iter_mut().filter_map(|file| file.record.as_mut()) {
+            if record.has_former_name(name) {
+                let mut key = record.key();
+                key.instance.clone_from(name);
+                if !self.proper_path(&key).exists() {
+                    Arc::make_mut(record).instance = key.instance;
+                }
+            }
         }
     }
 
@@ -111,6 +136,17 @@ impl Ledger {
 
     /// The file that has, or would have, this record.
     pub fn path(&self, key: &RecordKey) -> PathBuf {
+        for file in self.loaded().iter().flatten() {
+            let record = file.record.as_ref();
+            if record.is_some_and(|record| record.selector == key.selector && record.key() == *key)
+            {
+                return file.path.clone();
+            }
+        }
+        self.proper_path(key)
+    }
+
+    fn proper_path(&self, key: &RecordKey) -> PathBuf {
         let name = fingerprint(&[
             &key.instance,
             &key.selector,
@@ -152,10 +188,10 @@ impl Ledger {
     /// A state directory that cannot be written costs only the record, so a failure is only logged.
     pub fn save(&self, record: &Record) {
         let earlier = self.get(&record.key());
-        if earlier.as_deref() == Some(record) {
+        let path = self.path(&record.key());
+        if earlier.as_deref() == Some(record) && path == self.proper_path(&record.key()) {
             return;
         }
-        let path = self.path(&record.key());
         match self.write(record) {
             // The other records stay, since each still shows that its volume has held data.
             Ok(()) => self.release(&record.mount_points, Some(record)),
@@ -218,11 +254,14 @@ impl Ledger {
     }
 
     fn write(&self, record: &Record) -> io::Result<()> {
-        let path = self.path(&record.key());
+        let (former, path) = (self.path(&record.key()), self.proper_path(&record.key()));
         files::write_atomically(&path, &serde_json::to_vec_pretty(record)?)?;
+        if former != path {
+            files::if_present(fs::remove_file(&former))?;
+        }
         let mut files = self.loaded();
         let files = files.get_or_insert_default();
-        files.retain(|file| file.path != path);
+        files.retain(|file| file.path != path && file.path != former);
         files.push(RecordFile {
             version: version_of(&path.metadata()?),
             record: Some(Arc::new(record.clone())),
@@ -268,7 +307,7 @@ impl Ledger {
                 None if path.extension() == Some("json".as_ref()) => {
                     let record = Record::read(&path).map(Arc::new);
                     // A copy under another name, such as a person's backup, is no record.
-                    let record = record.filter(|record| self.path(&record.key()) == path);
+                    let record = record.filter(|record| self.proper_path(&record.key()) == path);
                     files.push(RecordFile {
                         path,
                         version,
@@ -278,6 +317,7 @@ impl Ledger {
                 None => {}
             }
         }
+        self.rename(&mut files);
         files
     }
 }

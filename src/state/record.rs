@@ -9,7 +9,7 @@ use super::publication::Publication;
 use super::showing::Showing;
 use crate::cloud::{Attachment, AttachmentState, Tags, Volume, VolumeState, dmi, registry};
 use crate::config::{Selector, VolumeSpec};
-use crate::disk::Outermost;
+use crate::disk::{self, Device, Outermost, Plan};
 use crate::files;
 use crate::identity::VolumeId;
 
@@ -131,6 +131,21 @@ impl Record {
         }
     }
 
+    /// Whether the disk has the recorded file system, or its LUKS layer.
+    pub(crate) fn is_on(&self, device: &Device, plan: &Plan) -> bool {
+        let contents = disk::contents_of(device, plan);
+        contents.iter().any(|found| self.recognises(found))
+    }
+
+    /// Whether the cloud had described the volume. Otherwise its ID is only what the settings said.
+    pub(crate) fn is_described(&self) -> bool {
+        !self.zone.is_empty()
+    }
+
+    pub(crate) fn has_volume_name(&self, name: &VolumeId) -> bool {
+        self.volume_name.as_deref() == Some(name.as_str())
+    }
+
     pub fn key(&self) -> RecordKey {
         RecordKey {
             instance: self.instance.clone(),
@@ -170,6 +185,13 @@ impl Record {
     /// `instance` is this machine's ID, if the metadata has given it.
     pub fn is_of(&self, instance: Option<&str>) -> bool {
         is_this_machine(&self.instance, self.machine.as_deref(), instance)
+    }
+
+    /// Whether the firmware shows that this machine, which is now `instance`, wrote it under another name.
+    pub(super) fn has_former_name(&self, instance: &str) -> bool {
+        self.instance != instance
+            && !is_nameless(&self.instance)
+            && is_this_firmware(self.machine.as_deref())
     }
 
     /// What each path showed. An earlier release's record has the lineage alone, and the first had no
@@ -215,7 +237,7 @@ impl Record {
     pub(super) fn read(path: &Path) -> Option<Self> {
         let record: Self = serde_json::from_str(&files::read_edited(path).ok()?).ok()?;
         // The ID goes into paths and requests.
-        let has_real_id = registry::parse_id_or_name(record.volume.as_str()).is_ok();
+        let has_real_id = registry::parse_volume_id(record.volume.as_str()).is_ok();
         Some(record).filter(|record| record.version == VERSION && has_real_id)
     }
 }
@@ -224,10 +246,17 @@ pub(crate) fn this_machine() -> Option<String> {
     MACHINE.clone()
 }
 
+pub(crate) fn is_this_firmware(machine: Option<&str>) -> bool {
+    machine.is_some() && machine == MACHINE.as_deref()
+}
+
+/// With `--no-attach` and no metadata, the firmware's name or none stands in for the instance's.
+fn is_nameless(instance: &str) -> bool {
+    instance == UNKNOWN_INSTANCE || is_this_firmware(Some(instance))
+}
+
 /// Whether what `instance` noted on `machine` may be of this one, whose ID is `own` if that is known.
 pub(crate) fn is_this_machine(instance: &str, machine: Option<&str>, own: Option<&str>) -> bool {
-    // With `--no-attach` and no metadata, the firmware's name or none stands in for the instance's.
-    let is_nameless = |name| name == UNKNOWN_INSTANCE || MACHINE.as_deref() == Some(name);
     match own {
         Some(own) if !is_nameless(own) && !is_nameless(instance) => own == instance,
         _ => machine.is_none() || MACHINE.is_none() || machine == MACHINE.as_deref(),

@@ -17,13 +17,13 @@ pub const SEAL_TAG: &str = "volinit:set-sealed";
 /// How many tags a set adds to a snapshot.
 pub(crate) const OWN_TAGS: usize = 3;
 /// So many fit in a tag's value.
-pub(crate) const MAX_MEMBERS: usize = 32;
+pub const MAX_MEMBERS: usize = 32;
 /// So many fit in a label. The sets of older ones are kept.
-pub(crate) const MOST_ERAS: usize = 16;
+pub const MOST_ERAS: usize = 16;
 const NAME_PREFIX: &str = "set-";
 
 /// Such as `set-20260131-093000-4f2a`, in UTC.
-pub(crate) fn new_name(now: SystemTime) -> String {
+pub fn new_name(now: SystemTime) -> String {
     let now = humantime::format_rfc3339_seconds(now).to_string();
     let time = now.replace(['-', ':', 'Z'], "").replace('T', "-");
     format!("{NAME_PREFIX}{time}-{:04x}", fastrand::u16(..))
@@ -45,18 +45,18 @@ pub(crate) fn time_in(name: &str) -> Option<SystemTime> {
 }
 
 /// Stands for several selectors, lineages or volumes, in any order.
-pub(crate) fn digest(mut parts: Vec<&str>) -> String {
+pub fn digest(mut parts: Vec<&str>) -> String {
     parts.order();
     fingerprint(&parts)[..16].to_owned()
 }
 
 /// Stands for a volume among a set's members.
-pub(crate) fn member_key(volume: &VolumeId) -> String {
+pub fn member_key(volume: &VolumeId) -> String {
     fingerprint(&[volume.as_str()])[..6].to_owned()
 }
 
 /// The tags of each member, without the seal.
-pub(crate) fn tags(name: &str, scope: &str, member_keys: &[String]) -> Tags {
+pub fn tags(name: &str, scope: &str, member_keys: &[String]) -> Tags {
     let members = format!("1:{scope}:{}", member_keys.join(","));
     Tags::from([(SET_TAG.into(), name.into()), (MEMBERS_TAG.into(), members)])
 }

@@ -118,6 +118,14 @@ impl Showing {
         replaced.any(|(other, until)| other == name && *until >= generation)
     }
 
+    /// Forgets the oldest volume in `replaces`. A lineage, which is known by its length, stays, or a
+    /// witness that was away would refuse what a person has accepted.
+    pub(super) fn forget_replaced_volume(&mut self) -> bool {
+        let mut names = self.replaces.iter().map(|(name, _)| name);
+        let oldest = names.rposition(|name| name.len() != self.lineage.len());
+        oldest.map(|index| self.replaces.remove(index)).is_some()
+    }
+
     /// Notes that this has rightly taken the place of `earlier`.
     pub fn succeed(&mut self, earlier: &Self) {
         let name = match &earlier.volume {

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::showing::Showing;
+use super::showing::{Role, Showing};
 use crate::disk::Inside;
 use crate::disk::copy::Originals;
 
@@ -129,28 +129,67 @@ impl Stamp {
         inside.write_stamp(&serde_json::to_vec(self)?)
     }
 
-    /// Leaves out what has no room: first companions, then earlier mount points, then binds. The
-    /// latest mount point always stays.
+    /// Leaves out what has no room, and first what the guards miss least. The latest mount point always stays.
     #[must_use]
     pub(crate) fn fitted(mut self, room: usize) -> Self {
-        let companions = std::mem::take(&mut self.companions);
-        while length(&self) > room && self.forget_one() {}
-        let mut used = length(&self) + r#","companions":[]"#.len();
-        for companion in companions {
-            used += length(&companion) + 1;
-            if used > room {
-                break;
-            }
-            self.companions.push(companion);
-        }
+        while length(&self) > room
+            && (self.forget_look() || self.forget_detail() || self.forget_path())
+        {}
         self
     }
 
-    fn forget_one(&mut self) -> bool {
-        match (&mut self.own[..], &mut self.copied) {
-            ([_, _, ..], _) => self.own.pop().is_some(),
-            ([latest], _) if latest.paths.len() > 1 => latest.paths.pop().is_some(),
-            (_, Some(copied)) => copied.originals.pop().is_some(),
+    /// Whether the latest mount would cost a volume with companions more than its earlier looks.
+    pub(crate) fn is_crowded(&self, room: usize) -> bool {
+        let mut rest = self.clone();
+        while rest.forget_look() {}
+        !rest.companions.is_empty() && length(&rest) > room
+    }
+
+    fn forget_look(&mut self) -> bool {
+        self.forget_earlier(&|own| own.role == Role::Look)
+    }
+
+    /// Forgets the oldest such mount, unless that is the latest.
+    fn forget_earlier(&mut self, is_such: &dyn Fn(&Showing) -> bool) -> bool {
+        let oldest = self.own.iter().rposition(is_such);
+        let earlier = oldest.filter(|index| *index > 0);
+        earlier.map(|index| self.own.remove(index)).is_some()
+    }
+
+    /// Moves and restores lengthen the entries, which must not cost a whole one.
+    fn forget_detail(&mut self) -> bool {
+        let Self {
+            own, companions, ..
+        } = self;
+        let mut owners = companions.iter_mut().map(|one| &mut one.owner);
+        if owners.any(|owner| owner.take().is_some()) {
+            return true;
+        }
+        // Its own stamp has a companion's binds too.
+        if let Some(companion) = companions.iter_mut().rfind(|one| one.paths.len() > 1) {
+            companion.paths.truncate(1);
+            return true;
+        }
+        let mut all = companions.iter_mut().chain(own).rev();
+        all.any(Showing::forget_replaced_volume)
+    }
+
+    fn forget_path(&mut self) -> bool {
+        // A table in another file than the companions' is someone else's way to look.
+        let file = self.companions.first().map(|one| one.role.clone());
+        let is_apart = |own: &Showing| match (&own.role, &file) {
+            (Role::Table(_, own), Some(Role::Table(_, file))) => own != file,
+            _ => false,
+        };
+        if self.forget_earlier(&is_apart) {
+            return true;
+        }
+        match (&mut self.own[..], self.companions.len(), &mut self.copied) {
+            // The first companion may be one that no other stamp has room for.
+            ([latest], 0 | 1, _) if latest.paths.len() > 1 => latest.paths.pop().is_some(),
+            (_, 1.., _) => self.companions.pop().is_some(),
+            ([_, _, ..], ..) => self.own.pop().is_some(),
+            (.., Some(copied)) => copied.originals.pop().is_some(),
             _ => false,
         }
     }
@@ -204,5 +243,31 @@ mod tests {
             assert_eq!(fitted.own[0].mount_point(), Path::new("/now/0"));
         }
         assert_eq!(stamp.clone().fitted(3000), stamp);
+    }
+
+    #[test]
+    fn history_gives_way_to_companions_and_keeps_its_lineages() {
+        let showing = |name: &str, file: &str| Showing {
+            lineage: "lineage-2".into(),
+            paths: vec![(format!("/{name}").into(), "".into())],
+            role: Role::Table(name.into(), file.into()),
+            replaces: vec![("lineage-1".into(), 0)],
+            ..Showing::default()
+        };
+        let full = Stamp {
+            own: vec![showing("data", "db")],
+            companions: vec![showing("wal", "db"), showing("index", "db")],
+            ..Stamp::default()
+        };
+        let mut grown = full.clone();
+        for one in grown.own.iter_mut().chain(&mut grown.companions) {
+            one.replaces.insert(0, ("vol-1".into(), 1));
+        }
+        grown.own.push(showing("drill", "other"));
+        grown.own.push(Showing {
+            role: Role::Look,
+            ..showing("look", "")
+        });
+        assert_eq!(grown.fitted(length(&full)), full);
     }
 }

@@ -55,7 +55,7 @@ pub(crate) fn descriptive(tags: &Tags) -> Tags {
 }
 
 /// A tag value that no other run will choose.
-pub(crate) fn nonce() -> String {
+pub fn nonce() -> String {
     format!("{:016x}", fastrand::u64(..))
 }
 
@@ -67,7 +67,7 @@ pub(crate) fn restored_from(volume: &Volume) -> Option<String> {
 }
 
 /// The value of [`FROM_SET_TAG`].
-pub(crate) fn from_set(set: &str, volume: &VolumeId) -> String {
+pub fn from_set(set: &str, volume: &VolumeId) -> String {
     format!("1:{set}:{volume}")
 }
 
@@ -192,7 +192,7 @@ pub struct Ballot {
 
 impl Ballot {
     /// Greater than any in `seen`. The time also makes it greater than those that an old list has left out.
-    pub(crate) fn after<'t>(seen: impl Iterator<Item = &'t Tags>, now: SystemTime) -> Self {
+    pub fn after<'t>(seen: impl Iterator<Item = &'t Tags>, now: SystemTime) -> Self {
         let values = seen.flat_map(|tags| tags.get(RUN_TAG).into_iter().chain(tags.get(VOID_TAG)));
         let greatest = values
             .filter_map(|value| Self::parse(value))
@@ -220,7 +220,7 @@ impl Ballot {
     }
 
     /// The value is new each time, so that a description which shows it is newer than the write.
-    pub(crate) fn tag(self) -> Tags {
+    pub fn tag(self) -> Tags {
         Tags::from([(RUN_TAG.into(), format!("{self}:{}", nonce()))])
     }
 }
@@ -253,7 +253,7 @@ impl Void {
         })
     }
 
-    pub(crate) fn tag(self, by: Ballot) -> Tags {
+    pub fn tag(self, by: Ballot) -> Tags {
         let end = match self {
             Self::Asked => nonce(),
             Self::Confirmed => "yes".into(),

@@ -19,7 +19,7 @@ pub(crate) struct Tenant {
 
 impl Tenant {
     pub(crate) fn of(volume: &VolumeId, device: &Device, site: Site<'_>) -> Result<Option<Self>> {
-        let Some(tenant) = note_of(volume).read() else {
+        let Some(tenant) = note_of(volume, device).read() else {
             return Ok(None);
         };
         let target = disk::resolve(site.root, &tenant.mount_point).ok();
@@ -30,11 +30,11 @@ impl Tenant {
         Ok(Some(tenant).filter(|_| is_mounted))
     }
 
-    pub(crate) fn note(&self, volume: &VolumeId) {
-        note_of(volume).write(self);
+    pub(crate) fn note(&self, volume: &VolumeId, device: &Device) {
+        note_of(volume, device).write(self);
     }
 }
 
-fn note_of(volume: &VolumeId) -> Note<Tenant> {
-    Note::named(format!("{volume}.tenant"))
+fn note_of(volume: &VolumeId, device: &Device) -> Note<Tenant> {
+    Note::named(format!("{}.tenant", device.local_name(volume)))
 }

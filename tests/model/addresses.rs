@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use volinit::testing::cloud::*;
 use volinit::testing::{Clock, Deadline, Error, Exit, Pointer, VolumeId};
 
+use crate::kind::Kind;
 use crate::node::{Machine, unless_killed};
 use crate::scheduler::Scheduler;
 use crate::world::{Weather, World};
@@ -99,7 +100,7 @@ fn play(seed: u64, checks: bool) -> (World, Vec<bool>) {
         kills: random.f32() * 0.2,
         ..Weather::default()
     };
-    let mut world = World::new(seed, weather, true, NODES);
+    let mut world = World::new(seed, weather, Kind::WITH_TOKENS, NODES);
     let id: VolumeId = world.add(Duration::ZERO, "a", history::tags(), VolumeState::Available);
     for index in 0..NODES {
         let start = TURN * index as u32;

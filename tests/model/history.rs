@@ -1,5 +1,6 @@
 //! One seeded history: a few nodes, a kind of selector, and a spell of bad weather.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -9,9 +10,11 @@ use volinit::testing::cloud::{
 use volinit::testing::config::{Selector, VolumeSpec};
 use volinit::testing::{Exit, Result, VolumeId};
 
+use crate::kind::Kind;
 use crate::node::Machine;
+use crate::operations::SLOWEST_LOOK;
 use crate::scheduler::Scheduler;
-use crate::world::{Weather, World};
+use crate::world::{LONGEST_ROUND_TRIP, Weather, World};
 
 const ZONES: [&str; 2] = ["a", "b"];
 
@@ -19,7 +22,7 @@ const ZONES: [&str; 2] = ["a", "b"];
 pub(crate) struct Story {
     pool: bool,
     create: bool,
-    has_tokens: bool,
+    kind: Kind,
     /// The zone of each node.
     nodes: Vec<&'static str>,
     existing: usize,
@@ -31,7 +34,7 @@ pub(crate) struct Ending {
     pub violations: Vec<String>,
     /// Whether nothing but the hold kept two creators of one volume apart, and reads lagged.
     pub relied_on_the_hold: bool,
-    pub defeats: usize,
+    pub events: BTreeMap<&'static str, usize>,
     /// Whether a pool got a member too many. Without tokens that can happen, since pools have no hold.
     pub has_overfull_pool: bool,
 }
@@ -60,7 +63,7 @@ pub(crate) fn spec(pool: bool, create: Option<usize>) -> VolumeSpec {
 impl Story {
     pub(crate) fn new(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (pool, create, has_tokens) = (random.bool(), random.bool(), random.u8(..4) > 0);
+        let (pool, create, kind) = (random.bool(), random.bool(), Kind::any(&mut random));
         let zones = if create && !pool && random.bool() {
             2
         } else {
@@ -74,7 +77,13 @@ impl Story {
             (true, false) => nodes.len() + random.usize(..2),
             (false, _) => usize::from(!create),
         };
-        let calm_at = Duration::from_secs(random.u64(5..90));
+        // With operations, the storm must also reach the nodes that go down.
+        let calm_at =
+            Duration::from_secs(random.u64(5..if kind.has_operations { 240 } else { 90 }));
+        let slowest = match kind.detach_names_holder {
+            true => Duration::from_secs(5),
+            false => SLOWEST_LOOK - LONGEST_ROUND_TRIP,
+        };
         let mut up_to = |most: f32| {
             if random.bool() {
                 random.f32() * most
@@ -92,7 +101,12 @@ impl Story {
             stuck_attachments: up_to(0.5),
             dropped_attachments: up_to(0.5),
             hangs: up_to(0.1),
-            slowness: Duration::from_secs_f32(up_to(5.0)),
+            slowness: slowest.mul_f32(up_to(1.0)),
+            late_requests: up_to(0.7),
+            passing_failures: up_to(0.5),
+            lasting_failures: up_to(0.2),
+            unseen_operations: up_to(0.5),
+            meddling: up_to(0.7),
             short_timeout: match random.u8(..4) {
                 0 => Some(Duration::from_secs(random.u64(2..40))),
                 _ => None,
@@ -102,7 +116,7 @@ impl Story {
         Self {
             pool,
             create,
-            has_tokens,
+            kind,
             nodes,
             existing,
             weather,
@@ -125,6 +139,27 @@ impl Story {
         }
     }
 
+    /// As [`Self::new`], but always one volume that passes from node to node, by detaches that name no holder.
+    pub(crate) fn relay(seed: u64) -> Self {
+        let story = Self::new(seed);
+        Self {
+            pool: false,
+            create: false,
+            kind: Kind {
+                budget: None,
+                ..Kind::WITH_BLIND_DETACH
+            },
+            nodes: vec![ZONES[0]; 4],
+            existing: 1,
+            weather: Weather {
+                calm_at: Duration::from_secs(240),
+                slowness: Duration::ZERO,
+                late_requests: 0.5,
+                ..story.weather
+            },
+        }
+    }
+
     pub(crate) fn play(&self, seed: u64) -> Ending {
         let wanted = if self.pool { self.nodes.len() } else { 1 };
         let spec = spec(self.pool, self.create.then_some(wanted));
@@ -144,7 +179,7 @@ impl Story {
     }
 
     fn opening(&self, seed: u64, wanted: usize) -> World {
-        let mut world = World::new(seed, self.weather.clone(), self.has_tokens, wanted);
+        let mut world = World::new(seed, self.weather.clone(), self.kind, wanted);
         for _ in 0..self.existing {
             let id = world.add(Duration::ZERO, ZONES[0], tags(), VolumeState::Available);
             if world.random.bool() {
@@ -168,22 +203,12 @@ impl Story {
         machine.world().used.extend(volume.clone());
         if !self.pool {
             machine.pause(1000, 40_000);
-            let held = machine
+            if let Some(id) = volume.as_ref().filter(|_| self.kind.has_operations) {
+                go_down(machine, id);
+            }
+            machine
                 .world()
-                .live(machine.elapsed())
-                .find(|volume| volume.attachment_to(&machine.node.id).is_some())
-                .cloned();
-            held.inspect(|volume| {
-                machine
-                    .world()
-                    .detach(
-                        machine.elapsed(),
-                        &volume.id,
-                        &machine.node.id,
-                        DetachMode::Orderly,
-                    )
-                    .unwrap()
-            });
+                .terminate(machine.elapsed(), &machine.node.id);
         }
         Ok(volume)
     }
@@ -214,10 +239,11 @@ impl Story {
             mut violations,
             used,
             volumes,
-            defeats,
+            events,
             ..
         } = world;
-        let is_atomic = self.has_tokens && self.nodes.iter().all(|zone| *zone == self.nodes[0]);
+        let is_atomic =
+            self.kind.has_atomic_creates() && self.nodes.iter().all(|zone| *zone == self.nodes[0]);
         let could_miss_a_rival = self.create && !is_atomic && !self.weather.longest_lag.is_zero();
         let has_overfull_pool = self.pool && could_miss_a_rival && used.len() > wanted;
         if used.len() != wanted && !has_overfull_pool {
@@ -245,8 +271,19 @@ impl Story {
         Ending {
             violations,
             relied_on_the_hold: could_miss_a_rival && !self.pool,
-            defeats,
+            events,
             has_overfull_pool,
         }
     }
+}
+
+/// A person may have begun to detach the volume just before.
+fn go_down(machine: &Machine, id: &VolumeId) {
+    let (now, mut world) = (machine.elapsed(), machine.world());
+    if world.strikes(now, |weather| weather.meddling) {
+        world.count("detaches by hand before down");
+        _ = world.detach(now, id, &machine.node.id, DetachMode::Orderly);
+    }
+    drop(world);
+    machine.down(id);
 }

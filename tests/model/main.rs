@@ -1,27 +1,61 @@
 //! The real claim logic against a model of the cloud, on a virtual clock.
 //!
-//! `HISTORIES`, `RACES`, `BACKUPS`, `FIRST_SEED` and `FLEET` size the runs. With `RUST_LOG=debug`, a history shows its log.
+//! `HISTORIES`, `RACES`, `RELAYS`, `BACKUPS`, `FIRST_SEED` and `FLEET` size the runs. With `RUST_LOG=debug`, a history shows its log.
 
 mod addresses;
 mod backups;
 mod data;
 mod history;
+mod kind;
+mod late_failures;
 mod logging;
 mod node;
+mod operations;
 mod scheduler;
 mod snapshots;
 mod world;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use volinit::testing::IntentStore;
 use volinit::testing::cloud::{AttachmentState, VolumeState};
 
 use crate::history::Story;
+use crate::kind::Kind;
 use crate::node::Machine;
 use crate::scheduler::Scheduler;
 use crate::world::{Bucket, Weather, World};
+
+/// A run in which one of these never happens has proved less than it claims.
+const EXPECTED: &[&str] = &[
+    "kills",
+    "attaches that came late",
+    "detaches that came late",
+    "races lost in an operation",
+    "operations that failed in passing",
+    "operations that failed and took effect",
+    "operations that failed for good",
+    "operations denied",
+    "operations that took long",
+    "looks at an operation that cannot be seen",
+    "runs that a failed operation ended",
+    "attachments that a description hid",
+    "names that were taken",
+    "pauses for the budget",
+    "volumes that down detached",
+];
+const EXPECTED_OF_RACES: &[&str] = &[
+    "volumes that lost in their hold",
+    "names used again after a delete",
+];
+const EXPECTED_OF_RELAYS: &[&str] = &[
+    "detaches that named no holder",
+    "detaches that came late",
+    "detaches by hand before down",
+    "detaches by hand during a slow look",
+    "volumes found changing before a detach",
+];
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| {
@@ -33,25 +67,31 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn the_invariants_hold_in_every_history() {
-    play_all(Story::new, setting("HISTORIES", 1000));
+    play_all(Story::new, setting("HISTORIES", 1500), EXPECTED);
 }
 
 #[test]
 fn no_race_to_create_ends_in_a_split() {
-    let defeats = play_all(Story::race, setting("RACES", 300));
-    assert!(defeats > 0, "no race came down to the hold");
+    play_all(Story::race, setting("RACES", 400), EXPECTED_OF_RACES);
 }
 
-/// Returns how many volumes lost at the end of their hold.
-fn play_all(story_of: fn(u64) -> Story, count: u64) -> usize {
+#[test]
+fn a_detach_that_names_no_holder_takes_nothing_from_the_next() {
+    play_all(Story::relay, setting("RELAYS", 200), EXPECTED_OF_RELAYS);
+}
+
+fn play_all(story_of: fn(u64) -> Story, count: u64, expected: &[&str]) {
     logging::start();
     let first = setting("FIRST_SEED", 0);
-    let (mut failed, mut races, mut defeats, mut overfull) = (Vec::new(), 0, 0, 0);
+    let (mut failed, mut races, mut overfull) = (Vec::new(), 0, 0);
+    let mut events = BTreeMap::<_, usize>::new();
     for seed in first..first + count {
         let story = story_of(seed);
         let ending = story.play(seed);
         races += u64::from(ending.relied_on_the_hold);
-        defeats += ending.defeats;
+        for (event, times) in ending.events {
+            *events.entry(event).or_default() += times;
+        }
         overfull += u64::from(ending.has_overfull_pool);
         if !ending.violations.is_empty() {
             failed.push(format!(
@@ -61,16 +101,22 @@ fn play_all(story_of: fn(u64) -> Story, count: u64) -> usize {
         }
     }
     println!(
-        "{count} histories, {} broke an invariant; {races} relied on the hold, \
-         in which {defeats} volumes lost; {overfull} pools got a member too many",
+        "{count} histories, {} broke an invariant; {races} relied on the hold; \
+         {overfull} pools got a member too many",
         failed.len()
     );
+    for (event, times) in &events {
+        println!("{times:>9} {event}");
+    }
     assert!(
         failed.is_empty(),
         "{}",
         failed[..failed.len().min(8)].join("\n")
     );
-    defeats
+    // A few histories are only asked for to read their logs.
+    for event in expected.iter().filter(|_| count >= 200) {
+        assert!(events.contains_key(event), "there were no {event}");
+    }
 }
 
 #[test]
@@ -83,7 +129,7 @@ fn a_rerun_makes_no_twin_of_a_new_volume_that_a_killed_run_asked_for() {
             longest_lag,
             ..Weather::default()
         };
-        let mut world = World::new(seed, weather, false, 1);
+        let mut world = World::new(seed, weather, Kind::WITHOUT_TOKENS, 1);
         let created = Duration::from_secs(20);
         let id = world.add(created, "a", history::tags(), VolumeState::Available);
         world.attach(created, &id, "i-0", "a").unwrap();
@@ -104,9 +150,37 @@ fn a_rerun_makes_no_twin_of_a_new_volume_that_a_killed_run_asked_for() {
 }
 
 #[test]
+fn a_create_by_name_is_not_replayed_to_see_whether_its_volume_has_gone() {
+    let spec = history::spec(false, Some(1));
+    let world = World::new(0, Weather::default(), Kind::WITH_OPERATIONS, 1).shared();
+    let scheduler = Scheduler::new(2);
+    let claimed = scheduler.run(|index| {
+        fastrand::seed(0);
+        let machine = Machine::new(index, "a", &spec, &scheduler, &world);
+        if index == 0 {
+            return machine.up(&spec).unwrap();
+        }
+        // Someone deletes the new volume at once, and tags another.
+        while machine.world().volumes.is_empty() {
+            machine.pause(10, 10);
+        }
+        let (now, mut world) = (machine.elapsed(), machine.world());
+        world.volumes.values_mut().for_each(|new| new.end(now));
+        Some(world.add(now, "a", history::tags(), VolumeState::Available))
+    });
+    let world = World::out_of(world);
+    assert_eq!((&claimed[0], world.volumes.len()), (&claimed[1], 2));
+}
+
+#[test]
 fn a_fleet_claims_its_pool_about_as_fast_as_the_buckets_allow() {
     let size = setting("FLEET", 600) as usize;
-    let mut world = World::new(setting("FIRST_SEED", 0), Weather::default(), true, size);
+    let mut world = World::new(
+        setting("FIRST_SEED", 0),
+        Weather::default(),
+        Kind::WITH_TOKENS,
+        size,
+    );
     world.buckets.extend([
         ("describe", Bucket::new(100, 20)),
         ("attach", Bucket::new(50, 5)),
@@ -145,7 +219,7 @@ fn a_fleet_claims_its_pool_about_as_fast_as_the_buckets_allow() {
 /// A node waits for a volume that is released after `held`, of which it is detaching for the last
 /// `detach`. Returns how long it took to ask for the volume, and how many calls it made in all.
 fn wait_for_holder(seed: u64, held: Duration, detach: Duration) -> (Duration, u64) {
-    let mut world = World::new(seed, Weather::default(), true, 1);
+    let mut world = World::new(seed, Weather::default(), Kind::WITH_TOKENS, 1);
     let id = world.add(Duration::ZERO, "a", history::tags(), VolumeState::Available);
     let timeline = world.timeline(&id);
     timeline.hold(Duration::ZERO, Some(("i-old", AttachmentState::Attached)));

@@ -1,5 +1,6 @@
 //! One modelled machine: its clock, its view of the cloud and its kernel, around the real claim logic.
 
+use std::borrow::Cow;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -10,8 +11,10 @@ use volinit::testing::config::VolumeSpec;
 use volinit::testing::tags::VOID_TAG;
 use volinit::testing::{
     Claim, Clock, Deadline, Host, Intent, IntentStore, Result, Search, Timings, VolumeId, Witness,
+    count_call, detach_and_wait,
 };
 
+use crate::operations::{Change, LASTING_FAILURE, Request};
 use crate::scheduler::Scheduler;
 use crate::world::{World, refusal, region_of, time_of_day, zones_of};
 
@@ -66,10 +69,15 @@ pub struct Machine {
     /// Whether the selector matched anything in the last list that this node got.
     saw_a_match: AtomicBool,
     is_pool: bool,
+    /// Whether this run has been told that its request to attach has failed for good.
+    was_refused: AtomicBool,
+    /// Whether its latest request was to attach.
+    is_attaching: AtomicBool,
+    is_going_down: AtomicBool,
 }
 
 impl Machine {
-    pub fn new(
+    pub(crate) fn new(
         index: usize,
         zone: &str,
         spec: &VolumeSpec,
@@ -81,20 +89,20 @@ impl Machine {
             zone: zone.into(),
             private_ip: None,
         };
+        let kind = world.lock().unwrap().kind;
         let profile = Profile {
             tag_limits: TagLimits {
                 count: 50,
                 key_chars: 128,
+                labels: None,
             },
-            has_create_tokens: world.lock().unwrap().has_tokens,
+            create_safety: kind.create_safety,
+            detach_names_holder: kind.detach_names_holder,
+            budget: kind.budget,
+            lacks_snapshots: kind.lacks_snapshots,
             list_lag: LIST_LAG,
             has_addresses: true,
-            has_account_key: false,
-            ignores_zones: false,
-            default_zone: None,
-            cluster_name: None,
-            kubernetes_scheme: None,
-            unused_volume_id: "",
+            ..Profile::PLAIN
         };
         Self {
             index,
@@ -108,6 +116,9 @@ impl Machine {
             profile,
             saw_a_match: AtomicBool::default(),
             is_pool: spec.selector.pool,
+            was_refused: AtomicBool::default(),
+            is_attaching: AtomicBool::default(),
+            is_going_down: AtomicBool::default(),
         }
     }
 
@@ -130,16 +141,19 @@ impl Machine {
     }
 
     pub fn world(&self) -> MutexGuard<'_, World> {
-        self.world.lock().unwrap()
+        let mut world = self.world.lock().unwrap();
+        world.catch_up(self.elapsed());
+        world
     }
 
     pub fn elapsed(&self) -> Duration {
         self.scheduler.elapsed()
     }
 
-    /// Runs `up`'s claim, again after each kill or short timeout. Returns the volume, unless it may not be formatted.
+    /// Runs `up`'s claim, again after each kill, short timeout or lasting failure. Returns the volume, unless it may not be formatted.
     pub fn up(&self, spec: &VolumeSpec) -> Result<Option<VolumeId>> {
         loop {
+            self.await_own_detaches();
             let (began, timeout) = (self.elapsed(), self.timeout());
             let ending = self.run(timeout, |cloud| self.claim(cloud, spec));
             let took = self.elapsed() - began;
@@ -160,10 +174,44 @@ impl Machine {
                 Some(Err(_)) if timeout < TIMEOUT && took + SHORTEST_EXCHANGE >= timeout => {
                     self.pause(0, 3000)
                 }
+                Some(Err(error)) if error.what().contains(LASTING_FAILURE) => {
+                    self.world().count("runs that a failed operation ended");
+                    self.pause(0, 3000)
+                }
                 Some(result) => return result.map(|volume| Some(volume?.id)),
                 None => self.pause(0, 3000),
             }
         }
+    }
+
+    /// Runs `down`'s detach until it succeeds, which it must once the faults stop.
+    pub fn down(&self, id: &VolumeId) {
+        let instance = &self.node.id;
+        self.is_going_down.store(true, Ordering::Relaxed);
+        loop {
+            let timeout = self.timeout();
+            let ending = self.run(timeout, |cloud| {
+                detach_and_wait(cloud, id, instance, DetachMode::Orderly)
+            });
+            self.await_own_detaches();
+            match ending {
+                Some(Ok(_)) => break,
+                Some(Err(error))
+                    if timeout == TIMEOUT && !error.what().contains(LASTING_FAILURE) =>
+                {
+                    return self
+                        .world()
+                        .violate(format!("down failed on {instance}: {error}"));
+                }
+                _ => self.pause(0, 3000),
+            }
+        }
+        self.world().count("volumes that down detached");
+    }
+
+    fn await_own_detaches(&self) {
+        let last = self.world().operations.last_detach(&self.node.id);
+        self.sleep(last.unwrap_or_default().saturating_sub(self.elapsed()));
     }
 
     fn timeout(&self) -> Duration {
@@ -176,6 +224,7 @@ impl Machine {
 
     /// One process, with its own deadline. `None` if it was killed.
     pub fn run<T>(&self, timeout: Duration, command: impl FnOnce(Cloud<'_>) -> T) -> Option<T> {
+        self.was_refused.store(false, Ordering::Relaxed);
         let (pace, deadline) = (Pace::default(), Deadline::after(self.now(), timeout));
         unless_killed(|| command(Cloud::new(self, self, &pace, deadline)))
     }
@@ -189,7 +238,7 @@ impl Machine {
         while let Some(hold) = claimed.hold.take()
             && let Some(defeat) = hold.wait_out(cloud, spec, &mut claimed.volume)?
         {
-            self.world().defeats += 1;
+            self.world().count("volumes that lost in their hold");
             claimed = new_claim().run_after(&defeat, &mut &*self, &mut timings)?;
         }
         let id = &claimed.volume.id;
@@ -205,7 +254,9 @@ impl Machine {
 
     pub fn pause(&self, least_ms: u64, most_ms: u64) {
         let pause = self.world().between(least_ms, most_ms);
-        self.sleep(pause);
+        if !pause.is_zero() {
+            self.scheduler.sleep(self.index, pause);
+        }
     }
 
     fn attachment(&self, volume: &VolumeId) -> Option<AttachmentState> {
@@ -235,6 +286,19 @@ impl Machine {
         deadline: Deadline,
         effect: impl FnOnce(&mut World, Duration) -> CloudResult<T>,
     ) -> CloudResult<T> {
+        self.slow_call(action, deadline, |world, now| {
+            Ok((effect(world, now)?, Duration::ZERO))
+        })
+    }
+
+    /// As [`Self::call`], but `effect` also says how long its reply is held up.
+    fn slow_call<T>(
+        &self,
+        action: &'static str,
+        deadline: Deadline,
+        effect: impl FnOnce(&mut World, Duration) -> CloudResult<(T, Duration)>,
+    ) -> CloudResult<T> {
+        count_call();
         let patience = deadline
             .left(self.now())
             .clamp(SHORTEST_EXCHANGE, LONGEST_EXCHANGE);
@@ -255,7 +319,10 @@ impl Machine {
         {
             Err(refusal(Fault::Transient))
         } else {
-            effect(&mut world, now)
+            effect(&mut world, now).map(|(answer, delay)| {
+                back += delay;
+                answer
+            })
         };
         if world.strikes(now, |weather| weather.lost_replies) {
             answer = Err(refusal(Fault::Transient));
@@ -290,7 +357,7 @@ impl Machine {
     ) -> CloudResult<Page> {
         let page = self.call("describe", deadline, |world, now| {
             let time = world.read_time(now);
-            let wanted = |volume: &&Volume| match among {
+            let wanted = |volume: &Cow<Volume>| match among {
                 Among::All => true,
                 Among::AttachedTo(instance) => volume.attachment_to(instance).is_some(),
                 Among::FreeIn(zone) => {
@@ -300,13 +367,14 @@ impl Machine {
             let mut matches = world
                 .live(time)
                 .filter(|volume| region_of(&volume.zone) == self.region)
+                .map(|volume| world.kind.show(volume))
                 .filter(wanted)
                 .filter(|volume| TagFilter::all_match(tags, &volume.tags));
             let volumes = matches
                 .by_ref()
                 .skip(number * PAGE_SIZE)
                 .take(PAGE_SIZE)
-                .cloned()
+                .map(Cow::into_owned)
                 .collect();
             Ok(Page {
                 volumes,
@@ -334,6 +402,13 @@ impl Clock for Machine {
     }
 
     fn sleep(&self, pause: Duration) {
+        if self
+            .profile
+            .budget
+            .is_some_and(|budget| pause >= budget.per_call)
+        {
+            self.world().count("pauses for the budget");
+        }
         if !pause.is_zero() {
             self.scheduler.sleep(self.index, pause);
         }
@@ -356,7 +431,12 @@ impl Witness for &Machine {
                 .volumes
                 .get(volume)
                 .and_then(|timeline| timeline.next_change(now));
-            self.sleep(change.unwrap_or(end).min(end) - now);
+            let step = self.world().operations.next_step(&self.node.id);
+            let wake = [change, step]
+                .into_iter()
+                .flatten()
+                .fold(end, Duration::min);
+            self.sleep(wake - now);
         }
         Ok(Some(()))
     }
@@ -507,10 +587,18 @@ impl Volumes for Machine {
     }
 
     fn describe(&self, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<Volume>> {
-        self.call("describe", deadline, |world, now| {
-            let time = world.read_time(now);
-            let volume = world.existing(time, id).ok();
-            Ok(volume.filter(|volume| region_of(&volume.zone) == self.region))
+        self.slow_call("describe", deadline, |world, now| {
+            let time = match world.kind.detach_names_holder {
+                true => world.read_time(now),
+                false => now,
+            };
+            let volume = world.described(time, id);
+            let mut delay = None;
+            if self.is_going_down.load(Ordering::Relaxed) {
+                delay = world.meddle(now, id, &self.node.id);
+            }
+            let volume = volume.filter(|volume| region_of(&volume.zone) == self.region);
+            Ok((volume, delay.unwrap_or_default()))
         })
     }
 
@@ -522,10 +610,25 @@ impl Volumes for Machine {
         Ok(false)
     }
 
-    fn attach(&self, volume: &VolumeId, instance: &str, deadline: Deadline) -> CloudResult<()> {
-        self.call("attach", deadline, |world, now| {
-            world.attach(now, volume, instance, &self.node.zone)
-        })
+    fn attach(
+        &self,
+        volume: &VolumeId,
+        instance: &str,
+        deadline: Deadline,
+    ) -> CloudResult<Option<Operation>> {
+        if self.was_refused.load(Ordering::Relaxed) {
+            self.world()
+                .violate(format!("{instance} asked again after a lasting failure"));
+        }
+        let request = Request {
+            change: Change::Attach {
+                zone: self.node.zone.clone(),
+            },
+            volume: volume.clone(),
+            instance: instance.into(),
+        };
+        self.is_attaching.store(true, Ordering::Relaxed);
+        self.call("attach", deadline, |world, now| world.receive(now, request))
     }
 
     fn detach(
@@ -534,15 +637,37 @@ impl Volumes for Machine {
         instance: &str,
         mode: DetachMode,
         deadline: Deadline,
-    ) -> CloudResult<()> {
+    ) -> CloudResult<Option<Operation>> {
         if (mode == DetachMode::Forced || instance != self.node.id) && !self.rights.abandons {
             self.world().violations.push(format!(
                 "{} tried to take {volume} from {instance}",
                 self.node.id
             ));
         }
-        self.call("detach", deadline, |world, now| {
-            world.detach(now, volume, instance, mode)
+        let request = Request {
+            change: Change::Detach(mode),
+            volume: volume.clone(),
+            instance: instance.into(),
+        };
+        self.is_attaching.store(false, Ordering::Relaxed);
+        self.call("detach", deadline, |world, now| world.receive(now, request))
+    }
+
+    fn progress(&self, operation: &Operation, deadline: Deadline) -> CloudResult<Progress> {
+        let progress = self.call("operation", deadline, |world, now| {
+            world.progress(now, operation)
+        })?;
+        if matches!(&progress, Progress::Failed(error) if error.fault() == Fault::Rejected)
+            && self.is_attaching.load(Ordering::Relaxed)
+        {
+            self.was_refused.store(true, Ordering::Relaxed);
+        }
+        Ok(progress)
+    }
+
+    fn is_changing(&self, id: &VolumeId, deadline: Deadline) -> CloudResult<bool> {
+        self.call("operations", deadline, |world, now| {
+            world.is_changing(now, id)
         })
     }
 

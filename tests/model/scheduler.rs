@@ -13,10 +13,10 @@ const NOBODY: usize = usize::MAX;
 
 thread_local! {
     /// This thread's node, and when its turn began.
-    pub static TURN: Cell<(usize, Duration)> = Cell::default();
+    pub(crate) static TURN: Cell<(usize, Duration)> = Cell::default();
 }
 
-pub struct Scheduler {
+pub(crate) struct Scheduler {
     epoch: Instant,
     agenda: Mutex<Agenda>,
     running: AtomicUsize,
@@ -30,7 +30,7 @@ struct Agenda {
 }
 
 impl Scheduler {
-    pub fn new(nodes: usize) -> Arc<Self> {
+    pub(crate) fn new(nodes: usize) -> Arc<Self> {
         let due = (0..nodes)
             .map(|node| Reverse((Duration::ZERO, node)))
             .collect();
@@ -46,7 +46,7 @@ impl Scheduler {
     }
 
     /// Runs `life` for every node, and returns when all have ended.
-    pub fn run<T: Send>(&self, life: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    pub(crate) fn run<T: Send>(&self, life: impl Fn(usize) -> T + Sync) -> Vec<T> {
         /// Passes the turn on even after a panic, so that a failure does not hang the rest.
         struct Turn<'a>(&'a Scheduler);
         impl Drop for Turn<'_> {
@@ -78,15 +78,15 @@ impl Scheduler {
         })
     }
 
-    pub fn elapsed(&self) -> Duration {
+    pub(crate) fn elapsed(&self) -> Duration {
         self.agenda.lock().unwrap().now
     }
 
-    pub fn now(&self) -> Instant {
+    pub(crate) fn now(&self) -> Instant {
         self.epoch + self.elapsed()
     }
 
-    pub fn sleep(&self, node: usize, pause: Duration) {
+    pub(crate) fn sleep(&self, node: usize, pause: Duration) {
         let wake = self.elapsed() + pause;
         self.agenda.lock().unwrap().due.push(Reverse((wake, node)));
         self.pass_turn();

@@ -67,6 +67,7 @@ impl World {
             status: "pending".into(),
             progress: None,
             is_archived: false,
+            is_from_afar: false,
             origin,
             tags,
             created: Some(time_of_day(now)),

@@ -6,13 +6,18 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use volinit::testing::VolumeId;
 use volinit::testing::cloud::{
-    Attachment, AttachmentState, CloudError, CloudResult, DetachMode, Fault, NewVolume, Tags,
-    Volume, VolumeState,
+    Attachment, AttachmentState, CloudError, CloudResult, CreateSafety, DetachMode, Fault,
+    NewVolume, Tags, Volume, VolumeState,
 };
 use volinit::testing::tags::{CREATE_TAG, MoveStage};
 
 use crate::data::Data;
+use crate::kind::Kind;
+use crate::operations::Operations;
 use crate::snapshots::Stored;
+
+/// What the network adds to a call, at most.
+pub(crate) const LONGEST_ROUND_TRIP: Duration = Duration::from_millis(300);
 
 pub(crate) const HOME: &str = "home";
 pub(crate) const ABROAD: &str = "abroad";
@@ -53,6 +58,13 @@ pub struct Weather {
     pub slowness: Duration,
     /// The `--timeout` of a run that starts before `calm_at`, if it is short. Such a run is restarted.
     pub short_timeout: Option<Duration>,
+    /// This and what follows strike only in a cloud with operations. It is a request that takes effect after its failure.
+    pub late_requests: f32,
+    pub passing_failures: f32,
+    pub lasting_failures: f32,
+    pub unseen_operations: f32,
+    /// The chance that a person detaches a volume as its node is doing so.
+    pub meddling: f32,
 }
 
 /// The states of a volume or a snapshot, past and scheduled. A stale read is a look at an earlier time.
@@ -160,8 +172,9 @@ impl Bucket {
 pub struct World {
     pub random: fastrand::Rng,
     pub weather: Weather,
-    pub has_tokens: bool,
-    /// The most volumes that a zone may hold, where the cloud's tokens make that a promise.
+    pub kind: Kind,
+    pub operations: Operations,
+    /// The most volumes that a zone may hold, where the cloud's tokens or names make that a promise.
     pub zone_limit: usize,
     pub has_joint_snapshots: bool,
     pub volumes: BTreeMap<VolumeId, Timeline<Volume>>,
@@ -182,8 +195,6 @@ pub struct World {
     pub buckets: BTreeMap<&'static str, Bucket>,
     /// The volumes that a service was started on.
     pub used: BTreeSet<VolumeId>,
-    /// How often a volume lost at the end of its hold.
-    pub defeats: usize,
     pub attach_attempts: usize,
     pub calls: usize,
     pub violations: Vec<String>,
@@ -193,11 +204,12 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, weather: Weather, has_tokens: bool, zone_limit: usize) -> Self {
+    pub fn new(seed: u64, weather: Weather, kind: Kind, zone_limit: usize) -> Self {
         Self {
             random: fastrand::Rng::with_seed(seed),
             weather,
-            has_tokens,
+            kind,
+            operations: Operations::default(),
             zone_limit,
             has_joint_snapshots: false,
             volumes: BTreeMap::new(),
@@ -211,7 +223,6 @@ impl World {
             events: BTreeMap::new(),
             buckets: BTreeMap::new(),
             used: BTreeSet::new(),
-            defeats: 0,
             attach_attempts: 0,
             calls: 0,
             violations: Vec::new(),
@@ -300,6 +311,28 @@ impl World {
             .ok_or_else(|| refusal(Fault::NotFound))
     }
 
+    pub fn described(&mut self, time: Duration, id: &VolumeId) -> Option<Volume> {
+        let volume = self.existing(time, id).ok()?;
+        let shown = self.kind.show(&volume).into_owned();
+        if shown.is_free() && !volume.is_free() {
+            self.count("attachments that a description hid");
+        }
+        Some(shown)
+    }
+
+    /// The instance is terminated, and so lets go of all that it holds.
+    pub fn terminate(&mut self, now: Duration, instance: &str) {
+        self.operations.forget(instance);
+        let held = self
+            .live(now)
+            .filter(|volume| volume.attachment_to(instance).is_some());
+        for id in Vec::from_iter(held.map(|volume| volume.id.clone())) {
+            log::debug!("letting go of {id}");
+            self.detach(now, &id, instance, DetachMode::Orderly)
+                .unwrap();
+        }
+    }
+
     pub fn timeline(&mut self, id: &VolumeId) -> &mut Timeline<Volume> {
         self.volumes.get_mut(id).unwrap()
     }
@@ -341,8 +374,9 @@ impl World {
             .filter(|volume| is_same_selector(volume, &wanted))
             .find(|volume| volume.attachment_to(instance).is_some())
             .map(|volume| volume.id.clone());
-        self.violations
-            .extend(held.map(|held| format!("{instance} attached {id} while it held {held}")));
+        if let Some(held) = held {
+            self.violate(format!("{instance} attached {id} while it held {held}"));
+        }
         let done = now + self.between(1000, 4000);
         self.timeline(id)
             .hold(now, Some((instance, AttachmentState::Attaching)));
@@ -382,18 +416,8 @@ impl World {
     }
 
     pub fn create(&mut self, now: Duration, new: &NewVolume) -> CloudResult<Volume> {
-        if let Some(id) = self
-            .tokens
-            .get(&new.token)
-            .filter(|_| self.has_tokens)
-            .cloned()
-        {
-            let wording = if self.random.bool() {
-                Fault::TokenSpent
-            } else {
-                Fault::TokenMismatch
-            };
-            return self.existing(now, &id).map_err(|_| refusal(wording));
+        if let Some(answer) = self.replay(now, &new.token) {
+            return answer;
         }
         let zone = new.zone.as_deref().unwrap();
         let source = new.options.from_snapshot.as_ref();
@@ -410,13 +434,40 @@ impl World {
         let ready = now + self.between(500, 4000);
         self.timeline(&id).hold(ready, None);
         self.tokens.insert(new.token.clone(), id.clone());
-        if self.has_tokens
+        if self.kind.has_atomic_creates()
             && self.live(now).filter(|volume| volume.zone == zone).count() > self.zone_limit
         {
             self.violations
                 .push(format!("{id} is one too many in {zone}"));
         }
         self.existing(now, &id)
+    }
+
+    /// The answer to a create that makes no volume, because of an earlier one.
+    fn replay(&mut self, now: Duration, token: &str) -> Option<CloudResult<Volume>> {
+        let id = self.tokens.get(token)?.clone();
+        match self.kind.create_safety {
+            CreateSafety::None => None,
+            CreateSafety::Token => {
+                let wording = if self.random.bool() {
+                    Fault::TokenSpent
+                } else {
+                    Fault::TokenMismatch
+                };
+                Some(self.described(now, &id).ok_or(refusal(wording)))
+            }
+            CreateSafety::UniqueName if self.existing(now, &id).is_err() => {
+                self.count("names used again after a delete");
+                None
+            }
+            CreateSafety::UniqueName => {
+                self.count("names that were taken");
+                // The provider has to look the name up.
+                let time = self.read_time(now);
+                let volume = self.described(time, &id);
+                Some(volume.ok_or(refusal(Fault::TokenMismatch)))
+            }
+        }
     }
 
     pub fn delete(&mut self, now: Duration, id: &VolumeId) -> CloudResult<()> {

@@ -72,4 +72,17 @@ macro_rules! targets {
     )+};
 }
 
-targets!(superblocks, mounts, tags, cmdline, config, replies);
+targets!(superblocks, mounts, tags, labels, cmdline, config, replies);
+
+/// A seed that its parser turned down would leave most of the check unused.
+#[test]
+fn the_seeds_of_hetzner_and_google_are_read() {
+    let mut read = (0, 0);
+    for seed in seeds("replies") {
+        let body = String::from_utf8(seed).unwrap();
+        let json = serde_json::from_str(&body).unwrap_or_default();
+        read.0 += checks::hetzner::check(&json);
+        read.1 += checks::gce::check(&body, &json);
+    }
+    assert_eq!(read, (7, 7));
+}

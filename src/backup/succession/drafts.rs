@@ -77,7 +77,7 @@ impl Succession<'_> {
         request.tags.extend(self.ballot.tag());
         // A rerun finds the draft by its mark. A token that it shared could lead back to a volume with newer data.
         request.token = format!("volinit-{}-{}", self.name(), nonce());
-        let sender = if cloud.profile().has_create_tokens {
+        let sender = if cloud.profile().has_create_tokens() {
             cloud
         } else {
             cloud.at_most_once()

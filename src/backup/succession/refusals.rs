@@ -109,11 +109,11 @@ fn refuse_multi_zone(old: &Volume) -> Result<()> {
         return Ok(());
     }
     let what = format!(
-        "{} is a Multi-AZ volume, which a new one would not be",
+        "{} is a regional or Multi-AZ volume, and a new one would have no replica",
         old.id
     );
     Err(Error::refused(what).fix(
-        "Fail it over to its standby zone with EC2's FailoverVolumes. To restore it all the same, take its tags off first",
+        "Use it in its other zone; a Multi-AZ one needs FailoverVolumes first. To restore it all the same, take its tags off first",
     ))
 }
 

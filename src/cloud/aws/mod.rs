@@ -36,9 +36,9 @@ use self::cloud_config::CloudConfig;
 use self::disks::EbsDisks;
 use self::settings::AwsSettings;
 use super::{
-    Account, Addresses, CloudError, CloudResult, CloudSettings, Disks, Groups, Metadata, NvmeDisks,
-    Permissions, Profile, Provider, ProviderKind, Provisioning, Safekeeping, Snapshots, TagLimits,
-    Volumes, env,
+    Account, Addresses, CloudError, CloudResult, CloudSettings, CreateSafety, Disks, Groups,
+    Metadata, NvmeDisks, Permissions, Profile, Provider, ProviderKind, Provisioning, Safekeeping,
+    Snapshots, TagLimits, Volumes, env,
 };
 
 pub(crate) static KIND: ProviderKind = ProviderKind {
@@ -47,8 +47,11 @@ pub(crate) static KIND: ProviderKind = ProviderKind {
     open: |flags, _| Ok(Box::new(Amazon::new(flags))),
     hosts_this_machine: firmware::is_ec2,
     has_own_flag: |flags| flags.profile.is_some() || flags.role_arn.is_some(),
+    hide_secrets: || {},
     is_set_up,
+    is_own_region: |_| false,
     has_api: true,
+    has_distinct_ids: true,
     parse_id: super::parse_vol_id,
     id_forms: &["vol-0123456789abcdef0", "aws://ZONE/vol-…"],
     serials: disks::serials,
@@ -57,6 +60,7 @@ pub(crate) static KIND: ProviderKind = ProviderKind {
         service: "EBS",
         serial_prefix: "vol",
     }),
+    policies_see_tags: true,
     write_policy: Some(policy::write),
 };
 
@@ -101,12 +105,20 @@ impl Amazon {
 
 fn profile(kubernetes: &CloudConfig) -> Profile {
     Profile {
+        hosts_this_machine: KIND.hosts_this_machine,
         tag_limits: TagLimits {
             count: 50,
             key_chars: 128,
+            labels: None,
         },
-        has_create_tokens: true,
+        create_safety: CreateSafety::Token,
+        detach_names_holder: true,
+        budget: None,
         list_lag: super::DESCRIPTION_LAG,
+        is_often_read_only: false,
+        lacks_snapshots: false,
+        hides_detaches: false,
+        renames_instances: false,
         has_addresses: true,
         has_account_key: true,
         ignores_zones: false,
@@ -114,6 +126,7 @@ fn profile(kubernetes: &CloudConfig) -> Profile {
         cluster_name: kubernetes.cluster.clone(),
         kubernetes_scheme: Some("aws"),
         unused_volume_id: "vol-00000000000000000",
+        ..Profile::PLAIN
     }
 }
 

@@ -51,6 +51,7 @@ pub fn volume(item: &Element) -> CloudResult<Volume> {
         encrypted: item.flag("encrypted"),
         kms_key: item.string("kmsKeyId"),
         multi_attach: item.flag("multiAttachEnabled"),
+        may_be_root_disk: false,
         multi_zone: item
             .string("multiAvailabilityZoneConfiguration/configurationType")
             .is_some(),
@@ -133,6 +134,7 @@ pub fn snapshot(item: &Element) -> CloudResult<Snapshot> {
         status,
         progress: failure.or(item.string("progress")),
         is_archived: item.text("storageTier").trim() == "archive",
+        is_from_afar: false,
         origin,
         tags: tags(item),
         created: item.time("startTime"),

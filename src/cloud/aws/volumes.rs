@@ -7,7 +7,7 @@ use super::query::{Query, ec2};
 use super::{Aws, device_names, instances, replies};
 use crate::clock::Deadline;
 use crate::cloud::{
-    Among, CloudError, CloudResult, DetachMode, Page, TagFilter, Tags, Volume, Volumes,
+    Among, CloudError, CloudResult, DetachMode, Operation, Page, TagFilter, Tags, Volume, Volumes,
 };
 use crate::files::{Lock, LockError};
 use crate::identity::VolumeId;
@@ -84,7 +84,12 @@ impl Volumes for Aws {
     }
 
     /// Tries one device name after another, until EC2 takes one or refuses for another reason.
-    fn attach(&self, id: &VolumeId, instance: &str, deadline: Deadline) -> CloudResult<()> {
+    fn attach(
+        &self,
+        id: &VolumeId,
+        instance: &str,
+        deadline: Deadline,
+    ) -> CloudResult<Option<Operation>> {
         let mut refusal = CloudError::rejected("AttachVolume", "every device name is in use");
         for name in device_names::candidates(id.as_str()) {
             // Xen's driver can hold on to a name that EC2 counts as free.
@@ -103,7 +108,7 @@ impl Volumes for Aws {
             {
                 Ok(()) => {
                     self.device_names.note_accepted(id, lock);
-                    return Ok(());
+                    return Ok(None);
                 }
                 Err(error) if device_names::is_refusal(error.code(), error.message()) => {
                     log::debug!("the device name /dev/{name} is taken; trying the next");
@@ -122,13 +127,14 @@ impl Volumes for Aws {
         instance: &str,
         mode: DetachMode,
         deadline: Deadline,
-    ) -> CloudResult<()> {
+    ) -> CloudResult<Option<Operation>> {
         self.device_names.note_cancelled(id);
         let mut query = detach_query(id, instance);
         if mode == DetachMode::Forced {
             query = query.with("Force", true);
         }
-        self.client.act(&query, deadline)
+        self.client.act(&query, deadline)?;
+        Ok(None)
     }
 
     fn set_tags(&self, id: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<()> {

@@ -29,7 +29,9 @@ pub(crate) static KIND: ProviderKind = ProviderKind {
     title: "the local provider",
     open: |_, state_dir| Ok(Box::new(Local::new(state_dir))),
     has_api: true,
+    has_distinct_ids: true,
     parse_id: parse_vol_id,
+    id_forms: &["vol-0123456789abcdef0"],
     ..super::platforms::BY_NAME
 };
 

@@ -56,6 +56,7 @@ impl Snapshots for Local {
             status: "completed".into(),
             progress: None,
             is_archived: false,
+            is_from_afar: false,
             origin: SnapshotOrigin::Volume,
             created: description.created(),
             volume_id: VolumeId::new(description.source.unwrap_or_default()),

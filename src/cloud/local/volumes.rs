@@ -7,7 +7,7 @@ use super::store::Description;
 use super::{GIB, HERE, Local, VOLUME_PREFIX, failure, loop_device, new_id, not_found};
 use crate::clock::Deadline;
 use crate::cloud::{
-    CloudResult, DetachMode, Fault, NewVolume, Provisioning, TagFilter, Tags, Volume,
+    CloudResult, DetachMode, Fault, NewVolume, Operation, Provisioning, TagFilter, Tags, Volume,
     VolumeOptions, VolumeState, Volumes,
 };
 use crate::identity::VolumeId;
@@ -70,18 +70,26 @@ impl Volumes for Local {
         Ok(false)
     }
 
-    fn attach(&self, id: &VolumeId, _: &str, _: Deadline) -> CloudResult<()> {
+    fn attach(&self, id: &VolumeId, _: &str, _: Deadline) -> CloudResult<Option<Operation>> {
         self.locked(id.as_str(), |_| {
             self.require_free(id)?;
             self.io(loop_device::attach(&self.image(id)))
-        })
+        })?;
+        Ok(None)
     }
 
-    fn detach(&self, id: &VolumeId, _: &str, _: DetachMode, _: Deadline) -> CloudResult<()> {
+    fn detach(
+        &self,
+        id: &VolumeId,
+        _: &str,
+        _: DetachMode,
+        _: Deadline,
+    ) -> CloudResult<Option<Operation>> {
         self.locked(id.as_str(), |_| match loop_device::of(&self.image(id)) {
             Some(device) => self.io(loop_device::detach(&device)),
             None => Err(failure(Fault::Conflict, format!("{id} is not attached"))),
-        })
+        })?;
+        Ok(None)
     }
 
     fn set_tags(&self, id: &VolumeId, tags: &Tags, _: Deadline) -> CloudResult<()> {

@@ -3,17 +3,15 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::disks::is_uuid;
 use super::keystone::{Catalog, CatalogService, Login};
 use super::settings::Settings;
 use crate::clock::Deadline;
-use crate::cloud::transport::http::{Conventions, Http, Reply, Request};
-use crate::cloud::transport::json::{self, Fields, JsonError, MAX_ITEMS};
-use crate::cloud::transport::listing::{Listed, all_pages};
+use crate::cloud::transport::http::{Conventions, Http, Reply};
+use crate::cloud::transport::json::{self, Fields, JsonError};
+use crate::cloud::transport::rest::{Call, Dialect, Pass, Rest, encode, exchange, field};
 use crate::cloud::transport::tls::Tls;
 use crate::cloud::{Cached, CloudError, CloudResult, Fault, Tags};
 use crate::error::{Error, Exit, Result};
@@ -29,42 +27,18 @@ const CONVENTIONS: Conventions = Conventions {
     untrusted_fix: "Check the endpoint, or name its CA file in OS_CACERT",
 };
 
-/// One request to Cinder or Nova, before it has a host and a token.
-#[derive(Clone, Copy)]
-pub struct Call<'a> {
-    pub action: &'a str,
-    pub service: CatalogService,
-    pub method: &'a str,
-    pub path: &'a str,
-    pub body: Option<&'a Value>,
-    pub headers: &'a [(&'a str, &'a str)],
-}
+const NOVA: &str = "nova";
 
-impl<'a> Call<'a> {
-    pub fn new(action: &'a str, service: CatalogService, method: &'a str, path: &'a str) -> Self {
-        Self {
-            action,
+impl CatalogService {
+    pub(super) fn call<'a>(self, action: &'a str, method: &'a str, path: &'a str) -> Call<'a> {
+        let service = match self {
+            Self::Cinder => "cinder",
+            Self::Nova => NOVA,
+        };
+        Call {
             service,
-            method,
-            path,
-            body: None,
-            headers: &[],
+            ..Call::new(action, method, path)
         }
-    }
-
-    fn at(self, path: &'a str) -> Self {
-        Self { path, ..self }
-    }
-
-    pub fn body(self, body: &'a Value) -> Self {
-        Self {
-            body: Some(body),
-            ..self
-        }
-    }
-
-    pub fn headers(self, headers: &'a [(&'a str, &'a str)]) -> Self {
-        Self { headers, ..self }
     }
 }
 
@@ -114,96 +88,9 @@ impl Api {
         Ok(self.session(None, deadline)?.catalog.project_id())
     }
 
-    /// Only a 2xx is a reply. An error's code is `HTTP` and the status.
-    pub fn send(&self, call: Call<'_>, deadline: Deadline) -> CloudResult<Reply> {
-        let mut session = self.session(None, deadline)?;
-        let mut reply = self.send_as(&session, call, deadline)?;
-        if reply.status == 401 {
-            session = self.session(Some(&session), deadline)?;
-            reply = self.send_as(&session, call, deadline)?;
-        }
-        match reply.status {
-            200..300 => Ok(reply),
-            _ => Err(refusal(call.action, &reply, &session.token)),
-        }
-    }
-
-    /// For a call whose reply says nothing more than that it worked.
-    pub fn act(&self, call: Call<'_>, deadline: Deadline) -> CloudResult<()> {
-        self.send(call, deadline).map(drop)
-    }
-
-    /// The value under `key` in the reply.
-    pub fn fetch<T: DeserializeOwned>(
-        &self,
-        call: Call<'_>,
-        key: &str,
-        deadline: Deadline,
-    ) -> CloudResult<T> {
-        field(call.action, &self.send(call, deadline)?, key)
-    }
-
-    /// As [`Self::fetch`], but what does not exist is `None`.
-    pub fn find<T: DeserializeOwned>(
-        &self,
-        call: Call<'_>,
-        key: &str,
-        deadline: Deadline,
-    ) -> CloudResult<Option<T>> {
-        match self.fetch(call, key, deadline) {
-            Err(error) if error.fault() == Fault::NotFound => Ok(None),
-            other => other.map(Some),
-        }
-    }
-
-    /// What `keep` makes of the items under `key`, from every page.
-    pub fn list<Raw: DeserializeOwned, T: Listed>(
-        &self,
-        call: Call<'_>,
-        key: &str,
-        deadline: Deadline,
-        keep: impl Fn(Raw) -> Option<T>,
-    ) -> CloudResult<Vec<T>> {
-        let joint = if call.path.contains('?') { '&' } else { '?' };
-        all_pages(call.action, deadline, &|marker, deadline| {
-            let mut path = format!("{}{joint}limit={PAGE_SIZE}", call.path);
-            // The link itself is not followed: behind a load balancer it often has the wrong scheme or host.
-            path.extend(marker.map(|id| format!("&marker={}", encode(id))));
-            let reply = match self.send(call.at(&path), deadline) {
-                // The last item of the page before has been deleted meanwhile.
-                Err(error) if error.fault() == Fault::NotFound && marker.is_some() => {
-                    return Err(error.with_fault(Fault::Transient));
-                }
-                reply => reply?,
-            };
-            let items: Vec<Raw> = field(call.action, &reply, key)?;
-            let next = next_marker(&reply.body, key)
-                .map_err(|cause| unreadable(call.action, key, &cause))?;
-            Ok((items.into_iter().filter_map(&keep).collect(), next))
-        })
-    }
-
-    fn send_as(&self, session: &Session, call: Call<'_>, deadline: Deadline) -> CloudResult<Reply> {
-        let url = self.locate(session, call.service)?.0 + call.path;
-        let headers = [&[("X-Auth-Token", session.token.as_str())], call.headers].concat();
-        self.exchange(call.at(&url).headers(&headers), deadline)
-    }
-
-    /// Here the call's path is a whole URL.
-    fn exchange(&self, call: Call<'_>, deadline: Deadline) -> CloudResult<Reply> {
-        let body = call.body.map(Value::to_string).unwrap_or_default();
-        let mut headers = [call.headers, &[("Accept", "application/json")]].concat();
-        if call.body.is_some() {
-            headers.push(("Content-Type", "application/json"));
-        }
-        let request = Request {
-            action: call.action,
-            method: call.method,
-            url: call.path,
-            headers: &headers,
-            body: body.as_bytes(),
-        };
-        self.http.send(&request, deadline)
+    /// An error's code is `HTTP` and the status.
+    pub(super) fn rest(&self) -> Rest<'_> {
+        Rest(self)
     }
 
     fn locate(
@@ -217,15 +104,11 @@ impl Api {
             .map_err(|error| settings_error(&error))
     }
 
-    /// The current session, unless that is the `expired` one. Threads share one login.
-    fn session(
-        &self,
-        expired: Option<&Arc<Session>>,
-        deadline: Deadline,
-    ) -> CloudResult<Arc<Session>> {
+    /// The current session, unless its token is the `expired` one. Threads share one login.
+    fn session(&self, expired: Option<&str>, deadline: Deadline) -> CloudResult<Arc<Session>> {
         self.session.get_fresh(
             |kept| match (kept, expired) {
-                (Ok(session), Some(expired)) => !Arc::ptr_eq(session, expired),
+                (Ok(session), Some(expired)) => session.token != expired,
                 _ => true,
             },
             |_| match self.log_in(deadline) {
@@ -237,13 +120,13 @@ impl Api {
     }
 
     fn log_in(&self, deadline: Deadline) -> CloudResult<Session> {
-        let call = Call::new(LOG_IN, CatalogService::Cinder, "POST", &self.login.url)
-            .body(&self.login.body);
-        let reply = self.exchange(call, deadline)?;
+        let call = Call::new(LOG_IN, "POST", &self.login.url).body(&self.login.body);
+        let mut reply = exchange(&self.http, call, deadline)?;
         let origin = &self.settings.origin;
         let check_url = format!("Check auth_url in {origin}");
         if !(200..300).contains(&reply.status) {
-            let error = refusal(LOG_IN, &reply, &self.login.secret);
+            reply.hide(&self.login.secret);
+            let error = refusal(LOG_IN, &reply);
             return Err(match error.fault() {
                 Fault::Transient | Fault::Throttled => error,
                 _ if explanation(&reply.body).is_none() => {
@@ -264,6 +147,43 @@ impl Api {
     }
 }
 
+impl Dialect for Api {
+    fn http(&self) -> &Http {
+        &self.http
+    }
+
+    fn pass(&self, service: &str, refused: Option<&str>, deadline: Deadline) -> CloudResult<Pass> {
+        let service = match service {
+            NOVA => CatalogService::Nova,
+            _ => CatalogService::Cinder,
+        };
+        let session = self.session(refused, deadline)?;
+        Ok(Pass {
+            base_url: self.locate(&session, service)?.0,
+            token: session.token.clone(),
+        })
+    }
+
+    fn credential(&self, token: &str) -> (&'static str, String) {
+        ("X-Auth-Token", token.to_owned())
+    }
+
+    fn refusal(&self, action: &str, reply: &Reply) -> CloudError {
+        refusal(action, reply)
+    }
+
+    fn page_query(&self, marker: Option<&str>) -> String {
+        match marker {
+            Some(id) => format!("limit={PAGE_SIZE}&marker={}", encode(id)),
+            None => format!("limit={PAGE_SIZE}"),
+        }
+    }
+
+    fn next_marker(&self, body: &str, key: &str) -> Result<Option<String>, JsonError> {
+        next_marker(body, key)
+    }
+}
+
 /// Settings are read when a call first needs them, so their errors surface as that call's.
 pub(crate) fn settings_error(error: &Error) -> CloudError {
     let fault = match error.exit {
@@ -271,26 +191,6 @@ pub(crate) fn settings_error(error: &Error) -> CloudError {
         _ => Fault::Rejected,
     };
     CloudError::new(fault, "OpenStack", error)
-}
-
-/// The value under `key` in a reply.
-pub(crate) fn field<T: DeserializeOwned>(action: &str, reply: &Reply, key: &str) -> CloudResult<T> {
-    json::field(&reply.body, key).map_err(|cause| unreadable(action, key, &cause))
-}
-
-fn unreadable(action: &str, key: &str, cause: &JsonError) -> CloudError {
-    match cause {
-        JsonError::Malformed => CloudError::transient(
-            action,
-            format!("the reply is not JSON with a usable \"{key}\""),
-        )
-        .with_fix("Check the endpoint, and any proxy in front of it"),
-        JsonError::TooLarge => CloudError::rejected(
-            action,
-            format!("the reply has more than the limit of {MAX_ITEMS} items"),
-        )
-        .with_fix("Check that the endpoint is the cloud's"),
-    }
 }
 
 /// The ID after which the next page starts, if the list under `key` has another.
@@ -375,10 +275,6 @@ pub(crate) fn display_name(tags: &Tags) -> String {
     name.chars().take(MAX_NAME_CHARS).collect()
 }
 
-pub(crate) fn encode(text: &str) -> String {
-    form_urlencoded::byte_serialize(text.as_bytes()).collect()
-}
-
 /// The message of an OpenStack error, which sits under one key whose name varies.
 fn explanation(body: &str) -> Option<String> {
     let errors: Fields<'_> = json::parse(body).ok()?;
@@ -387,8 +283,8 @@ fn explanation(body: &str) -> Option<String> {
         .find_map(|error| json::field(error.get(), "message").ok())
 }
 
-fn refusal(action: &str, reply: &Reply, secret: &str) -> CloudError {
-    let message = explanation(&reply.body).map(|message| message.replace(secret, "***"));
+fn refusal(action: &str, reply: &Reply) -> CloudError {
+    let message = explanation(&reply.body);
     let (fault, fix) = classify(reply.status, message.is_some());
     let error = CloudError::new(
         fault,

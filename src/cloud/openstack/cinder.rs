@@ -4,11 +4,12 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::api::{Api, Call, checked_id, conflict_on_400, display_name, encode, field};
+use super::api::{Api, checked_id, conflict_on_400, display_name};
 use super::keystone::CatalogService::Cinder;
 use super::snapshots;
 use crate::clock::Deadline;
 use crate::cloud::transport::json;
+use crate::cloud::transport::rest::{encode, field};
 use crate::cloud::{
     Attachment, AttachmentState, CloudError, CloudResult, Fault, NewVolume, TagFilter, Tags,
     Volume, VolumeState, parse_time,
@@ -163,10 +164,12 @@ fn volume_path(id: &VolumeId, rest: &str) -> CloudResult<String> {
 
 pub fn volumes(api: &Api, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Volume>> {
     let path = format!("/volumes/detail{}", metadata_query(tags));
-    let call = Call::new("list volumes", Cinder, "GET", &path);
-    let found = api.list(call, "volumes", deadline, |raw: RawVolume| {
-        TagFilter::all_match(tags, &raw.metadata).then(|| Volume::from(raw))
-    })?;
+    let call = Cinder.call("list volumes", "GET", &path);
+    let found = api
+        .rest()
+        .list(call, "volumes", deadline, |raw: RawVolume| {
+            TagFilter::all_match(tags, &raw.metadata).then(|| Volume::from(raw))
+        })?;
     Ok(found
         .into_iter()
         .map(|volume| with_holder(api, volume, deadline))
@@ -196,8 +199,8 @@ fn is_plain_text(text: &str) -> bool {
 }
 
 pub fn raw_volume(api: &Api, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<RawVolume>> {
-    api.find(
-        Call::new("show volume", Cinder, "GET", &volume_path(id, "")?),
+    api.rest().find(
+        Cinder.call("show volume", "GET", &volume_path(id, "")?),
         "volume",
         deadline,
     )
@@ -224,9 +227,10 @@ fn with_holder(api: &Api, mut volume: Volume, deadline: Deadline) -> Volume {
 
 fn coming_holder(api: &Api, id: &VolumeId, deadline: Deadline) -> Option<String> {
     let path = format!("/attachments?volume_id={}", encode(id.as_str()));
-    let call =
-        Call::new("list attachments", Cinder, "GET", &path).headers(&[(VERSION, "volume 3.27")]);
-    let mut live: Vec<ListedAttachment> = api.fetch(call, "attachments", deadline).ok()?;
+    let call = Cinder
+        .call("list attachments", "GET", &path)
+        .headers(&[(VERSION, "volume 3.27")]);
+    let mut live: Vec<ListedAttachment> = api.rest().fetch(call, "attachments", deadline).ok()?;
     live.retain(|attachment| {
         attachment.volume_id.as_deref() == Some(id.as_str())
             && matches!(
@@ -241,8 +245,10 @@ fn coming_holder(api: &Api, id: &VolumeId, deadline: Deadline) -> Option<String>
 /// Cinder's latest message about a volume, which is where it says why an accepted request failed.
 pub fn last_message(api: &Api, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<String>> {
     let path = format!("/messages?resource_uuid={}&limit=1", encode(id.as_str()));
-    let call = Call::new("list messages", Cinder, "GET", &path).headers(&[(VERSION, "volume 3.5")]);
-    let messages: Vec<Message> = api.fetch(call, "messages", deadline)?;
+    let call = Cinder
+        .call("list messages", "GET", &path)
+        .headers(&[(VERSION, "volume 3.5")]);
+    let messages: Vec<Message> = api.rest().fetch(call, "messages", deadline)?;
     let own = messages
         .into_iter()
         .find(|message| message.resource_uuid.as_deref() == Some(id.as_str()));
@@ -272,8 +278,8 @@ pub fn create(api: &Api, new: &NewVolume, deadline: Deadline) -> CloudResult<Vol
         volume["source_volid"] = json!(checked_id("volume", id.as_str())?);
     }
     let body = json!({"volume": volume});
-    let created = api.fetch::<RawVolume>(
-        Call::new("create volume", Cinder, "POST", "/volumes").body(&body),
+    let created = api.rest().fetch::<RawVolume>(
+        Cinder.call("create volume", "POST", "/volumes").body(&body),
         "volume",
         deadline,
     );
@@ -291,8 +297,8 @@ pub fn create(api: &Api, new: &NewVolume, deadline: Deadline) -> CloudResult<Vol
 }
 
 pub fn delete(api: &Api, id: &VolumeId, deadline: Deadline) -> CloudResult<()> {
-    let Err(error) = api.send(
-        Call::new("delete volume", Cinder, "DELETE", &volume_path(id, "")?),
+    let Err(error) = api.rest().send(
+        Cinder.call("delete volume", "DELETE", &volume_path(id, "")?),
         deadline,
     ) else {
         return Ok(());
@@ -320,10 +326,13 @@ pub fn delete(api: &Api, id: &VolumeId, deadline: Deadline) -> CloudResult<()> {
 pub fn extend(api: &Api, id: &VolumeId, size_gib: u64, deadline: Deadline) -> CloudResult<()> {
     let path = volume_path(id, "/action")?;
     let body = json!({"os-extend": {"new_size": size_gib}});
-    let call = Call::new("extend volume", Cinder, "POST", &path).body(&body);
-    let sent = match api.send(call.headers(&[(VERSION, "volume 3.42")]), deadline) {
+    let call = Cinder.call("extend volume", "POST", &path).body(&body);
+    let sent = match api
+        .rest()
+        .send(call.headers(&[(VERSION, "volume 3.42")]), deadline)
+    {
         // An older Cinder can still extend a volume that is not attached.
-        Err(error) if error.code() == "HTTP 406" => api.send(call, deadline),
+        Err(error) if error.code() == "HTTP 406" => api.rest().send(call, deadline),
         other => other,
     };
     sent.map(drop).map_err(|error| {
@@ -338,8 +347,8 @@ pub fn extend(api: &Api, id: &VolumeId, size_gib: u64, deadline: Deadline) -> Cl
 pub fn set_metadata(api: &Api, id: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
     let path = volume_path(id, "/metadata")?;
     let body = json!({"metadata": tags});
-    let call = Call::new("set volume metadata", Cinder, "POST", &path);
-    api.act(call.body(&body), deadline)
+    let call = Cinder.call("set volume metadata", "POST", &path);
+    api.rest().act(call.body(&body), deadline)
 }
 
 /// Replaces the whole set, unless it changed meanwhile: a key with a slash cannot be deleted by its own URL.
@@ -351,8 +360,10 @@ pub fn remove_metadata(
 ) -> CloudResult<()> {
     let path = volume_path(id, "/metadata")?;
     let mut headers = vec![(VERSION, "volume 3.15")];
-    let show = Call::new("show volume metadata", Cinder, "GET", &path).headers(&headers);
-    let reply = api.send(show, deadline)?;
+    let show = Cinder
+        .call("show volume metadata", "GET", &path)
+        .headers(&headers);
+    let reply = api.rest().send(show, deadline)?;
     let mut tags: Tags = field(show.action, &reply, "metadata")?;
     if !keys.iter().any(|key| tags.contains_key(key)) {
         return Ok(());
@@ -360,8 +371,8 @@ pub fn remove_metadata(
     tags.retain(|key, _| !keys.contains(key));
     headers.extend(reply.header("Etag").map(|etag| ("If-Match", etag)));
     let body = json!({"metadata": tags});
-    let call = Call::new("replace volume metadata", Cinder, "PUT", &path);
-    api.act(call.body(&body).headers(&headers), deadline)
+    let call = Cinder.call("replace volume metadata", "PUT", &path);
+    api.rest().act(call.body(&body).headers(&headers), deadline)
 }
 
 #[cfg(test)]

@@ -34,6 +34,7 @@ pub(crate) static KIND: ProviderKind = ProviderKind {
     hosts_this_machine: identity::firmware_says_openstack,
     has_own_flag: |flags| flags.os_cloud.is_some(),
     has_api: true,
+    has_distinct_ids: true,
     parse_id: disks::parse_id,
     id_forms: &["a Cinder UUID"],
     serials: disks::serials,
@@ -63,6 +64,7 @@ impl OpenStack {
             flags: flags.clone(),
             cloud_conf,
             profile: Profile {
+                hosts_this_machine: KIND.hosts_this_machine,
                 ignores_zones,
                 unused_volume_id: "00000000-0000-0000-0000-000000000000",
                 ..Profile::PLAIN

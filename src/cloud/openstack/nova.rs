@@ -4,11 +4,12 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::api::{Api, Call, checked_id, conflict_on_400, encode};
+use super::api::{Api, checked_id, conflict_on_400};
 use super::disks::is_uuid;
 use super::keystone::CatalogService::Nova;
 use crate::clock::Deadline;
 use crate::cloud::transport::json::{self, Fields};
+use crate::cloud::transport::rest::encode;
 use crate::cloud::{CloudError, CloudResult, Fault, Instance, InstanceQuery, TagFilter, Tags};
 
 /// A server as Nova describes it.
@@ -73,8 +74,8 @@ impl From<Server> for Instance {
 
 pub fn server(api: &Api, id: &str, deadline: Deadline) -> CloudResult<Option<Server>> {
     let path = format!("/servers/{}", checked_id("server", id)?);
-    let call = Call::new("show server", Nova, "GET", &path);
-    api.find(call, "server", deadline)
+    let call = Nova.call("show server", "GET", &path);
+    api.rest().find(call, "server", deadline)
 }
 
 pub fn instances(
@@ -118,10 +119,11 @@ fn named(api: &Api, name: &str, deadline: Deadline) -> CloudResult<Vec<Instance>
 
 fn list(api: &Api, filter: &str, deadline: Deadline) -> CloudResult<Vec<Instance>> {
     let path = format!("/servers/detail?{filter}");
-    let call = Call::new("list servers", Nova, "GET", &path);
-    api.list(call, "servers", deadline, |server: Server| {
-        Some(Instance::from(server))
-    })
+    let call = Nova.call("list servers", "GET", &path);
+    api.rest()
+        .list(call, "servers", deadline, |server: Server| {
+            Some(Instance::from(server))
+        })
 }
 
 pub fn unknown_server(id: &str) -> CloudError {
@@ -139,8 +141,8 @@ fn attachments_path(server: &str) -> CloudResult<String> {
 pub fn attach(api: &Api, volume: &str, server: &str, deadline: Deadline) -> CloudResult<()> {
     let body = json!({"volumeAttachment": {"volumeId": checked_id("volume", volume)?}});
     let path = attachments_path(server)?;
-    let call = Call::new("attach volume", Nova, "POST", &path).body(&body);
-    api.act(call, deadline).map_err(|error| {
+    let call = Nova.call("attach volume", "POST", &path).body(&body);
+    api.rest().act(call, deadline).map_err(|error| {
         if error.message().contains("availability_zone") {
             error.with_fix(
                 "This cloud does not attach across zones: use a server in the volume's zone",
@@ -167,7 +169,8 @@ pub fn detach(api: &Api, volume: &str, server: &str, deadline: Deadline) -> Clou
         attachments_path(server)?,
         checked_id("volume", volume)?
     );
-    api.act(Call::new("detach volume", Nova, "DELETE", &path), deadline)
+    api.rest()
+        .act(Nova.call("detach volume", "DELETE", &path), deadline)
         .map_err(|error| match error.fault() {
             Fault::NotFound => error.with_fault(Fault::Conflict),
             _ if error.message().contains("root device") => error,

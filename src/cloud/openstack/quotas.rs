@@ -2,11 +2,12 @@
 
 use serde::Deserialize;
 
-use super::api::{Api, Call, encode};
+use super::api::Api;
 use super::cinder;
 use super::keystone::CatalogService::Cinder;
 use crate::clock::Deadline;
 use crate::cloud::transport::json::{self, Fields};
+use crate::cloud::transport::rest::encode;
 use crate::cloud::{CloudError, CloudResult, Quota, QuotaUnit};
 
 const SHOW: &str = "show quotas";
@@ -28,7 +29,7 @@ pub(super) fn of_snapshots(api: &Api, deadline: Deadline) -> CloudResult<Vec<Quo
         return Err(CloudError::rejected(SHOW, "the token names no project"));
     };
     let path = format!("/os-quota-sets/{}?usage=true", encode(&project));
-    let reply = api.send(Call::new(SHOW, Cinder, "GET", &path), deadline)?;
+    let reply = api.rest().send(Cinder.call(SHOW, "GET", &path), deadline)?;
     let all: Fields<'_> = json::field(&reply.body, "quota_set")
         .map_err(|_| CloudError::rejected(SHOW, "the reply has no quotas"))?;
 

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::api::{Api, Call, checked_id, conflict_on_400, display_name, encode};
+use super::api::{Api, checked_id, conflict_on_400, display_name};
 use super::cinder::{VERSION, metadata_query};
 use super::keystone::CatalogService::Cinder;
 use super::{OpenStack, quotas};
 use crate::clock::Deadline;
+use crate::cloud::transport::rest::{Call, encode};
 use crate::cloud::{
     CloudError, CloudResult, Fault, Quota, Snapshot, SnapshotOrigin, SnapshotState, Snapshots,
     TagFilter, Tags, parse_time,
@@ -51,6 +52,7 @@ impl From<RawSnapshot> for Snapshot {
             status: raw.status,
             progress: raw.progress,
             is_archived: false,
+            is_from_afar: false,
             origin: SnapshotOrigin::Volume,
             tags: raw.metadata.unwrap_or_default(),
             created: raw.created_at.as_deref().and_then(parse_time),
@@ -64,10 +66,11 @@ pub(crate) fn of_volume(
     deadline: Deadline,
 ) -> CloudResult<Vec<Snapshot>> {
     let path = format!("/snapshots/detail?volume_id={}", encode(id.as_str()));
-    let call = Call::new(LIST, Cinder, "GET", &path);
-    api.list(call, "snapshots", deadline, |raw: RawSnapshot| {
-        Some(Snapshot::from(raw)).filter(|snapshot| snapshot.volume_id == *id)
-    })
+    let call = Cinder.call(LIST, "GET", &path);
+    api.rest()
+        .list(call, "snapshots", deadline, |raw: RawSnapshot| {
+            Some(Snapshot::from(raw)).filter(|snapshot| snapshot.volume_id == *id)
+        })
 }
 
 impl Snapshots for OpenStack {
@@ -77,8 +80,11 @@ impl Snapshots for OpenStack {
         let volume = checked_id("volume", volume.as_str())?;
         // Here `force` only means that the volume may be attached.
         let body = json!({"snapshot": {"volume_id": volume, "name": display_name(tags), "metadata": tags, "force": true}});
-        let call = Call::new(CREATE, Cinder, "POST", "/snapshots").body(&body);
-        let mut taken = Snapshot::from(api.fetch::<RawSnapshot>(call, "snapshot", deadline)?);
+        let call = Cinder.call(CREATE, "POST", "/snapshots").body(&body);
+        let mut taken = Snapshot::from(
+            api.rest()
+                .fetch::<RawSnapshot>(call, "snapshot", deadline)?,
+        );
         while taken.state == SnapshotState::Pending {
             if deadline.passed(Instant::now()) {
                 return Err(
@@ -99,19 +105,22 @@ impl Snapshots for OpenStack {
     fn set_tags(&self, id: &str, tags: &Tags, deadline: Deadline) -> CloudResult<()> {
         let path = format!("/snapshots/{}/metadata", checked_id("snapshot", id)?);
         let body = json!({"metadata": tags});
-        let call = Call::new("set snapshot metadata", Cinder, "POST", &path).body(&body);
-        self.api()?.act(call, deadline)
+        let call = Cinder
+            .call("set snapshot metadata", "POST", &path)
+            .body(&body);
+        self.api()?.rest().act(call, deadline)
     }
 
     fn list(&self, tags: &[TagFilter], deadline: Deadline) -> CloudResult<Vec<Snapshot>> {
         let api = self.api()?;
         let path = format!("/snapshots/detail{}", metadata_query(tags));
-        let call = Call::new(LIST, Cinder, "GET", &path);
+        let call = Cinder.call(LIST, "GET", &path);
         let list = |call: Call<'_>| {
-            api.list(call, "snapshots", deadline, |raw: RawSnapshot| {
-                Some(Snapshot::from(raw))
-                    .filter(|snapshot| TagFilter::all_match(tags, &snapshot.tags))
-            })
+            api.rest()
+                .list(call, "snapshots", deadline, |raw: RawSnapshot| {
+                    Some(Snapshot::from(raw))
+                        .filter(|snapshot| TagFilter::all_match(tags, &snapshot.tags))
+                })
         };
         match list(call.headers(&[(VERSION, "volume 3.22")])) {
             // An older Cinder ignores the filter, and sends all of the project's snapshots.
@@ -132,9 +141,10 @@ impl Snapshots for OpenStack {
 
     fn describe(&self, id: &str, deadline: Deadline) -> CloudResult<Option<Snapshot>> {
         let path = format!("/snapshots/{}", checked_id("snapshot", id)?);
-        let call = Call::new("show snapshot", Cinder, "GET", &path);
+        let call = Cinder.call("show snapshot", "GET", &path);
         Ok(self
             .api()?
+            .rest()
             .find::<RawSnapshot>(call, "snapshot", deadline)?
             .map(Snapshot::from))
     }
@@ -143,8 +153,13 @@ impl Snapshots for OpenStack {
     /// the snapshot is gone or back.
     fn delete(&self, id: &str, deadline: Deadline) -> CloudResult<()> {
         let path = format!("/snapshots/{}", checked_id("snapshot", id)?);
-        let call = Call::new(DELETE, Cinder, "DELETE", &path);
-        let refusal = match self.api()?.act(call, deadline).map_err(conflict_on_400) {
+        let call = Cinder.call(DELETE, "DELETE", &path);
+        let refusal = match self
+            .api()?
+            .rest()
+            .act(call, deadline)
+            .map_err(conflict_on_400)
+        {
             Ok(()) => None,
             // It may be going already, after a request whose reply was lost.
             Err(error) if error.fault() == Fault::Conflict => Some(error),

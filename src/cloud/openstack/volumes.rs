@@ -4,8 +4,8 @@ use super::disks::is_uuid;
 use super::{OpenStack, cinder, nova};
 use crate::clock::Deadline;
 use crate::cloud::{
-    CloudError, CloudResult, DetachMode, Fault, NewVolume, Provisioning, TagFilter, Tags, Volume,
-    VolumeOptions, Volumes,
+    CloudError, CloudResult, DetachMode, Fault, NewVolume, Operation, Provisioning, TagFilter,
+    Tags, Volume, VolumeOptions, Volumes,
 };
 use crate::identity::VolumeId;
 
@@ -42,8 +42,14 @@ impl Volumes for OpenStack {
             .is_some_and(|server| server.boots_from_volume()))
     }
 
-    fn attach(&self, id: &VolumeId, instance: &str, deadline: Deadline) -> CloudResult<()> {
-        nova::attach(&*self.api()?, id.as_str(), instance, deadline)
+    fn attach(
+        &self,
+        id: &VolumeId,
+        instance: &str,
+        deadline: Deadline,
+    ) -> CloudResult<Option<Operation>> {
+        nova::attach(&*self.api()?, id.as_str(), instance, deadline)?;
+        Ok(None)
     }
 
     /// Only an administrator may force a detach, so the most that can be done is to ask Nova.
@@ -53,7 +59,7 @@ impl Volumes for OpenStack {
         instance: &str,
         mode: DetachMode,
         deadline: Deadline,
-    ) -> CloudResult<()> {
+    ) -> CloudResult<Option<Operation>> {
         let asked = nova::detach(&*self.api()?, id.as_str(), instance, deadline);
         match asked {
             // The server is locked or broken, or its host is down. Waiting for that to pass is what force is to avoid.
@@ -62,7 +68,7 @@ impl Volumes for OpenStack {
                     "Nova has no forced detach. Unlock or delete the server {instance}, or ask an administrator to free the volume"
                 )))
             }
-            other => other,
+            other => other.map(|()| None),
         }
     }
 

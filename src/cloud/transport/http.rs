@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use rustls::CertificateError::{
     self, Expired, ExpiredContext, NotValidYet, NotValidYetContext, UnknownIssuer,
 };
+use serde_json::Value;
 use ureq::http::{self, HeaderMap, Response, Uri};
 use ureq::tls::TlsConfig;
 use ureq::{Agent, Body, Proxy};
 
 use super::tls::{self, Tls};
-use super::{connect, proxy};
+use super::{connect, json, proxy};
 use crate::clock::{Deadline, Took};
 use crate::cloud::{CloudError, CloudResult};
 use crate::error::{Error, Result};
@@ -87,6 +88,16 @@ impl Reply {
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
+
+    /// A JSON refusal may quote a secret, with any escapes, and is logged.
+    pub(crate) fn hide(&mut self, secret: &str) {
+        if let Ok(refusal) = json::parse::<Value>(&self.body) {
+            let quoted = Value::from(secret).to_string();
+            self.body = refusal
+                .to_string()
+                .replace(&quoted[1..quoted.len() - 1], "***");
+        }
+    }
 }
 
 /// A pool of connections, and the rules for using it.
@@ -94,7 +105,8 @@ pub(crate) struct Http {
     agents: Agents,
     /// The user's settings, if they leave the choice of whom to trust to volinit.
     open_trust: Option<Tls>,
-    /// Set once the built-in roots have failed, since reading the system's would slow every boot.
+    /// Set once the built-in roots have failed or the user names others, since reading these would slow
+    /// every boot. They are then tried first.
     with_system_roots: OnceLock<Option<Agents>>,
     limits: Limits,
     conventions: Conventions,
@@ -180,13 +192,22 @@ impl Http {
             .body(())
             .map_err(|cause| CloudError::rejected(request.action, cause))?;
         let began = Instant::now();
-        let mut exchange = self.exchange(&self.agents, &head, request, deadline);
+        let mut first = &self.agents;
+        if self.with_system_roots.get().is_some() || tls::is_bundle_named() {
+            first = self.with_system_roots().unwrap_or(first);
+        }
+        let mut exchange = self.exchange(first, &head, request, deadline);
         // A refused handshake has sent nothing.
         if let Err(cause) = &exchange
             && matches!(certificate_problem(cause), Some(UnknownIssuer))
-            && let Some(agents) = self.with_system_roots()
+            && let Some(system) = self.with_system_roots()
         {
-            exchange = self.exchange(agents, &head, request, deadline);
+            let other = if std::ptr::eq(first, system) {
+                &self.agents
+            } else {
+                system
+            };
+            exchange = self.exchange(other, &head, request, deadline);
         }
         note_exchange(request.action, &exchange, Took(began.elapsed()));
         exchange.map_err(|cause| self.explain(request.action, head.uri(), &cause))

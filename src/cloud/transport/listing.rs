@@ -13,7 +13,7 @@ const BYTES_PER_ITEM: usize = 850;
 const BYTES_PER_TAG: usize = 120;
 
 /// Something that a cloud lists.
-pub trait Listed: Debug {
+pub(crate) trait Listed: Debug {
     fn tags(&self) -> &Tags;
 }
 

@@ -5,4 +5,5 @@ pub(crate) mod http;
 pub(crate) mod json;
 pub(crate) mod listing;
 mod proxy;
+pub(crate) mod rest;
 pub(crate) mod tls;

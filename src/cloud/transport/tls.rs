@@ -44,6 +44,10 @@ pub(super) fn system_bundle() -> Option<PathBuf> {
         .or_else(|| openssl_probe::probe().cert_file)
 }
 
+pub(super) fn is_bundle_named() -> bool {
+    env("REQUESTS_CA_BUNDLE").is_some() || env("SSL_CERT_FILE").is_some()
+}
+
 pub(super) fn built_in() -> TlsConfig {
     TlsConfig::builder()
         .unversioned_rustls_crypto_provider(crypto())

@@ -113,7 +113,7 @@ impl<'a> Access<'a> {
         let Err(error) = self.cloud().call(call) else {
             return Answer::Yes;
         };
-        if matches!(error.fault(), Fault::Transient | Fault::Throttled) {
+        if error.may_pass() {
             self.note_silence();
         }
         Answer::Failed(error)

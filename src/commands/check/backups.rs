@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use super::access::Access;
 use super::{Findings, Topic};
+use crate::acquire::refuse_if_unasked;
 use crate::calendar;
 use crate::cloud::Volume;
 use crate::commands::volume::sets;
@@ -28,6 +29,13 @@ pub(super) fn settings(
     {
         findings.fail(Topic::Config, error);
         settings.schedule = None;
+    }
+    if (settings.schedule.is_some() || settings.keep.is_set())
+        && let Some(context) = context
+        && let Err(error) = context.cloud().require_snapshots()
+    {
+        findings.fail(Topic::Config, error);
+        return BackupSettings::default();
     }
     if (settings.lock_days.is_some() || settings.copy_to.is_some())
         && let Some(context) = context
@@ -66,6 +74,13 @@ pub(super) fn check(
         }
     }
     if let Some(schedule) = schedule {
+        // A backup goes without an optional volume.
+        if let Err(error) = refuse_if_unasked(context.cloud(), &spec.selector) {
+            if !spec.optional {
+                findings.fail(Topic::Backup, error.at("no backup can be taken"));
+            }
+            return;
+        }
         let in_cloud = || newest_in_cloud(access, spec, volumes);
         check_age(schedule, &history, &in_cloud, findings);
     }

@@ -35,7 +35,7 @@ pub(crate) fn check(config: &Config, specs: &[VolumeSpec]) -> Result<Findings> {
     let context = &opened.or_else(|()| Context::without_cloud(globals))?;
     let backup = backups::settings(config, Some(context).filter(|_| has_cloud), &mut findings);
     let mut access = None;
-    if specs.iter().any(needs_cloud) {
+    if specs.iter().any(|spec| needs_cloud(context, spec)) {
         if has_cloud {
             access = Access::check(context, &mut findings);
         }
@@ -60,8 +60,10 @@ pub(crate) fn check(config: &Config, specs: &[VolumeSpec]) -> Result<Findings> {
     }
     let (mut members, mut existing) = (Vec::new(), Vec::new());
     for (spec, (volumes, inquiry)) in specs.iter().zip(outlooks) {
+        let is_asked = acquire::unasked(context.cloud(), &spec.selector).is_none();
+        let access = access.as_ref().filter(|_| is_asked);
         let first_own = existing.len();
-        for located in volumes.located() {
+        for located in volumes.located().into_iter().filter(|_| is_asked) {
             members.push(quota::Member::of(spec, located));
             existing.extend(located.volume.clone());
         }
@@ -70,10 +72,10 @@ pub(crate) fn check(config: &Config, specs: &[VolumeSpec]) -> Result<Findings> {
             Topic::Config,
             check_config(Some(context).filter(|_| has_cloud), spec),
         );
-        check_volumes(inquiry, volumes, access.as_ref(), &mut findings);
+        check_volumes(inquiry, volumes, access, &mut findings);
         backups::check(
             context,
-            access.as_ref(),
+            access,
             spec,
             &existing[first_own..],
             backup.schedule.as_deref(),
@@ -90,7 +92,10 @@ pub(crate) fn check(config: &Config, specs: &[VolumeSpec]) -> Result<Findings> {
     Ok(findings)
 }
 
-fn needs_cloud(spec: &VolumeSpec) -> bool {
+fn needs_cloud(context: &Context, spec: &VolumeSpec) -> bool {
+    if acquire::unasked(context.cloud(), &spec.selector).is_some() {
+        return false;
+    }
     !spec.selector.no_attach || spec.disk.format == FormatPolicy::Tagged
 }
 
@@ -102,6 +107,7 @@ fn check_config(context: Option<&Context>, spec: &VolumeSpec) -> Result<String> 
         context.cloud().check_options(&spec.options)?;
     }
     if let Some(context) = context {
+        spec.check_tags(context.cloud().profile().tag_limits)?;
         address::refuse_unsupported(context.cloud(), &spec.addresses)?;
     }
     Ok(format!("the settings for {} are valid", spec.selector))
@@ -222,7 +228,11 @@ fn check_volume(foresight: &mut Foresight<'_>, findings: &mut Findings) {
         && volume.is_deleted_on_termination()
     {
         let what = format!("{} will be deleted when its instance terminates", volume.id);
-        findings.warn(Topic::Volume, what, "Turn off its DeleteOnTermination");
+        findings.warn(
+            Topic::Volume,
+            what,
+            "Turn off its DeleteOnTermination or autoDelete",
+        );
     }
 }
 

@@ -51,6 +51,9 @@ pub(crate) fn check(
             &format!("detach {name}"),
             need,
         );
+        if let Some(right) = access.cloud().profile().untried_right {
+            trial.leave_unchecked(right, "only an attach shows");
+        }
     }
     if let Some(volume) = volume.filter(|_| access.has_terminate_hook()) {
         trial.try_releases(spec, volume);
@@ -224,6 +227,7 @@ impl<'a> Trial<'a> {
 
     fn judge_failure(&mut self, error: CloudError, change: Change<'_>, what: &str, need: Need) {
         match (error.fault(), self.subject, need) {
+            _ if error.is_untried() => self.leave_unchecked(what, error.message()),
             (Fault::Transient | Fault::Throttled, ..)
             | (Fault::Denied, Subject::Real, Need::Required) => {
                 self.findings.fail(Topic::Permission, error);

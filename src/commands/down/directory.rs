@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use super::identity::{by_device_alone, identify};
+use super::identity::{by_device_alone, by_record, identify};
 use super::{Extent, down};
-use crate::acquire::{self, host};
-use crate::cloud::DevicePath;
+use crate::acquire;
 use crate::commands::shared::machine::require_root;
 use crate::commands::shared::report::Report;
 use crate::config::{Selector, VolumeSpec};
@@ -27,11 +26,11 @@ pub(crate) fn down_directory(
         }
         return Ok(Vec::new());
     };
-    let identified = occupant
-        .disk
-        .as_ref()
-        .and_then(|mounted| identify(context, mounted));
-    if let (Some(id), Some(mounted)) = (&identified, &occupant.disk)
+    let identified = match &occupant.disk {
+        Some(mounted) => identify(context, directory, mounted, extent)?,
+        None => None,
+    };
+    if let (Some(Selector { id: Some(id), .. }), Some(mounted)) = (&identified, &occupant.disk)
         && mounted.is_bind
         && disk::mounts_of(&mounted.device)?.len() > 1
     {
@@ -39,7 +38,7 @@ pub(crate) fn down_directory(
         context.ledger.release(&[directory.to_owned()], None);
         return report_remaining_mount(context, id.clone(), mounted);
     }
-    let Some(id) = identified.or_else(|| recorded_at(context, directory)) else {
+    let Some(selector) = identified.or_else(|| recorded_at(context, directory)) else {
         let what = format!(
             "{} is mounted from {}, which names no volume",
             directory.display(),
@@ -52,10 +51,7 @@ pub(crate) fn down_directory(
     // A loop or Xen device cannot be detached while it is open.
     drop(occupant);
     let spec = VolumeSpec {
-        selector: Selector {
-            id: Some(id),
-            ..Selector::default()
-        },
+        selector,
         disk: Plan {
             mount: Some(directory.to_owned()),
             ..Plan::default()
@@ -66,15 +62,9 @@ pub(crate) fn down_directory(
 }
 
 /// A disk that was pulled out no longer says which volume it was.
-fn recorded_at(context: &Context, directory: &Path) -> Option<VolumeId> {
-    Some(
-        context
-            .ledger
-            .records(None)
-            .at_path(directory)?
-            .volume
-            .clone(),
-    )
+fn recorded_at(context: &Context, directory: &Path) -> Option<Selector> {
+    let records = context.ledger.records(None);
+    Some(by_record(context, records.at_path(directory)?))
 }
 
 fn report_remaining_mount(
@@ -87,7 +77,8 @@ fn report_remaining_mount(
         ..VolumeSpec::default()
     };
     let mut reports = Vec::new();
-    for located in acquire::locate(context, context.cloud(), &spec)? {
+    for mut located in acquire::locate(context, context.cloud(), &spec)? {
+        located.device = Some(mounted.device.clone());
         reports.push(
             Report::of(&spec, &located)
                 .completed_by(|report| report.note_first_mount(&mounted.device)),
@@ -99,12 +90,9 @@ fn report_remaining_mount(
 /// An earlier run may have ended between the unmount and the detach, and the directory no longer names the volume.
 fn warn_of_idle_volumes(context: &Context) {
     for record in context.ledger.records(None).iter() {
-        if let Ok(Some(device)) = host::find_device(
-            context.cloud(),
-            &record.to_volume(),
-            &record.instance,
-            DevicePath::Untrusted,
-        ) && disk::is_mounted(&device) == Ok(false)
+        if !acquire::is_by_name(context, record)
+            && let Some(device) = acquire::device_of(context, &VolumeSpec::default(), record)
+            && disk::is_mounted(&device) == Ok(false)
         {
             log::warn!(
                 "{0} is attached but not mounted; volinit down --id {0} detaches it",

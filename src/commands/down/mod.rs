@@ -100,9 +100,12 @@ fn unmount_and_ask(
         .iter()
         .filter_map(Departure::detachment)
         .collect();
-    if departures.iter().any(|departure| {
-        !departure.addresses.is_empty() || departure.leaving.as_ref().is_some_and(Leaving::is_open)
-    }) {
+    if cloud.profile().is_often_read_only
+        || departures.iter().any(|departure| {
+            !departure.addresses.is_empty()
+                || departure.leaving.as_ref().is_some_and(Leaving::is_open)
+        })
+    {
         try_detaches(cloud, &detaches)?;
     } else if let [_, later @ ..] = detaches.as_slice() {
         try_detaches(cloud, later)?;

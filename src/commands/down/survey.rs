@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::identity::{by_device_alone, identify};
+use super::identity::{by_device_alone, local_name_of, refuse_reused_name, volume_of};
 use super::{Extent, published_record};
 use crate::acquire::{self, Located, Next, Origin, Remembered, host, kops};
 use crate::address::{self, Seen, Wanted};
@@ -149,6 +149,7 @@ impl<'a> Survey<'a> {
         // The selector or the tags may have changed since, so what is mounted comes first.
         for record in self.records_for(directory) {
             match acquire::device_of(self.context, self.spec, &record) {
+                Some(_) if !self.can_go_by(&record) => {}
                 Some(device) if occupant.is_on(&device) => {
                     return Ok(vec![
                         self.departure(Located::from_record(Remembered { record, device }))?,
@@ -190,8 +191,23 @@ impl<'a> Survey<'a> {
         let own = records.for_selector(selector.key());
         let mut found = Vec::from_iter(own.chain(records.at_path(directory)).cloned());
         found.dedup();
-        found.retain(|record| selector.id.as_ref().is_none_or(|id| *id == record.volume));
+        found.retain(|record| self.may_select(record));
         found
+    }
+
+    fn may_select(&self, record: &Record) -> bool {
+        let (cloud, selector) = (self.context.cloud(), &self.spec.selector);
+        let takes_names = !selector.no_attach && host::goes_by_attachment(cloud);
+        let is_its =
+            |id: &VolumeId| record.volume == *id || (takes_names && record.has_volume_name(id));
+        selector.id.as_ref().is_none_or(is_its)
+    }
+
+    /// The name that `--no-attach` recorded is enough to unmount by. To the API it could mean another volume.
+    fn can_go_by(&self, record: &Record) -> bool {
+        self.extent == Extent::Unmount
+            || record.is_described()
+            || !host::goes_by_attachment(self.context.cloud())
     }
 
     /// Whether the recorded volume, whose disk is gone, left this mount behind.
@@ -201,13 +217,13 @@ impl<'a> Survey<'a> {
         };
         let cloud = self.context.cloud();
         // A live disk with no serial may be this volume, under a name that the run does not trust.
-        let is_named = host::find_device(
-            cloud,
-            &record.to_volume(),
-            &record.instance,
-            DevicePath::Trusted,
-        );
-        if cloud.disks().identify(&mounted.labels).is_some() || matches!(is_named, Ok(Some(_))) {
+        let volume = record.to_volume();
+        let locator = host::locator(cloud, &volume, &record.instance, DevicePath::Trusted);
+        // An attachment's name says nothing here: its disk would show it, and another may have it by now.
+        let is_named =
+            locator.attachment_name().is_none() && matches!(disk::find(&locator), Ok(Some(_)));
+        let disks = cloud.without_api().unwrap_or(cloud).disks();
+        if is_named || disks.identify(&mounted.labels).is_some() {
             return false;
         }
         match disk::peek(&mounted.device, &self.spec.disk) {
@@ -227,12 +243,13 @@ impl<'a> Survey<'a> {
         };
         let mut departure = Departure::idle(Report::new(self.spec));
         departure.leaving = Some(Leaving::DeadMount(occupant.number));
-        if self.extent == Extent::Detach {
-            volume = self
-                .context
-                .cloud()
-                .describe(&record.volume)?
-                .unwrap_or(volume);
+        if self.extent == Extent::Detach && self.can_go_by(record) {
+            let cloud = self.context.cloud();
+            volume = cloud.describe(&record.volume)?.unwrap_or(volume);
+            // It may have come back under another name.
+            if host::goes_by_attachment(cloud) {
+                host::refuse_if_mounted_by_name(cloud, &volume, &record.instance)?;
+            }
             departure.detach_from = volume
                 .attachment_to(&record.instance)
                 .map(|_| record.instance.clone());
@@ -268,8 +285,8 @@ impl<'a> Survey<'a> {
             return Ok(departure);
         };
         departure.spec = Some(self.spec.clone());
-        match located.device {
-            Some(device) => departure.leaving = Some(Leaving::Disk(device)),
+        match &located.device {
+            Some(device) => departure.leaving = Some(Leaving::Disk(device.clone())),
             None => self.refuse_unrecognised_mount(volume, &located.key.instance)?,
         }
         if self.extent == Extent::Detach {
@@ -277,7 +294,10 @@ impl<'a> Survey<'a> {
             let instance = cloud.node()?.id;
             // A cloud that is out of reach should show before anything is unmounted, unless the node is leaving anyway.
             if located.origin != Origin::Described && !leaving::unfinished().exists() {
-                cloud.describe(&volume.id)?;
+                let described = cloud.describe(&volume.id)?;
+                if let Some(device) = &located.device {
+                    refuse_reused_name(cloud, &instance, device, described.as_ref())?;
+                }
             }
             departure.forgets = Some((volume.id.clone(), instance.clone()));
             departure.detach_from = Some(instance);
@@ -294,7 +314,10 @@ impl<'a> Survey<'a> {
 
     /// What `up` mounted is known from the record, so that unmounting seldom needs the cloud.
     fn find(&self) -> Result<Vec<Located>> {
-        let remembered = acquire::remembered(self.context, self.spec, None);
+        let mut remembered = acquire::remembered(self.context, self.spec, None);
+        let count = remembered.len();
+        remembered.retain(|one| self.can_go_by(&one.record));
+        let needs_answer = remembered.len() < count;
         let are_all_mounted = remembered
             .iter()
             .all(|one| disk::is_mounted(&one.device).unwrap_or(false));
@@ -312,6 +335,15 @@ impl<'a> Survey<'a> {
             Extent::Detach => self.context.cloud(),
         };
         match acquire::locate(self.context, cloud, self.spec) {
+            Ok(found)
+                if needs_answer && found.iter().any(|one| one.origin != Origin::Described) =>
+            {
+                let what = format!(
+                    "only the cloud can say which volume {} is",
+                    self.spec.selector
+                );
+                Err(Error::new(Exit::Cloud, what).fix("Run it again, or add --keep-attached"))
+            }
             // The volume may have lost its tags since it was mounted.
             Ok(found) if !recorded.is_empty() && found.iter().all(|one| one.next != Next::Use) => {
                 Ok(recorded)
@@ -328,15 +360,54 @@ impl<'a> Survey<'a> {
 
     /// With neither a record nor the cloud, the ID or the mount point may still tell what to unmount.
     fn find_without_cloud(&self, cloud_error: Error) -> Result<Vec<Located>> {
+        if host::goes_by_attachment(self.context.cloud()) {
+            return self.find_without_description(cloud_error);
+        }
         let id = match (&self.spec.selector.id, &self.spec.disk.mount) {
             (Some(id), _) => id.clone(),
             (None, Some(directory)) => match disk::mounted_at(directory) {
-                Ok(Some(mounted)) => identify(self.context, &mounted).ok_or(cloud_error)?,
+                Ok(Some(mounted)) => volume_of(self.context, &mounted).ok_or(cloud_error)?,
                 Ok(None) => return Ok(Vec::new()),
                 Err(_) => return Err(cloud_error),
             },
             (None, None) => return Err(cloud_error),
         };
+        self.find_by_device(id)
+    }
+
+    /// The same, where an ID leads to no disk but through a record.
+    fn find_without_description(&self, cloud_error: Error) -> Result<Vec<Located>> {
+        let selector = &self.spec.selector;
+        let records = self.context.ledger.records(None);
+        let mut own = records
+            .iter()
+            .filter(|record| selector.id.is_some() && self.may_select(record));
+        let found = own.find_map(|record| {
+            let device = acquire::device_of(self.context, self.spec, record)?;
+            Some(Remembered {
+                record: record.clone(),
+                device,
+            })
+        });
+        if let Some(remembered) = found {
+            return Ok(vec![Located::from_record(remembered)]);
+        }
+        let Some(directory) = &self.spec.disk.mount else {
+            return Err(cloud_error);
+        };
+        match disk::mounted_at(directory) {
+            Ok(None) => Ok(Vec::new()),
+            // A record would have led to the disk, if that were its volume.
+            Ok(Some(mounted))
+                if selector.id.is_none() && self.records_for(directory).is_empty() =>
+            {
+                self.find_by_device(local_name_of(self.context, &mounted).ok_or(cloud_error)?)
+            }
+            _ => Err(cloud_error),
+        }
+    }
+
+    fn find_by_device(&self, id: VolumeId) -> Result<Vec<Located>> {
         let spec = VolumeSpec {
             selector: by_device_alone(id),
             ..self.spec.clone()

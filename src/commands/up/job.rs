@@ -88,7 +88,12 @@ impl<'a> UpJob<'_, 'a> {
             LONGEST_PAUSE
         };
         let pause = (began.elapsed() / 4).clamp(SHORTEST_PAUSE, longest);
-        let mut waiter = self.run.context.cloud().waiter(Polling::Every(pause));
+        let mut waiter = self
+            .run
+            .context
+            .cloud()
+            .waiter(Polling::Every(pause))
+            .since(began);
         waiter
             .wait(Wait::new(Exit::Cloud, refusal.to_string(), ""))
             .is_ok()
@@ -159,7 +164,12 @@ impl<'a> UpJob<'_, 'a> {
         let mut attached = acquirer.acquire(target, &mut report.timings)?;
         report.note_attached(&attached);
         let addresses = publishing::wanted(context, self.spec, &mut attached)?;
-        self.run.company.reserve(&attached.volume.id, self.spec)?;
+        for id in [
+            &attached.volume.id,
+            &attached.device.local_name(&attached.volume.id),
+        ] {
+            self.run.company.reserve(id, self.spec)?;
+        }
 
         let _announcement = attached.device.announce_afterwards();
         let stack = Stack::find(&attached.device, &self.spec.disk)?;
@@ -334,7 +344,7 @@ impl<'a> UpJob<'_, 'a> {
                 name,
                 mount_point: mount_point.to_owned(),
             }
-            .note(&attached.volume.id);
+            .note(&attached.volume.id, &attached.device);
         }
         let mut record = Record::new(&attached.key, &attached.volume, &showing.lineage);
         record.luks_uuid = stack.luks_uuid();

@@ -1,5 +1,6 @@
 //! What can be refused before anything is touched.
 
+use crate::acquire::cloud_for;
 use crate::address;
 use crate::commands::shared::machine::require_root;
 use crate::config::VolumeSpec;
@@ -20,9 +21,9 @@ pub(crate) fn preflight(context: &Context, specs: &[VolumeSpec]) -> Result<()> {
 }
 
 fn check_spec(context: &Context, spec: &VolumeSpec) -> Result<()> {
-    let cloud = context.cloud();
+    let cloud = cloud_for(context.cloud(), spec);
     spec.require_mount()?;
-    cloud.profile().tag_limits.check(&spec.selector.tags)?;
+    spec.check_tags(cloud.profile().tag_limits)?;
     address::refuse_unsupported(cloud, &spec.addresses)?;
     address::refuse_rivals(context, cloud, spec)?;
     // Settings that make the cloud unusable are no reason to stop a boot that has a record.

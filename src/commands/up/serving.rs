@@ -5,7 +5,7 @@ use crate::disk::copy::Copier;
 use crate::disk::{FileSystem, Inside, Stack, Staged, Top};
 use crate::error::{Exit, OrExit, Result};
 use crate::guards::{Inquiry, Patience, Work};
-use crate::state::showing::Showing;
+use crate::state::showing::{Role, Showing};
 use crate::state::stamp::{CopyState, Stamp};
 
 /// Nothing shows before the guards have passed the volume's files. Returns the ledger's entry for it.
@@ -48,7 +48,13 @@ pub(super) fn serve(
 
     let stamp = inquiry.next_stamp();
     let showing = stamp.own[0].clone();
-    let stamp = stamp.fitted(inside.stamp_room());
+    // A look goes unnoted rather than take the room of what the service relies on.
+    let is_look = showing.role == Role::Look && inquiry.scene.spec.companions.is_empty();
+    let stamp = if is_look && stamp.is_crowded(inside.stamp_room()) {
+        found.clone()
+    } else {
+        stamp.fitted(inside.stamp_room())
+    };
     // A volume that cannot be stamped still holds its data, and the record is still a witness.
     if !plan.is_read_only()
         && stamp != found

@@ -6,7 +6,7 @@ use super::shared::details::details;
 use crate::acquire::before_create::check_for_person;
 use crate::acquire::create::{CreateAttempt, Creation};
 use crate::acquire::duplicates;
-use crate::acquire::lookup::{existing, live};
+use crate::acquire::lookup::{existing, lasting_id, live};
 use crate::acquire::refusals::with_failure_reason;
 use crate::acquire::search::{Matches, Search};
 use crate::acquire::zone;
@@ -27,7 +27,7 @@ pub(crate) fn create(
     zone_flag: Option<&str>,
 ) -> Result<Shown> {
     cloud.check_options(&spec.options)?;
-    cloud.profile().tag_limits.check(&spec.selector.tags)?;
+    spec.check_tags(cloud.profile().tag_limits)?;
     let zone = choose_zone(cloud, spec, zone_flag)?;
     let leaves_zone_to_cloud = zone_flag.is_none() && cloud.profile().ignores_zones;
     let mut search = Search::in_zone(
@@ -198,7 +198,7 @@ fn accept(
             error.fix("Delete it before trying again"),
         ));
     }
-    if let Some(difference) = difference(volume, options, zone) {
+    if let Some(difference) = difference(volume, &as_described(cloud, options)?, zone) {
         let what = format!("{id} has these tags already, but {difference}");
         return Err(
             Error::new(Exit::Refused, what).fix(format!("Resize or move it. {ANOTHER_TAG}"))
@@ -209,6 +209,23 @@ fn accept(
         volume.zone
     );
     Ok(())
+}
+
+/// The options in the terms of a description, which gives a source by its ID and not by its name.
+fn as_described(cloud: Cloud<'_>, options: &VolumeOptions) -> Result<VolumeOptions> {
+    let mut options = options.clone();
+    options.encrypted &= !cloud.profile().encrypts_all;
+    if let Some(id) = &mut options.from_volume {
+        *id = lasting_id(cloud, id)?;
+    }
+    if let Some(id) = &mut options.from_snapshot
+        && id != LATEST
+        && (cloud.profile().is_name)(id)
+        && let Some(snapshot) = cloud.describe_snapshot(id)?
+    {
+        *id = snapshot.id;
+    }
+    Ok(options)
 }
 
 fn difference(volume: &Volume, wanted: &VolumeOptions, zone: Option<&str>) -> Option<String> {
@@ -232,9 +249,15 @@ fn difference(volume: &Volume, wanted: &VolumeOptions, zone: Option<&str>) -> Op
     // A cloud that has no types has no encryption either, and accepts both settings.
     if volume.volume_type.is_some()
         && !volume.encrypted
+        && volume.kms_key.is_none()
         && (wanted.encrypted || wanted.kms_key.is_some())
     {
-        return Some("it is not encrypted".into());
+        let key = if wanted.kms_key.is_some() {
+            " with that key"
+        } else {
+            ""
+        };
+        return Some(format!("it is not encrypted{key}"));
     }
     // An alias cannot be compared with the key's ARN.
     if let (Some(has), Some(wanted)) = (&volume.kms_key, &wanted.kms_key)

@@ -29,8 +29,9 @@ const COLUMNS: [(&str, &str); 7] = [
     ("ATTACHED-TO", "attached_to"),
     ("DEVICE", "device"),
 ];
-const FACTS: [&str; 20] = [
+const FACTS: [&str; 21] = [
     "id",
+    "volume_name",
     "kubernetes_name",
     "region",
     "zone",

@@ -16,6 +16,7 @@ pub(crate) fn move_to(
     zone_flag: Option<&str>,
 ) -> Result<Shown> {
     let cloud = context.cloud();
+    cloud.require_snapshots()?;
     let (mut objects, mut lines) = (Vec::new(), Vec::new());
     for Moved { source, volume } in backup::move_volumes(cloud, context, ids, zone_flag)? {
         let mut object = details(cloud, &volume);

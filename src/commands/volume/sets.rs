@@ -77,7 +77,10 @@ pub(crate) fn newest_moment(
 ) -> Result<Option<SystemTime>> {
     let mut subjects = subjects(cloud, std::slice::from_ref(spec))?;
     let catalog = Catalog::fetch(cloud, &subjects)?;
-    let mut whole = catalog.sets.iter().filter(|set| set.flaw().is_none());
+    let mut whole = catalog
+        .sets
+        .iter()
+        .filter(|set| set.flaw().is_none() && !set.is_from_afar());
     if spec.selector.takes_any() {
         let keys = Vec::from_iter(volumes.iter().map(|volume| sets::member_key(&volume.id)));
         let has_them = |set: &&SnapshotSet| keys.iter().all(|key| set.keys.contains(key));

@@ -11,6 +11,7 @@ use crate::identity::VolumeId;
 
 pub(crate) fn snapshot(context: &Context, id: &VolumeId, wait: SnapshotWait) -> Result<Shown> {
     let cloud = context.cloud();
+    cloud.require_snapshots()?;
     let volume = existing(cloud, id)?;
     if !volume.holders().is_empty() && !context.has(&volume)? {
         let holders = volume.holders().join(", ");

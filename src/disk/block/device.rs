@@ -36,6 +36,8 @@ pub struct Device {
     file: Arc<File>,
     /// `None` for a disk that was found by its mount point.
     volume: Option<VolumeId>,
+    /// The name by which it was found, where that is one attachment's.
+    pub(super) attached_as: Option<String>,
     formatting: Formatting,
     incarnation: Incarnation,
 }
@@ -86,6 +88,7 @@ impl Device {
             number,
             file: Arc::new(file),
             volume: volume.cloned(),
+            attached_as: None,
             formatting,
             incarnation,
         })
@@ -129,6 +132,15 @@ impl Device {
             .as_ref()
             .map(VolumeId::as_str)
             .unwrap_or_default()
+    }
+
+    pub(crate) fn attached_as(&self) -> Option<&str> {
+        self.attached_as.as_deref()
+    }
+
+    /// What `--no-attach` would call this disk, which is the volume `id`.
+    pub(crate) fn local_name(&self, id: &VolumeId) -> VolumeId {
+        VolumeId::new(self.attached_as().unwrap_or(id.as_str()))
     }
 
     /// Rounded up, as clouds do.

@@ -1,14 +1,14 @@
 //! Finds the block device that is a volume. Kernel names change between boots, so they are the last resort.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::device::{Device, Formatting, number_at};
 use super::sysfs::{self, Block};
-use super::{ioctl, roster};
+use super::{ioctl, nvme, roster};
 use crate::error::{Error, Exit, Result};
-use crate::identity::{Clue, DiskLabels, Locator, NamedDisk};
+use crate::identity::{Clue, DiskLabels, Locator, NamedDisk, ScsiName};
 use crate::order::Order;
 
 const BY_ID: &str = "/dev/disk/by-id";
@@ -31,24 +31,59 @@ pub(crate) fn find(locator: &Locator) -> Result<Option<Device>> {
     }
 }
 
-/// The first of these volumes that a serial or a link names, from one pass over the disks. [`find`] can confirm it.
+/// The first of these volumes that a disk or a link suggests, from one pass over the disks. [`find`] can confirm it.
 pub(crate) fn first_present(locators: &[Locator]) -> Option<&Locator> {
-    let mut texts = Vec::new();
+    let asks_nvme = locators.iter().any(|one| nvme_name_of(one).is_some());
+    let mut roll = Roll::default();
     for disk in Block::disks() {
-        texts.extend(disk.ids());
+        roll.texts.extend(disk.ids());
+        roll.scsi_names.extend(disk.scsi_name());
+        if asks_nvme && let Ok(Some(name)) = nvme::name_at(&disk) {
+            roll.nvme_names.push(name);
+        }
     }
     for link in sysfs::entries(Path::new(BY_ID)) {
         if disk_without_serial(&link).is_some() {
-            texts.push(link_name(&link));
+            roll.texts.push(link_name(&link));
         }
     }
-    locators
-        .iter()
-        .find(|locator| texts.iter().any(|text| carries(text, locator.serials())))
+    locators.iter().find(|locator| match &locator.clue {
+        Clue::Named(disk) => roll.suggests(disk),
+        _ => (roll.texts.iter()).any(|text| carries(text, locator.serials())),
+    })
+}
+
+/// What all of this machine's disks are called.
+#[derive(Default)]
+struct Roll {
+    /// Their IDs, and the links of those that have no serial.
+    texts: Vec<String>,
+    scsi_names: Vec<ScsiName>,
+    nvme_names: Vec<String>,
+}
+
+impl Roll {
+    fn suggests(&self, disk: &NamedDisk) -> bool {
+        let is_its_scsi_name = |found: &ScsiName| {
+            found.vendor == disk.scsi.vendor
+                && found.model == disk.scsi.model
+                && disk.is_suggested_by(&found.name)
+        };
+        let is_its_link = |text: &String| {
+            let mut names = (disk.link_prefixes.iter()).filter_map(|one| text.strip_prefix(one));
+            names.any(|name| disk.is_suggested_by(name))
+        };
+        self.scsi_names.iter().any(is_its_scsi_name)
+            || self
+                .nvme_names
+                .iter()
+                .any(|name| disk.is_suggested_by(name))
+            || self.texts.iter().any(is_its_link)
+    }
 }
 
 pub(super) fn look_up(locator: &Locator) -> Result<Lookup> {
-    let (blocks, formatting) = candidates(locator);
+    let (blocks, formatting) = candidates(locator)?;
     let mut found: Option<Device> = None;
     let mut is_arriving = false;
     for block in blocks {
@@ -84,12 +119,13 @@ pub(super) fn look_up(locator: &Locator) -> Result<Lookup> {
 }
 
 /// The disks that fit the strongest clue: the kernel's own, then udev's link, then the cloud's name.
-fn candidates(locator: &Locator) -> (Vec<Block>, Formatting) {
+fn candidates(locator: &Locator) -> Result<(Vec<Block>, Formatting)> {
     let mut blocks = match locator.clue {
         Clue::BackingFile(_) | Clue::Named(_) => Block::disks().collect(),
         _ => roster::disks_with_id(|id| carries(id, locator.serials())),
     };
     blocks.retain(|block| kernel_shows(block, locator));
+    blocks.append(&mut disks_that_answer(locator)?);
     if blocks.is_empty() {
         blocks = linked_disks(locator);
     }
@@ -101,24 +137,62 @@ fn candidates(locator: &Locator) -> (Vec<Block>, Formatting) {
         } else {
             Formatting::Forbidden
         };
-        return (Vec::from_iter(named_disk(locator)), formatting);
+        return Ok((Vec::from_iter(named_disk(locator)), formatting));
     }
-    (blocks, Formatting::Allowed)
+    Ok((blocks, Formatting::Allowed))
+}
+
+/// The NVMe disks that give the locator's name when they are asked.
+fn disks_that_answer(locator: &Locator) -> Result<Vec<Block>> {
+    let mut blocks = Vec::new();
+    let Some(wanted) = nvme_name_of(locator) else {
+        return Ok(blocks);
+    };
+    for block in Block::disks() {
+        match nvme::name_at(&block) {
+            Ok(name) if name.as_deref() == Some(wanted) => blocks.push(block),
+            Ok(_) => {}
+            // It may be the volume, and be mounted, so it must not pass for absent.
+            Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
+                return Err(not_allowed(&block.node(), locator, &cause));
+            }
+            Err(cause) => log::debug!("{} does not say its name: {cause}", block.name()),
+        }
+    }
+    Ok(blocks)
+}
+
+fn nvme_name_of(locator: &Locator) -> Option<&str> {
+    match &locator.clue {
+        Clue::Named(disk) if disk.may_be_nvme => Some(&disk.scsi.name),
+        _ => None,
+    }
+}
+
+/// Whether only asking the disk can tell if it is the volume.
+pub(super) fn must_ask(block: &Block, locator: &Locator) -> bool {
+    nvme_name_of(locator).is_some() && nvme::must_be_asked(block)
+}
+
+fn not_allowed(node: &Path, locator: &Locator, cause: &io::Error) -> Error {
+    let what = format!(
+        "cannot open {} for {}: {cause}",
+        node.display(),
+        locator.volume
+    );
+    Error::new(Exit::Other, what).fix("Run volinit as root, with access to the host's devices")
 }
 
 /// `None` if the device is not ready yet.
 fn try_open(block: Block, locator: &Locator, formatting: Formatting) -> Result<Option<Device>> {
     let node = block.node();
     match Device::open(block, Some(&locator.volume), formatting) {
-        Ok(device) => Ok(Some(device)),
+        Ok(mut device) => {
+            device.attached_as = locator.attachment_name().map(str::to_owned);
+            Ok(Some(device))
+        }
         Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
-            let what = format!(
-                "cannot open {} for {}: {cause}",
-                node.display(),
-                locator.volume
-            );
-            Err(Error::new(Exit::Other, what)
-                .fix("Run volinit as root, with access to the host's devices"))
+            Err(not_allowed(&node, locator, &cause))
         }
         Err(cause) => {
             log::debug!("{} is not ready: {cause}", node.display());
@@ -136,6 +210,9 @@ pub(crate) fn is_located_by(device: &Device, locator: &Locator) -> bool {
             .is_ok_and(|image| ioctl::loop_backing(device) == Ok((image.dev(), image.ino())));
     }
     let block = device.block();
+    if must_ask(block, locator) {
+        return nvme::name_of(device).is_ok_and(|name| name.as_deref() == nvme_name_of(locator));
+    }
     kernel_shows(block, locator)
         || linked_disks(locator).contains(block)
         || named_disk(locator).as_ref() == Some(block)
@@ -159,9 +236,9 @@ pub(super) fn kernel_shows(block: &Block, locator: &Locator) -> bool {
 pub(super) fn linked_disks(locator: &Locator) -> Vec<Block> {
     let mut blocks: Vec<Block> = match &locator.clue {
         Clue::Named(disk) => disk
-            .links
+            .link_prefixes
             .iter()
-            .filter_map(|name| behind_exact_link(disk, name))
+            .filter_map(|prefix| behind_exact_link(&format!("{prefix}{}", disk.scsi.name)))
             .collect(),
         _ => sysfs::entries_named(Path::new(BY_ID), |name| carries(name, locator.serials()))
             .into_iter()
@@ -173,13 +250,9 @@ pub(super) fn linked_disks(locator: &Locator) -> Vec<Block> {
     blocks
 }
 
-fn behind_exact_link(disk: &NamedDisk, name: &str) -> Option<Block> {
-    let block = Block::numbered(number_at(&Path::new(BY_ID).join(name))?)?;
-    let is_anonymous = block.scsi_name().is_none()
-        && block
-            .serial()
-            .is_none_or(|serial| Some(serial.as_str()) == disk.shared_serial);
-    Some(block).filter(|block| is_anonymous && block.partition_number().is_none())
+fn behind_exact_link(name: &str) -> Option<Block> {
+    disk_without_serial(&Path::new(BY_ID).join(name))
+        .filter(|block| block.scsi_name().is_none() && !nvme::must_be_asked(block))
 }
 
 /// The disk that has the cloud's name for the attachment, provided that it has no serial.
@@ -194,7 +267,12 @@ pub(super) fn named_disk(locator: &Locator) -> Option<Block> {
     disk_without_serial(path)
 }
 
-pub(in crate::disk) fn labels_of(disk: &Block) -> DiskLabels {
+pub(in crate::disk) fn labels_of(device: &Device) -> DiskLabels {
+    let disk = device.block();
+    let mut nvme_name = None;
+    if nvme::must_be_asked(disk) {
+        nvme_name = nvme::name_of(device).unwrap_or_default();
+    }
     let serials = match disk.serial() {
         Some(serial) => vec![serial],
         None => sysfs::entries(Path::new(BY_ID))
@@ -205,6 +283,7 @@ pub(in crate::disk) fn labels_of(disk: &Block) -> DiskLabels {
     DiskLabels {
         serials,
         scsi: disk.scsi_name(),
+        nvme_name,
         backing_file: backing_file(disk),
     }
 }

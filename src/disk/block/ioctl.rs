@@ -5,8 +5,10 @@
     reason = "an ioctl's argument cannot be checked by its type"
 )]
 
-use std::os::fd::AsFd;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
 
+use nix::libc;
 use rustix::io::Result;
 use rustix::ioctl::{Getter, NoArg, Opcode, Setter, Updater, ioctl, opcode};
 
@@ -26,6 +28,46 @@ pub(crate) fn loop_backing(device: impl AsFd) -> Result<(u64, u64)> {
     // SAFETY: LOOP_GET_STATUS64 fills a 232-byte loop_info64, which starts with these two numbers.
     let info = unsafe { ioctl(device, Getter::<0x4c05, [u64; 29]>::new()) }?;
     Ok((info[0], info[1]))
+}
+
+/// What an NVMe disk's controller says of that one namespace.
+pub(super) fn identify_namespace(disk: impl AsFd) -> io::Result<Vec<u8>> {
+    /// The kernel's nvme_passthru_cmd. Zeros ask for a namespace, within the kernel's own time limit.
+    #[repr(C)]
+    #[derive(Default)]
+    struct Command {
+        opcode: u8,
+        flags: [u8; 3],
+        namespace: u32,
+        unused: [u64; 2],
+        data: u64,
+        metadata_length: u32,
+        data_length: u32,
+        arguments_and_result: [u32; 8],
+    }
+    const NAMESPACE_ID: Opcode = opcode::none(b'N', 0x40);
+    const ADMIN_COMMAND: Opcode = opcode::read_write::<Command>(b'N', 0x41);
+    const IDENTIFY: u8 = 6;
+    let disk = disk.as_fd().as_raw_fd();
+    // SAFETY: NVME_IOCTL_ID takes no argument.
+    let namespace = unsafe { libc::ioctl(disk, NAMESPACE_ID as _) };
+    if namespace == -1 {
+        return Err(io::Error::last_os_error());
+    }
+    let mut identity = vec![0; 4096];
+    let mut command = Command {
+        opcode: IDENTIFY,
+        namespace: namespace as u32,
+        data: identity.as_mut_ptr() as u64,
+        data_length: identity.len() as u32,
+        ..Command::default()
+    };
+    // SAFETY: NVME_IOCTL_ADMIN_CMD updates one Command, and writes `data_length` bytes at `data`.
+    match unsafe { libc::ioctl(disk, ADMIN_COMMAND as _, &raw mut command) } {
+        0 => Ok(identity),
+        -1 => Err(io::Error::last_os_error()),
+        status => Err(io::Error::other(format!("NVMe status {status:#x}"))),
+    }
 }
 
 /// When a mapping is to go.

@@ -4,6 +4,7 @@ pub(crate) mod device;
 pub(crate) mod find;
 pub(crate) mod ioctl;
 pub(crate) mod mapping;
+mod nvme;
 pub(crate) mod retry;
 mod roster;
 pub(crate) mod sysfs;

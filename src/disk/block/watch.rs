@@ -14,7 +14,7 @@ use super::find::{self, Lookup};
 use super::sysfs::{self, Block};
 use crate::clock::Deadline;
 use crate::error::Result;
-use crate::identity::{Clue, Locator};
+use crate::identity::Locator;
 
 const KERNEL_GROUP: u32 = 1;
 const FIRST_LOOK_FOR_LINK: Duration = Duration::from_micros(500);
@@ -105,7 +105,8 @@ impl Watcher {
                 // An event is only a hint: what counts is read from sysfs.
                 Ok((event, _)) => match disk_in(event) {
                     Some(disk) if find::kernel_shows(&disk, locator) => concerned = true,
-                    Some(disk) if may_get_link(&disk, locator) => {
+                    Some(disk) if find::must_ask(&disk, locator) => concerned = true,
+                    Some(disk) if disk.serial().is_none() => {
                         self.link_due_since = Instant::now();
                     }
                     _ => {}
@@ -142,11 +143,6 @@ fn disk_in(event: &[u8]) -> Option<Block> {
         .iter()
         .find_map(|field| field.strip_prefix("DEVPATH="))?;
     path.rsplit('/').next().map(Block::disk_named)
-}
-
-/// Disks that are known by name can all have the same serial.
-fn may_get_link(disk: &Block, locator: &Locator) -> bool {
-    matches!(locator.clue, Clue::Named(_)) || disk.serial().is_none()
 }
 
 fn has_link_or_name(locator: &Locator) -> bool {

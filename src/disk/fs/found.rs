@@ -81,6 +81,29 @@ pub(crate) fn peek(device: &Device, plan: &Plan) -> Result<Outermost> {
     Ok(uuid.map_or(Outermost::Nothing, |uuid| Outermost::Luks(uuid.to_string())))
 }
 
+/// What the plan's part of a disk holds, mounted or not. A plan that names no partition may mean any.
+pub(crate) fn contents_of(device: &Device, plan: &Plan) -> Vec<Outermost> {
+    let mut parts = vec![plan.partition];
+    if plan.partition.is_none() {
+        parts.extend(
+            device
+                .block()
+                .partitions()
+                .map(|one| one.partition_number()),
+        );
+    }
+    let mut contents = Vec::new();
+    let mut plan = Plan::default();
+    for partition in parts {
+        plan.partition = partition;
+        contents.extend(match file_system_of(device, &plan) {
+            Ok(Some(file_system)) => Some(Outermost::FileSystem(file_system)),
+            _ => peek(device, &plan).ok(),
+        });
+    }
+    contents
+}
+
 /// The file system of a device that may be mounted, if it shows without a key.
 pub(crate) fn file_system_of(device: &Device, plan: &Plan) -> Result<Option<FileSystem>> {
     if let Some(superblock) = mounted_superblock(&Stack::find(device, plan)?.top, None)? {

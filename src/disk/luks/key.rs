@@ -20,7 +20,7 @@ use crate::disk::plan::Site;
 use crate::disk::plan::key_source::KeySource;
 use crate::error::{Error, Exit, OrExit, Result};
 use crate::wait::{Polling, Wait, Waiter};
-use crate::{files, programs};
+use crate::{credential, files, programs};
 
 /// cryptsetup's own limit.
 const MAX_KEY_BYTES: usize = 8 << 20;
@@ -28,8 +28,6 @@ const MAX_KEY_BYTES: usize = 8 << 20;
 const SHORTEST_RUN: Duration = Duration::from_secs(5);
 const LONGEST_RUN: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_secs(2);
-/// Where `LoadCredential=NAME` looks, so that a run by hand finds the unit's key.
-const CREDENTIAL_STORES: [&str; 2] = ["/etc/credstore", "/run/credstore"];
 /// What jq, the AWS CLI and Go's templates print for a field that is not there.
 const NO_VALUE: [&[u8]; 3] = [b"null", b"None", b"<no value>"];
 
@@ -163,13 +161,7 @@ impl<'a> Key<'a> {
         let (source, root) = (self.source, self.site.root);
         let mut places = Vec::new();
         if source.is_credential() {
-            // systemd sets the variable only for a unit's start, but keeps the files until its stop.
-            let given = std::env::var_os("CREDENTIALS_DIRECTORY").map(PathBuf::from);
-            let kept = (self.unit.as_ref()).map(|unit| Path::new("/run/credentials").join(unit));
-            let stores = CREDENTIAL_STORES.map(|store| Some(files::under(root, Path::new(store))));
-            for directory in [[given, kept], stores].iter().flatten().flatten() {
-                places.push(directory.join(path));
-            }
+            places = credential::places(path, self.unit.as_slice(), root);
         } else if path.is_absolute() {
             places.push(files::under(root, path));
         }

@@ -36,10 +36,10 @@ pub(crate) fn mounted_at(directory: &Path) -> Result<Option<Mounted>> {
         return Ok(None);
     };
     let disk = base.whole_disk();
-    let labels = find::labels_of(&disk);
     let device = Device::open(disk, None, Formatting::Forbidden).or_exit(Exit::Other, || {
         format!("cannot open the device behind {}", directory.display())
     })?;
+    let labels = find::labels_of(&device);
     let first = table::mounts_of(&device)?
         .into_iter()
         .find(|mount| !temp::is_temporary(&mount.target));

@@ -117,7 +117,7 @@ fn objection(why: Objection, erase: &str) -> (String, String) {
         ),
         Objection::NotTagged => (
             "--format is `tagged` and it lacks the tag volinit:format=allowed".into(),
-            format!("Add the tag, or run {erase}"),
+            format!("Add the tag, which as a label is volinit_format=allowed, or run {erase}"),
         ),
     }
 }

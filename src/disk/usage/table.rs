@@ -179,7 +179,10 @@ pub(in crate::disk) fn try_mount_id(file: impl AsFd) -> io::Result<u64> {
 fn find_mount_id(start: BorrowedFd<'_>, path: &Path) -> io::Result<u64> {
     let flags = AtFlags::EMPTY_PATH | AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC;
     match statx(start, path, flags, StatxFlags::MNT_ID) {
-        Ok(found) if found.stx_mask & StatxFlags::MNT_ID.bits() != 0 => Ok(found.stx_mnt_id),
+        // An emulator may pass on the mask, and leave the field at 0.
+        Ok(found) if found.stx_mask & StatxFlags::MNT_ID.bits() != 0 && found.stx_mnt_id != 0 => {
+            Ok(found.stx_mnt_id)
+        }
         Err(Errno::NOENT) => Err(Errno::NOENT.into()),
         // Linux before 5.8 does not say, and neither does a file system that has shut down.
         _ if path.as_os_str().is_empty() => mount_id_in_proc(start),

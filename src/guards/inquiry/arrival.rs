@@ -77,6 +77,29 @@ pub(super) fn of_used(
     Ok(Some(UNKNOWN))
 }
 
+/// Whether its ID is new only because `--no-attach`, which has another name for it, was dropped or added.
+pub(super) fn is_renamed(
+    cloud: Cloud<'_>,
+    volume: &Volume,
+    earlier: &Showing,
+    inside: &Inside,
+) -> bool {
+    let is_name = |id: &VolumeId| (cloud.profile().is_name)(id.as_str());
+    let is_other_form = |original: &VolumeId| {
+        let mut devices = volume.attachments.iter().map(|one| one.device.as_deref());
+        is_name(original) != is_name(&volume.id)
+            || devices.any(|name| name == Some(original.as_str()))
+    };
+    if !earlier.volume.as_ref().is_some_and(is_other_form) {
+        return false;
+    }
+    // A copy that has yet to serve has no file that is newer than itself.
+    volume.source.is_none()
+        || volume
+            .created
+            .is_some_and(|made| inside.last_write() > Some(made))
+}
+
 /// With no stamp to say so, only its files show that a volume has served since it was restored.
 pub(super) fn without_stamp(arrival: Arrival, inside: &Inside) -> Arrival {
     match arrival {

@@ -10,7 +10,7 @@ use crate::error::{Error, Exit, OrExit, Result};
 use crate::guards::files::Work;
 use crate::guards::owners;
 use crate::guards::scene::{CompanionSource, Content, OwnerFacts, is_within};
-use crate::state::record::is_this_machine;
+use crate::state::record::{is_this_firmware, is_this_machine};
 
 impl Inquiry<'_> {
     /// Adds these facts to `content`, puts it in the scene, and tells the companions.
@@ -27,11 +27,10 @@ impl Inquiry<'_> {
             }
         }
         content.copy.is_from_here = content.own.stamp.copied.as_ref().map(|copied| {
-            is_this_machine(
-                &copied.instance,
-                copied.machine.as_deref(),
-                Some(&self.scene.instance),
-            )
+            let machine = copied.machine.as_deref();
+            is_this_machine(&copied.instance, machine, Some(&self.scene.instance))
+                || (self.company.context.cloud().profile().renames_instances
+                    && is_this_firmware(machine))
         });
         content.copy.changed = self.changed_originals(&content)?;
 

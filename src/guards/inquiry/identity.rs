@@ -14,7 +14,12 @@ use crate::state::stamp::Stamp;
 impl Inquiry<'_> {
     /// Where the stamp is missing, this node's records stand in for it. An erased volume keeps its companions.
     pub(super) fn recall(&self, mut stamp: Stamp, file_system: &FileSystem) -> Stamp {
-        if !stamp.own.is_empty() {
+        // A look at a volume that had lost its stamp has left one that knows of no companions.
+        let is_missing = stamp.own.is_empty();
+        let has_only_looks = stamp.own.iter().all(|own| own.role == Role::Look)
+            && stamp.companions.is_empty()
+            && self.scene.spec.table.is_some();
+        if !is_missing && !has_only_looks {
             return stamp;
         }
         let (records, lineage) = (self.records(), &file_system.uuid);
@@ -22,7 +27,7 @@ impl Inquiry<'_> {
         let is_own = |record: &&Record| record.fs_uuid == *lineage || Some(&record.volume) == id;
         let mut companions = Vec::new();
         for record in records.iter().filter(is_own) {
-            let ledger = record.ledger.iter().flatten();
+            let ledger = record.ledger.iter().flatten().filter(|_| is_missing);
             stamp
                 .own
                 .extend(ledger.filter(|own| own.lineage == *lineage).cloned());
@@ -33,10 +38,13 @@ impl Inquiry<'_> {
                     .filter_map(|path| records.at_path(path)),
             );
         }
-        // A `down` has dropped its own record, but theirs still name its mount point.
+        // A `down` has dropped its own record, or a look has rewritten it, but theirs still name its mount point.
         if let Some(mount_point) = &self.scene.plan.mount
             && !file_system.is_new
-            && !records.iter().any(|record| is_own(&record))
+            && !records
+                .iter()
+                .filter(is_own)
+                .any(|own| own.mount_points.contains(mount_point))
         {
             companions.extend(
                 records
@@ -120,7 +128,13 @@ impl Inquiry<'_> {
             && has_companions
             && (earlier.is_some() || now.role != Role::Look)
         {
-            now.arrival = arrival::of_used(self.cloud, volume, earlier)?;
+            let whole_cloud = self.company.context.cloud();
+            now.arrival = match earlier {
+                Some(earlier) if arrival::is_renamed(whole_cloud, volume, earlier, inside) => {
+                    earlier.arrival.clone()
+                }
+                _ => arrival::of_used(self.cloud, volume, earlier)?,
+            };
             if earlier.is_none() {
                 now.arrival = now.arrival.map(|one| arrival::without_stamp(one, inside));
             }

@@ -15,6 +15,7 @@ pub(super) use self::companions::forgotten;
 use super::company::Company;
 use super::scene::{Machine, RejectedOption, Scene};
 use super::{Finding, Subject, judge};
+use crate::acquire::cloud_for;
 use crate::acquire::kops;
 use crate::cloud::{Cloud, Volume};
 use crate::config::VolumeSpec;
@@ -65,7 +66,7 @@ impl<'a> Inquiry<'a> {
         let scene = Scene::of(spec, machine);
         let mut inquiry = Self {
             company,
-            cloud,
+            cloud: cloud_for(cloud, spec),
             scene,
             key: None,
             stack: None,

@@ -45,6 +45,10 @@ const EXPECTED: &[&str] = &[
     "clones that took the tags",
     "nodes that stopped answering",
     "regions lost",
+    "names that were taken",
+    "attaches that came late",
+    "operations that took long",
+    "operations that failed in passing",
 ];
 
 #[derive(Default)]

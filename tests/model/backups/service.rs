@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use volinit::testing::cloud::{Cloud, DetachMode};
+use volinit::testing::cloud::Cloud;
 use volinit::testing::config::VolumeSpec;
 use volinit::testing::guards::{Heard, Role, Showing};
 use volinit::testing::{Clock, Error, Result, VolumeId};
@@ -159,17 +159,7 @@ impl Machine {
             }
             self.world().unreachable.remove(&self.node.id);
         }
-        let (now, mut world) = (self.elapsed(), self.world());
-        let held = world
-            .live(now)
-            .filter(|volume| volume.attachment_to(&self.node.id).is_some());
-        for id in Vec::from_iter(held.map(|volume| volume.id.clone())) {
-            log::debug!("letting go of {id}");
-            world
-                .detach(now, &id, &self.node.id, DetachMode::Orderly)
-                .unwrap();
-        }
-        drop(world);
+        self.world().terminate(self.elapsed(), &self.node.id);
         self.pause(4000, 4000);
     }
 }

@@ -11,6 +11,7 @@ use super::TABLES;
 use super::disasters::Disaster;
 use super::judge::tags_of;
 use super::operator::Command;
+use crate::kind::Kind;
 use crate::node::Machine;
 use crate::scheduler::Scheduler;
 use crate::snapshots::DAY;
@@ -39,7 +40,7 @@ enum Actor {
 #[derive(Debug)]
 pub(super) struct Story {
     seed: u64,
-    has_tokens: bool,
+    kind: Kind,
     has_joint_snapshots: bool,
     /// Whether the roles of nodes may remove tags.
     nodes_may_untag: bool,
@@ -86,7 +87,11 @@ fn weather(random: &mut fastrand::Rng) -> Weather {
         failed_snapshots: up_to(0.2),
         hangs: up_to(0.05),
         slowness: Duration::from_secs_f32(up_to(2.0)),
-        short_timeout: None,
+        late_requests: up_to(0.2),
+        passing_failures: up_to(0.2),
+        lasting_failures: up_to(0.1),
+        unseen_operations: up_to(0.2),
+        ..Weather::default()
     }
 }
 
@@ -122,7 +127,7 @@ impl Story {
         };
         Self {
             seed,
-            has_tokens: random.u8(..4) > 0,
+            kind: Kind::any_with_snapshots(&mut random),
             has_joint_snapshots: random.bool(),
             nodes_may_untag: random.bool(),
             weather: weather(&mut random),
@@ -140,7 +145,7 @@ impl Story {
     /// Returns the world as it ends.
     pub(super) fn play(&self) -> World {
         log::debug!("{self:?}");
-        let mut world = World::new(self.seed, self.weather.clone(), self.has_tokens, usize::MAX);
+        let mut world = World::new(self.seed, self.weather.clone(), self.kind, usize::MAX);
         world.has_joint_snapshots = self.has_joint_snapshots;
         for table in TABLES {
             world.add(Duration::ZERO, "a", tags_of(table), VolumeState::Available);

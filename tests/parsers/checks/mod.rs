@@ -2,6 +2,9 @@
 
 mod cmdline;
 mod config;
+pub(crate) mod gce;
+pub(crate) mod hetzner;
+mod labels;
 mod mounts;
 mod replies;
 mod superblocks;
@@ -15,6 +18,7 @@ pub(crate) fn named(target: &str) -> Check {
         "superblocks" => superblocks::check,
         "mounts" => mounts::check,
         "tags" => |input| tags::check(&String::from_utf8_lossy(input)),
+        "labels" => |input| labels::check(&String::from_utf8_lossy(input)),
         "cmdline" => |input| cmdline::check(&String::from_utf8_lossy(input)),
         "config" => |input| config::check(&String::from_utf8_lossy(input)),
         "replies" => |input| replies::check(&String::from_utf8_lossy(input)),

@@ -1,4 +1,4 @@
-//! The input is the body of a reply from EC2, Cinder, Nova or Keystone.
+//! The input is the body of a reply from EC2, Cinder, Nova, Keystone, Hetzner or Google.
 
 use serde_json::{Value, from_value};
 use volinit::testing::cloud::aws::{Element, faults, replies, service};
@@ -9,7 +9,10 @@ use volinit::testing::cloud::{
 
 pub(crate) fn check(body: &str) -> bool {
     any_tag_is_read_back(body);
-    ec2(body) | ec2_error(body) | openstack(body)
+    let json: Value = serde_json::from_str(body).unwrap_or_default();
+    super::hetzner::check(&json);
+    super::gce::check(body, &json);
+    ec2(body) | ec2_error(body) | openstack(&json)
 }
 
 fn any_tag_is_read_back(text: &str) {
@@ -79,8 +82,7 @@ fn ec2_error(body: &str) -> bool {
     error.code() != "HTTP 400"
 }
 
-fn openstack(body: &str) -> bool {
-    let reply: Value = serde_json::from_str(body).unwrap_or_default();
+fn openstack(reply: &Value) -> bool {
     let items = |key: &str| reply[key].as_array().cloned().unwrap_or_default();
     for item in items("volumes") {
         let Ok(volume) = from_value::<cinder::RawVolume>(item.clone()).map(Volume::from) else {

@@ -49,6 +49,9 @@ impl LastSets {
         ids.dedup();
 
         let mut own = BTreeMap::new();
+        if cloud.profile().lacks_snapshots {
+            return Ok(Self { own, predecessors });
+        }
         let sets = Catalog::sets_of(cloud, &ids)?;
         for set in sets.iter().filter(|set| set.flaw().is_none()) {
             for member in &set.members {

@@ -32,6 +32,7 @@ pub(crate) fn details(cloud: Cloud<'_>, volume: &Volume) -> Value {
     {
         object["device"] = json!(device.path().to_string_lossy());
     }
+    object["volume_name"] = json!(volume.name);
     object["volume_type"] = json!(volume.volume_type);
     object["iops"] = json!(volume.iops);
     object["throughput"] = json!(volume.throughput);

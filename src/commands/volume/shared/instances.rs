@@ -50,7 +50,7 @@ pub(crate) fn resolve_one(
         return Ok(Some(this_node(cloud, "--instance")?.id));
     };
     // An attachment can outlast its instance.
-    if volume.attachment_to(name).is_some() {
+    if volume.holders().contains(&name) {
         return Ok(Some(name.into()));
     }
     let mut ids: Vec<_> = resolve(cloud, &[name.into()])?
