@@ -11,10 +11,13 @@ from typing import Any
 
 import pytest
 
-from support import BINARY, REPO, isolation, manual
+from support import BINARY, REPO, clouds, isolation, manual
 from support.aws import Cloud, Ec2Node
 from support.loop import Loop, detach_loops_under, remove_surplus_devices
 from support.node import Node
+from support.openstack import services
+from support.openstack.account import Account
+from support.openstack.client import Client
 
 # Each of these names a marker, a directory of tests that get it, a group of scripts/setup, and a module in
 # support/ whose prepare() fills the cache.
@@ -65,6 +68,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         kinds = [kind for kind in HEAVY if item.get_closest_marker(kind)]
         if kinds and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(group_of(item, kinds[-1])))
+    # These need Cinder's count of gigabytes to be exact, so they go before the scenarios that race.
+    items.sort(key=lambda item: item.path != REPO / "tests/openstack/test_quota.py")
     items.sort(key=lambda item: not item.get_closest_marker("vm"))
     if not config.getoption("full"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
@@ -136,17 +141,36 @@ def machine(make_node: Callable[..., Node]) -> Node:
 @pytest.fixture
 def aws(scratch: Path, request: pytest.FixtureRequest) -> Iterator[Cloud]:
     """An empty AWS account."""
-    cloud = Cloud(scratch / "aws", seed=request.node.nodeid)
-    yield cloud
-    print(*cloud.log[-60:], sep="\n")  # pytest shows this when the test fails
-    nodes = [i.hypervisor for i in cloud.instances if isinstance(i.hypervisor, Ec2Node)]
-    try:
-        cloud.close()
-    finally:
-        for node in nodes:
-            node.destroy()
-    assert cloud.unfired_rules() == [], "a fault that never fired proves nothing"
+    with clouds.opened("aws", scratch / "aws", request.node.nodeid) as cloud:
+        yield cloud
     assert undocumented_actions(cloud) == set(), "docs/iam.md must name every action that volinit calls"
+
+
+@pytest.fixture
+def hetzner(scratch: Path, request: pytest.FixtureRequest) -> Iterator[clouds.AnyCloud]:
+    """An empty project of Hetzner Cloud."""
+    with clouds.opened("hetzner", scratch / "hetzner", request.node.nodeid) as cloud:
+        yield cloud
+
+
+@pytest.fixture
+def gce(scratch: Path, request: pytest.FixtureRequest) -> Iterator[clouds.AnyCloud]:
+    """An empty project of Google Cloud."""
+    with clouds.opened("gce", scratch / "gce", request.node.nodeid) as cloud:
+        yield cloud
+
+
+@pytest.fixture(scope="session")
+def users(tmp_path_factory: pytest.TempPathFactory) -> Iterator[tuple[Client, Client]]:
+    """A member and an administrator of the OpenStack services, which start once."""
+    with services.running(tmp_path_factory.mktemp("openstack")):
+        yield services.member(), services.admin()
+
+
+@pytest.fixture
+def openstack(users: tuple[Client, Client], scratch: Path) -> Iterator[clouds.AnyCloud]:
+    with clouds.judged(Account(scratch / "openstack", *users)) as cloud:
+        yield cloud
 
 
 def undocumented_actions(cloud: Cloud) -> set[str]:
@@ -160,17 +184,9 @@ def undocumented_actions(cloud: Cloud) -> set[str]:
 
 
 @pytest.fixture
-def launch(aws: Cloud, scratch: Path) -> Callable[..., Ec2Node]:
+def launch(aws: Cloud) -> Callable[..., Ec2Node]:
     """Makes a node on a new instance, from the arguments of `Cloud.add_instance`."""
-    numbers = itertools.count(1)
-
-    def make(*args: Any, **options: Any) -> Ec2Node:
-        node = Ec2Node(scratch / f"instance{next(numbers)}")
-        node.instance = aws.add_instance(*args, hypervisor=node, **options)
-        node.env |= aws.env(node.instance)
-        return node
-
-    return make
+    return aws.launch
 
 
 @pytest.fixture

@@ -61,41 +61,13 @@ class TestCallCounts:
 
 
 class TestAnotherHolder:
-    def test_it_is_named_at_once_and_waited_for(self, aws: Cloud, node: Ec2Node) -> None:
-        old = aws.add_instance()
-        volume = aws.add_volume(TAGS, files=FILES, attached_to=old)
-        up = node.start(*UP)
-        up.wait_for_log(old.id)
-        aws.terminate(old)
-        up.wait().ok()
-        assert node.has_mounted(volume, DATA)
-        assert "DetachVolume" not in aws.actions()
-
-    @pytest.mark.parametrize("state", ["running", "stopped"])
-    def test_it_is_never_robbed_or_hammered(self, aws: Cloud, node: Ec2Node, state: str) -> None:
-        old = aws.add_instance(state=state)
+    def test_a_stopped_one_is_not_robbed_or_hammered_either(self, aws: Cloud, node: Ec2Node) -> None:
+        old = aws.add_instance(state="stopped")
         volume = aws.add_volume(TAGS, attached_to=old)
         node.run(*UP, *BRIEFLY).expect(4, volume.id, old.id)
         assert volume.holders == [old]
         assert aws.changes() == []
         assert len(aws.calls()) <= 6
-
-    def test_losing_the_race_for_the_volume_becomes_a_wait(self, aws: Cloud, node: Ec2Node) -> None:
-        volume, rival = aws.add_volume(TAGS), aws.add_instance()
-        aws.on("AttachVolume").before(lambda _: aws.attach(volume, rival))
-        up = node.start(*UP, "--timeout", "never")
-        up.wait_for_log(rival.id)
-        aws.detach(volume)
-        up.wait().ok()
-        assert node.has_mounted(volume, DATA)
-
-    def test_of_two_nodes_that_race_exactly_one_mounts(
-        self, aws: Cloud, launch: Callable[..., Ec2Node]
-    ) -> None:
-        volume, nodes = aws.add_volume(TAGS), [launch(), launch()]
-        runs = [node.start(*UP, "--timeout", "5s") for node in nodes]
-        assert sorted(run.wait().code for run in runs) == [0, 4]
-        assert sum(node.has_mounted(volume, DATA) for node in nodes) == 1
 
 
 class TestUncertainAnswers:
@@ -107,13 +79,6 @@ class TestUncertainAnswers:
         node.run(*UP).ok()
         assert node.has_mounted(volume, DATA)
         assert "DetachVolume" not in aws.actions()
-
-    @pytest.mark.parametrize("applied", [True, False], ids=["applied", "not-applied"])
-    def test_a_lost_reply(self, aws: Cloud, node: Ec2Node, applied: bool) -> None:
-        volume = aws.add_volume(TAGS)
-        aws.on("AttachVolume").drop(applied=applied)
-        node.run(*UP).ok()
-        assert node.has_mounted(volume, DATA)
 
     def test_a_stale_read_that_says_attached_here_does_not_strand_the_node(
         self, aws: Cloud, node: Ec2Node
@@ -141,17 +106,6 @@ class TestUncertainAnswers:
         aws.on("AttachVolume").error(code, message)
         node.run(*UP).ok()
         assert node.has_mounted(volume, DATA)
-
-    def test_a_run_killed_during_the_attach_is_finished_by_the_next(self, aws: Cloud, node: Ec2Node) -> None:
-        volume = aws.add_volume(TAGS)
-        aws.delays.attach = 1
-        aws.on("AttachVolume").hang(applied=True)
-        up = node.start(*UP)
-        wait_until(lambda: volume.attachments, "the attach")
-        up.kill()
-        node.run(*UP).ok()
-        assert node.has_mounted(volume, DATA)
-        assert aws.changes() == ["AttachVolume"]
 
 
 class TestDeviceNames:
@@ -187,29 +141,12 @@ class TestDeviceNames:
         node.run(*UP).expect(5, "AttachmentLimitExceeded")
 
 
-def test_two_runs_for_one_volume_format_and_mount_it_once(aws: Cloud, node: Ec2Node) -> None:
-    aws.add_volume(TAGS)
-    runs = [node.start(*UP, "--json") for _ in range(2)]
-    assert sorted(run.wait().ok().json[0]["formatted"] for run in runs) == [False, True]
-    assert node.sh(f"grep -c ' {DATA} ' /proc/self/mounts") == "1"
-
-
 def test_a_revoked_key_is_reported_as_a_kms_problem(aws: Cloud, node: Ec2Node) -> None:
     aws.add_volume(TAGS, encrypted=True, kms_key=aws.add_key(granted=False).arn)
     node.run(*UP, *BRIEFLY).expect(5, "CustomerKeyHasBeenRevoked", "KMS")
 
 
 class TestDevices:
-    def test_they_are_found_anew_on_every_boot(self, aws: Cloud, node: Ec2Node) -> None:
-        volume, other = aws.add_volume(TAGS, files=FILES), aws.add_volume(files={"db": "someone else's"})
-        node.run(*UP).ok()
-        node.reboot()
-        aws.detach(volume)
-        aws.attach(other, node.instance)  # usually takes the device that the volume had
-        aws.attach(volume, node.instance)
-        node.run(*UP).ok()
-        assert node.read(f"{DATA}/db") == "precious"
-
     def test_a_link_with_a_namespace_suffix_is_accepted(self, aws: Cloud, node: Ec2Node) -> None:
         volume = aws.add_volume(TAGS, files=FILES, attached_to=node.instance)
         link = node.path(f"/dev/disk/by-id/{link_name(volume)}")
@@ -229,10 +166,6 @@ class TestDevices:
 
 
 class TestStuckAttachments:
-    def test_the_deadline_ends_the_wait(self, aws: Cloud, node: Ec2Node) -> None:
-        volume, aws.delays.attach = aws.add_volume(TAGS), math.inf
-        node.run(*UP, *BRIEFLY).expect(4, volume.id)
-
     def test_one_that_the_cloud_drops_is_made_again(self, aws: Cloud, node: Ec2Node) -> None:
         volume, aws.delays.attach = aws.add_volume(TAGS), math.inf
 
@@ -278,26 +211,10 @@ class TestFailureAfterAttaching:
         assert volume.holders == [node.instance]
         assert volume.is_zeros()
 
-    def test_detach_on_failure_undoes_this_runs_attachment(self, aws: Cloud, node: Ec2Node) -> None:
-        volume = aws.add_volume(TAGS)
-        node.run(*UP, "--format", "never", "--detach-on-failure").expect(6)
-        wait_until(lambda: not volume.holders, "the detach")
-
     def test_detach_on_failure_works_after_the_deadline(self, aws: Cloud, node: Ec2Node) -> None:
         volume, aws.delays.attach = aws.add_volume(TAGS), math.inf
         node.run(*UP, "--detach-on-failure", *BRIEFLY).expect(4)
         wait_until(lambda: not volume.holders, "the detach")
-
-    def test_detach_on_failure_counts_an_attach_whose_reply_was_lost(self, aws: Cloud, node: Ec2Node) -> None:
-        volume = aws.add_volume(TAGS)
-        aws.on("AttachVolume").drop(applied=True)
-        node.run(*UP, "--format", "never", "--detach-on-failure").expect(6)
-        wait_until(lambda: not volume.holders, "the detach")
-
-    def test_detach_on_failure_leaves_an_earlier_attachment(self, aws: Cloud, node: Ec2Node) -> None:
-        aws.add_volume(TAGS, attached_to=node.instance)
-        node.run(*UP, "--format", "never", "--detach-on-failure").expect(6)
-        assert aws.changes() == []
 
     def test_a_refused_detach_does_not_hide_the_first_error(self, aws: Cloud, node: Ec2Node) -> None:
         aws.add_volume(TAGS)

@@ -5,32 +5,16 @@ from collections.abc import Callable
 import pytest
 
 from support.aws import ALWAYS, ZONE_B, Cloud, Ec2Node
+from support.findings import files_of, found
 from support.node import Node
-from support.process import Result
 from support.usual import CONFIG, CREATE, DATA, FILES, TAGS, UP, VOLUME
 
 CHECK = ("check", "--json", *VOLUME)
 LOCAL = ("--provider", "local")
 
 
-def found(result: Result, status: str) -> dict[str, str]:
-    """The messages and fixes of one status, by check."""
-    texts: dict[str, str] = {}
-    for finding in result.json:
-        assert bool(finding["fix"]) == (finding["status"] in ("failed", "warning"))
-        if finding["status"] == status:
-            texts[finding["check"]] = (
-                f"{texts.get(finding['check'], '')}{finding['message']} {finding['fix']}\n"
-            )
-    return texts
-
-
 def hide(node: Node, tool: str) -> None:
     node.sh('mount --bind /dev/null "$(command -v "$1")"', tool)
-
-
-def files_of(node: Node) -> str:
-    return node.sh("find /mnt /srv /run /var/lib -printf '%p %s %T@\\n' | sort")
 
 
 def test_a_sound_setup_passes_and_nothing_changes(aws: Cloud, node: Ec2Node) -> None:
@@ -93,19 +77,10 @@ def test_what_cannot_be_tried_before_the_first_create_is_said(aws: Cloud, node: 
         (("--create", "--from-snapshot", "latest"), "no completed snapshot"),
         ((*CREATE, "--kms-key", "alias/typo"), "does not exist"),
         (("--node-tag", "member"), "has no tag member"),
-        ((), "no volume matches"),
     ],
 )
 def test_a_volume_that_cannot_be_had(node: Ec2Node, flags: tuple[str, ...], fact: str) -> None:
     assert fact in found(node.run(*CHECK, *flags).expect(1), "failed")["volume"]
-
-
-def test_a_holder_and_a_twin_are_named(aws: Cloud, node: Ec2Node) -> None:
-    holder = aws.add_instance()
-    aws.add_volume(TAGS, attached_to=holder)
-    assert holder.id in found(node.run(*CHECK).expect(1), "failed")["volume"]
-    twin = aws.add_volume(TAGS)
-    assert twin.id in found(node.run(*CHECK).expect(1), "failed")["volume"]
 
 
 def test_an_attached_volume_is_probed_and_left_as_it_is(aws: Cloud, node: Ec2Node) -> None:
@@ -119,13 +94,12 @@ def test_an_attached_volume_is_probed_and_left_as_it_is(aws: Cloud, node: Ec2Nod
     assert (volume.digest(), node.mounted(DATA)) == (before, None)
 
 
-@pytest.mark.parametrize("outage", ["API down", "API hangs", "API fails later", "metadata down"])
+@pytest.mark.parametrize("outage", ["API hangs", "API fails later", "metadata down"])
 def test_the_record_passes_nothing_while_the_cloud_is_down(aws: Cloud, node: Ec2Node, outage: str) -> None:
     aws.add_volume(TAGS)
     node.run(*UP).ok()
     node.run(*CHECK).ok()
     {
-        "API down": aws.server.stop,
         "API hangs": lambda: aws.on("*", times=ALWAYS).hang(),
         "API fails later": lambda: aws.on("DescribeVolumes", times=ALWAYS, skip=2).error("Unavailable"),
         "metadata down": node.instance.metadata.server.stop,

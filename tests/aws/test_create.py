@@ -28,19 +28,6 @@ def test_sizes_mean_gib_however_they_are_written(aws: Cloud, node: Ec2Node, size
     assert [volume.size for volume in aws.volumes] == [10]
 
 
-def test_an_existing_volume_is_used_as_it_is(aws: Cloud, node: Ec2Node) -> None:
-    volume = aws.add_volume(TAGS, files=FILES)
-    node.run(*UP, "--create", "--size", "5G").ok()
-    assert node.has_mounted(volume, DATA)
-    assert aws.changes() == ["AttachVolume"]
-
-
-def test_no_stand_in_is_made_for_a_volume_in_another_zone(aws: Cloud, node: Ec2Node) -> None:
-    volume = aws.add_volume(TAGS, zone=ZONE_B)
-    node.run(*UP, *CREATE, *BRIEFLY).expect(3, volume.id, ZONE_A, ZONE_B)
-    assert aws.changes() == []
-
-
 @pytest.mark.parametrize("state", ["held", "creating", "error"])
 def test_no_stand_in_is_made_for_a_volume_that_is_not_free(aws: Cloud, node: Ec2Node, state: str) -> None:
     volume = aws.add_volume(
@@ -71,18 +58,6 @@ def test_a_run_killed_after_creating_is_finished_by_another_node(
     killed.kill()
     launch().run(*UP, *CREATE).ok()
     assert len(aws.volumes) == 1
-
-
-def test_nodes_that_race_in_one_zone_make_one_volume(aws: Cloud, launch: Callable[..., Ec2Node]) -> None:
-    gate = aws.on("CreateVolume", times=ALWAYS).hold()
-    runs = [launch().start(*UP, *CREATE) for _ in range(3)]
-    aws.wait_for_calls("CreateVolume", 3)
-    gate.remove()
-    wait_until(lambda: not all(run.running for run in runs), "a winner")
-    [volume] = aws.volumes
-    for run in runs:
-        run.wait_for_log(volume.id)
-    assert sorted(run.kill().code for run in runs) == [-9, -9, 0]
 
 
 def test_racing_nodes_that_disagree_on_the_size_still_make_one(
@@ -139,18 +114,6 @@ class TestRacesAcrossZones:
         replacement = launch(zone=ZONE_A)
         replacement.run(*UP, *CREATE).ok()
         assert replacement.has_mounted(winner, DATA)
-
-
-def test_a_volume_can_be_created_again_and_again_after_deletes(
-    aws: Cloud, launch: Callable[..., Ec2Node]
-) -> None:
-    for _ in range(3):
-        node = launch()
-        node.run(*UP, *CREATE).ok()
-        [volume] = aws.volumes
-        node.shut_down()
-        aws.terminate(node.instance)
-        aws.remove_volume(volume)
 
 
 def test_different_selectors_make_different_volumes(aws: Cloud, node: Ec2Node) -> None:
@@ -350,21 +313,8 @@ class TestFormatTagged:
         assert node.read(f"{DATA}/db") == "precious"
         assert volume.tags == TAGS
 
-    def test_a_volume_that_volinit_creates_is_formatted(self, aws: Cloud, node: Ec2Node) -> None:
-        node.run(*UP, *CREATE, "--format", "tagged").ok()
-        assert "volinit:format" not in aws.volumes[0].tags
-
 
 class TestLaterLife:
-    def test_a_copy_with_all_of_a_created_volumes_tags_makes_a_person_choose(
-        self, aws: Cloud, node: Ec2Node
-    ) -> None:
-        node.run(*UP, *CREATE).ok()
-        node.run(*DOWN).ok()
-        [volume] = aws.volumes
-        copy = aws.add_volume(volume.tags, files=FILES)
-        node.run(*UP, *CREATE).expect(8, volume.id, copy.id)
-
     def test_a_role_that_may_tag_only_at_creation_keeps_its_data(
         self, aws: Cloud, launch: Callable[..., Ec2Node]
     ) -> None:

@@ -266,5 +266,5 @@ def test_it_covers_the_whole_file_and_needs_no_root(machine: Node) -> None:
 
 def test_bad_input_is_refused(machine: Node) -> None:
     machine.run("iam-policy").expect(2, "no volume is configured")
-    machine.run("iam-policy", *VOLUME, "--provider", "local").expect(2, "only AWS")
+    machine.run("iam-policy", *VOLUME, "--provider", "local").expect(2, "no IAM policies")
     machine.run("iam-policy", *VOLUME, "--region", "*").expect(2, "not an AWS region")

@@ -1,51 +1,14 @@
-"""`--pool`: any free match in this zone, and one to a node."""
+"""`--pool` against EC2's stale reads, and the request of an earlier run. tests/clouds has the rest."""
 
 from collections.abc import Callable
 
 import pytest
 
 from support import wait_until
-from support.aws import ALWAYS, ZONE_A, ZONE_B, Cloud, Ec2Node
-from support.usual import BRIEFLY, CREATE, DATA, FILES, TAGS, UP
+from support.aws import Cloud, Ec2Node
+from support.usual import BRIEFLY, CREATE, TAGS, UP
 
 POOL = (*UP, "--pool")
-
-
-def test_it_takes_the_free_one_in_this_zone(aws: Cloud, node: Ec2Node) -> None:
-    aws.add_volume(TAGS, zone=ZONE_B)
-    aws.add_volume(TAGS, attached_to=aws.add_instance())
-    volume = aws.add_volume(TAGS)
-    node.run(*POOL).ok()
-    assert aws.attached_to(node.instance) == [volume]
-
-
-def test_it_keeps_the_one_that_is_attached_here(aws: Cloud, node: Ec2Node) -> None:
-    volumes = [aws.add_volume(TAGS) for _ in range(5)]
-    aws.attach(volumes[3], node.instance)
-    node.run(*POOL).ok()
-    assert node.has_mounted(volumes[3], DATA)
-    assert aws.changes() == []
-
-
-def test_a_node_goes_back_to_the_volume_that_it_had(aws: Cloud, node: Ec2Node) -> None:
-    volume = aws.add_volume(TAGS, files=FILES)
-    node.run(*POOL).ok()
-    node.reboot()
-    aws.detach(volume)
-    for _ in range(8):
-        aws.add_volume(TAGS)
-    node.run(*POOL).ok()
-    assert node.has_mounted(volume, DATA)
-
-
-def test_an_exhausted_pool_is_waited_for(aws: Cloud, node: Ec2Node) -> None:
-    volumes = [aws.add_volume(TAGS, attached_to=aws.add_instance()) for _ in range(2)]
-    node.run(*POOL, *BRIEFLY).expect(4)
-    up = node.start(*POOL)
-    aws.wait_for_calls("DescribeVolumes", len(aws.calls("DescribeVolumes")) + 1)
-    aws.detach(volumes[1])
-    up.wait().ok()
-    assert node.has_mounted(volumes[1], DATA)
 
 
 def test_a_lost_race_moves_on_to_another_volume(aws: Cloud, node: Ec2Node) -> None:
@@ -97,22 +60,6 @@ def test_two_runs_on_one_node_take_one_volume(aws: Cloud, node: Ec2Node) -> None
 
 
 class TestPoolSize:
-    def test_a_free_volume_is_taken_before_one_is_made(self, aws: Cloud, node: Ec2Node) -> None:
-        volume = aws.add_volume(TAGS)
-        node.run(*POOL, *CREATE, "--pool-size", 3).ok()
-        assert aws.volumes == [volume]
-
-    def test_volumes_made_by_hand_count(self, aws: Cloud, node: Ec2Node) -> None:
-        for _ in range(2):
-            aws.add_volume(TAGS, attached_to=aws.add_instance())
-        node.run(*POOL, *CREATE, "--pool-size", 2, *BRIEFLY).expect(4)
-        assert aws.changes() == []
-
-    def test_it_is_counted_in_each_zone(self, aws: Cloud, node: Ec2Node) -> None:
-        aws.add_volume(TAGS, zone=ZONE_B)
-        node.run(*POOL, *CREATE, "--pool-size", 1).ok()
-        assert [volume.zone for volume in aws.volumes] == [ZONE_B, ZONE_A]
-
     @pytest.mark.parametrize("by_hand", [0, 1])
     def test_racing_nodes_never_exceed_it(
         self, aws: Cloud, launch: Callable[..., Ec2Node], by_hand: int
@@ -127,22 +74,6 @@ class TestPoolSize:
         aws.wait_for_calls("DescribeVolumes", len(aws.calls("DescribeVolumes")) + 6)
         assert sorted(run.kill().code for run in runs) == [-9] * (3 + by_hand) + [0] * (3 - by_hand)
         assert len(aws.volumes) == 3
-
-    def test_a_deleted_member_is_replaced(self, aws: Cloud, launch: Callable[..., Ec2Node]) -> None:
-        first, second, third = launch(), launch(), launch()
-        for node in (first, second):
-            node.run(*POOL, *CREATE, "--pool-size", 2).ok()
-        [lost] = aws.attached_to(first.instance)
-        first.shut_down()
-        aws.terminate(first.instance)
-        aws.remove_volume(lost)
-        third.run(*POOL, *CREATE, "--pool-size", 2).ok()
-        assert len(aws.volumes) == 2
-
-    def test_a_cloud_that_cannot_list_gets_no_new_volume(self, aws: Cloud, node: Ec2Node) -> None:
-        aws.on("DescribeVolumes", times=ALWAYS).error("InternalError")
-        node.run(*POOL, *CREATE, "--pool-size", 2, *BRIEFLY).expect(5)
-        assert aws.changes() == []
 
 
 class TestAnEarlierRunsRequest:

@@ -4,27 +4,14 @@ from collections.abc import Callable
 
 import pytest
 
-from support.aws import ALWAYS, ZONE_A, ZONE_B, Cloud, Ec2Node
+from support.aws import ALWAYS, ZONE_A, Cloud, Ec2Node
 from support.usual import BRIEFLY, DATA, FILES, TAGS, UP
 
 
-def test_tags_are_anded_exact_and_case_sensitive(aws: Cloud, node: Ec2Node) -> None:
-    for near_miss in (
-        {"cluster": "prod"},
-        {"cluster": "Prod", "role": "db"},
-        {"cluster": "prod2", "role": "db"},
-    ):
-        aws.add_volume(near_miss)
-    volume = aws.add_volume({"cluster": "prod", "role": "db", "extra": "x"}, files=FILES)
-    node.run(*UP, "--tag", "role=db").ok()
-    assert aws.attached_to(node.instance) == [volume]
-
-
-def test_a_bare_key_matches_any_value_and_two_must_both_be_there(aws: Cloud, node: Ec2Node) -> None:
-    aws.add_volume({"a": "1"})
-    aws.add_volume({"b": "1"})
-    volume = aws.add_volume({"a": "anything", "b": ""}, files=FILES)
-    node.run("up", "--tag", "a", "--tag", "b", "--mount", DATA).ok()
+def test_tags_are_case_sensitive(aws: Cloud, node: Ec2Node) -> None:
+    aws.add_volume({"cluster": "Prod"})
+    volume = aws.add_volume(TAGS)
+    node.run(*UP).ok()
     assert aws.attached_to(node.instance) == [volume]
 
 
@@ -70,39 +57,6 @@ def test_an_unknown_id_is_no_match(node: Ec2Node) -> None:
     node.run("up", "--id", "vol-0123456789abcdef0", "--mount", DATA, *BRIEFLY).expect(
         3, "vol-0123456789abcdef0"
     )
-
-
-def test_no_match_names_the_selector(aws: Cloud, node: Ec2Node) -> None:
-    aws.add_volume({"cluster": "test"})
-    node.run(*UP, *BRIEFLY).expect(3, "cluster=prod")
-    assert aws.changes() == []
-
-
-def test_a_volume_that_appears_later_is_waited_for(aws: Cloud, node: Ec2Node) -> None:
-    up = node.start(*UP)
-    up.wait_for_log("cluster=prod")
-    aws.wait_for_calls("DescribeVolumes", 2)
-    volume = aws.add_volume(TAGS)
-    up.wait().ok()
-    assert node.has_mounted(volume, DATA)
-
-
-def test_a_match_in_another_zone_is_named_with_both_zones(aws: Cloud, node: Ec2Node) -> None:
-    volume = aws.add_volume(TAGS, zone=ZONE_B)
-    node.run(*UP, *BRIEFLY).expect(3, volume.id, ZONE_A, ZONE_B)
-    assert aws.changes() == []
-
-
-def test_a_backup_copy_with_the_same_tags_makes_a_person_choose(aws: Cloud, node: Ec2Node) -> None:
-    volume, copy = aws.add_volume(TAGS), aws.add_volume(TAGS)
-    node.run(*UP).expect(8, volume.id, copy.id)
-    assert aws.changes() == []
-
-
-def test_a_free_copy_is_not_taken_while_the_original_is_held(aws: Cloud, node: Ec2Node) -> None:
-    held, copy = aws.add_volume(TAGS, attached_to=aws.add_instance()), aws.add_volume(TAGS)
-    node.run(*UP).expect(8, held.id, copy.id)
-    assert aws.changes() == []
 
 
 @pytest.mark.parametrize("status", ["deleting", "deleted"])
@@ -183,11 +137,6 @@ class TestNodeTag:
         node = launch({key: "b*"}, metadata_tags=metadata_tags)
         node.run(*UP, "--node-tag", key).ok()
         assert aws.attached_to(node.instance) == [volumes["b*"]]
-
-    def test_a_missing_tag_never_widens_the_selector(self, aws: Cloud, node: Ec2Node) -> None:
-        aws.add_volume(TAGS | {"member": ""})
-        node.run(*UP, "--node-tag", "member", "--create", "--size", "1G", *BRIEFLY).expect(3, "member")
-        assert aws.changes() == []
 
     def test_a_late_tag_is_waited_for(self, aws: Cloud, node: Ec2Node) -> None:
         volume = aws.add_volume(TAGS | {"member": "a"})

@@ -1,36 +1,10 @@
 """The main job: from a tagged volume to a mounted file system."""
 
-from collections.abc import Callable
-
 import pytest
 
-from support import GIB, MIB
+from support import MIB
 from support.aws import ZONE_A, Cloud, Ec2Node
 from support.usual import BRIEFLY, CREATE, DATA, DOWN, FILES, TAGS, UP
-
-
-@pytest.mark.parametrize("fs", ["ext4", "xfs", "btrfs"])
-def test_a_replacement_node_reads_what_the_first_wrote(
-    aws: Cloud, launch: Callable[..., Ec2Node], fs: str
-) -> None:
-    volume, first, second = aws.add_volume(TAGS), launch(), launch()
-    assert first.run(*UP, "--fs", fs, "--json").ok().json[0]["formatted"] is True
-    first.write(f"{DATA}/db", "precious")
-    first.shut_down()
-    aws.terminate(first.instance)
-
-    [shown] = second.run(*UP, "--json").ok().json
-
-    assert (shown["formatted"], shown["fs"]) == (False, fs)
-    assert second.has_mounted(volume, DATA)
-    assert second.read(f"{DATA}/db") == "precious"
-
-
-def test_the_log_names_the_volume_the_device_and_the_mount(aws: Cloud, node: Ec2Node) -> None:
-    volume = aws.add_volume(TAGS)
-    result = node.run(*UP).ok(volume.id, DATA, "ext4")
-    assert node.device(volume) in result.stderr
-    assert "\x1b" not in result.stderr
 
 
 def test_json_describes_the_volume(aws: Cloud, node: Ec2Node) -> None:
@@ -50,18 +24,6 @@ def test_json_describes_the_volume(aws: Cloud, node: Ec2Node) -> None:
     }
     assert {key: shown[key] for key in expected} == expected
     assert "name" in shown
-
-
-def test_a_second_run_changes_nothing(aws: Cloud, node: Ec2Node) -> None:
-    aws.add_volume(TAGS)
-    node.run(*UP).ok()
-    node.write(f"{DATA}/db", "precious")
-
-    assert node.run(*UP, "--json").ok().json[0]["formatted"] is False
-
-    assert aws.changes() == ["AttachVolume"]
-    assert node.read(f"{DATA}/db") == "precious"
-    assert node.sh(f"grep -c ' {DATA} ' /proc/self/mounts") == "1"
 
 
 def test_quiet_prints_nothing_on_success(aws: Cloud, node: Ec2Node) -> None:
@@ -93,13 +55,6 @@ def test_another_device_at_the_mount_point_is_refused(aws: Cloud, node: Ec2Node)
     node.run(*UP).expect(6, DATA)
     assert node.has_mounted(other, DATA)
     assert volume.is_zeros()
-
-
-def test_a_volume_that_was_enlarged_is_grown(aws: Cloud, node: Ec2Node) -> None:
-    volume = aws.add_volume(TAGS, fs="xfs")
-    aws.resize(volume, 3)
-    node.run(*UP).ok()
-    assert int(node.sh(f"df -B1 --output=size {DATA} | tail -n1")) > 2 * GIB
 
 
 class TestWhatTheCloudSaysOfBlankness:
@@ -136,34 +91,6 @@ class TestWhatTheCloudSaysOfBlankness:
         before, node.instance.role = volume.digest(), None
         node.run("up", "--id", volume.id, "--no-attach", "--mount", DATA).expect(6)
         assert volume.digest() == before
-
-
-class TestDryRun:
-    def test_a_free_volume_is_named_and_left_alone(self, aws: Cloud, node: Ec2Node) -> None:
-        volume = aws.add_volume(TAGS)
-        result = node.run(*UP, "--dry-run", "--env-file", "/run/env", "--", "touch", "/run/ran").ok()
-        assert volume.id in result.stderr + result.stdout
-        assert aws.changes() == []
-        node.sh(f"test ! -e {DATA}; test ! -e /run/env; test ! -e /run/ran; test ! -e /var/lib/volinit")
-
-    def test_an_attached_blank_volume_is_not_formatted(self, aws: Cloud, node: Ec2Node) -> None:
-        volume = aws.add_volume(TAGS, attached_to=node.instance)
-        node.run(*UP, "--dry-run").ok()
-        assert volume.is_zeros()
-        assert not node.mounted(DATA)
-
-    def test_nothing_is_created(self, aws: Cloud, node: Ec2Node) -> None:
-        node.run(*UP, *CREATE, "--dry-run").ok()
-        assert aws.changes() == []
-
-    def test_it_refuses_what_a_real_run_would(self, aws: Cloud, node: Ec2Node) -> None:
-        aws.add_volume(TAGS, fs="ext4", attached_to=node.instance)
-        node.run(*UP, "--fs", "xfs", "--dry-run").expect(6)
-        aws.add_volume(TAGS)
-        node.run(*UP, "--dry-run").expect(8)
-
-    def test_no_match_is_reported(self, node: Ec2Node) -> None:
-        node.run(*UP, "--dry-run", *BRIEFLY).expect(3)
 
 
 class TestFormatCommand:

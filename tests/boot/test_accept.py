@@ -1,4 +1,4 @@
-"""scripts/accept, against the test cloud."""
+"""scripts/accept, against the test clouds."""
 
 import json
 import os
@@ -14,9 +14,25 @@ from support import REPO
 from support.aws import ALWAYS, Cloud, Ec2Node, Volume
 from support.aws.iam import Enforcer
 from support.aws.wire import Call
+from support.clouds import AnyCloud, LoopNode
 from support.usual import CONFIG, FILES, TAGS
 
 SCRIPT = (REPO / "scripts/accept").read_text()
+STEPS = [
+    "create and mount",
+    "write",
+    "snapshot",
+    "resize",
+    "detach",
+    "restore",
+    "mount the restore",
+    "compare",
+    "delete the set",
+]
+
+
+def passed(table: str) -> list[str]:
+    return re.findall(r"^(\w[\w ]*?) +ok +\d+\.\d s$", table, re.MULTILINE)
 
 
 @pytest.fixture
@@ -49,18 +65,7 @@ def test_it_passes_with_just_the_permissions_that_it_names(aws: Cloud, node: Ec2
     result = node.spawn("/run/accept", "--yes").wait()
     assert result.code == 0, result.stdout + node.sh("cat /srv/*/log")
     table = result.stdout
-    steps = re.findall(r"^(\w[\w ]*?) +ok +\d+\.\d s$", table, re.MULTILINE)
-    assert steps == [
-        "create and mount",
-        "write",
-        "snapshot",
-        "resize",
-        "detach",
-        "restore",
-        "mount the restore",
-        "compare",
-        "delete the set",
-    ]
+    assert passed(table) == STEPS
     assert len(aws.calls("CreateSnapshots")) == 1
     assert not [secret for secret in aws.secrets if secret in table]
     assert_only_its_own_is_left(aws, node, own)
@@ -134,6 +139,49 @@ def test_it_goes_to_the_cloud_as_the_node_does(aws: Cloud, node: Ec2Node, own: V
     assert {call.params["RoleArn"] for call in aws.calls("sts:AssumeRole")} == {last.arn}
     os.killpg(run.pid, signal.SIGKILL)
     run.wait()
+
+
+def launch_with_own_volume(cloud: AnyCloud) -> LoopNode:
+    node = cloud.launch()
+    cloud.add_volume(TAGS, files=FILES)
+    node.write("/etc/volinit.toml", CONFIG)
+    node.write("/run/accept", SCRIPT, 0o755)
+    node.env["TMPDIR"] = "/srv"
+    node.run("up").ok()
+    return node
+
+
+def accept_on(cloud: AnyCloud, node: LoopNode) -> str:
+    """Its table, once it has passed and left only the node's own volume."""
+    [own] = cloud.volumes
+    result = node.spawn("/run/accept", "--yes", "--name", "trial").wait(240)
+    assert result.code == 0, result.stdout + node.sh("cat /srv/*/log")
+    assert not [secret for secret in cloud.secrets if secret in result.stdout + result.stderr]
+    assert (cloud.volumes, node.has_mounted(own, "/mnt/data"), node.sh("ls -A /srv")) == ([own], True, "")
+    return result.stdout
+
+
+def test_on_hetzner_it_skips_the_snapshots(hetzner: AnyCloud) -> None:
+    table = accept_on(hetzner, launch_with_own_volume(hetzner))
+    assert passed(table) == ["create and mount", "write", "resize", "detach", "mount again", "compare"]
+    assert re.findall(r"^(.*?) +skipped$", table, re.MULTILINE) == ["snapshot", "restore", "delete the set"]
+    assert [call.body["size"] for call in hetzner.calls("resize")] == [11]
+
+
+def test_on_hetzner_it_says_that_a_token_or_a_policy_is_lacking(hetzner: AnyCloud) -> None:
+    node, changes = launch_with_own_volume(hetzner), hetzner.changes()
+    result = node.spawn("/run/accept", "--yes", env={"HCLOUD_TOKEN": None}).wait()
+    result.expect(1, "HCLOUD_TOKEN", "nothing was made")
+    assert node.spawn("/run/accept", "--name", "trial", "--policy").wait().expect(2).stdout == ""
+    assert (hetzner.changes(), node.sh("ls -A /srv")) == (changes, "")
+
+
+def test_on_google_it_passes_with_just_its_printed_role(gce: AnyCloud) -> None:
+    node = launch_with_own_volume(gce)
+    role = node.spawn("/run/accept", "--name", "trial", "--policy").wait().ok().json
+    gce.allow_only([*role["includedPermissions"], "iam.serviceAccounts.actAs"])
+    assert passed(accept_on(gce, node)) == STEPS
+    assert (gce.snapshots, gce.account.refused) == ([], set())
 
 
 STRIDE = 12

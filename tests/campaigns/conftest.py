@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 
 from support import images
-from support.aws import image
 from support.campaign import SEED
+from support.clouds import image
 
 
 @pytest.fixture(autouse=True)

@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 
 from support import GIB, companions, images, trees
-from support.aws import Ec2Node, image
+from support.aws import Ec2Node
 from support.campaign import World, new_world, seeded
+from support.clouds import image
 from support.images import FILE_SYSTEMS, SMALLEST
 from support.kills import Trace, interrupt_format, trace
 from support.usual import CREATE, DATA, DOWN, TAGS, UP

@@ -1,6 +1,7 @@
 """Seeded sequences of an operator's ordinary acts, judged as the service would. See support/operators.
 
 VOLINIT_SEQUENCES=N plays N of them. VOLINIT_SEQUENCE=N,N… replays those, and shrinks each that fails.
+They are spread over the stand-ins, unless VOLINIT_CLOUD names one.
 VOLINIT_OLD_BIN names the binary of 5bc114a, for the upgrades. Without it they begin with its fixtures.
 """
 
@@ -17,7 +18,8 @@ import pytest
 from support import isolation
 from support.loop import remove_surplus_devices
 from support.operators.oracle import ACCEPTED, AGREE, DOWN, FREE, RESTORED, ROW, TOKEN, UNWITNESSED
-from support.operators.sequence import ACTS, Outcome, plan, play, shrink
+from support.operators.sequence import ACTS, CLOUDS, Outcome, can_carry, plan, play, shrink
+from support.operators.volumes import move
 
 COUNT = int(os.environ.get("VOLINIT_SEQUENCES", "60"))
 REPLAYS = [int(number) for number in os.environ.get("VOLINIT_SEQUENCE", "").split(",") if number]
@@ -25,12 +27,13 @@ REPLAYS = [int(number) for number in os.environ.get("VOLINIT_SEQUENCE", "").spli
 WORKERS = int(os.environ.get("VOLINIT_WORKERS", min(COUNT // 8 + 1, 6 * (os.cpu_count() or 1))))
 
 MUST_HAPPEN = [
-    *(f"act: {act.__name__}" for act in ACTS),
+    *(f"act: {act.__name__}" for act in ACTS if any(can_carry(cloud, act) for cloud in CLOUDS)),
+    *(f"sequences on {cloud}" for cloud in CLOUDS),
     *(f"held: {invariant}" for invariant in (ROW, FREE, TOKEN)),
     *(f"held: {AGREE} on {answer}" for answer in ("a success", "a failure", "a token", "a replacement")),
     *(f"held: {DOWN}, when it {ends}" for ends in ("fails", "succeeds")),
-    *(f"exempt: {exemption}" for exemption in (RESTORED, ACCEPTED)),
-    "volumes moved",
+    f"exempt: {ACCEPTED}",
+    *((f"exempt: {RESTORED}", "volumes moved") if any(can_carry(cloud, move) for cloud in CLOUDS) else ()),
 ]
 
 

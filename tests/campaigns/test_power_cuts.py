@@ -19,8 +19,9 @@ from pathlib import Path
 import pytest
 
 from support import GIB, companions, images
-from support.aws import Ec2Node, Volume, image
+from support.aws import Ec2Node, Volume
 from support.campaign import World, new_world, seeded
+from support.clouds import image
 from support.images import FILE_SYSTEMS, MARKER_OFFSET, SMALLEST
 from support.pair import selectable
 from support.recorder import FLUSH, WRITE, Event, recording

@@ -4,7 +4,8 @@ from typing import Any
 import pytest
 
 from support import images
-from support.aws import Cloud, Ec2Node, Volume, image
+from support.aws import Cloud, Ec2Node, Volume
+from support.clouds import image
 from support.usual import TAGS
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from support import GIB, images
-from support.aws import Cloud, Ec2Node, image
+from support.aws import Cloud, Ec2Node
 from support.aws.hypervisor import link_name
+from support.clouds import image
 from support.loop import Loop
 from support.node import Node
 from support.usual import BRIEFLY, DATA, FILES, TAGS

@@ -7,7 +7,8 @@ from collections.abc import Callable
 import pytest
 
 from support import MIB, images, wait_until
-from support.aws import Cloud, Ec2Node, Volume, image
+from support.aws import Cloud, Ec2Node, Volume
+from support.clouds import image
 from support.images import FILE_SYSTEMS, WORTH_KEEPING, Step, zero
 from support.kills import interrupt_format
 from support.usual import DATA, DOWN, FILES, TAGS, UP

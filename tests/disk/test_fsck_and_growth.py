@@ -5,7 +5,8 @@ from collections.abc import Callable
 import pytest
 
 from support import images
-from support.aws import Cloud, Ec2Node, Volume, image
+from support.aws import Cloud, Ec2Node, Volume
+from support.clouds import image
 from support.images import FILE_SYSTEMS
 from support.usual import DATA, FILES, TAGS, UP
 

@@ -513,6 +513,67 @@ class TestLayout:
         boot(node).expect(6, "/mnt/wal showed")
 
 
+class TestCompanionsAreRemembered:
+    """These volumes are so small that their ext4 has room for a stamp of under 1 KiB."""
+
+    BOUND = "/srv/" + "long/" * 12 + "conf"
+    DATA_ONLY = COPYING[: COPYING.index("[volume.wal]")] + f'bind = "conf:{BOUND}"\n'
+    BOTH = DATA_ONLY + COPYING[COPYING.index("[volume.wal]") :]
+
+    @pytest.fixture(autouse=True)
+    def copied(self, fleet: Fleet) -> None:
+        self.data, _ = add_pair(fleet.aws)
+        fleet.node.write(FILE, self.BOTH)
+        write_row(fleet.node, "original")
+        fleet.node.write(f"{self.BOUND}/file", "original")
+        boot(fleet.node).ok()
+
+    def look(self, node: Ec2Node, place: str = "/root/look", *selector: str) -> None:
+        node.run("up", *(selector or ("--id", self.data.id)), "--mount", place).ok()
+        node.sh('umount "$1"', place)
+
+    def expect_wal_to_be_missed(self, node: Ec2Node) -> None:
+        node.write(FILE, self.DATA_ONLY)
+        boot(node).expect(6, "/mnt/wal", "no longer has a volume")
+        node.write(FILE, self.BOTH)
+        boot(node).ok()
+        assert rows(node) == ["original", "original"]
+
+    @pytest.mark.parametrize("places", [["a", "b", "c"], ["long/" * 80 + "way"]], ids=["many", "long"])
+    def test_after_looks(self, fleet: Fleet, places: list[str]) -> None:
+        for place in places:
+            self.look(fleet.node, f"/root/{place}")
+        self.expect_wal_to_be_missed(fleet.replace_node())
+
+    @pytest.mark.parametrize(("looks", "moves"), [(1, 1), (0, 5)])
+    def test_after_moves(self, fleet: Fleet, looks: int, moves: int) -> None:
+        if looks:
+            self.look(fleet.node, f"/root/look-at-{self.data.id}")
+        for zone in [ZONE_B, self.data.zone, ZONE_B, self.data.zone, ZONE_B][:moves]:
+            node = fleet.replace_node(self.BOTH, zone=zone)
+            for volume in selectable(fleet.aws):
+                node.run("volume", "move", volume.id, "--zone", zone).ok()
+            boot(node).ok()
+        self.expect_wal_to_be_missed(fleet.replace_node(zone=ZONE_B))
+
+    def test_after_a_restore_that_one_volume_has_come_up_from(self, fleet: Fleet) -> None:
+        self.look(fleet.node)
+        name = back_up(fleet.node, "original")
+        node = fleet.replace_node(self.BOTH)
+        node.run("restore", "--from-snapshot", name).ok()
+        node.run("up", "data").ok()
+        self.expect_wal_to_be_missed(fleet.replace_node())
+
+    @pytest.mark.parametrize("selector", [(), ("--tag=app=db", "--tag=role=data")], ids=["id", "tags"])
+    def test_by_the_records_after_a_lost_stamp_and_a_look(
+        self, fleet: Fleet, selector: tuple[str, ...]
+    ) -> None:
+        fleet.node.sh("setfattr -x trusted.volinit /mnt/data")
+        self.look(fleet.node, "/root/look", *selector)
+        fleet.node.reboot()
+        self.expect_wal_to_be_missed(fleet.node)
+
+
 class TestCopies:
     @pytest.fixture(autouse=True)
     def originals(self, fleet: Fleet) -> None:

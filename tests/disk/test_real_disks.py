@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from support import GIB, images
-from support.aws.image import make_file_system
+from support.clouds.image import make_file_system
 from support.vm import Machine, ec2_smbios, tiny_guest
 
 FIRST, SECOND = "vol-0aaaaaaaaaaaaaaa1", "vol-0aaaaaaaaaaaaaaa2"

@@ -8,8 +8,9 @@ import pytest
 from support import wait_until
 from support.aws import Cloud, Ec2Node, Volume
 from support.aws.api import ApiError, Call
-from support.aws.faults import Reply, failure
+from support.aws.wire import failure
 from support.freezing import frozen
+from support.server import Reply
 from support.usual import DATA, FILES
 
 MakeVolume = Callable[..., Volume]

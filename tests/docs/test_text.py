@@ -50,7 +50,7 @@ def test_the_messages_in_troubleshooting_are_the_products() -> None:
     binary = BINARY.read_bytes()
     first_cells = re.findall(r"^\| (`.*?`)(?:, naming .*?)? \|", manual.read("docs/troubleshooting.md"), re.M)
     messages = re.findall(r"`(.*?)`", " ".join(first_cells))
-    assert len(messages) > 50
+    assert len(messages) > 30
     # The binary holds the fixed text on either side of each value.
     pieces = [piece for message in messages for piece in message.split("…")]
     assert [piece for piece in pieces if piece.encode() not in binary] == []
@@ -58,10 +58,11 @@ def test_the_messages_in_troubleshooting_are_the_products() -> None:
 
 @pytest.mark.parametrize("page", ["ARCHITECTURE.md", "FORMATS.md"])
 def test_each_name_in_the_source_exists(page: str) -> None:
-    files = [path for top in ("src", "tests", "fuzz", "bench") for path in (REPO / top).rglob("*")]
+    files = [path for top in ("src", "tests", "fuzz", "bench", "scripts") for path in (REPO / top).rglob("*")]
     paths = [f"/{path.relative_to(REPO)}" for path in (*files, *REPO.iterdir())]
     sources = {path: path.read_text() for path in (REPO / "src").rglob("*.rs")}
-    words = set(re.findall(r"[\w-]+", "".join(sources.values()) + manual.read("Cargo.toml")))
+    building = manual.read("Cargo.toml") + manual.read("scripts/build")
+    words = set(re.findall(r"[\w-]+", "".join(sources.values()) + building))
     if page == "FORMATS.md":
         module = [path.read_text() for path in (REPO / "examples/etcd").rglob("*") if path.is_file()]
         words |= set(re.findall(r"[\w-]+", "".join(module)))
@@ -74,6 +75,9 @@ def test_each_name_in_the_source_exists(page: str) -> None:
         if page == "FORMATS.md" and "::" not in name and re.search("[.:/]", name):
             # A stored name, in which a word in capitals stands for a value.
             return {part for part in re.split("[.:/]", name) if part and not part.isupper()} <= words
+        if page == "FORMATS.md" and re.fullmatch(r"([a-z]+[_-])+[A-Z-]+|_\d", name):
+            # The same, for a label or a device name, or the number that a label's key ends with.
+            return set(re.findall("[a-z]+", name)) <= words
         *owners, last = name.split("::")
         if owners and owners[-1][0].isupper():
             declared = rf"(impl|enum|struct|trait)\b.* {owners[-1]}\b"

@@ -1,4 +1,4 @@
-"""The OpenStack services, started once, and each test's share of them."""
+"""Each test's share of the OpenStack services."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,15 +6,9 @@ from pathlib import Path
 import pytest
 
 from support import server
-from support.openstack import config, services
+from support.openstack import config
 from support.openstack.client import Client
 from support.openstack.cloud import Cloud, Server
-
-
-@pytest.fixture(scope="session")
-def users(tmp_path_factory: pytest.TempPathFactory) -> Iterator[tuple[Client, Client]]:
-    with services.running(tmp_path_factory.mktemp("openstack")):
-        yield services.member(), services.admin()
 
 
 @pytest.fixture

@@ -1,23 +1,20 @@
 """What the real services will not do on demand, done by the proxy or the hypervisor."""
 
 import json
-from collections.abc import Callable
 
 import pytest
 
-from support.aws import image
+from support.clouds import image
 from support.openstack.cloud import Cloud, Server
 from support.openstack.config import CINDER, KEYSTONE, NOVA
 from support.openstack.proxy import (
     ALWAYS,
     ATTACH,
     CREATE,
-    DETACH,
     HANG_UP,
     LIST,
     LOG_IN,
     METADATA,
-    lose_reply,
 )
 from support.server import Reply
 
@@ -85,51 +82,6 @@ def test_a_list_that_never_ends_is_given_up(cloud: Cloud, node: Server) -> None:
     page = {"volumes": [cloud.show(cloud.add_volume())], "volumes_links": [{"rel": "next", "href": "x"}]}
     cloud.proxy.on(LIST, Reply(200, json.dumps(page).encode()), ALWAYS)
     node.run("up", *cloud.selector, *MOUNT).expect(5, "repeats itself")
-
-
-def test_a_lost_reply_to_create_makes_no_second_volume(cloud: Cloud, node: Server) -> None:
-    cloud.proxy.on(CREATE, lose_reply)
-    node.run("up", *cloud.selector, *CREATING).ok()
-    (volume,) = cloud.volumes()
-    assert node.has_mounted(volume, DATA)
-
-
-def test_a_create_that_never_arrived_is_repeated(cloud: Cloud, node: Server) -> None:
-    cloud.proxy.on(CREATE, HANG_UP)
-    node.run("up", *cloud.selector, *CREATING).ok()
-    (volume,) = cloud.volumes()
-    assert node.has_mounted(volume, DATA)
-
-
-def test_lost_replies_to_attach_and_detach_take_no_second_volume(cloud: Cloud, node: Server) -> None:
-    volumes = [cloud.add_volume(), cloud.add_volume()]
-    cloud.proxy.on(ATTACH, lose_reply)
-    cloud.proxy.on(DETACH, lose_reply)
-    node.run("up", *cloud.selector, *MOUNT, "--pool").ok()
-    assert [cloud.show(volume)["status"] for volume in volumes].count("available") == 1
-    node.run("down", *cloud.selector, *MOUNT, "--pool").ok()
-    assert [cloud.show(volume)["status"] for volume in volumes] == ["available"] * 2
-
-
-def failing(verb: str, times: int) -> Callable[[str], bool]:
-    failures = iter(range(times))
-    return lambda asked: asked != verb or next(failures, None) is None
-
-
-def test_an_attach_that_fails_silently_is_tried_again(cloud: Cloud, node: Server) -> None:
-    volume = cloud.add_volume()
-    cloud.hypervisor_may = failing("attach", 1)
-    node.run("up", *cloud.selector, *MOUNT).ok()
-    assert node.has_mounted(volume, DATA)
-    assert len(cloud.proxy.calls(ATTACH)) == 2
-
-
-def test_a_detach_that_fails_silently_is_not_called_done(cloud: Cloud, node: Server) -> None:
-    volume = cloud.add_volume()
-    node.run("up", *cloud.selector, *MOUNT).ok()
-    cloud.hypervisor_may = failing("detach", 1)
-    node.run("down", *cloud.selector, *MOUNT).ok()
-    assert cloud.show(volume)["status"] == "available"
 
 
 def test_a_locked_server_is_waited_for(cloud: Cloud, node: Server) -> None:

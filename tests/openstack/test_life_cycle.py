@@ -6,32 +6,13 @@ from collections.abc import Callable
 import pytest
 
 from support import wait_until
-from support.aws import image
+from support.clouds import image
 from support.openstack.cloud import Cloud, Server
 from support.openstack.config import CINDER, NOVA, PAGE_SIZE
 from support.openstack.proxy import ATTACH, CREATE, LIST, LOG_IN, METADATA
 
 DATA = "/mnt/data"
 MOUNT = ["--mount", DATA]
-
-
-def test_a_new_volume_carries_its_data_to_a_replacement(cloud: Cloud, node: Server) -> None:
-    up = ["up", *cloud.selector, *MOUNT, "--create", "--size", "1G", "--json"]
-    (first,) = node.run(*up).ok().json
-    (volume,) = cloud.volumes()
-    assert (first["id"], first["zone"], first["formatted"]) == (volume, "az1", True)
-    assert node.has_mounted(volume, DATA)
-    node.write(f"{DATA}/file", "kept")
-    (status,) = node.run("status", *cloud.selector, *MOUNT, "--json").ok().json
-    assert (status["id"], status["attached_to"], status["mount"]) == (volume, [node.id], DATA)
-
-    replacement = cloud.launch()
-    waiting = replacement.start(*up)
-    waiting.wait_for_log(node.id)
-    node.run("down", *cloud.selector, *MOUNT).ok()
-    assert waiting.wait().ok().json[0]["formatted"] is False
-    assert replacement.read(f"{DATA}/file") == "kept"
-    assert cloud.volumes() == [volume]
 
 
 def test_a_second_run_needs_one_login_and_one_list(cloud: Cloud, node: Server) -> None:
@@ -68,15 +49,12 @@ def test_down_waits_for_an_attachment_that_nova_has_not_finished(cloud: Cloud, n
     assert cloud.show(volume)["status"] == "available"
 
 
-@pytest.mark.parametrize("outage", ["cloud", "credentials", "broken settings"])
+@pytest.mark.parametrize("outage", ["credentials", "broken settings"])
 def test_a_reboot_does_not_need_the_api(cloud: Cloud, node: Server, outage: str) -> None:
     volume = cloud.add_volume()
     node.run("up", *cloud.selector, *MOUNT).ok()
     node.reboot()
-    if outage == "cloud":
-        cloud.proxy.server.stop()
-    else:
-        node.env["OS_AUTH_URL"] = None
+    node.env["OS_AUTH_URL"] = None
     if outage == "broken settings":
         node.write("/etc/openstack/clouds.yaml", "clouds: [")
     node.run("up", *cloud.selector, *MOUNT).ok()

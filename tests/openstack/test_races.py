@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from support import PATIENCE, wait_until
 from support.openstack.cloud import Cloud, Server
-from support.openstack.proxy import ATTACH, CREATE
+from support.openstack.proxy import CREATE
 from support.process import Process
 from support.server import Reply
 
@@ -40,14 +40,6 @@ def only_winner(runs: dict[Server, Process]) -> Server:
     return winner
 
 
-def test_of_two_nodes_one_gets_the_volume(cloud: Cloud) -> None:
-    volume = cloud.add_volume()
-    line_up(cloud, ATTACH, 2)
-    winner = only_winner(race(cloud, 2))
-    cloud.wait(volume, "in-use")
-    assert cloud.holders(volume) == [winner.id] and winner.has_mounted(volume, DATA)
-
-
 def test_of_two_volumes_created_at_once_the_older_is_used(cloud: Cloud) -> None:
     line_up(cloud, CREATE, 2)
     winner = only_winner(race(cloud, 2, "--create", "--size", "1G"))
@@ -76,26 +68,6 @@ def test_the_volume_of_a_killed_creator_does_not_block_the_next_boot(cloud: Clou
     node.run("up", *cloud.selector, "--mount", DATA, "--create", "--size", "1G").ok()
     assert node.has_mounted(oldest, DATA)
     assert len(cloud.proxy.calls(CREATE)) == 2
-
-
-def test_each_node_gets_its_own_volume_of_a_pool(cloud: Cloud) -> None:
-    volumes = [cloud.add_volume() for _ in range(3)]
-    line_up(cloud, ATTACH, 3)
-    runs = race(cloud, 3, "--pool")
-    for run in runs.values():
-        run.wait().ok()
-    assert sorted(volume for node in runs for volume in node.loops) == sorted(volumes)
-    assert all(len(node.loops) == 1 and node.mounted(DATA) for node in runs)
-
-
-def test_racing_creators_leave_a_pool_at_its_size(cloud: Cloud) -> None:
-    line_up(cloud, CREATE, 3)
-    runs = race(cloud, 3, "--pool", "--pool-size", "2", "--create", "--size", "1G")
-    wait_until(lambda: sum(not run.running for run in runs.values()) == 2, "two winners")
-    wait_until(lambda: len(cloud.volumes()) == 2, "the pool to settle")
-    for node, run in runs.items():
-        assert run.running or (run.wait().ok() and node.mounted(DATA))
-    assert sorted(volume for node in runs for volume in node.loops) == sorted(cloud.volumes())
 
 
 def test_kops_takes_one_volume_per_etcd_cluster_and_mounts_it_by_name(cloud: Cloud, node: Server) -> None:

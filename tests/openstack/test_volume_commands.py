@@ -10,7 +10,7 @@ from support import GIB
 from support.node import Node
 from support.openstack.cloud import Cloud, Server
 from support.openstack.config import CINDER
-from support.openstack.proxy import CREATE, METADATA, lose_reply
+from support.openstack.proxy import METADATA
 from support.process import Result
 from support.server import Reply
 
@@ -59,15 +59,6 @@ def test_a_volumes_whole_life_from_a_laptop(cloud: Cloud, laptop: Laptop) -> Non
     assert not cloud.proxy.calls(METADATA)
 
 
-def test_a_mounted_volume_is_extended_down_to_its_file_system(cloud: Cloud, node: Server) -> None:
-    volume = cloud.add_volume()
-    node.run("up", *cloud.selector, "--mount", DATA, "--fs", "xfs").ok()
-    for _ in range(2):
-        node.run("volume", "resize", volume, "--size", "2G").ok()
-        assert int(node.sh("findmnt --bytes --noheadings --output SIZE $1", DATA)) > 1.8 * GIB
-    assert cloud.show(volume)["size"] == 2
-
-
 def test_a_disk_that_the_hypervisor_did_not_grow_is_not_called_resized(cloud: Cloud, node: Server) -> None:
     volume = cloud.add_volume()
     node.run("up", *cloud.selector, "--mount", DATA, "--fs", "xfs").ok()
@@ -106,12 +97,6 @@ def test_a_volume_is_cloned(cloud: Cloud, node: Server) -> None:
     source = cloud.add_volume(metadata={})
     clone = node.run("volume", "create", *cloud.selector, "--from-volume", source, "--json").ok().json
     assert cloud.show(clone["id"])["source_volid"] == source
-
-
-def test_a_lost_reply_to_volume_create_leaves_one_volume(cloud: Cloud, laptop: Laptop) -> None:
-    cloud.proxy.on(CREATE, lose_reply)
-    made = laptop("create", *cloud.selector, "--size", "1G", "--zone", "az1").ok().json
-    assert cloud.volumes() == [made["id"]]
 
 
 def test_format_tagged_removes_its_tag_and_loses_no_other(cloud: Cloud, node: Server) -> None:

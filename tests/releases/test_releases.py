@@ -7,7 +7,8 @@ from collections.abc import Callable
 import pytest
 
 from support import images, releases
-from support.aws import ZONE_B, Cloud, Ec2Node, Volume, image
+from support.aws import ZONE_B, Cloud, Ec2Node, Volume
+from support.clouds import image
 from support.node import Node
 from support.releases import LOCAL, MOVE, STATE, UNITS, VOLUME_ID, WIDE_TAGS, Release, pool
 from support.usual import BRIEFLY, CREATE, DATA, FILES, TAGS, UP

@@ -12,11 +12,12 @@ DIRECTORY = REPO / "target/builds"
 FROM_GIT = DIRECTORY / "git/bin/volinit"
 FROM_CRATE = DIRECTORY / "crate/bin/volinit"
 AARCH64 = REPO / "target/aarch64-unknown-linux-musl/release/volinit"
+AWS_ALONE = REPO / "target/only-aws" / STATIC_BINARY.relative_to(REPO / "target")
 FROM_A_COPY = DIRECTORY / "copy/volinit"
 PACKAGES = DIRECTORY / "aarch64-dist"
 
 
-def _cargo(*args: str | Path) -> None:
+def cargo(*args: str | Path) -> None:
     subprocess.run(
         ["cargo", *args], cwd=REPO, env=os.environ | {"CARGO_TARGET_DIR": str(DIRECTORY)}, check=True
     )
@@ -38,12 +39,13 @@ def prepare() -> None:
         [REPO / "scripts/package", "aarch64"], env=os.environ | {"VOLINIT_DIST": str(PACKAGES)}, check=True
     )
     _build_a_copy()
+    subprocess.run([REPO / "scripts/build", "--clouds", "aws"], check=True)
     install = ["install", "--locked", "--force", "--root"]
-    _cargo(*install, FROM_GIT.parents[1], "--git", REPO.as_uri())
+    cargo(*install, FROM_GIT.parents[1], "--git", REPO.as_uri())
 
     shutil.rmtree(DIRECTORY / "package", ignore_errors=True)
-    _cargo("package", "--locked", "--allow-dirty", "--no-verify")
+    cargo("package", "--locked", "--allow-dirty", "--no-verify")
     crate = next(DIRECTORY.glob("package/*.crate"))
     with tempfile.TemporaryDirectory() as outside:
         subprocess.run(["tar", "--extract", "--touch", "--file", crate], cwd=outside, check=True)
-        _cargo(*install, FROM_CRATE.parents[1], "--path", Path(outside, crate.stem))
+        cargo(*install, FROM_CRATE.parents[1], "--path", Path(outside, crate.stem))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from support import images
+from support import clouds, images
 from support.aws import Cloud, Ec2Node
 from support.node import Argument
 from support.usual import DATA
@@ -21,20 +21,28 @@ def seeded(name: str) -> random.Random:
 
 
 class World:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, cloud: str = "aws") -> None:
         self.directory = directory
         # One seed, so that a volume has the same ID in every trial.
-        self.aws = Cloud(directory / "aws", seed=SEED)
-        self.aws.delays.attach = self.aws.delays.detach = self.aws.delays.create = 0
-        self.nodes: list[Ec2Node] = []
+        self.cloud: clouds.AnyCloud = clouds.stand_in(cloud)(directory / cloud, seed=SEED)
+        self.cloud.delays.attach = self.cloud.delays.detach = self.cloud.delays.create = 0
+        self.nodes = self.cloud.nodes
+
+    @property
+    def aws(self) -> Cloud:
+        assert isinstance(self.cloud, Cloud)
+        return self.cloud
+
+    def launch_on_any_cloud(self, *args: Any, **options: Any) -> clouds.LoopNode:
+        """Takes the arguments of `Cloud.add_instance`."""
+        node: clouds.LoopNode = self.cloud.launch(*args, **options)
+        if isinstance(node, Ec2Node):
+            (node.directory / "class/dmi/id/board_asset_tag").write_text(f"{node.instance.id}\n")
+        return node
 
     def launch(self, *args: Any, **options: Any) -> Ec2Node:
-        """Takes the arguments of `Cloud.add_instance`."""
-        node = Ec2Node(self.directory / f"node{len(self.nodes)}")
-        self.nodes.append(node)
-        node.instance = self.aws.add_instance(*args, hypervisor=node, **options)
-        node.env |= self.aws.env(node.instance)
-        (node.directory / "class/dmi/id/board_asset_tag").write_text(f"{node.instance.id}\n")
+        node = self.launch_on_any_cloud(*args, **options)
+        assert isinstance(node, Ec2Node)
         return node
 
     def replace(self, node: Ec2Node) -> Ec2Node:
@@ -71,17 +79,15 @@ class World:
 
 
 @contextmanager
-def new_world(scratch: Path) -> Iterator[World]:
+def new_world(scratch: Path, cloud: str = "aws") -> Iterator[World]:
     directory = Path(tempfile.mkdtemp(dir=scratch))
     # Unmounting is the quick way to delete it all, sealed directories too.
     images.tool("mount", "-t", "tmpfs", "world", directory)
-    world = World(directory)
+    world = World(directory, cloud)
     try:
         yield world
     finally:
         try:
-            world.aws.close()
+            world.cloud.destroy()
         finally:
-            for node in world.nodes:
-                node.destroy()
             images.tool("umount", "--lazy", directory)

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from support import KIB, MIB
-from support.aws.image import make_file_system
+from support.clouds.image import make_file_system
 from support.loop import Loop
 
 FILE_SYSTEMS = ("ext4", "xfs", "btrfs")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from support import wait_until
-from support.aws import Cloud
+from support.clouds import AnyCloud
 from support.node import Argument, Env, Node
 
 
@@ -37,13 +37,15 @@ def interrupt_format(node: Node, *args: Argument, at: str, count: int = 1) -> No
     assert outcome.killed, outcome
 
 
-def kill_at_call(aws: Cloud, node: Node, number: int, *args: Argument) -> bool:
+def kill_at_call(cloud: AnyCloud, node: Node, number: int, *args: Argument) -> bool:
     """Kills volinit once its call of that number, from 0, has taken effect. False if it ended first."""
-    rule = aws.on("*", skip=number).hang(applied=True).may_stay_unused()  # The last round never gets there.
-    earlier, run = len(aws.calls()), node.start(*args)
+    rule = cloud.on("*", skip=number).hang(applied=True).may_stay_unused()  # The last round never gets there.
+    earlier, run = len(cloud.calls()), node.start(*args)
     wait_until(lambda: rule.hits or not run.running, "the call or the end")
     if rule.hits:
-        wait_until(lambda: any(call.error == "fault" for call in aws.calls()[earlier:]), "the call's effect")
+        wait_until(
+            lambda: any(call.error == "fault" for call in cloud.calls()[earlier:]), "the call's effect"
+        )
         run.kill()
     else:
         run.wait().ok()

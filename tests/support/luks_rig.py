@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from support import KIB, MIB, images
-from support.aws import Cloud, Volume, image
+from support.aws import Cloud, Volume
 from support.campaign import new_world
+from support.clouds import image
 from support.images import FULL_CHECKS, MARKER_MAGIC, MARKER_OFFSET
 from support.kills import Trace
 from support.recorder import Event, Recording, recording

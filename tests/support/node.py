@@ -26,6 +26,10 @@ BASE_ENV = {
     "AWS_EC2_METADATA_SERVICE_ENDPOINT": NOWHERE,
     "AWS_ENDPOINT_URL": NOWHERE,
     "VOLINIT_OPENSTACK_METADATA_URL": NOWHERE,
+    "HCLOUD_ENDPOINT": f"{NOWHERE}/v1",
+    "VOLINIT_METADATA_URL": NOWHERE,
+    "GCE_METADATA_HOST": NOWHERE.removeprefix("http://"),
+    "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE": f"{NOWHERE}/compute/v1/",
     # The test clouds lag only where a scenario says so, and that one sets the lag too.
     "VOLINIT_LIST_LAG": "0s",
 }

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Callable
+from typing import Any, TypeVar
 
-from support.aws import Cloud, Ec2Node, Snapshot, Volume
+from support.clouds import AnyCloud
 from support.node import Node
+
+N = TypeVar("N", bound=Node)
 
 SET = "volinit:set"
 ROLES = ("data", "wal")
@@ -13,10 +16,10 @@ CONFIG = "".join(
 )
 
 
-def add_pair(aws: Cloud, *nodes: Node) -> list[Volume]:
+def add_pair(cloud: AnyCloud, *nodes: Node) -> list[Any]:
     for node in nodes:
         node.write("/etc/volinit.toml", CONFIG)
-    return [aws.add_volume({"app": "db", "role": role, "team": "blue"}) for role in ROLES]
+    return [cloud.add_volume({"app": "db", "role": role, "team": "blue"}) for role in ROLES]
 
 
 def write_row(node: Node, row: str) -> None:
@@ -28,29 +31,35 @@ def rows(node: Node) -> list[str]:
     return [node.read(f"/mnt/{role}/row") for role in ROLES]
 
 
-def selectable(aws: Cloud) -> list[Volume]:
-    return [volume for volume in aws.volumes if volume.tags.get("app") == "db" and "role" in volume.tags]
+def selectable(cloud: AnyCloud) -> list[Any]:
+    return [volume for volume in cloud.volumes if volume.tags.get("app") == "db" and "role" in volume.tags]
 
 
-def back_up(node: Ec2Node, row: str, *flags: str) -> str:
+def back_up(node: Node, row: str, *flags: str) -> str:
     """Writes the row, and returns the name of a set that has it."""
     write_row(node, row)
     return node.run("snapshot", "create", *flags).ok().stdout.strip()
 
 
-def sets(aws: Cloud) -> list[str]:
-    return list(dict.fromkeys(each.tags[SET] for each in aws.snapshots if SET in each.tags))
+def spelt(cloud: AnyCloud, own: str) -> str:
+    """A key or a value of volinit's own, as that cloud stores it."""
+    return own.replace(":", "_") if cloud.name == "gce" else own
 
 
-def members(aws: Cloud, name: str) -> list[Snapshot]:
-    return [each for each in aws.snapshots if each.tags.get(SET) == name]
+def sets(cloud: Any) -> list[str]:
+    key = spelt(cloud, SET)
+    return list(dict.fromkeys(each.tags[key] for each in cloud.snapshots if key in each.tags))
+
+
+def members(cloud: Any, name: str) -> list[Any]:
+    return [each for each in cloud.snapshots if each.tags.get(spelt(cloud, SET)) == name]
 
 
 def take(node: Node, *flags: str) -> str:
     return node.run("snapshot", "create", *flags).ok().stdout.strip()
 
 
-def start(launch: Callable[..., Ec2Node], config: str = CONFIG, **place: str) -> Ec2Node:
+def start(launch: Callable[..., N], config: str = CONFIG, **place: str) -> N:
     node = launch(**place)
     node.write("/etc/volinit.toml", config)
     return node

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from support import MIB, REPO, images
-from support.aws import ZONE_B, Cloud, Ec2Node, Volume, image
+from support.aws import ZONE_B, Cloud, Ec2Node, Volume
+from support.clouds import image
 from support.node import Node
 from support.usual import CREATE, FILES, TAGS
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import pytest
 
-from support.aws import Cloud, Volume, image
+from support.aws import Cloud, Volume
+from support.clouds import image
 from support.vm import Ec2Machine, luks
 from support.vm.luks import DATA, KEY_FILE, KEY_TEXT
 

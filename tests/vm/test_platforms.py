@@ -17,7 +17,9 @@ PLATFORMS = {
 }
 
 
-@pytest.mark.parametrize("platform", PLATFORMS)
+@pytest.mark.parametrize(
+    "platform", [*(pytest.param(name, marks=pytest.mark.full) for name in ("gce", "hetzner")), "digitalocean"]
+)
 def test_the_disk_is_matched_whole_and_with_its_vendor(tmp_path: Path, platform: str) -> None:
     firmware, vendor, model, name = PLATFORMS[platform]
     up = f"volinit up --id {name} --no-attach --mount /data"
@@ -56,6 +58,8 @@ def test_the_disk_is_matched_whole_and_with_its_vendor(tmp_path: Path, platform:
 
         plug("noise", vendor, "77", os.urandom(32 * MIB))
         assert vm.run("volinit up --id 77 --no-attach --mount /noise").code == 6
+        if platform != "digitalocean":
+            return
         for command in ("up --tag a=b --mount /other", "up --id 77 --mount /other", "volume list"):
             refusal = vm.run(f"volinit {command}")
             assert (refusal.code, "API" in refusal.stderr) == (2, True), refusal

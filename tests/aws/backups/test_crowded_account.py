@@ -4,9 +4,9 @@ from collections import Counter
 from pathlib import Path
 
 from support.aws import ALWAYS, Ec2Node
-from support.aws.faults import Proceed
 from support.aws.wire import Call
 from support.campaign import new_world
+from support.clouds import Proceed
 from support.crowd import go_through_a_life
 from support.server import Reply
 

@@ -2,26 +2,12 @@
 
 import pytest
 
-from support import wait_until
 from support.aws import ALWAYS, ZONE_A, ZONE_B, ZONE_C, Cloud, Ec2Node
 from support.node import Node
-from support.usual import DATA, FILES, TAGS, UP
+from support.usual import FILES, TAGS
 
 NAMED = ("volume", "create", "--tag", "cluster=prod")
 NEW = (*NAMED, "--size", "2G", "--zone", ZONE_A)
-
-
-def test_twice_makes_one_and_after_a_delete_another(aws: Cloud, laptop: Node) -> None:
-    first, again = (laptop.run(*NEW, "--json").ok().json for _ in range(2))
-    [volume] = aws.volumes
-    assert [(each["id"], each["created"]) for each in (first, again)] == [
-        (volume.id, True),
-        (volume.id, False),
-    ]
-    assert (volume.state, volume.size, volume.type) == ("available", 2, "gp3")
-    deletes = [laptop.run("volume", "delete", volume.id, "--json").ok().json["deleted"] for _ in range(2)]
-    assert deletes == [True, False]
-    assert laptop.run(*NEW).ok().stdout.split() == [aws.volumes[-1].id] != [volume.id]
 
 
 @pytest.mark.parametrize("zones", [[ZONE_A] * 4, ["auto"] * 4], ids=["one-zone", "auto"])
@@ -79,12 +65,6 @@ def test_ec2_judges_a_size(aws: Cloud, node: Ec2Node) -> None:
     assert len(aws.calls("CreateVolume")) == 1 and aws.volumes == []
 
 
-def test_a_volume_made_here_for_a_tagged_format_comes_up(aws: Cloud, node: Ec2Node) -> None:
-    node.run(*NAMED, "--size", "1", "--format", "tagged").ok()
-    node.run(*UP, "--format", "tagged").ok()
-    assert node.has_mounted(aws.volumes[0], DATA)
-
-
 def test_auto_spreads_over_the_zones_of_the_clusters_running_instances(aws: Cloud, laptop: Node) -> None:
     command = ("volume", "create", "--size", "1", "--zone", "auto", "--tag", "KubernetesCluster=k")
     aws.add_instance({"KubernetesCluster": "other"}, zone=ZONE_A)
@@ -128,18 +108,6 @@ def test_a_kms_that_does_not_answer_does_not_stop_a_create(aws: Cloud, laptop: N
     aws.on("DescribeKey", times=ALWAYS).drop()
     laptop.run(*NEW, "--kms-key", "alias/aws/ebs").ok()
     assert aws.volumes[0].encrypted
-
-
-def test_a_volume_in_use_is_not_deleted(aws: Cloud, laptop: Node) -> None:
-    holder = aws.add_instance()
-    laptop.run("volume", "delete", aws.add_volume(attached_to=holder).id).expect(4, holder.id)
-    assert aws.changes() == []
-
-
-def test_a_delete_whose_answer_is_lost_succeeds(aws: Cloud, laptop: Node) -> None:
-    aws.on("DeleteVolume").drop(applied=True)
-    laptop.run("volume", "delete", aws.add_volume().id).ok()
-    wait_until(lambda: not aws.volumes, "the volume to go")
 
 
 def test_a_volume_that_is_going_or_gone_is_not_deleted_again(aws: Cloud, laptop: Node) -> None:

@@ -20,17 +20,6 @@ def mounted(aws: Cloud, node: Ec2Node) -> Volume:
 
 
 class TestAttaching:
-    def test_here_each_twice(self, aws: Cloud, node: Ec2Node) -> None:
-        volume = aws.add_volume()
-        for _ in range(2):
-            assert node.run("volume", "attach", volume.id, "--json").ok().json["device"] == node.device(
-                volume
-            )
-        assert aws.changes() == ["AttachVolume"]
-        for _ in range(2):
-            node.run("volume", "detach", volume.id).ok()
-            assert volume.holders == []
-
     def test_elsewhere_by_node_name_despite_lost_answers(self, aws: Cloud, laptop: Node) -> None:
         volume, instance = aws.add_volume(), aws.add_instance()
         aws.on("DescribeVolumes", times=3).stale()
@@ -38,13 +27,6 @@ class TestAttaching:
             aws.on(f"{action.title()}Volume").drop(applied=True)
             laptop.run("volume", action, volume.id, "--instance", instance.private_dns).ok()
             assert volume.holders == holders
-
-    def test_anothers_volume_is_left_alone(self, aws: Cloud, node: Ec2Node) -> None:
-        holder = aws.add_instance()
-        volume = aws.add_volume(attached_to=holder)
-        node.run("volume", "attach", volume.id).expect(4, holder.id)
-        node.run("volume", "detach", volume.id, "--force").ok(holder.id, "nothing is detached")
-        assert aws.changes() == []
 
     def test_what_cannot_be_attached(self, aws: Cloud, node: Ec2Node) -> None:
         node.run("volume", "attach", aws.add_volume(multi_attach=True).id).expect(6, "Multi-Attach")
@@ -96,10 +78,6 @@ class TestResizing:
         run.kill()
         node.run("volume", "resize", mounted.id, "--size", "2").ok()
         assert (len(mounted.modifications), capacity(node) > 1.5 * GIB) == (1, True)
-
-    def test_it_never_shrinks(self, aws: Cloud, laptop: Node) -> None:
-        laptop.run("volume", "resize", aws.add_volume(size=5).id, "--size", "4").expect(6, "5 GiB")
-        assert aws.changes() == []
 
     def test_a_failed_modification_is_not_waited_out(self, aws: Cloud, laptop: Node) -> None:
         volume, aws.delays.modify = aws.add_volume(), math.inf

@@ -1,24 +1,17 @@
 """One account: what a scenario arranges, scripts and then inspects."""
 
 import base64
-import math
-import random
-import threading
-import time
-import traceback
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from email.utils import formatdate
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from support import GIB, wait_until
-from support.aws import api, copies, image, network
+from support import clouds
+from support.aws import api, copies, network
 from support.aws.attachments import finish_attach, finish_detach
-from support.aws.faults import EC2_BUCKETS, Bucket, Rule, matches
-from support.aws.hypervisor import Hypervisor
+from support.aws.faults import EC2_BUCKETS, Rule
+from support.aws.hypervisor import Ec2Node, Hypervisor
 from support.aws.metadata import ContainerCredentials, Metadata
 from support.aws.model import (
     ACCOUNT,
@@ -38,6 +31,7 @@ from support.aws.model import (
 )
 from support.aws.volumes import grow_device
 from support.aws.wire import ApiError, Call, Params, failure
+from support.clouds import Bucket, Delays, Kind, Refusal, image
 from support.server import Reply, Server
 from support.tls import Authority
 
@@ -45,58 +39,49 @@ REGION, OTHER_REGION = "eu-west-1", "eu-central-1"
 ZONE_A, ZONE_B, ZONE_C = (REGION + letter for letter in "abc")
 
 
-@dataclass
-class Delays:
-    """How many seconds each change takes. `math.inf` is never."""
-
-    attach: float = 0.05
-    detach: float = 0.05
-    create: float = 0.05
-    delete: float = 0.05
-    snapshot: float = 0.05
-    copy: float = 0.05
-    modify: float = 0.05
-    optimize: float = 0.5
-    device_resize: float = 0.05
-
-
-class Cloud:
+class Cloud(clouds.Cloud[Volume, Instance, Call]):
     """The account, and its first region."""
 
+    name = "aws"
+    node_type = Ec2Node
+    kinds: ClassVar[Mapping[Kind, str]] = {
+        "list": "DescribeVolumes",
+        "describe": "DescribeVolumes",
+        "attach": "AttachVolume",
+        "detach": "DetachVolume",
+        "create": "CreateVolume",
+        "delete": "DeleteVolume",
+        "tag": "CreateTags|DeleteTags",
+        "resize": "ModifyVolume",
+    }
+    refusals: ClassVar[Mapping[Refusal, tuple[str, int]]] = {
+        "throttled": ("RequestLimitExceeded", 503),
+        "internal": ("InternalError", 500),
+        "forbidden": ("UnauthorizedOperation", 403),
+    }
+    lacks = frozenset({"late failures", "abrupt detaches", "lasting names"})
+
     def __init__(self, directory: Path, seed: str = "") -> None:
-        directory.mkdir(parents=True, exist_ok=True)
-        self.directory = directory
+        super().__init__(directory, seed)
 
         # Settings that a scenario may change.
-        self.clock_offset = 0.0
         self.skew_error = "RequestExpired"
         self.credential_lifetime = 6 * 3600.0
-        self.page_size: int | None = None
         self.empty_pages = False
-        self.encrypted_reads_as_noise = False
         # Noise cannot be sparse, so scenarios with noise shrink the GiB.
-        self.bytes_per_gib = GIB
+        self.encrypted_reads_as_noise = False
 
-        self.lock = threading.RLock()
         # Those that `add_region` has added.
         self.regions: dict[str, Cloud] = {}
         self.roles: dict[str, Role] = {}
         self.credentials: dict[str, Credentials] = {}
         self.hosted_zones: dict[str, Zone] = {}
         self.pages: dict[str, tuple[object, list[Any], bool]] = {}
-        self.secrets: list[str] = []
-        self.log: list[Call] = []
 
-        self._random = random.Random(seed)
-        self._rules: list[Rule] = []
-        self._timers: list[threading.Thread] = []
-        self._crashes: list[str] = []
-        self._closed = threading.Event()
         self.role = self.add_role("node")
         self.home = self
         self._open_region(REGION)
-        self.server = Server(partial(api.handle, self))
-        self._servers = [self.server]
+        self.server = self.listen(partial(api.handle, self))
 
     def _open_region(self, name: str) -> None:
         """What each region has of its own."""
@@ -129,13 +114,14 @@ class Cloud:
         *,
         id: str | None = None,
         zone: str | None = None,
-        hypervisor: Hypervisor | None = None,
+        hypervisor: clouds.Hypervisor | None = None,
         root_tags: Mapping[str, str] | None = None,
         ipv6: bool = False,
         metadata_tags: bool = False,
         **fields: Any,
     ) -> Instance:
         """A running instance with a root disk and a metadata service. `fields` are those of `Instance`."""
+        assert hypervisor is None or isinstance(hypervisor, Hypervisor)
         region = next((each for each in self.regions.values() if zone in each.zones), self)
         with self.lock:
             high, low = divmod(len(self.instances), 200)
@@ -192,8 +178,7 @@ class Cloud:
             file=self.directory / f"{id}.img",
             **{"created": self.now(), "bytes_per_gib": self.bytes_per_gib, **fields},
         )
-        if fs or files:
-            image.make_file_system(volume.image, fs or "ext4", files or {})
+        self.fill(volume, fs, files)
         if attached_to:
             self.attach(volume, attached_to)
         with self.lock:
@@ -354,12 +339,9 @@ class Cloud:
     # Scripting
 
     def on(self, pattern: str, *, times: int = 1, skip: int = 0, instance: Instance | None = None) -> Rule:
-        """A fault for the next `times` calls that match, after `skip` of them. See `Rule`."""
-        self._rules.append(Rule(self, pattern, times, skip, instance))
-        return self._rules[-1]
-
-    def unfired_rules(self) -> list[str]:
-        return [str(rule) for rule in self._rules if rule.must_fire and not rule.hits]
+        rule = Rule(self, pattern, times, skip, instance)
+        self._rules.append(rule)
+        return rule
 
     def allow_only(self, *actions: str) -> None:
         """Limits the instances' role. An action without a service is EC2's."""
@@ -397,33 +379,14 @@ class Cloud:
         with self.lock:
             return self.resources.frozen()
 
-    def attached_to(self, instance: Instance) -> list[Volume]:
-        return [volume for volume in self.volumes if instance in volume.holders]
-
-    def calls(self, pattern: str = "*", instance: Instance | None = None) -> list[Call]:
-        """The API calls so far. Ask for "imds:*" to see the metadata service's."""
-        seen = filter(self.sees, list(self.log))
-        return [call for call in seen if matches(call, pattern) and instance in (None, call.instance)]
-
-    def actions(self) -> list[str]:
-        return [call.action for call in self.calls()]
-
-    def changes(self) -> list[str]:
-        """The calls that would change something, whether or not they succeeded."""
-        acting = [call.action for call in self.calls() if not call.is_trial]
-        return [name for name in acting if not name.startswith(("Describe", "Get", "List", "Assume"))]
-
-    def wait_for_calls(self, pattern: str, count: int = 1) -> None:
-        wait_until(lambda: len(self.calls(pattern)) >= count, f"{count} calls of {pattern}")
+    def matches(self, call: Call, pattern: str) -> bool:
+        """The account's faults and log cover every region, and a `Region`'s only that one."""
+        return (self is self.home or call.region == self.region) and super().matches(call, pattern)
 
     # For the services
 
-    def sees(self, call: Call) -> bool:
-        """The account's faults and log cover every region, and a `Region`'s only that one."""
-        return self is self.home or call.region == self.region
-
-    def now(self) -> float:
-        return time.time() + self.clock_offset
+    def failure(self, call: Call, error: ApiError) -> Reply:
+        return failure(call, error)
 
     def new_id(self, prefix: str) -> str:
         return f"{prefix}-0{self._random.getrandbits(64):016x}"
@@ -446,56 +409,6 @@ class Cloud:
 
     def can_use_key(self, name: str) -> bool:
         return (key := self.find_key(name)) is not None and key.usable
-
-    def later(self, seconds: float, change: Callable[[], object]) -> None:
-        """Makes a change after a while, on another thread and without the lock."""
-
-        def run() -> None:
-            if not self._closed.wait(seconds):
-                try:
-                    change()
-                except Exception:
-                    self._crashes.append(traceback.format_exc())
-
-        if seconds != math.inf:
-            timer = threading.Thread(target=run, daemon=True)
-            timer.start()
-            self._timers.append(timer)
-
-    def serve(self, call: Call, answer: Callable[[], Reply]) -> Reply:
-        """Logs a call and passes it through the faults to `answer`."""
-
-        def proceed(rules: list[Rule]) -> Reply:
-            for index, rule in enumerate(rules):
-                with self.lock:
-                    effect = rule.effect if rule.claims(call) else None
-                if effect:
-                    return effect(call, partial(proceed, rules[index + 1 :]))
-            try:
-                with self.lock:
-                    return answer()
-            except ApiError as error:
-                return failure(call, error)
-
-        self.log.append(call)
-        try:
-            reply = proceed(list(self._rules))
-        except Exception:
-            self._crashes.append(traceback.format_exc())
-            reply = Reply(500)
-        reply.headers.setdefault("Date", formatdate(self.now(), usegmt=True))
-        return reply
-
-    def close(self) -> None:
-        """Stops serving, and fails if the test cloud or a scenario's callback raised an exception."""
-        self._closed.set()
-        for server in self._servers:
-            server.stop()
-        for rule in self._rules:
-            rule.remove()
-        for timer in self._timers:
-            timer.join()
-        assert not self._crashes, "\n".join(self._crashes)
 
 
 class Region(Cloud):

@@ -7,11 +7,11 @@ from typing import Any
 from support.aws import auth
 from support.aws.cloud import Cloud
 from support.aws.copies import source_of
-from support.aws.faults import ALWAYS, Proceed
 from support.aws.model import ACCOUNT, Key, Snapshot
 from support.aws.route53 import changes_in
 from support.aws.snapshots import volumes_taken_together
 from support.aws.wire import Call, Params, failure
+from support.clouds import ALWAYS, Proceed
 from support.server import Reply
 
 # Condition keys, in lower case, and their values.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from support.aws.model import ACCOUNT, Credentials, Instance, Role
-from support.aws.wire import ApiError, Call, Params, timestamp
+from support.aws.wire import ApiError, Call, timestamp
 from support.server import Reply, Request, Server
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Metadata:
         self.server = Server(self._handle, ipv6=ipv6)
 
     def _handle(self, request: Request) -> Reply:
-        call = Call("imds", request.target, Params(), request, self._instance)
+        call = Call("imds", request.target, request, self._instance)
         return self._cloud.serve(call, lambda: self._answer(request))
 
     def _answer(self, request: Request) -> Reply:
@@ -147,4 +147,4 @@ class ContainerCredentials:
             issued = self._cloud.issue_credentials(self._role, self._cloud.credential_lifetime)
             return Reply(body=_credentials_document(issued).encode())
 
-        return self._cloud.serve(Call("container", request.target, Params(), request), answer)
+        return self._cloud.serve(Call("container", request.target, request), answer)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from support.aws import image
+from support import clouds
+from support.clouds import image
 
 if TYPE_CHECKING:
     from support.aws.hypervisor import Hypervisor
@@ -56,11 +55,8 @@ class Credentials:
         return "".join(f"{name.lower()} = {value}\n" for name, value in self.env.items() if value)
 
 
-@dataclass(eq=False, repr=False)
-class Instance:
-    id: str
-    zone: str
-    tags: Tags
+@dataclass(eq=False, repr=False, kw_only=True)
+class Instance(clouds.Instance):
     private_ip: str
     private_dns: str
     launched: float
@@ -81,9 +77,6 @@ class Instance:
     pending_hook: str | None = None
     metadata: Metadata = field(init=False)
     root: Volume = field(init=False)
-
-    def __repr__(self) -> str:
-        return self.id
 
 
 @dataclass(eq=False)
@@ -112,15 +105,9 @@ class Modification:
     state: str = "modifying"
 
 
-@dataclass(eq=False, repr=False)
-class Volume:
-    id: str
-    zone: str
-    size: int
-    tags: Tags
+@dataclass(eq=False, repr=False, kw_only=True)
+class Volume(clouds.Volume):
     created: float
-    file: Path
-    bytes_per_gib: int
     type: str = "gp3"
     iops: int | None = None
     throughput: int | None = None
@@ -135,8 +122,6 @@ class Volume:
     status: str = "available"
     attachments: list[Attachment] = field(default_factory=list)
     modifications: list[Modification] = field(default_factory=list)
-    # Held while a hypervisor plugs, unplugs or resizes it.
-    hardware: threading.RLock = field(default_factory=threading.RLock)
 
     def __repr__(self) -> str:
         return f"<{self.id} {self.zone} {self.state} {self.holders} {self.tags}>"
@@ -153,32 +138,13 @@ class Volume:
     def holders(self) -> list[Instance]:
         return [attachment.instance for attachment in self.attachments]
 
-    @property
-    def size_bytes(self) -> int:
-        return self.size * self.bytes_per_gib
+    def serial_on(self, instance: clouds.Instance) -> str:
+        return self.id.replace("-", "")
 
-    @property
-    def image(self) -> Path:
-        """The file with the volume's content, made on first use."""
-        with self.hardware:
-            if not self.file.exists():
-                self.file.touch()
-                os.truncate(self.file, self.size_bytes)
-                if self.noise:
-                    image.write_noise(self.file)
-        return self.file
-
-    def flushed_image(self) -> Path:
-        for attachment in list(self.attachments):
-            attachment.instance.hypervisor.flush(self)
-        return self.image
-
-    def digest(self) -> str:
-        """Changes if any byte does."""
-        return image.digest(self.flushed_image())
-
-    def is_zeros(self) -> bool:
-        return not any(image.pages(self.flushed_image()))
+    def make_image(self) -> None:
+        super().make_image()
+        if self.noise:
+            image.write_noise(self.file)
 
 
 @dataclass

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from support.aws import image
 from support.aws.describe import show_volume
 from support.aws.listing import Fields, filtered, find_snapshot, find_volume, paged
 from support.aws.model import Modification, Settings, Volume
 from support.aws.tags import tags_at_creation
 from support.aws.wire import ApiError, Call, Document, action, timestamp
+from support.clouds import image
 
 if TYPE_CHECKING:
     from support.aws.cloud import Cloud

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 from xml.sax.saxutils import escape
 
+from support import clouds
 from support.aws.model import Credentials, Instance, Resources
+from support.clouds import ApiError as ApiError
 from support.server import Reply, Request
 
 if TYPE_CHECKING:
@@ -60,11 +62,6 @@ def action(name: str, takes: str = "") -> Callable[[Handler], Handler]:
     return register
 
 
-class ApiError(Exception):
-    def __init__(self, code: str, message: str, status: int | None = None) -> None:
-        self.code, self.message, self.status = code, message, status or STATUSES.get(code, 400)
-
-
 class Members(list[Any]):
     """A list whose members have a name of their own."""
 
@@ -106,23 +103,16 @@ class Params(dict[str, str]):
 
 
 @dataclass(repr=False)
-class Call:
-    """One request, as the log keeps it. For the metadata service, the action is the path."""
+class Call(clouds.Call):
+    """Its metadata service is "imds"."""
 
-    service: str
-    action: str
-    params: Params
-    request: Request
-    # The instance whose metadata was asked for, or whose role signed the call.
     instance: Instance | None = None
+    params: Params = field(default_factory=Params)
     credentials: Credentials | None = None
     # The region that it was signed for.
     region: str = ""
-    # The error code that the caller was sent, if any.
-    error: str | None = None
     # What a stale read sees instead of the present.
     view: Resources | None = None
-    time: float = field(default_factory=time.monotonic)
     request_id: str = field(default_factory=lambda: str(uuid.uuid4()))
 
     def __repr__(self) -> str:
@@ -136,23 +126,27 @@ class Call:
         return self.params.get("DryRun") == "true" or hook.startswith("volinit-check-")
 
     @property
-    def name(self) -> str:
-        return f"{self.service}:{self.action}"
+    def is_change(self) -> bool:
+        return not self.is_trial and not self.action.startswith(("Describe", "Get", "List", "Assume"))
 
 
 def parse(request: Request) -> Call:
     if target := request.headers.get("X-Amz-Target"):
-        return Call("kms", target.removeprefix("TrentService."), Params(json.loads(request.body)), request)
+        return Call(
+            "kms", target.removeprefix("TrentService."), request, params=Params(json.loads(request.body))
+        )
     url = urlsplit(request.target)
     if rest := re.fullmatch(r"/2013-04-01/hostedzone/(\w+)/rrset/?", url.path):
         verb = {"GET": "List", "POST": "Change"}[request.method]
         return Call(
-            "route53", f"{verb}ResourceRecordSets", Params(parse_qsl(url.query), Zone=rest[1]), request
+            "route53", f"{verb}ResourceRecordSets", request, params=Params(parse_qsl(url.query), Zone=rest[1])
         )
     is_form = request.headers.get_content_type() == "application/x-www-form-urlencoded"
     query = request.body.decode() if is_form else urlsplit(request.target).query
     params = Params(parse_qsl(query, keep_blank_values=True))
-    return Call(SERVICES.get(params.get("Version", ""), "unknown"), params.get("Action", ""), params, request)
+    return Call(
+        SERVICES.get(params.get("Version", ""), "unknown"), params.get("Action", ""), request, params=params
+    )
 
 
 def success(call: Call, result: Document) -> Reply:
@@ -171,18 +165,19 @@ def success(call: Call, result: Document) -> Reply:
 
 def failure(call: Call, error: ApiError) -> Reply:
     call.error = error.code
+    status = error.status or STATUSES.get(error.code, 400)
     details = {"Code": error.code, "Message": error.message}
     if call.service in ("imds", "container"):
-        return Reply(error.status, error.message.encode())
+        return Reply(status, error.message.encode())
     if call.service == "kms":
-        return _json(call, error.status, {"__type": error.code, "message": error.message})
+        return _json(call, status, {"__type": error.code, "message": error.message})
     if error.code == "InvalidChangeBatch":
         body = _xml({error.code: {"Messages": {"Message": error.message}, "RequestId": call.request_id}})
     elif call.service == "ec2":
         body = _xml({"Response": {"Errors": {"Error": details}, "RequestID": call.request_id}})
     else:
         body = _xml({"ErrorResponse": {"Error": {"Type": "Sender", **details}, "RequestId": call.request_id}})
-    return _reply(call, error.status, body)
+    return _reply(call, status, body)
 
 
 def timestamp(seconds: float, *, millis: bool = True) -> str:

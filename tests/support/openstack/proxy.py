@@ -98,10 +98,10 @@ class Proxy:
                 rule.times -= 1
                 rule.hits += 1
         if rule:
-            return rule.fault(lambda: self._forward(request, scheme))
-        return self._forward(request, scheme)
+            return rule.fault(lambda: self.forward(request, scheme))
+        return self.forward(request, scheme)
 
-    def _forward(self, request: Request, scheme: str) -> Reply:
+    def forward(self, request: Request, scheme: str) -> Reply:
         _, service, path = request.target.split("/", 2)
         if service not in BACKENDS:
             return Reply(404, b"<html>Not Found</html>")

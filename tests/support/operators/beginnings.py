@@ -1,14 +1,16 @@
 """How a sequence begins: with a first boot, or with what 5bc114a has left."""
 
+import math
 import os
 import posixpath
 from collections import Counter
 from random import Random
 
 from support import MIB, releases
+from support.aws import Ec2Node
 from support.campaign import World
 from support.operators import commands, volumes
-from support.operators.config import Table, new_table, toml
+from support.operators.config import Table, new_table
 from support.operators.edits import OWNERS, SHARED_UNIT
 from support.operators.scene import PATIENTLY, Scene
 from support.operators.service import Row
@@ -23,14 +25,14 @@ VOLUME_BYTES = {"ext4": 16 * MIB, "xfs": 300 * MIB, "btrfs": 128 * MIB}
 def arrange(world: World, random: Random, tally: Counter[str]) -> Scene:
     """A data volume, and mostly one for the WAL. The service may have run on the root disk so far."""
     fs = random.choices(list(VOLUME_BYTES), [38, 1, 1])[0]
-    world.aws.bytes_per_gib = VOLUME_BYTES[fs]
+    world.cloud.bytes_per_gib = math.ceil(VOLUME_BYTES[fs] / MIB / world.cloud.smallest_size) * MIB
     are_companions = random.random() < 0.85
     tables = choose_tables(random, fs, are_companions)
     for table in tables:
         if not table.create or random.random() < 0.5:
-            world.aws.add_volume(table.tags)
+            world.cloud.add_volume(table.tags)
     site = Site(world, tables)
-    site.tell(toml(tables, []).replace("\n", "; ") + f"volumes: {world.aws.volumes}")
+    site.tell(site.config().replace("\n", "; ") + f"volumes: {world.cloud.volumes}")
     scene = Scene(site, are_companions, tally)
     if tables[0].copies:
         scene.write_on_the_root_disk(tables)
@@ -80,8 +82,9 @@ def open_a_fixture(world: World, random: Random, tally: Counter[str]) -> Scene:
     if name == "stamp-pair":
         tables.append(new_table("wal", "/mnt/wal"))
     site = Site(world, tables, id=releases.INSTANCE_ID)
-    releases.Release("5bc114a").open_scene(name, site.aws, site.node)
-    site.tell(f"upgrade from {name}: {site.aws.volumes}")
+    assert isinstance(site.node, Ec2Node)
+    releases.Release("5bc114a").open_scene(name, world.aws, site.node)
+    site.tell(f"upgrade from {name}: {site.cloud.volumes}")
 
     scene = Scene(site, True, tally)
     mounted, files = volumes.pairs(scene), releases.STAMPS[name].files

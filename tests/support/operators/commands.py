@@ -122,7 +122,7 @@ def roll_back(scene: Scene, random: Random) -> None:
     if not scene.is_broken:
         return
     site.tables[:] = copy.deepcopy(scene.working_tables)
-    for volume in site.aws.volumes:
+    for volume in site.cloud.volumes:
         volumes.set_own_tags(volume, scene.working_tags.get(volume, {}))
     site.tell("roll the config and the tags back")
     go(

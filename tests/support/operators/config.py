@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from support.aws import Volume
+from support.clouds import Volume
 
 NODE_TAGS = {"app": "db"}
 
@@ -60,13 +60,13 @@ class Table:
     def creates(self) -> bool:
         return self.create and not self.id
 
-    def toml(self) -> str:
+    def toml(self, size: int) -> str:
         keys = {
             "tag": [f"{key}={value}" for key, value in self.tags.items()],
             "node-tag": self.node_tags,
             "id": self.id,
             "create": self.creates,
-            "size": self.creates and "1G",
+            "size": self.creates and f"{size}G",
             "fs": self.fs,
             "mount": self.mount,
             "subdir": self.subdir,
@@ -85,6 +85,7 @@ def new_table(role: str, mount: str) -> Table:
     return Table(role, role, mount, tags_of(role))
 
 
-def toml(tables: list[Table], accept: list[str]) -> str:
+def toml(tables: list[Table], accept: list[str], size: int) -> str:
+    """`size` is that of a volume which it creates, in GiB."""
     top = f"accept = {json.dumps(accept)}\n" if accept else ""
-    return top + "".join(table.toml() for table in tables)
+    return top + "".join(table.toml(size) for table in tables)

@@ -90,9 +90,9 @@ def add_table(scene: Scene, random: Random) -> None:
     if not scene.history.are_companions:
         table.before = [f"{role}.service"]
     if not table.create:
-        site.aws.add_volume(table.tags, zone=site.node.instance.zone)
+        site.cloud.add_volume(table.tags, zone=site.node.instance.zone)
     site.tables.append(table)
-    site.tell(f"add {table.toml()!r}")
+    site.tell(f"add {table.toml(site.cloud.smallest_size)!r}")
 
 
 def mount_above(scene: Scene, random: Random) -> None:
@@ -142,8 +142,8 @@ def mistype_selector(scene: Scene, random: Random) -> None:
             table.select_by_tags(tags | {key: random.choice(SLIPS)(tags[key])})
         case "replace":
             table.select_by_tags(tags | {key: "other"})
-        case "another volume" if scene.site.aws.volumes:
-            table.select_by_id(random.choice(scene.site.aws.volumes))
+        case "another volume" if scene.site.cloud.volumes:
+            table.select_by_id(random.choice(scene.site.cloud.volumes))
         case _:
             table.select_by_tags(tags | {"team": "blue"})
     table.create |= random.random() < 0.5

@@ -5,7 +5,7 @@ It goes by the state that they led to, so a harmful act that was put right is ha
 
 from collections.abc import Iterator
 
-from support.aws import Volume
+from support.clouds import Volume
 from support.operators.config import Table, tags_of
 from support.operators.history import History
 from support.operators.paths import Layout, innermost, is_within, resolve
@@ -81,7 +81,7 @@ def _about_a_new_table(site: Site, history: History, table: Table) -> Iterator[s
         yield f"{table.name} is new, and its volume is not"
     if table.selector in history.selectors_with_sets:
         yield f"{table.name} is new, and has sets"
-    if any(nearly_matches(table, volume) for volume in site.aws.volumes):
+    if any(nearly_matches(table, volume) for volume in site.cloud.volumes):
         yield f"{table.name} is new, and a volume nearly matches"
     others = [other for other in site.tables if other is not table and not other.id]
     if any(other.wanted_tags.items() <= table.wanted_tags.items() for other in others):

@@ -7,7 +7,8 @@ import copy
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
 
-from support.aws import Instance, Volume
+from support.clouds import Instance, Volume
+from support.operators import snapshots
 from support.operators.config import Table
 from support.operators.paths import Layout, Spot
 from support.operators.service import Rows
@@ -64,7 +65,7 @@ class History:
 
     def disk(self, volume: Volume) -> Disk:
         if volume.id not in self._disks:
-            source = self._disks.get(volume.snapshot_id or "")
+            source = self._disks.get(snapshots.origin(volume) or "")
             self._disks[volume.id] = (
                 replace(source.snapshot(), is_restored=True) if source else Disk(volume.id)
             )
@@ -72,10 +73,11 @@ class History:
 
     def note_snapshots(self) -> None:
         """Call it before the service writes again."""
-        for snapshot in self._site.aws.snapshots:
-            if snapshot.id not in self._disks:
-                source = self._site.aws.resources.volumes[snapshot.volume_id]
-                self._disks[snapshot.id] = self.disk(source).snapshot()
+        for snapshot, volume in snapshots.sources(self._site.cloud).items():
+            if snapshot not in self._disks:
+                source = self._site.volume(volume)
+                assert source
+                self._disks[snapshot] = self.disk(source).snapshot()
 
     def note_erased(self, volume: Volume, lineage: str) -> None:
         self._disks[volume.id] = Disk(lineage)

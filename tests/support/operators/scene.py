@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from random import Random
 
-from support.aws import Volume
+from support.clouds import Volume
 from support.operators import harmless
 from support.operators.config import Table
 from support.operators.history import History
@@ -48,7 +48,7 @@ class Scene:
         """The one that the table selects, or else the one that it last had."""
         last = [row.volume for row in self.service.latest.values() if row.role == table.role]
         volume = self.site.selected(table) or next(iter(last), None)
-        return volume if volume in self.site.aws.volumes else None
+        return volume if volume in self.site.cloud.volumes else None
 
     def doubt(self, *, after_a_reboot: bool = False) -> str | None:
         """A reason that `up` may have to fail, if there is any."""
@@ -83,7 +83,7 @@ class Scene:
         return self.run_and_judge(way, flags or self.patience(), must_succeed=not doubt)
 
     def run_and_judge(self, way: Way, flags: tuple[str, ...], *, must_succeed: bool) -> list[Result]:
-        was_blank = {volume: volume.is_zeros() for volume in self.site.aws.volumes}
+        was_blank = {volume: volume.is_zeros() for volume in self.site.cloud.volumes}
         runs = way(self.site, flags)
         self.tally.update(f"exit {run.code} of up" for run in runs)
         if must_succeed:
@@ -200,7 +200,7 @@ class Scene:
 
     def note_what_works(self) -> None:
         self.working_tables = copy.deepcopy(self.site.tables)
-        self.working_tags = {volume: dict(volume.tags) for volume in self.site.aws.volumes}
+        self.working_tags = {volume: dict(volume.tags) for volume in self.site.cloud.volumes}
 
     def note_successor(self, old: Volume, new: Volume) -> None:
         """volinit has moved or restored a volume, and that is not rolled back."""

@@ -1,6 +1,7 @@
 """One seeded sequence: a beginning, then rounds of changes that each end in a start."""
 
 import io
+import os
 import traceback
 from collections import Counter
 from contextlib import redirect_stdout
@@ -8,12 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
 
+from support import clouds
 from support.campaign import World, new_world, seeded
 from support.operators import beginnings, commands, edits, volumes
 from support.operators.oracle import Violation
 from support.operators.scene import Act, Scene
 
 ROUNDS = 3
+CLOUDS = [os.environ["VOLINIT_CLOUD"]] if os.environ.get("VOLINIT_CLOUD") else list(clouds.STAND_INS)
 HARMLESS = edits.HARMLESS | volumes.HARMLESS
 HARMFUL = edits.HARMFUL | volumes.HARMFUL
 ACTS = [*HARMLESS, *HARMFUL, commands.down, *commands.STARTS, *commands.REMEDIES]
@@ -32,17 +35,34 @@ class Outcome:
     broken: str | None = None
 
     def __str__(self) -> str:
-        return "\n".join([f"VOLINIT_SEQUENCE={self.number}", *self.story])
+        return "\n".join([f"VOLINIT_SEQUENCE={self.number}, on {cloud_of(self.number)}", *self.story])
+
+
+def is_an_upgrade(number: int) -> bool:
+    """Every fifth is one, on AWS: 5bc114a claimed no volume on the other stand-ins."""
+    return number % 5 == 0 and "aws" in CLOUDS
+
+
+def cloud_of(number: int) -> str:
+    return "aws" if is_an_upgrade(number) else CLOUDS[(number + 1) % len(CLOUDS)]
+
+
+def can_carry(cloud: str, act: Act) -> bool:
+    return act not in volumes.WITH_SNAPSHOTS or "snapshots" not in clouds.stand_in(cloud).lacks
 
 
 def plan(number: int) -> list[Step]:
     """Every fourth sequence has only acts that are harmless by themselves."""
     random = seeded(f"acts {number}")
+    harmless, harmful = (
+        {act: weight for act, weight in weights.items() if can_carry(cloud_of(number), act)}
+        for weights in (HARMLESS, HARMFUL)
+    )
     acts: list[Act] = []
     for _ in range(ROUNDS):
         is_harmful = number % 4 != 0 and random.random() < 0.7
-        changes = pick(random, HARMLESS, random.choice([0, 0, 1] if is_harmful else [1, 2]))
-        changes += pick(random, HARMFUL, random.choice([1, 1, 1, 2]) if is_harmful else 0)
+        changes = pick(random, harmless, random.choice([0, 0, 1] if is_harmful else [1, 2]))
+        changes += pick(random, harmful, random.choice([1, 1, 1, 2]) if is_harmful else 0)
         if random.random() < 0.2:
             changes.append(commands.down)
         acts += changes + pick(random, commands.STARTS, 1)
@@ -58,9 +78,8 @@ def pick(random: Random, weights: dict[Act, int], count: int) -> list[Act]:
 
 
 def begin(world: World, number: int, tally: Counter[str]) -> tuple[Scene, list[Step]]:
-    """Every fifth sequence is an upgrade."""
-    world.aws.delays.snapshot = 0
-    random, is_upgrade = seeded(f"site {number}"), number % 5 == 0
+    world.cloud.delays.snapshot = 0
+    random, is_upgrade = seeded(f"site {number}"), is_an_upgrade(number)
     tally[f"sequences that begin with {'an upgrade' if is_upgrade else 'a first boot'}"] += 1
     if is_upgrade and not beginnings.OLD_BINARY:
         return beginnings.open_a_fixture(world, random, tally), []
@@ -75,10 +94,11 @@ def begin(world: World, number: int, tally: Counter[str]) -> tuple[Scene, list[S
 
 def play(scratch: Path, number: int, steps: list[Step]) -> Outcome:
     outcome = Outcome(number)
-    with redirect_stdout(io.StringIO()) as log, new_world(scratch) as world:
+    with redirect_stdout(io.StringIO()) as log, new_world(scratch, cloud_of(number)) as world:
         scene, first_steps = begin(world, number, outcome.tally)
         outcome.story = scene.site.story
         outcome.tally[f"sequences on {scene.site.fs}"] += 1
+        outcome.tally[f"sequences on {world.cloud.name}"] += 1
         try:
             for act, seed in first_steps + steps:
                 told = len(outcome.story)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from support.aws import Volume
+from support.clouds import Volume
 from support.isolation import LIBC
 from support.operators.paths import Spot
 from support.operators.site import Site, opened_directory

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from support import isolation, wait_until
-from support.aws import ALWAYS, Volume
 from support.campaign import World
+from support.clouds import ALWAYS, Volume
 from support.loop import Loop
 from support.operators import paths
 from support.operators.config import NODE_TAGS, Table, toml
@@ -40,7 +40,7 @@ class Mount(NamedTuple):
 
 class Site:
     def __init__(self, world: World, tables: list[Table], **first_instance: Any) -> None:
-        self.aws = world.aws
+        self.cloud = world.cloud
         self.tables = tables
         self.fs = tables[0].fs
         self.program = "volinit"
@@ -53,11 +53,14 @@ class Site:
         self._world = world
         # The node covers these, but still lists them.
         self._hosts_own = {row[4] for row in mount_table(Path("/proc/self"))}
-        self.node = world.launch(NODE_TAGS, **first_instance)
+        self.node = world.launch_on_any_cloud(NODE_TAGS, **first_instance)
 
     @property
     def has_tokens(self) -> bool:
         return any([self.accept, *(table.accept for table in self.tables)])
+
+    def config(self) -> str:
+        return toml(self.tables, self.accept, self.cloud.smallest_size)
 
     def tell(self, event: str) -> None:
         self.story.append(event)
@@ -71,7 +74,7 @@ class Site:
 
     def run_at_once(self, commands: list[tuple[str, ...]]) -> list[Result]:
         """Runs volinit on the node, with the config as it now stands."""
-        self.node.write("/etc/volinit.toml", toml(self.tables, self.accept))
+        self.node.write("/etc/volinit.toml", self.config())
         running = [self.node.spawn(self.program, *args) for args in commands]
         return [self._finish(process) for process in running]
 
@@ -91,10 +94,10 @@ class Site:
     def replace_node(self, zone: str | None = None) -> None:
         """By default the new one is where the first volume is."""
         self.node.shut_down()
-        self.aws.terminate(self.node.instance)
+        self.cloud.terminate(self.node.instance)
         volume = self.selected(self.tables[0])
         zone = zone or (volume.zone if volume else self.node.instance.zone)
-        self.node = self._world.launch(NODE_TAGS, zone=zone)
+        self.node = self._world.launch_on_any_cloud(NODE_TAGS, zone=zone)
         for file, content in self.image.items():
             self.node.write(file, content)
 
@@ -128,24 +131,27 @@ class Site:
     # The volumes
 
     def matches(self, table: Table) -> list[Volume]:
-        return [volume for volume in self.aws.volumes if table.selects(volume)]
+        return [volume for volume in self.cloud.volumes if table.selects(volume)]
 
     def selected(self, table: Table) -> Volume | None:
         """The table's only match."""
         matches = self.matches(table)
         return matches[0] if len(matches) == 1 else None
 
+    def volume(self, id: str) -> Volume | None:
+        return next((volume for volume in self.cloud.volumes if volume.id == id), None)
+
     def attached(self) -> list[Volume]:
-        return [volume for volume in self.aws.volumes if volume.id in self.node.loops]
+        return [volume for volume in self.cloud.volumes if volume.id in self.node.loops]
 
     def attach(self, volume: Volume) -> None:
-        if not volume.attachments and volume.zone == self.node.instance.zone:
-            self.aws.attach(volume, self.node.instance)
+        if not volume.holders and volume.zone == self.node.instance.zone:
+            self.cloud.attach(volume, self.node.instance)
 
     def pull_out(self, volume: Volume) -> None:
         """A forced detach. A loop device would outlive it, so its file system is shut down as a disk's is."""
         self._ask_file_system(volume, FS_IOC_SHUTDOWN)
-        self.aws.detach(volume)
+        self.cloud.detach(volume)
 
     @contextmanager
     def frozen(self, volume: Volume) -> Iterator[None]:
@@ -181,7 +187,7 @@ class Site:
 
     @contextmanager
     def api(self, state: Api, delay: float = 0) -> Iterator[None]:
-        rule = self.aws.on("ec2:*", times=ALWAYS)
+        rule = self.cloud.on("*", times=ALWAYS)
         if state is Api.SLOW:
             rule.delay(delay)
         else:
@@ -202,7 +208,7 @@ class Site:
         idle = [volume for volume in self.attached() if all(mount.volume is not volume for mount in mounts)]
         return {
             "mounts": sorted((str(mount.volume), *mount[2:]) for mount in mounts),
-            "volumes": [repr(volume) for volume in self.aws.volumes],
+            "volumes": [repr(volume) for volume in self.cloud.volumes],
             "records": stored,
             "files of the root disk": self.bare_files(),
             "sectors written": {volume.id: sectors_written(self.node.loops[volume.id]) for volume in idle},

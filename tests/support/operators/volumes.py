@@ -1,30 +1,40 @@
 """What an operator does to the volumes and their tags between two starts."""
 
 import os
+import re
 import time
 from dataclasses import replace
 from random import Random
 
-from support.aws import ZONE_A, ZONE_B, Volume, image
+from support.clouds import Volume
+from support.operators import snapshots
 from support.operators.config import Table
 from support.operators.history import Memory
 from support.operators.paths import Spot
 from support.operators.scene import PATIENTLY, Act, Scene
 
 STAMP = "trusted.volinit"
+# How the keys of volinit's own tags begin: as they are written, and as labels.
+VOLINITS = ("volinit:", "volinit_")
 RETIRED = {"retired": "yes"}
 # Files and snapshots are dated by different clocks, so the service waits this long before it writes again.
 A_WHILE = 0.05
 
 
 def own_tags(volume: Volume) -> dict[str, str]:
-    return {key: value for key, value in volume.tags.items() if not key.startswith("volinit:")}
+    return {key: value for key, value in volume.tags.items() if not key.startswith(VOLINITS)}
 
 
 def set_own_tags(volume: Volume, tags: dict[str, str]) -> None:
     for key in own_tags(volume):
         del volume.tags[key]
-    volume.tags |= {key: value for key, value in tags.items() if not key.startswith("volinit:")}
+    volume.tags |= {key: value for key, value in tags.items() if not key.startswith(VOLINITS)}
+
+
+def stage_of(volume: Volume) -> str:
+    """The value of `volinit:move`. As a label it has no colons, and may go on under further keys."""
+    keys = [key for key in sorted(volume.tags) if re.fullmatch(r"volinit[:_]move(_\d)?", key)]
+    return "".join(volume.tags[key] for key in keys).replace("_", ":")
 
 
 def pairs(scene: Scene) -> list[tuple[Table, Volume]]:
@@ -74,7 +84,7 @@ def restore(scene: Scene, random: Random, tables: list[Table]) -> None:
     if any(table.selector not in scene.history.selectors_with_sets for table in tables):
         take_a_set(scene, random)
     olds = [site.selected(table) for table in tables]
-    if None in olds or not site.aws.snapshots or not take_down(scene, site.tables, *PATIENTLY):
+    if None in olds or not snapshots.sources(site.cloud) or not take_down(scene, site.tables, *PATIENTLY):
         return
     names = [table.name for table in tables]
     command = ("restore", *names, "--from-snapshot", "latest", *PATIENTLY)
@@ -85,8 +95,8 @@ def restore(scene: Scene, random: Random, tables: list[Table]) -> None:
     scene.tally[f"exit {result.code} of restore"] += 1
     for old in olds if result.code == 0 else []:
         assert old
-        successor = old.tags.get("volinit:move", "").rpartition(":to:")[2]
-        if new := site.aws.resources.volumes.get(successor):
+        successor = stage_of(old).rpartition(":to:")[2]
+        if new := site.volume(successor):
             scene.note_successor(old, new)
             site.tell(f"{new} has replaced {old.id}")
 
@@ -103,23 +113,22 @@ def copy_one_by_hand(scene: Scene, random: Random) -> None:
 def copy_by_hand(scene: Scene, random: Random, sources: list[tuple[Table, Volume]]) -> None:
     site = scene.site
     sources = [(table, source) for table, source in sources if scene.history.disk(source).rows]
-    snapshots = []
+    copies = []
     time.sleep(A_WHILE)
     for _, source in sources:
         with site.frozen(source):
-            snapshots.append(site.aws.add_snapshot(source))
+            copies.append(snapshots.copy(site.cloud, source))
         site.tell(f"snapshot {source.id} by hand")
     scene.history.note_snapshots()
     if random.random() < 0.6:
         time.sleep(A_WHILE)
         scene.write_again()
-    for (table, source), snapshot in zip(sources, snapshots, strict=True):
+    for (table, source), restored in zip(sources, copies, strict=True):
         # Backup tools copy every tag, and people only their own.
         tags = random.choice([source.tags, own_tags(source)])
-        restored = site.aws.add_volume(tags, zone=source.zone, snapshot_id=snapshot.id)
-        image.copy(snapshot.file, restored.file)
+        site.cloud.retag(restored, tags)
         scene.history.disk(restored).is_replaced = (
-            "volinit:move" in tags and scene.history.disk(source).is_replaced
+            bool(stage_of(restored)) and scene.history.disk(source).is_replaced
         )
         turn_to(table, source, restored, random)
         site.tell(f"restore {source} as {restored}; {table.name}: {table.selector}")
@@ -139,13 +148,15 @@ def turn_to(table: Table, old: Volume, new: Volume, random: Random) -> None:
 def move(scene: Scene, _: Random) -> None:
     """Frees the volumes by replacing the node with one in another zone, and moves them there."""
     site = scene.site
-    there = ZONE_B if site.node.instance.zone == ZONE_A else ZONE_A
+    first, second = site.cloud.zones[:2]
+    there = second if site.node.instance.zone == first else first
     site.replace_node(there)
     site.tell(f"move to {there}, with a new node there")
     for source in dict.fromkeys(volume for _, volume in pairs(scene)):
         result = site.run("volume", "move", source.id, "--zone", there, *PATIENTLY)
         scene.history.note_snapshots()
-        if result.code == 0 and (moved := site.aws.resources.volumes[result.stdout.strip()]) is not source:
+        if result.code == 0 and (moved := site.volume(result.stdout.strip())) is not source:
+            assert moved, result
             scene.note_successor(source, moved)
             scene.tally["volumes moved"] += 1
 
@@ -244,7 +255,9 @@ def put_in_a_stand_in(scene: Scene, random: Random) -> None:
     site = scene.site
     for table, old in any_one(scene, random):
         content = random.choice(["nothing", "nothing", "a file system", "other files"])
-        new = site.aws.add_volume(own_tags(old), zone=old.zone, fs=None if content == "nothing" else site.fs)
+        new = site.cloud.add_volume(
+            own_tags(old), zone=old.zone, fs=None if content == "nothing" else site.fs
+        )
         if content == "other files":
             with site.mounted_by_hand(new) as top:
                 (top / (table.subdir or ".")).mkdir(parents=True, exist_ok=True)
@@ -260,9 +273,9 @@ def recreate(scene: Scene, random: Random) -> None:
     for table, old in any_one(scene, random):
         if old in site.attached():
             site.pull_out(old)
-        site.aws.remove_volume(old)
+        site.cloud.remove_volume(old)
         if table.id or random.random() < 0.6:
-            new = site.aws.add_volume(own_tags(old), zone=old.zone)
+            new = site.cloud.add_volume(own_tags(old), zone=old.zone)
             table.id = table.id and new.id
         else:
             table.create = True
@@ -285,6 +298,8 @@ def serve_from_the_root_disk(scene: Scene, random: Random) -> None:
         scene.tally["turns on the root disk"] += 1
 
 
+# Left out on a cloud that has no snapshots.
+WITH_SNAPSHOTS = {take_a_set, restore_all, restore_one, copy_all_by_hand, copy_one_by_hand, move}
 HARMLESS: dict[Act, int] = {
     take_a_set: 2,
     restore_all: 2,

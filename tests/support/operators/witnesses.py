@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from support.aws import Volume
+from support.clouds import Volume
 from support.operators.config import Table
 from support.operators.history import History, Memory
 from support.operators.paths import Layout, innermost, is_within, resolve
@@ -60,7 +60,7 @@ class Start:
                 yield "the files that were to be copied"
             if table.selector in self.history.selectors_with_sets:
                 yield "the selector's sets"
-        is_still_there = row.volume in self.site.aws.volumes
+        is_still_there = row.volume in self.site.cloud.volumes
         is_first_format = volume in self.formatted and not table.id
         if (
             (volume in self.created or is_first_format)

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from support.aws import Cloud, Hypervisor, Volume
+from support.aws import Cloud, Hypervisor
 from support.aws.model import Interface
+from support.clouds import Volume
 
 from .guests import Guest
 from .machine import HOST_ADDRESS, HOST_NAME, Bus, Machine, ec2_smbios

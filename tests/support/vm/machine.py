@@ -38,7 +38,7 @@ _KERNEL_ARGUMENTS = [
     "systemd.default_timeout_start_sec=900",
 ]
 # A guest that is given no cloud finds a closed port of its own, never a default address.
-_NO_CLOUD = {name: value for name, value in BASE_ENV.items() if value == NOWHERE}
+_NO_CLOUD = {name: value for name, value in BASE_ENV.items() if NOWHERE.removeprefix("http://") in value}
 
 _PC = [
     *("qemu-system-x86_64", "-machine", "pc", "-cpu", "qemu64,+rdrand"),
@@ -150,11 +150,13 @@ class Machine:
         settings = [f"{key}={value}" for key, value in self._environment.items()]
         if guest.root_disk:
             settings += [f"systemd.setenv={setting}" for setting in settings]
+        cmdline = " ".join([*_KERNEL_ARGUMENTS, *settings, *guest.cmdline])
+        assert len(cmdline) < 2048, "the kernel would cut its command line short"
         command = [
             *(_ARM if guest.arm else _PC),
             *("-S", "-nodefaults", "-display", "none", "-accel", "tcg", "-m", "768"),
             *("-kernel", str(guest.kernel)),
-            *("-append", " ".join([*_KERNEL_ARGUMENTS, *settings, *guest.cmdline])),
+            *("-append", cmdline),
             *("-chardev", f"socket,id=control,fd={control}", "-mon", "control,mode=control"),
             *("-chardev", "stdio,id=console", "-chardev", f"socket,id=agent,fd={serial}"),
             *("-netdev", "user,id=net,ipv6=off", "-device", "virtio-net-pci,netdev=net,romfile="),
@@ -172,6 +174,11 @@ class Machine:
             yield
         except (TimeoutError, ConnectionError) as error:
             raise AssertionError(f"{activity}: {error!r}; console:\n{self.console}") from error
+
+    @property
+    def pid(self) -> int:
+        """QEMU's."""
+        return self._qemu.pid
 
     @property
     def console(self) -> str:
@@ -219,7 +226,7 @@ class Machine:
         show = f"systemctl show --value --property StatusText {unit}"
         self.wait_until(lambda: text in self.run(show).stdout, f"{text!r} in the status of {unit}", pause=1)
 
-    def plug(self, serial: str, image: Path, bus: Bus = "nvme", **properties: str) -> None:
+    def plug(self, serial: str, image: Path, /, bus: Bus = "nvme", **properties: str) -> None:
         """Hot-plugs `image`. virtio-scsi needs `-device virtio-scsi-pci` among the arguments."""
         if self._guest.arm and bus != "virtio-scsi":
             taken = {disk.properties.get("bus") for disk in self._disks.values()}
