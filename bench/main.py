@@ -12,14 +12,17 @@ import copying
 import growth
 import hand_over
 import luks
+import replacement
 from support import isolation
 
-PARTS = ["boot", "hand-over", "copy", "growth", "backups", "luks"]
+PARTS = ["boot", *replacement.VENUES, "hand-over", "copy", "growth", "backups", "luks"]
 
 
 def report(part: str, options: argparse.Namespace, scratch: Path) -> str:
     if part == "boot":
         return boot.report(options.directory, options.rounds, options.script_rounds, scratch)
+    if part in replacement.VENUES:
+        return replacement.report(part, options.rounds, scratch)
     if part == "hand-over":
         return hand_over.report(options.rounds, scratch)
     if part == "growth":

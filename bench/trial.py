@@ -6,12 +6,13 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
+from support import clouds
 from support.aws import ALWAYS, Cloud, Ec2Node
 from support.aws.hypervisor import link_name
 from support.aws.model import Volume
@@ -23,6 +24,14 @@ SIZE_GIB = 100
 # Time for the node's interpreter to start before the clock does.
 LEAD_SECONDS = 0.5
 FLOOR, VOLINIT, POLL, WAITER = "floor", "volinit", "script, 1 s poll", "script, waiter"
+# With nothing left to do lazily, no kernel thread competes after the mount.
+QUICK_MKFS = 'mkfs.ext4 -q -N 65536 -E lazy_itable_init=0,lazy_journal_init=1 "$1"'
+METADATA = [
+    {"method": "PUT", "path": "/latest/api/token", "headers": {"X-aws-ec2-metadata-token-ttl-seconds": "60"}},
+    {"method": "GET", "path": "/latest/dynamic/instance-identity/document", "headers": {}},
+    {"method": "GET", "path": "/latest/meta-data/iam/security-credentials/", "headers": {}},
+    {"method": "GET", "path": "/latest/meta-data/iam/security-credentials/node", "headers": {}},
+]
 
 
 @dataclass(frozen=True)
@@ -59,7 +68,7 @@ class SlowNode(Ec2Node):
         self.arrived = 0.0
         self.read_before = 0
 
-    def plug(self, volume: Volume) -> None:
+    def plug(self, volume: clouds.Volume) -> None:
         time.sleep(self.attach_seconds.get(volume.id, 0))
         loop = self.loops[volume.id] = Loop(volume.image)
         # A loop device's counters go on from its last use.
@@ -96,6 +105,8 @@ def run(contender: str, case: Case, scratch: Path, tools: Path) -> Trial:
             aws.later(released - time.monotonic(), lambda: aws.detach(volumes[0]))
         line = command_line(contender, names(volumes), tools)
         job = {"start": start, "released": released, "blank": case.blank, "volumes": planned, "command": line}
+        job |= {"api": f"localhost:{server.port}", "ca": str(bundle), "metadata": METADATA}
+        job["metadata_host"] = urlsplit(node.instance.metadata.server.url).netloc
         read_before = node.bytes_read()
         timed = node.spawn("/usr/bin/python3", tools / "node/timed.py", json.dumps(job))
         measured = timed.wait(180).ok().json
@@ -122,8 +133,7 @@ def arrange(aws: Cloud, node: SlowNode, case: Case) -> list[Volume]:
     for volume, seconds in zip(volumes, case.attach_seconds, strict=True):
         node.attach_seconds[volume.id] = seconds
         if not case.blank:
-            # With nothing left to do lazily, no kernel thread competes after the mount.
-            node.sh('mkfs.ext4 -q -N 65536 -E lazy_itable_init=0,lazy_journal_init=1 "$1"', volume.image)
+            node.sh(QUICK_MKFS, volume.image)
     tables = [f'[volume.{name}]\ntag = "name={name}"\nmount = "/mnt/{name}"\n' for name in names(volumes)]
     node.write("/etc/volinit.toml", "".join(tables))
     node.sh('for _ in $(seq "$1"); do sleep 600 >/dev/null 2>&1 & done', case.processes)
@@ -157,7 +167,7 @@ def for_the_floor(aws: Cloud, node: SlowNode, volume: Volume, case: Case) -> dic
         headers = {"Content-Type": "application/x-www-form-urlencoded"}
         request = AWSRequest("POST", f"{node.env['AWS_ENDPOINT_URL']}/", data=body, headers=headers)
         signer.add_auth(request)
-        return {"headers": dict(request.headers), "body": body}
+        return {"method": "POST", "path": "/", "headers": dict(request.headers), "body": body}
 
     name = volume.tags["name"]
     target = {

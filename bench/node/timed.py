@@ -16,15 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 Json = dict[str, Any]
 MKFS = ["mkfs.ext4", "-q", "-F", "-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1"]
-METADATA = [
-    "dynamic/instance-identity/document",
-    "meta-data/iam/security-credentials/",
-    "meta-data/iam/security-credentials/node",
-]
 LIBC = ctypes.CDLL(None, use_errno=True)
 
 
@@ -36,17 +30,26 @@ def ask(connection: HTTPConnection, method: str, path: str, headers: Json, body:
     connection.request(method, path, body.encode() or None, headers)
     reply = connection.getresponse()
     text = reply.read().decode()
-    if reply.status != 200:
+    if reply.status not in (200, 201):
         raise RuntimeError(f"{path}: {text}")
     return text
 
 
+def read_metadata(connection: HTTPConnection, requests: list[Json]) -> None:
+    """On AWS a PUT comes first, whose answer is the token for the rest."""
+    session: Json = {}
+    for request in requests:
+        answer = ask(connection, request["method"], request["path"], request["headers"] | session)
+        if request["method"] == "PUT":
+            session = {"X-aws-ec2-metadata-token": answer}
+
+
 def floor_of_one(job: Json, volume: Json, tls: ssl.SSLContext) -> None:
-    api = HTTPSConnection(urlsplit(os.environ["AWS_ENDPOINT_URL"]).netloc, context=tls)
-    ask(api, "POST", "/", **volume["describe"])
+    api = HTTPSConnection(job["api"], context=tls)
+    ask(api, **volume["describe"])
     if volume["attach"]:
         sleep_until(job["released"])
-        ask(api, "POST", "/", **volume["attach"])
+        ask(api, **volume["attach"])
         sleep_until(time.monotonic() + volume["attach_seconds"] - 0.05)
     while not os.path.exists(volume["device"]):
         time.sleep(0.0005)
@@ -58,15 +61,13 @@ def floor_of_one(job: Json, volume: Json, tls: ssl.SSLContext) -> None:
 
 
 def floor(job: Json) -> Json:
-    tls = ssl.create_default_context(cafile=os.environ["AWS_CA_BUNDLE"])
-    metadata = HTTPConnection(urlsplit(os.environ["AWS_EC2_METADATA_SERVICE_ENDPOINT"]).netloc)
+    tls = ssl.create_default_context(cafile=job["ca"])
+    metadata = HTTPConnection(job["metadata_host"])
     "localhost".encode("idna")  # loads the codec before the clock starts
     with ThreadPoolExecutor(len(job["volumes"])) as threads:
         sleep_until(job["start"])
         began = time.monotonic()
-        token = ask(metadata, "PUT", "/latest/api/token", {"X-aws-ec2-metadata-token-ttl-seconds": "60"})
-        for path in METADATA:
-            ask(metadata, "GET", f"/latest/{path}", {"X-aws-ec2-metadata-token": token})
+        read_metadata(metadata, job["metadata"])
         list(threads.map(lambda volume: floor_of_one(job, volume, tls), job["volumes"]))
         return {"seconds": time.monotonic() - began}
 
