@@ -15,7 +15,7 @@ runcmd:
   - |
     set -eu
     release=PASTE_THE_RELEASES_URL
-    name=volinit-0.2.0-$(uname -m)
+    name=volinit-0.3.0-$(uname -m)
     sha256=PASTE_FROM_SHA256SUMS
     download=$(mktemp)
     curl --fail --silent --show-error --location --retry 5 --output "$download" "$release/$name"

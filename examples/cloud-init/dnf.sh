@@ -1,7 +1,7 @@
 #!/bin/sh
 set -eu
 release=PASTE_THE_RELEASES_URL
-name=volinit-0.2.0-1.$(uname -m).rpm
+name=volinit-0.3.0-1.$(uname -m).rpm
 sha256=PASTE_FROM_SHA256SUMS
 download=$(mktemp --suffix .rpm)
 curl --fail --silent --show-error --location --retry 5 --output "$download" "$release/$name"
