@@ -34,9 +34,10 @@ pub(super) fn end(cloud: Cloud<'_>, id: &VolumeId) {
     }
 }
 
-/// How long ago a run on this machine asked for a detach that it has not seen through.
+/// How long ago a run on this machine asked for a detach that it has not seen through, and that may yet happen.
 pub(super) fn age(cloud: Cloud<'_>, id: &VolumeId) -> Option<Duration> {
-    note_of(id).age().filter(|_| cloud.profile().hides_detaches)
+    let age = note_of(id).age()?;
+    (cloud.profile().hides_detaches && age < LONGEST_DETACH).then_some(age)
 }
 
 /// Set while the cloud says that it is changing a volume that is here, which another machine may be detaching.
@@ -77,10 +78,7 @@ pub(super) fn await_all(cloud: Cloud<'_>) -> Result<()> {
 
 fn may_be_under_way(cloud: Cloud<'_>, id: &VolumeId) -> bool {
     let note = note_of(id);
-    let Some(instance) = note
-        .read()
-        .filter(|_| note.age().is_some_and(|age| age < LONGEST_DETACH))
-    else {
+    let Some(instance) = age(cloud, id).and(note.read()) else {
         return false;
     };
     let has_left = cloud.try_once(|provider, deadline| {

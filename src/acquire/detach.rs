@@ -102,22 +102,30 @@ pub(crate) fn request_detach(
         }
         _turn = Some(cloud.take_turn());
     }
+    // A refusal says nothing of an earlier run's request, or of an attempt whose reply was lost.
+    let mut may_be_under_way = departing::age(cloud, id).is_some();
     let answer = unless_detached(cloud.call(|provider, deadline| {
         let volumes = provider.volumes()?;
-        let Some(operation) = send_detach(cloud, volumes, id, instance, mode, deadline)? else {
-            return Ok(());
-        };
-        // An operation that is slow, or cannot be seen, leaves it to the descriptions.
-        let mut waiter = cloud.within(DESCRIPTION_LAG).waiter(Polling::Operation);
-        operation.watch_for_failure(volumes, &mut waiter)
+        send_detach(cloud, volumes, id, instance, mode, deadline)
+            .and_then(|operation| watch_for_failure(cloud, volumes, operation))
+            .inspect_err(|error| may_be_under_way |= error.fault() == Fault::Transient)
     }));
-    if answer
-        .as_ref()
-        .is_err_and(|error| error.fault() != Fault::Transient)
-    {
+    if answer.is_err() && !may_be_under_way {
         departing::end(cloud, id);
     }
     answer
+}
+
+/// An operation that is slow, or cannot be seen, leaves it to the descriptions.
+fn watch_for_failure(
+    cloud: Cloud<'_>,
+    volumes: &dyn Volumes,
+    operation: Option<Operation>,
+) -> CloudResult<()> {
+    let mut waiter = cloud.within(DESCRIPTION_LAG).waiter(Polling::Operation);
+    operation.map_or(Ok(()), |operation| {
+        operation.watch_for_failure(volumes, &mut waiter)
+    })
 }
 
 /// For a holder that may never let go, so that nothing waits for it.

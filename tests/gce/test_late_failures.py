@@ -111,3 +111,21 @@ def test_a_reboot_during_the_attach_strands_no_member_of_a_pool(gce: Cloud, node
     gce.later(0.7, lambda: instances.finish_attach(gce, first))
     run.wait().ok()
     assert node.has_mounted(first.volume, DATA) and gce.attached_to(node.instance) == [first.volume]
+
+
+@pytest.mark.parametrize("refused", ["a second down", "its own retry"])
+def test_a_refusal_does_not_hide_a_detach_that_is_on_its_way(gce: Cloud, node: GceNode, refused: str) -> None:
+    volume = gce.add_volume(TAGS, files=FILES)
+    node.run(*UP).ok()
+    node.run(*DOWN, "--keep-attached").ok()
+    gce.delays.detach = 4
+    gce.on("detach").drop(applied=True)
+    gce.on("detach", skip=1).error("invalid", status=400)
+    if refused == "a second down":
+        node.run(*DOWN, "--timeout", "0").expect(5)
+    node.run(*DOWN).expect(5)
+    assert volume.holders == [node.instance]
+
+    node.run(*UP).ok()
+
+    assert (len(gce.calls("attach")), node.has_mounted(volume, DATA)) == (2, True)
