@@ -72,7 +72,9 @@ impl Context {
     }
 
     pub fn cloud(&self) -> Cloud<'_> {
-        Cloud::new(&*self.provider, &SystemClock, &self.pace, self.deadline)
+        let mut cloud = Cloud::new(&*self.provider, &SystemClock, &self.pace, self.deadline);
+        cloud.state_dir = Some(self.ledger.state_dir());
+        cloud
     }
 
     /// The cloud for a command that only asks, and should not keep a person for the whole deadline.

@@ -35,12 +35,12 @@ pub mod cloud {
 
     pub use crate::cloud::transport::http::Reply;
     pub use crate::cloud::{
-        Account, Address, Addresses, Among, Attachment, AttachmentState, Cloud, CloudError,
-        CloudResult, CloudSettings, CreateSafety, DetachMode, Disks, Fault, Groups, Instance,
-        InstanceQuery, Metadata, NewCopy, NewVolume, Node, Operation, Pace, Page, Permissions,
-        Profile, Progress, Provider, Provisioning, ResizeProgress, Safekeeping, Sighting, Snapshot,
-        SnapshotOrigin, SnapshotState, Snapshots, Standing, TagFilter, TagLimits, Tags, Volume,
-        VolumeOptions, VolumeState, Volumes, ini, is_plain_id, registry,
+        Account, Activity, Address, Addresses, Among, Attachment, AttachmentState, Cloud,
+        CloudError, CloudResult, CloudSettings, CreateSafety, DetachMode, Disks, Fault, Groups,
+        Instance, InstanceQuery, Metadata, NewCopy, NewVolume, Node, Operation, Pace, Page,
+        Permissions, Profile, Progress, Provider, Provisioning, ResizeProgress, Safekeeping,
+        Sighting, Snapshot, SnapshotOrigin, SnapshotState, Snapshots, Standing, TagFilter,
+        TagLimits, Tags, Volume, VolumeOptions, VolumeState, Volumes, ini, is_plain_id, registry,
     };
 
     #[cfg(feature = "aws")]

@@ -1,11 +1,12 @@
 //! The three ways to get a volume's disk: from the cloud, from the record, or by waiting for it.
 
 use super::claim::Claim;
-use super::detach::{await_attachment, detach_and_wait};
+use super::detach::detach_and_wait;
 use super::discover::{Candidates, Purpose, Target, discover};
 use super::external::{ExternalVolume, cloud_for};
 use super::hold::{Defeat, Hold};
 use super::host::{self, ThisMachine};
+use super::in_flight::{self, Request};
 use super::kops::KopsNode;
 use super::remembered::Remembered;
 use super::taken::refuse_taken_mount_point;
@@ -16,7 +17,7 @@ use crate::config::VolumeSpec;
 use crate::context::Context;
 use crate::disk::{self, Device, VolumeHistory};
 use crate::error::{Error, Exit, Result};
-use crate::identity::VolumeId;
+use crate::identity::{Locator, VolumeId};
 use crate::state::intent::{IntentFile, IntentStore};
 use crate::state::record::RecordKey;
 
@@ -30,6 +31,8 @@ pub struct Attached {
     pub kops: Option<KopsNode>,
     /// Set until [`Acquirer::wait_out_hold`] has cleared a new volume for use.
     hold: Option<Hold>,
+    /// Whether the cloud describes it, and its disk was here before this run could bring it.
+    was_here_before: bool,
 }
 
 /// Gets one volume, and remembers what it would take to undo that.
@@ -39,6 +42,8 @@ pub(crate) struct Acquirer<'a> {
     requested: Option<RequestedAttachment>,
     /// Set from a lost hold until the next claim, which gives the volume up.
     defeat: Option<Defeat>,
+    /// Set from a refusal of a disk that is being detached until that disk has gone.
+    departing: Option<(VolumeId, Locator)>,
     must_start_again: bool,
 }
 
@@ -56,6 +61,7 @@ impl<'a> Acquirer<'a> {
             spec,
             requested: None,
             defeat: None,
+            departing: None,
             must_start_again: false,
         }
     }
@@ -85,6 +91,33 @@ impl<'a> Acquirer<'a> {
         Ok(attached)
     }
 
+    /// Must follow the volume's lock, which a detach holds. Fails if the disk is about to go; see [`Self::next_target`].
+    pub(crate) fn refuse_departing(&mut self, attached: &Attached) -> Result<()> {
+        let (cloud, id) = (self.context.cloud(), &attached.volume.id);
+        // A volume that is mounted already loses nothing by staying so.
+        if attached.was_here_before && !disk::is_mounted(&attached.device)? {
+            in_flight::note_others_detach(cloud, id);
+        }
+        // `--no-attach` may know the disk only by the name under which it was recorded.
+        let records = self.context.ledger.records(None);
+        let namesakes = records
+            .iter()
+            .filter(|record| record.attached_as.as_deref() == Some(id.as_str()));
+        let mut ids = std::iter::once(id).chain(namesakes.map(|record| &record.volume));
+        let Some(id) = ids.find(|id| in_flight::has(cloud, id, Request::Detach)) else {
+            return Ok(());
+        };
+        let locator = host::locator(
+            cloud_for(cloud, self.spec),
+            &attached.volume,
+            &attached.key.instance,
+            self.spec.selector.device_path(),
+        );
+        self.departing = Some((id.clone(), locator));
+        self.must_start_again = true;
+        Err(Error::new(Exit::Unavailable, format!("{id} is being detached")).fix("Run it again"))
+    }
+
     /// Must precede the mount. Fails if a new volume has lost to a duplicate; see [`Self::next_target`].
     pub(crate) fn wait_out_hold(
         &mut self,
@@ -104,12 +137,15 @@ impl<'a> Acquirer<'a> {
         Ok(())
     }
 
-    /// Where to start again, if the last volume lost in its hold.
+    /// Where to start again, if the last volume lost in its hold or was being detached.
     pub(crate) fn next_target(&mut self) -> Result<Option<Target<'a>>> {
         if !std::mem::take(&mut self.must_start_again) {
             return Ok(None);
         }
         let cloud = self.context.cloud();
+        if let Some((id, locator)) = self.departing.take() {
+            in_flight::await_departure(cloud, &id, &locator)?;
+        }
         Ok(discover(self.context, cloud, self.spec, Purpose::BringUp)?.pop())
     }
 
@@ -193,6 +229,7 @@ impl<'a> Acquirer<'a> {
             key,
             kops,
             hold: claimed.hold,
+            was_here_before: !claimed.is_newly_attached,
         })
     }
 
@@ -207,6 +244,7 @@ impl<'a> Acquirer<'a> {
             key,
             kops: None,
             hold: None,
+            was_here_before: false,
         })
     }
 
@@ -246,7 +284,7 @@ impl<'a> Acquirer<'a> {
             has_arrived,
         } = requested;
         if !has_arrived {
-            await_attachment(self.context.cloud().for_clean_up(), id)?;
+            in_flight::await_arrival(self.context.cloud().for_clean_up(), id)?;
         }
         let volume = known
             .cloned()
@@ -268,5 +306,6 @@ fn recall(context: &Context, Remembered { record, device }: Remembered) -> Attac
         key,
         kops: KopsNode::from_record(&record),
         hold: None,
+        was_here_before: false,
     }
 }

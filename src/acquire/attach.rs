@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use self::operation::{LateFailure, Pending};
 use super::detach::send_detach;
+use super::in_flight::{self, Request};
 use super::refusals::{condition, refuse_unattachable, why_given_up};
 use crate::clock::{Deadline, Took};
 use crate::cloud::{
@@ -189,8 +190,24 @@ impl<'a> Attacher<'a> {
         self.request = RequestState::Uncertain;
     }
 
+    pub(crate) fn was_accepted(&self) -> bool {
+        self.request == RequestState::Accepted
+    }
+
     pub(crate) fn run<W: Witness>(&mut self, witness: &mut W) -> Result<AttachOutcome<W::Proof>> {
-        let outcome = self.pursue(witness)?;
+        let (cloud, id) = (self.cloud, self.volume.id.clone());
+        let was_in_flight = in_flight::has(cloud, &id, Request::Attach);
+        let outcome = self.pursue(witness);
+        let is_in_flight = match &outcome {
+            Ok(AttachOutcome::Attached(_)) => false,
+            // The conflict may have been with an earlier run's request.
+            Ok(_) => was_in_flight && !self.has_requested,
+            Err(_) => was_in_flight || self.has_requested,
+        };
+        if !is_in_flight {
+            in_flight::end(cloud, &id, Request::Attach);
+        }
+        let outcome = outcome?;
         // Until now, a move or a restore may have seen the volume as free.
         if self.may_be_delayed && self.can_be_replaced() {
             self.requested_at = Some(self.cloud.now());
@@ -348,6 +365,7 @@ impl<'a> Attacher<'a> {
             {
                 intents.set(&self.volume.id);
             }
+            in_flight::begin(cloud, &self.volume.id, Request::Attach);
             let answer = provider
                 .volumes()?
                 .attach(&self.volume.id, self.instance, deadline);

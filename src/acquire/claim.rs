@@ -9,10 +9,10 @@ use super::attach::{AttachOutcome, Attacher, Manner, Witness};
 use super::before_create;
 use super::choose::{Choice, LostVolume, Preferences, Rules, choose};
 use super::create::{CreateAttempt, Creation};
-use super::departing;
 use super::detach::detach_and_wait;
 use super::duplicates;
 use super::hold::{Defeat, Hold};
+use super::in_flight::{self, Request};
 use super::new_volume::explain_absence;
 use super::race::Loser;
 use super::refusals::{refuse_superseded, why_given_up, with_failure_reason};
@@ -50,6 +50,8 @@ pub trait Host: Witness {
 pub struct Claimed<D> {
     pub volume: Volume,
     pub device: D,
+    /// Whether the cloud has accepted this run's request, so that the disk is not left from before.
+    pub is_newly_attached: bool,
     /// Why a later boot might not choose this volume, if that is so. It must then stay blank.
     pub contested: Option<String>,
     /// Set if the volume must not be used yet.
@@ -143,9 +145,6 @@ impl<'a> Claim<'a> {
                     let attacher = self.attacher(volume);
                     self.attach(attacher, host, &matches, timings)?
                 }
-                Step::Resume(volume) if let Some(wait) = self.unsettled(volume, host)? => {
-                    StepOutcome::Wait(wait)
-                }
                 Step::Resume(volume) => {
                     let mut attacher = self.attacher(volume);
                     attacher.inherit_request();
@@ -229,6 +228,11 @@ impl<'a> Claim<'a> {
         }
         host.first_present(&matches.volumes)
             .or_else(|| self.intended_volume())
+            .or_else(|| {
+                let mut ids = matches.volumes.iter().map(|volume| &volume.id);
+                ids.find(|id| in_flight::has(self.cloud, id, Request::Attach))
+                    .cloned()
+            })
     }
 
     fn intended_volume(&self) -> Option<VolumeId> {
@@ -299,17 +303,6 @@ impl<'a> Claim<'a> {
         Some(Wait::new(Exit::Unavailable, reason, mark.how_to_finish()).brief())
     }
 
-    /// A volume that is mounted already loses nothing by staying so.
-    fn unsettled(&self, volume: &Volume, host: &impl Host) -> Result<Option<Wait>> {
-        if self.cloud.profile().detach_names_holder
-            || !self.search.is_here(volume)
-            || host.has_mounted(volume)?
-        {
-            return Ok(None);
-        }
-        Ok(departing::change_under_way(self.cloud, &volume.id))
-    }
-
     fn may_be_ours(&self, volume: &Volume, pinned: Option<&VolumeId>) -> bool {
         self.search.is_here(volume)
             || pinned == Some(&volume.id)
@@ -369,7 +362,7 @@ impl<'a> Claim<'a> {
             AttachOutcome::Attached(device) => match self.given_up_meanwhile(&attacher)? {
                 Some(why) => self.lost.push(LostVolume { id, why }),
                 None => {
-                    let claimed = self.conclude(attacher.volume, device, matches);
+                    let claimed = self.conclude(attacher, device, matches);
                     return Ok(StepOutcome::Claimed(Box::new(claimed)));
                 }
             },
@@ -407,7 +400,9 @@ impl<'a> Claim<'a> {
         self.spec.selector.takes_any() || may_get_a_duplicate
     }
 
-    fn conclude<D>(&self, mut volume: Volume, device: D, matches: &Matches) -> Claimed<D> {
+    fn conclude<D>(&self, attacher: Attacher<'_>, device: D, matches: &Matches) -> Claimed<D> {
+        let is_newly_attached = attacher.was_accepted();
+        let mut volume = attacher.volume;
         volume.mark_attached_to(self.instance);
         if volume.is_deleted_on_termination() {
             log::warn!(
@@ -423,6 +418,7 @@ impl<'a> Claim<'a> {
         Claimed {
             volume,
             device,
+            is_newly_attached,
             contested,
             hold,
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::departing;
+use super::in_flight::{self, Request};
 use crate::clock::{Deadline, Took};
 use crate::cloud::{
     AttachmentState, Cloud, CloudError, CloudResult, DESCRIPTION_LAG, DetachMode, Fault, Operation,
@@ -32,21 +32,6 @@ pub fn detach_and_wait(
     await_detach(cloud, id, instance, mode)
 }
 
-/// For undoing a request to attach. A cloud that hides a detach under way hides that too, and a detach would miss it.
-pub(super) fn await_attachment(cloud: Cloud<'_>, id: &VolumeId) -> Result<()> {
-    let mut waiter = cloud.waiter(Polling::Detach);
-    while cloud.profile().hides_detaches
-        && cloud.describe(id)?.is_some_and(|volume| volume.is_free())
-    {
-        waiter.wait(Wait::new(
-            Exit::Unavailable,
-            format!("the request to attach {id} may still take effect"),
-            "Run volinit down once it has",
-        ))?;
-    }
-    Ok(())
-}
-
 /// The second half of [`detach_and_wait`].
 pub(crate) fn await_detach(
     cloud: Cloud<'_>,
@@ -61,9 +46,16 @@ pub(crate) fn await_detach(
         let volume = cloud.describe(id)?;
         looks += 1;
         let state = volume.as_ref().and_then(|volume| volume.state_on(instance));
-        if state.is_none() && !volume.as_ref().is_some_and(Volume::has_anonymous_holder) {
+        let has_left = match &volume {
+            Some(_) if state.is_some() => false,
+            // It can show as free while its disk is still plugged in.
+            Some(volume) if volume.is_free() => !in_flight::is_detach_running(cloud, id)?,
+            Some(volume) => !volume.has_anonymous_holder(),
+            None => true,
+        };
+        if has_left {
             intent::forget(id);
-            departing::end(cloud, id);
+            in_flight::end(cloud, id, Request::Detach);
             log::info!("detached {id} from {instance} ({})", Took(waiter.elapsed()));
             return Ok(volume);
         }
@@ -88,6 +80,7 @@ pub(crate) fn await_detach(
 }
 
 /// Asks for the detach, and learns whether it fails after it was accepted. Not attached is success.
+/// The fault is `Transient` if it may happen all the same.
 pub(crate) fn request_detach(
     cloud: Cloud<'_>,
     id: &VolumeId,
@@ -97,23 +90,26 @@ pub(crate) fn request_detach(
     let mut _turn = None;
     if !cloud.profile().detach_names_holder {
         // A killed run's request may still arrive, and must not be overtaken.
-        if departing::age(cloud, id).is_some_and(|age| age < LATEST_ARRIVAL) {
+        if in_flight::age(cloud, id, Request::Detach).is_some_and(|age| age < LATEST_ARRIVAL) {
             return Ok(());
         }
         _turn = Some(cloud.take_turn());
     }
     // A refusal says nothing of an earlier run's request, or of an attempt whose reply was lost.
-    let mut may_be_under_way = departing::age(cloud, id).is_some();
+    let mut may_be_under_way = in_flight::has(cloud, id, Request::Detach);
     let answer = unless_detached(cloud.call(|provider, deadline| {
         let volumes = provider.volumes()?;
         send_detach(cloud, volumes, id, instance, mode, deadline)
             .and_then(|operation| watch_for_failure(cloud, volumes, operation))
             .inspect_err(|error| may_be_under_way |= error.fault() == Fault::Transient)
     }));
-    if answer.is_err() && !may_be_under_way {
-        departing::end(cloud, id);
-    }
-    answer
+    answer.map_err(|error| {
+        if may_be_under_way {
+            return error.with_fault(Fault::Transient);
+        }
+        in_flight::end(cloud, id, Request::Detach);
+        error
+    })
 }
 
 /// An operation that is slow, or cannot be seen, leaves it to the descriptions.
@@ -126,25 +122,6 @@ fn watch_for_failure(
     operation.map_or(Ok(()), |operation| {
         operation.watch_for_failure(volumes, &mut waiter)
     })
-}
-
-/// For a holder that may never let go, so that nothing waits for it.
-pub(crate) fn request_forced_detach(
-    cloud: Cloud<'_>,
-    id: &VolumeId,
-    instance: &str,
-) -> CloudResult<()> {
-    unless_detached(cloud.call(|provider, deadline| {
-        send_detach(
-            cloud,
-            provider.volumes()?,
-            id,
-            instance,
-            DetachMode::Forced,
-            deadline,
-        )
-        .map(drop)
-    }))
 }
 
 /// One attempt, which never takes the volume from another instance than this one.
@@ -166,7 +143,7 @@ pub(super) fn send_detach(
             }
         })?;
     }
-    departing::begin(cloud, id, instance);
+    in_flight::begin(cloud, id, Request::Detach);
     match volumes.detach(id, instance, mode, deadline) {
         // It may still be on its way, so it counts as accepted, and is not repeated at once.
         Err(error) if is_blind && error.fault() == Fault::Transient => {
@@ -186,7 +163,7 @@ fn confirm_holder(
     deadline: Deadline,
 ) -> CloudResult<()> {
     // The change may also be an attach to this instance, which no description shows yet.
-    if volumes.is_changing(id, deadline)? {
+    if volumes.activity(id, deadline)?.is_some() {
         let what = format!("another change of {id} is under way");
         return Err(CloudError::transient(DETACH, what));
     }

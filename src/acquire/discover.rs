@@ -7,7 +7,7 @@ use super::kops::{self, KopsNode, Membership, Scope};
 use super::refusals::refuse_superseded;
 use super::remembered::{self, Remembered};
 use super::search::{Matches, Search};
-use super::{departing, standby};
+use super::standby;
 use crate::cloud::{Cloud, Node, Volume};
 use crate::config::VolumeSpec;
 use crate::context::Context;
@@ -64,7 +64,6 @@ pub(crate) fn discover<'a>(
 ) -> Result<Vec<Target<'a>>> {
     if purpose == Purpose::BringUp {
         standby::await_return(super::cloud_for(cloud, spec))?;
-        departing::await_all(super::cloud_for(cloud, spec))?;
     }
     if spec.selector.no_attach {
         return Ok(vec![Target::External]);

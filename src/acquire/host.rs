@@ -72,8 +72,12 @@ pub(crate) fn volume_attached_as(
     instance: &str,
     name: &str,
 ) -> Result<Option<VolumeId>> {
-    let mut all = cloud.list(&[])?.into_iter();
-    let found = all.find(|volume| described_name(volume, instance) == Some(name));
+    let is_here = |volume: &Volume| volume.attachment_to(instance).is_some();
+    let all = cloud
+        .call(|provider, deadline| provider.volumes()?.list_in_reach(&[], &is_here, deadline))?;
+    let found = all
+        .into_iter()
+        .find(|volume| described_name(volume, instance) == Some(name));
     Ok(found.map(|volume| volume.id))
 }
 

@@ -12,7 +12,6 @@ pub(crate) mod claim;
 pub(crate) mod create;
 pub(crate) mod created;
 pub(crate) mod deletion;
-mod departing;
 pub(crate) mod detach;
 mod discover;
 pub(crate) mod duplicates;
@@ -20,6 +19,7 @@ pub(crate) mod external;
 mod history;
 pub(crate) mod hold;
 pub(crate) mod host;
+mod in_flight;
 pub mod kops;
 pub(crate) mod latest;
 mod locate;
@@ -37,9 +37,10 @@ pub(crate) mod zone;
 
 pub(crate) use crate::disk::Origin;
 pub(crate) use acquirer::{Acquirer, Attached};
-pub(crate) use detach::{await_detach, detach_and_wait, request_detach, request_forced_detach};
+pub(crate) use detach::{await_detach, detach_and_wait, request_detach};
 pub(crate) use discover::{Candidates, Purpose, Target, discover};
 pub(crate) use external::{cloud_for, refuse_if_unasked, unasked};
+pub(crate) use in_flight::{await_arrival, await_departure};
 pub(crate) use locate::{Located, Next, Start, locate, locate_as_replacement, locate_target};
 pub(crate) use remembered::{
     Remembered, device_of, is_by_name, is_complete, remembered, with_grace,

@@ -32,7 +32,7 @@ pub(crate) use error::unless_silent;
 pub use error::{CloudError, CloudResult, Fault};
 pub(crate) use kind::{NvmeDisks, ProviderKind};
 pub use model::*;
-pub use operation::{Operation, Progress};
+pub use operation::{Activity, Operation, Progress};
 pub use retry::{Cloud, Pace};
 pub use settings::CloudSettings;
 pub(crate) use settings::env;

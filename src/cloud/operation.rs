@@ -17,6 +17,14 @@ pub enum Progress {
     Failed(CloudError),
 }
 
+/// What an operation is doing to a volume, whoever asked for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Attach { instance: String },
+    Detach,
+    Other,
+}
+
 impl Operation {
     /// Waits for its end. If that cannot be learnt, the fault is `Transient`, since it may yet take effect.
     pub(crate) fn finish(

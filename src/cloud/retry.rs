@@ -1,5 +1,6 @@
 //! Retries, with one deadline and one pace for all of a process's calls.
 
+use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -92,6 +93,8 @@ pub struct Cloud<'a> {
     provider: &'a dyn Provider,
     pub clock: &'a dyn Clock,
     pub deadline: Deadline,
+    /// Where this machine keeps what must outlast a reboot. A model has no such place.
+    pub(crate) state_dir: Option<&'a Path>,
     pace: &'a Pace,
     denial_grace: Duration,
     retries: Retries,
@@ -110,6 +113,7 @@ impl<'a> Cloud<'a> {
             provider,
             clock,
             deadline,
+            state_dir: None,
             pace,
             denial_grace: DENIAL_GRACE,
             retries: Retries::All,

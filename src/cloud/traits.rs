@@ -4,7 +4,7 @@
 //! an attempt, a provider may send again only what had no effect, such as under another device name.
 
 use super::{
-    Addresses, Among, Attachment, Change, CloudError, CloudResult, GroupPlace, Instance,
+    Activity, Addresses, Among, Attachment, Change, CloudError, CloudResult, GroupPlace, Instance,
     InstanceGroup, InstanceQuery, NewCopy, NewVolume, Node, Notice, Operation, Page, Progress,
     Quota, SignIn, Snapshot, TagFilter, TagLimits, Tags, Volume, VolumeOptions,
 };
@@ -64,10 +64,10 @@ pub struct Profile {
     pub hosts_this_machine: fn() -> bool,
     pub tag_limits: TagLimits,
     pub create_safety: CreateSafety,
-    /// False if a detach takes the volume from whoever has it. [`Volumes::is_changing`] must then work.
+    /// False if a detach takes the volume from whoever has it. [`Volumes::activity`] must then work.
     pub detach_names_holder: bool,
-    /// No description shows that a detach is under way, and it does not wait for the guest.
-    pub hides_detaches: bool,
+    /// No description shows that an attach or a detach is under way, and a detach does not wait for the guest.
+    pub hides_changes: bool,
     /// Set if the cloud allows so few calls that waiting nodes could use them up.
     pub budget: Option<Budget>,
     /// How long a new volume may be missing from lists, unless the user says otherwise.
@@ -138,7 +138,7 @@ impl Profile {
         has_account_key: false,
         is_often_read_only: false,
         lacks_snapshots: false,
-        hides_detaches: false,
+        hides_changes: false,
         has_addresses: false,
         ignores_zones: false,
         default_zone: None,
@@ -249,8 +249,8 @@ pub trait Volumes {
         Err(CloudError::no_operations())
     }
 
-    /// Whether anyone's operation on the volume is under way.
-    fn is_changing(&self, _: &VolumeId, _: Deadline) -> CloudResult<bool> {
+    /// Anyone's operation on the volume that is under way.
+    fn activity(&self, _: &VolumeId, _: Deadline) -> CloudResult<Option<Activity>> {
         Err(CloudError::no_operations())
     }
 

@@ -66,6 +66,11 @@ impl Ledger {
         }
     }
 
+    /// As this process reaches it, which in an initramfs is below the new root.
+    pub fn state_dir(&self) -> &Path {
+        self.directory.parent().unwrap_or(&self.directory)
+    }
+
     /// From now on, what this machine recorded under another name counts as `instance`'s. Such a file
     /// moves only when its record is saved, so this works on a directory that cannot be written.
     pub fn follow_rename(&self, instance: &str) {

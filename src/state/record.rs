@@ -60,7 +60,7 @@ pub struct Record {
     size_gib: u64,
     tags: Tags,
     /// The cloud's name for the attachment, for hypervisors that show no serial.
-    attached_as: Option<String>,
+    pub(crate) attached_as: Option<String>,
     pub fs_uuid: String,
     /// Stands for the file system while its LUKS layer is closed.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -117,15 +117,27 @@ def test_a_reboot_during_the_attach_strands_no_member_of_a_pool(gce: Cloud, node
 def test_a_refusal_does_not_hide_a_detach_that_is_on_its_way(gce: Cloud, node: GceNode, refused: str) -> None:
     volume = gce.add_volume(TAGS, files=FILES)
     node.run(*UP).ok()
-    node.run(*DOWN, "--keep-attached").ok()
     gce.delays.detach = 4
     gce.on("detach").drop(applied=True)
     gce.on("detach", skip=1).error("invalid", status=400)
     if refused == "a second down":
         node.run(*DOWN, "--timeout", "0").expect(5)
     node.run(*DOWN).expect(5)
-    assert volume.holders == [node.instance]
+    assert (volume.holders, node.mounted(DATA)) == ([node.instance], None)
 
     node.run(*UP).ok()
 
     assert (len(gce.calls("attach")), node.has_mounted(volume, DATA)) == (2, True)
+
+
+@pytest.mark.parametrize("times", [1, ALWAYS], ids=["once", "always"])
+def test_a_forced_detach_that_fails_is_repeated_or_reported(
+    gce: Cloud, node: GceNode, laptop: Node, times: int
+) -> None:
+    old = gce.add_volume(TAGS, files=FILES)
+    node.run(*UP).ok()
+    node.run("snapshot", "create", "--tag", "cluster=prod").ok()
+    gce.on("detach", times=times).fail_later(None if times == 1 else "UNSUPPORTED_OPERATION")
+    restore = ("restore", "--from-snapshot", "latest", "--tag", "cluster=prod", "--zone", old.zone)
+    warns = "stays attached" in laptop.run(*restore, "--abandon").ok().stderr
+    assert (old.holders, warns) == (([], False) if times == 1 else ([node.instance], True))

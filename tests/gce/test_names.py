@@ -140,9 +140,9 @@ def test_a_new_disk_of_the_same_name_is_not_the_one_that_the_node_had(
     assert (new.is_zeros(), node.mounted(DATA)) == (True, None)
 
 
-@pytest.mark.parametrize("takes_numbers", [True, False])
+@pytest.mark.parametrize(("takes_numbers", "loses_reply"), [(True, False), (False, False), (False, True)])
 def test_a_disks_name_that_passes_on_just_before_the_attach(
-    gce: Cloud, node: GceNode, takes_numbers: bool
+    gce: Cloud, node: GceNode, takes_numbers: bool, loses_reply: bool
 ) -> None:
     gce.takes_numbers_in_links = takes_numbers
     volume = gce.add_volume(TAGS, name="data")
@@ -152,6 +152,8 @@ def test_a_disks_name_that_passes_on_just_before_the_attach(
         gce.add_volume({"cluster": "staging"}, files=OTHER, name="data")
 
     gce.on("attach", skip=0 if takes_numbers else 1).before(replace)
+    if loses_reply:
+        gce.on("attach", skip=1).drop(applied=True)
     assert node.run(*UP, *BRIEFLY).code != 0
     assert (node.mounted(DATA), gce.attached_to(node.instance)) == (None, [])
 
@@ -305,6 +307,10 @@ class TestAnInstanceIsRenamed:
         node.run(*DOWN).ok()
         assert volume.holders == []
 
+    def test_volume_detach_drops_its_record(self, node: GceNode, volume: Volume) -> None:
+        node.run("volume", "detach", volume.id).ok()
+        assert node.sh("ls /var/lib/volinit/records").split() == []
+
     def test_a_clone_of_its_root_disk_is_another_machine(
         self, gce: Cloud, node: GceNode, volume: Volume
     ) -> None:
@@ -312,3 +318,13 @@ class TestAnInstanceIsRenamed:
         gce.detach(volume)
         gce.remove_volume(volume)
         node.run(*UP, *CREATE).ok()
+
+
+def test_down_by_directory_needs_neither_a_record_nor_every_zone(gce: Cloud, node: GceNode) -> None:
+    volume = gce.add_volume(TAGS, files=FILES)
+    gce.attach(volume, node.instance, "data")
+    node.run(*UP).ok()
+    node.sh("rm -r /var/lib/volinit")
+    gce.unreachable = {ZONE_B}
+    node.run("down", "--mount", DATA).ok()
+    assert volume.holders == []

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support import wait_until
 from support.gce import REGION, ZONE_A, ZONE_B, Call, Cloud, GceNode
 from support.gce.cloud import FAR_ZONE
 from support.node import Node
@@ -42,6 +43,25 @@ def test_a_disk_from_the_next_snapshot_of_that_name_gets_no_labels(gce: Cloud) -
     create = ("volume", "create", "--tag", "app=db", "--from-snapshot", "nightly")
     gce.launch().run(*create).expect(5, "other data")
     assert [volume.tags for volume in gce.volumes] == [{}, {}, {}]
+
+
+def test_such_a_disk_is_refused_though_its_maker_was_killed(gce: Cloud, node: GceNode) -> None:
+    gce.takes_numbers_in_links, gce.delays.create = False, 1
+    snapshot = gce.add_snapshot(gce.add_volume(files=FILES), name="nightly")
+
+    def replace(_: Call) -> None:
+        gce.remove_snapshot(snapshot)
+        gce.add_snapshot(gce.add_volume(files={"db": "someone else's"}), name="nightly")
+
+    gce.on("create", skip=1).before(replace)
+    gce.on("create", skip=1).hang(applied=True)
+    up = (*UP, "--create", "--from-snapshot", snapshot.id)
+    maker = node.start(*up)
+    wait_until(lambda: gce.operations, "the create")
+    maker.kill_group()
+
+    node.run(*up).expect(4, "wrong-source")
+    assert gce.calls("attach") == []
 
 
 class TestTwoRegionsWithTheSameLabels:

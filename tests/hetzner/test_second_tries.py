@@ -1,5 +1,6 @@
 """What one run leaves behind, or a wrong token hides, does not mislead the next."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 from support import wait_until
 from support.clouds import ALWAYS
+from support.clouds.faults import Refusal
 from support.hetzner import Cloud, HetznerNode
 from support.usual import BRIEFLY, CREATE_ANYWHERE, DATA, DOWN, FILES, TAGS, UP, VOLUME
 
@@ -126,3 +128,55 @@ def test_labels_that_move_while_the_server_is_locked_are_followed(hetzner: Cloud
     hetzner.finish(lock)
     up.wait().ok()
     assert node.read(f"{DATA}/db") == "new"
+
+
+def test_a_volume_that_shows_as_free_early_is_not_yet_detached(hetzner: Cloud, node: HetznerNode) -> None:
+    volume = hetzner.add_volume(TAGS, files=FILES)
+    node.run(*UP).ok()
+    hetzner.shows_changes_early, hetzner.delays.detach = True, math.inf
+    hetzner.on("detach").drop(applied=True)
+    node.run(*DOWN, *BRIEFLY).expect(4, "detaching")
+    node.run(*UP, *BRIEFLY).expect(4, "detach")
+    assert hetzner.is_locked(volume) and not node.mounted(DATA)
+
+
+@pytest.mark.parametrize("fault", ["internal", "throttled"])
+def test_one_failed_look_does_not_hide_anothers_detach(
+    hetzner: Cloud, node: HetznerNode, fault: Refusal
+) -> None:
+    volume = hetzner.add_volume(TAGS, files=FILES, attached_to=node.instance)
+    hetzner.begin("detach_volume", volume, node.instance)
+    hetzner.on("list_volume_actions").refuse(fault)
+    node.run(*UP, "--timeout", "3s").expect(4, "detach")
+    assert not node.mounted(DATA)
+
+
+def test_a_resize_does_not_hold_up_a_reboot(hetzner: Cloud, node: HetznerNode) -> None:
+    volume = hetzner.add_volume(TAGS, files=FILES, attached_to=node.instance)
+    hetzner.begin("resize_volume", volume, node.instance)
+    node.run(*UP, "--timeout", "10s").ok()
+
+
+def test_a_resize_does_not_send_a_pool_node_to_another_member(hetzner: Cloud, node: HetznerNode) -> None:
+    own = hetzner.add_volume(TAGS, files={"db": "own"})
+    node.run(*UP, "--pool").ok()
+    node.reboot()
+    hetzner.detach(own)
+    hetzner.add_volume(TAGS, files={"db": "other"})
+    resize = hetzner.begin("resize_volume", own)
+    hetzner.on("list_volume_actions").after(lambda _: hetzner.finish(resize))
+    node.run(*UP, "--pool").ok()
+    assert node.read(f"{DATA}/db") == "own"
+
+
+def test_a_project_with_the_same_labels_is_not_taken_for_this_one(
+    hetzner: Cloud, node: HetznerNode, scratch: Path
+) -> None:
+    volume = hetzner.add_volume(TAGS, files=FILES, attached_to=node.instance)
+    with contextlib.closing(Cloud(scratch / "staging", seed="staging")) as staging:
+        staging.add_volume(TAGS)
+        node.run(*DOWN, env=staging.laptop_env()).expect(5, "project")
+        node.run(*UP).ok()
+        node.reboot()
+        node.run(*UP, env=staging.laptop_env()).ok("record")
+    assert node.has_mounted(volume, DATA)

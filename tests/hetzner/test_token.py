@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from support import wait_until
 from support.hetzner import Cloud, HetznerNode, Volume
 from support.process import Result
 from support.usual import CONFIG, DATA, DOWN, FILES, TAGS, UP, VOLUME
@@ -210,3 +211,15 @@ def test_a_redirect_is_not_followed_with_it(hetzner: Cloud, node: HetznerNode) -
     hetzner.on("list").reply(307, headers={"Location": f"{other.metadata.url}/v1/volumes"})
     node.run("volume", "list")
     assert hetzner.calls("metadata:*", other) == []
+
+
+def test_a_unit_that_keeps_trying_reads_the_token_that_was_put_right(
+    hetzner: Cloud, node: HetznerNode
+) -> None:
+    volume, store = hetzner.add_volume(TAGS, files=FILES), "/etc/credstore/hcloud-token"
+    node.write(store, hetzner.add_token(read_only=True).secret, 0o600)
+    up = node.start(*UP, "--keep-trying", "--timeout", "30s", env={"HCLOUD_TOKEN": None})
+    wait_until(lambda: [call for call in hetzner.calls() if call.error], "the refusal")
+    node.write(store, node.instance.token.secret, 0o600)
+    up.wait().ok()
+    assert node.has_mounted(volume, DATA)

@@ -665,10 +665,8 @@ impl Volumes for Machine {
         Ok(progress)
     }
 
-    fn is_changing(&self, id: &VolumeId, deadline: Deadline) -> CloudResult<bool> {
-        self.call("operations", deadline, |world, now| {
-            world.is_changing(now, id)
-        })
+    fn activity(&self, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<Activity>> {
+        self.call("operations", deadline, |world, now| world.activity(now, id))
     }
 
     fn set_tags(&self, volume: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<()> {

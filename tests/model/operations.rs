@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use volinit::testing::VolumeId;
 use volinit::testing::cloud::{
-    AttachmentState, CloudError, CloudResult, DetachMode, Fault, Operation, Progress,
+    Activity, AttachmentState, CloudError, CloudResult, DetachMode, Fault, Operation, Progress,
 };
 
 use crate::kind::transition;
@@ -159,12 +159,18 @@ impl World {
         Ok(Progress::Failed(error))
     }
 
-    pub fn is_changing(&mut self, now: Duration, id: &VolumeId) -> CloudResult<bool> {
-        let is_changing = transition(&self.existing(now, id)?).is_some();
-        if is_changing {
-            self.count("volumes found changing before a detach");
-        }
-        Ok(is_changing)
+    pub fn activity(&mut self, now: Duration, id: &VolumeId) -> CloudResult<Option<Activity>> {
+        let volume = self.existing(now, id)?;
+        let Some(state) = transition(&volume) else {
+            return Ok(None);
+        };
+        self.count("volumes found changing before a detach");
+        Ok(Some(match state {
+            AttachmentState::Detaching => Activity::Detach,
+            _ => Activity::Attach {
+                instance: volume.attachments[0].instance.clone(),
+            },
+        }))
     }
 
     /// A person detaches the volume while a description that shows it on `instance` is on its way.

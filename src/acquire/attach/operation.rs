@@ -59,7 +59,7 @@ impl Attacher<'_> {
     /// So a pool goes on only once a holder shows, unless calls are too scarce to look.
     pub(super) fn turns_out_to_be_coming(&mut self) -> Result<bool> {
         let profile = self.cloud.profile();
-        if !self.manner.has_alternatives || !profile.hides_detaches || profile.budget.is_some() {
+        if !self.manner.has_alternatives || !profile.hides_changes || profile.budget.is_some() {
             return Ok(false);
         }
         let mut waiter = self

@@ -5,8 +5,8 @@ use super::{Holders, Place, RESUME, Succession, aside};
 use crate::acquire::lookup::live;
 use crate::acquire::new_volume::with_tags_aside;
 use crate::acquire::refusals::refuse_superseded;
-use crate::acquire::request_forced_detach;
-use crate::cloud::{TagLimits, Tags, Volume};
+use crate::acquire::request_detach;
+use crate::cloud::{DetachMode, TagLimits, Tags, Volume};
 use crate::error::{Exit, Result};
 use crate::identity::VolumeId;
 use crate::order::Order;
@@ -81,10 +81,10 @@ impl Succession<'_> {
         self.note_look()
     }
 
-    /// The holder may never let go, so nothing waits for it.
+    /// The holder may never let go, so nothing waits for more than the cloud's answer.
     fn force_off(&self, old: &Volume) {
         for holder in old.holders() {
-            match request_forced_detach(self.cloud.for_person(), &old.id, holder) {
+            match request_detach(self.cloud.for_person(), &old.id, holder, DetachMode::Forced) {
                 Ok(()) => log::info!("asked for {} to be detached from {holder} by force", old.id),
                 Err(error) => log::warn!(
                     "{} stays attached to {holder}; stop that instance if it comes back: {error}",

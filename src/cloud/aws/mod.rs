@@ -117,7 +117,7 @@ fn profile(kubernetes: &CloudConfig) -> Profile {
         list_lag: super::DESCRIPTION_LAG,
         is_often_read_only: false,
         lacks_snapshots: false,
-        hides_detaches: false,
+        hides_changes: false,
         renames_instances: false,
         has_addresses: true,
         has_account_key: true,

@@ -183,22 +183,18 @@ impl Gce {
             before_name: &|| self.device_names.set_doubt(id, true),
             ..Link::new("source", &path)
         };
-        let reply = self.api.post_with_link(
-            ATTACH,
-            &format!("{holder}/attachDisk"),
-            body,
-            &link,
-            deadline,
-        )?;
-        let operation = accepted(ATTACH, &reply)?;
+        let target = format!("{holder}/attachDisk");
+        let reply = self
+            .api
+            .post_with_link(ATTACH, &target, body, &link, deadline);
         if self.device_names.is_in_doubt(id) {
             // A disk that still exists has had its name all along.
             match self.api.get(disks::GET, &path, deadline) {
-                Ok(_) => self.device_names.set_doubt(id, false),
+                Ok(_) => self.device_names.set_doubt(id, reply.is_err()),
                 Err(error) if error.fault() == Fault::NotFound => {
-                    let undone = self
-                        .api
-                        .finish(ATTACH, &reply, deadline)
+                    // A request whose reply was lost may have been made all the same.
+                    let undone = reply
+                        .map_or(Ok(()), |reply| self.api.finish(ATTACH, &reply, deadline))
                         .and_then(|()| self.detach_device(&holder, &device_name, deadline));
                     if let Err(error) = undone {
                         log::warn!("another disk may be attached as {device_name}: {error}");
@@ -208,7 +204,7 @@ impl Gce {
                 Err(error) => log::debug!("{error}"),
             }
         }
-        Ok(operation)
+        accepted(ATTACH, &reply?)
     }
 
     /// The call names only a device, and that name can pass to another disk. So each attempt looks it up anew.

@@ -51,7 +51,7 @@ static PROFILE: Profile = Profile {
     lists_can_miss_zones: true,
     is_name: |id| !names::is_number(id),
     is_often_read_only: true,
-    hides_detaches: true,
+    hides_changes: true,
     renames_instances: true,
     encrypts_all: true,
     untried_right: Some(faults::ACT_AS),

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::faults::{TAKEN, has_code};
 use super::links::Link;
-use super::names::{LABELS, is_name, is_number, last_part};
+use super::names::{LABELS, is_name, last_part};
 use super::{Gce, disks, replies, snapshots};
 use crate::clock::Deadline;
 use crate::cloud::transport::rest::{Call, if_found};
@@ -103,8 +103,7 @@ impl Provisioning for Gce {
             CloudError::transient(INSERT, format!("{} does not show yet", new.token))
         })?;
         let mut volume = self.read_disk(&disk, node.as_ref())?;
-        let source = volume.source.as_deref().filter(|source| is_number(source));
-        if is_new && source.is_some() && source != new.options.source() {
+        if replies::has_wrong_source(&disk) {
             return Err(self.disown(&volume, &path, deadline));
         }
         if is_new && volume.is_free() {
@@ -165,6 +164,9 @@ impl Gce {
         }
         if let Some(key) = &options.kms_key {
             body["diskEncryptionKey"]["kmsKeyName"] = key.as_str().into();
+        }
+        if let Some(source) = options.source() {
+            body["description"] = format!("{}{source}", replies::MADE_FROM).into();
         }
         let target = format!("zones/{zone}/disks");
         let reply = if let Some(id) = &options.from_snapshot {

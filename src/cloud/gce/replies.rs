@@ -12,6 +12,8 @@ use crate::cloud::{
 };
 use crate::identity::VolumeId;
 
+/// Begins the description of a disk that volinit has made from the source whose number follows.
+pub(super) const MADE_FROM: &str = "Made by volinit from ";
 const ACTION: &str = "read a description";
 /// A disk with any of these was not made blank. An ID comes before a link, whose name may be reused.
 const SOURCES: [&str; 8] = [
@@ -143,6 +145,7 @@ pub fn volume(disk: &Value, node: Option<&Node>) -> CloudResult<Volume> {
     }
     let status = text(disk, "status");
     let (state, status) = match status {
+        "READY" if has_wrong_source(disk) => (VolumeState::Failed, "wrong-source"),
         "READY" if attachments.is_empty() => (VolumeState::Available, "available"),
         "READY" => (VolumeState::InUse, "in-use"),
         "CREATING" | "RESTORING" => (VolumeState::Creating, status),
@@ -154,7 +157,6 @@ pub fn volume(disk: &Value, node: Option<&Node>) -> CloudResult<Volume> {
     let own_zone = zones
         .iter()
         .find(|zone| node.is_some_and(|node| node.zone == **zone));
-    let source = SOURCES.iter().find_map(|key| optional(disk, key));
     Ok(Volume {
         name: Some(checked(disk, "name", is_name)?),
         zone: (*required(ACTION, "zone", own_zone.or(zones.first()))?).to_owned(),
@@ -170,12 +172,23 @@ pub fn volume(disk: &Value, node: Option<&Node>) -> CloudResult<Volume> {
         multi_attach: !matches!(text(disk, "accessMode"), "" | "READ_WRITE_SINGLE")
             || disk["multiWriter"] == true,
         multi_zone: zones.len() > 1,
-        source: source.or(optional(&disk["asyncPrimaryDisk"], "disk")),
+        source: source(disk).or(optional(&disk["asyncPrimaryDisk"], "disk")),
         may_be_root_disk: SIGNS_OF_A_SYSTEM.iter().any(|key| !disk[key].is_null()),
         created: created(disk),
         // `encrypted` stays false, since it would let noise pass for a blank disk.
         ..Volume::undescribed(VolumeId::new(id(disk)?))
     })
+}
+
+fn source(disk: &Value) -> Option<String> {
+    SOURCES.iter().find_map(|key| optional(disk, key))
+}
+
+/// A source that had to be asked for by name may have been replaced at that moment.
+pub(super) fn has_wrong_source(disk: &Value) -> bool {
+    let meant = text(disk, "description").strip_prefix(MADE_FROM);
+    let both = meant.zip(source(disk));
+    both.is_some_and(|(meant, source)| is_number(meant) && is_number(&source) && meant != source)
 }
 
 pub fn snapshot(snapshot: &Value) -> CloudResult<Snapshot> {

@@ -107,9 +107,11 @@ impl Dialect for Api {
     }
 
     fn pass(&self, _: &str, _: Option<&str>, _: Deadline) -> CloudResult<Pass> {
+        // The file may be put right during a long wait, and is empty for a moment as it is written.
+        let token = token::find().map_or_else(|_| self.token.secret.clone(), |token| token.secret);
         Ok(Pass {
             base_url: self.endpoint.clone(),
-            token: self.token.secret.clone(),
+            token,
         })
     }
 

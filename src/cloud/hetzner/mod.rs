@@ -61,7 +61,7 @@ static PROFILE: Profile = Profile {
     detach_names_holder: false,
     budget: Some(BUDGET),
     is_often_read_only: true,
-    hides_detaches: true,
+    hides_changes: true,
     lacks_snapshots: true,
     // The greatest number that the API takes.
     unused_volume_id: "9007199254740991",

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use crate::cloud::transport::rest::texts;
 use crate::cloud::{
-    Attachment, AttachmentState, CloudError, Fault, Instance, Progress, Volume, VolumeState,
-    labels, parse_time,
+    Activity, Attachment, AttachmentState, CloudError, Fault, Instance, Progress, Volume,
+    VolumeState, labels, parse_time,
 };
 use crate::identity::VolumeId;
 
@@ -67,6 +67,24 @@ pub fn progress(raw: &Value) -> Option<Progress> {
             Some(Progress::Failed(failure(&action, &raw["error"], 500, id)))
         }
         _ => None,
+    }
+}
+
+/// What a volume's running actions are doing. Beside another, an attach or a detach is what counts.
+pub fn activity(running: &[Value]) -> Option<Activity> {
+    let action_of = |command: &str| running.iter().find(|raw| raw["command"] == command);
+    if action_of("detach_volume").is_some() {
+        return Some(Activity::Detach);
+    }
+    let mut resources = action_of("attach_volume")
+        .and_then(|attach| attach["resources"].as_array())
+        .into_iter()
+        .flatten();
+    match resources.find(|resource| resource["type"] == "server") {
+        Some(server) => Some(Activity::Attach {
+            instance: server["id"].to_string(),
+        }),
+        None => running.first().map(|_| Activity::Other),
     }
 }
 

@@ -1,5 +1,7 @@
 //! The project's servers and locations.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 use super::api::{number, selecting};
@@ -7,8 +9,9 @@ use super::{Hetzner, replies};
 use crate::clock::Deadline;
 use crate::cloud::transport::rest::{Call, encode, required};
 use crate::cloud::{
-    Account, CloudError, CloudResult, Instance, InstanceQuery, Metadata, TagFilter,
+    Account, CloudError, CloudResult, Instance, InstanceQuery, Metadata, Node, TagFilter, Volume,
 };
+use crate::files;
 
 const SHOW: &str = "show server";
 
@@ -20,6 +23,17 @@ impl Hetzner {
         }
         self.sees_this_server
             .get(|| self.own_server(deadline).map(drop))
+    }
+
+    /// Whether this server has a volume that is none of these, which may then be another project's with the same labels.
+    pub(super) fn holds_none_of(&self, volumes: &[Volume], deadline: Deadline) -> bool {
+        let is_listed = |node: Node| volumes.iter().any(|one| one.state_on(&node.id).is_some());
+        let links = || files::names_in(Path::new("/dev/disk/by-id")).unwrap_or_default();
+        self.node.is_known()
+            && !self.node(deadline).is_ok_and(is_listed)
+            && links()
+                .iter()
+                .any(|link| link.starts_with("scsi-0HC_Volume_"))
     }
 
     pub(super) fn own_server(&self, deadline: Deadline) -> CloudResult<Instance> {

@@ -10,7 +10,7 @@ use super::{BUDGET, Hetzner, LABELS, replies};
 use crate::clock::{Deadline, SystemClock};
 use crate::cloud::transport::rest::{Call, if_found, required, texts};
 use crate::cloud::{
-    CloudResult, DetachMode, Fault, Operation, Progress, TagFilter, Tags, Volume, Volumes,
+    Activity, CloudResult, DetachMode, Fault, Operation, Progress, TagFilter, Tags, Volume, Volumes,
 };
 use crate::identity::VolumeId;
 use crate::wait::{Polling, Waiter};
@@ -109,7 +109,7 @@ impl Volumes for Hetzner {
         let mut volumes = self
             .api()?
             .list("volumes", &query, deadline, replies::volume)?;
-        if volumes.is_empty() {
+        if volumes.is_empty() || self.holds_none_of(&volumes, deadline) {
             self.confirm_project(deadline)?;
         }
         volumes.retain(|volume| TagFilter::all_match(tags, &volume.tags));
@@ -158,10 +158,12 @@ impl Volumes for Hetzner {
                 drop(self.existing_server(instance, deadline)?)
             }
             // The lock may be the volume's, which another server is getting.
-            Err(error)
-                if error.code() == "locked" && self.is_changing(id, deadline) == Ok(true) =>
-            {
-                return Err(error.clone().with_fault(Fault::Conflict));
+            Err(error) if error.code() == "locked" => {
+                if let Ok(Some(Activity::Attach { instance: getter })) = self.activity(id, deadline)
+                    && getter != instance
+                {
+                    return Err(error.clone().with_fault(Fault::Conflict));
+                }
             }
             Err(_) => {}
         }
@@ -186,11 +188,12 @@ impl Volumes for Hetzner {
         required(call.action, "action", replies::progress(&raw))
     }
 
-    fn is_changing(&self, id: &VolumeId, deadline: Deadline) -> CloudResult<bool> {
+    fn activity(&self, id: &VolumeId, deadline: Deadline) -> CloudResult<Option<Activity>> {
         let path = format!("{}/actions?status=running", path_of(id)?);
         let call = Call::new("list actions", "GET", &path);
         let running: Value = self.api()?.rest().fetch(call, "actions", deadline)?;
-        Ok(!required(call.action, "actions", running.as_array())?.is_empty())
+        let running = required(call.action, "actions", running.as_array())?;
+        Ok(replies::activity(running))
     }
 
     fn set_tags(&self, id: &VolumeId, tags: &Tags, deadline: Deadline) -> CloudResult<()> {

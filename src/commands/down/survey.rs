@@ -260,10 +260,25 @@ impl<'a> Survey<'a> {
     }
 
     fn by_selector(&self) -> Result<Vec<Departure>> {
-        self.find()?
+        let mut found = self.find()?;
+        if self.extent == Extent::Detach && self.await_arrivals(&found)? {
+            found = self.find()?;
+        }
+        found
             .into_iter()
             .map(|located| self.departure(located))
             .collect()
+    }
+
+    /// A killed `up` may have asked for a volume that still shows as free. Says whether it had.
+    fn await_arrivals(&self, found: &[Located]) -> Result<bool> {
+        let mut has_waited = false;
+        for located in found {
+            if let (Some(volume), Next::Attach) = (&located.volume, &located.next) {
+                has_waited |= acquire::await_arrival(self.context.cloud(), &volume.id)?;
+            }
+        }
+        Ok(has_waited)
     }
 
     fn departure(&self, located: Located) -> Result<Departure> {

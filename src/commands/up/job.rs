@@ -175,6 +175,7 @@ impl<'a> UpJob<'_, 'a> {
         let stack = Stack::find(&attached.device, &self.spec.disk)?;
         self.go_inside_outer(&mut inquiry, &attached, &stack, report)?;
         let _lock = self.lock(attached.volume.id.as_str())?;
+        acquirer.refuse_departing(&attached)?;
         inquiry.see_volume(&attached.key, Some(&attached.volume), Some(&stack))?;
         inquiry.enforce()?;
 

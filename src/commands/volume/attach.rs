@@ -7,7 +7,8 @@ use super::shared::instances::resolve_one;
 use super::shared::premises::local_device;
 use crate::acquire::attach::{AttachOutcome, Attacher, Manner, Witness};
 use crate::acquire::lookup::{existing, not_found};
-use crate::cloud::{AttachmentState, Cloud, Volume};
+use crate::acquire::{await_departure, host};
+use crate::cloud::{AttachmentState, Cloud, DevicePath, Volume};
 use crate::commands::shared::view::Shown;
 use crate::error::{Error, Exit, Result};
 use crate::identity::VolumeId;
@@ -17,7 +18,7 @@ pub(crate) fn attach(
     id: &VolumeId,
     instance_flag: Option<&str>,
 ) -> Result<Shown> {
-    let volume = existing(cloud, id)?;
+    let mut volume = existing(cloud, id)?;
     let Some(instance) = resolve_one(cloud, &volume, instance_flag)? else {
         let what = format!(
             "cannot attach {id} to {}",
@@ -25,6 +26,10 @@ pub(crate) fn attach(
         );
         return Err(Error::new(Exit::NoMatch, what).fix("Give an instance's ID or its node name"));
     };
+    let locator = host::locator(cloud, &volume, &instance, DevicePath::Untrusted);
+    if await_departure(cloud, &volume.id, &locator)? {
+        volume = existing(cloud, &volume.id)?;
+    }
     let mut witness = Descriptions {
         cloud,
         instance: &instance,

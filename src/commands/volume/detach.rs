@@ -25,7 +25,7 @@ pub(crate) fn detach(
     let mut volume = existing(cloud, id)?;
     let has_holder = !volume.holders().is_empty();
     let could_lose_writes = |instance: &str| {
-        cloud.profile().hides_detaches
+        cloud.profile().hides_changes
             && mode == DetachMode::Orderly
             && instance_flag.is_some()
             && !is_this_machine(cloud, instance)
@@ -41,6 +41,9 @@ pub(crate) fn detach(
             }
             if let Some(detached) = detach_and_wait(cloud, id, &instance, mode)? {
                 volume = detached;
+            }
+            if instance_flag.is_none() && cloud.profile().renames_instances {
+                context.ledger.follow_rename(&instance);
             }
             context.ledger.forget(&instance, id);
         }
