@@ -12,6 +12,9 @@ use crate::note::Note;
 const SAME_WAIT_WITHIN: Duration = Duration::from_secs(60);
 /// Runs that time out before they have paid must not pile up hours for a later one.
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+/// A wait's quick start is charged as this many calls at most. Paid in full, one troubled attach
+/// would keep the node from looking at all for ten minutes.
+const MOST_PUT_OFF: u32 = 4;
 
 thread_local! {
     static UNPAID_CALLS: Cell<u32> = const { Cell::new(0) };
@@ -83,7 +86,11 @@ impl<'a> Allowance<'a> {
 
 impl Drop for Allowance<'_> {
     fn drop(&mut self) {
-        UNPAID_CALLS.set(UNPAID_CALLS.get().saturating_add(self.put_off));
+        UNPAID_CALLS.set(
+            UNPAID_CALLS
+                .get()
+                .saturating_add(self.put_off.min(MOST_PUT_OFF)),
+        );
     }
 }
 

@@ -32,6 +32,8 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 const DROPPED_AFTER: Duration = Duration::from_secs(5);
 /// At boot, no request is repeated on an older description, since the volume may have been replaced.
 const OLDEST_GROUNDS: Duration = Duration::from_secs(5);
+/// Where calls are few, descriptions follow a request closely only this long.
+const FRUGAL_HURRY: Duration = Duration::from_secs(3);
 const MAX_DROPS: u32 = 4;
 /// From this request on, the earlier ones are taken to have failed for a lasting reason.
 const SUSPECT_THE_KEY_AT: u32 = 3;
@@ -526,7 +528,11 @@ impl<'a> Attacher<'a> {
         if is_going_well && !witness.relies_on_descriptions(&self.volume) {
             return false;
         }
-        self.since_asked() <= DESCRIPTION_LAG
+        let soon_for = match self.cloud.profile().budget {
+            Some(_) => FRUGAL_HURRY,
+            None => DESCRIPTION_LAG,
+        };
+        self.since_asked() <= soon_for
     }
 
     /// Whether a new description came.
