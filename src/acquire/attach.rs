@@ -9,7 +9,7 @@ mod operation;
 use std::time::{Duration, Instant};
 
 use self::operation::{LateFailure, Pending};
-use super::detach::send_detach;
+use super::detach::{LATEST_ARRIVAL, send_detach};
 use super::in_flight::{self, Request};
 use super::refusals::{condition, refuse_unattachable, why_given_up};
 use crate::clock::{Deadline, Took};
@@ -149,6 +149,8 @@ pub(crate) struct Attacher<'a> {
     /// Whether a request may have taken effect only after its call had ended.
     may_be_delayed: bool,
     request: RequestState,
+    /// Whether the reply to the latest cancel may have been lost.
+    is_cancel_unconfirmed: bool,
     times_accepted: u32,
     /// When this loop began, or the cloud last confirmed a request to attach or to cancel.
     asked_at: Instant,
@@ -178,6 +180,7 @@ impl<'a> Attacher<'a> {
             requested_at: None,
             may_be_delayed: false,
             request: RequestState::NotSent,
+            is_cancel_unconfirmed: false,
             times_accepted: 0,
             asked_at: cloud.now(),
             elsewhere_since: None,
@@ -335,6 +338,10 @@ impl<'a> Attacher<'a> {
     }
 
     fn is_too_soon_to_ask_again(&self) -> bool {
+        // The cancel could arrive after the new request, and take the disk from the service.
+        if self.request == RequestState::Cancelling && self.is_cancel_unconfirmed {
+            return self.since_asked() <= LATEST_ARRIVAL;
+        }
         let mut backoff = Duration::ZERO;
         if self.times_accepted >= SUSPECT_THE_KEY_AT {
             backoff = DROPPED_AFTER * self.times_accepted;
@@ -495,7 +502,9 @@ impl<'a> Attacher<'a> {
             }
             Err(error) if error.fault() != Fault::Transient => log::debug!("{error}"),
             // A cancel whose reply was lost may still take effect.
-            Ok(_) | Err(_) => {
+            answer => {
+                self.is_cancel_unconfirmed =
+                    answer.is_err() || !cloud.profile().detach_names_holder;
                 log::warn!(
                     "{id} has been attaching for {stuck_for}; cancelling, to try again under another device name"
                 );

@@ -18,7 +18,7 @@ const LOOKS_BEFORE_ASKING_AGAIN: u32 = 5;
 /// A volume could pass to another instance while a slower description is on its way.
 const OLDEST_HOLDER: Duration = Duration::from_secs(4);
 /// A request whose reply was lost is taken to arrive within this time, or never.
-const LATEST_ARRIVAL: Duration = Duration::from_secs(20);
+pub(super) const LATEST_ARRIVAL: Duration = Duration::from_secs(20);
 const DETACH: &str = "detach volume";
 
 /// Returns the volume as last described, or `None` if it no longer exists. Not attached is success.

@@ -71,6 +71,15 @@ fn the_invariants_hold_in_every_history() {
 }
 
 #[test]
+fn they_hold_in_histories_too_rare_for_a_short_run() {
+    // In the first two, a troubled attach runs up a debt of calls. In the last, a cancel arrives late.
+    for seed in [5900, 12114, 47081] {
+        let violations = Story::new(seed).play(seed).violations;
+        assert!(violations.is_empty(), "seed {seed}: {violations:?}");
+    }
+}
+
+#[test]
 fn no_race_to_create_ends_in_a_split() {
     play_all(Story::race, setting("RACES", 400), EXPECTED_OF_RACES);
 }
