@@ -49,7 +49,9 @@ pub(super) fn earlier<'a>(facts: &'a OwnerFacts, ownership: &Ownership) -> Earli
 
     let is_explained =
         told.is_some() || has_files(user) || (from_user != ROOT && has_files(from_user));
-    if !is_explained && let Some(file) = unusable(found, ownership, noted.is_some()) {
+    // An earlier owner would have been given the top directory.
+    let has_run_as_root = noted.is_some() || (facts.was_served && found.top.0 == ROOT);
+    if !is_explained && let Some(file) = unusable(found, ownership, has_run_as_root) {
         return Earlier::InDoubt(file);
     }
     if from_user == ROOT || ownership.is((from_user, from_group)) {

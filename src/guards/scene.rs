@@ -134,6 +134,8 @@ pub(super) struct CompanionSource {
 pub(super) struct OwnerFacts {
     /// What the ledger says of the mount point's directory.
     pub noted: Option<Ids>,
+    /// Whether a service has had this data at this mount point before.
+    pub was_served: bool,
     /// `None` where there is nothing to ask.
     pub found: Option<Owners>,
     /// Whether a change of owner would make a program set-ID root.

@@ -711,6 +711,16 @@ class TestOwners:
         node.run(*UP, "--owner=80:81", "--bind=keys:/srv/keys:ro").ok()
         assert self.owners(node, f"{DATA}/db", f"{DATA}/roots", "/srv/keys/key") == ["80:81", "0:0", "70:70"]
 
+    @pytest.mark.parametrize("had_owner", [False, True])
+    def test_roots_readable_files_count_if_the_service_ran_as_root(
+        self, node: Ec2Node, had_owner: bool
+    ) -> None:
+        node.run(*UP, *(["--owner=70:70"] if had_owner else [])).ok()
+        node.sh(f"install -m 644 /dev/null {DATA}/db")
+        node.reboot()
+        result = node.run(*UP, "--owner=70:70")
+        assert (result.code, "could not use" in result.stderr) == ((0, False) if had_owner else (6, True))
+
     def test_a_look_with_another_owner_is_undone(self, node: Ec2Node) -> None:
         node.run(*UP, "--owner=70:70").ok()
         node.sh(f"install -m 600 -o 70 -g 70 /dev/null {DATA}/db")

@@ -91,6 +91,7 @@ impl Inquiry<'_> {
         };
         content.changes = comparison.changes_in(inside, &remembered);
         content.owner.noted = noted_owner(&content.own.stamp, &remembered, now);
+        content.owner.was_served = content.is_known_here;
         content.directory_fault = self.check_directories(inside).err();
         content.stamp_fault = stamp_fault;
         self.conclude(content, Some(inside))

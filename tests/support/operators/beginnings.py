@@ -6,7 +6,7 @@ import posixpath
 from collections import Counter
 from random import Random
 
-from support import MIB, releases
+from support import MIB, images, releases
 from support.aws import Ec2Node
 from support.campaign import World
 from support.operators import commands, volumes
@@ -95,6 +95,9 @@ def open_a_fixture(world: World, random: Random, tally: Counter[str]) -> Scene:
             path, name = posixpath.split(file)
             if path in table.directories:
                 rows[path] = Row(table.role, name, text, 0, 0, layout[path], volume)
+                # It is private, as every row is. Without a stamp, one that all may read could be mere input.
+                inside = posixpath.join("/", layout[path].directory, name)
+                images.tool("debugfs", "-w", "-R", f"sif {inside} mode 0100600", volume.image)
         scene.service.latest |= rows
     scene.history.note_start([volume for _, volume in mounted], layout, is_old=True)
     return scene
