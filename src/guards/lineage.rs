@@ -240,6 +240,10 @@ pub(super) fn moments(restored: &Testimony, other: &Testimony) -> Option<Error> 
         _ if was_written_since(restored, other) => {
             "the second has been written to since the first was copied".into()
         }
+        _ if other.has_lost_its_tags.get() == Some(&true) => {
+            "the second has lost its tags since it was chosen, so first try `volinit down` and `up`"
+                .into()
+        }
         _ => return None,
     };
     let ids = [restored.now.volume_name(), other.now.volume_name()];

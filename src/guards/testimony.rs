@@ -29,6 +29,8 @@ pub(super) struct Testimony {
     pub stamp_room: usize,
     /// It takes a look at every file, and so is set only where a moment is in doubt.
     pub last_write: OnceLock<Option<SystemTime>>,
+    /// Whether its selector has ceased to match it. It takes a call, and so is set only beside a new copy.
+    pub has_lost_its_tags: OnceLock<bool>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -66,6 +68,7 @@ impl Testimony {
             ),
             stamp_room: inside.stamp_room(),
             last_write: OnceLock::new(),
+            has_lost_its_tags: OnceLock::new(),
             stamp,
             now,
         }

@@ -212,7 +212,7 @@ fn refuse_stand_in(newest: &SnapshotSet, own: &[&SnapshotSet], subjects: &[Subje
         })
     };
     let [old, new] = [sure, newest].map(|set| &set.label.lineages);
-    let goes_on = (old == new || new.is_empty())
+    let goes_on = (old == new || old.is_empty() || new.is_empty())
         && (sure.keys == newest.keys || (is_of_own_volumes(sure) && is_of_own_volumes(newest)));
     if goes_on
         || sure.label.branch == newest.label.branch

@@ -310,6 +310,16 @@ class TestMoments:
         write_row(node, "second")
         boot(fleet.replace_node(), order).ok()
 
+    def test_not_one_of_both_between_a_nodes_two_choices(self, fleet: Fleet, pair: list[Volume]) -> None:
+        node = fleet.replace_node()
+        node.run("up", "data").ok()
+        for volume in pair:
+            fleet.give_tags(volume, fleet.aws.copy_volume(volume, {}))
+        node.run("up", "wal").expect(6, "lost its tags")
+        node.run("down").ok()
+        boot(node).ok()
+        assert rows(node) == ["first", "first"]
+
     @pytest.mark.parametrize("is_outdated", [False, True])
     def test_a_copy_of_a_copy_has_the_first_ones_moment(
         self, fleet: Fleet, pair: list[Volume], is_outdated: bool

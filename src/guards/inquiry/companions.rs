@@ -4,6 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Inquiry;
+use crate::acquire::with_grace;
+use crate::cloud::{Cloud, TagFilter};
+use crate::config::Selector;
 use crate::disk::Inside;
 use crate::guards::Work;
 use crate::guards::company::Company;
@@ -53,10 +56,15 @@ impl Inquiry<'_> {
                 company.await_testimonies(&tables, COMPANION_WAIT);
             }
         }
-        let companions = tables
-            .iter()
-            .filter_map(|table| company.testimony_of(table));
-        self.scene.companions = companions.collect();
+        let list_lag = company.context.list_lag;
+        self.scene.companions.clear();
+        for table in &tables {
+            if let Some(other) = company.testimony_of(table) {
+                check_tags(self.cloud, list_lag, &other, &table.selector, own);
+                check_tags(self.cloud, list_lag, own, &spec.selector, &other);
+                self.scene.companions.push(other);
+            }
+        }
 
         self.scene.forgotten.clear();
         let mut served = self.scene.machine.neighbours.to_vec();
@@ -76,6 +84,37 @@ impl Inquiry<'_> {
             }
         }
     }
+}
+
+/// If both were copied between this node's two choices, `original` would serve beside `copy` while its own copy has the tags.
+pub(super) fn check_tags(
+    cloud: Cloud<'_>,
+    list_lag: Duration,
+    original: &Testimony,
+    selector: &Selector,
+    copy: &Testimony,
+) {
+    if selector.tags.is_empty()
+        || original.is_restored()
+        || !lineage::needs_last_writes(original, copy)
+    {
+        return;
+    }
+    let describe = |one: &Testimony| with_grace(cloud).describe(one.now.volume.as_ref()?).ok()?;
+    original.has_lost_its_tags.get_or_init(|| {
+        // A description may be older than a copy that has only just been made.
+        if let Some(created) = describe(copy).and_then(|volume| volume.created) {
+            let age = cloud
+                .clock
+                .time_of_day()
+                .duration_since(created)
+                .unwrap_or_default();
+            cloud
+                .clock
+                .sleep(list_lag.saturating_sub(age).min(cloud.time_left()));
+        }
+        describe(original).is_some_and(|volume| !TagFilter::all_match(&selector.tags, &volume.tags))
+    });
 }
 
 /// The changes to the paths of `volume` that `witness` knows of. They are looked for only where its

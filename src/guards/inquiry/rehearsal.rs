@@ -1,10 +1,11 @@
 //! The guards of the data's identity, for a model that has stamps but no disks.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use super::arrival;
+use super::{arrival, companions};
 use crate::acquire::refusals::refuse_superseded;
 use crate::cloud::{Cloud, Volume};
+use crate::config::Selector;
 use crate::error::{Error, Result};
 use crate::guards::lineage::{self, Contradiction};
 use crate::guards::testimony::{Holds, Testimony};
@@ -51,6 +52,17 @@ impl Heard {
     pub fn other_data(&self, other: &Self) -> Option<Error> {
         let contradictions = lineage::between(&self.0, &other.0, &|_| true);
         contradictions.iter().find_map(Contradiction::refusal)
+    }
+
+    /// Precedes [`Self::other_moment`]. `selector` is this volume's.
+    pub fn check_tags(
+        &self,
+        cloud: Cloud<'_>,
+        list_lag: Duration,
+        selector: &Selector,
+        other: &Self,
+    ) {
+        companions::check_tags(cloud, list_lag, &self.0, selector, &other.0);
     }
 
     pub fn other_moment(&self, other: &Self) -> Option<Error> {

@@ -91,6 +91,12 @@ impl Tally {
 }
 
 #[test]
+fn backups_outlast_histories_too_rare_for_a_short_run() {
+    // In two, both volumes are cloned between a node's choices. In the last, only the newer set knows its lineages.
+    Tally::of([50211, 70436, 91580].into_iter()).assert_no_failure();
+}
+
+#[test]
 fn backups_outlast_every_history() {
     crate::logging::start();
     let (first, count) = (setting("FIRST_SEED", 0), setting("BACKUPS", 1000));

@@ -8,7 +8,7 @@ use volinit::testing::guards::{Heard, Role, Showing};
 use volinit::testing::{Clock, Error, Result, VolumeId};
 
 use super::story::TIMEOUT;
-use crate::node::Machine;
+use crate::node::{LIST_LAG, Machine};
 use crate::world::time_of_day;
 
 /// A use that falls between two looks goes unseen, as the manual says. Looks are up to 30 s apart, and 20 s old.
@@ -36,9 +36,10 @@ impl Machine {
         let mut order = Vec::from_iter(specs);
         fastrand::shuffle(&mut order);
         let mut up: Vec<Heard> = Vec::new();
-        for spec in order {
+        for spec in &order {
+            let companion = up.first().map(|heard| (heard, order[0]));
             let unit = self.client_for(self.region);
-            match unit.run(timeout, |cloud| unit.bring_up(cloud, spec, up.first()))? {
+            match unit.run(timeout, |cloud| unit.bring_up(cloud, spec, companion))? {
                 Ok(heard) => up.push(heard),
                 Err(error) => return Some(Err(error)),
             }
@@ -50,7 +51,7 @@ impl Machine {
         &self,
         cloud: Cloud<'_>,
         spec: &VolumeSpec,
-        companion: Option<&Heard>,
+        companion: Option<(&Heard, &VolumeSpec)>,
     ) -> Result<Heard> {
         let volume = self
             .claim(cloud, spec)?
@@ -81,7 +82,9 @@ impl Machine {
             files.companion,
             last_write,
         )?;
-        if let Some(companion) = companion {
+        if let Some((companion, its_spec)) = companion {
+            companion.check_tags(cloud, LIST_LAG, &its_spec.selector, &heard);
+            heard.check_tags(cloud, LIST_LAG, &spec.selector, companion);
             self.compare(&heard, companion)?;
             self.compare(companion, &heard)?;
         }
