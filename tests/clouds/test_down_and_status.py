@@ -2,8 +2,8 @@
 
 import pytest
 
-from support import wait_until
 from support.clouds import ALWAYS, AnyCloud, LoopNode, Volume
+from support.clouds.races import kill_once_accepted
 from support.usual import DATA, DOWN, FILES, STATUS, TAGS, UP
 
 
@@ -25,11 +25,7 @@ def test_down_twice_is_fine(cloud: AnyCloud, node: LoopNode, mounted: Volume) ->
 
 def test_up_outwaits_the_detach_of_a_killed_down(cloud: AnyCloud, node: LoopNode, mounted: Volume) -> None:
     cloud.delays.detach = 2
-    held = cloud.on("detach").hang(applied=True)
-    down = node.start(*DOWN)
-    wait_until(lambda: cloud.kinds_of_changes() == ["detach"], "the detach to be accepted")
-    down.kill_group()
-    held.remove()
+    kill_once_accepted(cloud, node, "detach", *DOWN)
 
     node.run(*UP).ok()
 

@@ -4,20 +4,11 @@ import math
 
 import pytest
 
-from support import wait_until
 from support.clouds import AnyCloud, LoopNode, Volume
+from support.clouds.races import kill_once_accepted
 from support.usual import BRIEFLY, DATA, DOWN, FILES, TAGS, UP
 
 pytestmark = pytest.mark.needs("abrupt detaches")
-
-
-def kill_once_accepted(cloud: AnyCloud, node: LoopNode, kind: str, *words: str) -> None:
-    cloud.log.clear()
-    silence = cloud.on(kind).hang(applied=True)
-    run = node.start(*words)
-    wait_until(lambda: kind in cloud.kinds_of_changes(), f"the {kind} to be accepted")
-    run.kill_group()
-    silence.remove()
 
 
 def test_a_detach_that_outlasts_a_reboot(cloud: AnyCloud, node: LoopNode, mounted: Volume) -> None:

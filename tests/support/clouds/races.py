@@ -36,3 +36,13 @@ def only_winner(runs: dict[LoopNode, Process]) -> LoopNode:
         runs[loser].wait_for_log(winner.instance.id)
         assert runs[loser].running and not loser.loops and not loser.mounted(DATA)
     return winner
+
+
+def kill_once_accepted(cloud: AnyCloud, node: LoopNode, kind: str, *words: str) -> None:
+    """Kills the command when its call has taken effect, and before the reply. Clears the log first."""
+    cloud.log.clear()
+    silence = cloud.on(kind).hang(applied=True)
+    run = node.start(*words)
+    wait_until(lambda: any(call.error == "fault" for call in cloud.calls(kind)), f"the {kind} to be accepted")
+    run.kill_group()
+    silence.remove()
