@@ -8,6 +8,7 @@
 //! for `guards` to judge.
 
 mod block;
+mod child;
 mod content;
 mod erase;
 mod fs;

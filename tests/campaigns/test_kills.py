@@ -255,6 +255,17 @@ def test_e2fsck_can_be_killed_at_any_write_of_the_superblock(scratch: Path) -> N
     assert all(trial(scenario, point).killed for point in (writes - 1, writes))
 
 
+def test_the_health_check_does_not_outlive_volinit(scratch: Path) -> None:
+    """A child makes it, by two calls of `removexattr`. The kill comes before the first."""
+    scenario = Scenario("ext4", scratch)
+    with new_world(scratch) as world:
+        node = world.launch()
+        node.run(*scenario.up).ok()
+        outcome = trace(node, *scenario.up, kill_at=1, counting="volinit removexattr")
+    assert outcome.killed
+    assert outcome.orphans == []
+
+
 # Two companions, each of whose stamps speaks for the other.
 
 # The scenarios above have the kills in mkfs and in the calls to the cloud.

@@ -7,10 +7,11 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
-use rustix::io::{Errno, FdFlags};
-use rustix::process::{Pid, Signal, getpid, getppid, set_parent_process_death_signal};
+use rustix::io::FdFlags;
+use rustix::process::{Pid, getpid};
 
 use crate::disk::block::device::Device;
+use crate::disk::child::die_with;
 use crate::disk::lock::{self, DiskLock};
 use crate::disk::plan::options::FsKind;
 use crate::error::{Error, Exit, OrExit, Result};
@@ -140,11 +141,7 @@ fn tie_to_this_thread(command: &mut Command, lock: &DiskLock) {
 }
 
 fn tie_in_child(parent: Pid, lock: BorrowedFd<'_>) -> io::Result<()> {
-    set_parent_process_death_signal(Some(Signal::KILL))?;
-    // The parent may have died before the signal was asked for.
-    if getppid() != Some(parent) {
-        return Err(Errno::SRCH.into());
-    }
+    die_with(parent)?;
     Ok(rustix::io::fcntl_setfd(lock, FdFlags::empty())?)
 }
 

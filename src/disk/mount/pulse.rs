@@ -21,9 +21,11 @@ use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, fork};
 use rustix::fs::{self, Access, Mode, OFlags, RawDir};
 use rustix::io::Errno;
+use rustix::process::getpid;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::block::retry::retry_for;
+use crate::disk::child::die_with;
 use crate::disk::lock;
 use crate::disk::usage::mountinfo::MountEntry;
 use crate::files::{Lock, LockError};
@@ -72,6 +74,7 @@ fn ask_through_child(entry: &MountEntry, lock: Option<&Lock>) -> io::Result<Puls
         Some(childs_end.as_raw_fd()),
         lock.map(|lock| lock.as_fd().as_raw_fd()),
     ];
+    let parent = getpid();
     let no_other_forks = lock::hold_forks();
     // SAFETY: the child makes only system calls, and never returns.
     let ForkResult::Parent { child } = unsafe { fork() }? else {
@@ -79,9 +82,11 @@ fn ask_through_child(entry: &MountEntry, lock: Option<&Lock>) -> io::Result<Puls
             let errno = outcome.map_or_else(Errno::raw_os_error, |()| 0);
             let _ = childs_end.write_all(&errno.to_ne_bytes());
         };
-        report(close_all_but(&kept));
-        report(fs::removexattr(&*directory, IMPOSSIBLE_ATTRIBUTE));
-        report(ask(&directory, entry.read_only));
+        if die_with(parent).is_ok() {
+            report(close_all_but(&kept));
+            report(fs::removexattr(&*directory, IMPOSSIBLE_ATTRIBUTE));
+            report(ask(&directory, entry.read_only));
+        }
         // SAFETY: unlike an ordinary exit, this runs none of the parent's handlers.
         unsafe { nix::libc::_exit(0) }
     };
