@@ -99,6 +99,12 @@ def describe(thread: int, name: str, first: int, second: int) -> str | None:
     return f"{program} {name} {target}" if target.startswith(("/", "socket:")) else None
 
 
+def is_dying(thread: int) -> bool:
+    with open(f"/proc/{thread}/status") as status:
+        pending = re.findall(r"(?:Sig|Shd)Pnd:\s(\w+)", status.read())
+    return any(int(signals, 16) >> (signal.SIGKILL - 1) & 1 for signals in pending)
+
+
 def main(fatal: int, pattern: str, command: list[str], *, holds: bool) -> int:
     ours, theirs = socket.socketpair()
     if (child := os.fork()) == 0:
@@ -125,10 +131,11 @@ def main(fatal: int, pattern: str, command: list[str], *, holds: bool) -> int:
             effect = None
             with suppress(OSError):
                 effect = describe(thread, NAMES[number], first, second)
-            if effect and status is not None:
-                if not GIVING_UP.match(effect):
-                    orphans.append(effect)
-            elif effect and re.search(pattern, effect):
+            is_after_the_end = status is not None
+            # A killed child's notice stays until the child next runs. Its call must not go ahead.
+            if is_after_the_end and is_dying(thread):
+                continue
+            if effect and not is_after_the_end and re.search(pattern, effect):
                 effects.append(effect)
                 if len(effects) == fatal and holds:
                     print(f"held before {effect}.", flush=True)
@@ -137,6 +144,8 @@ def main(fatal: int, pattern: str, command: list[str], *, holds: bool) -> int:
                     os.kill(child, signal.SIGKILL)
                     status = os.waitpid(child, 0)[1]
             fcntl.ioctl(listener, SEND_ANSWER, struct.pack("=QqiI", key, 0, 0, GO_ON))
+            if effect and is_after_the_end and not GIVING_UP.match(effect):
+                orphans.append(effect)
     status = os.waitpid(child, 0)[1] if status is None else status
     print(json.dumps({"effects": effects, "orphans": orphans, "code": os.waitstatus_to_exitcode(status)}))
     return 0
