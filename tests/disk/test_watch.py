@@ -79,8 +79,9 @@ def test_a_look_asks_no_cloud_and_keeps_the_figures_of_the_boot(
     assert after == before
 
 
-@pytest.mark.parametrize("fs", FILE_SYSTEMS)
+@pytest.mark.parametrize("fs", ["ext4", "xfs"])
 def test_a_file_system_that_shuts_down(aws: Cloud, node: Ec2Node, make_volume: MakeVolume, fs: str) -> None:
+    """Not every kernel can tell btrfs to shut down, so it dies in a guest, in vm/test_dead_volumes.py."""
     make_volume(fs=fs)
     node.run("up").ok()
     node.sh(f"echo precious >{DATA}/db; sync -f {DATA}; xfs_io -x -c shutdown {DATA}")
