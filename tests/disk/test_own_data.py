@@ -1,9 +1,7 @@
 """After exit 0, the path that the service opens shows its own data."""
 
 import json
-import shutil
 from collections.abc import Callable
-from pathlib import Path
 
 import pytest
 
@@ -271,17 +269,6 @@ def test_refuse_covers_an_empty_file_system(node: Ec2Node, make_volume: MakeVolu
     assert node.read(f"{DATA}/db") == "on the root disk"
     node.run(*UP).expect(6, '"db"')
     node.run(*UP, "--existing-files=hide").ok("hide")
-
-
-def test_btrfs_whose_writes_have_failed(node: Ec2Node, make_volume: MakeVolume, scratch: Path) -> None:
-    """Not every kernel can tell btrfs to shut down, so its sparse image is left with no room to grow."""
-    make_volume(fs="btrfs")
-    node.run(*UP).ok()
-    room = shutil.disk_usage(scratch)
-    images.tool("mount", "-o", f"remount,size={room.used}", scratch)
-    node.sh(f"seq 100000 | (cd {DATA} && split -l 200); ! btrfs filesystem sync {DATA}")
-    images.tool("mount", "-o", f"remount,size={room.total}", scratch)
-    node.run(*UP).expect(7, "read-only")
 
 
 def test_a_file_system_that_never_mounted_may_be_erased(node: Ec2Node, make_volume: MakeVolume) -> None:

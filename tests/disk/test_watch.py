@@ -9,6 +9,7 @@ from support import wait_until
 from support.aws import Cloud, Ec2Node, Volume
 from support.aws.api import ApiError, Call
 from support.aws.wire import failure
+from support.dying import kill_file_system
 from support.freezing import frozen
 from support.server import Reply
 from support.usual import DATA, FILES
@@ -79,25 +80,29 @@ def test_a_look_asks_no_cloud_and_keeps_the_figures_of_the_boot(
     assert after == before
 
 
-@pytest.mark.parametrize("fs", ["ext4", "xfs"])
-def test_a_file_system_that_shuts_down(aws: Cloud, node: Ec2Node, make_volume: MakeVolume, fs: str) -> None:
-    """Not every kernel can tell btrfs to shut down, so it dies in a guest, in vm/test_dead_volumes.py."""
-    make_volume(fs=fs)
+@pytest.mark.parametrize(
+    ("fs", "fact"), [("ext4", "shut down"), ("xfs", "shut down"), ("btrfs", "read-only")]
+)
+def test_a_file_system_that_dies(
+    aws: Cloud, node: Ec2Node, make_volume: MakeVolume, fs: str, fact: str
+) -> None:
+    volume, reason = make_volume(fs=fs), fact.replace(" ", "-")
     node.run("up").ok()
-    node.sh(f"echo precious >{DATA}/db; sync -f {DATA}; xfs_io -x -c shutdown {DATA}")
+    node.write(f"{DATA}/db", "precious")
+    kill_file_system(node, DATA, node.loops[volume.id])
     aws.log.clear()
 
-    node.run("watch").expect(7, "shut down")
+    node.run("watch").expect(7, fact)
     assert was_stopped(node) and aws.log == []
-    assert (gauges(node)["volume_mounted"], faults(node)) == (0, ["shut-down"])
-    assert_nothing_calls_it_well(node, "shut down")
-    node.run("snapshot", "create").expect(7, "shut down")
+    assert (gauges(node)["volume_mounted"], faults(node)) == (0, [reason])
+    assert_nothing_calls_it_well(node, fact)
+    node.run("snapshot", "create").expect(7, fact)
     assert not aws.snapshots
 
     # The unit's stop, and then its start.
     node.run("down", "--keep-attached").ok()
     node.run("watch").ok()
-    assert not node.mounted(DATA) and faults(node) == ["shut-down"]
+    assert not node.mounted(DATA) and faults(node) == [reason]
     node.run("up", "--keep-trying").ok()
     assert node.sh(f"touch {DATA}/new; cat {DATA}/db") == "precious"
     assert (gauges(node)["volume_mounted"], faults(node)) == (1, [])

@@ -4,10 +4,12 @@ import errno
 import fcntl
 import os
 import struct
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 LOOP_CLR_FD = 0x4C01
+LOOP_SET_STATUS64 = 0x4C04
 LOOP_GET_STATUS64 = 0x4C05
 LOOP_SET_CAPACITY = 0x4C07
 LOOP_CONFIGURE = 0x4C0A
@@ -18,6 +20,8 @@ READ_ONLY, AUTOCLEAR, PARTSCAN = 1, 4, 8
 
 # struct loop_config: the file, the sector size and, within loop_info64, the flags.
 LOOP_CONFIG = struct.Struct("=II52xI240x")
+# The size of struct loop_info64, and where it limits the size of the device.
+LOOP_INFO_BYTES, SIZE_LIMIT_AT = 232, 32
 
 # Lower numbers are left in place, since a parallel test may be about to take one.
 FIRST_SURPLUS = 32
@@ -62,6 +66,19 @@ class Loop:
         """Makes the device as large as the image now is."""
         fcntl.ioctl(self._fd, LOOP_SET_CAPACITY)
 
+    @contextmanager
+    def failing(self) -> Iterator[None]:
+        """Meanwhile the device has no sectors, so every read and write fails. The image stays as it is."""
+        sound = fcntl.ioctl(self._fd, LOOP_GET_STATUS64, bytes(LOOP_INFO_BYTES))
+        empty = bytearray(sound)
+        # A limit of 0 would mean none.
+        struct.pack_into("=Q", empty, SIZE_LIMIT_AT, 1)
+        fcntl.ioctl(self._fd, LOOP_SET_STATUS64, empty)
+        try:
+            yield
+        finally:
+            fcntl.ioctl(self._fd, LOOP_SET_STATUS64, sound)
+
     def detach(self) -> None:
         """Frees the device, or has it freed when it is last unmounted."""
         if self._fd >= 0:
@@ -96,7 +113,7 @@ def loops_under(directory: Path) -> list[Path]:
         with suppress(OSError):
             if Path(backing.read_text().rstrip("\n")).name in names:
                 with device.open("rb") as opened:
-                    status = fcntl.ioctl(opened, LOOP_GET_STATUS64, bytes(232))
+                    status = fcntl.ioctl(opened, LOOP_GET_STATUS64, bytes(LOOP_INFO_BYTES))
                 if struct.unpack_from("=QQ", status) in inodes:
                     found.append(device)
     return found

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import re
-import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from enum import Enum
@@ -13,13 +12,13 @@ from typing import Any, NamedTuple
 from support import isolation, wait_until
 from support.campaign import World
 from support.clouds import ALWAYS, Volume
+from support.dying import kill_file_system
 from support.loop import Loop
 from support.operators import paths
 from support.operators.config import NODE_TAGS, Table, toml
 from support.process import Process, Result
 
-# These requests are the same for ext4, XFS and btrfs. The argument 0 has a shutdown flush first.
-FS_IOC_SHUTDOWN, FIFREEZE, FITHAW = 0x8004587D, 0xC0045877, 0xC0045878
+FIFREEZE, FITHAW = 0xC0045877, 0xC0045878
 # Every path of the service lies below one of these.
 SERVED = ("/mnt/", "/srv/")
 
@@ -149,8 +148,9 @@ class Site:
             self.cloud.attach(volume, self.node.instance)
 
     def pull_out(self, volume: Volume) -> None:
-        """A forced detach. A loop device would outlive it, so its file system is shut down as a disk's is."""
-        self._ask_file_system(volume, FS_IOC_SHUTDOWN)
+        """A forced detach. A loop device would outlive it, so its file system is killed as a disk's is."""
+        if path := self._path_to(volume):
+            kill_file_system(self.node, path, self.node.loops[volume.id])
         self.cloud.detach(volume)
 
     @contextmanager
@@ -165,11 +165,16 @@ class Site:
 
     def _ask_file_system(self, volume: Volume, request: int) -> None:
         """Does nothing if the volume is not mounted."""
+        if path := self._path_to(volume):
+            with opened_directory(self.node.path(path)) as directory:
+                fcntl.ioctl(directory, request)
+
+    def _path_to(self, volume: Volume) -> str | None:
+        """One of the volume's mount points that nothing covers."""
         for mount in self.mounts():
             if self.locate(mount.path) == (volume, mount.directory):
-                with opened_directory(self.node.path(mount.path)) as directory:
-                    fcntl.ioctl(directory, request, struct.pack("I", 0))
-                return
+                return mount.path
+        return None
 
     @contextmanager
     def mounted_by_hand(self, volume: Volume) -> Iterator[Path]:
