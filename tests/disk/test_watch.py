@@ -108,6 +108,17 @@ def test_a_file_system_that_dies(
     assert (gauges(node)["volume_mounted"], faults(node)) == (1, [])
 
 
+@pytest.mark.parametrize("fault", ["fork,clone:error=ENOMEM", "prctl:error=EPERM"])
+def test_a_death_shows_though_no_child_can_ask(node: Ec2Node, make_volume: MakeVolume, fault: str) -> None:
+    volume = make_volume(fs="xfs")
+    node.run("up").ok()
+    watch = ("strace", "-f", "-o/dev/null", f"-einject={fault}", "volinit", "watch")
+    node.spawn(*watch).wait().ok("cannot try a write")
+    assert not was_stopped(node)
+    kill_file_system(node, DATA, node.loops[volume.id])
+    node.spawn(*watch).wait().expect(7, "cannot try a write", "shut down")
+
+
 def test_the_units_start_replaces_a_dead_mount_that_its_stop_left(
     node: Ec2Node, make_volume: MakeVolume
 ) -> None:

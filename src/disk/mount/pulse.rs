@@ -57,8 +57,8 @@ pub(super) fn take(entry: &MountEntry) -> Pulse {
     };
     left_behind.clear();
     let pulse = ask_through_child(entry, lock.as_ref()).unwrap_or_else(|cause| {
-        log::debug!("cannot try {}: {cause}", entry.target.display());
-        Pulse::Answered(0)
+        log::warn!("cannot try a write to {}: {cause}", entry.target.display());
+        ask_without_child(entry)
     });
     if !matches!(pulse, Pulse::Answered(_)) {
         left_behind.write(&pulse);
@@ -103,6 +103,12 @@ fn ask_through_child(entry: &MountEntry, lock: Option<&Lock>) -> io::Result<Puls
     }
     let _ = waitpid(child, None);
     Ok(Pulse::Answered(i32::from_ne_bytes(errno)))
+}
+
+/// A read waits for no freeze, and still fails on a file system that has shut down.
+fn ask_without_child(entry: &MountEntry) -> Pulse {
+    let directory = CString::new(entry.target.as_os_str().as_bytes()).unwrap_or_default();
+    Pulse::Answered(ask(&directory, true).map_or_else(Errno::raw_os_error, |()| 0))
 }
 
 fn ask(directory: &CStr, is_read_only: bool) -> Result<(), Errno> {
