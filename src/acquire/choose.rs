@@ -2,7 +2,9 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::refusals::{refuse_multi_attach, refuse_superseded, unfinished_move};
+use super::refusals::{
+    refuse_multi_attach, refuse_superseded, refuse_wrong_source, unfinished_move,
+};
 use super::{near_miss, race, spelling};
 use crate::cloud::{AttachmentState, TagFilter, Volume, VolumeState};
 use crate::error::{Error, Exit, Result};
@@ -149,6 +151,7 @@ fn the_only<'a>(rules: &Rules<'_>, volume: &'a Volume) -> Result<Choice<'a>> {
     if volume.multi_attach || rules.is_here(volume) {
         return Ok(Choice::Take(volume));
     }
+    refuse_wrong_source(volume)?;
     if volume.state == VolumeState::Failed {
         return Err(Error::new(
             Exit::Unavailable,

@@ -84,6 +84,19 @@ pub(crate) fn refuse_superseded(volume: &Volume) -> Result<()> {
     )))
 }
 
+/// Refuses a volume that was made from whatever had taken the name of its source.
+pub(crate) fn refuse_wrong_source(volume: &Volume) -> Result<()> {
+    if !volume.has_wrong_source {
+        return Ok(());
+    }
+    let what = format!(
+        "{} has other data, since its source was replaced while it was made",
+        volume.id
+    );
+    Err(Error::new(Exit::Unavailable, what)
+        .fix("Take its tags off, check the source, and make the volume again"))
+}
+
 /// For a node that `restore --abandon` has left with its volume still mounted.
 pub(crate) fn refuse_abandoned(volume: &Volume) -> Result<()> {
     refuse_superseded(volume).map_err(|refusal| {

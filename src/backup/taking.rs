@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::create::SnapshotWait;
 use super::premises::Premises;
+use crate::acquire::refusals::refuse_wrong_source;
 use crate::cloud::{
     Among, Cloud, CloudError, CloudResult, DESCRIPTION_LAG, Fault, Snapshot, SnapshotState,
     TagFilter, Tags, Volume,
@@ -90,6 +91,7 @@ impl<'a> Taker<'a> {
         purpose: Purpose<'a>,
         freeze_limit: Option<Duration>,
     ) -> Result<Self> {
+        volumes.iter().try_for_each(refuse_wrong_source)?;
         Ok(Self {
             cloud,
             premises,

@@ -283,6 +283,8 @@ pub struct Volume {
     pub multi_zone: bool,
     /// The snapshot, image or volume that it was made from.
     pub source: Option<String>,
+    /// That is not the one that was asked for, so it has other data.
+    pub has_wrong_source: bool,
     /// It was made from a system's image, in a cloud that lists a root disk before and after its instance.
     pub may_be_root_disk: bool,
     pub created: Option<SystemTime>,
@@ -308,6 +310,7 @@ impl Volume {
             multi_attach: false,
             multi_zone: false,
             source: None,
+            has_wrong_source: false,
             may_be_root_disk: false,
             created: None,
         }

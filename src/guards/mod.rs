@@ -46,12 +46,13 @@ pub(crate) enum Subject {
 
 type Guard = fn(&Scene<'_>) -> Vec<Finding>;
 
-/// In the order in which they speak. `tests/disk/test_every_guard.py` has a case for each.
+/// In the order in which they speak. `tests/disk/test_every_guard.py` has a case for each that AWS can meet.
 const GUARDS: &[(Subject, Guard)] = &[
     (Subject::Config, machine::hidden_record),
     (Subject::Config, volume::reserved_node_tag),
     (Subject::Volume, volume::shared),
     (Subject::Volume, volume::replaced),
+    (Subject::Volume, volume::wrong_source),
     (Subject::Volume, volume::detaching),
     (Subject::Volume, volume::other_tenant),
     (Subject::MountPoint, machine::unusable_path),

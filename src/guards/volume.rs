@@ -1,7 +1,7 @@
 //! The guards that go by what the cloud and the kernel say of the volume.
 
 use super::{Finding, Scene, refusals};
-use crate::acquire::refusals::{refuse_multi_attach, refuse_superseded};
+use crate::acquire::refusals::{refuse_multi_attach, refuse_superseded, refuse_wrong_source};
 use crate::cloud::{AttachmentState, registry};
 use crate::error::{Error, Exit};
 
@@ -35,6 +35,15 @@ pub(super) fn replaced(scene: &Scene<'_>) -> Vec<Finding> {
             .volume
             .iter()
             .filter_map(|volume| refuse_superseded(volume).err()),
+    )
+}
+
+pub(super) fn wrong_source(scene: &Scene<'_>) -> Vec<Finding> {
+    refusals(
+        scene
+            .volume
+            .iter()
+            .filter_map(|volume| refuse_wrong_source(volume).err()),
     )
 }
 

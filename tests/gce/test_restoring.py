@@ -3,7 +3,7 @@
 import pytest
 
 from support import wait_until
-from support.gce import REGION, ZONE_A, ZONE_B, Call, Cloud, GceNode
+from support.gce import REGION, ZONE_A, ZONE_B, Call, Cloud, GceNode, Volume
 from support.gce.cloud import FAR_ZONE
 from support.node import Node
 from support.usual import BRIEFLY, CONFIG, DATA, DOWN, FILES, TAGS, UP
@@ -45,23 +45,48 @@ def test_a_disk_from_the_next_snapshot_of_that_name_gets_no_labels(gce: Cloud) -
     assert [volume.tags for volume in gce.volumes] == [{}, {}, {}]
 
 
-def test_such_a_disk_is_refused_though_its_maker_was_killed(gce: Cloud, node: GceNode) -> None:
-    gce.takes_numbers_in_links, gce.delays.create = False, 1
-    snapshot = gce.add_snapshot(gce.add_volume(files=FILES), name="nightly")
+class TestSuchADiskWhoseMakerWasKilled:
+    @pytest.fixture
+    def wrong(self, gce: Cloud, node: GceNode) -> Volume:
+        gce.takes_numbers_in_links, gce.delays.create = False, 0.5
+        snapshot = gce.add_snapshot(gce.add_volume(files=FILES), name="nightly")
 
-    def replace(_: Call) -> None:
-        gce.remove_snapshot(snapshot)
-        gce.add_snapshot(gce.add_volume(files={"db": "someone else's"}), name="nightly")
+        def replace(_: Call) -> None:
+            gce.remove_snapshot(snapshot)
+            gce.add_snapshot(gce.add_volume(files={"db": "someone else's"}), name="nightly")
 
-    gce.on("create", skip=1).before(replace)
-    gce.on("create", skip=1).hang(applied=True)
-    up = (*UP, "--create", "--from-snapshot", snapshot.id)
-    maker = node.start(*up)
-    wait_until(lambda: gce.operations, "the create")
-    maker.kill_group()
+        gce.on("create", skip=1).before(replace)
+        gce.on("create", skip=1).hang(applied=True)
+        self.up = (*UP, "--create", "--from-snapshot", snapshot.id)
+        maker = node.start(*self.up)
+        wait_until(lambda: gce.operations, "the create")
+        maker.kill_group()
+        return gce.volumes[-1]
 
-    node.run(*up).expect(4, "wrong-source")
-    assert gce.calls("attach") == []
+    @pytest.fixture
+    def ready(self, gce: Cloud, wrong: Volume) -> Volume:
+        wait_until(lambda: wrong.status == "READY", "the disk")
+        gce.log.clear()
+        return wrong
+
+    def test_it_is_not_attached(self, gce: Cloud, node: GceNode, wrong: Volume) -> None:
+        node.run(*self.up).expect(4, "other data")
+        assert gce.calls("attach") == []
+
+    def test_attached_by_hand_it_can_only_go_down(self, gce: Cloud, node: GceNode, ready: Volume) -> None:
+        gce.attach(ready, node.instance)
+        node.run(*UP).expect(4, "other data")
+        node.run(*UP, "--dry-run").expect(4, "other data")
+        assert not node.mounted(DATA)
+        node.run("down", "--id", ready.id).ok()
+        assert ready.holders == []
+
+    def test_its_data_goes_into_no_backup_or_copy(self, gce: Cloud, node: GceNode, ready: Volume) -> None:
+        node.run("snapshot", "create", "--tag", "cluster=prod").expect(4, "other data")
+        node.run("volume", "snapshot", ready.id).expect(4, "other data")
+        node.run("volume", "move", ready.id, "--zone", gce.zones[1]).expect(4, "other data")
+        node.run("volume", "create", "--tag", "a=b", "--from-volume", ready.id).expect(2, "other data")
+        assert gce.kinds_of_changes() == []
 
 
 class TestTwoRegionsWithTheSameLabels:

@@ -1,7 +1,9 @@
 //! The one list of what cannot be moved or replaced. Nothing has been changed yet.
 
 use super::{Holders, Kind, Succession, aside};
-use crate::acquire::refusals::{condition, refuse_multi_attach, refuse_superseded};
+use crate::acquire::refusals::{
+    condition, refuse_multi_attach, refuse_superseded, refuse_wrong_source,
+};
 use crate::backup::premises::Premises;
 use crate::cloud::{Cloud, TagFilter, Volume, registry};
 use crate::error::{Error, Exit, Result};
@@ -18,6 +20,9 @@ impl Succession<'_> {
             .olds()
             .filter(|old| !self.has_begun_with(old) && self.is_held(old))
         {
+            if self.kind == Kind::Move {
+                refuse_wrong_source(old)?;
+            }
             let wait = self.in_use(old);
             match self.holders() {
                 Holders::Tolerated => {

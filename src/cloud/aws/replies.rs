@@ -51,6 +51,7 @@ pub fn volume(item: &Element) -> CloudResult<Volume> {
         encrypted: item.flag("encrypted"),
         kms_key: item.string("kmsKeyId"),
         multi_attach: item.flag("multiAttachEnabled"),
+        has_wrong_source: false,
         may_be_root_disk: false,
         multi_zone: item
             .string("multiAvailabilityZoneConfiguration/configurationType")

@@ -64,6 +64,10 @@ impl Provisioning for Gce {
             let source = self
                 .find_disk(id, deadline)?
                 .ok_or_else(|| missing_source(id.as_str()))?;
+            if source.has_wrong_source {
+                let what = format!("{id} is {}, so it has other data", source.status);
+                return Err(CloudError::usage("--from-volume", what).with_fix("Copy another disk"));
+            }
             if let Some(zone) = new.zone.as_ref().filter(|zone| **zone != source.zone) {
                 let what = format!("a copy of {id} is made in {}, not in {zone}", source.zone);
                 return Err(CloudError::usage("--from-volume", what).with_fix(
@@ -103,7 +107,7 @@ impl Provisioning for Gce {
             CloudError::transient(INSERT, format!("{} does not show yet", new.token))
         })?;
         let mut volume = self.read_disk(&disk, node.as_ref())?;
-        if replies::has_wrong_source(&disk) {
+        if volume.has_wrong_source {
             return Err(self.disown(&volume, &path, deadline));
         }
         if is_new && volume.is_free() {

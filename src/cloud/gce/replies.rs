@@ -173,6 +173,7 @@ pub fn volume(disk: &Value, node: Option<&Node>) -> CloudResult<Volume> {
             || disk["multiWriter"] == true,
         multi_zone: zones.len() > 1,
         source: source(disk).or(optional(&disk["asyncPrimaryDisk"], "disk")),
+        has_wrong_source: has_wrong_source(disk),
         may_be_root_disk: SIGNS_OF_A_SYSTEM.iter().any(|key| !disk[key].is_null()),
         created: created(disk),
         // `encrypted` stays false, since it would let noise pass for a blank disk.
@@ -185,7 +186,7 @@ fn source(disk: &Value) -> Option<String> {
 }
 
 /// A source that had to be asked for by name may have been replaced at that moment.
-pub(super) fn has_wrong_source(disk: &Value) -> bool {
+fn has_wrong_source(disk: &Value) -> bool {
     let meant = text(disk, "description").strip_prefix(MADE_FROM);
     let both = meant.zip(source(disk));
     both.is_some_and(|(meant, source)| is_number(meant) && is_number(&source) && meant != source)
