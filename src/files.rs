@@ -67,9 +67,10 @@ pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// How long ago the file was written.
+/// How long ago the file was written. If the clock has been set back since, how far ahead that now seems.
 pub(crate) fn age_of(path: &Path) -> Option<std::time::Duration> {
-    path.metadata().ok()?.modified().ok()?.elapsed().ok()
+    let written = path.metadata().ok()?.modified().ok()?;
+    Some(written.elapsed().unwrap_or_else(|ahead| ahead.duration()))
 }
 
 /// The names in a directory, sorted. A missing directory has none.

@@ -1,5 +1,6 @@
 //! Notes in /run, by which the runs of one boot tell each other what looking cannot.
 
+use std::io;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -42,8 +43,17 @@ impl<T: Serialize + DeserializeOwned> Note<T> {
     }
 
     pub(crate) fn write(&self, content: &T) {
+        self.write_by(files::write_for_this_boot, content);
+    }
+
+    /// For a note outside /run that must outlast a power cut.
+    pub(crate) fn write_durably(&self, content: &T) {
+        self.write_by(files::write_atomically, content);
+    }
+
+    fn write_by(&self, write: fn(&Path, &[u8]) -> io::Result<()>, content: &T) {
         let text = serde_json::to_vec(content).unwrap_or_default();
-        if let Err(cause) = files::write_for_this_boot(&self.path, &text) {
+        if let Err(cause) = write(&self.path, &text) {
             log::debug!("{}: {cause}", self.path.display());
         }
     }

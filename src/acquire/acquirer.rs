@@ -6,7 +6,7 @@ use super::discover::{Candidates, Purpose, Target, discover};
 use super::external::{ExternalVolume, cloud_for};
 use super::hold::{Defeat, Hold};
 use super::host::{self, ThisMachine};
-use super::in_flight::{self, Request};
+use super::in_flight;
 use super::kops::KopsNode;
 use super::remembered::Remembered;
 use super::taken::refuse_taken_mount_point;
@@ -98,13 +98,7 @@ impl<'a> Acquirer<'a> {
         if attached.was_here_before && !disk::is_mounted(&attached.device)? {
             in_flight::note_others_detach(cloud, id);
         }
-        // `--no-attach` may know the disk only by the name under which it was recorded.
-        let records = self.context.ledger.records(None);
-        let namesakes = records
-            .iter()
-            .filter(|record| record.attached_as.as_deref() == Some(id.as_str()));
-        let mut ids = std::iter::once(id).chain(namesakes.map(|record| &record.volume));
-        let Some(id) = ids.find(|id| in_flight::has(cloud, id, Request::Detach)) else {
+        let Some(id) = in_flight::departing(cloud, id) else {
             return Ok(());
         };
         let locator = host::locator(

@@ -12,7 +12,7 @@ use super::create::{CreateAttempt, Creation};
 use super::detach::detach_and_wait;
 use super::duplicates;
 use super::hold::{Defeat, Hold};
-use super::in_flight::{self, Request};
+use super::in_flight;
 use super::new_volume::explain_absence;
 use super::race::Loser;
 use super::refusals::{refuse_superseded, why_given_up, with_failure_reason};
@@ -228,11 +228,7 @@ impl<'a> Claim<'a> {
         }
         host.first_present(&matches.volumes)
             .or_else(|| self.intended_volume())
-            .or_else(|| {
-                let mut ids = matches.volumes.iter().map(|volume| &volume.id);
-                ids.find(|id| in_flight::has(self.cloud, id, Request::Attach))
-                    .cloned()
-            })
+            .or_else(|| in_flight::arriving(self.cloud, &matches.volumes).cloned())
     }
 
     fn intended_volume(&self) -> Option<VolumeId> {

@@ -7,12 +7,13 @@ use super::kops::KopsNode;
 use super::new_volume::explain_absence;
 use super::remembered::Remembered;
 use super::{Origin, history};
-use super::{claim, host};
+use super::{claim, host, in_flight};
 use crate::cloud::{Cloud, Volume, VolumeState};
 use crate::config::VolumeSpec;
 use crate::context::Context;
 use crate::disk::{self, Device, VolumeHistory};
 use crate::error::{Error, Exit, Result};
+use crate::identity::VolumeId;
 use crate::state::record::{LastMount, RecordKey, UNKNOWN_INSTANCE};
 
 /// One target as it stands: its volume and its device, as far as there are any.
@@ -129,25 +130,27 @@ fn locate_among(
         search,
         matches,
     } = candidates;
+    let is_free = |id: &&VolumeId| matches.find(id).is_some_and(Volume::is_free);
+    let preferences = Preferences {
+        pinned: in_flight::arriving(cloud, &matches.volumes).filter(is_free),
+        ..Preferences::NONE
+    };
     let mut device = None;
-    let (volume, next) =
-        match claim::choose_among(spec, &node.id, search, matches, Preferences::NONE)? {
-            Choice::Take(volume) => {
-                device = host::find_device(cloud, volume, &node.id, spec.selector.device_path())?;
-                // The device is newer evidence than the description.
-                let is_here = device.is_some() || search.is_here(volume);
-                (Some(volume), if is_here { Next::Use } else { Next::Attach })
-            }
-            Choice::Create { .. } => (None, Next::Create),
-            // In a pool, no member is this node's more than another.
-            Choice::Wait(wait) if spec.selector.takes_any() => {
-                (None, Next::Wait(wait.into_error()))
-            }
-            Choice::Wait(wait) => {
-                let why = explain_absence(cloud, search, wait.into_error());
-                (matches.volumes.first(), Next::Wait(why))
-            }
-        };
+    let (volume, next) = match claim::choose_among(spec, &node.id, search, matches, preferences)? {
+        Choice::Take(volume) => {
+            device = host::find_device(cloud, volume, &node.id, spec.selector.device_path())?;
+            // The device is newer evidence than the description.
+            let is_here = device.is_some() || search.is_here(volume);
+            (Some(volume), if is_here { Next::Use } else { Next::Attach })
+        }
+        Choice::Create { .. } => (None, Next::Create),
+        // In a pool, no member is this node's more than another.
+        Choice::Wait(wait) if spec.selector.takes_any() => (None, Next::Wait(wait.into_error())),
+        Choice::Wait(wait) => {
+            let why = explain_absence(cloud, search, wait.into_error());
+            (matches.volumes.first(), Next::Wait(why))
+        }
+    };
     Ok(Located {
         key: key.clone(),
         kops: kops.clone(),

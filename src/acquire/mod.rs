@@ -40,7 +40,7 @@ pub(crate) use acquirer::{Acquirer, Attached};
 pub(crate) use detach::{await_detach, detach_and_wait, request_detach};
 pub(crate) use discover::{Candidates, Purpose, Target, discover};
 pub(crate) use external::{cloud_for, refuse_if_unasked, unasked};
-pub(crate) use in_flight::{await_arrival, await_departure};
+pub(crate) use in_flight::{await_arrival, await_departure, note_departing_name};
 pub(crate) use locate::{Located, Next, Start, locate, locate_as_replacement, locate_target};
 pub(crate) use remembered::{
     Remembered, device_of, is_by_name, is_complete, remembered, with_grace,

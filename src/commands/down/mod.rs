@@ -21,7 +21,7 @@ use super::shared::report::{self, Report};
 use super::shared::side_by_side;
 use super::shared::variables::key_of;
 use crate::acquire;
-use crate::cloud::{Change, Cloud, CloudResult, DetachMode, Fault};
+use crate::cloud::{Change, Cloud, CloudResult, DetachMode, Fault, Volume};
 use crate::config::{VolumeSpec, unit_of};
 use crate::context::Context;
 use crate::disk::{self, Leaving, Opened};
@@ -96,7 +96,7 @@ fn unmount_and_ask(
         }
     }
     let cloud = context.cloud();
-    let detaches: Vec<(VolumeId, String)> = departures
+    let detaches: Vec<(Volume, String)> = departures
         .iter()
         .filter_map(Departure::detachment)
         .collect();
@@ -146,7 +146,7 @@ fn reopen(context: &Context, departures: &[Departure], closed: &Opened) -> Resul
 
 /// Once an address is released or a volume is detached there is no way back, and a closed mapping needs
 /// its key. So the detaches that come after such a step are tried first.
-fn try_detaches(cloud: Cloud<'_>, detaches: &[(VolumeId, String)]) -> Result<()> {
+fn try_detaches(cloud: Cloud<'_>, detaches: &[(Volume, String)]) -> Result<()> {
     if detaches.is_empty()
         || !cloud
             .call(|provider, deadline| provider.permissions()?.sign_in(deadline))?
@@ -154,7 +154,7 @@ fn try_detaches(cloud: Cloud<'_>, detaches: &[(VolumeId, String)]) -> Result<()>
     {
         return Ok(());
     }
-    for (volume, instance) in detaches {
+    for (Volume { id: volume, .. }, instance) in detaches {
         let change = Change::Detach { volume, instance };
         match cloud.call(|provider, deadline| provider.permissions()?.dry_run(change, deadline)) {
             Err(error) if error.fault() == Fault::Denied => return Err(error.into()),
@@ -167,12 +167,17 @@ fn try_detaches(cloud: Cloud<'_>, detaches: &[(VolumeId, String)]) -> Result<()>
 fn ask_for_first(cloud: Cloud<'_>, departures: &mut [Departure]) -> CloudResult<()> {
     for departure in departures {
         if let Some((volume, instance)) = departure.detachment() {
-            acquire::request_detach(cloud, &volume, &instance, DetachMode::Orderly)?;
+            ask_for(cloud, &volume, &instance)?;
             departure.is_requested = true;
             break;
         }
     }
     Ok(())
+}
+
+fn ask_for(cloud: Cloud<'_>, volume: &Volume, instance: &str) -> CloudResult<()> {
+    acquire::note_departing_name(cloud, volume, instance);
+    acquire::request_detach(cloud, &volume.id, instance, DetachMode::Orderly)
 }
 
 fn finish(context: &Context, departure: Departure) -> Report {
@@ -184,13 +189,13 @@ fn finish(context: &Context, departure: Departure) -> Report {
         ..
     } = departure;
     report.completed_by(|report| {
-        if let Some((id, instance)) = detachment {
+        if let Some((volume, instance)) = detachment {
             let cloud = context.cloud();
             if !is_requested {
-                acquire::request_detach(cloud, &id, &instance, DetachMode::Orderly)?;
+                ask_for(cloud, &volume, &instance)?;
             }
             if let Some(detached) =
-                acquire::await_detach(cloud, &id, &instance, DetachMode::Orderly)?
+                acquire::await_detach(cloud, &volume.id, &instance, DetachMode::Orderly)?
             {
                 report.volume = Some(detached);
             }

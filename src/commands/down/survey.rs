@@ -61,8 +61,8 @@ impl Departure {
         found.or_else(|| Some(published_record(context, spec)?.to_volume()))
     }
 
-    pub(super) fn detachment(&self) -> Option<(VolumeId, String)> {
-        Some((self.volume_id()?.clone(), self.detach_from.clone()?))
+    pub(super) fn detachment(&self) -> Option<(Volume, String)> {
+        Some((self.report.volume.clone()?, self.detach_from.clone()?))
     }
 }
 

@@ -108,12 +108,11 @@ fn excuse(release: Result<()>, notice: Notice) -> Result<()> {
 
 /// The disk goes at the end of a detach, and watching it costs no call.
 fn await_unplug(cloud: Cloud<'_>, departure: &Departure) {
-    let (Some(volume), Some((_, instance))) = (&departure.report.volume, departure.detachment())
-    else {
+    let Some((volume, instance)) = &departure.detachment() else {
         return;
     };
     let is_here = || {
-        let device = host::find_device(cloud, volume, &instance, DevicePath::Trusted);
+        let device = host::find_device(cloud, volume, instance, DevicePath::Trusted);
         matches!(device, Ok(Some(_)))
     };
     let mut waiter = cloud

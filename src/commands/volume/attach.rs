@@ -26,7 +26,9 @@ pub(crate) fn attach(
         );
         return Err(Error::new(Exit::NoMatch, what).fix("Give an instance's ID or its node name"));
     };
-    let locator = host::locator(cloud, &volume, &instance, DevicePath::Untrusted);
+    // A disk that is leaving this machine has the name of its old attachment, wherever it is to go.
+    let holder = volume.holders().first().copied().unwrap_or(&instance);
+    let locator = host::locator(cloud, &volume, holder, DevicePath::Untrusted);
     if await_departure(cloud, &volume.id, &locator)? {
         volume = existing(cloud, &volume.id)?;
     }

@@ -6,7 +6,7 @@ use super::shared::premises::device_here;
 use crate::acquire::lookup::existing;
 use crate::acquire::lookup::this_node;
 use crate::acquire::refusals::condition;
-use crate::acquire::{detach_and_wait, host};
+use crate::acquire::{await_arrival, detach_and_wait, host, note_departing_name};
 use crate::cloud::{Cloud, DetachMode, DevicePath, InstanceQuery, Volume};
 use crate::commands::shared::view::Shown;
 use crate::context::Context;
@@ -23,6 +23,9 @@ pub(crate) fn detach(
 ) -> Result<Shown> {
     let cloud = context.cloud();
     let mut volume = existing(cloud, id)?;
+    if await_arrival(cloud, &volume.id)? {
+        volume = existing(cloud, &volume.id)?;
+    }
     let has_holder = !volume.holders().is_empty();
     let could_lose_writes = |instance: &str| {
         cloud.profile().hides_changes
@@ -39,6 +42,7 @@ pub(crate) fn detach(
             if could_lose_writes(&instance) {
                 refuse_running_holder(cloud, &volume, &instance)?;
             }
+            note_departing_name(cloud, &volume, &instance);
             if let Some(detached) = detach_and_wait(cloud, id, &instance, mode)? {
                 volume = detached;
             }
