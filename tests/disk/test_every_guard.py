@@ -368,4 +368,7 @@ def test_each_guard_has_a_case() -> None:
     source = (Path(__file__).parents[2] / "src/guards/mod.rs").read_text()
     listed = set(re.findall(r"\(Subject::\w+, \w+::(\w+)\)", source))
     # It is about the namespace of `up` itself, which `check` does not share. See TestMountNamespace.
-    assert listed - {"no_audience"} == {one.guard for one in CASES}
+    listed.remove("no_audience")
+    # Only Google has such volumes, so its case is in tests/gce/test_restoring.py.
+    listed.remove("wrong_source")
+    assert listed == {one.guard for one in CASES}

@@ -77,6 +77,8 @@ class TestSuchADiskWhoseMakerWasKilled:
         gce.attach(ready, node.instance)
         node.run(*UP).expect(4, "other data")
         node.run(*UP, "--dry-run").expect(4, "other data")
+        checked = node.run("check", *UP[1:])
+        assert checked.code == 1 and "other data" in checked.stdout
         assert not node.mounted(DATA)
         node.run("down", "--id", ready.id).ok()
         assert ready.holders == []
