@@ -52,7 +52,9 @@ def sets(cloud: Any) -> list[str]:
 
 
 def members(cloud: Any, name: str) -> list[Any]:
-    return [each for each in cloud.snapshots if each.tags.get(spelt(cloud, SET)) == name]
+    """In the order of their roles. Where each has a call of its own, the calls race."""
+    found = [each for each in cloud.snapshots if each.tags.get(spelt(cloud, SET)) == name]
+    return sorted(found, key=lambda each: each.tags.get("role", ""))
 
 
 def take(node: Node, *flags: str) -> str:
