@@ -69,6 +69,20 @@ def test_a_loser_that_is_killed_as_it_gives_the_tags_is_passed_over(
     expect_rows(node, "older")
 
 
+def test_so_it_is_with_no_old_volume_and_a_winner_that_is_killed_too(
+    aws: Cloud, node: Ec2Node, laptop: Node, pair: list[Volume], names: dict[str, str]
+) -> None:
+    """Both runs' volumes then look unused, and only the fence tells them apart."""
+    for volume in pair:
+        aws.remove_volume(volume)
+    first, release = held_at(aws, laptop, "CreateTags", 0, *LATEST, "--zone", ZONE_A)
+    first.kill()
+    kill_before(aws, node, "DeleteTags", 0, "restore", "--from-snapshot", names["older"])
+    release()
+    wait_until(lambda: len(selectable(aws)) == 3, "the late call")
+    expect_rows(node, "older")
+
+
 @pytest.mark.parametrize(("action", "skip"), [("CreateVolume", 0), ("CreateTags", 0)])
 def test_a_restore_gives_way_to_a_node_that_restores_itself(
     aws: Cloud, node: Ec2Node, laptop: Node, pair: list[Volume], names: dict[str, str], action: str, skip: int
