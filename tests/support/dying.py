@@ -4,6 +4,7 @@ import fcntl
 import os
 import struct
 
+from support.directories import opened_directory
 from support.loop import Loop
 from support.node import Node
 
@@ -17,11 +18,8 @@ def kill_file_system(node: Node, directory: str, loop: Loop) -> None:
     if node.sh('findmnt -nfo FSTYPE "$1"', directory) == "btrfs":
         _fail_a_write(node, directory, loop)
         return
-    opened = os.open(node.path(directory), os.O_RDONLY)
-    try:
+    with opened_directory(node.path(directory)) as opened:
         fcntl.ioctl(opened, FS_IOC_SHUTDOWN, FLUSH_FIRST)
-    finally:
-        os.close(opened)
 
 
 def _fail_a_write(node: Node, directory: str, loop: Loop) -> None:

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from support.clouds import Volume
+from support.directories import opened_directory
 from support.isolation import LIBC
 from support.operators.paths import Spot
-from support.operators.site import Site, opened_directory
+from support.operators.site import Site
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from support import isolation, wait_until
 from support.campaign import World
 from support.clouds import ALWAYS, Volume
+from support.directories import opened_directory
 from support.dying import kill_file_system
 from support.loop import Loop
 from support.operators import paths
@@ -226,12 +227,3 @@ def mount_table(process: Path) -> list[list[str]]:
 
 def sectors_written(loop: Loop) -> int:
     return int(Path("/sys/block", loop.path.name, "stat").read_text().split()[6])
-
-
-@contextmanager
-def opened_directory(path: Path) -> Iterator[int]:
-    directory = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield directory
-    finally:
-        os.close(directory)
